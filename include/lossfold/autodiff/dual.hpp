@@ -1,0 +1,165 @@
+//! The number type of forward-mode differentiation.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/config.hpp>
+
+namespace lossfold {
+namespace detail {
+
+template <class...>
+inline constexpr bool dependent_false = false;
+
+//! The first and second derivative with respect to one operand.
+//!
+//! An inactive tangent is zero by structure: it stays zero whatever it is multiplied by, NaN included.
+//! After inlining the flag is a constant, so inactive tangents cost nothing. Their zero is negative
+//! because IEEE arithmetic lets a compiler drop `x + -0` but not `x + 0`.
+template <class V>
+struct tangent {
+  bool active = false;
+  V first = -V(0);
+  V second = -V(0);
+
+  friend LOSSFOLD_HD tangent operator+(const tangent& a, const tangent& b) {
+    return {a.active || b.active, a.first + b.first, a.second + b.second};
+  }
+
+  friend LOSSFOLD_HD tangent operator*(const tangent& t, V factor) {
+    return {t.active, t.active ? t.first * factor : -V(0), t.active ? t.second * factor : -V(0)};
+  }
+};
+
+//! The term `curvature * a' * b'` of a second derivative.
+template <class V>
+LOSSFOLD_HD tangent<V> cross_term(const tangent<V>& a, const tangent<V>& b, V curvature) {
+  const bool active = a.active && b.active;
+  return {active, -V(0), active ? curvature * a.first * b.first : -V(0)};
+}
+
+//! A value with its derivatives with respect to `N` operands: the first if `Order` is 1, and also the
+//! unmixed second if it is 2.
+template <class V, int N, int Order>
+struct dual {
+  using value_type = V;
+  static constexpr int directions = N;
+  static constexpr int order = Order;
+
+  V value = V(0);
+  tangent<V> tangents[N];
+
+  dual() = default;
+
+  //! A constant. Implicit, so that duals mix with literals.
+  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0>
+  LOSSFOLD_HD dual(U constant) : value(static_cast<V>(constant)) {}  // NOLINT(*-explicit-constructor)
+
+  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0>
+  LOSSFOLD_HD explicit operator U() const {
+    static_assert(dependent_false<U>,
+                  "lossfold: this cast would drop the derivative; keep the value as a T, and use "
+                  "lossfold::stop_gradient(x) where it should count as a constant");
+    return U();
+  }
+
+  //! `f(*this)`, given f and its first two derivatives at `value`.
+  LOSSFOLD_HD dual chain(V f, V slope, [[maybe_unused]] V curvature) const {
+    dual result = f;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) {
+      result.tangents[i] = tangents[i] * slope;
+      if constexpr (Order == 2) {
+        result.tangents[i] = result.tangents[i] + cross_term(tangents[i], tangents[i], curvature);
+      }
+    }
+    return result;
+  }
+
+  friend LOSSFOLD_HD dual operator+(const dual& a, const dual& b) {
+    dual sum = a.value + b.value;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) sum.tangents[i] = a.tangents[i] + b.tangents[i];
+    return sum;
+  }
+
+  friend LOSSFOLD_HD dual operator*(const dual& a, const dual& b) {
+    dual product = a.value * b.value;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) {
+      product.tangents[i] = a.tangents[i] * b.value + b.tangents[i] * a.value;
+      if constexpr (Order == 2) {
+        product.tangents[i] = product.tangents[i] + cross_term(a.tangents[i], b.tangents[i], V(2));
+      }
+    }
+    return product;
+  }
+
+  friend LOSSFOLD_HD dual operator/(const dual& a, const dual& b) {
+    dual quotient = a.value / b.value;
+    const V inverse = V(1) / b.value;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) {
+      tangent<V>& q = quotient.tangents[i];
+      q = (a.tangents[i] + b.tangents[i] * -quotient.value) * inverse;
+      if constexpr (Order == 2) q = q + cross_term(q, b.tangents[i], V(-2) * inverse);
+    }
+    return quotient;
+  }
+
+  friend LOSSFOLD_HD dual operator-(const dual& a) {
+    dual negated = -a.value;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) negated.tangents[i] = a.tangents[i] * V(-1);
+    return negated;
+  }
+
+  friend LOSSFOLD_HD dual operator+(const dual& a) { return a; }
+  friend LOSSFOLD_HD dual operator-(const dual& a, const dual& b) { return a + -b; }
+
+  LOSSFOLD_HD dual& operator+=(const dual& b) { return *this = *this + b; }
+  LOSSFOLD_HD dual& operator-=(const dual& b) { return *this = *this - b; }
+  LOSSFOLD_HD dual& operator*=(const dual& b) { return *this = *this * b; }
+  LOSSFOLD_HD dual& operator/=(const dual& b) { return *this = *this / b; }
+
+  friend LOSSFOLD_HD bool operator==(const dual& a, const dual& b) { return a.value == b.value; }
+  friend LOSSFOLD_HD bool operator!=(const dual& a, const dual& b) { return a.value != b.value; }
+  friend LOSSFOLD_HD bool operator<(const dual& a, const dual& b) { return a.value < b.value; }
+  friend LOSSFOLD_HD bool operator<=(const dual& a, const dual& b) { return a.value <= b.value; }
+  friend LOSSFOLD_HD bool operator>(const dual& a, const dual& b) { return a.value > b.value; }
+  friend LOSSFOLD_HD bool operator>=(const dual& a, const dual& b) { return a.value >= b.value; }
+};
+
+template <class T>
+inline constexpr bool is_dual = false;
+template <class V, int N, int Order>
+inline constexpr bool is_dual<dual<V, N, Order>> = true;
+
+//! The plain number in `x`, which is a dual or already plain.
+template <class T>
+LOSSFOLD_HD auto value_of(const T& x) {
+  if constexpr (is_dual<T>) {
+    return x.value;
+  } else {
+    return x;
+  }
+}
+
+//! The operand that direction `direction` differentiates with respect to.
+template <class Dual>
+LOSSFOLD_HD Dual variable(typename Dual::value_type value, int direction) {
+  Dual x = value;
+  x.tangents[direction].active = true;
+  x.tangents[direction].first = 1;
+  return x;
+}
+
+}  // namespace detail
+
+//! `x` as a constant: the same value and type, with no derivative.
+template <class T>
+LOSSFOLD_HD T stop_gradient(const T& x) {
+  return T(detail::value_of(x));
+}
+
+}  // namespace lossfold

@@ -1,0 +1,79 @@
+//! Functors that supply their own derivative.
+#pragma once
+
+#include <cuda/std/type_traits>
+#include <cuda/std/utility>
+
+#include <lossfold/autodiff/dual.hpp>
+#include <lossfold/config.hpp>
+#include <lossfold/values.hpp>
+
+namespace lossfold {
+namespace detail {
+
+template <class Void, class F, class... Args>
+inline constexpr bool has_gradient_for = false;
+template <class F, class... Args>
+inline constexpr bool has_gradient_for<
+    cuda::std::void_t<decltype(cuda::std::declval<const F&>().gradient(cuda::std::declval<Args>()...))>, F,
+    Args...> = true;
+
+//! Whether calling `F` on these duals should go through its `gradient` member.
+template <class F, class T, class... Rest>
+inline constexpr bool uses_own_gradient =
+    is_dual<T> && has_gradient_for<void, F, decltype(value_of(cuda::std::declval<T>())),
+                                   decltype(value_of(cuda::std::declval<Rest>()))...>;
+
+//! `x` with one order of derivatives less.
+template <class V, int N, int Order>
+LOSSFOLD_HD auto lower_order(const dual<V, N, Order>& x) {
+  if constexpr (Order == 1) {
+    return x.value;
+  } else {
+    dual<V, N, 1> lowered = x.value;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) lowered.tangents[i] = x.tangents[i];
+    return lowered;
+  }
+}
+
+//! Adds to `result` what it owes to the argument `x`, given the partial derivative with respect to it.
+template <class Dual, class Partial>
+LOSSFOLD_HD void add_partial(Dual& result, const Dual& x, const Partial& partial) {
+  using value_type = typename Dual::value_type;
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < Dual::directions; ++i) {
+    result.tangents[i] = result.tangents[i] + x.tangents[i] * static_cast<value_type>(value_of(partial));
+    if constexpr (is_dual<Partial>) {
+      result.tangents[i] = result.tangents[i] + cross_term(x.tangents[i], partial.tangents[i], value_type(1));
+    }
+  }
+}
+
+}  // namespace detail
+
+//! Calls `f`. Where a derivative is needed and `f` has a member `gradient`, which takes the same arguments
+//! and returns `lossfold::values` with one partial derivative for each, that member supplies it. Second
+//! derivatives come from differentiating `gradient`. Every call evaluates its functor this way; a functor
+//! needs this function only to call another such functor.
+template <class F, class T, class... Rest>
+LOSSFOLD_HD auto evaluate(const F& f, const T& first, const Rest&... rest) {
+  if constexpr (detail::uses_own_gradient<F, T, Rest...>) {
+    static_assert(T::order == 1 || detail::has_gradient_for<void, F, decltype(detail::lower_order(first)),
+                                                            decltype(detail::lower_order(T(rest)))...>,
+                  "lossfold: with_hessian differentiates the functor's gradient(), so make it a template: "
+                  "template <class T> LOSSFOLD_HD lossfold::values<T, N> gradient(T...) const");
+    const auto partials = f.gradient(detail::lower_order(first), detail::lower_order(T(rest))...);
+    static_assert(sizeof(partials) == (1 + sizeof...(Rest)) * sizeof(partials[0]),
+                  "lossfold: gradient() must return one partial derivative for each argument");
+    T result = f(first.value, T(rest).value...);
+    int argument = 0;
+    detail::add_partial(result, first, partials[argument]);
+    (detail::add_partial(result, T(rest), partials[++argument]), ...);
+    return result;
+  } else {
+    return f(first, rest...);
+  }
+}
+
+}  // namespace lossfold

@@ -1,0 +1,36 @@
+//! Macros that let one header serve nvcc and a plain C++17 compiler.
+#pragma once
+
+#if defined(__CUDACC__)
+//! Marks a functor's call operator as callable, and inlined, on the host and the GPU.
+#define LOSSFOLD_HD __host__ __device__ __forceinline__
+#elif defined(__GNUC__)
+#define LOSSFOLD_HD inline __attribute__((always_inline))
+#else
+#define LOSSFOLD_HD inline
+#endif
+
+// The macros below are internal.
+
+#define LOSSFOLD_DEVICE __device__ __forceinline__
+
+#if defined(__CUDA_ARCH__)
+#define LOSSFOLD_UNROLL _Pragma("unroll")
+#else
+#define LOSSFOLD_UNROLL
+#endif
+
+// Precedes a LOSSFOLD_HD template that may call a host-only or a device-only functor.
+#if defined(__NVCC__)
+#define LOSSFOLD_CALLS_EITHER_SIDE _Pragma("nv_exec_check_disable")
+#else
+#define LOSSFOLD_CALLS_EITHER_SIDE
+#endif
+
+// Marks every function between a public call and a kernel launch. Without it the dynamic linker could
+// send one shared library's call to another's kernels, which may be built for other GPUs.
+#if defined(__GNUC__) && !defined(_WIN32)
+#define LOSSFOLD_LOCAL __attribute__((visibility("hidden")))
+#else
+#define LOSSFOLD_LOCAL
+#endif
