@@ -1,0 +1,23 @@
+# How the project's own programs are built and run. None of this reaches a consumer.
+
+set(lossfold_cxx_warnings -Wall -Wextra)
+set(lossfold_cuda_warnings -Xcompiler=-Wall,-Wextra -Wreorder)
+
+function(lossfold_configure_target target)
+  target_link_libraries(${target} PRIVATE lossfold::lossfold)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${lossfold_cxx_warnings}>"
+                                           "$<$<COMPILE_LANGUAGE:CUDA>:${lossfold_cuda_warnings}>")
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ON CUDA_STANDARD 17 CXX_EXTENSIONS OFF)
+  # With the static runtime and $ORIGIN, a binary can be copied to a machine that has only a driver.
+  set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY Static BUILD_RPATH_USE_ORIGIN ON)
+endfunction()
+
+# Adds a test that runs an executable target, which exits with 77 if it needs a GPU and finds none.
+function(lossfold_add_program_test name target)
+  add_test(
+    NAME ${name}
+    COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=$<TARGET_FILE:${target}>" -P
+            "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/run_or_skip.cmake"
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "-- Skipped: no GPU")
+endfunction()

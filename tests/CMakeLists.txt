@@ -1,0 +1,45 @@
+# A unit test's name says who compiles it:
+#   *_host_test.cpp  the C++ compiler      *_test.cu  nvcc      any other *_test.cpp  both
+include("${PROJECT_SOURCE_DIR}/cmake/catch2.cmake")
+find_package(Threads REQUIRED)
+
+# Builds lossfold_<suite>_tests from the sources that follow. Each test case becomes the test <suite>/<case>.
+function(lossfold_add_suite suite)
+  if(NOT ARGN)
+    return()
+  endif()
+  set(target lossfold_${suite}_tests)
+  add_executable(${target} ${ARGN})
+  lossfold_configure_target(${target})
+  target_link_libraries(${target} PRIVATE Catch2::Catch2WithMain Threads::Threads)
+  target_include_directories(${target} PRIVATE . ../examples)
+  # Relative to the project's root, where tests run, so that a binary works in any copy of the tree.
+  target_compile_definitions(${target} PRIVATE LOSSFOLD_TEST_DIR="tests")
+  catch_discover_tests(${target} TEST_PREFIX ${suite}/ WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+endfunction()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *_test.cpp *_test.cu)
+list(FILTER sources EXCLUDE REGEX "^(bench|compile_fail|package)/")
+
+foreach(source IN LISTS sources)
+  if(source STREQUAL "interop/nccl_test.cu")
+    list(APPEND nccl_sources "${source}")
+  elseif(source MATCHES "\\.cu$")
+    list(APPEND gpu_sources "${source}")
+  else()
+    list(APPEND host_sources "${source}")
+    if(NOT source MATCHES "_host_test\\.cpp$")
+      # CMake gives a file one language, so nvcc gets it through a second file.
+      set(wrapper "${CMAKE_CURRENT_BINARY_DIR}/as_cuda/${source}.cu")
+      file(CONFIGURE OUTPUT "${wrapper}" CONTENT "#include \"${source}\"\n")
+      list(APPEND gpu_sources "${wrapper}")
+    endif()
+  endif()
+endforeach()
+
+lossfold_add_suite(host ${host_sources})
+lossfold_add_suite(gpu ${gpu_sources})
+if(nccl_sources AND TARGET lossfold_nccl)
+  lossfold_add_suite(nccl ${nccl_sources})
+  target_link_libraries(lossfold_nccl_tests PRIVATE lossfold_nccl)
+endif()
