@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda/std/type_traits>
+#include <cuda/std/utility>
 
 #include <lossfold/config.hpp>
 
@@ -15,19 +16,21 @@ inline constexpr bool dependent_false = false;
 //!
 //! An inactive tangent is zero by structure: it stays zero whatever it is multiplied by, NaN included.
 //! After inlining the flag is a constant, so inactive tangents cost nothing. Their zero is negative
-//! because IEEE arithmetic lets a compiler drop `x + -0` but not `x + 0`.
+//! because IEEE arithmetic lets a compiler drop `x + -0` but not `x + 0`. `curved` is the same flag for
+//! the second derivative alone.
 template <class V>
 struct tangent {
   bool active = false;
   V first = -V(0);
   V second = -V(0);
+  bool curved = false;
 
   friend LOSSFOLD_HD tangent operator+(const tangent& a, const tangent& b) {
-    return {a.active || b.active, a.first + b.first, a.second + b.second};
+    return {a.active || b.active, a.first + b.first, a.second + b.second, a.curved || b.curved};
   }
 
   friend LOSSFOLD_HD tangent operator*(const tangent& t, V factor) {
-    return {t.active, t.active ? t.first * factor : -V(0), t.active ? t.second * factor : -V(0)};
+    return {t.active, t.active ? t.first * factor : -V(0), t.curved ? t.second * factor : -V(0), t.curved};
   }
 };
 
@@ -35,7 +38,7 @@ struct tangent {
 template <class V>
 LOSSFOLD_HD tangent<V> cross_term(const tangent<V>& a, const tangent<V>& b, V curvature) {
   const bool active = a.active && b.active;
-  return {active, -V(0), active ? curvature * a.first * b.first : -V(0)};
+  return {active, -V(0), active ? curvature * a.first * b.first : -V(0), active};
 }
 
 //! A value with its derivatives with respect to `N` operands: the first if `Order` is 1, and also the
@@ -61,19 +64,6 @@ struct dual {
                   "lossfold: this cast would drop the derivative; keep the value as a T, and use "
                   "lossfold::stop_gradient(x) where it should count as a constant");
     return U();
-  }
-
-  //! `f(*this)`, given f and its first two derivatives at `value`.
-  LOSSFOLD_HD dual chain(V f, V slope, [[maybe_unused]] V curvature) const {
-    dual result = f;
-    LOSSFOLD_UNROLL
-    for (int i = 0; i < N; ++i) {
-      result.tangents[i] = tangents[i] * slope;
-      if constexpr (Order == 2) {
-        result.tangents[i] = result.tangents[i] + cross_term(tangents[i], tangents[i], curvature);
-      }
-    }
-    return result;
   }
 
   friend LOSSFOLD_HD dual operator+(const dual& a, const dual& b) {
@@ -142,6 +132,21 @@ LOSSFOLD_HD auto value_of(const T& x) {
     return x.value;
   } else {
     return x;
+  }
+}
+
+//! The plain type under `T`.
+template <class T>
+using value_t = decltype(value_of(cuda::std::declval<T>()));
+
+//! `value` with the derivatives of `x`: for a formula that differentiates well but evaluates badly.
+template <class T>
+LOSSFOLD_HD T with_value([[maybe_unused]] T x, value_t<T> value) {
+  if constexpr (is_dual<T>) {
+    x.value = value;
+    return x;
+  } else {
+    return value;
   }
 }
 

@@ -1,0 +1,4 @@
+//! Every elementwise loss.
+#pragma once
+
+#include <lossfold/losses/poisson.hpp>

@@ -1,0 +1,7 @@
+//! The functions that a loss is written with. Each takes floats, doubles, duals and literals.
+#pragma once
+
+#include <lossfold/math/elementary.hpp>
+#include <lossfold/math/gamma.hpp>
+#include <lossfold/math/logistic.hpp>
+#include <lossfold/math/piecewise.hpp>

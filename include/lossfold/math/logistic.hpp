@@ -1,0 +1,67 @@
+//! The logistic function and its relatives, accurate in both tails.
+#pragma once
+
+#include <lossfold/autodiff/chain.hpp>
+#include <lossfold/config.hpp>
+#include <lossfold/math/piecewise.hpp>
+#include <lossfold/math/promote.hpp>
+#include <lossfold/math/scalar.hpp>
+#include <lossfold/math/series.hpp>
+
+namespace lossfold {
+namespace detail {
+
+//! The two probabilities that a logit stands for. Neither is found by subtracting the other from one.
+template <class V>
+struct logistic {
+  V odds;         //!< `exp(-|x|)`, the smaller probability over the larger.
+  V larger;       //!< `sigmoid(|x|)`
+  V probability;  //!< `sigmoid(x)`
+  V complement;   //!< `sigmoid(-x)`
+
+  LOSSFOLD_HD explicit logistic(V x)
+      : odds(scalar::exp(-scalar::abs(x))),
+        larger(scalar::fast_reciprocal(1 + odds)),
+        probability(lossfold::select(x < 0, odds * larger, larger)),
+        complement(lossfold::select(x < 0, larger, odds * larger)) {}
+
+  //! The derivative of `probability`.
+  [[nodiscard]] LOSSFOLD_HD V slope() const { return odds * larger * larger; }
+};
+
+}  // namespace detail
+
+//! `1 / (1 + exp(-x))`.
+template <class A, class T = detail::real_t<A>>
+LOSSFOLD_HD T sigmoid(const A& x) {
+  const auto v = detail::plain<T>(x);
+  const detail::logistic s(v);
+  if constexpr (detail::is_dual<T>) {
+    return detail::chain({s.probability, {s.slope()}, {-s.slope() * detail::scalar::tanh(v / 2)}}, x);
+  } else {
+    return s.probability;
+  }
+}
+
+//! `log(1 + exp(x))`, which neither overflows nor loses small results.
+template <class A, class T = detail::real_t<A>>
+LOSSFOLD_HD T softplus(const A& x) {
+  const auto v = detail::plain<T>(x);
+  const detail::logistic s(v);
+  return detail::chain({select(v > 0, v, 0) + detail::log1p_to_one(s.odds), {s.probability}, {s.slope()}},
+                       T(x));
+}
+
+template <class A, class T = detail::real_t<A>>
+LOSSFOLD_HD T tanh(const A& x) {
+  const auto v = detail::plain<T>(x);
+  const auto value = detail::scalar::tanh(v);
+  if constexpr (detail::is_dual<T>) {
+    const auto slope = 4 * detail::logistic(2 * v).slope();  // 1 - tanh^2 would lose the tails.
+    return detail::chain({value, {slope}, {-2 * value * slope}}, x);
+  } else {
+    return value;
+  }
+}
+
+}  // namespace lossfold

@@ -1,0 +1,41 @@
+//! The parts of a count likelihood's saddle-point form, in which no large terms cancel.
+#pragma once
+
+#include <lossfold/config.hpp>
+#include <lossfold/math/piecewise.hpp>
+#include <lossfold/math/scalar.hpp>
+#include <lossfold/math/series.hpp>
+
+namespace lossfold::detail {
+
+//! `exp(x) - count`, given `exp(x)`. The likelihood magnifies the rounding of `exp(x)` by about
+//! `sqrt(count)`, which float cannot afford at large counts.
+template <class V>
+LOSSFOLD_HD V excess_of_exp([[maybe_unused]] V x, V exp_x, V count) {
+  if constexpr (scalar::is_float<V>) {
+    if (count > 1024) return scalar::exp_minus(x, count);
+  }
+  return exp_x - count;
+}
+
+//! A ratio known in two ways: `offset` is accurate near one, and `log2` away from it.
+template <class V>
+struct ratio {
+  V offset;  //!< The ratio less one.
+  V log2;
+
+  [[nodiscard]] LOSSFOLD_HD bool near_one() const {
+    return scalar::abs(log2) < V(log1p_shortfall_reach / ln_2);
+  }
+
+  [[nodiscard]] LOSSFOLD_HD V log() const {
+    return lossfold::select(near_one(), offset - offset * log1p_shortfall(offset), log2 * V(ln_2));
+  }
+
+  //! `weight * (offset - log())`, which is never negative, given `excess = weight * offset`.
+  [[nodiscard]] LOSSFOLD_HD V divergence(V weight, V excess) const {
+    return lossfold::select(near_one(), excess * log1p_shortfall(offset), excess - weight * V(ln_2) * log2);
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,115 @@
+//! Every call into the math library or the GPU's special function unit. All else is built on these.
+#pragma once
+
+#if !defined(__CUDACC_RTC__)
+#include <cmath>
+#endif
+
+#include <cuda/std/limits>
+#include <cuda/std/type_traits>
+
+#include <lossfold/config.hpp>
+
+#if defined(__CUDA_ARCH__)
+#define LOSSFOLD_OUT_OF_LINE __host__ __device__ inline __attribute__((noinline, const))
+#else
+#define LOSSFOLD_OUT_OF_LINE LOSSFOLD_HD
+#endif
+
+namespace lossfold::detail::scalar {
+
+template <class V>
+inline constexpr bool is_float = cuda::std::is_same_v<V, float>;
+
+template <class V>
+LOSSFOLD_HD constexpr V nan() {
+  return cuda::std::numeric_limits<V>::quiet_NaN();
+}
+
+template <class V>
+LOSSFOLD_HD constexpr V infinity() {
+  return cuda::std::numeric_limits<V>::infinity();
+}
+
+LOSSFOLD_HD float abs(float x) { return ::fabsf(x); }
+LOSSFOLD_HD double abs(double x) { return ::fabs(x); }
+LOSSFOLD_HD float rint(float x) { return ::rintf(x); }
+LOSSFOLD_HD double rint(double x) { return ::rint(x); }
+LOSSFOLD_HD float sqrt(float x) { return ::sqrtf(x); }
+LOSSFOLD_HD double sqrt(double x) { return ::sqrt(x); }
+LOSSFOLD_HD float exp(float x) { return ::expf(x); }
+LOSSFOLD_HD double exp(double x) { return ::exp(x); }
+LOSSFOLD_HD float expm1(float x) { return ::expm1f(x); }
+LOSSFOLD_HD double expm1(double x) { return ::expm1(x); }
+LOSSFOLD_HD float log(float x) { return ::logf(x); }
+LOSSFOLD_HD double log(double x) { return ::log(x); }
+LOSSFOLD_HD float log1p(float x) { return ::log1pf(x); }
+LOSSFOLD_HD double log1p(double x) { return ::log1p(x); }
+LOSSFOLD_HD float pow(float x, float y) { return ::powf(x, y); }
+LOSSFOLD_HD double pow(double x, double y) { return ::pow(x, y); }
+LOSSFOLD_HD float tan(float x) { return ::tanf(x); }
+LOSSFOLD_HD double tan(double x) { return ::tan(x); }
+LOSSFOLD_HD float tanh(float x) { return ::tanhf(x); }
+LOSSFOLD_HD double tanh(double x) { return ::tanh(x); }
+
+// POSIX's lgamma writes the global signgam, which is a data race between threads.
+#if defined(__CUDA_ARCH__) || defined(_WIN32)
+LOSSFOLD_HD float lgamma(float x) { return ::lgammaf(x); }
+LOSSFOLD_HD double lgamma(double x) { return ::lgamma(x); }
+#else
+LOSSFOLD_HD float lgamma(float x) {
+  int sign = 0;
+  return ::lgammaf_r(x, &sign);
+}
+LOSSFOLD_HD double lgamma(double x) {
+  int sign = 0;
+  return ::lgamma_r(x, &sign);
+}
+#endif
+
+// The functions below are approximate for float on the GPU, and accurate elsewhere.
+
+//! `1 / x` within one unit in the last place. A subnormal argument or result counts as zero.
+LOSSFOLD_HD float fast_reciprocal(float x) {
+#if defined(__CUDA_ARCH__)
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#else
+  return 1 / x;
+#endif
+}
+LOSSFOLD_HD double fast_reciprocal(double x) { return 1 / x; }
+
+//! `log2(x)` within 2^-22: absolute on [1/2, 2], else relative.
+LOSSFOLD_HD float fast_log2(float x) {
+#if defined(__CUDA_ARCH__)
+  float result;
+  asm("lg2.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#else
+  return ::log2f(x);
+#endif
+}
+LOSSFOLD_HD double fast_log2(double x) { return ::log2(x); }
+
+//! `fast_log2` in one instruction instead of four. A subnormal argument counts as zero.
+LOSSFOLD_HD float fast_log2_of_normal(float x) {
+#if defined(__CUDA_ARCH__)
+  float result;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#else
+  return ::log2f(x);
+#endif
+}
+LOSSFOLD_HD double fast_log2_of_normal(double x) { return ::log2(x); }
+
+//! `exp(x) - y`, rounded once. Out of line: a kernel inlines its functor many times and seldom comes here.
+LOSSFOLD_OUT_OF_LINE float exp_minus(float x, float y) {
+  return static_cast<float>(::exp(static_cast<double>(x)) - static_cast<double>(y));
+}
+
+}  // namespace lossfold::detail::scalar
+
+#undef LOSSFOLD_OUT_OF_LINE

@@ -1,0 +1,57 @@
+//! Polynomial approximations on the intervals where closed forms cancel or cost too much.
+#pragma once
+
+#include <lossfold/config.hpp>
+#include <lossfold/math/coefficients.hpp>
+#include <lossfold/values.hpp>
+
+namespace lossfold::detail {
+
+inline constexpr double ln_2 = 0.69314718055994531;
+inline constexpr double half_log_two_pi = 0.91893853320467274;
+
+//! Recursive, so that every compiler unrolls it.
+template <int From = 0, class V, int N>
+LOSSFOLD_HD V horner(const values<V, N>& coefficients, [[maybe_unused]] V x) {
+  if constexpr (From + 1 == N) {
+    return coefficients[From];
+  } else {
+    return horner<From + 1>(coefficients, x) * x + coefficients[From];
+  }
+}
+
+//! `log(1 + t)` for `t` in [0, 1].
+template <class V>
+LOSSFOLD_HD V log1p_to_one(V t) {
+  return t - t * t * horner(coefficients::log1p_to_one<V>(), t);
+}
+
+//! How far `log(1 + t)` may be from zero for `log1p_shortfall`.
+inline constexpr double log1p_shortfall_reach = 0.5;
+
+//! `1 - log(1 + t) / t`, without its cancellation.
+template <class V>
+LOSSFOLD_HD V log1p_shortfall(V t) {
+  return t * horner(coefficients::log1p_near_zero<V>(), t);
+}
+
+//! `lgamma(1 + y)` for `y` in [0, 1]; exactly zero at both ends.
+template <class V>
+LOSSFOLD_HD V log_factorial_to_one(V y) {
+  return (y * y - y) * horner(coefficients::log_factorial<V>(), y);
+}
+
+//! Derivative number `Order` of `lgamma(z + 1) - (z log z - z + log(2 pi z) / 2)`, for `z = 1 / u >= 1`.
+template <int Order, class V>
+LOSSFOLD_HD V stirling_error(V u) {
+  if constexpr (Order == 0) {
+    return u * horner(coefficients::stirling_error<V>(), u);
+  } else if constexpr (Order == 1) {
+    return u * u * horner(coefficients::stirling_error_slope<V>(), u);
+  } else {
+    static_assert(Order == 2);
+    return u * u * u * horner(coefficients::stirling_error_curvature<V>(), u);
+  }
+}
+
+}  // namespace lossfold::detail
