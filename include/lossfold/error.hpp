@@ -1,0 +1,34 @@
+//! Exceptions. Bad arguments throw `std::invalid_argument`; CUDA failures throw `cuda_error`.
+#pragma once
+
+#include <driver_types.h>
+
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace lossfold {
+
+//! A call into the CUDA runtime failed.
+class cuda_error : public std::runtime_error {
+ public:
+  cuda_error(cudaError_t code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] cudaError_t code() const noexcept { return code_; }
+
+ private:
+  cudaError_t code_;
+};
+
+namespace detail {
+
+//! Throws `std::invalid_argument` with the parts joined into its message.
+template <class... Parts>
+[[noreturn]] void reject(const Parts&... parts) {
+  std::ostringstream message;
+  ((message << "lossfold: ") << ... << parts);
+  throw std::invalid_argument(message.str());
+}
+
+}  // namespace detail
+}  // namespace lossfold
