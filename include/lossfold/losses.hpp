@@ -1,4 +1,9 @@
 //! Every elementwise loss.
 #pragma once
 
+#include <lossfold/losses/classification.hpp>
+#include <lossfold/losses/deviance.hpp>
+#include <lossfold/losses/negative_binomial.hpp>
 #include <lossfold/losses/poisson.hpp>
+#include <lossfold/losses/regression.hpp>
+#include <lossfold/losses/zero_inflated.hpp>

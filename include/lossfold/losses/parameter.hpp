@@ -18,7 +18,7 @@ class parameter {
 
   //! The number, in the precision that `T` computes in.
   template <class T>
-  [[nodiscard]] LOSSFOLD_HD constexpr value_t<T> as() const {
+  LOSSFOLD_HD constexpr value_t<T> as() const {
     if constexpr (scalar::is_float<value_t<T>>) {
       return narrow_;
     } else {

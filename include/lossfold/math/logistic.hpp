@@ -26,7 +26,7 @@ struct logistic {
         complement(lossfold::select(x < 0, larger, odds * larger)) {}
 
   //! The derivative of `probability`.
-  [[nodiscard]] LOSSFOLD_HD V slope() const { return odds * larger * larger; }
+  LOSSFOLD_HD V slope() const { return odds * larger * larger; }
 };
 
 }  // namespace detail

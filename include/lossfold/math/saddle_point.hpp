@@ -24,16 +24,14 @@ struct ratio {
   V offset;  //!< The ratio less one.
   V log2;
 
-  [[nodiscard]] LOSSFOLD_HD bool near_one() const {
-    return scalar::abs(log2) < V(log1p_shortfall_reach / ln_2);
-  }
+  LOSSFOLD_HD bool near_one() const { return scalar::abs(log2) < V(log1p_shortfall_reach / ln_2); }
 
-  [[nodiscard]] LOSSFOLD_HD V log() const {
+  LOSSFOLD_HD V log() const {
     return lossfold::select(near_one(), offset - offset * log1p_shortfall(offset), log2 * V(ln_2));
   }
 
   //! `weight * (offset - log())`, which is never negative, given `excess = weight * offset`.
-  [[nodiscard]] LOSSFOLD_HD V divergence(V weight, V excess) const {
+  LOSSFOLD_HD V divergence(V weight, V excess) const {
     return lossfold::select(near_one(), excess * log1p_shortfall(offset), excess - weight * V(ln_2) * log2);
   }
 };
