@@ -1,6 +1,8 @@
 //! Macros that let one header serve nvcc and a plain C++17 compiler.
 #pragma once
 
+#include <cuda/std/cstdint>
+
 #if defined(__CUDACC__)
 //! Marks a functor's call operator as callable, and inlined, on the host and the GPU.
 #define LOSSFOLD_HD __host__ __device__ __forceinline__
@@ -34,3 +36,13 @@
 #else
 #define LOSSFOLD_LOCAL
 #endif
+
+namespace lossfold {
+
+//! Sizes, strides and offsets, in elements.
+using index_t = cuda::std::int64_t;
+
+//! The most dimensions that a view may have.
+inline constexpr int max_rank = 8;
+
+}  // namespace lossfold

@@ -33,9 +33,37 @@ struct values {
     for (int i = 0; i < N; ++i) a[i] *= factor;
     return a;
   }
+
+  friend LOSSFOLD_HD values operator/(values a, const T& divisor) {
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) a[i] /= divisor;
+    return a;
+  }
 };
 
 template <class T, class... Rest>
 values(T, Rest...) -> values<T, 1 + static_cast<int>(sizeof...(Rest))>;
 
+namespace detail {
+
+template <class T, class Number>
+struct rebind {
+  using type = Number;
+  using item = T;
+};
+template <class T, int N, class Number>
+struct rebind<values<T, N>, Number> {
+  using type = values<Number, N>;
+  using item = T;
+};
+
+//! `T`, which is a number or `values`, made of `Number`s instead.
+template <class T, class Number>
+using rebind_t = typename rebind<T, Number>::type;
+
+//! The type of number that `T` is made of.
+template <class T>
+using item_t = typename rebind<T, void*>::item;
+
+}  // namespace detail
 }  // namespace lossfold

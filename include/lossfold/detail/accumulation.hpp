@@ -1,0 +1,112 @@
+//! A reducer bound to a value type, with its optional members filled in.
+#pragma once
+
+#include <cuda/std/type_traits>
+#include <cuda/std/utility>
+
+#include <lossfold/detail/invoke.hpp>
+#include <lossfold/reducers.hpp>
+
+namespace lossfold::detail {
+
+//! The sum over `divisor`, so that `sum`, an unweighted `mean` and `transform_into` share their kernels.
+struct scaled_sum : reducer::sum {
+  double divisor = 1;
+
+  template <class Sum>
+  LOSSFOLD_HD Sum finish(const Sum& total) const {
+    return divisor == 1 ? total : total / divisor;
+  }
+};
+
+struct weighted_mean : weighted_summation {
+  template <class Sum>
+  LOSSFOLD_HD Sum finish(const state<Sum>& total) const {
+    return total.sum / total.weight;
+  }
+};
+
+template <class Void, template <class...> class Expression, class... Args>
+inline constexpr bool is_detected = false;
+template <template <class...> class Expression, class... Args>
+inline constexpr bool is_detected<cuda::std::void_t<Expression<Args...>>, Expression, Args...> = true;
+
+template <template <class...> class Expression, class... Args>
+inline constexpr bool compiles = is_detected<void, Expression, Args...>;
+
+template <class Reducer>
+using plain_identity = decltype(cuda::std::declval<const Reducer&>().identity());
+template <class Reducer, class Value>
+using typed_identity = decltype(cuda::std::declval<const Reducer&>().template identity<Value>());
+template <class Reducer, class Value>
+using own_lift = decltype(cuda::std::declval<const Reducer&>().lift(cuda::std::declval<Value>()));
+template <class Reducer, class State>
+using own_finish = decltype(cuda::std::declval<const Reducer&>().finish(cuda::std::declval<State>()));
+
+template <class Reducer, class Value>
+inline constexpr bool is_reducer =
+    compiles<plain_identity, Reducer> || compiles<typed_identity, Reducer, Value>;
+
+//! The state of no elements.
+template <class Value, class Reducer>
+LOSSFOLD_HD auto empty_state(const Reducer& reducer) {
+  if constexpr (compiles<plain_identity, Reducer>) {
+    return reducer.identity();
+  } else {
+    return reducer.template identity<unweighted_t<Value>>();
+  }
+}
+
+template <class Reducer, class Value>
+using state_t = decltype(empty_state<Value>(cuda::std::declval<Reducer>()));
+
+//! The state of one element, in the narrow type if the reducer has one.
+template <class Reducer, class Value>
+LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
+  if constexpr (cuda::std::is_base_of_v<weighted_summation, Reducer>) {
+    if constexpr (is_weighted<Value>) {
+      return reducer.lift_weighted(element.value, element.weight);
+    } else {
+      return reducer.lift_weighted(element, item_t<Value>(1));
+    }
+  } else if constexpr (is_weighted<Value>) {
+    const auto lifted = element_state(reducer, element.value);
+    // A dropped element's value is already a sum's identity.
+    const bool counts = cuda::std::is_base_of_v<reducer::sum, Reducer> || element.weight != 0;
+    return counts ? lifted : static_cast<decltype(lifted)>(empty_state<Value>(reducer));
+  } else if constexpr (compiles<own_lift, Reducer, Value>) {
+    return reducer.lift(element);
+  } else {
+    return static_cast<state_t<Reducer, Value>>(element);
+  }
+}
+
+template <class Reducer, class Value>
+using narrow_state_t = decltype(element_state(cuda::std::declval<Reducer>(), cuda::std::declval<Value>()));
+
+template <class Reducer, class State>
+LOSSFOLD_HD auto answer(const Reducer& reducer, const State& state) {
+  if constexpr (compiles<own_finish, Reducer, State>) {
+    return reducer.finish(state);
+  } else {
+    return state;
+  }
+}
+
+template <class Reducer, class Value>
+using answer_t =
+    decltype(answer(cuda::std::declval<Reducer>(), cuda::std::declval<state_t<Reducer, Value>>()));
+
+//! The answer for an output that one element makes alone. Sums and means skip the trip through double.
+template <class Reducer, class Value>
+LOSSFOLD_HD auto lone_answer(const Reducer& reducer, const Value& element) {
+  if constexpr (cuda::std::is_same_v<Reducer, scaled_sum>) {
+    return without_weight(element);
+  } else if constexpr (cuda::std::is_same_v<Reducer, weighted_mean>) {
+    return reducer.finish(element_state(reducer, element));
+  } else {
+    return answer(reducer, static_cast<state_t<Reducer, Value>>(element_state(reducer, element)));
+  }
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,96 @@
+//! An array as the planner sees it: an address, a shape and a name, with no element type.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+#include <ostream>
+
+#include <lossfold/error.hpp>
+#include <lossfold/view.hpp>
+
+namespace lossfold::detail {
+
+//! What error messages call an array, such as "the gradient of operand 2".
+struct label {
+  const char* text = "";
+  int operand = 0;  //!< Counted from 1; 0 if it belongs to none.
+
+  friend std::ostream& operator<<(std::ostream& out, const label& name) {
+    out << name.text;
+    return name.operand == 0 ? out : out << ' ' << name.operand;
+  }
+};
+
+struct layout {
+  label name;
+  const void* data = nullptr;
+  index_t element_size = 0;  //!< 0 where there is no array: a plain number, or an output nobody asked for.
+  index_t alignment = 1;
+  dims shape;
+  dims strides;
+
+  [[nodiscard]] bool is_array() const { return element_size != 0; }
+  [[nodiscard]] bool has_elements() const { return is_array() && element_count(shape) != 0; }
+  [[nodiscard]] std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(data); }
+};
+
+template <class T>
+layout layout_of(const strided_view<T>& array, label name) {
+  return {name, array.data, sizeof(T), alignof(T), array.shape, array.strides};
+}
+
+template <class T>
+layout layout_of(const flat_view<T>& array, label name) {
+  return {name, array.data, sizeof(T), alignof(T), dims{array.size}, dims{1}};
+}
+
+inline layout layout_of(double /*number*/, label name) { return {name, nullptr, 0, 1, {}, {}}; }
+
+//! Throws unless the layout describes an array whose byte offsets fit comfortably in 64 bits.
+inline void check_layout(const layout& array) {
+  if (array.shape.rank() != array.strides.rank()) {
+    reject(array.name, " has shape ", array.shape, " but strides ", array.strides,
+           "; their ranks must match");
+  }
+  for (const index_t extent : array.shape) {
+    if (extent < 0) reject(array.name, " has a negative size: shape ", array.shape);
+  }
+  if (!array.has_elements()) return;
+  if (array.data == nullptr) reject(array.name, " is a null pointer, but has shape ", array.shape);
+  if (array.address() % array.alignment != 0) {
+    reject(array.name, " is at ", array.data, ", which is not aligned to its element type");
+  }
+  // The margin lets planners add several reaches, or step a tile past the end, without overflow.
+  index_t room = (std::numeric_limits<index_t>::max() >> 12) / array.element_size;
+  for (int axis = 0; axis < array.shape.rank(); ++axis) {
+    const index_t last = array.shape[axis] - 1;
+    if (last == 0) continue;
+    if (array.strides[axis] > room / last || array.strides[axis] < -(room / last)) {
+      reject(array.name, " overflows the address space: shape ", array.shape, ", strides ", array.strides);
+    }
+    room -= std::abs(array.strides[axis]) * last;
+  }
+}
+
+//! The extent of `shape` along `axis` of a space of `rank` axes, with the last axes lined up.
+inline index_t aligned_extent(const dims& shape, int axis, int rank) {
+  const int own_axis = axis - (rank - shape.rank());
+  return own_axis < 0 ? 1 : shape[own_axis];
+}
+
+//! The stride along that axis: 0 where the array is broadcast or reduced.
+inline index_t aligned_stride(const layout& array, int axis, int rank) {
+  return aligned_extent(array.shape, axis, rank) == 1 ? 0 : array.strides[axis - (rank - array.shape.rank())];
+}
+
+//! Whether `shape` broadcasts to `space` without changing it. Leading axes of extent 1 do not matter.
+inline bool broadcasts_to(const dims& shape, const dims& space) {
+  for (int axis = 0; axis < max_rank; ++axis) {
+    const index_t extent = aligned_extent(shape, axis, max_rank);
+    if (extent != 1 && extent != aligned_extent(space, axis, max_rank)) return false;
+  }
+  return true;
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,112 @@
+//! A pass's loops, with every axis merged that can be. Plain host code that knows no types.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include <lossfold/detail/schedule.hpp>
+
+namespace lossfold::detail {
+
+struct loop_nest {
+  struct stream {
+    std::uintptr_t address = 0;
+    index_t element_size = 0;
+    index_t strides[max_rank] = {};
+    bool per_element = false;  //!< Whether it is read or stored at every element.
+  };
+
+  int rank = 0;                    //!< At least 1. Axis 0 moves least in memory.
+  index_t extents[max_rank] = {};  //!< None is 1, unless there is just one element.
+  bool reduced[max_rank] = {};     //!< All, unless the pass has `per_output` channels.
+  bool has_per_output = false;
+  std::vector<stream> streams;
+
+  [[nodiscard]] index_t size() const {
+    index_t count = 1;
+    for (int axis = 0; axis < rank; ++axis) count *= extents[axis];
+    return count;
+  }
+
+  //! Whether there is one loop, over which every stream is contiguous or a single value.
+  [[nodiscard]] bool is_flat() const {
+    bool flat = rank == 1 && !has_per_output;
+    for (const stream& s : streams) flat = flat && (s.strides[0] == 0 || s.strides[0] == 1);
+    return flat;
+  }
+
+  void swap_axes(int a, int b) {
+    std::swap(extents[a], extents[b]);
+    std::swap(reduced[a], reduced[b]);
+    for (stream& s : streams) std::swap(s.strides[a], s.strides[b]);
+  }
+
+  void remove_axis(int axis) { swap_axes(axis, --rank); }
+
+  //! Whether one step along `outer` is, for every stream, a full run along `inner`.
+  [[nodiscard]] bool continues(int inner, int outer) const {
+    bool joined = inner != outer && reduced[inner] == reduced[outer];
+    for (const stream& s : streams) joined = joined && s.strides[outer] == s.strides[inner] * extents[inner];
+    return joined;
+  }
+
+  [[nodiscard]] index_t bytes_per_step(int axis) const {
+    index_t bytes = 0;
+    for (const stream& s : streams) bytes += s.per_element ? std::abs(s.strides[axis]) * s.element_size : 0;
+    return bytes;
+  }
+};
+
+inline bool merge_two_axes(loop_nest& nest) {
+  for (int inner = 0; inner < nest.rank; ++inner) {
+    for (int outer = 0; outer < nest.rank; ++outer) {
+      if (!nest.continues(inner, outer)) continue;
+      nest.extents[inner] *= nest.extents[outer];
+      nest.remove_axis(outer);
+      return true;
+    }
+  }
+  return false;
+}
+
+inline loop_nest make_loop_nest(const call_arrays& call, const dims& space, const scheduled_pass& pass) {
+  loop_nest nest;
+  nest.rank = space.rank();
+  nest.has_per_output = pass.reduced != 0;
+  nest.streams.resize(call.outputs.size() + call.inputs.size());
+  // With no elements only `per_output` channels have addresses, and the reduced axes merge into one.
+  const bool empty = element_count(space) == 0;
+  for (std::size_t i = 0; i < nest.streams.size(); ++i) {
+    const bool is_output = i < call.outputs.size();
+    if (is_output ? pass.roles[i] == role::skip : empty) continue;
+    const layout& array = is_output ? call.outputs[i] : call.inputs[i - call.outputs.size()];
+    loop_nest::stream& stream = nest.streams[i];
+    stream = {
+        array.address(), array.element_size, {}, is_output ? pass.roles[i] == role::store : array.is_array()};
+    for (int axis = 0; axis < nest.rank; ++axis)
+      stream.strides[axis] = aligned_stride(array, axis, nest.rank);
+  }
+  for (int axis = nest.rank - 1; axis >= 0; --axis) {
+    nest.extents[axis] = space[axis];
+    nest.reduced[axis] = !nest.has_per_output || (pass.reduced >> axis & 1U) != 0;
+    if (space[axis] == 1) nest.remove_axis(axis);
+  }
+  while (merge_two_axes(nest)) {
+  }
+  if (nest.rank == 0) {
+    nest.rank = 1;
+    nest.extents[0] = 1;
+    nest.reduced[0] = true;
+  }
+  for (int sorted = 1; sorted < nest.rank; ++sorted) {
+    for (int axis = sorted; axis > 0 && nest.bytes_per_step(axis) < nest.bytes_per_step(axis - 1); --axis) {
+      nest.swap_axes(axis, axis - 1);
+    }
+  }
+  return nest;
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,108 @@
+//! Turns whatever the user passes into a flat view, a strided view or a number.
+#pragma once
+
+#include <array>
+#include <iterator>
+#include <type_traits>
+
+#include <lossfold/autodiff/dual.hpp>
+#include <lossfold/detail/element.hpp>
+#include <lossfold/view.hpp>
+
+namespace lossfold::detail {
+
+template <class T>
+inline constexpr bool is_flat_view = false;
+template <class T>
+inline constexpr bool is_flat_view<flat_view<T>> = true;
+
+template <class T>
+inline constexpr bool is_strided_view = false;
+template <class T>
+inline constexpr bool is_strided_view<strided_view<T>> = true;
+
+template <class T>
+inline constexpr bool is_view = is_flat_view<T> || is_strided_view<T>;
+
+// Foreign types are recognised by their members, so that their headers need not be included.
+
+template <class T, class = void>
+inline constexpr bool is_mdspan = false;
+template <class T>
+inline constexpr bool is_mdspan<T, std::void_t<decltype(std::declval<T&>().data_handle())>> =
+    std::is_pointer_v<typename T::data_handle_type>;
+
+template <class T, class = void>
+inline constexpr bool is_contiguous_range = false;
+template <class T>
+inline constexpr bool is_contiguous_range<T, std::void_t<decltype(std::data(std::declval<T&>()))>> =
+    std::is_pointer_v<decltype(std::data(std::declval<T&>()))>;
+
+template <class T, class = void>
+inline constexpr bool is_thrust_vector = false;
+template <class T>
+inline constexpr bool is_thrust_vector<T, std::void_t<decltype(std::declval<T&>().data().get())>> = true;
+
+//! A `thrust::device_vector` hands out proxies where a `universal_vector` hands out references.
+template <class T, class = void>
+inline constexpr bool is_device_vector = false;
+template <class T>
+inline constexpr bool is_device_vector<T, std::enable_if_t<is_thrust_vector<T>>> =
+    !std::is_reference_v<decltype(std::declval<T&>()[0])>;
+
+template <class Mdspan>
+auto view_of_mdspan(const Mdspan& array) {
+  static_assert(Mdspan::is_always_strided(), "lossfold: an mdspan operand needs a strided layout");
+  std::array<index_t, Mdspan::rank()> shape{};
+  std::array<index_t, Mdspan::rank()> strides{};
+  if constexpr (Mdspan::rank() > 0) {
+    for (typename Mdspan::rank_type axis = 0; axis < Mdspan::rank(); ++axis) {
+      shape[axis] = static_cast<index_t>(array.extent(axis));
+      strides[axis] = static_cast<index_t>(array.stride(axis));
+    }
+  }
+  return view(array.data_handle(), shape, strides);
+}
+
+template <class T>
+auto as_operand(T& x) {
+  using plain = std::remove_cv_t<T>;
+  if constexpr (is_view<plain>) {
+    return x;
+  } else if constexpr (is_element<plain>) {
+    return convert<double>(x);
+  } else if constexpr (is_mdspan<plain>) {
+    return view_of_mdspan(x);
+  } else if constexpr (is_contiguous_range<T>) {
+    return view(std::data(x), static_cast<index_t>(std::size(x)));
+  } else if constexpr (is_thrust_vector<T>) {
+    return view(x.data().get(), static_cast<index_t>(x.size()));
+  } else {
+    static_assert(dependent_false<T>,
+                  "lossfold: an operand must be a view, a span, an mdspan, a vector or a number; wrap a "
+                  "pointer as lossfold::view(pointer, size)");
+  }
+}
+
+template <class T>
+auto as_input(T& x) {
+  using operand = decltype(as_operand(x));
+  if constexpr (is_view<operand>) {
+    static_assert(is_element<std::remove_const_t<typename operand::element_type>>,
+                  "lossfold: an input's elements must be float, double, __half, __nv_bfloat16, bool or "
+                  "integers");
+  }
+  return as_operand(x);
+}
+
+template <class T>
+auto as_output(T& x) {
+  using operand = decltype(as_operand(x));
+  static_assert(is_view<operand>,
+                "lossfold: an output must be an array; for one value pass lossfold::view(pointer, 1)");
+  static_assert(!std::is_const_v<typename operand::element_type>,
+                "lossfold: an output must be writable, but its elements are const");
+  return as_operand(x);
+}
+
+}  // namespace lossfold::detail

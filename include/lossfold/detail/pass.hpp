@@ -1,0 +1,143 @@
+//! A pass: one sweep over the elements, as every executor receives it.
+//!
+//! A pass has channels, which it writes: channel 0 is the value and the rest are derivatives. It has
+//! sources, which it reads. Together, channels first, they are its streams, and plans number them so.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/config.hpp>
+#include <lossfold/detail/accumulation.hpp>
+#include <lossfold/detail/element.hpp>
+#include <lossfold/detail/role.hpp>
+#include <lossfold/detail/tuple.hpp>
+
+namespace lossfold::detail {
+
+//! One item for each channel.
+template <class Value, class Derivative, int Derivatives>
+struct channels {
+  Value value;
+  values<Derivative, Derivatives> derivatives;
+};
+
+template <class Value, class Derivative>
+struct channels<Value, Derivative, 0> {
+  Value value;
+};
+
+//! A destination that spreads the items of `values` over arrays `pitch` elements apart.
+template <class T>
+struct planes {
+  T* data;
+  index_t pitch;
+};
+
+template <class T, class Answer>
+LOSSFOLD_HD void put(T* destination, index_t offset, const Answer& answer) {
+  destination[offset] = convert<T>(answer);
+}
+
+template <class T, int N>
+LOSSFOLD_HD void put(const planes<T>& destination, index_t offset, const values<double, N>& answer) {
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < N; ++i) put(destination.data, offset + i * destination.pitch, answer[i]);
+}
+
+//! Everything after the functor: how channels accumulate, and where they go. It does not know the functor,
+//! so losses share the kernels that finalize.
+template <class Reducer, class Value, class Compute, class Destinations>
+struct sink {
+  static constexpr int channel_count = Destinations::size;
+  static constexpr int derivative_count = channel_count - 1;
+
+  using element = channels<Value, Compute, derivative_count>;
+  using narrow_state = channels<narrow_state_t<Reducer, Value>, Compute, derivative_count>;
+  using state = channels<state_t<Reducer, Value>, double, derivative_count>;
+  static_assert(cuda::std::is_trivially_copyable_v<state>,
+                "lossfold: a reducer's state must be trivially copyable");
+
+  Reducer reducer;
+  Destinations destinations;
+  role roles[channel_count];
+
+  template <class State = state>
+  LOSSFOLD_HD State identity() const {
+    State empty{};
+    empty.value = static_cast<decltype(empty.value)>(empty_state<Value>(reducer));
+    return empty;
+  }
+
+  LOSSFOLD_HD narrow_state lift(const element& item) const {
+    narrow_state lifted{};
+    lifted.value = element_state(reducer, item.value);
+    if constexpr (derivative_count > 0) lifted.derivatives = item.derivatives;
+    return lifted;
+  }
+
+  LOSSFOLD_HD state widen(const narrow_state& narrow) const {
+    state wide{};
+    wide.value = static_cast<decltype(wide.value)>(narrow.value);
+    if constexpr (derivative_count > 0) {
+      wide.derivatives = static_cast<decltype(wide.derivatives)>(narrow.derivatives);
+    }
+    return wide;
+  }
+
+  //! Combines two states, both narrow or both wide.
+  template <class State>
+  LOSSFOLD_HD State operator()(State a, const State& b) const {
+    a.value = reducer.combine(a.value, b.value);
+    if constexpr (derivative_count > 0) a.derivatives = a.derivatives + b.derivatives;
+    return a;
+  }
+
+  //! What channel `Channel` holds for one element on its own.
+  template <int Channel>
+  LOSSFOLD_HD auto lone(const element& item) const {
+    if constexpr (Channel == 0) {
+      return lone_answer(reducer, item.value);
+    } else {
+      return item.derivatives[Channel - 1];
+    }
+  }
+
+  //! Finishes the channels that play `wanted`, and writes each at `offsets[channel]`.
+  template <int Channel = 0, class Offsets>
+  LOSSFOLD_HD void finish(role wanted, const state& reduced, const Offsets& offsets) const {
+    if (roles[Channel] == wanted) {
+      if constexpr (Channel == 0) {
+        put(at<0>(destinations), offsets[0], answer(reducer, reduced.value));
+      } else {
+        put(at<Channel>(destinations), offsets[Channel], reduced.derivatives[Channel - 1]);
+      }
+    }
+    if constexpr (Channel + 1 < channel_count) finish<Channel + 1>(wanted, reduced, offsets);
+  }
+
+  LOSSFOLD_HD void finish_totals(const state& reduced) const {
+    finish(role::total, reduced, values<index_t, channel_count>{});
+  }
+
+  LOSSFOLD_HD bool has(role wanted) const {
+    bool found = false;
+    LOSSFOLD_UNROLL
+    for (int channel = 0; channel < channel_count; ++channel) found = found || roles[channel] == wanted;
+    return found;
+  }
+};
+
+//! `step` makes a `Sink::element` of one value from each source. A source is a pointer or a number.
+template <class Step, class Sources, class Sink>
+struct pass {
+  using step_type = Step;
+  using sink_type = Sink;
+  using compute_type = typename Step::compute_type;
+  static constexpr int stream_count = Sink::channel_count + Sources::size;
+
+  Step step;
+  Sources sources;
+  Sink sink;
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,145 @@
+//! Checks a call's arrays and splits the call into passes. Plain host code that knows no types.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include <lossfold/detail/layout.hpp>
+#include <lossfold/detail/overlap.hpp>
+#include <lossfold/detail/role.hpp>
+
+namespace lossfold::detail {
+
+//! A set of axes, one bit each.
+using axis_set = unsigned;
+
+struct call_arrays {
+  std::vector<layout> outputs;  //!< The value, then derivatives, whose labels name their operands.
+  std::vector<layout> inputs;   //!< The operands, then the gradient scale if there is one.
+  std::size_t arity = 0;
+};
+
+//! The shape to which the operands broadcast.
+inline dims broadcast_shape(const call_arrays& call) {
+  dims space;
+  for (std::size_t i = 0; i < call.arity; ++i) {
+    const layout& operand = call.inputs[i];
+    const dims before = space;
+    if (operand.shape.rank() > space.rank()) space = operand.shape;
+    for (int axis = 0; axis < space.rank(); ++axis) {
+      const index_t extent = aligned_extent(before, axis, space.rank());
+      space[axis] = extent == 1 ? aligned_extent(operand.shape, axis, space.rank()) : extent;
+    }
+    if (!broadcasts_to(operand.shape, space)) {
+      reject(operand.name, " has shape ", operand.shape, ", which does not broadcast with ", before,
+             ", the shape of the operands before it");
+    }
+  }
+  element_count(space);
+  return space;
+}
+
+//! The axes of `space` that are reduced to make an output of this shape.
+inline axis_set reduced_axes(const dims& shape, const dims& space) {
+  axis_set axes = 0;
+  for (int axis = 0; axis < space.rank(); ++axis) {
+    if (aligned_extent(shape, axis, space.rank()) != space[axis]) axes |= 1U << axis;
+  }
+  return axes;
+}
+
+//! How many elements make one element of an output of this shape.
+inline index_t reduced_count(const dims& shape, const dims& space) {
+  const index_t outputs = element_count(shape);
+  return outputs == 0 ? 0 : element_count(space) / outputs;
+}
+
+inline role role_of(const layout& output, const dims& space) {
+  if (!output.has_elements()) return role::skip;
+  if (reduced_axes(output.shape, space) == 0) return role::store;
+  return element_count(output.shape) == 1 ? role::total : role::per_output;
+}
+
+inline bool overwrites_own_input(const call_arrays& call, const layout& output) {
+  return output.name.operand != 0 && output.is_array() &&
+         coincide(output, call.inputs[output.name.operand - 1]);
+}
+
+inline void check_overlaps(const call_arrays& call) {
+  for (const layout& output : call.outputs) {
+    if (overlaps_itself(output)) {
+      reject(output.name, " overlaps itself: shape ", output.shape, ", strides ", output.strides);
+    }
+    const auto refuse_overlap = [&](const layout& other) {
+      if (!overlap(output, other)) return;
+      reject(output.name, ", of shape ", output.shape, ", overlaps ", other.name, ", of shape ", other.shape,
+             "; only a derivative may overwrite an array: its own operand, element for element");
+    };
+    for (const layout* other = call.outputs.data(); other != &output; ++other) refuse_overlap(*other);
+    for (const layout& input : call.inputs) {
+      if (input.name.operand != output.name.operand || !overwrites_own_input(call, output))
+        refuse_overlap(input);
+    }
+  }
+}
+
+//! Throws unless the call is sound; returns the shape to which its operands broadcast.
+inline dims check_call(const call_arrays& call) {
+  for (const layout& input : call.inputs) check_layout(input);
+  for (const layout& output : call.outputs) check_layout(output);
+  const dims space = broadcast_shape(call);
+  for (const layout& output : call.outputs) {
+    if (!broadcasts_to(output.shape, space)) {
+      reject(output.name, " has shape ", output.shape, ", but the operands have shape ", space,
+             "; counted from the last axis, each of its extents must be theirs or 1");
+    }
+  }
+  if (call.inputs.size() > call.arity && !broadcasts_to(call.inputs.back().shape, call.outputs[0].shape)) {
+    reject(call.inputs.back().name, " has shape ", call.inputs.back().shape,
+           ", which does not broadcast to the output's shape ", call.outputs[0].shape);
+  }
+  check_overlaps(call);
+  return space;
+}
+
+struct scheduled_pass {
+  axis_set reduced = 0;     //!< The axes that its `per_output` channels reduce.
+  std::vector<role> roles;  //!< One for each output.
+};
+
+//! One pass for each set of axes that some output is reduced over. Totals and full-size outputs join the
+//! last, and so does a derivative that overwrites its input, which the earlier passes still have to read.
+inline std::vector<scheduled_pass> schedule(const call_arrays& call, const dims& space) {
+  const std::size_t channels = call.outputs.size();
+  const layout* overwriter = nullptr;
+  for (const layout& output : call.outputs) {
+    if (role_of(output, space) != role::per_output || !overwrites_own_input(call, output)) continue;
+    if (overwriter != nullptr &&
+        reduced_axes(overwriter->shape, space) != reduced_axes(output.shape, space)) {
+      reject(overwriter->name, " and ", output.name,
+             " cannot both overwrite their operands, as their shapes ", overwriter->shape, " and ",
+             output.shape, " need a pass each; give one an array of its own");
+    }
+    overwriter = &output;
+  }
+
+  // Built last pass first.
+  std::vector<scheduled_pass> passes(1, {overwriter == nullptr ? 0 : reduced_axes(overwriter->shape, space),
+                                         std::vector<role>(channels, role::skip)});
+  for (std::size_t channel = 0; channel < channels; ++channel) {
+    const role part = role_of(call.outputs[channel], space);
+    std::size_t index = 0;
+    if (part == role::per_output) {
+      const axis_set axes = reduced_axes(call.outputs[channel].shape, space);
+      while (index < passes.size() && passes[index].reduced != 0 && passes[index].reduced != axes) ++index;
+      if (index == passes.size()) passes.push_back({0, std::vector<role>(channels, role::skip)});
+      passes[index].reduced = axes;
+    }
+    passes[index].roles[channel] = part;
+  }
+  std::reverse(passes.begin(), passes.end());
+  return passes;
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,104 @@
+//! Steps: the functors around the user's functor that a pass runs on each element.
+#pragma once
+
+#include <lossfold/autodiff/dual.hpp>
+#include <lossfold/detail/invoke.hpp>
+#include <lossfold/detail/pass.hpp>
+
+namespace lossfold::detail {
+
+template <class F, class T, int Arity>
+struct value_step {
+  using compute_type = T;
+  using value_type = result_t<F, T, Arity>;
+  using loss_indices = loss_operands<F, Arity>;
+
+  F f;
+
+  template <int N>
+  LOSSFOLD_HD channels<value_type, T, 0> operator()(const values<T, N>& sources) const {
+    return {detail::invoke<Arity>(f, sources)};
+  }
+};
+
+//! The first pass of a chain rule.
+template <class F, class T, int Arity, class Rule>
+struct summary_step {
+  using compute_type = T;
+  using value_type = decltype(Rule::observe(result_t<F, T, Arity>{}, values<T, Arity>{}));
+  using loss_indices = loss_operands<F, Arity>;
+
+  F f;
+
+  template <int N>
+  LOSSFOLD_HD channels<value_type, T, 0> operator()(const values<T, N>& sources) const {
+    return {Rule::observe(detail::invoke<Arity>(f, sources), sources)};
+  }
+};
+
+//! A functor's result without its derivatives.
+template <class Result>
+LOSSFOLD_HD auto primal(const Result& result) {
+  return value_of(result);
+}
+
+template <class Dual, int N>
+LOSSFOLD_HD auto primal(const values<Dual, N>& result) {
+  values<typename Dual::value_type, N> plain{};
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < N; ++i) plain[i] = result[i].value;
+  return plain;
+}
+
+template <class Value, class Dual>
+LOSSFOLD_HD auto primal(const weighted_value<Value, Dual>& result) {
+  return weighted_value<decltype(primal(result.value)), typename Dual::value_type>{primal(result.value),
+                                                                                   result.weight.value};
+}
+
+//! Evaluates `f` on duals, with one direction for each of the operands `Variables`. The sources are the
+//! operands, then the gradient scale if `Scaled`, then the rule's summary. The derivatives are every
+//! direction's first, then, if `Order` is 2, every direction's second.
+template <class F, class T, int Arity, class Rule, bool Scaled, int Order, int... Variables>
+struct derivative_step {
+  static constexpr int directions = sizeof...(Variables);
+  using number = dual<T, directions, Order>;
+  using compute_type = T;
+  using value_type = decltype(primal(result_t<F, number, Arity>{}));
+  using loss_indices = loss_operands<F, Arity>;
+
+  F f;
+  T scale;
+
+  template <int N>
+  LOSSFOLD_HD channels<value_type, T, directions * Order> operator()(const values<T, N>& sources) const {
+    values<number, Arity> operands;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Arity; ++i) operands[i] = sources[i];
+    int direction = 0;
+    ((operands[Variables] = variable<number>(sources[Variables], direction++)), ...);
+
+    const auto result = detail::invoke<Arity>(f, operands);
+    number share;
+    if constexpr (Rule::summary_size == 0) {
+      share = without_weight(result);
+    } else {
+      share = Rule::linearize(result, sources, &sources[N - Rule::summary_size]);
+    }
+
+    T factor = scale;
+    if constexpr (Scaled) factor *= sources[Arity];
+    channels<value_type, T, directions * Order> element{primal(result), {}};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < directions; ++i) {
+      const tangent<T>& derivative = share.tangents[i];
+      element.derivatives[i] = derivative.active ? derivative.first * factor : T(0);
+      if constexpr (Order == 2) {
+        element.derivatives[directions + i] = derivative.active ? derivative.second * factor : T(0);
+      }
+    }
+    return element;
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,149 @@
+//! The stages that every kernel and the host share: load, functor, store, and accumulate one tile.
+//!
+//! A tile is the `Cursor::steps` by `Cursor::slots` elements that one thread has in flight. The cursor says
+//! which of them exist (`has`) and how each stream's are moved (`load`, `store`).
+#pragma once
+
+#include <lossfold/config.hpp>
+#include <lossfold/detail/pass.hpp>
+
+namespace lossfold::detail {
+
+//! A plain number, posing as a loaded tile.
+template <class T>
+struct constant_tile {
+  T value;
+
+  LOSSFOLD_HD T operator()(int /*step*/, int /*slot*/) const { return value; }
+};
+
+template <class Cursor, class Source>
+LOSSFOLD_HD auto load_tile([[maybe_unused]] const Cursor& cursor, [[maybe_unused]] int stream,
+                           Source source) {
+  if constexpr (cuda::std::is_pointer_v<Source>) {
+    return cursor.load(stream, source);
+  } else {
+    return constant_tile<Source>{source};
+  }
+}
+
+//! Moves a tile one element at a time, for any alignment and stride. `Place` gives `has(step, slot)`,
+//! `origin(stream)`, `distance(stream, step, slot)` from it, and whether a stream `is_uniform`.
+template <class Place>
+struct scalar_cursor : Place {
+  using Place::slots;
+  using Place::steps;
+
+  template <class T>
+  struct tile {
+    T items[steps][slots];
+
+    LOSSFOLD_HD T operator()(int step, int slot) const { return items[step][slot]; }
+  };
+
+  template <class T>
+  LOSSFOLD_HD tile<T> load(int stream, const T* data) const {
+    tile<T> loaded{};
+    if (this->is_uniform(stream)) {
+      const T only = *data;
+      LOSSFOLD_UNROLL
+      for (int i = 0; i < steps * slots; ++i) loaded.items[i / slots][i % slots] = only;
+      return loaded;
+    }
+    const T* origin = data + this->origin(stream);
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < steps * slots; ++i) {
+      const int step = i / slots;
+      const int slot = i % slots;
+      if (this->has(step, slot)) loaded.items[step][slot] = origin[this->distance(stream, step, slot)];
+    }
+    return loaded;
+  }
+
+  template <class Destination, class Answer>
+  LOSSFOLD_HD void store(int stream, const Destination& destination, int step,
+                         const values<Answer, slots>& answers) const {
+    LOSSFOLD_UNROLL
+    for (int slot = 0; slot < slots; ++slot) {
+      if (this->has(step, slot)) {
+        put(destination, this->origin(stream) + this->distance(stream, step, slot), answers[slot]);
+      }
+    }
+  }
+};
+
+template <int Channel = 0, class Sink, class Cursor>
+LOSSFOLD_HD void store_step(const Sink& sink, const Cursor& cursor, int step,
+                            const typename Sink::element (&elements)[Cursor::slots]) {
+  if (sink.roles[Channel] == role::store) {
+    values<decltype(sink.template lone<Channel>(elements[0])), Cursor::slots> answers{};
+    LOSSFOLD_UNROLL
+    for (int slot = 0; slot < Cursor::slots; ++slot) {
+      if (cursor.has(step, slot)) answers[slot] = sink.template lone<Channel>(elements[slot]);
+    }
+    cursor.store(Channel, at<Channel>(sink.destinations), step, answers);
+  }
+  if constexpr (Channel + 1 < Sink::channel_count) store_step<Channel + 1>(sink, cursor, step, elements);
+}
+
+//! Combines `Count` states, `Stride` apart, as a balanced tree, which keeps a float sum's error small.
+template <int Count, int Stride = 1, class State, class Combine>
+LOSSFOLD_HD State fold(const State* states, const Combine& combine) {
+  if constexpr (Count == 1) {
+    return *states;
+  } else {
+    constexpr int half = Count / 2;
+    return combine(fold<half, Stride>(states, combine),
+                   fold<Count - half, Stride>(states + index_t{half} * Stride, combine));
+  }
+}
+
+template <int Accumulators, class Pass, class Cursor, int... Sources>
+LOSSFOLD_HD void run_tile(const Pass& pass, const Cursor& cursor,
+                          typename Pass::sink_type::state (&accumulators)[Accumulators],
+                          indices<Sources...> /*sources*/) {
+  using sink_type = typename Pass::sink_type;
+  using compute_type = typename Pass::compute_type;
+  constexpr int steps = Cursor::steps;
+  constexpr int slots = Cursor::slots;
+  static_assert(Accumulators == 1 || Accumulators == slots);
+  const sink_type& sink = pass.sink;
+
+  // Every load comes before any store: they are all in flight at once, and an output may be its input.
+  const auto tiles =
+      tuple_of(load_tile(cursor, sink_type::channel_count + Sources, at<Sources>(pass.sources))...);
+
+  typename sink_type::narrow_state states[steps * Accumulators];
+  LOSSFOLD_UNROLL
+  for (int step = 0; step < steps; ++step) {
+    typename sink_type::element elements[slots] = {};
+    typename sink_type::narrow_state lifted[slots];
+    LOSSFOLD_UNROLL
+    for (int slot = 0; slot < slots; ++slot) {
+      lifted[slot] = sink.template identity<typename sink_type::narrow_state>();
+      if (cursor.has(step, slot)) {
+        elements[slot] = pass.step(values<compute_type, sizeof...(Sources)>{
+            {convert<compute_type>(at<Sources>(tiles)(step, slot))...}});
+        lifted[slot] = sink.lift(elements[slot]);
+      }
+    }
+    store_step(sink, cursor, step, elements);
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Accumulators; ++i) {
+      states[step * Accumulators + i] = fold<slots / Accumulators>(lifted + i, sink);
+    }
+  }
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < Accumulators; ++i) {
+    accumulators[i] = sink(accumulators[i], sink.widen(fold<steps, Accumulators>(states + i, sink)));
+  }
+}
+
+//! Runs `pass` on the tile at `cursor`, and adds it to one accumulator, or to one for each slot.
+template <int Accumulators, class Pass, class Cursor>
+LOSSFOLD_HD void run_tile(const Pass& pass, const Cursor& cursor,
+                          typename Pass::sink_type::state (&accumulators)[Accumulators]) {
+  run_tile(pass, cursor, accumulators, make_indices<decltype(pass.sources)::size>{});
+}
+
+}  // namespace lossfold::detail

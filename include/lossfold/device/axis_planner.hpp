@@ -1,0 +1,250 @@
+//! Lays any loop nest out on a GPU. Plain host code: it needs no GPU and knows no types.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <utility>
+
+#include <lossfold/detail/loop_nest.hpp>
+#include <lossfold/device/flat_planner.hpp>
+#include <lossfold/device/geometry.hpp>
+#include <lossfold/device/tuning.hpp>
+
+namespace lossfold::detail {
+
+struct axis_plan {
+  axis_geometry geometry{};
+  int across_axis = -1;  //!< An axis of the nest, or -1 for none.
+  int along_axis = -1;
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+//! Tries each way of laying a block's threads on two axes, and keeps the one that its model finds fastest.
+class axis_planner {
+ public:
+  axis_planner(const loop_nest& nest, int resident_blocks, index_t state_bytes)
+      : nest_(nest), resident_blocks_(resident_blocks), state_bytes_(state_bytes) {}
+
+  //! Calls `visit(plan)` on every candidate. Each is correct; they differ in speed.
+  template <class Visit>
+  void for_each_candidate(const Visit& visit) const {
+    for (int along = 0; along < nest_.rank; ++along) {
+      if (!nest_.reduced[along]) continue;
+      for (int across = nest_.has_per_output ? 0 : -1; across < nest_.rank; ++across) {
+        if (across == along || (nest_.has_per_output && nest_.reduced[across])) continue;
+        for_each_block_shape(with_axes(across, along), visit);
+      }
+    }
+  }
+
+  [[nodiscard]] axis_plan best() const {
+    axis_plan fastest;
+    for_each_candidate([&](const axis_plan& plan) {
+      if (plan.cycles < fastest.cycles) fastest = plan;
+    });
+    return fastest;
+  }
+
+  [[nodiscard]] axis_strides strides(const axis_plan& plan, const loop_nest::stream& stream) const {
+    const axis_geometry& geometry = plan.geometry;
+    axis_strides result{stride(stream, plan.across_axis), stride(stream, plan.along_axis), 0, 0, {}};
+    result.step = result.along * geometry.along.step_pitch;
+    result.slot = result.across * geometry.across.slot_pitch + result.along * geometry.along.slot_pitch;
+    for_each_outer_axis(plan, [&](int place, int axis) { result.outer[place] = stream.strides[axis]; });
+    return result;
+  }
+
+ private:
+  static constexpr int threads = tuning::block_threads;
+  static constexpr int slots = tuning::axis_slots;
+  static constexpr int steps = tuning::axis_steps;
+
+  static index_t stride(const loop_nest::stream& stream, int axis) {
+    return axis < 0 ? 0 : stream.strides[axis];
+  }
+
+  template <class Visit>
+  void for_each_outer_axis(const axis_plan& plan, const Visit& visit) const {
+    int place = 0;
+    for (const bool reduced : {true, false}) {
+      for (int axis = 0; axis < nest_.rank; ++axis) {
+        if (axis != plan.across_axis && axis != plan.along_axis && nest_.reduced[axis] == reduced)
+          visit(place++, axis);
+      }
+    }
+  }
+
+  [[nodiscard]] axis_plan with_axes(int across, int along) const {
+    axis_plan plan{{}, across, along};
+    axis_geometry& geometry = plan.geometry;
+    geometry.across.extent = across < 0 ? 1 : nest_.extents[across];
+    geometry.along.extent = nest_.extents[along];
+    geometry.outer_reduced = geometry.batches = 1;
+    for_each_outer_axis(plan, [&](int place, int axis) {
+      geometry.outer_extents[place] = nest_.extents[axis];
+      geometry.outer_rank = place + 1;
+      (nest_.reduced[axis] ? geometry.outer_reduced : geometry.batches) *= nest_.extents[axis];
+    });
+    return plan;
+  }
+
+  //! Whether slots on `axis` can move as packets: every stream steps by 1 or 0 and stays aligned.
+  [[nodiscard]] bool can_vectorize(int axis) const {
+    bool possible = axis >= 0 && nest_.extents[axis] % slots == 0;
+    for (const loop_nest::stream& stream : nest_.streams) {
+      if (!possible || !stream.per_element || stream.strides[axis] == 0) continue;
+      possible = stream.strides[axis] == 1 && starts_packet(stream, 0, slots);
+      for (int other = 0; other < nest_.rank; ++other) {
+        possible = possible && (other == axis || starts_packet(stream, stream.strides[other], slots));
+      }
+    }
+    return possible;
+  }
+
+  template <class Visit>
+  void for_each_block_shape(axis_plan plan, const Visit& visit) const {
+    // Neighbouring threads take the axis that moves less in memory.
+    const bool along_first = plan.across_axis < 0 || plan.along_axis < plan.across_axis;
+    for (const bool slots_across : {false, true}) {
+      plan.geometry.vectorized = can_vectorize(slots_across ? plan.across_axis : plan.along_axis);
+      const index_t wanted = ceil_div(plan.geometry.across.extent, slots_across ? slots : 1);
+      for (int most = 1; most <= threads; most *= 2) {
+        // Tiles across are evened out, except where lanes along must stay a power of two to shuffle.
+        const int lanes = along_first ? most : static_cast<int>(ceil_div(wanted, ceil_div(wanted, most)));
+        shape_block(plan.geometry, lanes, along_first, slots_across);
+        choose_splits(plan);
+        visit(plan);
+        if (!along_first && most >= wanted) break;
+      }
+    }
+  }
+
+  static void shape_block(axis_geometry& geometry, int lanes_across, bool along_first, bool slots_across) {
+    const auto shape = [&](lane_axis& axis, int lanes, bool has_slots, int own_steps) {
+      const int run = lanes * (has_slots ? slots : 1);
+      const bool packed = has_slots && geometry.vectorized;
+      axis.lanes = lanes;
+      axis.span = run * own_steps;
+      axis.tiles = ceil_div(axis.extent, axis.span);
+      axis.lane_pitch = packed ? slots : 1;
+      axis.step_pitch = own_steps == 1 ? 0 : run;
+      axis.slot_pitch = packed ? 1 : static_cast<int>(has_slots) * lanes;
+    };
+    shape(geometry.across, lanes_across, slots_across, 1);
+    shape(geometry.along, threads / lanes_across, !slots_across, steps);
+    geometry.across.thread_pitch = along_first ? geometry.along.lanes : 1;
+    geometry.along.thread_pitch = along_first ? 1 : lanes_across;
+  }
+
+  //! A row of `count` elements, `stride` bytes apart.
+  struct row {
+    double count;
+    double stride;
+  };
+
+  //! How many aligned granules a lattice of two rows touches, on average.
+  static double granules(row a, row b, double element_bytes, double granule) {
+    if (a.stride > b.stride) std::swap(a, b);
+    const auto covering = [&](double reach) { return (reach + element_bytes - 1) / granule + 0.5; };
+    const double reach = (a.count - 1) * a.stride;
+    return std::max(1.0, std::min(b.count * std::min(a.count, covering(reach)),
+                                  covering(reach + (b.count - 1) * b.stride)));
+  }
+
+  [[nodiscard]] double tile_cycles(const axis_plan& plan) const {
+    const axis_geometry& geometry = plan.geometry;
+    const auto mean_span = [](const lane_axis& axis) {
+      return static_cast<double>(axis.extent) / static_cast<double>(std::max<index_t>(axis.tiles, 1));
+    };
+    const auto warp_lanes = [](const lane_axis& axis) {
+      const double lanes =
+          std::min<double>(axis.lanes, static_cast<double>(ceil_div(axis.extent, axis.lane_pitch)));
+      return std::min(lanes, std::max(1.0, static_cast<double>(tuning::warp_threads) / axis.thread_pitch));
+    };
+    const double requests =
+        (geometry.vectorized ? 1 : slots) * steps * (double{threads} / tuning::warp_threads);
+    double cycles = tuning::cycles::per_tile;
+    for (const loop_nest::stream& stream : nest_.streams) {
+      if (!stream.per_element) continue;
+      const auto bytes = static_cast<double>(stream.element_size);
+      const double across = static_cast<double>(std::abs(stride(stream, plan.across_axis))) * bytes;
+      const double along = static_cast<double>(std::abs(stride(stream, plan.along_axis))) * bytes;
+      cycles += tuning::cycles::per_byte * tuning::dram_burst_bytes *
+                granules({mean_span(geometry.across), across}, {mean_span(geometry.along), along}, bytes,
+                         tuning::dram_burst_bytes);
+      cycles += tuning::cycles::per_cache_line * requests *
+                granules({warp_lanes(geometry.across), across * geometry.across.lane_pitch},
+                         {warp_lanes(geometry.along), along * geometry.along.lane_pitch}, bytes,
+                         tuning::cache_line_bytes);
+    }
+    return cycles;
+  }
+
+  [[nodiscard]] double task_cycles(const axis_geometry& geometry) const {
+    if (!nest_.has_per_output) return tuning::cycles::per_task;
+    const lane_axis& along = geometry.along;
+    const bool shuffles =
+        along.thread_pitch == 1 && (along.lanes <= tuning::warp_threads || along.lanes == threads);
+    const double level = shuffles ? tuning::cycles::per_shuffle : tuning::cycles::per_barrier;
+    return tuning::cycles::per_task +
+           (geometry.across.slot_pitch != 0 ? slots : 1) *
+               (tuning::cycles::per_accumulator + level * std::ceil(std::log2(along.lanes)));
+  }
+
+  [[nodiscard]] index_t most_splits(const axis_geometry& geometry) const {
+    if (!nest_.has_per_output) return std::numeric_limits<index_t>::max();
+    double bytes = 0;
+    for (const loop_nest::stream& stream : nest_.streams) {
+      auto own_bytes = static_cast<double>(stream.per_element ? stream.element_size : 0);
+      for (int axis = 0; axis < nest_.rank; ++axis) {
+        if (stream.strides[axis] != 0) own_bytes *= static_cast<double>(nest_.extents[axis]);
+      }
+      bytes += own_bytes;
+    }
+    const double allowed = std::max(bytes * tuning::partials_share, tuning::initial_workspace_bytes / 2.0);
+    return static_cast<index_t>(allowed) / state_bytes_ / geometry.outputs();
+  }
+
+  //! Splits the reduction among blocks where the outputs alone would not fill the GPU.
+  void choose_splits(axis_plan& plan) const {
+    axis_geometry trial = plan.geometry;
+    const double per_tile = tile_cycles(plan);
+    const double per_task = task_cycles(trial);
+    const index_t unsplit_tasks = trial.batches * trial.across.tiles;
+    const index_t most = most_splits(trial);
+    plan.cycles = std::numeric_limits<double>::infinity();
+    for (int waves = 0; waves <= tuning::axis_waves; waves = std::max(1, 2 * waves)) {
+      const index_t splits =
+          std::max<index_t>(1, std::min(index_t{resident_blocks_} * waves / unsplit_tasks, most));
+      trial.outer_splits = static_cast<int>(std::min(splits, trial.outer_reduced));
+      trial.tile_splits =
+          static_cast<int>(std::clamp<index_t>(trial.along.tiles, 1, splits / trial.outer_splits));
+      trial.tasks = unsplit_tasks * trial.splits();
+
+      const index_t tiles =
+          ceil_div(trial.along.tiles, trial.tile_splits) * ceil_div(trial.outer_reduced, trial.outer_splits);
+      // Blocks in a wave that is not full run faster, but not in proportion.
+      const double rounds = (static_cast<double>(trial.tasks) / resident_blocks_ +
+                             static_cast<double>(ceil_div(trial.tasks, resident_blocks_))) /
+                            2;
+      double cycles = rounds * (static_cast<double>(tiles) * per_tile + per_task);
+      if (nest_.has_per_output && trial.splits() > 1) {
+        const auto partial_bytes = static_cast<double>(trial.outputs() * trial.splits() * state_bytes_);
+        cycles +=
+            tuning::cycles::per_launch + 2 * partial_bytes * tuning::cycles::per_byte / resident_blocks_;
+      }
+      if (cycles < plan.cycles) {
+        plan.geometry = trial;
+        plan.cycles = cycles;
+      }
+    }
+  }
+
+  const loop_nest& nest_;
+  int resident_blocks_;
+  index_t state_bytes_;
+};
+
+}  // namespace lossfold::detail

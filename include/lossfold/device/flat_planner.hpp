@@ -1,0 +1,45 @@
+//! Lays a flat loop out on a GPU. Plain host code: it needs no GPU and knows no types.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include <lossfold/detail/loop_nest.hpp>
+#include <lossfold/device/geometry.hpp>
+#include <lossfold/device/tuning.hpp>
+
+namespace lossfold::detail {
+
+//! Whether a packet of `slots` elements may start at element `first` of the stream.
+inline bool starts_packet(const loop_nest::stream& stream, index_t first, int slots) {
+  const index_t alignment = std::min<index_t>(stream.element_size * slots, tuning::packet_bytes);
+  return (stream.address + static_cast<std::uintptr_t>(first * stream.element_size)) % alignment == 0;
+}
+
+inline flat_geometry plan_flat(const loop_nest& nest, int steps, int slots) {
+  const index_t size = nest.extents[0];
+  const index_t tile = index_t{tuning::block_threads} * steps * slots;
+  const auto moves = [](const loop_nest::stream& stream) {
+    return stream.per_element && stream.strides[0] != 0;
+  };
+
+  // The head brings the last array to the start of a cache line; the others must then start a packet.
+  index_t head = 0;
+  for (const loop_nest::stream& stream : nest.streams) {
+    if (moves(stream))
+      head = static_cast<index_t>((0 - stream.address) % tuning::cache_line_bytes) / stream.element_size;
+  }
+  bool packets = size - head >= tile;
+  for (const loop_nest::stream& stream : nest.streams) {
+    packets = packets && (!moves(stream) || starts_packet(stream, head, slots));
+  }
+  if (!packets) return {size, 0, 0, ceil_div(size, tile)};
+  return {size, head, (size - head) / tile, ceil_div(size - head, tile) + (head != 0 ? 1 : 0)};
+}
+
+inline int flat_blocks(const flat_geometry& geometry, int resident_blocks, bool has_totals) {
+  if (geometry.tiles <= (has_totals ? tuning::single_block_tiles : 1)) return 1;
+  return static_cast<int>(std::min(geometry.tiles, index_t{resident_blocks} * tuning::flat_waves));
+}
+
+}  // namespace lossfold::detail

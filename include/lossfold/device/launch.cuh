@@ -1,0 +1,133 @@
+//! From a pass and its loop nest to kernel launches.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+#include <lossfold/device/axis_kernel.cuh>
+#include <lossfold/device/axis_planner.hpp>
+#include <lossfold/device/flat_kernel.cuh>
+#include <lossfold/device/flat_planner.hpp>
+#include <lossfold/device/runtime.hpp>
+#include <lossfold/device/workspace.hpp>
+
+namespace lossfold::detail {
+
+struct kernel_properties {
+  int resident_blocks = 0;  //!< On the whole device.
+  bool can_wait = false;    //!< Whether its code is from sm_90 or later, whatever the device is.
+};
+
+//! One kernel's properties on each device, queried once.
+class kernel_cache {
+ public:
+  LOSSFOLD_LOCAL kernel_properties get(const void* kernel, const device_properties& device) {
+    const std::scoped_lock lock(mutex_);
+    by_device_.resize(std::max<std::size_t>(by_device_.size(), device.id + 1));
+    kernel_properties& known = by_device_[device.id];
+    if (known.resident_blocks == 0) {
+      cudaFuncAttributes attributes{};
+      int blocks = 0;
+      check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, tuning::block_threads, 0),
+            "sizing a grid");
+      known = {std::max(blocks, 1) * device.multiprocessors, attributes.ptxVersion >= 90};
+    }
+    return known;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<kernel_properties> by_device_;
+};
+
+template <class Backend>
+struct launcher {
+  cudaStream_t stream;
+  const device_properties& device;
+  workspace::frame& scratch;
+
+  template <class Pass>
+  LOSSFOLD_LOCAL void flat(const Pass& pass, const loop_nest& nest) const {
+    using shape = flat_shape_of<Pass>;
+    static kernel_cache cache;
+    const auto kernel = flat_kernel<Backend, Pass>;
+    const flat_geometry geometry = plan_flat(nest, shape::steps, shape::slots);
+    const int resident_blocks = cache.get(reinterpret_cast<const void*>(kernel), device).resident_blocks;
+    const int blocks = flat_blocks(geometry, resident_blocks, pass.sink.has(role::total));
+    values<bool, Pass::stream_count> uniform{};
+    for (int i = 0; i < Pass::stream_count; ++i) uniform[i] = nest.streams[i].strides[0] == 0;
+
+    auto* block_totals = allocate_totals(pass.sink, blocks);
+    launch(kernel, blocks, false, pass, geometry, uniform, block_totals);
+    finish_totals(pass.sink, block_totals, blocks);
+  }
+
+  template <class Pass>
+  LOSSFOLD_LOCAL void axis(const Pass& pass, const loop_nest& nest) const {
+    using state = typename Pass::sink_type::state;
+    static kernel_cache cache;
+    const auto kernel = axis_kernel<Backend, Pass>;
+    const int resident_blocks = cache.get(reinterpret_cast<const void*>(kernel), device).resident_blocks;
+    const axis_planner planner(nest, resident_blocks, sizeof(state));
+    const axis_plan plan = planner.best();
+    const axis_geometry& geometry = plan.geometry;
+    const auto blocks =
+        static_cast<int>(std::min(geometry.tasks, index_t{resident_blocks} * tuning::axis_waves));
+    values<axis_strides, Pass::stream_count> strides{};
+    for (int i = 0; i < Pass::stream_count; ++i) strides[i] = planner.strides(plan, nest.streams[i]);
+
+    auto* block_totals = allocate_totals(pass.sink, blocks);
+    const bool split = nest.has_per_output && geometry.splits() > 1;
+    state* partials = split ? scratch.allocate<state>(geometry.outputs() * geometry.splits()) : nullptr;
+    launch(kernel, blocks, false, pass, geometry, strides, block_totals, partials);
+    if (split) finish_outputs(pass.sink, geometry, strides.items, partials);
+    finish_totals(pass.sink, block_totals, blocks);
+  }
+
+ private:
+  //! `overlap` lets the kernel start before its predecessor ends; it must then wait for it.
+  template <class... Parameters>
+  LOSSFOLD_LOCAL void launch(void (*kernel)(Parameters...), index_t blocks, bool overlap,
+                             const Parameters&... arguments) const {
+    cudaLaunchAttribute attribute{};
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{
+        static_cast<unsigned>(blocks), tuning::block_threads, 0, stream, &attribute, overlap ? 1U : 0U};
+    check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+  }
+
+  template <class Sink>
+  typename Sink::state* allocate_totals(const Sink& sink, int blocks) const {
+    return blocks > 1 && sink.has(role::total) ? scratch.allocate<typename Sink::state>(blocks) : nullptr;
+  }
+
+  template <class Sink>
+  LOSSFOLD_LOCAL void finish_totals(const Sink& sink, typename Sink::state* block_totals, int blocks) const {
+    if (block_totals == nullptr) return;
+    static kernel_cache cache;
+    const auto kernel = finalize_totals<Backend, Sink>;
+    launch(kernel, 1, cache.get(reinterpret_cast<const void*>(kernel), device).can_wait, sink, block_totals,
+           blocks);
+  }
+
+  template <class Sink>
+  LOSSFOLD_LOCAL void finish_outputs(const Sink& sink, const axis_geometry& geometry,
+                                     const axis_strides* strides, typename Sink::state* partials) const {
+    static kernel_cache cache;
+    const auto kernel = finalize_outputs<Backend, Sink>;
+    values<axis_strides, Sink::channel_count> own_strides{};
+    std::copy_n(strides, Sink::channel_count, own_strides.items);
+    int lanes = 1;
+    while (lanes < tuning::block_threads && lanes * tuning::splits_per_thread < geometry.splits()) lanes *= 2;
+    launch(kernel, ceil_div(geometry.outputs() * lanes, tuning::block_threads),
+           cache.get(reinterpret_cast<const void*>(kernel), device).can_wait, sink, geometry, own_strides,
+           partials, lanes);
+  }
+};
+
+}  // namespace lossfold::detail

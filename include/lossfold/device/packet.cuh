@@ -1,0 +1,135 @@
+//! Moves a tile in packets: a thread's adjacent elements in one access of up to 16 bytes.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/detail/tile.hpp>
+#include <lossfold/device/tuning.hpp>
+
+namespace lossfold::detail {
+
+template <int Bytes>
+using unsigned_of = cuda::std::conditional_t<Bytes == 1, unsigned char,
+                                             cuda::std::conditional_t<Bytes == 2, unsigned short, unsigned>>;
+
+template <class To, class From>
+LOSSFOLD_DEVICE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+//! Narrow elements stay packed in words until they are used, so that unpacking never waits on a load while
+//! others are still to be issued.
+template <class T, int Slots>
+struct packet {
+  static constexpr int bytes = Slots * static_cast<int>(sizeof(T));
+  using word = cuda::std::conditional_t<(sizeof(T) >= sizeof(unsigned)), T, unsigned_of<bytes>>;
+  static constexpr int word_count = bytes / static_cast<int>(sizeof(word));
+  static constexpr int per_word = Slots / word_count;
+
+  alignas(bytes < tuning::packet_bytes ? bytes : tuning::packet_bytes) word words[word_count];
+
+  LOSSFOLD_DEVICE T operator[](int slot) const {
+    if constexpr (sizeof(T) >= sizeof(unsigned)) {
+      return words[slot];
+    } else {
+      const unsigned shifted = words[slot / per_word] >> (slot % per_word * 8 * sizeof(T));
+      return same_bits<T>(static_cast<unsigned_of<sizeof(T)>>(shifted));
+    }
+  }
+
+  static LOSSFOLD_DEVICE packet filled(T item) {
+    packet result;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < word_count; ++i) {
+      if constexpr (sizeof(T) >= sizeof(unsigned)) {
+        result.words[i] = item;
+      } else {
+        constexpr unsigned copies = sizeof(T) == 1 ? 0x01010101U : 0x00010001U;
+        result.words[i] = static_cast<word>(same_bits<unsigned_of<sizeof(T)>>(item) * copies);
+      }
+    }
+    return result;
+  }
+
+  template <class From>
+  static LOSSFOLD_DEVICE packet converted(const values<From, Slots>& items) {
+    packet result;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < word_count; ++i) {
+      if constexpr (per_word == 1) {
+        result.words[i] = convert<T>(items[i]);
+      } else if constexpr (!cuda::std::is_same_v<From, float>) {
+        result.words[i] =
+            same_bits<word>(values<T, 2>{{convert<T>(items[2 * i]), convert<T>(items[2 * i + 1])}});
+      } else if constexpr (cuda::std::is_same_v<T, __half>) {
+        result.words[i] = same_bits<word>(__floats2half2_rn(items[2 * i], items[2 * i + 1]));
+      } else {
+        result.words[i] = same_bits<word>(__floats2bfloat162_rn(items[2 * i], items[2 * i + 1]));
+      }
+    }
+    return result;
+  }
+};
+
+template <class Packet>
+LOSSFOLD_DEVICE Packet load_packet(const void* address) {
+  return *static_cast<const Packet*>(address);
+}
+
+//! `Place` is as for `scalar_cursor`. A step's slots exist together, and each stream's are aligned and
+//! adjacent, or else one element that it `repeats`.
+template <class Place>
+struct packet_cursor : scalar_cursor<Place> {
+  using Place::slots;
+  using Place::steps;
+
+  template <class T>
+  struct tile {
+    packet<T, slots> packets[steps];
+
+    LOSSFOLD_DEVICE T operator()(int step, int slot) const { return packets[step][slot]; }
+  };
+
+  LOSSFOLD_DEVICE bool has(int step, int /*slot*/) const { return Place::has(step, 0); }
+
+  template <class T>
+  LOSSFOLD_DEVICE tile<T> load(int stream, const T* data) const {
+    using packet_type = packet<T, slots>;
+    tile<T> loaded{};
+    const bool uniform = this->is_uniform(stream);
+    const T* origin = data + this->origin(stream);
+    if (uniform || this->repeats(stream)) {
+      LOSSFOLD_UNROLL
+      for (int step = 0; step < steps; ++step) {
+        if (has(step, 0))
+          loaded.packets[step] =
+              packet_type::filled(uniform ? *data : origin[this->distance(stream, step, 0)]);
+      }
+    } else {
+      LOSSFOLD_UNROLL
+      for (int step = 0; step < steps; ++step) {
+        if (has(step, 0))
+          loaded.packets[step] = load_packet<packet_type>(origin + this->distance(stream, step, 0));
+      }
+    }
+    return loaded;
+  }
+
+  template <class Destination, class Answer>
+  LOSSFOLD_DEVICE void store(int stream, const Destination& destination, int step,
+                             const values<Answer, slots>& answers) const {
+    using element = cuda::std::remove_pointer_t<Destination>;
+    if constexpr (is_real<element>) {
+      using packet_type = packet<element, slots>;
+      element* first = destination + this->origin(stream) + this->distance(stream, step, 0);
+      if (has(step, 0)) *reinterpret_cast<packet_type*>(first) = packet_type::converted(answers);
+    } else {
+      scalar_cursor<Place>::store(stream, destination, step, answers);
+    }
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,63 @@
+//! Every number that was chosen by measurement (see docs/performance.md).
+#pragma once
+
+#include <lossfold/config.hpp>
+
+namespace lossfold::detail::tuning {
+
+inline constexpr int warp_threads = 32;
+inline constexpr int block_threads = 256;
+
+//! The widest access that one thread can make.
+inline constexpr int packet_bytes = 16;
+
+//! Elements in a flat kernel's packet: as many as fill one packet of the widest array.
+constexpr int flat_slots(int widest_bytes) { return packet_bytes / widest_bytes; }
+
+//! Packets of each array that a thread of the flat kernel has in flight.
+constexpr int flat_steps(int slots, int arrays) {
+  const int steps = arrays <= 2 ? 4 : 2;
+  const int most_elements = 16;
+  return steps * slots <= most_elements ? steps : most_elements / slots;
+}
+
+//! Up to this many tiles, one block and one launch beat a grid and a second launch.
+inline constexpr int single_block_tiles = 2;
+
+//! The grid, in multiples of the blocks that are resident at once. More than one evens out the tail.
+inline constexpr int flat_waves = 4;
+inline constexpr int axis_waves = 8;
+
+//! A thread's tile in the axis kernel.
+inline constexpr int axis_slots = 4;
+inline constexpr int axis_steps = 2;
+
+//! Blocks on a multiprocessor that the axis kernel leaves registers for.
+constexpr int axis_min_blocks(int derivatives) { return derivatives == 0 ? 4 : 2; }
+
+//! Partial results that one thread gathers when a split reduction is finalized.
+inline constexpr int splits_per_thread = 8;
+
+//! The workspace that an executor starts with.
+inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;
+
+//! Partial results of a split reduction take at most this share of the bytes moved, or else half of the
+//! initial workspace.
+inline constexpr double partials_share = 0.005;
+
+//! The axis planner's model of one block, in cycles of a multiprocessor.
+namespace cycles {
+inline constexpr double per_byte = 0.05;       // DRAM
+inline constexpr double per_cache_line = 1;    // each line that one warp's request touches
+inline constexpr double per_tile = 300;        // however few of its elements exist
+inline constexpr double per_task = 100;        // finding its place
+inline constexpr double per_accumulator = 40;  // finishing and writing
+inline constexpr double per_shuffle = 15;
+inline constexpr double per_barrier = 40;
+inline constexpr double per_launch = 2000;
+}  // namespace cycles
+
+inline constexpr int dram_burst_bytes = 64;
+inline constexpr int cache_line_bytes = 128;
+
+}  // namespace lossfold::detail::tuning

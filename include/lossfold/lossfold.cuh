@@ -1,0 +1,5 @@
+//! All of lossfold, for nvcc.
+#pragma once
+
+#include <lossfold/device/executor.cuh>
+#include <lossfold/lossfold.hpp>

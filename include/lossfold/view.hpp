@@ -1,0 +1,128 @@
+//! Views: a pointer and a shape. They own nothing and copy nothing.
+#pragma once
+
+#include <initializer_list>
+#include <iterator>
+#include <limits>
+#include <ostream>
+#include <string>
+#include <type_traits>
+
+#include <lossfold/config.hpp>
+#include <lossfold/error.hpp>
+
+namespace lossfold {
+
+//! A shape or its strides: up to `max_rank` integers, outermost first.
+class dims {
+ public:
+  dims() = default;
+
+  //! From integers of any types, as in `{rows, cols}`.
+  template <class... Integers, std::enable_if_t<(std::is_integral_v<Integers> && ...), int> = 0>
+  dims(Integers... items)  // NOLINT(*-explicit-constructor)
+      : dims(std::initializer_list<index_t>{static_cast<index_t>(items)...}) {}
+
+  //! From a container of integers, for a rank that is known only at run time.
+  template <class Range, class = decltype(static_cast<index_t>(*std::begin(std::declval<const Range&>())))>
+  dims(const Range& items) {  // NOLINT(*-explicit-constructor)
+    if (std::size(items) > max_rank) {
+      detail::reject(describe(items), " has rank ", std::size(items), "; the most is ", max_rank);
+    }
+    for (const auto item : items) items_[rank_++] = static_cast<index_t>(item);
+  }
+
+  [[nodiscard]] int rank() const { return rank_; }
+  index_t& operator[](int axis) { return items_[axis]; }
+  index_t operator[](int axis) const { return items_[axis]; }
+  [[nodiscard]] const index_t* begin() const { return items_; }
+  [[nodiscard]] const index_t* end() const { return items_ + rank_; }
+
+  friend bool operator==(const dims& a, const dims& b) {
+    bool equal = a.rank_ == b.rank_;
+    for (int axis = 0; equal && axis < a.rank_; ++axis) equal = a[axis] == b[axis];
+    return equal;
+  }
+  friend bool operator!=(const dims& a, const dims& b) { return !(a == b); }
+  friend std::ostream& operator<<(std::ostream& out, const dims& items) { return out << describe(items); }
+
+ private:
+  template <class Range>
+  static std::string describe(const Range& items) {
+    std::string text;
+    for (const auto item : items) text += (text.empty() ? "" : ", ") + std::to_string(item);
+    return "(" + text + ")";
+  }
+
+  int rank_ = 0;
+  index_t items_[max_rank] = {};
+};
+
+//! `size` adjacent elements. A call whose arrays are all flat compiles only the flat kernel.
+template <class T>
+struct flat_view {
+  using element_type = T;
+  T* data;
+  index_t size;
+};
+
+//! Elements at `data + index[0] * strides[0] + index[1] * strides[1] + ...`.
+template <class T>
+struct strided_view {
+  using element_type = T;
+  T* data;
+  dims shape;
+  dims strides;
+};
+
+namespace detail {
+
+//! Whether the product of two numbers that are not negative fits an `index_t`.
+inline bool product_fits(index_t a, index_t b) {
+  return a == 0 || b <= std::numeric_limits<index_t>::max() / a;
+}
+
+//! The number of elements. Throws if it, or a row-major stride, would overflow.
+inline index_t element_count(const dims& shape) {
+  index_t count = 1;
+  bool empty = false;
+  for (const index_t extent : shape) {
+    empty = empty || extent <= 0;
+    if (extent <= 0) continue;
+    if (!product_fits(count, extent)) reject("the size of shape ", shape, " overflows 64 bits");
+    count *= extent;
+  }
+  return empty ? 0 : count;
+}
+
+inline dims row_major_strides(const dims& shape) {
+  dims strides = shape;
+  index_t stride = element_count(shape) == 0 ? 0 : 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+}  // namespace detail
+
+//! `size` adjacent elements.
+template <class T>
+flat_view<T> view(T* data, index_t size) {
+  return {data, size};
+}
+
+//! A row-major array.
+template <class T>
+strided_view<T> view(T* data, const dims& shape) {
+  return {data, shape, detail::row_major_strides(shape)};
+}
+
+//! An array with any strides, in elements. They may be zero or negative.
+template <class T>
+strided_view<T> view(T* data, const dims& shape, const dims& strides) {
+  return {data, shape, strides};
+}
+
+}  // namespace lossfold
