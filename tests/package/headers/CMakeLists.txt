@@ -1,0 +1,32 @@
+# Every header compiles alone and without a warning, under both standards.
+set(include_dir "${PROJECT_SOURCE_DIR}/include/lossfold")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include_dir}" "${include_dir}/*.hpp" "${include_dir}/*.cuh")
+if(TARGET lossfold_nccl)
+  set(nccl_flags -I "${LOSSFOLD_NCCL_INCLUDE_DIR}")
+else()
+  list(FILTER headers EXCLUDE REGEX "^interop/nccl")
+endif()
+
+foreach(header IN LISTS headers)
+  string(MAKE_C_IDENTIFIER "${header}" stem)
+  if(header MATCHES "\\.hpp$")
+    set(compile ${lossfold_cxx} -fsyntax-only -x c++)
+  else()
+    # The device pass alone: nvcc's front end still checks the host code.
+    set(compile ${lossfold_nvcc} -ptx -o /dev/null -x cu)
+  endif()
+  file(CONFIGURE OUTPUT ${stem}.in CONTENT "#include <lossfold/${header}>\n")
+  foreach(standard c++17 c++20)
+    add_test(NAME header/${standard}/${header} COMMAND ${compile} ${nccl_flags} -std=${standard} ${stem}.in)
+  endforeach()
+endforeach()
+
+# Templates show most faults only when instantiated, and code for newer GPUs only when compiled for older ones.
+set(instantiate ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/instantiate.cu")
+add_test(NAME header/instantiate/c++20 COMMAND ${instantiate} -std=c++20 -arch=compute_90 -c -o c++20.o)
+foreach(arch sm_75 sm_80 sm_90 sm_100 sm_120)
+  add_test(NAME header/instantiate/${arch} COMMAND ${instantiate} -std=c++17 -arch=${arch} -cubin -o ${arch}.cubin)
+endforeach()
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+  set_tests_properties(header/instantiate/sm_100 header/instantiate/sm_120 PROPERTIES DISABLED ON)
+endif()

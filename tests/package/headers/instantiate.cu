@@ -1,0 +1,17 @@
+// Instantiates each kernel, both backends and the half-precision types. Compiled, never run.
+#include <cstdint>
+#include <lossfold/lossfold.cuh>
+
+namespace lf = lossfold;
+
+void flat(const lf::device_executor<lf::backend::cub>& gpu, float* loss, const __nv_bfloat16* rate,
+          const std::uint8_t* counts, int size) {
+  lf::mean_into(gpu, lf::view(loss, 1), lf::poisson_nll<lf::link::identity, lf::constant::stirling>{},
+                lf::view(rate, size), lf::view(counts, size));
+}
+
+void along_rows(const lf::device_executor<lf::backend::shared_memory>& gpu, float* losses, const __half* x,
+                __half* dx, const float* counts, int rows, int cols) {
+  lf::sum_into(gpu, lf::view(losses, {rows, 1}), lf::poisson_nll{},
+               lf::with_grad(lf::view(x, {rows, cols}), lf::view(dx, {rows, cols})), lf::view(counts, cols));
+}
