@@ -1,0 +1,27 @@
+# Misuse has to stop at a static_assert that says what to change. In each source here, a line
+#   #ifdef CASE  // lossfold: start of the message
+# opens a case. With no case chosen the source has to compile, so it is the misuse that fails.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM topic)
+  if(source MATCHES "\\.cpp$")
+    set(compile ${lossfold_cxx} -std=c++17 -fsyntax-only "${source}")
+  else()
+    set(compile ${lossfold_nvcc} -std=c++17 --extended-lambda -ptx -o /dev/null "${source}")
+  endif()
+  add_test(NAME compile_fail/${topic}/correct_use COMMAND ${compile})
+
+  file(STRINGS "${source}" cases REGEX "^#ifdef ")
+  foreach(case IN LISTS cases)
+    if(NOT case MATCHES "^#ifdef ([A-Z0-9_]+) +// (lossfold: [^;]+)$")
+      message(FATAL_ERROR "${source}: '${case}' needs a message that starts with 'lossfold: ' and has no ';'")
+    endif()
+    set(macro "${CMAKE_MATCH_1}")
+    string(REGEX REPLACE "[][().*+?^$|\\]" "\\\\\\0" message "${CMAKE_MATCH_2}")
+    string(TOLOWER "compile_fail/${topic}/${macro}" name)
+    add_test(NAME ${name} COMMAND ${compile} -D${macro})
+    set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "static.assert[^\n]*${message}")
+  endforeach()
+endforeach()

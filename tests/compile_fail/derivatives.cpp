@@ -1,0 +1,70 @@
+#include <lossfold/lossfold.hpp>
+#include <vector>
+
+namespace lf = lossfold;
+
+struct float_square {
+  float operator()(float x) const { return x * x; }
+};
+
+template <int Partials>
+struct square_with_gradient : float_square {
+  lf::values<float, Partials> gradient(float x) const { return {{2 * x}}; }
+};
+
+struct product {
+  double identity() const { return 1; }
+  double combine(double a, double b) const { return a * b; }
+};
+
+void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vector<float>& dx,
+           std::vector<float>& d2x) {
+  const auto square = [](auto v) { return v * v; };
+  const auto moments = [](auto v) { return lf::values<decltype(v), 2>{{v, v * v}}; };
+  const auto ratio = [](const auto& sums) { return sums[0] / sums[1]; };
+  lf::sum(cpu, square, lf::with_hessian(x, dx, d2x), lf::grad_scale(2));
+  lf::sum(cpu, square_with_gradient<1>{}, lf::with_grad(x, dx));
+  lf::reduce(cpu, lf::reducer::sum_then{ratio}, moments, lf::with_grad(x, dx));
+  lf::reduce(cpu, product{}, square, x);
+
+#ifdef NOT_A_TEMPLATE  // lossfold: this functor cannot be differentiated
+  lf::sum(cpu, float_square{}, lf::with_grad(x, dx));
+#endif
+#ifdef CAST_TO_FLOAT  // lossfold: this cast would drop the derivative
+  lf::sum(cpu, [](auto v) { return v * static_cast<float>(v); }, lf::with_grad(x, dx));
+#endif
+#ifdef INTEGER_GRADIENT  // lossfold: a derivative's elements must be float, double,
+  lf::sum(cpu, square, lf::with_grad(x, std::vector<int>(x.size())));
+#endif
+#ifdef CONST_GRADIENT  // lossfold: an output must be writable
+  lf::sum(cpu, square, lf::with_grad(dx, x));
+#endif
+#ifdef TOO_MANY_PARTIALS  // lossfold: gradient() must return one partial derivative for each argument
+  lf::sum(cpu, square_with_gradient<2>{}, lf::with_grad(x, dx));
+#endif
+#ifdef HESSIAN_OF_PLAIN_GRADIENT  // lossfold: with_hessian differentiates the functor's gradient()
+  lf::sum(cpu, square_with_gradient<1>{}, lf::with_hessian(x, dx, d2x));
+#endif
+#ifdef HESSIAN_OF_LOGSUMEXP  // lossfold: with_hessian needs a sum, or a mean
+  lf::reduce(cpu, lf::reducer::logsumexp{}, square, lf::with_hessian(x, dx, d2x));
+#endif
+#ifdef HESSIAN_OF_WEIGHTS  // lossfold: with_hessian needs a sum, or a mean
+  lf::mean(cpu, lf::weighted(square), x, lf::with_hessian(x, dx, d2x));
+#endif
+#ifdef SCALE_NOT_LAST  // lossfold: grad_scale comes once, as the last argument
+  lf::sum(cpu, square, lf::grad_scale(2), lf::with_grad(x, dx));
+#endif
+#ifdef SCALE_WITHOUT_GRADIENT  // lossfold: grad_scale scales derivatives
+  lf::sum(cpu, square, x, lf::grad_scale(2));
+#endif
+#ifdef SEVERAL_RESULTS  // lossfold: derivatives need one number as the result
+  lf::sum(cpu, moments, lf::with_grad(x, dx));
+#endif
+#ifdef PLAIN_FINAL_STEP  // lossfold: to be differentiated, the final step must be a template
+  const auto plain_ratio = [](const lf::values<double, 2>& sums) { return sums[0] / sums[1]; };
+  lf::reduce(cpu, lf::reducer::sum_then{plain_ratio}, moments, lf::with_grad(x, dx));
+#endif
+#ifdef OWN_REDUCER  // lossfold: derivatives pass only through the library's reducers
+  lf::reduce(cpu, product{}, square, lf::with_grad(x, dx));
+#endif
+}
