@@ -43,3 +43,19 @@ if(nccl_sources AND TARGET lossfold_nccl)
   lossfold_add_suite(nccl ${nccl_sources})
   target_link_libraries(lossfold_nccl_tests PRIVATE lossfold_nccl)
 endif()
+
+# For tests that call a compiler themselves: the least that a user without CMake has to pass, and warnings.
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE toolkit_flags)
+list(APPEND toolkit_flags ${CUDAToolkit_INCLUDE_DIRS})
+list(TRANSFORM toolkit_flags PREPEND -isystem)
+set(lossfold_cxx "${CMAKE_CXX_COMPILER}" -I "${PROJECT_SOURCE_DIR}/include" ${toolkit_flags}
+                 ${lossfold_cxx_warnings} -Werror)
+set(lossfold_nvcc "${CMAKE_CUDA_COMPILER}" -I "${PROJECT_SOURCE_DIR}/include" ${lossfold_cuda_warnings}
+                  -Werror all-warnings)
+if(CMAKE_CUDA_HOST_COMPILER)
+  list(APPEND lossfold_nvcc -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
+endif()
+
+add_subdirectory(compile_fail)
+add_subdirectory(docs)
+add_subdirectory(package)
