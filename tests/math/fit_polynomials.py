@@ -36,13 +36,24 @@ class Fit:
     interval: tuple[mp.mpf, mp.mpf]
     float_terms: int
     double_terms: int
+    # The double polynomial is in x less this; long ones lose digits to cancellation otherwise.
+    double_center: float = 0
+    # The value at zero, where it should be exact.
+    at_zero: float | None = None
 
-    def statement(self, terms: int, digits: int, suffix: str) -> str:
+    def interpolate(self, terms: int, center: float) -> list[mp.mpf]:
+        """The coefficients, highest power first."""
+        inside = (self.interval[0] + MARGIN - center, self.interval[1] - MARGIN - center)
+        if self.at_zero is None:
+            return list(mp.chebyfit(lambda x: self.function(x + center), inside, terms))
+        rest = mp.chebyfit(lambda x: (self.function(x) - self.at_zero) / x, inside, terms - 1)
+        return [*rest, self.at_zero]
+
+    def statement(self, terms: int, center: float, digits: int, suffix: str) -> str:
         """The return statement for one precision, under its largest error."""
-        inside = (self.interval[0] + MARGIN, self.interval[1] - MARGIN)
-        descending = mp.chebyfit(self.function, inside, terms)
-        points = mp.linspace(*inside, 200)
-        error = max(abs(mp.polyval(descending, x) / self.function(x) - 1) for x in points)
+        descending = self.interpolate(terms, center)
+        points = mp.linspace(self.interval[0] + MARGIN, self.interval[1] - MARGIN, 200)
+        error = max(abs(mp.polyval(descending, x - center) / self.function(x) - 1) for x in points)
         literals = ", ".join(f"{float(c):.{digits}e}{suffix}" for c in reversed(descending))
         return f"// Relative error {float(error):.0e}.\nreturn values{{{literals}}};"
 
@@ -52,8 +63,8 @@ class Fit:
             f"//! {self.summary}\n"
             f"template <class V>\nLOSSFOLD_HD constexpr auto {self.name}() {{\n"
             "if constexpr (cuda::std::is_same_v<V, float>) {\n"
-            f"{self.statement(self.float_terms, 8, 'F')}\n}} else {{\n"
-            f"{self.statement(self.double_terms, 16, '')}\n}}\n}}\n"
+            f"{self.statement(self.float_terms, 0, 8, 'F')}\n}} else {{\n"
+            f"{self.statement(self.double_terms, self.double_center, 16, '')}\n}}\n}}\n"
         )
 
 
@@ -75,6 +86,7 @@ FITS = (
         (mp.expm1(-0.5), mp.expm1(0.5)),
         9,
         25,
+        at_zero=0.5,
     ),
     Fit("log1p_to_one", "(t - log(1 + t)) / t^2 on [0, 1].", log1p_deficit, (0, 1), 9, 21),
     Fit(
@@ -87,11 +99,12 @@ FITS = (
     ),
     Fit(
         "stirling_error",
-        "z s(z) in powers of 1/z, for z >= 1 and s the error of Stirling's formula.",
+        "z s(z) for z >= 1 and s the error of Stirling's formula, in 1/z (float) or 1/z - 1/2 (double).",
         lambda u: stirling_error(1 / u) / u,
         (0, 1),
         6,
         24,
+        double_center=0.5,
     ),
     Fit(
         "stirling_error_slope",
@@ -100,6 +113,7 @@ FITS = (
         (0, 1),
         7,
         26,
+        double_center=0.5,
     ),
     Fit(
         "stirling_error_curvature",
@@ -108,6 +122,7 @@ FITS = (
         (0, 1),
         8,
         28,
+        double_center=0.5,
     ),
 )
 

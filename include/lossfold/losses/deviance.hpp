@@ -13,9 +13,15 @@ namespace lossfold {
 template <link Link = link::log>
 struct gamma_deviance {
   template <class T>
-  LOSSFOLD_HD T operator()(T x, T y) const {
-    const T log_ratio = log(y) - detail::log_mean_of<Link>(x);
-    return 2 * (expm1(log_ratio) - log_ratio);
+  LOSSFOLD_HD T operator()(T x, T target) const {
+    const T log_mean = detail::log_mean_of<Link>(x);
+    const auto y = detail::value_of(target);
+    const auto log_ratio = log(y) - detail::value_of(log_mean);
+    const auto excess = expm1(log_ratio);
+    const auto ratio = exp(log_ratio);
+    // By hand, since the chain rule through log(y) cancels in the second derivative.
+    return 2 * detail::chain({excess - log_ratio, {-excess, excess / y}, {ratio, -ratio / y, 1 / y / y}},
+                             log_mean, target);
   }
 };
 
@@ -40,15 +46,16 @@ class tweedie_deviance {
     const V a = two_less_power_.as<T>();
     const V b = one_less_power_.as<T>();
     const V log_y = log(y);
+    const V log_ratio = select(y == 0, log_y, log_y - eta);
 
     // The deviance is twice the integral of (y - t) / t^power from the mean to y.
     const V mean_to_a = exp(a * eta);
     const V mean_to_b = exp(b * eta);
-    const V by_target = 2 * mean_to_b * integral_of_exp(b, log_y - eta);
-    const V value = detail::unless_zero(y, by_target) - 2 * mean_to_a * integral_of_exp(a, log_y - eta);
+    const V by_target = 2 * mean_to_b * integral_of_exp(b, log_ratio);
+    const V value = detail::unless_zero(y, by_target) - 2 * mean_to_a * integral_of_exp(a, log_ratio);
     const V scaled_y = detail::unless_zero(y, mean_to_b);
     return detail::chain(
-        {select(y == 0 && a <= 0, detail::scalar::infinity<V>(), value),
+        {value,
          {2 * (mean_to_a - scaled_y), by_target},
          {2 * (a * mean_to_a - b * scaled_y), -2 * mean_to_b, 2 * exp(-power_.as<T>() * log_y)}},
         log_mean, target);

@@ -84,12 +84,15 @@ class negative_binomial {
   }
 
   LOSSFOLD_HD V by_size_twice() const {
+    // Two arrangements of the leading terms: each cancels where the other does not.
     const V span = r_ + n_ + 1;
-    const V residual =
-        d_ * over_r1_ * (q_ * span - r_ * d_) * over_n1_ - y_ * p_ * over_r1_ * span * over_n1_;
-    const V squares =
-        y_ * (over_n_ * (1 + r_ * over_n_) + r_ * over_r1_ * r_ * over_n1_ * (over_r1_ + over_n1_) / 2);
-    return by_size() + residual + squares + r_ * (r_ * stirling_step<2>());
+    const V both = over_r1_ * over_n1_;
+    const V if_near =
+        size_divergence() + y_ * p_ * (over_r1_ - span * both) + d_ * both * (q_ * span - r_ * d_);
+    const V if_far = r_ * (r_ * both * y_ - a_.log()) + q_ * (d_ - r_);
+    const V rest = y_ * r_ * (over_n_ * over_n_ + both * (r_ * (over_r1_ + over_n1_) - 1) / 2);
+    return lossfold::select(a_.near_one, if_near, if_far) + rest +
+           r_ * (stirling_step<1>() + r_ * stirling_step<2>());
   }
 
   LOSSFOLD_HD V by_count_and_size() const {

@@ -20,45 +20,87 @@ enum class constant : unsigned char {
 
 namespace detail {
 
-//! The constant's derivatives. Its value is left at zero, for `poisson_with_constant` to supply.
-template <constant Constant, class T>
-LOSSFOLD_HD T poisson_constant_derivatives(const T& count) {
-  if constexpr (Constant == constant::exact) {
-    return chain_polygamma<0>(0, count + 1);
+//! The rate that a link makes of `x`, the logarithm of `rate + eps`, and their derivatives.
+template <class V>
+struct poisson_rate {
+  V value;
+  V slope;
+  V curvature;
+  V log2;
+  V log_slope;
+  V log_bend;  //!< The logarithm's second derivative over its first.
+};
+
+//! The approximate logarithm is harmless here: near one, where its error is absolute, the rate is the larger
+//! term of the loss or was itself rounded by as much, and the saddle-point form does not use it at all.
+template <link Link, class V>
+LOSSFOLD_HD poisson_rate<V> rate_of(V x, [[maybe_unused]] V eps) {
+  const V rate = mean_of<Link>(x);
+  if constexpr (Link == link::log) {
+    return {rate, rate, rate, x * V(1 / ln_2), 1, 0};
   } else {
-    const auto y = value_of(count);
-    const auto half = Constant == constant::stirling ? 1 / (2 * y) : 0;
-    const bool present = Constant == constant::stirling ? y > 1 : y != 0;
-    return chain({0,
-                  {lossfold::select(present, scalar::log(y) + half, 0)},
-                  {lossfold::select(present, (1 - half) / y, 0)}},
-                 count);
+    const V log2 = scalar::fast_log2(rate + eps);
+    const V inverse = scalar::fast_reciprocal(rate + eps);
+    if constexpr (Link == link::identity) {
+      return {rate, 1, 0, log2, inverse, -inverse};
+    } else {
+      // The bend is sigmoid(-x) - sigmoid(x) / (rate + eps), which would cancel for negative x.
+      const logistic s(x);
+      const V shortfall = s.odds * horner(coefficients::log1p_to_one<V>(), s.odds);
+      const V bend = lossfold::select(x < 0, s.complement * (eps * inverse - s.odds * inverse * shortfall),
+                                      s.complement - s.probability * inverse);
+      return {rate, s.probability, s.slope(), log2, s.probability * inverse, bend};
+    }
   }
 }
 
-//! The Poisson loss with its constant. `excess` is `rate - y`; `log2_rate` is of `rate + eps`.
+//! Adds the constant to `small`, the loss as a function of the count `y`. At counts where the two would
+//! cancel, the saddle-point form replaces both. `excess` is `rate - y`.
 template <constant Constant, class V>
-LOSSFOLD_HD V poisson_with_constant(V rate, V log2_rate, V eps, V excess, V y) {
+LOSSFOLD_HD expansion<V, 1> with_constant(expansion<V, 1> small, const poisson_rate<V>& rate, V excess, V eps,
+                                          V y) {
   const V inverse = scalar::fast_reciprocal(y);
   const V log2_y = Constant == constant::deviance ? scalar::fast_log2(y) : scalar::fast_log2_of_normal(y);
   // A difference of logarithms cancels, so it serves only where the quotient leaves the normal range.
-  const V log2_quotient = scalar::fast_log2_of_normal((rate + eps) * inverse);
-  const bool in_range = scalar::abs(log2_quotient) < 120;
-  const ratio<V> rate_over_y{(excess + eps) * inverse,
-                             lossfold::select(in_range, log2_quotient, log2_rate - log2_y)};
-  const V divergence = rate_over_y.divergence(y, excess + eps);
-  const V bare = rate - y * V(ln_2) * log2_rate;
+  const V log2_quotient = scalar::fast_log2_of_normal((rate.value + eps) * inverse);
+  const ratio<V> over_y{(excess + eps) * inverse,
+                        lossfold::select(scalar::abs(log2_quotient) < 120, log2_quotient, rate.log2 - log2_y),
+                        is_near_one(log2_quotient)};
+  expansion<V, 1> large{over_y.divergence(y, excess + eps), {-over_y.log()}, {inverse}};
+
   if constexpr (Constant == constant::deviance) {
-    return lossfold::select(y == 0, bare, divergence - eps);
+    large.value -= eps;
   } else {
-    const V stirling = divergence + (log2_y * V(ln_2 / 2) + (V(half_log_two_pi) - eps));
-    if constexpr (Constant == constant::stirling) {
-      return lossfold::select(y > 1, stirling, bare);
-    } else {
-      const V small = lossfold::select(y < 0, scalar::nan<V>(), bare + log_factorial_to_one(y));
-      return lossfold::select(y > 1, stirling + stirling_error<0>(inverse), small);
-    }
+    large.value += log2_y * V(ln_2 / 2) + (V(half_log_two_pi) - eps);
+    large.slopes[0] += inverse / 2;
+    large.curvatures[0] -= inverse * inverse / 2;
   }
+  if constexpr (Constant == constant::exact) {
+    large.value += stirling_error<0>(inverse);
+    large.slopes[0] += stirling_error<1>(inverse);
+    large.curvatures[0] += stirling_error<2>(inverse);
+    small.value = lossfold::select(y < 0, scalar::nan<V>(), small.value + log_factorial_to_one(y));
+    small.slopes[0] += positive_polygamma<0>(y + 1);
+    small.curvatures[0] = positive_polygamma<1>(y + 1);
+  }
+  const bool is_large = Constant == constant::deviance ? y != 0 : y > 1;
+  return {lossfold::select(is_large, large.value, small.value),
+          {lossfold::select(is_large, large.slopes[0], small.slopes[0])},
+          {lossfold::select(is_large, large.curvatures[0], small.curvatures[0])}};
+}
+
+template <link Link, constant Constant, class V>
+LOSSFOLD_HD expansion<V, 2> expand_poisson(V x, V y, V eps) {
+  const poisson_rate<V> rate = rate_of<Link>(x, eps);
+  expansion<V, 1> loss{rate.value - y * V(ln_2) * rate.log2, {-V(ln_2) * rate.log2}, {0}};
+  if constexpr (Constant != constant::none) {
+    const V excess = Link == link::log ? excess_of_exp(x, rate.value, y) : rate.value - y;
+    loss = with_constant<Constant>(loss, rate, excess, eps, y);
+  }
+  const V pull = y * rate.log_slope;
+  return {loss.value,
+          {rate.slope - pull, loss.slopes[0]},
+          {rate.curvature - pull * rate.log_bend, -rate.log_slope, loss.curvatures[0]}};
 }
 
 }  // namespace detail
@@ -77,41 +119,19 @@ class poisson_nll {
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T count) const {
-    const T rate = detail::mean_of<Link>(x);
     if constexpr (Constant == constant::none && Link == link::log) {
-      return rate - count * x;
+      return exp(x) - count * x;
     } else if constexpr (Constant == constant::none && Link == link::identity) {
-      return rate - count * lossfold::log(rate + eps_.as<T>());
+      return x - count * log(x + eps_.as<T>());
     } else {
-      return fused(x, rate, count);
+      using detail::value_of;
+      const auto eps = Link == link::log ? -detail::value_t<T>(0) : eps_.as<T>();  // Adding -0 is free.
+      return detail::chain(detail::expand_poisson<Link, Constant>(value_of(x), value_of(count), eps), x,
+                           count);
     }
   }
 
  private:
-  //! The forms that can afford the approximate logarithm: its error is no larger than what rounding the
-  //! softplus already costs, and the saddle-point form does not use it near one.
-  template <class T>
-  LOSSFOLD_HD T fused(const T& x, const T& rate, const T& count) const {
-    using V = detail::value_t<T>;
-    const V mean = detail::value_of(rate);
-    const V y = detail::value_of(count);
-    const V eps = Link == link::log ? -V(0) : eps_.as<T>();
-    const V log2_rate =
-        Link == link::log ? detail::value_of(x) * V(1 / detail::ln_2) : detail::scalar::fast_log2(mean + eps);
-    const T log_rate = Link == link::log
-                           ? x
-                           : detail::chain_log(log2_rate * V(detail::ln_2),
-                                               detail::scalar::fast_reciprocal(mean + eps), rate);
-    T loss = rate - count * log_rate;
-    if constexpr (Constant != constant::none) {
-      if constexpr (detail::is_dual<T>) loss += detail::poisson_constant_derivatives<Constant>(count);
-      const V excess = Link == link::log ? detail::excess_of_exp(detail::value_of(x), mean, y) : mean - y;
-      loss =
-          detail::with_value(loss, detail::poisson_with_constant<Constant>(mean, log2_rate, eps, excess, y));
-    }
-    return loss;
-  }
-
   detail::parameter eps_{1e-8};
 };
 

@@ -3,6 +3,7 @@
 
 #include <lossfold/config.hpp>
 #include <lossfold/math/coefficients.hpp>
+#include <lossfold/math/scalar.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {
@@ -44,13 +45,14 @@ LOSSFOLD_HD V log_factorial_to_one(V y) {
 //! Derivative number `Order` of `lgamma(z + 1) - (z log z - z + log(2 pi z) / 2)`, for `z = 1 / u >= 1`.
 template <int Order, class V>
 LOSSFOLD_HD V stirling_error(V u) {
+  const V x = scalar::is_float<V> ? u : u - V(0.5);
   if constexpr (Order == 0) {
-    return u * horner(coefficients::stirling_error<V>(), u);
+    return u * horner(coefficients::stirling_error<V>(), x);
   } else if constexpr (Order == 1) {
-    return u * u * horner(coefficients::stirling_error_slope<V>(), u);
+    return u * u * horner(coefficients::stirling_error_slope<V>(), x);
   } else {
     static_assert(Order == 2);
-    return u * u * u * horner(coefficients::stirling_error_curvature<V>(), u);
+    return u * u * u * horner(coefficients::stirling_error_curvature<V>(), x);
   }
 }
 
