@@ -28,9 +28,9 @@ else()
   FetchContent_Declare(
     Catch2
     URL "https://github.com/catchorg/Catch2/archive/refs/tags/v${catch2_version}.tar.gz"
-    URL_HASH SHA256=${catch2_sha256}
-    SYSTEM)
+    URL_HASH SHA256=${catch2_sha256})
   FetchContent_MakeAvailable(Catch2)
+  set_target_properties(Catch2 PROPERTIES SYSTEM ON) # FetchContent's own SYSTEM breaks URL_HASH in CMake 3.25.1.
   # Its support for string_view and other C++17 types is compiled into the library.
   target_compile_features(Catch2 PUBLIC cxx_std_17)
   include("${catch2_SOURCE_DIR}/extras/Catch.cmake")
