@@ -72,6 +72,7 @@ struct calls_own_gradient {
 }  // namespace
 
 TEMPLATE_TEST_CASE("Arithmetic on duals carries first and second derivatives", "[autodiff]", float, double) {
+  require_processor();
   const auto result = at<TestType>(rational{}, 3, 2);
   CHECK(result.value == 14.5);
   CHECK(result.dual_value == 14.5);
@@ -83,6 +84,7 @@ TEMPLATE_TEST_CASE("Arithmetic on duals carries first and second derivatives", "
 }
 
 TEMPLATE_TEST_CASE("Duals compare by value", "[autodiff]", float, double) {
+  require_processor();
   CHECK(at<TestType>(comparisons{}, 1).dual_value == 1 + 2 + 8);
   CHECK(at<TestType>(comparisons{}, 2).dual_value == 2 + 4 + 16);
   CHECK(at<TestType>(comparisons{}, 3).dual_value == 8 + 16 + 32);
@@ -90,6 +92,7 @@ TEMPLATE_TEST_CASE("Duals compare by value", "[autodiff]", float, double) {
 }
 
 TEMPLATE_TEST_CASE("stop_gradient keeps the value and drops the derivatives", "[autodiff]", float, double) {
+  require_processor();
   const auto result = at<TestType>(stopped{}, 3);
   CHECK(result.dual_value == 9);
   CHECK(result.first[0] == 3);
@@ -98,6 +101,7 @@ TEMPLATE_TEST_CASE("stop_gradient keeps the value and drops the derivatives", "[
 
 TEMPLATE_TEST_CASE("A derivative that is zero by structure survives NaN and infinity", "[autodiff]", float,
                    double) {
+  require_processor();
   CHECK(at<TestType>(plus_square{}, 1, not_a_number).first[0] == 1);
   CHECK(at<TestType>(plus_square{}, 1, not_a_number).second[0] == 0);
   CHECK(at<TestType>(plus_square{}, 1, infinite).second[1] == 2);
@@ -105,6 +109,7 @@ TEMPLATE_TEST_CASE("A derivative that is zero by structure survives NaN and infi
 
 TEMPLATE_TEST_CASE("evaluate takes both derivatives from a functor's own gradient", "[autodiff]", float,
                    double) {
+  require_processor();
   const auto result = at<TestType>(calls_own_gradient{}, 2, 3);  // Differentiates as x^4 y^3.
   CHECK(result.value == 7);
   CHECK(result.dual_value == 7);

@@ -56,10 +56,12 @@ void check_refuses(const std::string& parameter, double value, const std::string
 }  // namespace
 
 TEST_CASE("The closed-form losses and their derivatives match the reference table", "[losses]") {
+  require_processor();
   check_tables({});
 }
 
 TEMPLATE_TEST_CASE("Losses on logits neither overflow nor lose a tiny result", "[losses]", float, double) {
+  require_processor();
   CHECK(at<TestType>(lf::soft_margin{}, -96, 1).value == 96);
   CHECK(at<TestType>(lf::soft_margin{}, -96, 1).first[0] == -1);
   CHECK_THAT(at<TestType>(lf::bce_with_logits{}, -20, 0).value, near(2.0611536e-9));
@@ -70,6 +72,7 @@ TEMPLATE_TEST_CASE("Losses on logits neither overflow nor lose a tiny result", "
 }
 
 TEMPLATE_TEST_CASE("bce is finite at probabilities of zero and one", "[losses]", float, double) {
+  require_processor();
   CHECK(at<TestType>(lf::bce{}, 0, 0).value == 0);
   CHECK(at<TestType>(lf::bce{}, 0, 0).first[0] == 0);
   CHECK(at<TestType>(lf::bce{}, 1, 1).value == 0);
@@ -81,6 +84,7 @@ TEMPLATE_TEST_CASE("bce is finite at probabilities of zero and one", "[losses]",
 
 TEMPLATE_TEST_CASE("gaussian_nll raises a small variance to eps, and keeps its derivative", "[losses]", float,
                    double) {
+  require_processor();
   const auto result = at<TestType>(lf::gaussian_nll{0.25}, 1, 0.125, 0);
   CHECK_THAT(result.value, near(2 - std::log(2)));
   CHECK_THAT(result.first[1], near(-6));
@@ -89,6 +93,7 @@ TEMPLATE_TEST_CASE("gaussian_nll raises a small variance to eps, and keeps its d
 }
 
 TEMPLATE_TEST_CASE("Zero targets of the divergences", "[losses]", float, double) {
+  require_processor();
   const auto kl = at<TestType>(lf::kl_divergence{}, -2, 0);
   CHECK(kl.value == 0);
   CHECK(kl.first[0] == 0);
@@ -107,6 +112,7 @@ TEMPLATE_TEST_CASE("Zero targets of the divergences", "[losses]", float, double)
 }
 
 TEMPLATE_TEST_CASE("Regression losses where the prediction equals the target", "[losses]", float, double) {
+  require_processor();
   CHECK(at<TestType>(lf::l1{}, 2, 2).first[0] == 0);
   CHECK(at<TestType>(lf::smooth_l1{0}, 2, 2).value == 0);
   CHECK(at<TestType>(lf::smooth_l1{0}, 2, 2).first[0] == 0);
@@ -118,6 +124,7 @@ TEMPLATE_TEST_CASE("Regression losses where the prediction equals the target", "
 }
 
 TEMPLATE_TEST_CASE("smooth_l1 and huber turn linear at one by default", "[losses]", float, double) {
+  require_processor();
   const auto check = [](auto f) {
     CHECK(at<TestType>(f, 0.5, 0).value == 0.125);
     CHECK(at<TestType>(f, 0, 3).value == 2.5);
@@ -131,6 +138,7 @@ TEMPLATE_TEST_CASE("smooth_l1 and huber turn linear at one by default", "[losses
 }
 
 TEMPLATE_TEST_CASE("The closed-form losses propagate NaN", "[losses]", float, double) {
+  require_processor();
   const auto check = [](auto... f) {
     int position = 0;
     for (const auto& result : {at<TestType>(f, not_a_number, 1)..., at<TestType>(f, 0.5, not_a_number)...}) {
@@ -156,4 +164,7 @@ TEST_CASE("The closed-form losses refuse parameters outside their domains", "[lo
   check_refuses<lf::bce_with_logits>("pos_weight", -3, "-3");
 }
 
-TEST_CASE("Errors of the closed-form losses", "[.report]") { check_tables({true}); }
+TEST_CASE("Errors of the closed-form losses", "[.report]") {
+  require_processor();
+  check_tables({true});
+}

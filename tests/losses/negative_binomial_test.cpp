@@ -59,10 +59,12 @@ sweep_errors sweep_inflated(std::size_t size) {
 }  // namespace
 
 TEST_CASE("The negative binomial and zero-inflated losses match the reference table", "[losses]") {
+  require_processor();
   check_tables({});
 }
 
 TEST_CASE("The negative binomial losses are accurate between the table's points", "[losses]") {
+  require_processor();
   for (const sweep_errors& errors : {sweep_plain(100'000), sweep_inflated(100'000)}) {
     INFO(errors);
     CHECK(errors.worst <= 1e-5);
@@ -70,18 +72,21 @@ TEST_CASE("The negative binomial losses are accurate between the table's points"
 }
 
 TEMPLATE_TEST_CASE("The negative binomial loss approaches Poisson's", "[losses]", float, double) {
+  require_processor();
   CHECK_THAT(at<TestType>(nb, std::log(2.5), std::log(1e6), 3).value, near(1.542889));
   CHECK_THAT(at<TestType>(nb, std::log(2.5), 40, 3).value, near(2.5 - 3 * std::log(2.5) + std::log(6)));
 }
 
 TEMPLATE_TEST_CASE("The negative binomial loss holds at the ends of its range of sizes", "[losses]", float,
                    double) {
+  require_processor();
   CHECK_THAT(at<TestType>(nb, 0, 60, 3).value, near(1 + std::log(6)));
   CHECK_THAT(at<TestType>(nb, 0, -60, 3).value, near(60 + std::log(3)));
   CHECK_THAT(at<TestType>(nb, 0, -60, 3).first[1], near(-1));
 }
 
 TEMPLATE_TEST_CASE("The negative binomial loss at a mean of zero or infinity", "[losses]", float, double) {
+  require_processor();
   CHECK(at<TestType>(nb, -infinite, 0, 0).value == 0);
   CHECK(at<TestType>(nb, -infinite, 0, 2).value == infinite);
   CHECK(at<TestType>(nb, infinite, 0, 2).value == infinite);
@@ -90,6 +95,7 @@ TEMPLATE_TEST_CASE("The negative binomial loss at a mean of zero or infinity", "
 }
 
 TEMPLATE_TEST_CASE("A gate that is certain decides the zero-inflated loss", "[losses]", float, double) {
+  require_processor();
   CHECK_THAT(at<TestType>(zip, 1, -infinite, 0).value, near(std::exp(1)));
   CHECK_THAT(at<TestType>(zip, 0, -infinite, 2).value, near(1 + std::log(2)));
   CHECK(at<TestType>(zip, 1, infinite, 0).value == 0);
@@ -97,6 +103,7 @@ TEMPLATE_TEST_CASE("A gate that is certain decides the zero-inflated loss", "[lo
 }
 
 TEMPLATE_TEST_CASE("The gate explains a zero at a rate that overflows", "[losses]", float, double) {
+  require_processor();
   const auto result = at<TestType>(zip, 1000, 0, 0);
   CHECK_THAT(result.value, near(std::log(2)));
   CHECK(result.first[0] == 0);
@@ -106,6 +113,7 @@ TEMPLATE_TEST_CASE("The gate explains a zero at a rate that overflows", "[losses
 
 TEMPLATE_TEST_CASE("The count mixtures give NaN for NaN and for a negative count", "[losses]", float,
                    double) {
+  require_processor();
   for (const double count : {0, 3}) {
     CAPTURE(count);
     CHECK(std::isnan(at<TestType>(nb, not_a_number, 0, count).value));
@@ -123,6 +131,7 @@ TEMPLATE_TEST_CASE("The count mixtures give NaN for NaN and for a negative count
 }
 
 TEST_CASE("Errors of the negative binomial and zero-inflated losses", "[.report]") {
+  require_processor();
   check_tables({true});
   std::cout << "negative binomial " << sweep_plain(1 << 21) << "\nzero-inflated " << sweep_inflated(1 << 21)
             << '\n';

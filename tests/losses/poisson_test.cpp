@@ -123,14 +123,19 @@ void check_extremes() {
 
 }  // namespace
 
-TEST_CASE("The Poisson loss and its derivatives match the reference table", "[losses]") { check_tables({}); }
+TEST_CASE("The Poisson loss and its derivatives match the reference table", "[losses]") {
+  require_processor();
+  check_tables({});
+}
 
 TEST_CASE("The Poisson loss with a constant is accurate at any count, and unbiased", "[losses]") {
+  require_processor();
   check_all_sweeps(100'000, false);
 }
 
 TEMPLATE_TEST_CASE("Stirling's term starts above a count of one; the exact one has no threshold", "[losses]",
                    float, double) {
+  require_processor();
   const double rows[][3] = {{0, 1, 1},
                             {1, 1, 1},
                             {1.5, 1.229868749, 1.284682870},
@@ -145,11 +150,13 @@ TEMPLATE_TEST_CASE("Stirling's term starts above a count of one; the exact one h
 
 TEMPLATE_TEST_CASE("The Poisson loss does not cancel where the rate equals a large count", "[losses]", float,
                    double) {
+  require_processor();
   CHECK_THAT(at<TestType>(from_rate<constant::stirling>{}, 1e6, 1e6).value, near(7.826693802));
   CHECK_THAT(at<TestType>(from_rate<constant::stirling>{}, 1e7, 1e7).value, near(8.977986349));
 }
 
 TEMPLATE_TEST_CASE("The Poisson loss adds eps to the rate", "[losses]", float, double) {
+  require_processor();
   CHECK(at<TestType>(from_rate<constant::none>{}, 0, 0).value == 0);
   CHECK_THAT(at<TestType>(from_rate<constant::none>{}, 0, 4).value, near(73.682723));
   CHECK_THAT(at<TestType>(from_rate<constant::none>{}, 2, 3).value, near(-0.07944156));
@@ -161,6 +168,7 @@ TEMPLATE_TEST_CASE("The Poisson loss adds eps to the rate", "[losses]", float, d
 }
 
 TEMPLATE_TEST_CASE("An absent Poisson constant puts no NaN in the derivatives", "[losses]", float, double) {
+  require_processor();
   for (const auto& result : {at<TestType>(from_log<constant::stirling>{}, 0, 0),
                              at<TestType>(from_log<constant::deviance>{}, 0, 0)}) {
     CHECK(result.first[0] == 1);
@@ -171,6 +179,7 @@ TEMPLATE_TEST_CASE("An absent Poisson constant puts no NaN in the derivatives", 
 
 TEMPLATE_TEST_CASE("The Poisson constants keep the textbook's NaN and infinities", "[losses]", float,
                    double) {
+  require_processor();
   check_extremes<TestType, lf::link::log>();
   check_extremes<TestType, lf::link::identity>();
   check_extremes<TestType, lf::link::softplus>();
@@ -180,6 +189,7 @@ TEMPLATE_TEST_CASE("The Poisson constants keep the textbook's NaN and infinities
 }
 
 TEMPLATE_TEST_CASE("A functor that calls the Poisson loss gets its derivatives", "[losses]", float, double) {
+  require_processor();
   const auto result = at<TestType>(with_exposure{}, 0, 4, 3);
   CHECK_THAT(result.value, near(4 - 3 * std::log(4) + std::log(6)));
   CHECK_THAT(result.first[0], near(1));
@@ -189,6 +199,7 @@ TEMPLATE_TEST_CASE("A functor that calls the Poisson loss gets its derivatives",
 }
 
 TEST_CASE("poisson_options picks the loss that it describes", "[losses]") {
+  require_processor();
   const auto loss = [](lf::poisson_options options) {
     return options.dispatch([](auto f) { return at<double>(f, 1.5, 2).value; });
   };
@@ -209,6 +220,7 @@ TEST_CASE("The Poisson loss refuses an eps outside its domain", "[losses]") {
 }
 
 TEST_CASE("Errors of the Poisson loss", "[.report]") {
+  require_processor();
   check_tables({true});
   check_all_sweeps(1 << 21, true);
 }

@@ -84,9 +84,13 @@ static_assert(std::is_same_v<decltype(lf::log(2)), double>);
 
 }  // namespace
 
-TEST_CASE("Math functions and their derivatives match the reference table", "[math]") { check_tables({}); }
+TEST_CASE("Math functions and their derivatives match the reference table", "[math]") {
+  require_processor();
+  check_tables({});
+}
 
 TEST_CASE("sigmoid and softplus are accurate between the table's points", "[math]") {
+  require_processor();
   for (const sweep_errors& errors : {sweep_sigmoid(100'000), sweep_softplus(100'000)}) {
     INFO(errors);
     CHECK(errors.worst <= function_accuracy.in_float.relative);
@@ -94,6 +98,7 @@ TEST_CASE("sigmoid and softplus are accurate between the table's points", "[math
 }
 
 TEMPLATE_TEST_CASE("Math functions mix with literals", "[math]", float, double) {
+  require_processor();
   const auto result = at<TestType>(with_literals{}, 2);
   const double ln_2 = std::log(2);
   CHECK_THAT(result.value, near(2 + 1 + 4 + 4 + 2 * ln_2));
@@ -107,6 +112,7 @@ TEMPLATE_TEST_CASE("Math functions mix with literals", "[math]", float, double) 
 }
 
 TEMPLATE_TEST_CASE("Math functions propagate NaN", "[math]", float, double) {
+  require_processor();
   const auto check_unary = [](auto... f) {
     for (const auto& result : {at<TestType>(f, not_a_number)...}) {
       CHECK(std::isnan(result.value));
@@ -125,6 +131,7 @@ TEMPLATE_TEST_CASE("Math functions propagate NaN", "[math]", float, double) {
 }
 
 TEMPLATE_TEST_CASE("Math functions reach their limits", "[math]", float, double) {
+  require_processor();
   CHECK(at<TestType>(softplus_of{}, infinite).value == infinite);
   CHECK(at<TestType>(softplus_of{}, infinite).first[0] == 1);
   CHECK(at<TestType>(softplus_of{}, -infinite).value == 0);
@@ -141,6 +148,7 @@ TEMPLATE_TEST_CASE("Math functions reach their limits", "[math]", float, double)
 }
 
 TEMPLATE_TEST_CASE("Derivatives at kinks follow the documented conventions", "[math]", float, double) {
+  require_processor();
   CHECK(at<TestType>(abs_of{}, 0).first[0] == 0);
   for (const auto& tie : {at<TestType>(min_of{}, 3, 3), at<TestType>(max_of{}, 3, 3)}) {
     CHECK(tie.dual_value == 3);
@@ -160,6 +168,7 @@ TEMPLATE_TEST_CASE("Derivatives at kinks follow the documented conventions", "[m
 }
 
 TEMPLATE_TEST_CASE("The argument that is not chosen cannot spoil a derivative", "[math]", float, double) {
+  require_processor();
   for (const auto& unchosen : {at<TestType>(root_or_zero{}, -4), at<TestType>(root_of_positive_part{}, -4)}) {
     CHECK(unchosen.value == 0);
     CHECK(unchosen.first[0] == 0);
@@ -169,6 +178,7 @@ TEMPLATE_TEST_CASE("The argument that is not chosen cannot spoil a derivative", 
 }
 
 TEST_CASE("Errors of the math functions", "[.report]") {
+  require_processor();
   check_tables({true});
   std::cout << "sigmoid " << sweep_sigmoid(1 << 22) << "\nsoftplus " << sweep_softplus(1 << 22) << '\n';
 }

@@ -18,6 +18,9 @@ namespace lossfold::test {
 
 #if defined(__CUDACC__)
 
+//! Comes first in every test that evaluates a functor: a skip from inside an assertion would fail it.
+inline void require_processor() { require_gpu(); }
+
 template <class Op, class In, class Out>
 __global__ void map_kernel(Op op, const In* in, Out* out, std::size_t size) {
   const std::size_t i = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -31,10 +34,9 @@ std::unique_ptr<T, cudaError_t (*)(void*)> device_array(std::size_t size) {
   return {static_cast<T*>(memory), cudaFree};
 }
 
-//! `op` of each input. Skips the test where there is no GPU.
+//! `op` of each input.
 template <class Out, class Op, class In>
 std::vector<Out> map(Op op, const std::vector<In>& inputs) {
-  require_gpu();
   constexpr unsigned threads = 128;
   const std::size_t size = inputs.size();
   const auto in = device_array<In>(size);
@@ -51,6 +53,8 @@ std::vector<Out> map(Op op, const std::vector<In>& inputs) {
 #define LOSSFOLD_TEST_SIDE __device__
 
 #else
+
+inline void require_processor() {}
 
 //! `op` of each input.
 template <class Out, class Op, class In>
