@@ -32,6 +32,9 @@
 // Marks every function between a public call and a kernel launch. Without it the dynamic linker could
 // send one shared library's call to another's kernels, which may be built for other GPUs.
 #if defined(__GNUC__) && !defined(_WIN32)
+#if defined(__NVCC__)
+#pragma nv_diag_suppress 1407  // It is redundant, not wrong, for functors in unnamed namespaces.
+#endif
 #define LOSSFOLD_LOCAL __attribute__((visibility("hidden")))
 #else
 #define LOSSFOLD_LOCAL

@@ -3,5 +3,6 @@
 
 #include <lossfold/host/executor.hpp>
 #include <lossfold/losses.hpp>
+#include <lossfold/losses/poisson_multinomial.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/reduce.hpp>

@@ -15,7 +15,8 @@ inline void require_gpu() {
   int devices = 0;
   if (cudaGetDeviceCount(&devices) == cudaSuccess && devices > 0) return;
   const char* required = std::getenv("LOSSFOLD_REQUIRE_GPU");
-  if (required != nullptr && std::string(required) == "1") FAIL("LOSSFOLD_REQUIRE_GPU=1, but there is no GPU");
+  if (required != nullptr && std::string(required) == "1")
+    FAIL("LOSSFOLD_REQUIRE_GPU=1, but there is no GPU");
   SKIP("no GPU");
 }
 

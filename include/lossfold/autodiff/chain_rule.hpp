@@ -11,6 +11,11 @@
 
 namespace lossfold::detail {
 
+template <class Reducer>
+inline constexpr bool is_linear =
+    cuda::std::is_same_v<Reducer, scaled_sum> || cuda::std::is_same_v<Reducer, reducer::sum> ||
+    cuda::std::is_same_v<Reducer, reducer::partial>;
+
 struct linear_rule {
   static constexpr int summary_size = 0;
   static constexpr int max_order = 2;
@@ -194,8 +199,7 @@ auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
   static_assert(is_sum_then<Reducer> ? terms > 0 : cuda::std::is_arithmetic_v<unweighted_t<Value>>,
                 "lossfold: derivatives need one number as the result: return a T, or return "
                 "lossfold::values and combine their sums with lossfold::reducer::sum_then");
-  if constexpr (is_same_v<Reducer, scaled_sum> || is_same_v<Reducer, reducer::sum> ||
-                is_same_v<Reducer, reducer::partial>) {
+  if constexpr (is_linear<Reducer>) {
     return linear_rule{};
   } else if constexpr (is_same_v<Reducer, weighted_mean>) {
     return cuda::std::conditional_t<FreeWeights, free_weights_rule, fixed_weights_rule>{};

@@ -29,8 +29,7 @@ auto resolve(const Reducer& reducer, [[maybe_unused]] index_t elements_per_outpu
     return scaled_sum{};
   } else {
     static_assert(is_reducer<Reducer, unweighted_t<Value>>,
-                  "lossfold: a reducer needs the const members identity() and combine(a, b); it comes "
-                  "before the functor");
+                  "lossfold: a reducer needs the const members identity() and combine(a, b)");
     return reducer;
   }
 }
@@ -46,6 +45,29 @@ struct no_output {
 template <class T>
 layout layout_of(const no_output<T>& output, label name) {
   return {name, nullptr, 0, 1, output.shape, output.shape};
+}
+
+//! An output of `N` numbers for each element, in `N` row-major arrays of the context's scratch.
+template <class T, int N>
+struct planar_output {
+  using element_type = values<T, N>;
+  planes<T> data;
+  dims shape;
+
+  template <class Context>
+  static planar_output allocate(Context& context, const dims& shape) {
+    const index_t pitch = element_count(shape);
+    return {{context.template allocate<T>(pitch * N), pitch}, shape};
+  }
+
+  [[nodiscard]] strided_view<const T> plane(int i) const {
+    return view<const T>(data.data + i * data.pitch, shape);
+  }
+};
+
+template <class T, int N>
+layout layout_of(const planar_output<T, N>& output, label name) {
+  return layout_of(output.plane(0), name);
 }
 
 template <class Signature, class Output, class... Arguments>
@@ -115,19 +137,13 @@ struct call_runner {
   //! Runs a chain rule's first pass, and appends the planes of its summary to this call's inputs.
   template <class Step, class Sources, class Rule>
   LOSSFOLD_LOCAL auto summarize(const Step& step, const Sources& sources, const Rule& rule) {
-    using number = typename Step::compute_type;
-    const dims shape = arrays.outputs[0].shape;
-    const index_t pitch = element_count(shape);
-    const planes<number> summary{context.template allocate<number>(pitch * Rule::summary_size), pitch};
-    const auto plane = [&](int i) {
-      return layout_of(view(summary.data + i * pitch, shape), {"the summary"});
-    };
-
-    call_runner first{context, {{plane(0)}, arrays.inputs, arrays.arity}, space, {}};
+    const auto summary = planar_output<typename Step::compute_type, Rule::summary_size>::allocate(
+        context, arrays.outputs[0].shape);
+    call_runner first{context, {{layout_of(summary, {})}, arrays.inputs, arrays.arity}, space, {}};
     first.passes = schedule(first.arrays, space);
-    first.run(step, sources, rule, tuple_of(summary));
-    for (int i = 0; i < Rule::summary_size; ++i) arrays.inputs.push_back(plane(i));
-    return summary;
+    first.run(step, sources, rule, tuple_of(summary.data));
+    for (int i = 0; i < Rule::summary_size; ++i) arrays.inputs.push_back(layout_of(summary.plane(i), {}));
+    return summary.data;
   }
 };
 

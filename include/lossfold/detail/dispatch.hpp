@@ -10,8 +10,13 @@ namespace lossfold::detail {
 //! Base of the executors.
 struct executor_base {};
 
-//! Base of losses that are not elementwise. Their member `run` has the arguments of `run_call`.
-struct composite_loss {};
+//! Base of losses that are not elementwise. Their private `run` is like `run_call` without the functor.
+struct composite_loss {
+  template <class Loss, class... Arguments>
+  LOSSFOLD_LOCAL static void start(const Loss& loss, const Arguments&... arguments) {
+    loss.run(arguments...);
+  }
+};
 
 //! In place of an output: wait for the result and return it.
 struct returned {};
@@ -62,7 +67,7 @@ LOSSFOLD_LOCAL auto route(const Executor& executor, [[maybe_unused]] const Outpu
     route(executor, view(slot, 1), reducer, f, arguments...);
     return context.fetch(slot);
   } else if constexpr (std::is_base_of_v<composite_loss, F>) {
-    f.run(executor, output, reducer, arguments...);
+    composite_loss::start(f, executor, output, reducer, arguments...);
   } else {
     run_call(executor, output, reducer, f, arguments...);
   }

@@ -48,7 +48,8 @@ class offset_set {
     if (offset % divisor != 0) return false;
     for (index_t count = std::min(largest.limit, offset / largest.stride);
          count >= 0 && offset - count * largest.stride <= reach_of_rest; --count) {
-      if (--budget < 0 || search(terms - 1, offset - count * largest.stride, budget)) return true;
+      --budget;
+      if (budget < 0 || search(terms - 1, offset - count * largest.stride, budget)) return true;
     }
     return false;
   }

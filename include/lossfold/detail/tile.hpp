@@ -27,8 +27,9 @@ LOSSFOLD_HD auto load_tile([[maybe_unused]] const Cursor& cursor, [[maybe_unused
   }
 }
 
-//! Moves a tile one element at a time, for any alignment and stride. `Place` gives `has(step, slot)`,
-//! `origin(stream)`, `distance(stream, step, slot)` from it, and whether a stream `is_uniform`.
+//! Moves a tile one element at a time, for any alignment and stride. `Place` says which elements it `has`
+//! (none follows a missing one, in a step or among steps), and gives each stream's `origin`, `step_stride`
+//! and `slot_stride`, unless the stream `is_uniform`: one element for the whole pass.
 template <class Place>
 struct scalar_cursor : Place {
   using Place::slots;
@@ -50,12 +51,14 @@ struct scalar_cursor : Place {
       for (int i = 0; i < steps * slots; ++i) loaded.items[i / slots][i % slots] = only;
       return loaded;
     }
-    const T* origin = data + this->origin(stream);
+    const T* row = data + this->origin(stream);
     LOSSFOLD_UNROLL
-    for (int i = 0; i < steps * slots; ++i) {
-      const int step = i / slots;
-      const int slot = i % slots;
-      if (this->has(step, slot)) loaded.items[step][slot] = origin[this->distance(stream, step, slot)];
+    for (int step = 0; step < steps; ++step, row += this->step_stride(stream)) {
+      const T* item = row;
+      LOSSFOLD_UNROLL
+      for (int slot = 0; slot < slots; ++slot, item += this->slot_stride(stream)) {
+        if (this->has(step, slot)) loaded.items[step][slot] = *item;
+      }
     }
     return loaded;
   }
@@ -63,11 +66,10 @@ struct scalar_cursor : Place {
   template <class Destination, class Answer>
   LOSSFOLD_HD void store(int stream, const Destination& destination, int step,
                          const values<Answer, slots>& answers) const {
+    index_t offset = this->origin(stream) + step * this->step_stride(stream);
     LOSSFOLD_UNROLL
-    for (int slot = 0; slot < slots; ++slot) {
-      if (this->has(step, slot)) {
-        put(destination, this->origin(stream) + this->distance(stream, step, slot), answers[slot]);
-      }
+    for (int slot = 0; slot < slots; ++slot, offset += this->slot_stride(stream)) {
+      if (this->has(step, slot)) put(destination, offset, answers[slot]);
     }
   }
 };
@@ -78,23 +80,21 @@ LOSSFOLD_HD void store_step(const Sink& sink, const Cursor& cursor, int step,
   if (sink.roles[Channel] == role::store) {
     values<decltype(sink.template lone<Channel>(elements[0])), Cursor::slots> answers{};
     LOSSFOLD_UNROLL
-    for (int slot = 0; slot < Cursor::slots; ++slot) {
-      if (cursor.has(step, slot)) answers[slot] = sink.template lone<Channel>(elements[slot]);
-    }
+    for (int slot = 0; slot < Cursor::slots; ++slot)
+      answers[slot] = sink.template lone<Channel>(elements[slot]);
     cursor.store(Channel, at<Channel>(sink.destinations), step, answers);
   }
   if constexpr (Channel + 1 < Sink::channel_count) store_step<Channel + 1>(sink, cursor, step, elements);
 }
 
-//! Combines `Count` states, `Stride` apart, as a balanced tree, which keeps a float sum's error small.
-template <int Count, int Stride = 1, class State, class Combine>
+//! Combines `Count` states as a balanced tree, which keeps a float sum's error small.
+template <int Count, class State, class Combine>
 LOSSFOLD_HD State fold(const State* states, const Combine& combine) {
   if constexpr (Count == 1) {
     return *states;
   } else {
     constexpr int half = Count / 2;
-    return combine(fold<half, Stride>(states, combine),
-                   fold<Count - half, Stride>(states + index_t{half} * Stride, combine));
+    return combine(fold<half>(states, combine), fold<Count - half>(states + half, combine));
   }
 }
 
@@ -113,30 +113,33 @@ LOSSFOLD_HD void run_tile(const Pass& pass, const Cursor& cursor,
   const auto tiles =
       tuple_of(load_tile(cursor, sink_type::channel_count + Sources, at<Sources>(pass.sources))...);
 
-  typename sink_type::narrow_state states[steps * Accumulators];
+  using narrow_state = typename sink_type::narrow_state;
+  narrow_state states[Accumulators];
+  LOSSFOLD_UNROLL
+  for (narrow_state& state : states) state = sink.template identity<narrow_state>();
   LOSSFOLD_UNROLL
   for (int step = 0; step < steps; ++step) {
+    if (!cursor.has(step, 0)) break;
     typename sink_type::element elements[slots] = {};
-    typename sink_type::narrow_state lifted[slots];
+    narrow_state lifted[slots];
+    LOSSFOLD_UNROLL
+    for (narrow_state& state : lifted) state = sink.template identity<narrow_state>();
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < slots; ++slot) {
-      lifted[slot] = sink.template identity<typename sink_type::narrow_state>();
-      if (cursor.has(step, slot)) {
-        elements[slot] = pass.step(values<compute_type, sizeof...(Sources)>{
-            {convert<compute_type>(at<Sources>(tiles)(step, slot))...}});
-        lifted[slot] = sink.lift(elements[slot]);
-      }
+      if (!cursor.has(step, slot)) break;
+      elements[slot] = pass.step(values<compute_type, sizeof...(Sources)>{
+          {convert<compute_type>(at<Sources>(tiles)(step, slot))...}});
+      lifted[slot] = sink.lift(elements[slot]);
     }
     store_step(sink, cursor, step, elements);
     LOSSFOLD_UNROLL
     for (int i = 0; i < Accumulators; ++i) {
-      states[step * Accumulators + i] = fold<slots / Accumulators>(lifted + i, sink);
+      const narrow_state part = fold<slots / Accumulators>(lifted + i, sink);
+      states[i] = step == 0 ? part : sink(states[i], part);
     }
   }
   LOSSFOLD_UNROLL
-  for (int i = 0; i < Accumulators; ++i) {
-    accumulators[i] = sink(accumulators[i], sink.widen(fold<steps, Accumulators>(states + i, sink)));
-  }
+  for (int i = 0; i < Accumulators; ++i) accumulators[i] = sink(accumulators[i], sink.widen(states[i]));
 }
 
 //! Runs `pass` on the tile at `cursor`, and adds it to one accumulator, or to one for each slot.

@@ -6,13 +6,14 @@
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/device/geometry.hpp>
 #include <lossfold/device/packet.cuh>
+#include <lossfold/device/tile_shape.hpp>
 
 namespace lossfold::detail {
 
-template <int Streams>
+template <class Shape, int Streams>
 struct axis_place {
-  static constexpr int steps = tuning::axis_steps;
-  static constexpr int slots = tuning::axis_slots;
+  static constexpr int steps = Shape::axis_steps;
+  static constexpr int slots = Shape::axis_slots;
 
   const axis_strides* strides;
   values<index_t, Streams> origins;
@@ -22,22 +23,24 @@ struct axis_place {
   LOSSFOLD_DEVICE bool is_uniform(int /*stream*/) const { return false; }
   LOSSFOLD_DEVICE bool repeats(int stream) const { return strides[stream].slot == 0; }
   LOSSFOLD_DEVICE index_t origin(int stream) const { return origins[stream]; }
-  LOSSFOLD_DEVICE index_t distance(int stream, int step, int slot) const {
-    return step * strides[stream].step + slot * strides[stream].slot;
-  }
+  LOSSFOLD_DEVICE index_t step_stride(int stream) const { return strides[stream].step; }
+  LOSSFOLD_DEVICE index_t slot_stride(int stream) const { return strides[stream].slot; }
 };
 
 //! A thread's position on one of the block's two axes.
+template <class Shape>
 struct lane_position {
+  static constexpr int slots = Shape::axis_slots;
+
   int lane;
-  unsigned last_tile;  //!< The thread's elements that exist in the axis's last tile, one bit each.
+  unsigned last_tile = 0;  //!< The thread's elements that exist in the axis's last tile, one bit each.
 
   LOSSFOLD_DEVICE explicit lane_position(const lane_axis& axis)
-      : lane(static_cast<int>(threadIdx.x) / axis.thread_pitch % axis.lanes), last_tile(0) {
+      : lane(static_cast<int>(threadIdx.x / axis.thread_pitch % axis.lanes)) {
     const int left = static_cast<int>(axis.extent - (axis.tiles - 1) * axis.span) - lane * axis.lane_pitch;
     LOSSFOLD_UNROLL
-    for (int i = 0; i < tuning::axis_steps * tuning::axis_slots; ++i) {
-      const int index = i / tuning::axis_slots * axis.step_pitch + i % tuning::axis_slots * axis.slot_pitch;
+    for (int i = 0; i < Shape::axis_steps * slots; ++i) {
+      const int index = i / slots * axis.step_pitch + i % slots * axis.slot_pitch;
       last_tile |= static_cast<unsigned>(index < left) << i;
     }
   }
@@ -100,91 +103,115 @@ LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sin
   return state;
 }
 
-//! Writes output `across` of a batch.
-template <class Sink>
-LOSSFOLD_DEVICE void finish_output(const Sink& sink, const typename Sink::state& state,
-                                   const axis_geometry& geometry, const axis_strides* strides, index_t batch,
-                                   index_t across) {
-  sink.finish(role::per_output, state,
-              offsets_at<Sink::channel_count>(geometry, strides, batch * geometry.outer_reduced, across));
+//! One block's piece of the work: see `axis_geometry`.
+struct axis_task {
+  index_t batch;
+  int outer_split;
+  int tile_split;
+  index_t first_across;  //!< This thread's.
+  unsigned existing;     //!< This thread's elements that exist across.
+};
+
+//! Accumulates the thread's tiles of a task, each slot on its own.
+template <class Pass, int Slots>
+LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geometry,
+                                     const axis_strides* strides, const axis_task& task,
+                                     const lane_position<tile_shape<Pass>>& along,
+                                     typename Pass::sink_type::state (&accumulators)[Slots]) {
+  constexpr int streams = Pass::stream_count;
+  using place = axis_place<tile_shape<Pass>, streams>;
+#pragma unroll 1
+  for (index_t outer = task.outer_split; outer < geometry.outer_reduced; outer += geometry.outer_splits) {
+    place tile{strides,
+               offsets_at<streams>(geometry, strides, task.batch * geometry.outer_reduced + outer,
+                                   task.first_across),
+               0};
+    const index_t first_along = along.first(geometry.along, task.tile_split);
+    LOSSFOLD_UNROLL
+    for (int stream = 0; stream < streams; ++stream)
+      tile.origins[stream] += first_along * strides[stream].along;
+#pragma unroll 1
+    for (index_t index = task.tile_split; index < geometry.along.tiles; index += geometry.tile_splits) {
+      tile.existing = task.existing & along.existing(geometry.along, index);
+      if (geometry.vectorized) {
+        run_tile(pass, packet_cursor<place>{{tile}}, accumulators);
+      } else {
+        run_tile(pass, scalar_cursor<place>{tile}, accumulators);
+      }
+      LOSSFOLD_UNROLL
+      for (int stream = 0; stream < streams; ++stream) tile.origins[stream] += strides[stream].tile;
+    }
+  }
+}
+
+//! Combines the lanes along, and writes the task's outputs or, if they are split, its share of them.
+template <class Backend, class Sink, int Slots>
+LOSSFOLD_DEVICE void finish_task(const Sink& sink, const axis_geometry& geometry, const axis_strides* strides,
+                                 const axis_task& task, int lane, typename Sink::state (&accumulators)[Slots],
+                                 typename Sink::state* partials) {
+  // Slots across are different outputs; slots along are one.
+  const int outputs = geometry.across.slot_pitch != 0 ? Slots : 1;
+  if (outputs == 1) accumulators[0] = fold<Slots>(accumulators, sink);
+
+  auto offsets = offsets_at<Sink::channel_count>(geometry, strides, task.batch * geometry.outer_reduced,
+                                                 task.first_across);
+#pragma unroll 1
+  for (int slot = 0; slot < outputs; ++slot) {
+    const auto reduced =
+        reduce_lanes<Backend>(sink, accumulators[0], lane, geometry.along.lanes, geometry.along.thread_pitch);
+    if (lane == 0 && (task.existing >> slot & 1U) != 0) {
+      if (partials == nullptr) {
+        sink.finish(role::per_output, reduced, offsets);
+      } else {
+        const index_t split = task.outer_split * geometry.tile_splits + task.tile_split;
+        partials[(split * geometry.batches + task.batch) * geometry.across.extent + task.first_across +
+                 slot * geometry.across.slot_pitch] = reduced;
+      }
+    }
+    LOSSFOLD_UNROLL
+    for (int channel = 0; channel < Sink::channel_count; ++channel) offsets[channel] += strides[channel].slot;
+    // Registers cannot be indexed, so the next slot moves to the front.
+    LOSSFOLD_UNROLL
+    for (int next = 1; next < Slots; ++next) accumulators[next - 1] = accumulators[next];
+  }
 }
 
 template <class Backend, class Pass>
-__global__ void __launch_bounds__(tuning::block_threads,
-                                  tuning::axis_min_blocks(Pass::sink_type::derivative_count))
+__global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_min_blocks)
     axis_kernel(const __grid_constant__ Pass pass, const __grid_constant__ axis_geometry geometry,
                 const __grid_constant__ values<axis_strides, Pass::stream_count> strides,
                 typename Pass::sink_type::state* block_totals, typename Pass::sink_type::state* partials) {
   using state = typename Pass::sink_type::state;
-  using place = axis_place<Pass::stream_count>;
+  constexpr int slots = tile_shape<Pass>::axis_slots;
   const auto& sink = pass.sink;
   begin_pass(pass);
 
-  const lane_position across(geometry.across);
-  const lane_position along(geometry.along);
+  const lane_position<tile_shape<Pass>> across(geometry.across);
+  const lane_position<tile_shape<Pass>> along(geometry.along);
   const bool idle = static_cast<int>(threadIdx.x) >= geometry.across.lanes * geometry.along.lanes;
-  state total = sink.identity();
+  // Touched once a task, so not worth registers.
+  __shared__ shared_states<state, tuning::block_threads> totals;
+  state& total = totals[static_cast<int>(threadIdx.x)];
+  total = sink.identity();
 
 #pragma unroll 1
-  for (index_t task = blockIdx.x; task < geometry.tasks; task += gridDim.x) {
-    index_t batch = task;
-    const index_t tile_across = take_digit(batch, geometry.across.tiles);
-    const auto tile_split = static_cast<int>(take_digit(batch, geometry.tile_splits));
+  for (index_t group = blockIdx.z; group < geometry.batches * geometry.outer_splits; group += gridDim.z) {
+    index_t batch = group;
     const auto outer_split = static_cast<int>(take_digit(batch, geometry.outer_splits));
-    const index_t first_across = across.first(geometry.across, tile_across);
-    const unsigned existing = idle ? 0 : across.existing(geometry.across, tile_across);
-
-    // Accumulate the task's tiles, each slot on its own.
-    state accumulators[place::slots];
-    LOSSFOLD_UNROLL
-    for (int slot = 0; slot < place::slots; ++slot) accumulators[slot] = sink.identity();
 #pragma unroll 1
-    for (index_t outer = outer_split; outer < geometry.outer_reduced; outer += geometry.outer_splits) {
-      place tile{strides.items,
-                 offsets_at<Pass::stream_count>(geometry, strides.items,
-                                                batch * geometry.outer_reduced + outer, first_across),
-                 0};
-      index_t distance = along.first(geometry.along, tile_split);
-#pragma unroll 1
-      for (index_t tile_along = tile_split; tile_along < geometry.along.tiles;
-           tile_along += geometry.tile_splits) {
-        LOSSFOLD_UNROLL
-        for (int stream = 0; stream < Pass::stream_count; ++stream)
-          tile.origins[stream] += distance * strides[stream].along;
-        distance = geometry.tile_splits * geometry.along.span;
-        tile.existing = existing & along.existing(geometry.along, tile_along);
-        if (geometry.vectorized) {
-          run_tile(pass, packet_cursor<place>{{tile}}, accumulators);
-        } else {
-          run_tile(pass, scalar_cursor<place>{tile}, accumulators);
-        }
-      }
-    }
-
-    // Slots across are different outputs; slots along are one.
-    const state all_slots = fold<place::slots>(accumulators, sink);
-    total = sink(total, all_slots);
-    if (!sink.has(role::per_output)) continue;
-    const int outputs = geometry.across.slot_pitch != 0 ? place::slots : 1;
-    if (outputs == 1) accumulators[0] = all_slots;
-
-    const int lane = idle ? geometry.along.lanes : along.lane;
-    const index_t split = outer_split * geometry.tile_splits + tile_split;
-#pragma unroll 1
-    for (int slot = 0; slot < outputs; ++slot) {
-      const state reduced = reduce_lanes<Backend>(sink, accumulators[0], lane, geometry.along.lanes,
-                                                  geometry.along.thread_pitch);
-      const index_t output = first_across + slot * geometry.across.slot_pitch;
-      if (lane == 0 && output < geometry.across.extent) {
-        if (partials == nullptr) {
-          finish_output(sink, reduced, geometry, strides.items, batch, output);
-        } else {
-          partials[(split * geometry.batches + batch) * geometry.across.extent + output] = reduced;
-        }
-      }
-      // Registers cannot be indexed, so the next slot moves to the front.
+    for (index_t tile = blockIdx.x; tile < geometry.across.tiles; tile += gridDim.x) {
+      const axis_task task{batch, outer_split, static_cast<int>(blockIdx.y),
+                           across.first(geometry.across, tile),
+                           idle ? 0 : across.existing(geometry.across, tile)};
+      state accumulators[slots];
       LOSSFOLD_UNROLL
-      for (int next = 1; next < place::slots; ++next) accumulators[next - 1] = accumulators[next];
+      for (state& accumulator : accumulators) accumulator = sink.identity();
+      accumulate_task(pass, geometry, strides.items, task, along, accumulators);
+      if (sink.has(role::total)) total = sink(total, fold<slots>(accumulators, sink));
+      if (sink.has(role::per_output)) {
+        finish_task<Backend>(sink, geometry, strides.items, task, idle ? geometry.along.lanes : along.lane,
+                             accumulators, partials);
+      }
     }
   }
   if (sink.has(role::total)) end_block<Backend>(sink, total, block_totals);
@@ -209,7 +236,9 @@ __global__ void __launch_bounds__(tuning::block_threads)
   state = reduce_lanes<Backend>(sink, state, lane, lanes, per_block);
   if (lane != 0 || !exists) return;
   const index_t across = take_digit(output, geometry.across.extent);
-  finish_output(sink, state, geometry, strides.items, output, across);
+  sink.finish(
+      role::per_output, state,
+      offsets_at<Sink::channel_count>(geometry, strides.items, output * geometry.outer_reduced, across));
 }
 
 }  // namespace lossfold::detail

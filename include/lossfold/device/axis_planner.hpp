@@ -1,6 +1,8 @@
 //! Lays any loop nest out on a GPU. Plain host code: it needs no GPU and knows no types.
 #pragma once
 
+#include <vector_types.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -24,8 +26,8 @@ struct axis_plan {
 //! Tries each way of laying a block's threads on two axes, and keeps the one that its model finds fastest.
 class axis_planner {
  public:
-  axis_planner(const loop_nest& nest, int resident_blocks, index_t state_bytes)
-      : nest_(nest), resident_blocks_(resident_blocks), state_bytes_(state_bytes) {}
+  axis_planner(const loop_nest& nest, tuning::tile tile, int resident_blocks, index_t state_bytes)
+      : nest_(nest), tile_(tile), resident_blocks_(resident_blocks), state_bytes_(state_bytes) {}
 
   //! Calls `visit(plan)` on every candidate. Each is correct; they differ in speed.
   template <class Visit>
@@ -49,17 +51,28 @@ class axis_planner {
 
   [[nodiscard]] axis_strides strides(const axis_plan& plan, const loop_nest::stream& stream) const {
     const axis_geometry& geometry = plan.geometry;
-    axis_strides result{stride(stream, plan.across_axis), stride(stream, plan.along_axis), 0, 0, {}};
+    axis_strides result{stride(stream, plan.across_axis), stride(stream, plan.along_axis), 0, 0, 0, {}};
+    result.tile = geometry.along.tiles > 1 ? result.along * geometry.along.span * geometry.tile_splits : 0;
     result.step = result.along * geometry.along.step_pitch;
     result.slot = result.across * geometry.across.slot_pitch + result.along * geometry.along.slot_pitch;
     for_each_outer_axis(plan, [&](int place, int axis) { result.outer[place] = stream.strides[axis]; });
     return result;
   }
 
+  //! Blocks along x take turns at the tiles across, y is the tile split, and blocks along z take turns at
+  //! the outer splits of every batch.
+  [[nodiscard]] dim3 grid(const axis_geometry& geometry) const {
+    const auto share = [](index_t work, index_t most) {
+      return static_cast<unsigned>(ceil_div(work, ceil_div(work, std::max<index_t>(most, 1))));
+    };
+    const index_t most = index_t{resident_blocks_} * tuning::axis_waves / geometry.tile_splits;
+    const unsigned x = share(geometry.across.tiles, most);
+    return {x, static_cast<unsigned>(geometry.tile_splits),
+            share(geometry.batches * geometry.outer_splits, most / x)};
+  }
+
  private:
   static constexpr int threads = tuning::block_threads;
-  static constexpr int slots = tuning::axis_slots;
-  static constexpr int steps = tuning::axis_steps;
 
   static index_t stride(const loop_nest::stream& stream, int axis) {
     return axis < 0 ? 0 : stream.strides[axis];
@@ -92,12 +105,12 @@ class axis_planner {
 
   //! Whether slots on `axis` can move as packets: every stream steps by 1 or 0 and stays aligned.
   [[nodiscard]] bool can_vectorize(int axis) const {
-    bool possible = axis >= 0 && nest_.extents[axis] % slots == 0;
+    bool possible = axis >= 0 && nest_.extents[axis] % tile_.slots == 0;
     for (const loop_nest::stream& stream : nest_.streams) {
       if (!possible || !stream.per_element || stream.strides[axis] == 0) continue;
-      possible = stream.strides[axis] == 1 && starts_packet(stream, 0, slots);
+      possible = stream.strides[axis] == 1 && starts_packet(stream, 0, tile_.slots);
       for (int other = 0; other < nest_.rank; ++other) {
-        possible = possible && (other == axis || starts_packet(stream, stream.strides[other], slots));
+        possible = possible && (other == axis || starts_packet(stream, stream.strides[other], tile_.slots));
       }
     }
     return possible;
@@ -109,7 +122,7 @@ class axis_planner {
     const bool along_first = plan.across_axis < 0 || plan.along_axis < plan.across_axis;
     for (const bool slots_across : {false, true}) {
       plan.geometry.vectorized = can_vectorize(slots_across ? plan.across_axis : plan.along_axis);
-      const index_t wanted = ceil_div(plan.geometry.across.extent, slots_across ? slots : 1);
+      const index_t wanted = ceil_div(plan.geometry.across.extent, slots_across ? tile_.slots : 1);
       for (int most = 1; most <= threads; most *= 2) {
         // Tiles across are evened out, except where lanes along must stay a power of two to shuffle.
         const int lanes = along_first ? most : static_cast<int>(ceil_div(wanted, ceil_div(wanted, most)));
@@ -121,19 +134,19 @@ class axis_planner {
     }
   }
 
-  static void shape_block(axis_geometry& geometry, int lanes_across, bool along_first, bool slots_across) {
+  void shape_block(axis_geometry& geometry, int lanes_across, bool along_first, bool slots_across) const {
     const auto shape = [&](lane_axis& axis, int lanes, bool has_slots, int own_steps) {
-      const int run = lanes * (has_slots ? slots : 1);
+      const int run = lanes * (has_slots ? tile_.slots : 1);
       const bool packed = has_slots && geometry.vectorized;
       axis.lanes = lanes;
       axis.span = run * own_steps;
       axis.tiles = ceil_div(axis.extent, axis.span);
-      axis.lane_pitch = packed ? slots : 1;
+      axis.lane_pitch = packed ? tile_.slots : 1;
       axis.step_pitch = own_steps == 1 ? 0 : run;
       axis.slot_pitch = packed ? 1 : static_cast<int>(has_slots) * lanes;
     };
     shape(geometry.across, lanes_across, slots_across, 1);
-    shape(geometry.along, threads / lanes_across, !slots_across, steps);
+    shape(geometry.along, threads / lanes_across, !slots_across, tile_.steps);
     geometry.across.thread_pitch = along_first ? geometry.along.lanes : 1;
     geometry.along.thread_pitch = along_first ? 1 : lanes_across;
   }
@@ -164,7 +177,7 @@ class axis_planner {
       return std::min(lanes, std::max(1.0, static_cast<double>(tuning::warp_threads) / axis.thread_pitch));
     };
     const double requests =
-        (geometry.vectorized ? 1 : slots) * steps * (double{threads} / tuning::warp_threads);
+        (geometry.vectorized ? 1 : tile_.slots) * tile_.steps * (double{threads} / tuning::warp_threads);
     double cycles = tuning::cycles::per_tile;
     for (const loop_nest::stream& stream : nest_.streams) {
       if (!stream.per_element) continue;
@@ -189,7 +202,7 @@ class axis_planner {
         along.thread_pitch == 1 && (along.lanes <= tuning::warp_threads || along.lanes == threads);
     const double level = shuffles ? tuning::cycles::per_shuffle : tuning::cycles::per_barrier;
     return tuning::cycles::per_task +
-           (geometry.across.slot_pitch != 0 ? slots : 1) *
+           (geometry.across.slot_pitch != 0 ? tile_.slots : 1) *
                (tuning::cycles::per_accumulator + level * std::ceil(std::log2(along.lanes)));
   }
 
@@ -221,13 +234,13 @@ class axis_planner {
       trial.outer_splits = static_cast<int>(std::min(splits, trial.outer_reduced));
       trial.tile_splits =
           static_cast<int>(std::clamp<index_t>(trial.along.tiles, 1, splits / trial.outer_splits));
-      trial.tasks = unsplit_tasks * trial.splits();
+      const index_t tasks = unsplit_tasks * trial.splits();
 
       const index_t tiles =
           ceil_div(trial.along.tiles, trial.tile_splits) * ceil_div(trial.outer_reduced, trial.outer_splits);
       // Blocks in a wave that is not full run faster, but not in proportion.
-      const double rounds = (static_cast<double>(trial.tasks) / resident_blocks_ +
-                             static_cast<double>(ceil_div(trial.tasks, resident_blocks_))) /
+      const double rounds = (static_cast<double>(tasks) / resident_blocks_ +
+                             static_cast<double>(ceil_div(tasks, resident_blocks_))) /
                             2;
       double cycles = rounds * (static_cast<double>(tiles) * per_tile + per_task);
       if (nest_.has_per_output && trial.splits() > 1) {
@@ -243,6 +256,7 @@ class axis_planner {
   }
 
   const loop_nest& nest_;
+  tuning::tile tile_;
   int resident_blocks_;
   index_t state_bytes_;
 };

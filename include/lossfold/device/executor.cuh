@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <memory>
+#include <utility>
 
 #include <lossfold/detail/dispatch.hpp>
 #include <lossfold/device/backends.cuh>
@@ -79,11 +80,13 @@ class device_executor : public detail::executor_base {
   device_executor() : device_executor(nullptr) {}
 
   explicit device_executor(cudaStream_t stream)
-      : stream_(stream),
-        device_(detail::device_properties::of(detail::current_device())),
-        workspace_(std::make_shared<detail::workspace>()) {
-    detail::is_device_memory.store(detail::points_to_device_memory, std::memory_order_relaxed);
-  }
+      : device_executor(stream, detail::current_device(), nullptr) {}
+
+  //! Takes its workspace from `allocator`, when a call needs it. Such an executor is cheap enough to make
+  //! for each call. Keeping captured memory alive is then up to the allocator.
+  device_executor(cudaStream_t stream, workspace_allocator allocator)
+      : device_executor(stream, detail::current_device(),
+                        std::make_shared<detail::workspace>(std::move(allocator))) {}
 
   // Moves copy, so that no executor is ever without a workspace.
   device_executor(const device_executor&) = default;
@@ -97,6 +100,13 @@ class device_executor : public detail::executor_base {
   [[nodiscard]] index_t workspace_bytes() const { return workspace_->bytes(); }
 
  private:
+  device_executor(cudaStream_t stream, int device, std::shared_ptr<detail::workspace> scratch)
+      : stream_(stream),
+        device_(detail::device_properties::of(device)),
+        workspace_(scratch != nullptr ? std::move(scratch) : std::make_shared<detail::workspace>()) {
+    detail::is_device_memory.store(detail::points_to_device_memory, std::memory_order_relaxed);
+  }
+
   friend detail::device_context<Backend> open_context(const device_executor& executor) {
     return {executor.stream_, executor.device_, *executor.workspace_};
   }

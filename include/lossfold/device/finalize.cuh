@@ -37,16 +37,17 @@ LOSSFOLD_DEVICE void begin_pass(const Pass& pass) {
   let_successor_start();
 }
 
-//! Reduces the block. A lone block writes the totals; others leave their share for `finalize_totals`.
+//! Reduces the block. A lone block, given no `block_totals`, writes them; others leave their share for
+//! `finalize_totals`.
 template <class Backend, class Sink>
 LOSSFOLD_DEVICE void end_block(const Sink& sink, typename Sink::state total,
                                typename Sink::state* block_totals) {
   total = Backend::template reduce<tuning::block_threads>(total, sink);
   if (threadIdx.x != 0) return;
-  if (gridDim.x == 1) {
+  if (block_totals == nullptr) {
     sink.finish_totals(total);
   } else {
-    block_totals[blockIdx.x] = total;
+    block_totals[(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x] = total;
   }
 }
 

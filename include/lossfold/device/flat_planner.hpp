@@ -16,9 +16,9 @@ inline bool starts_packet(const loop_nest::stream& stream, index_t first, int sl
   return (stream.address + static_cast<std::uintptr_t>(first * stream.element_size)) % alignment == 0;
 }
 
-inline flat_geometry plan_flat(const loop_nest& nest, int steps, int slots) {
+inline flat_geometry plan_flat(const loop_nest& nest, tuning::tile shape) {
   const index_t size = nest.extents[0];
-  const index_t tile = index_t{tuning::block_threads} * steps * slots;
+  const index_t tile = index_t{tuning::block_threads} * shape.steps * shape.slots;
   const auto moves = [](const loop_nest::stream& stream) {
     return stream.per_element && stream.strides[0] != 0;
   };
@@ -31,7 +31,7 @@ inline flat_geometry plan_flat(const loop_nest& nest, int steps, int slots) {
   }
   bool packets = size - head >= tile;
   for (const loop_nest::stream& stream : nest.streams) {
-    packets = packets && (!moves(stream) || starts_packet(stream, head, slots));
+    packets = packets && (!moves(stream) || starts_packet(stream, head, shape.slots));
   }
   if (!packets) return {size, 0, 0, ceil_div(size, tile)};
   return {size, head, (size - head) / tile, ceil_div(size - head, tile) + (head != 0 ? 1 : 0)};

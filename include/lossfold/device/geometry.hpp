@@ -40,8 +40,7 @@ struct axis_geometry {
   index_t batches;
   int tile_splits;   //!< Tasks that take turns at the tiles along.
   int outer_splits;  //!< Tasks that take turns at the outer reduced indices.
-  index_t tasks;
-  bool vectorized;  //!< Whether a thread's slots move as one packet.
+  bool vectorized;   //!< Whether a thread's slots move as one packet.
 
   [[nodiscard]] LOSSFOLD_HD int splits() const { return tile_splits * outer_splits; }
   [[nodiscard]] LOSSFOLD_HD index_t outputs() const { return batches * across.extent; }
@@ -51,6 +50,7 @@ struct axis_geometry {
 struct axis_strides {
   index_t across;
   index_t along;
+  index_t tile;  //!< From a task's tile to its next.
   index_t step;
   index_t slot;
   index_t outer[max_rank];

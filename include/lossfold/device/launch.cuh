@@ -52,10 +52,10 @@ struct launcher {
 
   template <class Pass>
   LOSSFOLD_LOCAL void flat(const Pass& pass, const loop_nest& nest) const {
-    using shape = flat_shape_of<Pass>;
+    using shape = tile_shape<Pass>;
     static kernel_cache cache;
     const auto kernel = flat_kernel<Backend, Pass>;
-    const flat_geometry geometry = plan_flat(nest, shape::steps, shape::slots);
+    const flat_geometry geometry = plan_flat(nest, {shape::flat_steps, shape::flat_slots});
     const int resident_blocks = cache.get(reinterpret_cast<const void*>(kernel), device).resident_blocks;
     const int blocks = flat_blocks(geometry, resident_blocks, pass.sink.has(role::total));
     values<bool, Pass::stream_count> uniform{};
@@ -72,18 +72,19 @@ struct launcher {
     static kernel_cache cache;
     const auto kernel = axis_kernel<Backend, Pass>;
     const int resident_blocks = cache.get(reinterpret_cast<const void*>(kernel), device).resident_blocks;
-    const axis_planner planner(nest, resident_blocks, sizeof(state));
+    const axis_planner planner(nest, {tile_shape<Pass>::axis_steps, tile_shape<Pass>::axis_slots},
+                               resident_blocks, sizeof(state));
     const axis_plan plan = planner.best();
     const axis_geometry& geometry = plan.geometry;
-    const auto blocks =
-        static_cast<int>(std::min(geometry.tasks, index_t{resident_blocks} * tuning::axis_waves));
+    const dim3 grid = planner.grid(geometry);
+    const auto blocks = static_cast<int>(grid.x * grid.y * grid.z);
     values<axis_strides, Pass::stream_count> strides{};
     for (int i = 0; i < Pass::stream_count; ++i) strides[i] = planner.strides(plan, nest.streams[i]);
 
     auto* block_totals = allocate_totals(pass.sink, blocks);
     const bool split = nest.has_per_output && geometry.splits() > 1;
     state* partials = split ? scratch.allocate<state>(geometry.outputs() * geometry.splits()) : nullptr;
-    launch(kernel, blocks, false, pass, geometry, strides, block_totals, partials);
+    launch(kernel, grid, false, pass, geometry, strides, block_totals, partials);
     if (split) finish_outputs(pass.sink, geometry, strides.items, partials);
     finish_totals(pass.sink, block_totals, blocks);
   }
@@ -91,13 +92,12 @@ struct launcher {
  private:
   //! `overlap` lets the kernel start before its predecessor ends; it must then wait for it.
   template <class... Parameters>
-  LOSSFOLD_LOCAL void launch(void (*kernel)(Parameters...), index_t blocks, bool overlap,
+  LOSSFOLD_LOCAL void launch(void (*kernel)(Parameters...), dim3 grid, bool overlap,
                              const Parameters&... arguments) const {
     cudaLaunchAttribute attribute{};
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{
-        static_cast<unsigned>(blocks), tuning::block_threads, 0, stream, &attribute, overlap ? 1U : 0U};
+    const cudaLaunchConfig_t config{grid, tuning::block_threads, 0, stream, &attribute, overlap ? 1U : 0U};
     check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
   }
 
@@ -124,7 +124,7 @@ struct launcher {
     std::copy_n(strides, Sink::channel_count, own_strides.items);
     int lanes = 1;
     while (lanes < tuning::block_threads && lanes * tuning::splits_per_thread < geometry.splits()) lanes *= 2;
-    launch(kernel, ceil_div(geometry.outputs() * lanes, tuning::block_threads),
+    launch(kernel, static_cast<unsigned>(ceil_div(geometry.outputs() * lanes, tuning::block_threads)),
            cache.get(reinterpret_cast<const void*>(kernel), device).can_wait, sink, geometry, own_strides,
            partials, lanes);
   }

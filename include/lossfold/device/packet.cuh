@@ -16,7 +16,7 @@ template <class To, class From>
 LOSSFOLD_DEVICE To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
   return to;
 }
 
@@ -79,6 +79,17 @@ LOSSFOLD_DEVICE Packet load_packet(const void* address) {
   return *static_cast<const Packet*>(address);
 }
 
+//! Uses an intrinsic, as the compiler splits some plain assignments into one store an element.
+template <class Packet>
+LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
+  using chunk = cuda::std::conditional_t<(Packet::bytes >= 16), uint4,
+                                         cuda::std::conditional_t<Packet::bytes == 8, uint2, unsigned>>;
+  constexpr int count = sizeof(Packet) / sizeof(chunk);
+  const auto chunks = same_bits<values<chunk, count>>(items);
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < count; ++i) __stwb(static_cast<chunk*>(address) + i, chunks[i]);
+}
+
 //! `Place` is as for `scalar_cursor`. A step's slots exist together, and each stream's are aligned and
 //! adjacent, or else one element that it `repeats`.
 template <class Place>
@@ -100,19 +111,16 @@ struct packet_cursor : scalar_cursor<Place> {
     using packet_type = packet<T, slots>;
     tile<T> loaded{};
     const bool uniform = this->is_uniform(stream);
-    const T* origin = data + this->origin(stream);
+    const T* first = data + this->origin(stream);
     if (uniform || this->repeats(stream)) {
       LOSSFOLD_UNROLL
-      for (int step = 0; step < steps; ++step) {
-        if (has(step, 0))
-          loaded.packets[step] =
-              packet_type::filled(uniform ? *data : origin[this->distance(stream, step, 0)]);
+      for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
+        if (has(step, 0)) loaded.packets[step] = packet_type::filled(uniform ? *data : *first);
       }
     } else {
       LOSSFOLD_UNROLL
-      for (int step = 0; step < steps; ++step) {
-        if (has(step, 0))
-          loaded.packets[step] = load_packet<packet_type>(origin + this->distance(stream, step, 0));
+      for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
+        if (has(step, 0)) loaded.packets[step] = load_packet<packet_type>(first);
       }
     }
     return loaded;
@@ -124,8 +132,8 @@ struct packet_cursor : scalar_cursor<Place> {
     using element = cuda::std::remove_pointer_t<Destination>;
     if constexpr (is_real<element>) {
       using packet_type = packet<element, slots>;
-      element* first = destination + this->origin(stream) + this->distance(stream, step, 0);
-      if (has(step, 0)) *reinterpret_cast<packet_type*>(first) = packet_type::converted(answers);
+      element* first = destination + this->origin(stream) + step * this->step_stride(stream);
+      store_packet(first, packet_type::converted(answers));
     } else {
       scalar_cursor<Place>::store(stream, destination, step, answers);
     }

@@ -11,15 +11,28 @@ inline constexpr int block_threads = 256;
 //! The widest access that one thread can make.
 inline constexpr int packet_bytes = 16;
 
-//! Elements in a flat kernel's packet: as many as fill one packet of the widest array.
-constexpr int flat_slots(int widest_bytes) { return packet_bytes / widest_bytes; }
+//! What a thread has in flight: `steps` packets of `slots` elements from each array.
+struct tile {
+  int steps;
+  int slots;
+};
 
-//! Packets of each array that a thread of the flat kernel has in flight.
-constexpr int flat_steps(int slots, int arrays) {
+//! A packet of the widest array fills one access.
+constexpr tile flat_tile(int widest_bytes, int arrays) {
+  const int slots = packet_bytes / widest_bytes;
   const int steps = arrays <= 2 ? 4 : 2;
   const int most_elements = 16;
-  return steps * slots <= most_elements ? steps : most_elements / slots;
+  return {steps * slots <= most_elements ? steps : most_elements / slots, slots};
 }
+
+//! Registers bound the axis kernel: one element of every array takes `words`, and each slot has a state.
+constexpr tile axis_tile(int words, int state_bytes) {
+  if (state_bytes <= 8) return {words <= 4 ? 4 : 2, 4};
+  return {words <= 8 ? 4 : 2, 2};
+}
+
+//! Blocks on a multiprocessor that the axis kernel leaves registers for.
+constexpr int axis_min_blocks(int words, int state_bytes) { return words <= 2 && state_bytes <= 8 ? 3 : 2; }
 
 //! Up to this many tiles, one block and one launch beat a grid and a second launch.
 inline constexpr int single_block_tiles = 2;
@@ -27,13 +40,6 @@ inline constexpr int single_block_tiles = 2;
 //! The grid, in multiples of the blocks that are resident at once. More than one evens out the tail.
 inline constexpr int flat_waves = 4;
 inline constexpr int axis_waves = 8;
-
-//! A thread's tile in the axis kernel.
-inline constexpr int axis_slots = 4;
-inline constexpr int axis_steps = 2;
-
-//! Blocks on a multiprocessor that the axis kernel leaves registers for.
-constexpr int axis_min_blocks(int derivatives) { return derivatives == 0 ? 4 : 2; }
 
 //! Partial results that one thread gathers when a split reduction is finalized.
 inline constexpr int splits_per_thread = 8;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -14,7 +15,13 @@
 #include <lossfold/device/runtime.hpp>
 #include <lossfold/device/tuning.hpp>
 
-namespace lossfold::detail {
+namespace lossfold {
+
+//! Returns that many bytes of GPU memory, aligned to 256, for use on the executor's stream. Dropping the
+//! pointer releases them, perhaps while kernels that use them are still queued on that stream.
+using workspace_allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
+namespace detail {
 
 using device_block = std::shared_ptr<void>;
 
@@ -84,6 +91,11 @@ class workspace {
     grow(tuning::initial_workspace_bytes);
   }
 
+  //! Starts empty. Graphs are the allocator's concern.
+  explicit workspace(workspace_allocator allocator) : allocator_(std::move(allocator)) {
+    if (!allocator_) reject("the workspace allocator is empty");
+  }
+
   [[nodiscard]] index_t bytes() const {
     const std::scoped_lock lock(mutex_);
     index_t total = 0;
@@ -122,26 +134,31 @@ class workspace {
     index_t bytes;
   };
 
-  void grow(index_t bytes) { blocks_.push_back({allocate_block(bytes), bytes}); }
+  void grow(index_t bytes) {
+    device_block memory = allocator_ ? allocator_(static_cast<std::size_t>(bytes)) : allocate_block(bytes);
+    if (memory == nullptr)
+      throw cuda_error(cudaErrorMemoryAllocation, "lossfold: the workspace allocator returned null");
+    blocks_.push_back({std::move(memory), bytes});
+  }
 
   void* take(index_t bytes, cudaStream_t stream) {
     constexpr index_t alignment = 256;
-    bytes = ceil_div(bytes, alignment) * alignment;
-    while (used_ + bytes > blocks_[block_].bytes) {
-      // Growing by at least half bounds what outgrown blocks waste.
-      if (block_ + 1 == blocks_.size()) grow(std::max(bytes, blocks_.back().bytes / 2 * 3));
-      ++block_;
-      used_ = 0;
-    }
+    bytes = ceil_div(std::max<index_t>(bytes, 1), alignment) * alignment;
+    for (; block_ < blocks_.size() && used_ + bytes > blocks_[block_].bytes; ++block_) used_ = 0;
+    // Growing by at least half bounds what outgrown blocks waste.
+    if (block_ == blocks_.size()) grow(std::max(bytes, blocks_.empty() ? 0 : blocks_.back().bytes / 2 * 3));
     const block& current = blocks_[block_];
-    if (cudaGraph_t graph = capturing_graph(stream)) graph_references::add(graph, current.memory);
+    if (cudaGraph_t graph = allocator_ ? nullptr : capturing_graph(stream))
+      graph_references::add(graph, current.memory);
     return static_cast<char*>(current.memory.get()) + std::exchange(used_, used_ + bytes);
   }
 
+  workspace_allocator allocator_;
   mutable std::recursive_mutex mutex_;
   std::vector<block> blocks_;
   std::size_t block_ = 0;
   index_t used_ = 0;
 };
 
-}  // namespace lossfold::detail
+}  // namespace detail
+}  // namespace lossfold

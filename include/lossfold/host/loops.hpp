@@ -21,9 +21,8 @@ struct host_place {
   [[nodiscard]] LOSSFOLD_HD bool has(int /*step*/, int slot) const { return slot < remaining; }
   [[nodiscard]] LOSSFOLD_HD bool is_uniform(int /*stream*/) const { return false; }
   [[nodiscard]] LOSSFOLD_HD index_t origin(int stream) const { return origins[stream]; }
-  [[nodiscard]] LOSSFOLD_HD index_t distance(int stream, int /*step*/, int slot) const {
-    return slot * strides[stream];
-  }
+  [[nodiscard]] LOSSFOLD_HD index_t step_stride(int /*stream*/) const { return 0; }
+  [[nodiscard]] LOSSFOLD_HD index_t slot_stride(int stream) const { return strides[stream]; }
 };
 
 template <int Streams>

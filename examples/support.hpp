@@ -1,0 +1,158 @@
+//! What the examples share: memory beside an executor, random data, and the choice of GPU or CPU.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdio>
+#include <exception>
+#include <memory>
+#include <random>
+#include <stdexcept>
+#include <vector>
+
+#if defined(__CUDACC__)
+#include <lossfold/lossfold.cuh>
+#else
+#include <lossfold/lossfold.hpp>
+#endif
+
+namespace example {
+
+//! The exit code of an example that needs a GPU and finds none.
+inline constexpr int skipped = 77;
+
+#if defined(__CUDACC__)
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+inline int gpu_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+#endif
+
+//! An array where the executor runs. Like any type with `data()` and `size()`, it is an operand as it is.
+template <class T>
+class buffer {
+ public:
+  template <class Executor>
+  buffer(const Executor& /*executor*/, const std::vector<T>& items)
+      : size_(items.size()), on_device_(Executor::on_device) {
+#if defined(__CUDACC__)
+    if (on_device_) {
+      T* memory = nullptr;
+      check(cudaMalloc(&memory, size_ * sizeof(T)));
+      data_.reset(memory, cudaFree);
+    }
+#endif
+    if (!on_device_) data_.reset(new T[size_], std::default_delete<T[]>());
+    assign(items);
+  }
+
+  //! `size` zeros.
+  template <class Executor>
+  buffer(const Executor& executor, std::size_t size) : buffer(executor, std::vector<T>(size)) {}
+
+  [[nodiscard]] T* data() const { return data_.get(); }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] lossfold::strided_view<T> as(const lossfold::dims& shape) const {
+    return lossfold::view(data(), shape);
+  }
+
+  void assign(const std::vector<T>& items) const { copy(items.data(), data()); }
+
+  [[nodiscard]] std::vector<T> to_host() const {
+    std::vector<T> items(size_);
+    copy(data(), items.data());
+    return items;
+  }
+
+ private:
+  void copy(const T* from, T* to) const {
+#if defined(__CUDACC__)
+    if (on_device_) {
+      // Ordered against every stream, which is simple rather than fast.
+      check(cudaDeviceSynchronize());
+      check(cudaMemcpy(to, from, size_ * sizeof(T), cudaMemcpyDefault));
+      return check(cudaDeviceSynchronize());
+    }
+#endif
+    std::copy_n(from, size_, to);
+  }
+
+  std::shared_ptr<T> data_;
+  std::size_t size_;
+  bool on_device_;
+};
+
+//! Seeded, so that every run sees the same data.
+class random_source {
+ public:
+  template <class T = float>
+  std::vector<T> normal(std::size_t size, double deviation = 1) {
+    return draw<T>(size, std::normal_distribution<double>(0, deviation));
+  }
+
+  template <class T = float>
+  std::vector<T> uniform(std::size_t size, double low, double high) {
+    return draw<T>(size, std::uniform_real_distribution<double>(low, high));
+  }
+
+  int poisson(double rate) { return std::poisson_distribution<int>(rate)(engine_); }
+
+ private:
+  template <class T, class Distribution>
+  std::vector<T> draw(std::size_t size, Distribution distribution) {
+    std::vector<T> items(size);
+    for (T& item : items) item = static_cast<T>(distribution(engine_));
+    return items;
+  }
+
+  std::mt19937_64 engine_{1};  // NOLINT(*-random-generator-seed)
+};
+
+//! Returns what `body()` does, or 1 after printing what it threw.
+template <class Body>
+int guarded(const Body& body) {
+  try {
+    return body();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
+
+#if defined(__CUDACC__)
+//! Calls `body(executor)` on the GPU, or on the CPU where there is none, and says which.
+template <class Body>
+int run_anywhere(const Body& body) {
+  return guarded([&] {
+    if (gpu_count() == 0) {
+      std::printf("No GPU was found, so this runs on the CPU.\n");
+      body(lossfold::host_executor{});
+    } else {
+      cudaDeviceProp device{};
+      check(cudaGetDeviceProperties(&device, 0));
+      std::printf("Running on the GPU: %s.\n", device.name);
+      body(lossfold::device_executor{});
+    }
+    return 0;
+  });
+}
+
+//! Calls `body()` if there is a GPU.
+template <class Body>
+int run_on_gpu(const Body& body) {
+  if (gpu_count() == 0) {
+    std::printf("Skipped: this example needs a GPU.\n");
+    return skipped;
+  }
+  return guarded([&] {
+    body();
+    return 0;
+  });
+}
+#endif
+
+}  // namespace example

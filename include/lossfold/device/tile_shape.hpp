@@ -1,0 +1,43 @@
+//! A thread's tile in each kernel, from the types that a pass moves.
+#pragma once
+
+#include <lossfold/detail/tuple.hpp>
+#include <lossfold/device/tuning.hpp>
+
+namespace lossfold::detail {
+
+//! The bytes of an array's element; 0 for a plain number.
+template <class Source>
+inline constexpr int element_bytes = 0;
+template <class T>
+inline constexpr int element_bytes<T*> = sizeof(T);
+
+template <class Sources, class Destinations, int StateBytes>
+struct tile_shape_for;
+
+//! The value's destination has no say, as it is usually reduced.
+template <class Is, class... Sources, class Js, class Result, class... Derivatives, int StateBytes>
+struct tile_shape_for<indexed_tuple<Is, Sources...>, indexed_tuple<Js, Result, Derivatives...>, StateBytes> {
+  static constexpr int widest() {
+    int bytes = 2;
+    ((bytes = element_bytes<Sources> > bytes ? element_bytes<Sources> : bytes), ...);
+    ((bytes = element_bytes<Derivatives> > bytes ? element_bytes<Derivatives> : bytes), ...);
+    return bytes;
+  }
+  static constexpr int arrays = (int{sizeof...(Derivatives)} + ... + int{element_bytes<Sources> != 0});
+  //! The registers that one element of every array takes.
+  static constexpr int words =
+      ((0 + ... + ((element_bytes<Sources> + 3) / 4)) + ... + ((element_bytes<Derivatives> + 3) / 4));
+
+  static constexpr int flat_steps = tuning::flat_tile(widest(), arrays).steps;
+  static constexpr int flat_slots = tuning::flat_tile(widest(), arrays).slots;
+  static constexpr int axis_steps = tuning::axis_tile(words, StateBytes).steps;
+  static constexpr int axis_slots = tuning::axis_tile(words, StateBytes).slots;
+  static constexpr int axis_min_blocks = tuning::axis_min_blocks(words, StateBytes);
+};
+
+template <class Pass>
+using tile_shape = tile_shape_for<decltype(Pass::sources), decltype(Pass::sink_type::destinations),
+                                  sizeof(typename Pass::sink_type::state)>;
+
+}  // namespace lossfold::detail

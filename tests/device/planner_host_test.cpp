@@ -1,0 +1,118 @@
+// The planners, with no GPU: each plan is walked as the kernels would walk it.
+#include <lossfold/device/axis_planner.hpp>
+#include <lossfold/device/runtime.hpp>
+
+#include "support/tensor.hpp"
+
+namespace lossfold::test {
+namespace {
+
+constexpr int resident_blocks = 396;
+constexpr detail::tuning::tile tile{4, 4};
+
+//! The planners only compare addresses, so the arrays need not exist.
+detail::layout array_at(std::uintptr_t place, const dims& shape, const dims& strides,
+                        std::uintptr_t first = 0) {
+  return {{},     reinterpret_cast<const void*>((place << 44U) + 4 * first), 4, 4, shape,
+          strides};  // NOLINT(*-int-to-ptr)
+}
+
+detail::layout dense(std::uintptr_t place, const dims& shape, std::uintptr_t first = 0) {
+  return array_at(place, shape, detail::row_major_strides(shape), first);
+}
+
+detail::loop_nest nest_of(const detail::layout& output, const std::vector<detail::layout>& inputs) {
+  const detail::call_arrays call{{output}, inputs, inputs.size()};
+  const dims space = detail::check_call(call);
+  return detail::make_loop_nest(call, space, detail::schedule(call, space).at(0));
+}
+
+TEST_CASE("data that is contiguous in any order is flat") {
+  const auto permuted = [](std::uintptr_t place) { return array_at(place, {5, 1, 7, 3}, {1, 99, 15, 5}); };
+  const detail::loop_nest nest = nest_of(dense(1, {1}), {permuted(2), permuted(3)});
+  CHECK(nest.is_flat());
+  CHECK(nest.size() == 105);
+  CHECK(nest_of(permuted(1), {permuted(2), dense(3, {1, 1})}).is_flat());
+  CHECK_FALSE(nest_of(dense(1, {1}), {permuted(2), dense(3, {5, 1, 7, 3})}).is_flat());
+  CHECK(nest_of(dense(1, {2, 3, 1, 1}), {dense(2, {2, 3, 4, 5})}).rank == 2);
+}
+
+TEST_CASE("a flat plan uses packets exactly when the arrays can be aligned together") {
+  const auto plan = [](std::uintptr_t x_first, std::uintptr_t y_first) {
+    return detail::plan_flat(nest_of(dense(1, {1}), {dense(2, {10000}, x_first), dense(3, {10000}, y_first)}),
+                             tile);
+  };
+  const auto summary = [](const detail::flat_geometry& g) {
+    return extents{g.head, g.packet_tiles, g.tiles};
+  };
+  CHECK(summary(plan(0, 0)) == extents{0, 2, 3});
+  CHECK(summary(plan(1, 5)) == extents{27, 2, 4});
+  CHECK(summary(plan(1, 2)) == extents{0, 0, 3});
+}
+
+//! How often each index of the axis is visited.
+std::vector<int> coverage(const detail::lane_axis& axis) {
+  std::vector<int> visits(axis.extent);
+  const int steps = axis.step_pitch == 0 ? 1 : tile.steps;
+  const int slots = axis.slot_pitch == 0 ? 1 : tile.slots;
+  visit_indices({axis.tiles, axis.lanes, steps, slots}, [&](const extents& i) {
+    const index_t index =
+        i[0] * axis.span + i[1] * axis.lane_pitch + i[2] * axis.step_pitch + i[3] * axis.slot_pitch;
+    if (index < axis.extent) ++visits[index];
+  });
+  return visits;
+}
+
+TEST_CASE("every candidate of the axis planner covers each element once") {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    layout_source random(seed);
+    const extents space = random.space();
+    const placement x = random.place(space, true);
+    const placement out = random.place(random.shrunk(space));
+    const auto nest =
+        nest_of(array_at(1, out.shape, out.strides, out.first), {array_at(2, x.shape, x.strides, x.first)});
+    if (nest.is_flat()) continue;
+    INFO("seed " << seed);
+    const detail::axis_planner planner(nest, tile, resident_blocks, 8);
+    CHECK(std::isfinite(planner.best().cycles));
+    planner.for_each_candidate([&](const detail::axis_plan& plan) {
+      const detail::axis_geometry& g = plan.geometry;
+      const dim3 grid = planner.grid(g);
+      REQUIRE(g.batches * g.outer_reduced * g.across.extent * g.along.extent == count_of(space));
+      REQUIRE(g.across.lanes * g.along.lanes <= detail::tuning::block_threads);
+      REQUIRE(coverage(g.across) == std::vector<int>(g.across.extent, 1));
+      REQUIRE(coverage(g.along) == std::vector<int>(g.along.extent, 1));
+      REQUIRE(std::min({grid.x, grid.y, grid.z}) >= 1);
+      REQUIRE(grid.x * grid.y * grid.z <= resident_blocks * detail::tuning::axis_waves);
+    });
+  }
+}
+
+TEST_CASE("large reductions fill the GPU within their share of workspace") {
+  for (index_t length = 2; length <= 1 << 20; length = length * 3 / 2) {
+    const dims shape{(1 << 26) / length, length};
+    for (const dims& output : {dims{shape[0], 1}, dims{1, shape[1]}}) {
+      INFO("shape " << shape << " into " << output);
+      const auto nest = nest_of(dense(1, output), {dense(2, shape), dense(3, shape)});
+      const detail::axis_planner planner(nest, tile, resident_blocks, 8);
+      const detail::axis_geometry g = planner.best().geometry;
+      const dim3 grid = planner.grid(g);
+      CHECK(grid.x * grid.y * grid.z >= resident_blocks * 3 / 4);
+      CHECK((g.splits() == 1 || g.outputs() * g.splits() * 8 <= (index_t{8} << 26) / 100));
+    }
+  }
+}
+
+TEST_CASE("an array on another GPU is refused by name") {
+  detail::layout x = dense(1, {3});
+  x.name = {"operand", 2};
+  cudaPointerAttributes memory{};
+  memory.type = cudaMemoryTypeDevice;
+  memory.device = 1;
+  CHECK_REJECTED("operand 2 is on GPU 1, but the executor runs on GPU 0",
+                 detail::check_residence(x, memory, {0, 132, true}));
+  CHECK_NOTHROW(detail::check_residence(x, memory, {1, 132, false}));
+}
+
+}  // namespace
+}  // namespace lossfold::test
