@@ -1,0 +1,46 @@
+//! Threads for the host executor: OpenMP's where the consumer enables it, else none.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
+
+#include <lossfold/config.hpp>
+
+namespace lossfold::detail {
+
+//! The elements that make it worth waking one more thread.
+inline constexpr index_t work_per_thread = index_t{1} << 15;
+
+//! Calls `body(task)` for each task, in no promised order. `work` is the number of elements in all tasks;
+//! a `thread_limit` of 0 leaves the limit to OpenMP. After an exception no further task starts, and the
+//! caller gets it.
+template <class Body>
+void parallel_for([[maybe_unused]] int thread_limit, index_t tasks, [[maybe_unused]] index_t work,
+                  const Body& body) {
+#if defined(_OPENMP)
+  const index_t limit = thread_limit == 0 ? omp_get_max_threads() : thread_limit;
+  const int threads = static_cast<int>(std::min({limit, tasks, work / work_per_thread}));
+  if (threads > 1) {
+    std::exception_ptr failure;
+    std::atomic<bool> failed{false};
+#pragma omp parallel for num_threads(threads) schedule(guided)
+    for (index_t task = 0; task < tasks; ++task) {
+      try {
+        if (!failed.load(std::memory_order_relaxed)) body(task);
+      } catch (...) {
+        if (!failed.exchange(true)) failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
+    return;
+  }
+#endif
+  for (index_t task = 0; task < tasks; ++task) body(task);
+}
+
+}  // namespace lossfold::detail
