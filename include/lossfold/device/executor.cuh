@@ -48,6 +48,9 @@ class device_context {
     launch.flat(pass, nest);
   }
 
+  //! For kernels other than the pipeline's. Its scratch lasts as long as the context.
+  launcher<Backend> grids() { return {stream_, device_, frame_}; }
+
   template <class T>
   T fetch(const T* result) const {
     T value{};

@@ -89,7 +89,6 @@ struct launcher {
     finish_totals(pass.sink, block_totals, blocks);
   }
 
- private:
   //! `overlap` lets the kernel start before its predecessor ends; it must then wait for it.
   template <class... Parameters>
   LOSSFOLD_LOCAL void launch(void (*kernel)(Parameters...), dim3 grid, bool overlap,
@@ -101,6 +100,7 @@ struct launcher {
     check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
   }
 
+ private:
   template <class Sink>
   typename Sink::state* allocate_totals(const Sink& sink, int blocks) const {
     return blocks > 1 && sink.has(role::total) ? scratch.allocate<typename Sink::state>(blocks) : nullptr;

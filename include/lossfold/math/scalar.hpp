@@ -9,6 +9,7 @@
 #include <cuda/std/type_traits>
 
 #include <lossfold/config.hpp>
+#include <lossfold/math/vector_library.hpp>
 
 #if defined(__CUDA_ARCH__)
 #define LOSSFOLD_OUT_OF_LINE __host__ __device__ inline __attribute__((noinline, const))
@@ -37,20 +38,10 @@ LOSSFOLD_HD float rint(float x) { return ::rintf(x); }
 LOSSFOLD_HD double rint(double x) { return ::rint(x); }
 LOSSFOLD_HD float sqrt(float x) { return ::sqrtf(x); }
 LOSSFOLD_HD double sqrt(double x) { return ::sqrt(x); }
-LOSSFOLD_HD float exp(float x) { return ::expf(x); }
-LOSSFOLD_HD double exp(double x) { return ::exp(x); }
-LOSSFOLD_HD float expm1(float x) { return ::expm1f(x); }
-LOSSFOLD_HD double expm1(double x) { return ::expm1(x); }
-LOSSFOLD_HD float log(float x) { return ::logf(x); }
-LOSSFOLD_HD double log(double x) { return ::log(x); }
-LOSSFOLD_HD float log1p(float x) { return ::log1pf(x); }
-LOSSFOLD_HD double log1p(double x) { return ::log1p(x); }
 LOSSFOLD_HD float pow(float x, float y) { return ::powf(x, y); }
 LOSSFOLD_HD double pow(double x, double y) { return ::pow(x, y); }
 LOSSFOLD_HD float tan(float x) { return ::tanf(x); }
 LOSSFOLD_HD double tan(double x) { return ::tan(x); }
-LOSSFOLD_HD float tanh(float x) { return ::tanhf(x); }
-LOSSFOLD_HD double tanh(double x) { return ::tanh(x); }
 
 // POSIX's lgamma writes the global signgam, which is a data race between threads.
 #if defined(__CUDA_ARCH__) || defined(_WIN32)
@@ -81,6 +72,17 @@ LOSSFOLD_HD float fast_reciprocal(float x) {
 }
 LOSSFOLD_HD double fast_reciprocal(double x) { return 1 / x; }
 
+//! `2^x` within two units in the last place. A subnormal result counts as zero.
+LOSSFOLD_HD float fast_exp2(float x) {
+#if defined(__CUDA_ARCH__)
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#else
+  return ::exp2f(x);
+#endif
+}
+
 //! `log2(x)` within 2^-22: absolute on [1/2, 2], else relative.
 LOSSFOLD_HD float fast_log2(float x) {
 #if defined(__CUDA_ARCH__)
@@ -88,10 +90,10 @@ LOSSFOLD_HD float fast_log2(float x) {
   asm("lg2.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 #else
-  return ::log2f(x);
+  return log2(x);
 #endif
 }
-LOSSFOLD_HD double fast_log2(double x) { return ::log2(x); }
+LOSSFOLD_HD double fast_log2(double x) { return log2(x); }
 
 //! `fast_log2` in one instruction instead of four. A subnormal argument counts as zero.
 LOSSFOLD_HD float fast_log2_of_normal(float x) {
@@ -100,14 +102,14 @@ LOSSFOLD_HD float fast_log2_of_normal(float x) {
   asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 #else
-  return ::log2f(x);
+  return log2(x);
 #endif
 }
-LOSSFOLD_HD double fast_log2_of_normal(double x) { return ::log2(x); }
+LOSSFOLD_HD double fast_log2_of_normal(double x) { return log2(x); }
 
 //! `exp(x) - y`, rounded once. Out of line: a kernel inlines its functor many times and seldom comes here.
 LOSSFOLD_OUT_OF_LINE float exp_minus(float x, float y) {
-  return static_cast<float>(::exp(static_cast<double>(x)) - static_cast<double>(y));
+  return static_cast<float>(exp(static_cast<double>(x)) - static_cast<double>(y));
 }
 
 }  // namespace lossfold::detail::scalar
