@@ -3,3 +3,4 @@
 
 #include <lossfold/device/executor.cuh>
 #include <lossfold/lossfold.hpp>
+#include <lossfold/pairwise/device/launch.cuh>

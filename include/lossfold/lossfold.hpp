@@ -5,4 +5,9 @@
 #include <lossfold/losses.hpp>
 #include <lossfold/losses/poisson_multinomial.hpp>
 #include <lossfold/math.hpp>
+#include <lossfold/pairwise/cholesky.hpp>
+#include <lossfold/pairwise/conjugate_gradient.hpp>
+#include <lossfold/pairwise/entries.hpp>
+#include <lossfold/pairwise/kernels.hpp>
+#include <lossfold/pairwise/products.hpp>
 #include <lossfold/reduce.hpp>

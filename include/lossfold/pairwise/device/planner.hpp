@@ -1,0 +1,70 @@
+//! Divides a sweep over a kernel matrix among blocks. Plain host code that knows no types.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include <lossfold/device/geometry.hpp>
+#include <lossfold/device/tuning.hpp>
+#include <lossfold/error.hpp>
+#include <lossfold/pairwise/tuning.hpp>
+
+namespace lossfold::detail {
+
+struct sweep_size {
+  index_t rows;
+  index_t columns;
+  index_t groups;
+};
+
+//! Block `(x, y)` has row tile `x % row_tiles` of group `x / row_tiles`, and split `y` of the columns. Within
+//! it, `1 << lane_bits` adjacent threads share their rows and take turns at the columns.
+struct sweep_geometry {
+  int lane_bits;
+  int row_tiles;
+  int strips;  //!< Row tiles of all groups.
+  int splits;
+  index_t split_columns;
+};
+
+inline index_t block_rows(int thread_rows, int lane_bits) {
+  return index_t{tuning::block_threads >> lane_bits} * thread_rows;
+}
+
+//! The fewest lanes that leave few threads without rows. A row's lanes stay within a warp.
+inline int choose_lane_bits(index_t rows, int thread_rows) {
+  constexpr int warp_bits = 5;
+  const auto padded = [&](int bits) {
+    return ceil_div(rows, block_rows(thread_rows, bits)) * block_rows(thread_rows, bits);
+  };
+  int bits = 0;
+  while (padded(bits) - padded(warp_bits) > padded(warp_bits) / 8) ++bits;
+  return bits;
+}
+
+//! Splits the columns so that the last round of blocks is as full as the others. Rows and groups are not 0.
+inline sweep_geometry plan_sweep(const sweep_size& size, int thread_rows, int lane_bits, int state_bytes,
+                                 int resident_blocks) {
+  using namespace tuning::pairwise;
+  const index_t row_tiles = ceil_div(size.rows, block_rows(thread_rows, lane_bits));
+  const index_t strips = row_tiles * size.groups;
+  if (strips > std::numeric_limits<int>::max()) {
+    reject(size.rows, " rows with ", size.groups, " groups of outputs are too many for one call");
+  }
+  const index_t overhead = index_t{block_overhead_columns} << lane_bits;
+  const auto cost = [&](index_t splits) {
+    return static_cast<double>(ceil_div(strips * splits, resident_blocks)) *
+           static_cast<double>(ceil_div(size.columns, splits) + overhead);
+  };
+  const index_t most_splits = std::min(ceil_div(size.columns, overhead),
+                                       most_partial_bytes / (size.rows * size.groups * state_bytes));
+  index_t best = 1;
+  for (index_t waves = 1; waves <= most_waves; ++waves) {
+    const index_t splits = std::min(waves * resident_blocks / strips, most_splits);
+    if (splits > best && cost(splits) < cost(best)) best = splits;
+  }
+  return {lane_bits, static_cast<int>(row_tiles), static_cast<int>(strips), static_cast<int>(best),
+          ceil_div(size.columns, best)};
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,77 @@
+//! The sweep for few dimensions: a thread keeps its row points in registers, and the columns pass through
+//! shared memory.
+#pragma once
+
+#include <lossfold/pairwise/device/thread_rows.cuh>
+
+namespace lossfold::detail {
+
+template <class Task, int Dimension>
+inline constexpr auto register_tile_of =
+    tuning::pairwise::register_tile(sizeof(typename Task::number), sizeof(typename Task::state), Dimension);
+
+//! Differences first: expanding the square, or scaling the points, would cancel far from the origin.
+template <class T, int Dimension>
+LOSSFOLD_DEVICE T squared_distance(const values<T, Dimension>& a, const values<T, Dimension>& b) {
+  T sum = (a[0] - b[0]) * (a[0] - b[0]);
+  LOSSFOLD_UNROLL
+  for (int axis = 1; axis < Dimension; ++axis) sum += (a[axis] - b[axis]) * (a[axis] - b[axis]);
+  return sum;
+}
+
+//! Points are padded with zeros to `Dimension`. If that is 0, the kernel takes two points and reads them
+//! where they are.
+template <class Task, int Dimension>
+__global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, Dimension>.min_blocks)
+    register_kernel(const __grid_constant__ Task task, const __grid_constant__ sweep_geometry geometry,
+                    typename Task::state* partials) {
+  constexpr int rows = register_tile_of<Task, Dimension>.rows;
+  [[maybe_unused]] constexpr int unrolled = register_tile_of<Task, Dimension>.columns;
+  constexpr int run_length = tuning::pairwise::run_length;
+  constexpr int width = Dimension > 0 ? Dimension : 1;
+  using padded_point = values<typename Task::number, width>;
+  struct column_record {
+    padded_point point;
+    column_items_t<Task> items;
+  };
+  __shared__ banked<column_record> tile[tuning::block_threads];
+
+  const auto& points = task.matrix.points;
+  thread_rows<Task, rows> own(task, geometry, geometry.lane_bits);
+  [[maybe_unused]] padded_point row_points[rows];
+  LOSSFOLD_UNROLL
+  for (int r = 0; r < rows; ++r) row_points[r] = read_items<width>(points.rows, own.row(r), 0);
+
+  const int lanes = 1 << geometry.lane_bits;
+  const index_t end = own.end_column();
+  for (index_t first = own.first_column(); first < end; first += tuning::block_threads) {
+    const index_t fetched = least(first + threadIdx.x, end - 1);
+    const column_record record{read_items<width>(points.columns, fetched, 0),
+                               task.column_items(fetched, own.group())};
+    __syncthreads();
+    tile[threadIdx.x].store(record);
+    __syncthreads();
+
+    const auto count = static_cast<int>(least(end - first, tuning::block_threads));
+    int j = own.lane();
+    for (int left = own.empty() ? 0 : (count - j + lanes - 1) >> geometry.lane_bits; left > 0;
+         left -= run_length) {
+#pragma unroll unrolled
+      for (int i = left < run_length ? left : run_length; i > 0; --i, j += lanes) {
+        const column_record column = tile[j].load();
+        LOSSFOLD_UNROLL
+        for (int r = 0; r < rows; ++r) {
+          if constexpr (Task::takes_points) {
+            own.add(r, task.matrix.pair(own.row(r), first + j), column.items, first + j);
+          } else {
+            own.add(r, squared_distance(row_points[r], column.point), column.items, first + j);
+          }
+        }
+      }
+      own.end_run();
+    }
+  }
+  own.finish(partials);
+}
+
+}  // namespace lossfold::detail

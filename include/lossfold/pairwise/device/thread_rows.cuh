@@ -1,0 +1,156 @@
+//! What the sweep kernels share: a thread's rows, from their first term to their output.
+#pragma once
+
+#include <lossfold/device/finalize.cuh>
+#include <lossfold/pairwise/detail/row_tasks.hpp>
+#include <lossfold/pairwise/device/planner.hpp>
+
+namespace lossfold::detail {
+
+LOSSFOLD_DEVICE index_t least(index_t a, index_t b) { return a < b ? a : b; }
+
+//! An item of a shared array that is read in whole packets. An odd number of them keeps adjacent items in
+//! different banks.
+template <class T>
+class banked {
+  static constexpr int used = (sizeof(T) - 1) / sizeof(uint4) + 1;
+
+ public:
+  LOSSFOLD_DEVICE void store(const T& item) {
+    uint4 copy[used] = {};
+    memcpy(copy, &item, sizeof(T));
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < used; ++i) packets_[i] = copy[i];
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE T load() const {
+    uint4 copy[used];
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < used; ++i) copy[i] = packets_[i];
+    T item;
+    memcpy(&item, copy, sizeof(T));
+    return item;
+  }
+
+ private:
+  uint4 packets_[used | 1];
+};
+
+template <class Work>
+using own_matrix = decltype(Work::matrix);
+template <class Work>
+using own_functor = decltype(Work::f);
+
+template <class T, class Kernel, int... Is>
+LOSSFOLD_DEVICE void require_device_kernel(const Kernel& kernel, indices<Is...> /*parameters*/) {
+  if constexpr (Kernel::takes_points) {
+#if defined(__CUDA_ARCH__)
+    if (false) static_cast<void>(kernel.functor()(point<T>(), point<T>(), repeat<T, Is>{}...));
+#endif
+  } else {
+    require_device_callable<T>(kernel.functor(), make_indices<1 + sizeof...(Is)>{});
+  }
+}
+
+//! Never runs: compiling it makes a host-only kernel or functor an error.
+template <class Work>
+LOSSFOLD_DEVICE void require_device_functors([[maybe_unused]] const Work& work) {
+  if constexpr (compiles<own_matrix, Work>) {
+    using number = typename own_matrix<Work>::number;
+    require_device_kernel<number>(work.matrix.kernel,
+                                  typename decltype(work.matrix.kernel)::parameter_indices{});
+    if constexpr (compiles<own_functor, Work>) require_device_callable<number>(work.f, indices<0, 1>{});
+  }
+}
+
+//! A thread's place in a `sweep_geometry`, and the states of its `Rows` adjacent rows.
+template <class Task, int Rows, class = make_indices<Rows>>
+class thread_rows;
+
+template <class Task, int Rows, int... Rs>
+class thread_rows<Task, Rows, indices<Rs...>> {
+  using state = typename Task::state;
+
+ public:
+  LOSSFOLD_DEVICE thread_rows(const Task& task, const sweep_geometry& geometry, int lane_bits)
+      : task_(task),
+        geometry_(geometry),
+        lanes_(1 << lane_bits),
+        group_(static_cast<int>(blockIdx.x) / geometry.row_tiles),
+        first_row_((index_t{blockIdx.x % geometry.row_tiles} * (tuning::block_threads >> lane_bits) +
+                    (threadIdx.x >> lane_bits)) *
+                   Rows),
+        items_{task.row_items(row(Rs), group_)...},
+        runs_{(static_cast<void>(Rs), task.empty_run())...},
+        totals_{(static_cast<void>(Rs), task.identity())...} {
+    require_device_functors(task);
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE int group() const { return group_; }
+  [[nodiscard]] LOSSFOLD_DEVICE int lane() const { return static_cast<int>(threadIdx.x) & (lanes_ - 1); }
+  [[nodiscard]] LOSSFOLD_DEVICE index_t first_row() const { return first_row_; }
+  [[nodiscard]] LOSSFOLD_DEVICE bool empty() const { return first_row_ >= task_.matrix.rows(); }
+
+  //! Rows past the end repeat the last, and are never written.
+  [[nodiscard]] LOSSFOLD_DEVICE index_t row(int r) const {
+    return least(first_row_ + r, task_.matrix.rows() - 1);
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE index_t first_column() const { return blockIdx.y * geometry_.split_columns; }
+  [[nodiscard]] LOSSFOLD_DEVICE index_t end_column() const {
+    return least(first_column() + geometry_.split_columns, task_.matrix.columns());
+  }
+
+  template <class Pair>
+  LOSSFOLD_DEVICE void add(int r, const Pair& pair, const column_items_t<Task>& items, index_t column) {
+    runs_[r] = task_.extend(runs_[r], task_.term(task_.entry(pair, group_), items_[r], items, column));
+  }
+
+  LOSSFOLD_DEVICE void end_run() {
+    ((totals_[Rs] = task_(totals_[Rs], static_cast<state>(runs_[Rs])), runs_[Rs] = task_.empty_run()), ...);
+  }
+
+  //! Combines the lanes. Given no `partials` it writes the rows, else it leaves them for `finalize_rows`.
+  //! The whole warp must call it.
+  LOSSFOLD_DEVICE void finish(state* partials) {
+    for (int offset = lanes_ / 2; offset > 0; offset /= 2) {
+      ((totals_[Rs] = task_(totals_[Rs], shuffle_down(totals_[Rs], offset))), ...);
+    }
+    if (lane() == 0) (write(first_row_ + Rs, totals_[Rs], partials), ...);
+  }
+
+ private:
+  LOSSFOLD_DEVICE void write(index_t row, const state& total, state* partials) const {
+    if (row >= task_.matrix.rows()) return;
+    if (partials == nullptr) {
+      task_.write(row, group_, total);
+    } else {
+      partials[(blockIdx.y * task_.groups + group_) * task_.matrix.rows() + row] = total;
+    }
+  }
+
+  const Task& task_;
+  const sweep_geometry& geometry_;
+  int lanes_;
+  int group_;
+  index_t first_row_;
+  row_items_t<Task> items_[Rows];
+  typename Task::run_state runs_[Rows];
+  state totals_[Rows];
+};
+
+//! Combines the splits of each row in a fixed order, with `lanes` adjacent threads to a row.
+template <class Task>
+__global__ void __launch_bounds__(tuning::block_threads)
+    finalize_rows(const __grid_constant__ Task task, typename Task::state* partials, int splits, int lanes) {
+  const index_t rows = task.matrix.rows();
+  const index_t outputs = rows * task.groups;
+  const index_t output = (index_t{blockIdx.x} * tuning::block_threads + threadIdx.x) / lanes;
+  const int lane = static_cast<int>(threadIdx.x) % lanes;
+  const index_t end = output < outputs ? outputs * splits : 0;
+  const auto total =
+      reduce_in_warp(gather(task, partials, lane * outputs + output, lanes * outputs, end), lanes, task);
+  if (lane == 0 && output < outputs) task.write(output % rows, output / rows, total);
+}
+
+}  // namespace lossfold::detail

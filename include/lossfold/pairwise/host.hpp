@@ -1,0 +1,153 @@
+//! Sweeps over a kernel matrix on the CPU. The split depends on the shape alone, and so do the results.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <vector>
+
+#include <lossfold/host/executor.hpp>
+#include <lossfold/host/parallel.hpp>
+#include <lossfold/host/simd.hpp>
+#include <lossfold/pairwise/detail/row_tasks.hpp>
+#include <lossfold/pairwise/tuning.hpp>
+
+namespace lossfold::detail {
+
+//! An estimate of work, which may be too large to count.
+inline index_t saturated_product(index_t a, index_t b) {
+  return product_fits(a, b) ? a * b : std::numeric_limits<index_t>::max();
+}
+
+//! Reduces a few rows of one group over a range of columns, a tile at a time. Each stage is a plain loop over
+//! adjacent numbers, for the compiler to vectorise.
+template <class Task>
+class host_sweep {
+  using number = typename Task::number;
+  using state = typename Task::state;
+  static constexpr int tile_rows = tuning::pairwise::host_rows;
+  static constexpr int tile_columns = tuning::pairwise::host_columns;
+  static constexpr int lanes = tuning::pairwise::host_lanes(sizeof(state));
+
+ public:
+  host_sweep(const Task& task, index_t group, index_t first_row)
+      : task_(task),
+        group_(group),
+        first_row_(first_row),
+        rows_(static_cast<int>(std::min<index_t>(tile_rows, task.matrix.rows() - first_row))) {}
+
+  //! Combines the columns from `first` to `end` into `totals`, which has one state for each row.
+  void run(index_t first, index_t end, state* totals) {
+    for (; first < end; first += tile_columns) {
+      const int count = static_cast<int>(std::min<index_t>(tile_columns, end - first));
+      for (int j = 0; j < count; ++j) items_[j] = task_.column_items(first + j, group_);
+      if constexpr (!Task::takes_points) measure(first, count);
+      for (int row = 0; row < rows_; ++row) {
+        totals[row] = task_(totals[row], reduce_row(row, first, count, make_indices<lanes>{}));
+      }
+    }
+  }
+
+ private:
+  void measure(index_t first, int count) {
+    const auto& points = task_.matrix.points;
+    for (int row = 0; row < rows_; ++row) std::fill_n(squared_distances_[row], tile_columns, number(0));
+    number others[tile_columns] = {};
+    for (index_t axis = 0; axis < points.dimension(); ++axis) {
+      for (int j = 0; j < count; ++j) others[j] = points.columns(first + j, axis);
+      for (int row = 0; row < rows_; ++row) {
+        const number own = points.rows(first_row_ + row, axis);
+        for (int j = 0; j < tile_columns; ++j) {
+          squared_distances_[row][j] += (own - others[j]) * (own - others[j]);
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] LOSSFOLD_HD auto entry(int row, [[maybe_unused]] index_t first, int j) const {
+    if constexpr (Task::takes_points) {
+      return task_.entry(task_.matrix.pair(first_row_ + row, first + j), group_);
+    } else {
+      return task_.entry(squared_distances_[row][j], group_);
+    }
+  }
+
+  template <int... Lanes>
+  [[nodiscard]] state reduce_row(int row, index_t first, int count, indices<Lanes...> /*lanes*/) const {
+    decltype(entry(0, 0, 0)) entries[tile_columns];
+    for (int j = 0; j < count; ++j) entries[j] = entry(row, first, j);
+
+    const auto own = task_.row_items(first_row_ + row, group_);
+    typename Task::run_state runs[] = {(static_cast<void>(Lanes), task_.empty_run())...};
+    const auto add = [&](int lane, int j) {
+      runs[lane] = task_.extend(runs[lane], task_.term(entries[j], own, items_[j], first + j));
+    };
+    const int whole = count - count % lanes;
+    for (int j = 0; j < whole; j += lanes) {
+      for (int lane = 0; lane < lanes; ++lane) add(lane, j + lane);
+    }
+    for (int j = whole; j < count; ++j) add(j - whole, j);
+    for (int half = lanes / 2; half > 0; half /= 2) {
+      for (int lane = 0; lane < half; ++lane) runs[lane] = task_(runs[lane], runs[lane + half]);
+    }
+    return static_cast<state>(runs[0]);
+  }
+
+  const Task task_;  // A copy, so that no store can alias its parameters.
+  index_t group_;
+  index_t first_row_;
+  int rows_;
+  number squared_distances_[tile_rows][tile_columns];
+  column_items_t<Task> items_[tile_columns];
+};
+
+//! Reduces and writes every row of a task that has some.
+template <class Task>
+void sweep_rows(const host_executor& executor, const Task& task) {
+  using namespace tuning::pairwise;
+  using functor = typename decltype(task.matrix.kernel)::functor_type;
+  static_assert(!is_device_lambda<functor>,
+                "lossfold: a host_executor cannot call a __device__ lambda; make it __host__ __device__");
+
+  const index_t rows = task.matrix.rows();
+  const index_t columns = task.matrix.columns();
+  const index_t row_tiles = ceil_div(rows, host_rows);
+  const index_t strips = row_tiles * task.groups;
+  const index_t splits = std::max<index_t>(1, std::min(host_tasks / strips, columns / host_task_columns));
+  const index_t span = ceil_div(columns, splits);
+  const index_t work =
+      saturated_product(saturated_product(rows * task.groups, columns), 1 + task.matrix.points.dimension());
+
+  std::vector<typename Task::state> totals(static_cast<std::size_t>(splits * task.groups * rows),
+                                           task.identity());
+  const auto total = [&](index_t split, index_t group, index_t row) {
+    return totals.data() + (split * task.groups + group) * rows + row;
+  };
+  parallel_for(executor.threads(), strips * splits, work, [&](index_t index) {
+    const index_t first_row = index % row_tiles * host_rows;
+    const index_t group = index % strips / row_tiles;
+    const index_t split = index / strips;
+    run_vectorized([&] {
+      host_sweep<Task>(task, group, first_row)
+          .run(split * span, std::min(columns, (split + 1) * span), total(split, group, first_row));
+    });
+  });
+  for (index_t group = 0; group < task.groups; ++group) {
+    for (index_t row = 0; row < rows; ++row) {
+      auto all = *total(0, group, row);
+      for (index_t split = 1; split < splits; ++split) all = task(all, *total(split, group, row));
+      task.write(row, group, all);
+    }
+  }
+}
+
+//! Calls `step(i)` for every `i` below `count`, in any order. Each call reads about `cost` numbers.
+template <class Step>
+void for_each_item(const host_executor& executor, index_t count, index_t cost, const Step& step) {
+  constexpr index_t items = tuning::pairwise::host_task_items;
+  parallel_for(executor.threads(), ceil_div(count, items), saturated_product(count, cost), [&](index_t task) {
+    for (index_t i = task * items; i < std::min(count, (task + 1) * items); ++i) step(i);
+  });
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,123 @@
+//! Kernel matrices, which are described and never stored.
+#pragma once
+
+#include <type_traits>
+
+#include <lossfold/pairwise/detail/binding.hpp>
+
+namespace lossfold {
+namespace detail {
+struct matrix_access;
+}
+
+//! `K[i][j] = kernel(rows[i], columns[j])`. Like a view, it owns nothing and is cheap to copy.
+template <class Kernel, class T>
+class kernel_matrix {
+  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>,
+                "lossfold: a kernel matrix's points must be float or double");
+
+ public:
+  using element_type = T;
+
+  //! Assign to it to change the parameters. A call, or a captured graph, uses the kernel that it saw.
+  Kernel kernel;
+
+  //! Each set is `{points, dimension}`, with any strides, or a vector of points on a line.
+  template <class Rows, class Columns>
+  kernel_matrix(const Kernel& function, Rows&& row_points, Columns&& column_points)
+      : kernel(function),
+        points_{detail::input_matrix<T>(row_points, "the set of row points"),
+                detail::input_matrix<T>(column_points, "the set of column points"), false} {
+    static_assert(!dangles<Rows> && !dangles<Columns>,
+                  "lossfold: a kernel matrix does not own its points, so they cannot be a temporary vector");
+    if (points_.rows.columns != points_.columns.columns) {
+      detail::reject("the row points have dimension ", points_.rows.columns,
+                     ", but the column points have dimension ", points_.columns.columns);
+    }
+  }
+
+  [[nodiscard]] index_t rows() const { return points_.rows.rows; }
+  [[nodiscard]] index_t columns() const { return points_.columns.rows; }
+  [[nodiscard]] index_t dimension() const { return points_.dimension(); }
+
+  [[nodiscard]] kernel_matrix transposed() const {
+    return {kernel, {points_.columns, points_.rows, !points_.swapped}};
+  }
+
+  //! The part of that size whose first entry is `[first_row][first_column]`.
+  [[nodiscard]] kernel_matrix block(index_t first_row, index_t first_column, index_t row_count,
+                                    index_t column_count) const {
+    return {kernel,
+            {slice(points_.rows, first_row, row_count, "row"),
+             slice(points_.columns, first_column, column_count, "column"), points_.swapped}};
+  }
+
+ private:
+  friend detail::matrix_access;
+
+  template <class Points>
+  static constexpr bool dangles = !std::is_reference_v<Points> && !std::is_trivially_destructible_v<Points>;
+
+  kernel_matrix(const Kernel& function, const detail::point_sets<T>& points)
+      : kernel(function), points_(points) {}
+
+  static auto slice(detail::matrix_ref<const T> points, index_t first, index_t count, const char* side) {
+    if (first < 0 || count < 0 || count > points.rows - first) {
+      detail::reject("cannot take ", count, " from ", side, " ", first, " on: the matrix has ", points.rows,
+                     " ", side, "s");
+    }
+    if (count > 0 && points.columns > 0) points.data += first * points.row_stride;
+    points.rows = count;
+    return points;
+  }
+
+  detail::point_sets<T> points_;
+};
+
+template <class Kernel, class Rows, class Columns>
+kernel_matrix(const Kernel&, Rows&&, Columns&&) -> kernel_matrix<Kernel, detail::element_of<Rows>>;
+
+namespace detail {
+
+struct matrix_access {
+  template <class Kernel, class T>
+  static const point_sets<T>& points(const kernel_matrix<Kernel, T>& matrix) {
+    return matrix.points_;
+  }
+
+  template <class Kernel, class T>
+  static kernel_matrix<Kernel, T> make(const Kernel& kernel, const point_sets<T>& points) {
+    return {kernel, points};
+  }
+};
+
+//! The matrix in the form that executors run, once the memory of the call has passed its checks.
+template <class Executor, class Kernel, class T, class... Layouts>
+LOSSFOLD_LOCAL auto bind_checked(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
+                                 const layout& output, const Layouts&... inputs) {
+  const point_sets<T>& points = matrix_access::points(matrix);
+  check_memory(executor, output,
+               {layout_of(points.rows, {"the set of row points"}),
+                layout_of(points.columns, {"the set of column points"}), inputs...});
+  return bound_matrix<decltype(bind_kernel<T>(matrix.kernel)), T>{bind_kernel<T>(matrix.kernel), points};
+}
+
+template <class Kernel, class T>
+void expect_square(const kernel_matrix<Kernel, T>& matrix, const char* call) {
+  if (matrix.rows() == matrix.columns()) return;
+  reject(call, " needs a square matrix, but this one is ", matrix.rows(), " x ", matrix.columns());
+}
+
+}  // namespace detail
+
+//! The matrix of the entries' derivatives with respect to `kernel.parameters()[Index]`.
+template <int Index = 0, class Kernel, class T>
+auto parameter_derivative(const kernel_matrix<Kernel, T>& matrix) {
+  static_assert(Index >= 0 && Index < detail::parameter_count<Kernel>,
+                "lossfold: the kernel has no such parameter; it lists them in a member parameters() that "
+                "returns lossfold::values");
+  return detail::matrix_access::make(detail::parameter_slope<Kernel, Index>{matrix.kernel},
+                                     detail::matrix_access::points(matrix));
+}
+
+}  // namespace lossfold

@@ -1,0 +1,70 @@
+//! Every number that shapes the sweeps over a kernel matrix.
+#pragma once
+
+#include <lossfold/detail/tuple.hpp>
+
+namespace lossfold::detail::tuning::pairwise {
+
+//! The most terms that are summed in float. Even equal terms then lose less than 1e-6.
+inline constexpr int run_length = 64;
+
+//! Right-hand sides that share one evaluation of the kernel, once there are more than `separate_sides`.
+template <class T>
+inline constexpr int shared_sides = 64 / sizeof(T);
+inline constexpr int separate_sides = 2;
+
+//! Coordinates whose derivatives share one evaluation of the kernel.
+template <class T>
+inline constexpr int shared_axes = 32 / sizeof(T);
+
+//! A thread's share of the matrix, and the blocks on a multiprocessor that it leaves registers for.
+struct thread_tile {
+  int rows;
+  int columns;
+  int min_blocks;
+};
+
+//! The dimensions that the register kernel is compiled for; points are padded to the next one. Only the
+//! cheapest tasks gain enough from the larger ones to pay for compiling them.
+using light_register_dimensions = indices<3, 5, 8, 16>;
+using heavy_register_dimensions = indices<3, 8>;
+
+constexpr bool is_light(int number_bytes, int state_bytes) { return number_bytes == 4 && state_bytes <= 8; }
+
+//! `columns` is how far its loop is unrolled. Dimension 0 stands for a kernel of two points.
+constexpr thread_tile register_tile(int number_bytes, int state_bytes, int dimension) {
+  if (dimension == 0) return {1, 1, 1};
+  if (is_light(number_bytes, state_bytes) && dimension <= 5) return {8, 4, 2};
+  if (is_light(number_bytes, state_bytes)) return {4, 4, 2};
+  if (state_bytes <= 16) return {number_bytes * dimension <= 32 ? 4 : 2, 1, 2};
+  return number_bytes == 4 ? thread_tile{3, 4, 1} : thread_tile{2, 1, 1};
+}
+
+constexpr thread_tile chunked_tile(int number_bytes, int state_bytes) {
+  if (is_light(number_bytes, state_bytes)) return {8, 4, 2};
+  if (state_bytes <= 16) return {4, 4, number_bytes == 4 ? 2 : 1};
+  return {2, number_bytes == 4 ? 16 : 8, 1};
+}
+
+//! What starting and finishing a block costs, in columns of each thread.
+inline constexpr int block_overhead_columns = 32;
+
+//! Splitting the columns aims for at most this many rounds of resident blocks, within this much workspace.
+inline constexpr int most_waves = 8;
+inline constexpr index_t most_partial_bytes = index_t{64} << 20;
+
+// The host's tile of entries, which fits the first-level cache.
+inline constexpr int host_rows = 16;
+inline constexpr int host_columns = 256;
+
+//! Independent accumulators of one row on the host. Wide states are vectors by themselves.
+constexpr int host_lanes(int state_bytes) { return state_bytes <= 16 ? 16 : host_columns / run_length; }
+
+//! The host splits the columns until it has this many tasks, each of at least this many columns.
+inline constexpr int host_tasks = 256;
+inline constexpr int host_task_columns = 16 * host_columns;
+
+//! Items in one task of the host's `for_each`.
+inline constexpr int host_task_items = 1024;
+
+}  // namespace lossfold::detail::tuning::pairwise

@@ -1,0 +1,179 @@
+// Conjugate gradients and randomly pivoted Cholesky.
+#include <numeric>
+
+#include "pairwise/support.hpp"
+
+namespace lossfold::test {
+namespace {
+
+constexpr index_t size = 300;
+constexpr double lambda = 0.05;
+
+// Gauss-Jordan elimination, which a positive definite matrix allows without pivoting.
+numbers dense_solve(numbers matrix, numbers right) {
+  for (index_t k = 0; k < size; ++k) {
+    for (index_t i = 0; i < size; ++i) {
+      const double multiple = i == k ? 0 : matrix[i * size + k] / matrix[k * size + k];
+      for (index_t j = k; j < size; ++j) matrix[i * size + j] -= multiple * matrix[k * size + j];
+      right[i] -= multiple * right[k];
+    }
+  }
+  for (index_t i = 0; i < size; ++i) right[i] /= matrix[i * size + i];
+  return right;
+}
+
+template <class T>
+struct ridge_problem {
+  default_executor executor = make_executor();
+  example::random_source random;
+  table<T> x = table<T>::cloud(random, size, 2);
+  table<T> b = table<T>::uniform(random, size, 1, -1, 2);
+  array<T> a = array<T>::poisoned(size);
+  kernel_matrix<gaussian_kernel, T> matrix{gaussian_kernel{0.4}, x.all(), x.all()};
+
+  [[nodiscard]] numbers shifted() const {
+    numbers entries = dense(x, x, gaussian(0.4));
+    for (index_t i = 0; i < size; ++i) entries[i * size + i] += lambda;
+    return entries;
+  }
+
+  [[nodiscard]] double residual() const {
+    return relative_error(dense_product(shifted(), size, table<T>(size, 1, a.read())), b.items);
+  }
+
+  [[nodiscard]] solve_report solve(const solve_options& options) const {
+    return conjugate_gradient(executor, a, matrix, lambda, b.stored, options);
+  }
+
+  // The relative error of the factor's square, which is column-major.
+  [[nodiscard]] double approximation_error(const numbers& factor) const {
+    numbers square(size * size);
+    for (auto column = factor.begin(); column != factor.end(); column += size) {
+      for (index_t k = 0; k < size * size; ++k) square[k] += column[k / size] * column[k % size];
+    }
+    return relative_error(square, dense(x, x, gaussian(0.4)));
+  }
+
+  [[nodiscard]] numbers factorize(index_t rank, unsigned seed) const {
+    const auto factor = array<T>::poisoned(size * rank);
+    pivoted_cholesky_into(executor, view(factor.data(), {size, rank}, {1, size}), matrix, seed);
+    return factor.read();
+  }
+};
+
+TEMPLATE_TEST_CASE("the solve agrees with a dense one, and a preconditioner shortens it", "[pairwise]", float,
+                   double) {
+  const ridge_problem<TestType> problem;
+  const numbers exact = dense_solve(problem.shifted(), problem.b.items);
+  std::vector<int> seen;
+  solve_options options;
+  options.tolerance = std::is_same_v<TestType, float> ? 1e-4 : 1e-10;
+  options.progress = [&](int iteration, double /*residual*/) { seen.push_back(iteration); };
+  const auto check_solved = [&](const solve_report& report) {
+    CAPTURE(report.iterations, report.residual);
+    CHECK(report.converged);
+    CHECK(report.residual <= options.tolerance);
+    CHECK(problem.residual() < 1.2 * options.tolerance);
+    CHECK(relative_error(problem.a.read(), exact) < 2 * options.tolerance);
+  };
+
+  const solve_report plain = problem.solve(options);
+  check_solved(plain);
+  std::vector<int> counted(plain.iterations);
+  std::iota(counted.begin(), counted.end(), 1);
+  CHECK(seen == counted);
+
+  options.warm_start = true;
+  CHECK(problem.solve(options).iterations == 0);
+  options.warm_start = false;
+
+  for (const index_t rank : {0, 50}) {
+    const auto factor = table<TestType>::poisoned(size, rank);
+    pivoted_cholesky_into(problem.executor, factor.all(), problem.matrix);
+    problem.a.assign(std::vector<TestType>(size, 7));
+    const solve_report report = conjugate_gradient(problem.executor, problem.a, problem.matrix, lambda,
+                                                   problem.b.stored, options, factor.all());
+    check_solved(report);
+    CHECK(report.iterations <= (rank == 0 ? plain.iterations : plain.iterations / 5));
+  }
+}
+
+TEST_CASE("a solve that falls short says so, with its true residual", "[pairwise]") {
+  const ridge_problem<float> problem;
+  solve_options options;
+  options.max_iterations = 5;
+  solve_report report = problem.solve(options);
+  CHECK(report.iterations == 5);
+  CHECK_FALSE(report.converged);
+  check_close(report.residual, problem.residual(), 1e-4);
+
+  // The recurrence reaches this tolerance, but no vector of floats does.
+  double estimate = 1;
+  report =
+      problem.solve({1e-9, 2000, false, [&](int /*iteration*/, double residual) { estimate = residual; }});
+  CHECK(estimate <= 1e-9);
+  CHECK_FALSE(report.converged);
+  CHECK(report.iterations < 2000);
+  check_close(report.residual, problem.residual(), 0.9);
+}
+
+TEST_CASE("solves of zero, of NaN and of nothing, and bad arguments", "[pairwise]") {
+  const ridge_problem<float> problem;
+  const auto& [executor, random, x, b, a, matrix] = problem;
+  CHECK_REJECTED("lambda must be finite and not negative",
+                 conjugate_gradient(executor, a, matrix, -1, b.stored));
+  CHECK_REJECTED("the tolerance", problem.solve({nan, 1, false, {}}));
+  CHECK_REJECTED("max_iterations", problem.solve({1, -1, false, {}}));
+  CHECK_REJECTED("square", conjugate_gradient(executor, a, matrix.block(0, 0, 2, 3), 1, b.stored));
+  CHECK_REJECTED("square", pivoted_cholesky_into(executor, a, matrix.block(0, 0, 2, 3)));
+  CHECK_REJECTED("the factor is 2 x 1", pivoted_cholesky_into(executor, a.slice(0, 2), matrix));
+  CHECK_REJECTED("the solution is 2 x 1", conjugate_gradient(executor, a.slice(0, 2), matrix, 1, b.stored));
+  CHECK_REJECTED("overlaps the right-hand side", conjugate_gradient(executor, a, matrix, 1, a));
+  CHECK_REJECTED("with a preconditioner", conjugate_gradient(executor, a, matrix, 0, b.stored, {}, x.all()));
+  CHECK(a.read() == numbers(size, array<>::poison));
+
+  CHECK(conjugate_gradient(executor, a.slice(0, 0), matrix.block(0, 0, 0, 0), 1, a.slice(0, 0)).converged);
+  b.stored.assign(std::vector<float>(size, 0));
+  CHECK(problem.solve({}).converged);
+  CHECK(a.read() == numbers(size, 0));
+  b.stored.assign(std::vector<float>(size, NAN));
+  const solve_report report = problem.solve({});
+  CHECK_FALSE(report.converged);
+  CHECK(std::isnan(report.residual));
+}
+
+TEMPLATE_TEST_CASE("pivoted Cholesky converges to the matrix and follows its seed", "[pairwise]", float,
+                   double) {
+  const ridge_problem<TestType> problem;
+  const numbers factor = problem.factorize(20, 1);
+  CHECK(problem.factorize(20, 1) == factor);
+  CHECK(problem.factorize(20, 2) != factor);
+  CHECK(problem.approximation_error(factor) < 0.05);
+
+  // More columns than the matrix's numerical rank.
+  const numbers full = problem.factorize(size, 1);
+  CHECK(problem.approximation_error(full) < 1000 * rounding<TestType>);
+  CHECK(numbers(full.end() - size, full.end()) == numbers(size, 0));
+}
+
+struct diagonal_kernel {
+  LOSSFOLD_HD float operator()(point<float> x, point<float> y) const { return x[0] == y[0] ? x[0] : 0; }
+};
+
+TEST_CASE("pivots are drawn in proportion to the diagonal", "[pairwise]") {
+  const auto executor = make_executor();
+  const array<> diagonal{1, 0, 2, 5};
+  const index_t draws = 400;
+  const auto factors = array<>::poisoned(4 * draws);
+  for (index_t seed = 0; seed < draws; ++seed) {
+    pivoted_cholesky_into(executor, factors.slice(4 * seed, 4),
+                          kernel_matrix(diagonal_kernel{}, diagonal, diagonal), seed);
+  }
+  numbers chosen(4);
+  const numbers items = factors.read();
+  for (std::size_t i = 0; i < items.size(); ++i) chosen[i % 4] += items[i] != 0 ? 1 : 0;
+  check_close(chosen, {50, 0, 100, 250}, 0.35);
+}
+
+}  // namespace
+}  // namespace lossfold::test

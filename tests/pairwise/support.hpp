@@ -1,0 +1,109 @@
+//! Point sets, and their kernel matrices written out densely in double with none of the library's code.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+
+#include "support/executors.hpp"
+
+namespace lossfold::test {
+
+//! A row-major matrix where the executor runs, and its rounded items on the host.
+template <class T = float>
+struct table {
+  index_t rows;
+  index_t columns;
+  array<T> stored;
+  numbers items;
+
+  table(index_t row_count, index_t column_count, const numbers& given)
+      : rows(row_count), columns(column_count), stored(given), items(stored.read()) {}
+
+  static table poisoned(index_t rows, index_t columns) {
+    return {rows, columns, numbers(rows * columns, array<T>::poison)};
+  }
+
+  static table uniform(example::random_source& random, index_t rows, index_t columns, double low,
+                       double high) {
+    return {rows, columns, random.uniform<double>(rows * columns, low, high)};
+  }
+
+  //! Points at distances of about 1 from each other, around `centre`.
+  static table cloud(example::random_source& random, index_t count, index_t dimension, double centre = 0) {
+    const double reach = 1 / std::sqrt(static_cast<double>(std::max<index_t>(dimension, 1)));
+    return uniform(random, count, dimension, centre - reach, centre + reach);
+  }
+
+  [[nodiscard]] strided_view<T> all() const { return stored.as({rows, columns}); }
+  double operator()(index_t row, index_t column) const { return items[row * columns + column]; }
+};
+
+//! `of_distance(|x[i] - y[j]|)` for all pairs.
+template <class T, class Formula>
+numbers dense(const table<T>& x, const table<T>& y, const Formula& of_distance) {
+  numbers entries;
+  entries.reserve(x.rows * y.rows);
+  for (index_t i = 0; i < x.rows; ++i) {
+    for (index_t j = 0; j < y.rows; ++j) {
+      double sum = 0;
+      for (index_t d = 0; d < x.columns; ++d) sum += (x(i, d) - y(j, d)) * (x(i, d) - y(j, d));
+      entries.push_back(of_distance(std::sqrt(sum)));
+    }
+  }
+  return entries;
+}
+
+template <class T>
+numbers dense_product(const numbers& entries, index_t rows, const table<T>& right) {
+  numbers product;
+  for (index_t i = 0; i < rows; ++i) {
+    for (index_t side = 0; side < right.columns; ++side) {
+      long double sum = 0;
+      for (index_t j = 0; j < right.rows; ++j) sum += entries[i * right.rows + j] * right(j, side);
+      product.push_back(static_cast<double>(sum));
+    }
+  }
+  return product;
+}
+
+inline auto gaussian(double lengthscale) {
+  return [=](double distance) { return std::exp(-distance * distance / (2 * lengthscale * lengthscale)); };
+}
+
+//! In the 2-norm, for results whose items may cancel.
+inline double relative_error(const numbers& got, const numbers& want) {
+  REQUIRE(got.size() == want.size());
+  double error = 0;
+  double norm = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    error += (got[i] - want[i]) * (got[i] - want[i]);
+    norm += want[i] * want[i];
+  }
+  return std::sqrt(error / norm);
+}
+
+template <class T>
+inline constexpr double product_tolerance = std::is_same_v<T, float> ? 2e-6 : 1e-13;
+
+//! A kernel of two points that is not symmetric.
+struct skewed_kernel {
+  double offset;
+
+  [[nodiscard]] lf::values<double, 1> parameters() const { return {offset}; }
+
+  template <class T>
+  LOSSFOLD_HD T operator()(lf::point<T> x, lf::point<T> y, T shift) const {
+    T sum = shift;
+    for (lf::index_t d = 0; d < x.size(); ++d) sum += x[d] * x[d] * y[d];
+    return sum * sum;
+  }
+};
+
+//! What `skewed_kernel` squares.
+template <class T>
+double skewed_root(const table<T>& x, index_t i, const table<T>& y, index_t j, double offset) {
+  for (index_t d = 0; d < x.columns; ++d) offset += x(i, d) * x(i, d) * y(j, d);
+  return offset;
+}
+
+}  // namespace lossfold::test
