@@ -1,0 +1,127 @@
+"""The keyword arguments, and the losses that PyTorch lacks."""
+
+import math
+
+import lossfold
+import pytest
+import reference
+import torch
+from reference import assert_matches, counts, predictions
+
+LINKS = ["log", "identity", "softplus"]
+WIDE = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+
+# Ours, the reference for each element, and the number of predictions.
+LOSSES = {
+    "poisson": (lossfold.poisson_nll_loss, reference.poisson, 1),
+    "negative_binomial": (lossfold.negative_binomial_nll_loss, reference.negative_binomial, 2),
+    "zinb": (lossfold.zinb_nll_loss, reference.zinb, 3),
+}
+
+
+def reduce(losses, weights, reduction, dim):
+    if reduction == "none":
+        return losses * weights
+    total = (losses * weights).sum(dim)
+    return total if reduction == "sum" else total / weights.expand_as(losses).sum(dim)
+
+
+@WIDE
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("constant", ["none", "stirling", "exact", "deviance"])
+def test_link_and_constant(device, dtype, link, constant):
+    options = {"link": link, "constant": constant, "eps": 0.01}
+    tensors = [predictions(9, 31, device=device, dtype=dtype), counts(9, 31, device=device, dtype=dtype)]
+    assert_matches(
+        lossfold.PoissonNLLLoss(**options), lambda *t: reference.poisson(*t, **options).mean(), tensors
+    )
+
+
+@WIDE
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize(
+    ("reduction", "dim"), [("mean", None), ("sum", None), ("none", None), ("mean", 0), ("sum", (-1, 0))]
+)
+@pytest.mark.parametrize("filters", ["", "weight", "mask", "nan", "weight mask nan"])
+def test_filters_and_dim(device, dtype, name, reduction, dim, filters):
+    ours, theirs, arity = LOSSES[name]
+    shapes = [(12, 5, 7), (7,), (12, 1, 7)][:arity]
+    tensors = [predictions(*shape, device=device, dtype=dtype) for shape in shapes]
+    y = counts(12, 5, 7, device=device, dtype=dtype)
+    mask, missing = torch.rand(12, 1, 7, device=device) < 0.8, torch.rand(y.shape, device=device) < 0.2
+    options, keep, dirty = {"reduction": reduction, "dim": dim}, torch.ones_like(y), y
+    if "mask" in filters:
+        options["mask"], keep, dirty = mask, keep * mask, dirty.where(mask, math.nan)
+    if "nan" in filters:
+        options["ignore_nan"], keep, dirty = True, keep * ~missing, dirty.where(~missing, math.nan)
+    if "weight" in filters:
+        tensors.append(predictions(12, 5, 1, device=device, dtype=dtype))
+
+    assert_matches(
+        lambda *t: ours(*t[:arity], dirty, weight=t[arity] if t[arity:] else None, **options),
+        lambda *t: reduce(
+            theirs(*t[:arity], y.double()), math.prod(t[arity:]) * keep.double(), reduction, dim
+        ),
+        tensors,
+    )
+
+
+@pytest.mark.parametrize("keyword", ["mask", "weight"])
+def test_nothing_kept_is_nan_with_zero_gradient(device, keyword):
+    x = predictions(5, device=device)
+    loss = lossfold.poisson_nll_loss(x, torch.full_like(x, math.nan), **{keyword: torch.zeros_like(x)})
+    assert loss.isnan()
+    assert torch.autograd.grad(loss, x)[0].eq(0).all()
+
+
+def test_masked_half_mean_does_not_overflow(device):
+    x = torch.ones(100_000, dtype=torch.float16, device=device)
+    assert lossfold.poisson_nll_loss(x, x * 0, mask=x).item() == pytest.approx(math.e, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(lossfold.NegativeBinomialNLLLoss, "negative_binomial"), (lossfold.ZINBNLLLoss, "zinb")],
+)
+def test_modules_and_a_fixed_size(device, module, name):
+    _, theirs, arity = LOSSES[name]
+    tensors = [predictions(6, 7, device=device).requires_grad_(i != 1) for i in range(arity)]
+    weight = torch.rand(7)
+    assert_matches(
+        module("sum", weight=weight).to(device),
+        lambda *t: (theirs(*t) * weight.to(device)).sum(),
+        [*tensors, counts(6, 7, device=device, dtype=torch.int64)],
+    )
+
+
+@WIDE
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.parametrize("by_target", [False, True])
+def test_multinomial(device, dtype, link, axis, by_target):
+    x, y = predictions(3, 50, 6, device=device, dtype=dtype), counts(3, 50, 6, device=device, dtype=dtype)
+    for reduction in ("none", "mean", "sum"):
+        assert_matches(
+            lossfold.PoissonMultinomialLoss(axis, 0.2, reduction=reduction, link=link),
+            lambda x, y, how=reduction: reduce(
+                reference.multinomial(x, y, axis, 0.2, link), x.new_ones(()), how, None
+            ),
+            [x, y.requires_grad_(by_target)],
+        )
+
+
+def test_multinomial_drops_whole_profiles(device):
+    x, y, weight = (
+        predictions(4, 3, 20, device=device),
+        counts(4, 3, 20, device=device),
+        predictions(3, device=device),
+    )
+    mask, dirty = torch.ones(4, 3, device=device), y.clone()
+    mask[0, 1] = 0
+    dirty[0, 1] = dirty[2, 2, 5] = math.nan
+    keep = ~dirty.isnan().any(-1)
+    assert_matches(
+        lambda x, w: lossfold.poisson_multinomial_loss(x, dirty, weight=w, mask=mask, ignore_nan=True, dim=1),
+        lambda x, w: reduce(reference.multinomial(x, y.double(), -1, 1.0, "log"), w * keep, "mean", 1),
+        [x, weight],
+    )

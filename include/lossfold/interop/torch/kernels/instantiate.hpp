@@ -1,0 +1,117 @@
+//! Makes type-erased kernels of a functor. Only the jobs that are named get compiled.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include <lossfold/host/executor.hpp>
+#include <lossfold/interop/torch/kernels/functors.hpp>
+#include <lossfold/interop/torch/kernels/kernel.hpp>
+#include <lossfold/reduce.hpp>
+
+namespace lossfold::pytorch {
+
+//! Where kernels run. `device.cuh` has `on_device`.
+struct on_host {
+  static constexpr bool is_device = false;
+
+  static host_executor executor(const request& call) { return host_executor{call.threads}; }
+};
+
+template <class T>
+constexpr element element_of() {
+  using std::is_same_v;
+  if constexpr (is_same_v<T, std::uint8_t>) return element::boolean;
+  if constexpr (is_same_v<T, std::int64_t>) return element::int64;
+  if constexpr (is_same_v<T, __half>) return element::float16;
+  if constexpr (is_same_v<T, __nv_bfloat16>) return element::bfloat16;
+  return is_same_v<T, float> ? element::float32 : element::float64;
+}
+
+//! The kernels of the functor `Make(request.state)` on operands of the types `Elements`, which are float,
+//! double, `__half`, `__nv_bfloat16`, `std::int64_t`, or `std::uint8_t` for a boolean tensor.
+template <class Place, auto Make, class... Elements>
+class LOSSFOLD_LOCAL kernels_of {
+ public:
+  static kernel value() { return describe(job::value, 0, run<job::value, 0>); }
+
+  template <operand_set Variables>
+  static kernel fused() {
+    kernel made = describe(job::fused, Variables, run<job::fused, Variables>);
+    if constexpr (Place::is_device) {
+      made.rescale = [](const request& call) { rescale<Variables>(call, positions{}); };
+    }
+    return made;
+  }
+
+  template <operand_set Variables>
+  static kernel gradients() {
+    return describe(job::gradients, Variables, run<job::gradients, Variables>);
+  }
+
+  //! Serves every derivative that no other kernel does.
+  static kernel along() {
+    static_assert(std::is_same_v<compute, double>, "lossfold: mixed derivatives cancel, so they need double");
+    return describe(job::along, first_operands(sizeof...(Elements)), run<job::along, 0>);
+  }
+
+ private:
+  using compute = std::conditional_t<(std::is_same_v<Elements, double> || ...), double, float>;
+  using positions = std::index_sequence_for<Elements...>;
+
+  static kernel describe(job kind, operand_set variables, void (*function)(const request&)) {
+    return {kind,     Place::is_device, element_of<compute>(), {element_of<Elements>()...}, variables,
+            function, nullptr};
+  }
+
+  template <class T, bool IsVariable>
+  static auto operand(const request& call, std::size_t position) {
+    const auto input = call.operands[position].as<const T>();
+    if constexpr (IsVariable) {
+      return with_grad(input, call.derivatives[position].as<T>());
+    } else {
+      return input;
+    }
+  }
+
+  template <class... Arguments>
+  static void fold(const request& call, const Arguments&... arguments) {
+    const auto output = call.output.as<compute>();
+    if (call.mean) return lossfold::mean_into(Place::executor(call), output, arguments...);
+    lossfold::sum_into(Place::executor(call), output, arguments...);
+  }
+
+  template <job Job, operand_set Variables, std::size_t... Is>
+  static void run_at(const request& call, std::index_sequence<Is...> /*positions*/) {
+    auto f = Make(call.state);
+    if constexpr (Job == job::along) {
+      fold(call, displaced<decltype(f)>{out_of_line<decltype(f)>(f), call.direction},
+           with_hessian(0.0, call.derivatives[0].as<compute>(), call.derivatives[1].as<compute>()),
+           operand<Elements, false>(call, Is)..., grad_scale(call.upstream.as<const compute>()));
+    } else if constexpr (Job == job::gradients) {
+      fold(call, f, operand<Elements, contains(Variables, Is)>(call, Is)...,
+           grad_scale(call.upstream.as<const compute>()));
+    } else {
+      fold(call, f, operand<Elements, contains(Variables, Is)>(call, Is)...);
+    }
+  }
+
+  template <job Job, operand_set Variables>
+  static void run(const request& call) {
+    run_at<Job, Variables>(call, positions{});
+  }
+
+  template <class T, bool IsVariable>
+  static void rescale_one([[maybe_unused]] const request& call, [[maybe_unused]] std::size_t position) {
+    if constexpr (IsVariable) Place::template rescale<T, compute>(call, call.derivatives[position]);
+  }
+
+  template <operand_set Variables, std::size_t... Is>
+  static void rescale(const request& call, std::index_sequence<Is...> /*positions*/) {
+    (rescale_one<Elements, contains(Variables, Is)>(call, Is), ...);
+  }
+};
+
+}  // namespace lossfold::pytorch
