@@ -20,7 +20,7 @@ endfunction()
 
 # The text of every example and test that the build compiles, and of the local headers that they include.
 function(read_compiled_code out)
-  file(GLOB pending "${ROOT}/examples/*.cu" "${ROOT}/examples/*.cpp")
+  file(GLOB pending "${ROOT}/examples/*.cu" "${ROOT}/examples/*.cpp" "${ROOT}/examples/pytorch/extension/*.cu")
   file(GLOB_RECURSE tests "${ROOT}/tests/*_test.cu" "${ROOT}/tests/*_test.cpp" "${ROOT}/tests/package/*.cu"
        "${ROOT}/tests/package/*.cpp")
   list(APPEND pending ${tests})

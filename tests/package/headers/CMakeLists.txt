@@ -6,6 +6,8 @@ if(TARGET lossfold_nccl)
 else()
   list(FILTER headers EXCLUDE REGEX "^interop/nccl")
 endif()
+# These include PyTorch's headers. The Python package and its tests compile them.
+list(FILTER headers EXCLUDE REGEX "^interop/torch(\\.cuh|/[^/]+)$")
 
 foreach(header IN LISTS headers)
   string(MAKE_C_IDENTIFIER "${header}" stem)
