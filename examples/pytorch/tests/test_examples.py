@@ -42,3 +42,8 @@ def test_extension_built_on_the_header(tmp_path, monkeypatch):
         assert torch.autograd.gradgradcheck(
             torch.ops.gamma.nll, [t.double().requires_grad_() for t in tensors]
         )
+        assert_matches(
+            torch.ops.gamma.weighted_nll,
+            lambda x, y, weight: ((x + y / x.exp()) * weight).mean() / weight.mean(),
+            [*tensors, predictions(5, 1, device=device)],
+        )

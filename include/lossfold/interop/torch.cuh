@@ -24,8 +24,9 @@ F copy_of_state(const void* state) {
 
 template <class Place, class F, pytorch::operand_set Predictions, int... Is>
 LOSSFOLD_LOCAL void add_torch_kernels(pytorch::kernel_table& table, indices<Is...> /*operands*/) {
-  using narrow = pytorch::kernels_of<Place, copy_of_state<F>, repeat<float, Is>...>;
-  using wide = pytorch::kernels_of<Place, copy_of_state<F>, repeat<double, Is>...>;
+  // One float, or double, for each index. nvcc would expand a plain alias too early.
+  using narrow = pytorch::kernels_of<Place, copy_of_state<F>, std::enable_if_t<(Is >= 0), float>...>;
+  using wide = pytorch::kernels_of<Place, copy_of_state<F>, std::enable_if_t<(Is >= 0), double>...>;
   table.insert(table.end(), {narrow::value(), wide::value(), wide::along()});
   if constexpr (Predictions != 0) {
     table.insert(table.end(),
