@@ -4,6 +4,7 @@ project(lossfold VERSION 0.1.0 DESCRIPTION "Fused loss reductions for CUDA and C
 option(LOSSFOLD_BUILD_TESTS "Build the tests (needs Catch2 3, and gets it if missing)" OFF)
 option(LOSSFOLD_BUILD_EXAMPLES "Build the examples" OFF)
 option(LOSSFOLD_BUILD_BENCH "Define lossfold_bench, the benchmark's shared library" OFF)
+option(LOSSFOLD_SANITIZE "Build the project's own C++ with AddressSanitizer and UBSan" OFF)
 option(LOSSFOLD_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 
 set(lossfold_cuda_minimum 12.5)

@@ -3,7 +3,19 @@
 set(lossfold_cxx_warnings -Wall -Wextra)
 set(lossfold_cuda_warnings -Xcompiler=-Wall,-Wextra -Wreorder)
 
+# Threads for the host executor. FindOpenMP knows no CUDA here, so nvcc hands its compiler the C++ flag.
+find_package(OpenMP COMPONENTS CXX)
+
 function(lossfold_configure_target target)
+  if(LOSSFOLD_SANITIZE)
+    set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers}>")
+    target_link_options(${target} PRIVATE ${sanitizers})
+  endif()
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${OpenMP_CXX_FLAGS}>")
+  endif()
   target_link_libraries(${target} PRIVATE lossfold::lossfold)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${lossfold_cxx_warnings}>"
                                            "$<$<COMPILE_LANGUAGE:CUDA>:${lossfold_cuda_warnings}>")

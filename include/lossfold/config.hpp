@@ -48,4 +48,9 @@ using index_t = cuda::std::int64_t;
 //! The most dimensions that a view may have.
 inline constexpr int max_rank = 8;
 
+namespace detail {
+
+LOSSFOLD_HD constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b != 0 ? 1 : 0); }
+
+}  // namespace detail
 }  // namespace lossfold

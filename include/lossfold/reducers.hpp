@@ -89,15 +89,16 @@ struct exponential_summation {
   template <class T, class Sum>
   LOSSFOLD_HD state<T, Sum> combine(const state<T, Sum>& a, const state<T, Sum>& b) const {
     const bool a_leads = a.largest > b.largest;
-    const T ratio = exp_of_difference(a_leads ? b.largest : a.largest, a_leads ? a.largest : b.largest);
-    return {a_leads ? a.largest : b.largest,
-            (a_leads ? a.scaled_sum : b.scaled_sum) + (a_leads ? b.scaled_sum : a.scaled_sum) * ratio};
+    const T largest = lossfold::select(a_leads, a.largest, b.largest);
+    const T ratio = exp_of_difference(lossfold::select(a_leads, b.largest, a.largest), largest);
+    return {largest, lossfold::select(a_leads, a.scaled_sum + b.scaled_sum * ratio,
+                                      b.scaled_sum + a.scaled_sum * ratio)};
   }
 
   //! `exp(x - y)`, taking equal infinities to differ by zero.
   template <class T>
   static LOSSFOLD_HD T exp_of_difference(T x, T y) {
-    return lossfold::exp(x == y ? T(0) : x - y);
+    return lossfold::exp(lossfold::select(x == y, 0, x - y));
   }
 };
 

@@ -1,6 +1,7 @@
 //! Evaluates a functor point by point, without the pipeline: on the GPU under nvcc, else on the host.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -8,6 +9,8 @@
 
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/element.hpp>
+#include <lossfold/host/simd.hpp>
 #include <lossfold/values.hpp>
 
 #if defined(__CUDACC__)
@@ -56,12 +59,36 @@ std::vector<Out> map(Op op, const std::vector<In>& inputs) {
 
 inline void require_processor() {}
 
-//! `op` of each input.
-template <class Out, class Op, class In>
-std::vector<Out> map(Op op, const std::vector<In>& inputs) {
+//! `op` of each input, in a loop like the host executor's: whole blocks, and one array for each number, so
+//! that the vector library is what gets tested.
+template <class Out, class Op, class V, int K>
+std::vector<Out> map(Op op, const std::vector<values<V, K>>& inputs) {
+  constexpr int block = 64;
+  constexpr int numbers_out = sizeof(Out) / sizeof(V);
+  using flat_out = values<V, numbers_out>;
   std::vector<Out> outputs;
-  outputs.reserve(inputs.size());
-  for (const In& input : inputs) outputs.push_back(op(input));
+  for (std::size_t first = 0; first < inputs.size(); first += block) {
+    V in[K][block];
+    V out[numbers_out][block];
+    for (int i = 0; i < block; ++i) {
+      for (int k = 0; k < K; ++k) in[k][i] = inputs[std::min(first + i, inputs.size() - 1)][k];
+    }
+    detail::run_vectorized([&] {
+      LOSSFOLD_INDEPENDENT_ITERATIONS
+      for (int i = 0; i < block; ++i) {
+        values<V, K> point{};
+        for (int k = 0; k < K; ++k) point[k] = in[k][i];
+        const auto result = detail::same_bits<flat_out>(op(point));
+#pragma GCC unroll 32
+        for (int k = 0; k < numbers_out; ++k) out[k][i] = result[k];
+      }
+    });
+    for (int i = 0; i < block && outputs.size() < inputs.size(); ++i) {
+      flat_out result{};
+      for (int k = 0; k < numbers_out; ++k) result[k] = out[k][i];
+      outputs.push_back(detail::same_bits<Out>(result));
+    }
+  }
   return outputs;
 }
 

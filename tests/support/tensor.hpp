@@ -60,7 +60,10 @@ struct tensor : placement {
 class expectation {
  public:
   explicit expectation(const placement& where)
-      : where_(where), sums_(where.buffer_size, array<>::poison), sizes_(where.buffer_size, -1) {
+      : where_(where),
+        sums_(where.buffer_size, array<>::poison),
+        sizes_(where.buffer_size, -1),
+        terms_(where.buffer_size) {
     visit_indices(where.shape, [&](const extents& index) {
       sums_[where.offset(index)] = sizes_[where.offset(index)] = 0;
     });
@@ -69,6 +72,7 @@ class expectation {
   void add(const extents& index, double term, double size) {
     sums_[where_.offset(index)] += term;
     sizes_[where_.offset(index)] += size;
+    ++terms_[where_.offset(index)];
   }
   void add(const extents& index, double term) { add(index, term, std::abs(term)); }
   void set(const extents& index, double value, double size) {
@@ -77,13 +81,15 @@ class expectation {
   }
   double operator[](const extents& index) const { return static_cast<double>(sums_[where_.offset(index)]); }
 
-  //! Allows 16 roundings of each term and one of the result. The gaps between elements must be untouched.
+  //! Allows 16 roundings of each term, one in double for each addition, and one of the result. The gaps
+  //! between elements must be untouched.
   template <class Compute, class T>
   void check(const char* name, const tensor<T>& output) const {
     const numbers got = output.memory.read();
     for (std::size_t i = 0; i < got.size(); ++i) {
       const auto want = static_cast<double>(sums_[i]);
-      const double allowed = 16 * rounding<Compute> * sizes_[i] + rounding<T> * std::abs(want);
+      const double allowed =
+          (16 * rounding<Compute> + terms_[i] * rounding<double>)*sizes_[i] + rounding<T> * std::abs(want);
       if (sizes_[i] < 0 ? got[i] == output.before[i] : is_within(got[i], want, allowed)) continue;
       FAIL(name << " of shape " << dims(where_.shape) << ", strides " << dims(where_.strides) << " has "
                 << got[i] << " at " << i << ", not " << want);
@@ -95,6 +101,7 @@ class expectation {
   placement where_;
   std::vector<long double> sums_;
   numbers sizes_;
+  numbers terms_;
 };
 
 class layout_source {

@@ -51,6 +51,7 @@ struct sink {
   static constexpr int channel_count = Destinations::size;
   static constexpr int derivative_count = channel_count - 1;
 
+  using compute_type = Compute;
   using element = channels<Value, Compute, derivative_count>;
   using narrow_state = channels<narrow_state_t<Reducer, Value>, Compute, derivative_count>;
   using state = channels<state_t<Reducer, Value>, double, derivative_count>;

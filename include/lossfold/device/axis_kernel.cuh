@@ -2,10 +2,10 @@
 //! the geometry that the planner gives it.
 #pragma once
 
-#include <lossfold/detail/tile.hpp>
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/device/geometry.hpp>
 #include <lossfold/device/packet.cuh>
+#include <lossfold/device/tile.hpp>
 #include <lossfold/device/tile_shape.hpp>
 
 namespace lossfold::detail {

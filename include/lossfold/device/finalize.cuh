@@ -1,8 +1,8 @@
 //! The last stages: from the blocks' states to the outputs, in a fixed order and with no atomics.
 #pragma once
 
-#include <lossfold/detail/tile.hpp>
 #include <lossfold/device/backends.cuh>
+#include <lossfold/device/tile.hpp>
 #include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {

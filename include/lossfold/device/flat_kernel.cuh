@@ -1,10 +1,10 @@
 //! The kernel for one loop over contiguous arrays and single values.
 #pragma once
 
-#include <lossfold/detail/tile.hpp>
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/device/geometry.hpp>
 #include <lossfold/device/packet.cuh>
+#include <lossfold/device/tile.hpp>
 #include <lossfold/device/tile_shape.hpp>
 
 namespace lossfold::detail {

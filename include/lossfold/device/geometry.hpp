@@ -5,8 +5,6 @@
 
 namespace lossfold::detail {
 
-LOSSFOLD_HD constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b != 0 ? 1 : 0); }
-
 //! The flat kernel's tiles. The first `packet_tiles` follow the `head` elements, and move in packets. The
 //! rest move element by element: up to the end, and then, if there is one, the head.
 struct flat_geometry {

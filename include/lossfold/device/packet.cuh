@@ -3,7 +3,7 @@
 
 #include <cuda/std/type_traits>
 
-#include <lossfold/detail/tile.hpp>
+#include <lossfold/device/tile.hpp>
 #include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {
@@ -11,14 +11,6 @@ namespace lossfold::detail {
 template <int Bytes>
 using unsigned_of = cuda::std::conditional_t<Bytes == 1, unsigned char,
                                              cuda::std::conditional_t<Bytes == 2, unsigned short, unsigned>>;
-
-template <class To, class From>
-LOSSFOLD_DEVICE To same_bits(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
-  return to;
-}
 
 //! Narrow elements stay packed in words until they are used, so that unpacking never waits on a load while
 //! others are still to be issued.

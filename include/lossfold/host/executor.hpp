@@ -26,6 +26,8 @@ void require_host_callable([[maybe_unused]] const Loss& loss, indices<Is...> /*o
 
 class host_context {
  public:
+  explicit host_context(int thread_limit) : thread_limit_(thread_limit) {}
+
   static void check_reachable(const layout& array) {
     const auto probe = is_device_memory.load(std::memory_order_relaxed);
     if (probe != nullptr && probe(array.data)) {
@@ -43,12 +45,12 @@ class host_context {
   }
 
   template <bool Flat, class Pass>
-  static void run(const Pass& pass, const loop_nest& nest) {
+  void run(const Pass& pass, const loop_nest& nest) const {
     if (false) {  // NOLINT(readability-simplify-boolean-expr)
       require_host_callable<typename Pass::compute_type>(innermost(pass.step.f),
                                                          typename Pass::step_type::loss_indices{});
     }
-    run_on_host(pass, nest);
+    host_run<Pass>{pass, nest}(thread_limit_);
   }
 
   template <class T>
@@ -57,13 +59,15 @@ class host_context {
   }
 
  private:
+  int thread_limit_;
   std::vector<std::shared_ptr<void>> blocks_;
 };
 
 }  // namespace detail
 
-//! Runs calls on the CPU; they have finished when they return. It has no state to share, so any number of
-//! threads may use one at once.
+//! Runs calls on the CPU; they have finished when they return. It uses OpenMP's threads if the program is
+//! built with OpenMP, so a functor must be safe to call from several at once. Results have the same bits for
+//! any number of threads. It has no state to share, so any number of threads may use one at once.
 class host_executor : public detail::executor_base {
  public:
   static constexpr bool on_device = false;
@@ -79,7 +83,9 @@ class host_executor : public detail::executor_base {
   [[nodiscard]] int threads() const { return threads_; }
 
  private:
-  friend detail::host_context open_context(const host_executor& /*executor*/) { return {}; }
+  friend detail::host_context open_context(const host_executor& executor) {
+    return detail::host_context(executor.threads_);
+  }
 
   int threads_ = 0;
 };

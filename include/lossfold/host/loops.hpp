@@ -1,82 +1,176 @@
-//! Runs a pass on the CPU.
+//! Runs a pass on the CPU: tasks of jobs of blocks, and then the partial results in a fixed order.
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <vector>
 
-#include <lossfold/detail/loop_nest.hpp>
-#include <lossfold/detail/tile.hpp>
+#include <lossfold/host/block.hpp>
+#include <lossfold/host/parallel.hpp>
+#include <lossfold/host/planner.hpp>
+#include <lossfold/host/simd.hpp>
 
 namespace lossfold::detail {
 
-//! Up to `slots` consecutive elements along one axis.
+//! Walks the indices of some axes, and keeps every stream's offset.
 template <int Streams>
-struct host_place {
-  static constexpr int steps = 1;
-  static constexpr int slots = 16;
-
-  values<index_t, Streams> origins;
-  values<index_t, Streams> strides;
-  index_t remaining;
-
-  [[nodiscard]] LOSSFOLD_HD bool has(int /*step*/, int slot) const { return slot < remaining; }
-  [[nodiscard]] LOSSFOLD_HD bool is_uniform(int /*stream*/) const { return false; }
-  [[nodiscard]] LOSSFOLD_HD index_t origin(int stream) const { return origins[stream]; }
-  [[nodiscard]] LOSSFOLD_HD index_t step_stride(int /*stream*/) const { return 0; }
-  [[nodiscard]] LOSSFOLD_HD index_t slot_stride(int stream) const { return strides[stream]; }
-};
-
-template <int Streams>
-values<index_t, Streams> strides_along(const loop_nest& nest, int axis) {
-  values<index_t, Streams> strides{};
-  for (int stream = 0; stream < Streams; ++stream) strides[stream] = nest.streams[stream].strides[axis];
-  return strides;
-}
-
-//! Calls `visit(offsets)` at every index of `axes`, the lowest axis moving fastest.
-template <int Streams, class Visit>
-void for_each_index(const loop_nest& nest, axis_set axes, values<index_t, Streams> offsets,
-                    const Visit& visit) {
-  index_t position[max_rank] = {};
-  for (int axis = 0; axis < nest.rank;) {
-    visit(offsets);
-    for (axis = 0; axis < nest.rank; ++axis) {
-      if ((axes >> axis & 1U) == 0) continue;
-      const bool wraps = ++position[axis] == nest.extents[axis];
-      offsets = offsets + strides_along<Streams>(nest, axis) * (wraps ? 1 - position[axis] : 1);
-      if (!wraps) break;
-      position[axis] = 0;
+class odometer {
+ public:
+  odometer(const loop_nest& nest, const host_plan& plan, const axis_list& axes) : axes_(axes) {
+    for (int i = 0; i < axes.count; ++i) {
+      const bool in_blocks = axes.axes[i] == plan.vector_axis;
+      if (in_blocks) vector_digit_ = i;
+      for (int stream = 0; stream < Streams; ++stream) {
+        strides_[i][stream] = nest.streams[stream].strides[axes.axes[i]] * (in_blocks ? host_block : 1);
+      }
     }
   }
-}
 
-template <class Pass>
-void run_on_host(const Pass& pass, const loop_nest& nest) {
-  constexpr int streams = Pass::stream_count;
-  using offsets = values<index_t, streams>;
-  using place = host_place<streams>;
-  using state = typename Pass::sink_type::state;
-
-  const int inner = static_cast<int>(std::find(nest.reduced, nest.reduced + nest.rank, true) - nest.reduced);
-  const offsets strides = strides_along<streams>(nest, inner);
-  axis_set kept = 0;
-  axis_set outer_reduced = 0;
-  for (int axis = 0; axis < nest.rank; ++axis) {
-    if (axis != inner) (nest.reduced[axis] ? outer_reduced : kept) |= 1U << axis;
+  void seek(index_t index) {
+    offsets_ = {};
+    for (int i = 0; i < axes_.count; ++i) {
+      digits_[i] = index == 0 ? 0 : index % axes_.extents[i];
+      index = index == 0 ? 0 : index / axes_.extents[i];
+      offsets_ = offsets_ + strides_[i] * digits_[i];
+    }
   }
 
-  state total = pass.sink.identity();
-  for_each_index(nest, kept, offsets{}, [&](const offsets& output) {
-    state accumulator[1] = {pass.sink.identity()};
-    for_each_index(nest, outer_reduced, output, [&](const offsets& row) {
-      for (index_t done = 0; done < nest.extents[inner]; done += place::slots) {
-        run_tile(pass, scalar_cursor<place>{{row + strides * done, strides, nest.extents[inner] - done}},
-                 accumulator);
+  //! After the last index comes the first.
+  void next() {
+    for (int i = 0; i < axes_.count; ++i) {
+      offsets_ = offsets_ + strides_[i];
+      if (++digits_[i] < axes_.extents[i]) return;
+      offsets_ = offsets_ + strides_[i] * -digits_[i];
+      digits_[i] = 0;
+    }
+  }
+
+  [[nodiscard]] const values<index_t, Streams>& offsets() const { return offsets_; }
+
+  //! The index along the vector axis; 0 if that is not among these axes.
+  [[nodiscard]] index_t vector_index() const { return digits_[vector_digit_] * host_block; }
+
+ private:
+  const axis_list& axes_;
+  values<index_t, Streams> strides_[max_rank] = {};
+  values<index_t, Streams> offsets_{};
+  index_t digits_[max_rank + 1] = {};
+  int vector_digit_ = max_rank;
+};
+
+template <class Pass>
+class host_run {
+ public:
+  host_run(const Pass& pass, const loop_nest& nest)
+      : pass_(pass),
+        sink_(pass.sink),
+        nest_(nest),
+        plan_(plan_host(nest)),
+        totals_(plan_.tasks, sink_.identity()) {
+    for (int stream = 0; stream < streams; ++stream)
+      strides_[stream] = nest.streams[stream].strides[plan_.vector_axis];
+    if (nest.has_per_output && plan_.splits > 1)
+      partials_.resize(plan_.jobs() * plan_.width, sink_.identity());
+  }
+
+  void operator()(int thread_limit) {
+    parallel_for(thread_limit, plan_.tasks, nest_.size(), [&](index_t task) { run_task(task); });
+    if (!partials_.empty()) finish_splits();
+    fold_in_place(sink_, totals_.data(), static_cast<int>(plan_.tasks), 1);
+    sink_.finish_totals(totals_[0]);
+  }
+
+ private:
+  static constexpr int streams = Pass::stream_count;
+  using sink_type = typename Pass::sink_type;
+  using state = typename sink_type::state;
+
+  //! Independent accumulators of a job whose blocks all belong to one output.
+  static constexpr int lanes_of_one_output = 8;
+
+  [[nodiscard]] int block_size(index_t vector_index) const {
+    return static_cast<int>(std::min<index_t>(nest_.extents[plan_.vector_axis] - vector_index, host_block));
+  }
+
+  [[nodiscard]] int outputs_at(const odometer<streams>& kept) const {
+    return nest_.reduced[plan_.vector_axis] ? 1 : block_size(kept.vector_index());
+  }
+
+  void run_task(index_t task) {
+    const index_t first = share_begin(plan_.jobs(), plan_.tasks, task);
+    const index_t last = share_begin(plan_.jobs(), plan_.tasks, task + 1);
+    odometer<streams> kept(nest_, plan_, plan_.kept);
+    odometer<streams> reduced(nest_, plan_, plan_.reduced);
+    kept.seek(first % plan_.kept.size);
+    state total = sink_.identity();
+    for (index_t job = first; job < last; ++job, kept.next()) {
+      index_t count = plan_.reduced.size;
+      if (plan_.splits > 1) {
+        const index_t split = job / plan_.kept.size;
+        const index_t begin = share_begin(plan_.reduced.size, plan_.splits, split);
+        count = share_begin(plan_.reduced.size, plan_.splits, split + 1) - begin;
+        reduced.seek(begin);
       }
+      state accumulators[host_block];
+      run_job(kept, reduced, count, accumulators);
+
+      const int outputs = outputs_at(kept);
+      if (!partials_.empty()) {
+        std::copy_n(accumulators, outputs, &partials_[job * plan_.width]);
+      } else if (nest_.has_per_output) {
+        finish_outputs(kept, accumulators);
+      }
+      if (sink_.has(role::total)) {
+        fold_in_place(sink_, accumulators, outputs, 1);
+        total = sink_(total, accumulators[0]);
+      }
+    }
+    totals_[task] = total;
+  }
+
+  //! Runs `count` blocks, and leaves one state for each output at the start of `accumulators`.
+  void run_job(const odometer<streams>& kept, odometer<streams>& reduced, index_t count,
+               state* accumulators) const {
+    const int outputs = outputs_at(kept);
+    const int lanes = nest_.reduced[plan_.vector_axis] ? lanes_of_one_output : outputs;
+    const bool accumulates = nest_.has_per_output || sink_.has(role::total);
+    run_vectorized([&] {
+      std::fill_n(accumulators, lanes, sink_.identity());
+      for (index_t block = 0; block < count; ++block, reduced.next()) {
+        const block_place<streams> place{kept.offsets() + reduced.offsets(), strides_,
+                                         block_size(kept.vector_index() + reduced.vector_index())};
+        block_results<sink_type> results;
+        evaluate_block(pass_, place, results, make_indices<decltype(pass_.sources)::size>{});
+        store_block(sink_, place, results);
+        if (accumulates) accumulate_block(sink_, results, place.size, accumulators, lanes);
+      }
+      fold_in_place(sink_, accumulators, lanes, outputs);
     });
-    pass.sink.finish(role::per_output, accumulator[0], output);
-    total = pass.sink(total, accumulator[0]);
-  });
-  pass.sink.finish_totals(total);
-}
+  }
+
+  void finish_outputs(const odometer<streams>& kept, const state* states) const {
+    const int outputs = outputs_at(kept);
+    for (int i = 0; i < outputs; ++i)
+      sink_.finish(role::per_output, states[i], kept.offsets() + strides_ * i);
+  }
+
+  void finish_splits() {
+    const auto per_split = static_cast<std::size_t>(plan_.kept.size * plan_.width);
+    for (std::size_t start = per_split; start < partials_.size(); start += per_split) {
+      for (std::size_t i = 0; i < per_split; ++i) partials_[i] = sink_(partials_[i], partials_[start + i]);
+    }
+    odometer<streams> kept(nest_, plan_, plan_.kept);
+    for (index_t job = 0; job < plan_.kept.size; ++job, kept.next())
+      finish_outputs(kept, &partials_[job * plan_.width]);
+  }
+
+  const Pass& pass_;
+  const sink_type& sink_;
+  const loop_nest& nest_;
+  host_plan plan_;
+  values<index_t, streams> strides_{};
+  std::vector<state> totals_;
+  std::vector<state> partials_;
+};
 
 }  // namespace lossfold::detail

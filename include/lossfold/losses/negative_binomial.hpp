@@ -127,7 +127,8 @@ struct negative_binomial_nll {
   template <class T>
   LOSSFOLD_HD T operator()(T log_mean, T log_size, T count) const {
     using detail::value_of;
-    const detail::negative_binomial loss(value_of(log_mean), value_of(log_size), value_of(count));
+    // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
+    detail::negative_binomial loss(value_of(log_mean), value_of(log_size), value_of(count));
     return detail::chain(loss.expand(), log_mean, log_size, count);
   }
 };

@@ -45,7 +45,7 @@ LOSSFOLD_HD poisson_rate<V> rate_of(V x, [[maybe_unused]] V eps) {
       return {rate, 1, 0, log2, inverse, -inverse};
     } else {
       // The bend is sigmoid(-x) - sigmoid(x) / (rate + eps), which would cancel for negative x.
-      const logistic s(x);
+      logistic s(x);
       const V shortfall = s.odds * horner(coefficients::log1p_to_one<V>(), s.odds);
       const V bend = lossfold::select(x < 0, s.complement * (eps * inverse - s.odds * inverse * shortfall),
                                       s.complement - s.probability * inverse);

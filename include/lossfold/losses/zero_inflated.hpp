@@ -27,8 +27,8 @@ LOSSFOLD_HD T inflate_zeros(const T& nll, const T& gate_logit, bool is_zero) {
   using lossfold::select;
   const V m = value_of(nll);
   const V g = value_of(gate_logit);
-  const logistic gate(g);
-  const logistic posterior(g + m);  // That a zero came from the gate.
+  logistic gate(g);
+  logistic posterior(g + m);  // That a zero came from the gate.
   const V nonzero = -scalar::expm1(-m);
 
   // A zero costs log(1 + (1 - exp(-m)) / (exp(g) + exp(-m))), any other count log(1 + exp(g)) + m.

@@ -35,7 +35,7 @@ struct logistic {
 template <class A, class T = detail::real_t<A>>
 LOSSFOLD_HD T sigmoid(const A& x) {
   const auto v = detail::plain<T>(x);
-  const detail::logistic s(v);
+  detail::logistic s(v);
   if constexpr (detail::is_dual<T>) {
     return detail::chain({s.probability, {s.slope()}, {-s.slope() * detail::scalar::tanh(v / 2)}}, x);
   } else {
@@ -47,7 +47,7 @@ LOSSFOLD_HD T sigmoid(const A& x) {
 template <class A, class T = detail::real_t<A>>
 LOSSFOLD_HD T softplus(const A& x) {
   const auto v = detail::plain<T>(x);
-  const detail::logistic s(v);
+  detail::logistic s(v);
   return detail::chain({select(v > 0, v, 0) + detail::log1p_to_one(s.odds), {s.probability}, {s.slope()}},
                        T(x));
 }

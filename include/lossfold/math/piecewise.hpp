@@ -22,15 +22,16 @@ template <class A, class B, class T = cuda::std::common_type_t<A, B>>
 LOSSFOLD_HD T select(bool condition, const A& a, const B& b) {
   const auto chosen = static_cast<T>(a);
   const auto other = static_cast<T>(b);
-  T result = condition ? detail::value_of(chosen) : detail::value_of(other);
+  T result = detail::scalar::choose(condition, detail::value_of(chosen), detail::value_of(other));
   if constexpr (detail::is_dual<T>) {
     // Member by member, so that flags which agree stay compile-time constants.
     LOSSFOLD_UNROLL
     for (int i = 0; i < T::directions; ++i) {
       const auto s = chosen.tangents[i];
       const auto t = other.tangents[i];
-      result.tangents[i] = {condition ? s.active : t.active, condition ? s.first : t.first,
-                            condition ? s.second : t.second, condition ? s.curved : t.curved};
+      result.tangents[i] = {
+          condition ? s.active : t.active, detail::scalar::choose(condition, s.first, t.first),
+          detail::scalar::choose(condition, s.second, t.second), condition ? s.curved : t.curved};
     }
   }
   return result;

@@ -36,12 +36,25 @@ LOSSFOLD_HD float abs(float x) { return ::fabsf(x); }
 LOSSFOLD_HD double abs(double x) { return ::fabs(x); }
 LOSSFOLD_HD float rint(float x) { return ::rintf(x); }
 LOSSFOLD_HD double rint(double x) { return ::rint(x); }
-LOSSFOLD_HD float sqrt(float x) { return ::sqrtf(x); }
-LOSSFOLD_HD double sqrt(double x) { return ::sqrt(x); }
 LOSSFOLD_HD float pow(float x, float y) { return ::powf(x, y); }
 LOSSFOLD_HD double pow(double x, double y) { return ::pow(x, y); }
 LOSSFOLD_HD float tan(float x) { return ::tanf(x); }
 LOSSFOLD_HD double tan(double x) { return ::tan(x); }
+
+//! `condition ? a : b`. The host blends the bits, as its compiler would make branches of a chain of choices
+//! and then not vectorise the loop around them.
+template <class V>
+LOSSFOLD_HD V choose(bool condition, V a, V b) {
+#if defined(LOSSFOLD_VECTOR_MATH)
+  if constexpr (cuda::std::is_same_v<V, float> || cuda::std::is_same_v<V, double>) {
+    using bits = cuda::std::conditional_t<sizeof(V) == 4, cuda::std::int32_t, cuda::std::int64_t>;
+    const bits mask = -static_cast<bits>(condition);
+    return __builtin_bit_cast(V,
+                              (__builtin_bit_cast(bits, a) & mask) | (__builtin_bit_cast(bits, b) & ~mask));
+  }
+#endif
+  return condition ? a : b;
+}
 
 // POSIX's lgamma writes the global signgam, which is a data race between threads.
 #if defined(__CUDA_ARCH__) || defined(_WIN32)

@@ -1,4 +1,4 @@
-//! The stages that every kernel and the host share: load, functor, store, and accumulate one tile.
+//! The stages that the kernels share: load, functor, store, and accumulate one tile.
 //!
 //! A tile is the `Cursor::steps` by `Cursor::slots` elements that one thread has in flight. The cursor says
 //! which of them exist (`has`) and how each stream's are moved (`load`, `store`).

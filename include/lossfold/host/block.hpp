@@ -1,0 +1,109 @@
+//! The pipeline's stages on the host. Each is a plain loop over a block, which the compiler vectorises.
+#pragma once
+
+#include <type_traits>
+
+#include <lossfold/detail/pass.hpp>
+#include <lossfold/host/planner.hpp>
+#include <lossfold/host/simd.hpp>
+
+namespace lossfold::detail {
+
+//! `size` consecutive elements along the vector axis.
+template <int Streams>
+struct block_place {
+  values<index_t, Streams> offsets;
+  values<index_t, Streams> strides;
+  int size;
+};
+
+//! A block of one source, as adjacent numbers of the compute type. Copied only if it is not that already.
+template <class T, class Source>
+const T* load_block(Source source, [[maybe_unused]] index_t offset, [[maybe_unused]] index_t stride, int size,
+                    T* copy) {
+  if constexpr (!std::is_pointer_v<Source>) {
+    std::fill_n(copy, size, source);
+  } else if (stride == 0) {
+    std::fill_n(copy, size, convert<T>(source[offset]));
+  } else if (stride != 1) {
+    for (int i = 0; i < size; ++i) copy[i] = convert<T>(source[offset + i * stride]);
+  } else if constexpr (std::is_same_v<Source, const T*>) {
+    return source + offset;
+  } else {
+    for (int i = 0; i < size; ++i) copy[i] = convert<T>(source[offset + i]);
+  }
+  return copy;
+}
+
+//! The functor's results for a block, one array for each channel.
+template <class Sink>
+struct block_results {
+  using element = typename Sink::element;
+
+  decltype(element::value) value[host_block];
+  typename Sink::compute_type derivatives[Sink::derivative_count + 1][host_block];
+
+  template <int... Ds>
+  void set(int i, const element& item, indices<Ds...> /*derivatives*/) {
+    value[i] = item.value;
+    ((derivatives[Ds][i] = item.derivatives[Ds]), ...);
+  }
+
+  template <int... Ds>
+  [[nodiscard]] element get(int i, indices<Ds...> /*derivatives*/) const {
+    return {value[i], derivatives[Ds][i]...};
+  }
+
+  void set(int i, const element& item) { set(i, item, make_indices<Sink::derivative_count>{}); }
+  element operator[](int i) const { return get(i, make_indices<Sink::derivative_count>{}); }
+};
+
+template <class Pass, int... Sources>
+void evaluate_block(const Pass& pass, const block_place<Pass::stream_count>& place,
+                    block_results<typename Pass::sink_type>& results, indices<Sources...> /*sources*/) {
+  using number = typename Pass::compute_type;
+  constexpr int first = Pass::sink_type::channel_count;
+  number copies[sizeof...(Sources)][host_block];
+  const number* const inputs[] = {load_block(at<Sources>(pass.sources), place.offsets[first + Sources],
+                                             place.strides[first + Sources], place.size, copies[Sources])...};
+  LOSSFOLD_INDEPENDENT_ITERATIONS
+  for (int i = 0; i < place.size; ++i)
+    results.set(i, pass.step(values<number, sizeof...(Sources)>{{inputs[Sources][i]...}}));
+}
+
+template <int Channel = 0, class Sink, int Streams>
+void store_block(const Sink& sink, const block_place<Streams>& place, const block_results<Sink>& results) {
+  if (sink.roles[Channel] == role::store) {
+    const auto destination = at<Channel>(sink.destinations);
+    const index_t offset = place.offsets[Channel];
+    const index_t stride = place.strides[Channel];
+    // The compiler makes a second, vectorised loop for stride 1.
+    for (int i = 0; i < place.size; ++i)
+      put(destination, offset + i * stride, sink.template lone<Channel>(results[i]));
+  }
+  if constexpr (Channel + 1 < Sink::channel_count) store_block<Channel + 1>(sink, place, results);
+}
+
+//! Halves `count` states by combining pairs until at most `most` are left; returns how many that is.
+template <class State, class Sink>
+int fold_in_place(const Sink& sink, State* states, int count, int most) {
+  while (count > most) {
+    const int half = count / 2;
+    count -= half;
+    LOSSFOLD_INDEPENDENT_ITERATIONS
+    for (int i = 0; i < half; ++i) states[i] = sink(states[i], states[count + i]);
+  }
+  return count;
+}
+
+//! Adds a block to `lanes` independent accumulators. With fewer lanes than elements, it is folded to fit.
+template <class Sink>
+void accumulate_block(const Sink& sink, const block_results<Sink>& results, int size,
+                      typename Sink::state* accumulators, int lanes) {
+  typename Sink::narrow_state states[host_block];
+  for (int i = 0; i < size; ++i) states[i] = sink.lift(results[i]);
+  size = fold_in_place(sink, states, size, lanes);
+  for (int i = 0; i < size; ++i) accumulators[i] = sink(accumulators[i], sink.widen(states[i]));
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,76 @@
+//! Divides a loop nest into tasks for the host. The division depends on the shapes alone, never on the
+//! number of threads, so neither do the results.
+#pragma once
+
+#include <algorithm>
+
+#include <lossfold/detail/loop_nest.hpp>
+
+namespace lossfold::detail {
+
+//! The elements that go through each stage together: enough to hide a block's overhead, few enough for L1.
+inline constexpr int host_block = 512;
+
+//! Some of a nest's axes, with the first moving fastest. The vector axis counts blocks.
+struct axis_list {
+  int count = 0;
+  int axes[max_rank] = {};
+  index_t extents[max_rank] = {};
+  index_t size = 1;
+
+  void add(int axis, index_t extent) {
+    axes[count] = axis;
+    extents[count++] = extent;
+    size *= extent;
+  }
+};
+
+//! A job reduces one split of the `reduced` indices at one of the `kept` indices. Jobs are numbered with the
+//! kept index moving fastest, so that neighbours share cache lines, and a task is a run of jobs.
+struct host_plan {
+  int vector_axis = 0;
+  axis_list kept;
+  axis_list reduced;
+  index_t splits = 1;
+  index_t tasks = 1;
+  int width = 1;  //!< The most outputs that one job has: more than 1 only if the vector axis is kept.
+
+  [[nodiscard]] index_t jobs() const { return kept.size * splits; }
+};
+
+//! Where share number `part` of `parts` even shares of `size` begins.
+inline index_t share_begin(index_t size, index_t parts, index_t part) {
+  return size / parts * part + std::min(part, size % parts);
+}
+
+inline host_plan plan_host(const loop_nest& nest) {
+  constexpr index_t shortest_vector = 16;
+  constexpr index_t task_elements = index_t{1} << 14;
+  constexpr index_t most_tasks = 1024;
+  constexpr index_t most_partials = index_t{1} << 16;
+  constexpr index_t enough_jobs = 256;
+
+  host_plan plan;
+  for (int axis = 1; axis < nest.rank && nest.extents[plan.vector_axis] < shortest_vector; ++axis) {
+    if (nest.extents[axis] > nest.extents[plan.vector_axis]) plan.vector_axis = axis;
+  }
+  for (int axis = 0; axis < nest.rank; ++axis) {
+    const index_t extent =
+        axis == plan.vector_axis ? ceil_div(nest.extents[axis], host_block) : nest.extents[axis];
+    (nest.reduced[axis] ? plan.reduced : plan.kept).add(axis, extent);
+  }
+  if (!nest.reduced[plan.vector_axis]) {
+    plan.width = static_cast<int>(std::min<index_t>(nest.extents[plan.vector_axis], host_block));
+  }
+
+  const index_t wanted_tasks = std::clamp<index_t>(nest.size() / task_elements, 1, most_tasks);
+  if (plan.kept.size < enough_jobs) {
+    const index_t room = most_partials / (plan.kept.size * plan.width);
+    plan.splits = std::max<index_t>(
+        1, std::min({nest.size() / (plan.kept.size * task_elements), most_tasks, room, plan.reduced.size}));
+  }
+  plan.tasks = std::min(wanted_tasks, plan.jobs());
+  return plan;
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,55 @@
+//! Compiles the host's inner loops for the vector units of whichever CPU runs them.
+#pragma once
+
+#include <lossfold/config.hpp>
+
+// GCC vectorises a loop only if nothing in it is conditional. These options keep it from moving work into
+// branches, and let it evaluate both sides of a choice. None changes a result.
+#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
+#define LOSSFOLD_VECTORIZE \
+  __attribute__((flatten, noinline, optimize("O3", "no-trapping-math", "no-tree-sink")))
+#elif defined(__GNUC__)
+#define LOSSFOLD_VECTORIZE __attribute__((flatten))
+#else
+#define LOSSFOLD_VECTORIZE
+#endif
+
+#if defined(__GNUC__) && !defined(__clang__)
+#define LOSSFOLD_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#else
+#define LOSSFOLD_INDEPENDENT_ITERATIONS
+#endif
+
+namespace lossfold::detail {
+
+template <class Loops>
+LOSSFOLD_VECTORIZE void run_as_compiled(const Loops& loops) {
+  loops();
+}
+
+#if defined(__x86_64__) && defined(__GNUC__) && !(defined(__AVX2__) && defined(__FMA__))
+
+template <class Loops>
+__attribute__((target("avx2,fma"))) LOSSFOLD_VECTORIZE void run_with_avx2(const Loops& loops) {
+  loops();
+}
+
+//! Calls `loops()`, with everything that it calls inlined and compiled for this CPU.
+template <class Loops>
+void run_vectorized(const Loops& loops) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return run_with_avx2(loops);
+  loops();
+}
+
+#else
+
+template <class Loops>
+void run_vectorized(const Loops& loops) {
+  run_as_compiled(loops);
+}
+
+#endif
+
+}  // namespace lossfold::detail
+
+#undef LOSSFOLD_VECTORIZE
