@@ -13,6 +13,11 @@ function(lossfold_add_suite suite)
   lossfold_configure_target(${target})
   target_link_libraries(${target} PRIVATE Catch2::Catch2WithMain Threads::Threads)
   target_include_directories(${target} PRIVATE . ../examples)
+  # Assertions are slow to optimise. Kernels, and the host executor's loops, are optimised fully regardless.
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O1>")
+  if(NOT LOSSFOLD_SANITIZE)
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1>")
+  endif()
   # Relative to the project's root, where tests run, so that a binary works in any copy of the tree.
   target_compile_definitions(${target} PRIVATE LOSSFOLD_TEST_DIR="tests")
   catch_discover_tests(${target} TEST_PREFIX ${suite}/ WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")

@@ -22,11 +22,6 @@
 
 namespace lossfold::detail {
 
-template <class Loops>
-LOSSFOLD_VECTORIZE void run_as_compiled(const Loops& loops) {
-  loops();
-}
-
 #if defined(__x86_64__) && defined(__GNUC__) && !(defined(__AVX2__) && defined(__FMA__))
 
 template <class Loops>
@@ -43,9 +38,13 @@ void run_vectorized(const Loops& loops) {
 
 #else
 
+// The vector library is faster at full width, which GCC does not choose by itself.
 template <class Loops>
-void run_vectorized(const Loops& loops) {
-  run_as_compiled(loops);
+#if defined(__AVX512F__) && !defined(__clang__)
+__attribute__((target("prefer-vector-width=512")))
+#endif
+LOSSFOLD_VECTORIZE void run_vectorized(const Loops& loops) {
+  loops();
 }
 
 #endif

@@ -54,18 +54,34 @@ LOSSFOLD_HD poisson_rate<V> rate_of(V x, [[maybe_unused]] V eps) {
   }
 }
 
-//! Adds the constant to `small`, the loss as a function of the count `y`. At counts where the two would
-//! cancel, the saddle-point form replaces both. `excess` is `rate - y`.
-template <constant Constant, class V>
-LOSSFOLD_HD expansion<V, 1> with_constant(expansion<V, 1> small, const poisson_rate<V>& rate, V excess, V eps,
-                                          V y) {
-  const V inverse = scalar::fast_reciprocal(y);
-  const V log2_y = Constant == constant::deviance ? scalar::fast_log2(y) : scalar::fast_log2_of_normal(y);
+//! The loss without its constant, as a function of the count `y`.
+template <class V>
+LOSSFOLD_HD expansion<V, 1> without_constant(V rate, V log2_rate, V y) {
+  return {rate - y * V(ln_2) * log2_rate, {-V(ln_2) * log2_rate}, {0}};
+}
+
+//! The loss with its constant. At counts where the two would cancel, the saddle-point form replaces both.
+//! `excess` is `rate - y`.
+template <link Link, constant Constant, class V>
+LOSSFOLD_HD expansion<V, 1> with_constant(const poisson_rate<V>& rate, V excess, V eps, V y) {
+  // Small counts divide by one, so one logarithm serves both forms, and a zero count never reaches the
+  // vector library's slow path.
+  const bool is_large = Constant == constant::deviance ? y != 0 : y > 1;
+  const V divisor = lossfold::select(is_large, y, 1);
+  const V inverse = scalar::fast_reciprocal(divisor);
+  const V log2_y =
+      Constant == constant::deviance ? scalar::fast_log2(divisor) : scalar::fast_log2_of_normal(divisor);
+
   // A difference of logarithms cancels, so it serves only where the quotient leaves the normal range.
-  const V log2_quotient = scalar::fast_log2_of_normal((rate.value + eps) * inverse);
-  const ratio<V> over_y{(excess + eps) * inverse,
-                        lossfold::select(scalar::abs(log2_quotient) < 120, log2_quotient, rate.log2 - log2_y),
-                        is_near_one(log2_quotient)};
+  const V quotient = (rate.value + eps) * inverse;
+  const bool in_range = (quotient > V(0x1p-120)) & (quotient < V(0x1p120));
+  const V log2 = Link == link::log
+                     ? scalar::fast_log2_of_normal(quotient)
+                     : scalar::fast_log2(lossfold::select(in_range, quotient, rate.value + eps));
+  const V log2_rate = Link == link::log ? rate.log2 : log2;  // Where it is used.
+  const ratio<V> over_y{(excess + eps) * inverse, lossfold::select(in_range, log2, log2_rate - log2_y)};
+
+  expansion<V, 1> small = without_constant(rate.value, log2_rate, y);
   expansion<V, 1> large{over_y.divergence(y, excess + eps), {-over_y.log()}, {inverse}};
 
   if constexpr (Constant == constant::deviance) {
@@ -83,7 +99,6 @@ LOSSFOLD_HD expansion<V, 1> with_constant(expansion<V, 1> small, const poisson_r
     small.slopes[0] += positive_polygamma<0>(y + 1);
     small.curvatures[0] = positive_polygamma<1>(y + 1);
   }
-  const bool is_large = Constant == constant::deviance ? y != 0 : y > 1;
   return {lossfold::select(is_large, large.value, small.value),
           {lossfold::select(is_large, large.slopes[0], small.slopes[0])},
           {lossfold::select(is_large, large.curvatures[0], small.curvatures[0])}};
@@ -92,10 +107,10 @@ LOSSFOLD_HD expansion<V, 1> with_constant(expansion<V, 1> small, const poisson_r
 template <link Link, constant Constant, class V>
 LOSSFOLD_HD expansion<V, 2> expand_poisson(V x, V y, V eps) {
   const poisson_rate<V> rate = rate_of<Link>(x, eps);
-  expansion<V, 1> loss{rate.value - y * V(ln_2) * rate.log2, {-V(ln_2) * rate.log2}, {0}};
+  expansion<V, 1> loss = without_constant(rate.value, rate.log2, y);
   if constexpr (Constant != constant::none) {
     const V excess = Link == link::log ? excess_of_exp(x, rate.value, y) : rate.value - y;
-    loss = with_constant<Constant>(loss, rate, excess, eps, y);
+    loss = with_constant<Link, Constant>(rate, excess, eps, y);
   }
   const V pull = y * rate.log_slope;
   return {loss.value,
