@@ -18,6 +18,7 @@ void demo(const Executor& executor) {
 
   // Timed over 400 MB of copies, so that the data comes from memory and not from a cache.
   std::vector<example::buffer<float>> copies;
+  copies.reserve(48);
   for (int i = 0; i < 48; ++i) copies.emplace_back(executor, i % 2 == 0 ? host_log_rate : host_counts);
   const example::buffer<float> result(executor, 1);
   const int calls = Executor::on_device ? 2400 : 24;

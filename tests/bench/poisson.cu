@@ -4,14 +4,14 @@
 #include "bridge.cuh"
 
 using bf16 = __nv_bfloat16;
-using plain = lf::poisson_nll<>;
-using rate_stirling = lf::poisson_nll<lf::link::identity, lf::constant::stirling>;
+const lf::poisson_nll<> plain;
+const lf::poisson_nll<lf::link::identity, lf::constant::stirling> rate_stirling;
 
-#define POISSON_MEAN(name, Loss, X, Y)                                                       \
+#define POISSON_MEAN(name, loss, X, Y)                                                       \
   BENCH_WORKLOAD_ON(lf::backend::shared_memory, name,                                        \
-                    lf::mean_into(gpu, t[2].flat(), Loss{}, t[0].flat<X>(), t[1].flat<Y>())) \
+                    lf::mean_into(gpu, t[2].flat(), (loss), t[0].flat<X>(), t[1].flat<Y>())) \
   BENCH_WORKLOAD_ON(lf::backend::cub, name##_cub_backend,                                    \
-                    lf::mean_into(gpu, t[2].flat(), Loss{}, t[0].flat<X>(), t[1].flat<Y>()))
+                    lf::mean_into(gpu, t[2].flat(), (loss), t[0].flat<X>(), t[1].flat<Y>()))
 
 POISSON_MEAN(poisson_f32, plain, float, float)
 POISSON_MEAN(poisson_bf16, plain, bf16, bf16)

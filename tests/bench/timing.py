@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import time
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,6 +11,7 @@ Call = Callable[[], object]
 
 REPLAYS = 11
 FEWEST_CALLS = 4
+REST_SECONDS = 0.1
 
 
 @functools.cache
@@ -22,6 +24,7 @@ def microseconds(calls: Sequence[Call]) -> float:
     """The median time of one call, from a graph that holds each of `calls` in turn."""
     calls = list(calls) * max(1, FEWEST_CALLS // len(calls))
     torch.cuda.synchronize()
+    time.sleep(REST_SECONDS)  # Else the power drawn by what ran before throttles this.
     with torch.cuda.stream(stream()):
         for _ in range(3):
             calls[0]()

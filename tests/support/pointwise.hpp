@@ -64,7 +64,7 @@ inline void require_processor() {}
 template <class Out, class Op, class V, int K>
 std::vector<Out> map(Op op, const std::vector<values<V, K>>& inputs) {
   constexpr int block = 64;
-  constexpr int numbers_out = sizeof(Out) / sizeof(V);
+  constexpr int numbers_out = sizeof(Out) / sizeof(V);  // NOLINT(bugprone-sizeof-expression)
   using flat_out = values<V, numbers_out>;
   std::vector<Out> outputs;
   for (std::size_t first = 0; first < inputs.size(); first += block) {

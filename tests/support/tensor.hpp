@@ -22,7 +22,10 @@ void visit_indices(const extents& shape, const Visit& visit) {
   extents index(shape.size());
   for (index_t left = count_of(shape); left > 0; --left) {
     visit(index);
-    for (std::size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (std::size_t axis = shape.size(); axis > 0; --axis) {
+      index[axis - 1] = (index[axis - 1] + 1) % shape[axis - 1];
+      if (index[axis - 1] != 0) break;
+    }
   }
 }
 
@@ -112,7 +115,8 @@ class layout_source {
 
   //! Mostly of low rank and a few thousand elements; sometimes empty, or of rank 8.
   extents space() {
-    static const extents choices{1, 2, 3, 4, 5, 8, 12, 16, 33, 64, 182, 257, 1024, 1031, 5000, 16384, 40001};
+    static const extents choices{1,  2,  3,   4,   5,    6,    8,    12,    16,
+                                 33, 64, 182, 257, 1024, 1031, 5000, 16384, 40001};
     extents shape(one_in(6) ? below(max_rank + 1) : 1 + below(3));
     index_t room = one_in(4) ? 200000 : 20000;
     for (index_t& extent : shape) {

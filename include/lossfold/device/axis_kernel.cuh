@@ -15,12 +15,16 @@ struct axis_place {
   static constexpr int steps = Shape::axis_steps;
   static constexpr int slots = Shape::axis_slots;
 
+  static constexpr bool may_split = tuning::may_split_packets({steps, slots});
+
   const axis_strides* strides;
+  bool halves;
   values<index_t, Streams> origins;
   unsigned existing;  //!< One bit for each element of the tile.
 
   LOSSFOLD_DEVICE bool has(int step, int slot) const { return (existing >> (step * slots + slot) & 1U) != 0; }
   LOSSFOLD_DEVICE bool is_uniform(int /*stream*/) const { return false; }
+  LOSSFOLD_DEVICE bool splits_packets() const { return may_split && halves; }
   LOSSFOLD_DEVICE bool repeats(int stream) const { return strides[stream].slot == 0; }
   LOSSFOLD_DEVICE index_t origin(int stream) const { return origins[stream]; }
   LOSSFOLD_DEVICE index_t step_stride(int stream) const { return strides[stream].step; }
@@ -122,7 +126,7 @@ LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geom
   using place = axis_place<tile_shape<Pass>, streams>;
 #pragma unroll 1
   for (index_t outer = task.outer_split; outer < geometry.outer_reduced; outer += geometry.outer_splits) {
-    place tile{strides,
+    place tile{strides, geometry.packet_slots != Slots,
                offsets_at<streams>(geometry, strides, task.batch * geometry.outer_reduced + outer,
                                    task.first_across),
                0};
@@ -133,7 +137,7 @@ LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geom
 #pragma unroll 1
     for (index_t index = task.tile_split; index < geometry.along.tiles; index += geometry.tile_splits) {
       tile.existing = task.existing & along.existing(geometry.along, index);
-      if (geometry.vectorized) {
+      if (geometry.packet_slots > 1) {
         run_tile(pass, packet_cursor<place>{{tile}}, accumulators);
       } else {
         run_tile(pass, scalar_cursor<place>{tile}, accumulators);
@@ -182,6 +186,10 @@ __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_
                 const __grid_constant__ values<axis_strides, Pass::stream_count> strides,
                 typename Pass::sink_type::state* block_totals, typename Pass::sink_type::state* partials) {
   using state = typename Pass::sink_type::state;
+  static_assert(
+      sizeof(state) <= tuning::most_axis_state_bytes,
+      "lossfold: with shaped operands, a reducer's state and 8 bytes for each derivative must fit in 88 "
+      "bytes; ask for fewer sums or derivatives in one call");
   constexpr int slots = tile_shape<Pass>::axis_slots;
   const auto& sink = pass.sink;
   begin_pass(pass);

@@ -103,17 +103,22 @@ class axis_planner {
     return plan;
   }
 
-  //! Whether slots on `axis` can move as packets: every stream steps by 1 or 0 and stays aligned.
-  [[nodiscard]] bool can_vectorize(int axis) const {
-    bool possible = axis >= 0 && nest_.extents[axis] % tile_.slots == 0;
+  //! Whether `slots` elements on `axis` can move as a packet: every stream steps by 1 or 0 and stays aligned.
+  [[nodiscard]] bool fits_packets(int axis, int slots) const {
+    bool possible = axis >= 0 && nest_.extents[axis] % slots == 0;
     for (const loop_nest::stream& stream : nest_.streams) {
       if (!possible || !stream.per_element || stream.strides[axis] == 0) continue;
-      possible = stream.strides[axis] == 1 && starts_packet(stream, 0, tile_.slots);
+      possible = stream.strides[axis] == 1 && starts_packet(stream, 0, slots);
       for (int other = 0; other < nest_.rank; ++other) {
-        possible = possible && (other == axis || starts_packet(stream, stream.strides[other], tile_.slots));
+        possible = possible && (other == axis || starts_packet(stream, stream.strides[other], slots));
       }
     }
     return possible;
+  }
+
+  [[nodiscard]] int packet_slots(int axis) const {
+    if (fits_packets(axis, tile_.slots)) return tile_.slots;
+    return tuning::may_split_packets(tile_) && fits_packets(axis, tile_.slots / 2) ? tile_.slots / 2 : 1;
   }
 
   template <class Visit>
@@ -121,7 +126,7 @@ class axis_planner {
     // Neighbouring threads take the axis that moves less in memory.
     const bool along_first = plan.across_axis < 0 || plan.along_axis < plan.across_axis;
     for (const bool slots_across : {false, true}) {
-      plan.geometry.vectorized = can_vectorize(slots_across ? plan.across_axis : plan.along_axis);
+      plan.geometry.packet_slots = packet_slots(slots_across ? plan.across_axis : plan.along_axis);
       const index_t wanted = ceil_div(plan.geometry.across.extent, slots_across ? tile_.slots : 1);
       for (int most = 1; most <= threads; most *= 2) {
         // Tiles across are evened out, except where lanes along must stay a power of two to shuffle.
@@ -137,7 +142,7 @@ class axis_planner {
   void shape_block(axis_geometry& geometry, int lanes_across, bool along_first, bool slots_across) const {
     const auto shape = [&](lane_axis& axis, int lanes, bool has_slots, int own_steps) {
       const int run = lanes * (has_slots ? tile_.slots : 1);
-      const bool packed = has_slots && geometry.vectorized;
+      const bool packed = has_slots && geometry.packet_slots > 1;
       axis.lanes = lanes;
       axis.span = run * own_steps;
       axis.tiles = ceil_div(axis.extent, axis.span);
@@ -166,33 +171,47 @@ class axis_planner {
                                   covering(reach + (b.count - 1) * b.stride)));
   }
 
-  [[nodiscard]] double tile_cycles(const axis_plan& plan) const {
+  //! What one tile asks of DRAM, the cache and the instruction units.
+  struct demand {
+    double dram;
+    double cache;
+    double issue;
+  };
+
+  [[nodiscard]] demand tile_demand(const axis_plan& plan) const {
     const axis_geometry& geometry = plan.geometry;
-    const auto mean_span = [](const lane_axis& axis) {
-      return static_cast<double>(axis.extent) / static_cast<double>(std::max<index_t>(axis.tiles, 1));
+    const auto per_tile = [](const lane_axis& axis, index_t count) {
+      return static_cast<double>(count) / static_cast<double>(std::max<index_t>(axis.tiles, 1));
     };
     const auto warp_lanes = [](const lane_axis& axis) {
       const double lanes =
           std::min<double>(axis.lanes, static_cast<double>(ceil_div(axis.extent, axis.lane_pitch)));
       return std::min(lanes, std::max(1.0, static_cast<double>(tuning::warp_threads) / axis.thread_pitch));
     };
-    const double requests =
-        (geometry.vectorized ? 1 : tile_.slots) * tile_.steps * (double{threads} / tuning::warp_threads);
-    double cycles = tuning::cycles::per_tile;
+    const lane_axis& along = geometry.along;
+    const double slots = tile_.slots * per_tile(along, ceil_div(along.extent, along.span / tile_.steps));
+    const double requests = slots / geometry.packet_slots * (double{threads} / tuning::warp_threads);
+    const double per_slot =
+        geometry.packet_slots > 1 ? tuning::cycles::per_slot : tuning::cycles::per_scalar_slot;
+    demand total{0, 0, tuning::cycles::per_tile + slots * per_slot};
     for (const loop_nest::stream& stream : nest_.streams) {
       if (!stream.per_element) continue;
       const auto bytes = static_cast<double>(stream.element_size);
-      const double across = static_cast<double>(std::abs(stride(stream, plan.across_axis))) * bytes;
-      const double along = static_cast<double>(std::abs(stride(stream, plan.along_axis))) * bytes;
-      cycles += tuning::cycles::per_byte * tuning::dram_burst_bytes *
-                granules({mean_span(geometry.across), across}, {mean_span(geometry.along), along}, bytes,
-                         tuning::dram_burst_bytes);
-      cycles += tuning::cycles::per_cache_line * requests *
-                granules({warp_lanes(geometry.across), across * geometry.across.lane_pitch},
-                         {warp_lanes(geometry.along), along * geometry.along.lane_pitch}, bytes,
-                         tuning::cache_line_bytes);
+      const double across_stride = static_cast<double>(std::abs(stride(stream, plan.across_axis))) * bytes;
+      const double along_stride = static_cast<double>(std::abs(stride(stream, plan.along_axis))) * bytes;
+      // A short axis is one stretch of memory whose later tiles hit the cache.
+      const double tiles =
+          along.tiles <= tuning::cached_tiles ? static_cast<double>(std::max<index_t>(along.tiles, 1)) : 1;
+      total.dram +=
+          tuning::cycles::per_byte * tuning::dram_burst_bytes / tiles *
+          granules({per_tile(geometry.across, geometry.across.extent), across_stride},
+                   {per_tile(along, along.extent) * tiles, along_stride}, bytes, tuning::dram_burst_bytes);
+      total.cache +=
+          tuning::cycles::per_cache_line * requests *
+          granules({warp_lanes(geometry.across), across_stride * geometry.across.lane_pitch},
+                   {warp_lanes(along), along_stride * along.lane_pitch}, bytes, tuning::cache_line_bytes);
     }
-    return cycles;
+    return total;
   }
 
   [[nodiscard]] double task_cycles(const axis_geometry& geometry) const {
@@ -223,12 +242,12 @@ class axis_planner {
   //! Splits the reduction among blocks where the outputs alone would not fill the GPU.
   void choose_splits(axis_plan& plan) const {
     axis_geometry trial = plan.geometry;
-    const double per_tile = tile_cycles(plan);
+    const demand per_tile = tile_demand(plan);
     const double per_task = task_cycles(trial);
     const index_t unsplit_tasks = trial.batches * trial.across.tiles;
     const index_t most = most_splits(trial);
     plan.cycles = std::numeric_limits<double>::infinity();
-    for (int waves = 0; waves <= tuning::axis_waves; waves = std::max(1, 2 * waves)) {
+    for (int waves = 0; waves <= tuning::split_waves; waves = std::max(1, 2 * waves)) {
       const index_t splits =
           std::max<index_t>(1, std::min(index_t{resident_blocks_} * waves / unsplit_tasks, most));
       trial.outer_splits = static_cast<int>(std::min(splits, trial.outer_reduced));
@@ -242,7 +261,10 @@ class axis_planner {
       const double rounds = (static_cast<double>(tasks) / resident_blocks_ +
                              static_cast<double>(ceil_div(tasks, resident_blocks_))) /
                             2;
-      double cycles = rounds * (static_cast<double>(tiles) * per_tile + per_task);
+      const auto count = static_cast<double>(tiles);
+      const demand task{count * per_tile.dram, count * per_tile.cache, count * per_tile.issue + per_task};
+      double cycles = rounds * (std::max({task.dram, task.cache, task.issue}) +
+                                tuning::cycles::unhidden_share * (task.dram + task.cache + task.issue));
       if (nest_.has_per_output && trial.splits() > 1) {
         const auto partial_bytes = static_cast<double>(trial.outputs() * trial.splits() * state_bytes_);
         cycles +=

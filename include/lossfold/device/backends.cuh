@@ -73,7 +73,6 @@ struct shared_memory {
 
 }  // namespace backend
 
-//! The backend that measures faster.
 using default_backend = backend::shared_memory;
 
 }  // namespace lossfold

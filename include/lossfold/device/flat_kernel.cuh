@@ -9,22 +9,26 @@
 
 namespace lossfold::detail {
 
-//! In packets a tile is full and a thread's slots are adjacent. Otherwise the tile may end early, and
-//! neighbouring threads take neighbouring elements. Either way a warp's accesses coalesce.
-template <class Shape, bool Packets>
+//! In `Packets` a thread's slots are adjacent. Otherwise neighbouring threads take neighbouring elements, and
+//! each warp has a stretch of its own, so that it alone needs the cache lines that its accesses straddle.
+//! Only a tile that is not `Full` may end early.
+template <class Shape, bool Packets, bool Full>
 struct flat_place {
   static constexpr int steps = Shape::flat_steps;
   static constexpr int slots = Shape::flat_slots;
+  static constexpr bool may_split = false;
+  static constexpr int lanes = Packets ? tuning::block_threads : tuning::warp_threads;
 
   const bool* uniform;
   index_t first;
   int remaining;
 
-  LOSSFOLD_DEVICE index_t step_stride(int /*stream*/) const { return slots * tuning::block_threads; }
-  LOSSFOLD_DEVICE index_t slot_stride(int /*stream*/) const { return Packets ? 1 : tuning::block_threads; }
+  LOSSFOLD_DEVICE index_t step_stride(int /*stream*/) const { return slots * lanes; }
+  LOSSFOLD_DEVICE index_t slot_stride(int /*stream*/) const { return Packets ? 1 : lanes; }
   LOSSFOLD_DEVICE bool has(int step, int slot) const {
-    return Packets || (step * slots + slot) * tuning::block_threads < remaining;
+    return Full || (step * slots + slot) * lanes < remaining;
   }
+  LOSSFOLD_DEVICE bool splits_packets() const { return false; }
   LOSSFOLD_DEVICE bool is_uniform(int stream) const { return uniform[stream]; }
   LOSSFOLD_DEVICE bool repeats(int /*stream*/) const { return false; }
   LOSSFOLD_DEVICE index_t origin(int /*stream*/) const { return first; }
@@ -45,18 +49,28 @@ __global__ void __launch_bounds__(tuning::block_threads)
 #pragma unroll 1
   for (; tile < geometry.packet_tiles; tile += gridDim.x) {
     const index_t first = geometry.head + tile * tile_size + thread * shape::flat_slots;
-    run_tile(pass, packet_cursor<flat_place<shape, true>>{{{uniform.items, first, 0}}}, total);
+    run_tile(pass, packet_cursor<flat_place<shape, true, true>>{{{uniform.items, first, 0}}}, total);
+  }
+
+  const int lane = thread % tuning::warp_threads;
+  const int own = (thread - lane) * shape::flat_steps * shape::flat_slots + lane;
+  if constexpr (shape::flat_slots > tuning::most_guarded_slots) {
+#pragma unroll 1
+    for (; tile < (geometry.size - geometry.head) / tile_size; tile += gridDim.x) {
+      const index_t first = geometry.head + tile * tile_size + own;
+      run_tile(pass, scalar_cursor<flat_place<shape, false, true>>{{uniform.items, first, 0}}, total);
+    }
   }
 #pragma unroll 1
   for (; tile < geometry.tiles; tile += gridDim.x) {
     const index_t begin = geometry.head + tile * tile_size;
     const bool is_head = begin >= geometry.size;
     const index_t count = is_head ? geometry.head : geometry.size - begin;
-    const int remaining = static_cast<int>(count < tile_size ? count : tile_size) - thread;
-    run_tile(
-        pass,
-        scalar_cursor<flat_place<shape, false>>{{uniform.items, (is_head ? 0 : begin) + thread, remaining}},
-        total);
+    const int remaining = static_cast<int>(count < tile_size ? count : tile_size) - own;
+    run_tile(pass,
+             scalar_cursor<flat_place<shape, false, false>>{
+                 {uniform.items, (is_head ? 0 : begin) + own, remaining}},
+             total);
   }
   if (pass.sink.has(role::total)) end_block<Backend>(pass.sink, total[0], block_totals);
 }

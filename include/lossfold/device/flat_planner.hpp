@@ -39,7 +39,9 @@ inline flat_geometry plan_flat(const loop_nest& nest, tuning::tile shape) {
 
 inline int flat_blocks(const flat_geometry& geometry, int resident_blocks, bool has_totals) {
   if (geometry.tiles <= (has_totals ? tuning::single_block_tiles : 1)) return 1;
-  return static_cast<int>(std::min(geometry.tiles, index_t{resident_blocks} * tuning::flat_waves));
+  const index_t waves = std::clamp<index_t>(geometry.tiles / tuning::flat_tiles_per_block / resident_blocks,
+                                            1, tuning::flat_waves);
+  return static_cast<int>(std::min(geometry.tiles, resident_blocks * waves));
 }
 
 }  // namespace lossfold::detail

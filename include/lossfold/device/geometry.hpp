@@ -38,7 +38,7 @@ struct axis_geometry {
   index_t batches;
   int tile_splits;   //!< Tasks that take turns at the tiles along.
   int outer_splits;  //!< Tasks that take turns at the outer reduced indices.
-  bool vectorized;   //!< Whether a thread's slots move as one packet.
+  int packet_slots;  //!< The slots that move in one access: all, half, or 1.
 
   [[nodiscard]] LOSSFOLD_HD int splits() const { return tile_splits * outer_splits; }
   [[nodiscard]] LOSSFOLD_HD index_t outputs() const { return batches * across.extent; }

@@ -82,8 +82,9 @@ LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
   for (int i = 0; i < count; ++i) __stwb(static_cast<chunk*>(address) + i, chunks[i]);
 }
 
-//! `Place` is as for `scalar_cursor`. A step's slots exist together, and each stream's are aligned and
-//! adjacent, or else one element that it `repeats`.
+//! `Place` is as for `scalar_cursor`. Each stream's slots are aligned and adjacent, or else one element that
+//! it `repeats`. A step's slots exist together. If `Place::may_split` and it `splits_packets`, all of that
+//! holds only for each half of them.
 template <class Place>
 struct packet_cursor : scalar_cursor<Place> {
   using Place::slots;
@@ -96,7 +97,23 @@ struct packet_cursor : scalar_cursor<Place> {
     LOSSFOLD_DEVICE T operator()(int step, int slot) const { return packets[step][slot]; }
   };
 
-  LOSSFOLD_DEVICE bool has(int step, int /*slot*/) const { return Place::has(step, 0); }
+  LOSSFOLD_DEVICE bool has(int step, int slot) const {
+    return Place::has(step, Place::may_split && slot >= slots / 2 ? slots / 2 : 0);
+  }
+
+  template <class T>
+  LOSSFOLD_DEVICE void load_halves(int stream, const T* first, tile<T>& loaded) const {
+    if constexpr (Place::may_split) {
+      using half = packet<T, slots / 2>;
+      LOSSFOLD_UNROLL
+      for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
+        values<half, 2> halves{};
+        if (has(step, 0)) halves[0] = load_packet<half>(first);
+        if (has(step, slots / 2)) halves[1] = load_packet<half>(first + slots / 2);
+        loaded.packets[step] = same_bits<packet<T, slots>>(halves);
+      }
+    }
+  }
 
   template <class T>
   LOSSFOLD_DEVICE tile<T> load(int stream, const T* data) const {
@@ -109,6 +126,8 @@ struct packet_cursor : scalar_cursor<Place> {
       for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
         if (has(step, 0)) loaded.packets[step] = packet_type::filled(uniform ? *data : *first);
       }
+    } else if (this->splits_packets()) {
+      load_halves(stream, first, loaded);
     } else {
       LOSSFOLD_UNROLL
       for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
@@ -123,12 +142,13 @@ struct packet_cursor : scalar_cursor<Place> {
                              const values<Answer, slots>& answers) const {
     using element = cuda::std::remove_pointer_t<Destination>;
     if constexpr (is_real<element>) {
-      using packet_type = packet<element, slots>;
-      element* first = destination + this->origin(stream) + step * this->step_stride(stream);
-      store_packet(first, packet_type::converted(answers));
-    } else {
-      scalar_cursor<Place>::store(stream, destination, step, answers);
+      if (!this->splits_packets()) {
+        element* first = destination + this->origin(stream) + step * this->step_stride(stream);
+        return store_packet(first, packet<element, slots>::converted(answers));
+      }
     }
+    if constexpr (Place::may_split || !is_real<element>)
+      scalar_cursor<Place>::store(stream, destination, step, answers);
   }
 };
 

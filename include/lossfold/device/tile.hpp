@@ -54,6 +54,7 @@ struct scalar_cursor : Place {
     const T* row = data + this->origin(stream);
     LOSSFOLD_UNROLL
     for (int step = 0; step < steps; ++step, row += this->step_stride(stream)) {
+      if (!this->has(step, 0)) break;
       const T* item = row;
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot, item += this->slot_stride(stream)) {

@@ -1,4 +1,4 @@
-//! Every number that was chosen by measurement (see docs/performance.md).
+//! Every number that shapes the reduction kernels and their launches.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -28,8 +28,17 @@ constexpr tile flat_tile(int widest_bytes, int arrays) {
 //! Registers bound the axis kernel: one element of every array takes `words`, and each slot has a state.
 constexpr tile axis_tile(int words, int state_bytes) {
   if (state_bytes <= 8) return {words <= 4 ? 4 : 2, 4};
-  return {words <= 8 ? 4 : 2, 2};
+  return {words <= 4 && state_bytes <= 24 ? 8 : (words <= 6 ? 4 : 2), 2};
 }
+
+//! Whether rows that hold whole half packets, but not whole packets, are loaded by halves.
+constexpr bool may_split_packets(tile shape) { return shape.slots == 4; }
+
+//! With narrower elements than this allows, testing each for the end of a tile costs bandwidth.
+inline constexpr int most_guarded_slots = 4;
+
+//! The axis kernel keeps two states for each thread in 48 KiB of shared memory.
+inline constexpr int most_axis_state_bytes = 88;
 
 //! Blocks on a multiprocessor that the axis kernel leaves registers for.
 constexpr int axis_min_blocks(int words, int state_bytes) { return words <= 2 && state_bytes <= 8 ? 3 : 2; }
@@ -38,8 +47,14 @@ constexpr int axis_min_blocks(int words, int state_bytes) { return words <= 2 &&
 inline constexpr int single_block_tiles = 2;
 
 //! The grid, in multiples of the blocks that are resident at once. More than one evens out the tail.
-inline constexpr int flat_waves = 4;
-inline constexpr int axis_waves = 8;
+inline constexpr int flat_waves = 16;
+inline constexpr int axis_waves = 16;
+
+//! A flat block gets at least this many tiles before the grid grows beyond one wave.
+inline constexpr int flat_tiles_per_block = 6;
+
+//! The most waves that splitting a reduction aims for.
+inline constexpr int split_waves = 8;
 
 //! Partial results that one thread gathers when a split reduction is finalized.
 inline constexpr int splits_per_thread = 8;
@@ -51,18 +66,23 @@ inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;
 //! initial workspace.
 inline constexpr double partials_share = 0.005;
 
-//! The axis planner's model of one block, in cycles of a multiprocessor.
+//! The axis planner's model of one block, in cycles of a multiprocessor, fitted to an H200. A task takes as
+//! long as the slowest of DRAM, the cache and its instructions, plus a share of the others.
 namespace cycles {
-inline constexpr double per_byte = 0.05;       // DRAM
-inline constexpr double per_cache_line = 1;    // each line that one warp's request touches
-inline constexpr double per_tile = 300;        // however few of its elements exist
-inline constexpr double per_task = 100;        // finding its place
-inline constexpr double per_accumulator = 40;  // finishing and writing
-inline constexpr double per_shuffle = 15;
+inline constexpr double unhidden_share = 0.1;
+inline constexpr double per_byte = 0.05;        // DRAM
+inline constexpr double per_cache_line = 1;     // each line that one warp's request touches
+inline constexpr double per_tile = 450;         // however few of its elements exist
+inline constexpr double per_slot = 50;          // of each step that has elements
+inline constexpr double per_scalar_slot = 60;   // the same, without packets
+inline constexpr double per_task = 100;         // finding its place
+inline constexpr double per_accumulator = 200;  // finishing and writing
+inline constexpr double per_shuffle = 10;
 inline constexpr double per_barrier = 40;
 inline constexpr double per_launch = 2000;
 }  // namespace cycles
 
+inline constexpr int cached_tiles = 4;
 inline constexpr int dram_burst_bytes = 64;
 inline constexpr int cache_line_bytes = 128;
 

@@ -56,14 +56,14 @@ LOSSFOLD_HD poisson_rate<V> rate_of(V x, [[maybe_unused]] V eps) {
 
 //! The loss without its constant, as a function of the count `y`.
 template <class V>
-LOSSFOLD_HD expansion<V, 1> without_constant(V rate, V log2_rate, V y) {
-  return {rate - y * V(ln_2) * log2_rate, {-V(ln_2) * log2_rate}, {0}};
+LOSSFOLD_HD expansion<V, 1> without_constant(V rate, V log_rate, V y) {
+  return {rate - y * log_rate, {-log_rate}, {0}};
 }
 
 //! The loss with its constant. At counts where the two would cancel, the saddle-point form replaces both.
 //! `excess` is `rate - y`.
 template <link Link, constant Constant, class V>
-LOSSFOLD_HD expansion<V, 1> with_constant(const poisson_rate<V>& rate, V excess, V eps, V y) {
+LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V excess, V eps, V y) {
   // Small counts divide by one, so one logarithm serves both forms, and a zero count never reaches the
   // vector library's slow path.
   const bool is_large = Constant == constant::deviance ? y != 0 : y > 1;
@@ -72,16 +72,23 @@ LOSSFOLD_HD expansion<V, 1> with_constant(const poisson_rate<V>& rate, V excess,
   const V log2_y =
       Constant == constant::deviance ? scalar::fast_log2(divisor) : scalar::fast_log2_of_normal(divisor);
 
-  // A difference of logarithms cancels, so it serves only where the quotient leaves the normal range.
+  // A difference of logarithms cancels, so it serves only where the quotient leaves the normal range. With a
+  // divisor of at least one that means a tiny rate, which scaling makes normal.
+  constexpr bool any_divisor = Constant == constant::deviance;
   const V quotient = (rate.value + eps) * inverse;
-  const bool in_range = (quotient > V(0x1p-120)) & (quotient < V(0x1p120));
-  const V log2 = Link == link::log
-                     ? scalar::fast_log2_of_normal(quotient)
-                     : scalar::fast_log2(lossfold::select(in_range, quotient, rate.value + eps));
-  const V log2_rate = Link == link::log ? rate.log2 : log2;  // Where it is used.
-  const ratio<V> over_y{(excess + eps) * inverse, lossfold::select(in_range, log2, log2_rate - log2_y)};
+  const bool in_range = (quotient > V(0x1p-120)) & (!any_divisor | (quotient < V(0x1p120)));
+  V log2 = 0;
+  V log2_rate = rate.log2;
+  if constexpr (Link == link::log || any_divisor) {
+    log2 = lossfold::select(in_range, scalar::fast_log2_of_normal(quotient), log2_rate - log2_y);
+  } else {
+    log2 = scalar::fast_log2_of_normal(lossfold::select(in_range, quotient, (rate.value + eps) * V(0x1p32)));
+    log2_rate = log2 = lossfold::select(in_range, log2, log2 - 32 - log2_y);  // The rate's for small counts.
+  }
+  const bool near_one = is_near_one(log2) & (!any_divisor | in_range);
+  const ratio<V> over_y{(excess + eps) * inverse, log2, near_one};
 
-  expansion<V, 1> small = without_constant(rate.value, log2_rate, y);
+  expansion<V, 1> small = without_constant(rate.value, Link == link::log ? x : log2_rate * V(ln_2), y);
   expansion<V, 1> large{over_y.divergence(y, excess + eps), {-over_y.log()}, {inverse}};
 
   if constexpr (Constant == constant::deviance) {
@@ -95,7 +102,9 @@ LOSSFOLD_HD expansion<V, 1> with_constant(const poisson_rate<V>& rate, V excess,
     large.value += stirling_error<0>(inverse);
     large.slopes[0] += stirling_error<1>(inverse);
     large.curvatures[0] += stirling_error<2>(inverse);
-    small.value = lossfold::select(y < 0, scalar::nan<V>(), small.value + log_factorial_to_one(y));
+    if (scalar::worth_computing(y < 1 && y != 0)) {
+      small.value = lossfold::select(y < 0, scalar::nan<V>(), small.value + log_factorial_to_one(y));
+    }
     small.slopes[0] += positive_polygamma<0>(y + 1);
     small.curvatures[0] = positive_polygamma<1>(y + 1);
   }
@@ -107,10 +116,10 @@ LOSSFOLD_HD expansion<V, 1> with_constant(const poisson_rate<V>& rate, V excess,
 template <link Link, constant Constant, class V>
 LOSSFOLD_HD expansion<V, 2> expand_poisson(V x, V y, V eps) {
   const poisson_rate<V> rate = rate_of<Link>(x, eps);
-  expansion<V, 1> loss = without_constant(rate.value, rate.log2, y);
+  expansion<V, 1> loss = without_constant(rate.value, rate.log2 * V(ln_2), y);
   if constexpr (Constant != constant::none) {
     const V excess = Link == link::log ? excess_of_exp(x, rate.value, y) : rate.value - y;
-    loss = with_constant<Link, Constant>(rate, excess, eps, y);
+    loss = with_constant<Link, Constant>(x, rate, excess, eps, y);
   }
   const V pull = y * rate.log_slope;
   return {loss.value,

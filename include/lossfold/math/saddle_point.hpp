@@ -13,11 +13,7 @@ namespace lossfold::detail {
 template <class V>
 LOSSFOLD_HD V excess_of_exp([[maybe_unused]] V x, V exp_x, V count) {
   if constexpr (scalar::is_float<V>) {
-#if defined(__CUDA_ARCH__)
-    if (count > 1024) return scalar::exp_minus(x, count);
-#else
-    return scalar::exp_minus(x, count);  // A branch would keep the loop from being vectorised.
-#endif
+    if (scalar::worth_computing(count > 1024)) return scalar::exp_minus(x, count);
   }
   return exp_x - count;
 }

@@ -56,6 +56,16 @@ LOSSFOLD_HD V choose(bool condition, V a, V b) {
   return condition ? a : b;
 }
 
+//! Guards work that changes nothing unless `needed`. A GPU skips it; on the host a branch would keep the loop
+//! from being vectorised.
+LOSSFOLD_HD bool worth_computing([[maybe_unused]] bool needed) {
+#if defined(__CUDA_ARCH__)
+  return __builtin_expect(needed, false);
+#else
+  return true;
+#endif
+}
+
 // POSIX's lgamma writes the global signgam, which is a data race between threads.
 #if defined(__CUDA_ARCH__) || defined(_WIN32)
 LOSSFOLD_HD float lgamma(float x) { return ::lgammaf(x); }

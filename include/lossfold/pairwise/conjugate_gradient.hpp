@@ -52,7 +52,7 @@ struct krylov_vectors {
   LOSSFOLD_HD void operator()(index_t i) const {
     switch (action) {
       case step::start:
-        estimate[i] = 0;
+        estimate[i] = direction[i] = 0;
         residual[i] = right(i);
         break;
       case step::resume:

@@ -35,7 +35,7 @@ constexpr bool is_light(int number_bytes, int state_bytes) { return number_bytes
 constexpr thread_tile register_tile(int number_bytes, int state_bytes, int dimension) {
   if (dimension == 0) return {1, 1, 1};
   if (is_light(number_bytes, state_bytes) && dimension <= 5) return {8, 4, 2};
-  if (is_light(number_bytes, state_bytes)) return {4, 4, 2};
+  if (is_light(number_bytes, state_bytes)) return {4, 2, 2};
   if (state_bytes <= 16) return {number_bytes * dimension <= 32 ? 4 : 2, 1, 2};
   return number_bytes == 4 ? thread_tile{3, 4, 1} : thread_tile{2, 1, 1};
 }

@@ -44,13 +44,21 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
 
   const int lanes = 1 << geometry.lane_bits;
   const index_t end = own.end_column();
+  const auto fetch = [&](index_t first) {
+    const index_t column = least(first + threadIdx.x, end - 1);
+    return column_record{read_items<width>(points.columns, column, 0),
+                         task.column_items(column, own.group())};
+  };
+  // A block that has a multiprocessor to itself hides its loads by fetching a tile ahead.
+  constexpr bool ahead = register_tile_of<Task, Dimension>.min_blocks == 1;
+  column_record record{};
+  if (ahead && own.first_column() < end) record = fetch(own.first_column());
   for (index_t first = own.first_column(); first < end; first += tuning::block_threads) {
-    const index_t fetched = least(first + threadIdx.x, end - 1);
-    const column_record record{read_items<width>(points.columns, fetched, 0),
-                               task.column_items(fetched, own.group())};
+    if (!ahead) record = fetch(first);
     __syncthreads();
     tile[threadIdx.x].store(record);
     __syncthreads();
+    if (ahead) record = fetch(first + tuning::block_threads);
 
     const auto count = static_cast<int>(least(end - first, tuning::block_threads));
     int j = own.lane();
