@@ -73,6 +73,7 @@ struct shared_memory {
 
 }  // namespace backend
 
+//! The backend that measures faster.
 using default_backend = backend::shared_memory;
 
 }  // namespace lossfold
