@@ -54,7 +54,7 @@ def main() -> None:
     axes = figure.subplots()
     (draw_sweep if options.sweep else draw_table)(axes, saved["results"])
     axes.set_title(saved["device"], fontsize="medium")
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside lower center", ncols=3)
     figure.savefig(options.image, dpi=100)
 
 
