@@ -72,14 +72,15 @@ LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V ex
   const V log2_y =
       Constant == constant::deviance ? scalar::fast_log2(divisor) : scalar::fast_log2_of_normal(divisor);
 
-  // A difference of logarithms cancels, so it serves only where the quotient leaves the normal range. With a
-  // divisor of at least one that means a tiny rate, which scaling makes normal.
+  // A difference of logarithms cancels, so it serves only where the quotient leaves the normal range. Of a
+  // rate that is given, over a divisor of at least one, only a tiny one does, and scaling makes that normal.
   constexpr bool any_divisor = Constant == constant::deviance;
   const V quotient = (rate.value + eps) * inverse;
-  const bool in_range = (quotient > V(0x1p-120)) & (!any_divisor | (quotient < V(0x1p120)));
+  bool in_range = quotient > V(0x1p-120);
   V log2 = 0;
   V log2_rate = rate.log2;
   if constexpr (Link == link::log || any_divisor) {
+    in_range &= quotient < V(0x1p120);
     log2 = lossfold::select(in_range, scalar::fast_log2_of_normal(quotient), log2_rate - log2_y);
   } else {
     log2 = scalar::fast_log2_of_normal(lossfold::select(in_range, quotient, (rate.value + eps) * V(0x1p32)));
