@@ -13,7 +13,9 @@ constexpr detail::tuning::tile tile{4, 4};
 //! The planners only compare addresses, so the arrays need not exist.
 detail::layout array_at(std::uintptr_t place, const dims& shape, const dims& strides,
                         std::uintptr_t first = 0) {
-  return {{}, reinterpret_cast<const void*>((place << 44U) + 4 * first), 4, 4, shape, strides};
+  // NOLINTNEXTLINE(*-int-to-ptr)
+  const auto* data = reinterpret_cast<const void*>((place << 44U) + 4 * first);
+  return {{}, data, 4, 4, shape, strides};
 }
 
 detail::layout dense(std::uintptr_t place, const dims& shape, std::uintptr_t first = 0) {
