@@ -73,7 +73,7 @@ struct shared_memory {
 
 }  // namespace backend
 
-//! The backend that measures faster.
+//! The two measure alike; this one is slightly ahead on most small inputs.
 using default_backend = backend::shared_memory;
 
 }  // namespace lossfold
