@@ -3,6 +3,27 @@
 include("${PROJECT_SOURCE_DIR}/cmake/catch2.cmake")
 find_package(Threads REQUIRED)
 
+# Assertions are slow to optimise. Kernels, and the host executor's loops, are optimised fully regardless.
+string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
+
+# Parsing the headers is most of a file's compile time, so each folder's tests compile as one file. Replaces
+# the list of sources with those files, whose `extension` decides the compiler.
+function(lossfold_join_by_folder list extension)
+  set(folders "")
+  foreach(source IN LISTS ${list})
+    cmake_path(GET source PARENT_PATH folder)
+    list(APPEND folders "joined_${folder}")
+    string(APPEND "joined_${folder}" "#include \"${source}\"\n")
+  endforeach()
+  list(REMOVE_DUPLICATES folders)
+  foreach(folder IN LISTS folders)
+    file(CONFIGURE OUTPUT "${folder}.${extension}" CONTENT "${${folder}}" @ONLY)
+  endforeach()
+  list(TRANSFORM folders REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.${extension}")
+  set(${list} "${folders}" PARENT_SCOPE)
+endfunction()
+
 # Builds lossfold_<suite>_tests from the sources that follow. Each test case becomes the test <suite>/<case>.
 function(lossfold_add_suite suite)
   if(NOT ARGN)
@@ -13,11 +34,6 @@ function(lossfold_add_suite suite)
   lossfold_configure_target(${target})
   target_link_libraries(${target} PRIVATE Catch2::Catch2WithMain Threads::Threads)
   target_include_directories(${target} PRIVATE . ../examples)
-  # Assertions are slow to optimise. Kernels, and the host executor's loops, are optimised fully regardless.
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O1>")
-  if(NOT LOSSFOLD_SANITIZE)
-    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1>")
-  endif()
   # Relative to the project's root, where tests run, so that a binary works in any copy of the tree.
   target_compile_definitions(${target} PRIVATE LOSSFOLD_TEST_DIR="tests")
   catch_discover_tests(${target} TEST_PREFIX ${suite}/ WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
@@ -34,14 +50,13 @@ foreach(source IN LISTS sources)
   else()
     list(APPEND host_sources "${source}")
     if(NOT source MATCHES "_host_test\\.cpp$")
-      # CMake gives a file one language, so nvcc gets it through a second file.
-      set(wrapper "${CMAKE_CURRENT_BINARY_DIR}/as_cuda/${source}.cu")
-      file(CONFIGURE OUTPUT "${wrapper}" CONTENT "#include \"${source}\"\n")
-      list(APPEND gpu_sources "${wrapper}")
+      list(APPEND gpu_sources "${source}")
     endif()
   endif()
 endforeach()
 
+lossfold_join_by_folder(host_sources cpp)
+lossfold_join_by_folder(gpu_sources cu)
 lossfold_add_suite(host ${host_sources})
 lossfold_add_suite(gpu ${gpu_sources})
 if(nccl_sources AND TARGET lossfold_nccl)

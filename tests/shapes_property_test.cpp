@@ -9,6 +9,16 @@ namespace {
 constexpr unsigned trials = 150;
 
 template <class X, class Y, class Number, class Executor>
+void check_sum(const Executor& executor, const tensor<Number>& out, const tensor<X>& x, const tensor<Y>& y) {
+  sum_into(executor, out.operand(), poisson_nll{}, x.operand(), y.operand());
+  expectation want(out);
+  visit_indices(x.shape, [&](const extents& i) {
+    want.add(i, std::exp(x[i]) - y[i] * x[i], std::exp(x[i]) + std::abs(y[i] * x[i]));
+  });
+  want.check<Number>("the sum", out);
+}
+
+template <class X, class Y, class Number, class Executor>
 void check_sums(const Executor& executor) {
   for (unsigned seed = 0; seed < 2 * trials; ++seed) {
     layout_source random(seed);
@@ -16,15 +26,34 @@ void check_sums(const Executor& executor) {
     INFO("seed " << seed << ", shape " << dims(space));
     const auto x = random.input<X>(space, -2, 2);
     const auto y = random.input<Y>(random.one_in(3) ? random.shrunk(space) : space, 0, 10);
-    const tensor<Number> out(random.place(random.shrunk(space)));
-    sum_into(executor, out.operand(), poisson_nll{}, x.operand(), y.operand());
-
-    expectation want(out);
-    visit_indices(space, [&](const extents& i) {
-      want.add(i, std::exp(x[i]) - y[i] * x[i], std::exp(x[i]) + std::abs(y[i] * x[i]));
-    });
-    want.check<Number>("the sum", out);
+    check_sum(executor, tensor<Number>(random.place(random.shrunk(space))), x, y);
   }
+}
+
+//! A row-major matrix that starts at element `first` of its buffer, and ends with it.
+placement matrix_at(index_t rows, index_t length, index_t first) {
+  return {{rows, length}, {length, 1}, first, first + rows * length};
+}
+
+template <class X, class Y, class Number>
+void check_adjacent_rows(const default_executor& executor) {
+  layout_source random(4000);
+  for (index_t length = 7; length < 900; length += 1 + length / 12) {
+    for (const index_t rows : {4096 / length, 4096 / length + 1, 13000 / length}) {
+      INFO(rows << " rows of " << length);
+      const placement counts = random.one_in(4) ? matrix_at(1, 1, 0) : matrix_at(rows, length, length % 5);
+      check_sum(executor, tensor<Number>(random.place({rows, 1})),
+                random.input_at<X>(matrix_at(rows, length, length % 3), -2, 2),
+                random.input_at<Y>(counts, 0, 10));
+    }
+  }
+}
+
+TEST_CASE("short rows that lie end to end match a naive loop") {
+  const auto executor = make_executor();
+  check_adjacent_rows<float, float, float>(executor);
+  check_adjacent_rows<bf16, std::uint8_t, float>(executor);
+  check_adjacent_rows<double, std::int64_t, double>(executor);
 }
 
 TEMPLATE_LIST_TEST_CASE("sums over any axes of any layout match a naive loop", "", executors) {
@@ -112,7 +141,8 @@ TEST_CASE("max and logsumexp, with its gradient, reduce any axes") {
   const auto executor = make_executor();
   for (unsigned seed = 0; seed < trials; ++seed) {
     layout_source random(3000 + seed);
-    const extents space = random.space();
+    // The first few are large enough for whole tiles, with rows too odd for packets.
+    const extents space = seed < 12 ? extents{301, 33 + 46 * index_t{seed}} : random.space();
     INFO("seed " << seed << ", shape " << dims(space));
     const auto x = random.input<float>(space, -3, -1);
     const placement where = random.place(random.shrunk(space));

@@ -40,6 +40,13 @@
 #define LOSSFOLD_LOCAL
 #endif
 
+// For what a kernel seldom runs and would inline many times. Host loops need it inline to be vectorised.
+#if defined(__CUDA_ARCH__)
+#define LOSSFOLD_COLD __host__ __device__ inline __attribute__((noinline, pure))
+#else
+#define LOSSFOLD_COLD LOSSFOLD_HD
+#endif
+
 namespace lossfold {
 
 //! Sizes, strides and offsets, in elements.
@@ -51,6 +58,7 @@ inline constexpr int max_rank = 8;
 namespace detail {
 
 LOSSFOLD_HD constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b != 0 ? 1 : 0); }
+LOSSFOLD_HD constexpr index_t least(index_t a, index_t b) { return a < b ? a : b; }
 
 }  // namespace detail
 }  // namespace lossfold

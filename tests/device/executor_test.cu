@@ -79,6 +79,25 @@ TEMPLATE_LIST_TEST_CASE("the first call ever can be captured, and the graph outl
   }
 }
 
+TEMPLATE_LIST_TEST_CASE("a sum has one result in a graph, on a stream with a counter and on one without", "",
+                        executors) {
+  const owned_stream early;
+  const array<> x(example::random_source{}.normal<double>(size));
+  const auto sums = array<double>::poisoned(3);
+  const auto sum_on = [&](const owned_stream& stream, int place) {
+    sum_into(TestType{stream.handle}, sums.slice(place, 1), rate{}, x);
+  };
+  capture(early.handle, [&] { sum_on(early, 0); })();
+  sum_on(early, 1);
+  for (int i = 0; i < detail::tuning::stream_counters; ++i) const owned_stream spent;
+  sum_on(owned_stream{}, 2);
+
+  double want = 0;
+  for (const double item : x.read()) want += std::exp(item);
+  check_close(sums.read()[0], want, 2e-7);
+  CHECK(sums.read() == numbers(3, sums.read()[0]));
+}
+
 TEST_CASE("calls with several passes and a growing workspace can be captured, and repeat their bits") {
   const owned_stream stream;
   const device_executor gpu{stream.handle};

@@ -1,5 +1,6 @@
 // The planners, with no GPU: each plan is walked as the kernels would walk it.
 #include <lossfold/device/axis_planner.hpp>
+#include <lossfold/device/row_planner.hpp>
 #include <lossfold/device/runtime.hpp>
 
 #include "support/tensor.hpp"
@@ -48,20 +49,37 @@ TEST_CASE("a flat plan uses packets exactly when the arrays can be aligned toget
   };
   CHECK(summary(plan(0, 0)) == extents{0, 2, 3});
   CHECK(summary(plan(1, 5)) == extents{27, 2, 4});
-  CHECK(summary(plan(1, 2)) == extents{0, 0, 3});
+  CHECK(summary(plan(1, 2)) == extents{30, 0, 4});
 }
 
-//! How often each index of the axis is visited.
+//! How often each index of the axis is visited. One more count, the last, is of visits past its end.
 std::vector<int> coverage(const detail::lane_axis& axis) {
-  std::vector<int> visits(axis.extent);
+  std::vector<int> visits(axis.extent + 1);
   const int steps = axis.step_pitch == 0 ? 1 : tile.steps;
   const int slots = axis.slot_pitch == 0 ? 1 : tile.slots;
   visit_indices({axis.tiles, axis.lanes, steps, slots}, [&](const extents& i) {
     const index_t index =
         i[0] * axis.span + i[1] * axis.lane_pitch + i[2] * axis.step_pitch + i[3] * axis.slot_pitch;
-    if (index < axis.extent) ++visits[index];
+    const unsigned existing = i[0] == axis.tiles - 1 ? axis.last_tile_of(static_cast<int>(i[1])) : ~0U;
+    if ((existing >> (i[2] * tile.slots + i[3]) & 1U) != 0) ++visits[std::min(index, axis.extent)];
   });
   return visits;
+}
+
+std::vector<int> once_each(index_t extent) {
+  std::vector<int> visits(extent + 1, 1);
+  visits.back() = 0;
+  return visits;
+}
+
+TEST_CASE("a thread's index is divided exactly") {
+  constexpr int threads = detail::tuning::block_threads;
+  int wrong = 0;
+  for (int divisor = 1; divisor <= threads; ++divisor) {
+    for (unsigned thread = 0; thread < threads; ++thread)
+      wrong += detail::thread_divisor::of(divisor).quotient(thread) == thread / divisor ? 0 : 1;
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("every candidate of the axis planner covers each element once") {
@@ -77,16 +95,47 @@ TEST_CASE("every candidate of the axis planner covers each element once") {
     const detail::axis_planner planner(nest, tile, resident_blocks, 8);
     CHECK(std::isfinite(planner.best().cycles));
     planner.for_each_candidate([&](const detail::axis_plan& plan) {
-      const detail::axis_geometry& g = plan.geometry;
+      const detail::axis_geometry g = planner.completed(plan).geometry;
       const dim3 grid = planner.grid(g);
       REQUIRE(g.batches * g.outer_reduced * g.across.extent * g.along.extent == count_of(space));
       REQUIRE(g.across.lanes * g.along.lanes <= detail::tuning::block_threads);
-      REQUIRE(coverage(g.across) == std::vector<int>(g.across.extent, 1));
-      REQUIRE(coverage(g.along) == std::vector<int>(g.along.extent, 1));
+      REQUIRE(coverage(g.across) == once_each(g.across.extent));
+      REQUIRE(coverage(g.along) == once_each(g.along.extent));
       REQUIRE(std::min({grid.x, grid.y, grid.z}) >= 1);
       REQUIRE(grid.x * grid.y * grid.z <= resident_blocks * detail::tuning::axis_waves);
     });
   }
+}
+
+TEST_CASE("every tile of the row kernel holds its rows and stays inside the arrays") {
+  for (const detail::tuning::tile shape : {tile, detail::tuning::tile{2, 2}}) {
+    const int size = detail::tuning::block_threads * shape.steps * shape.slots;
+    for (index_t length = 9; length < 768; length += length % 8 == 7 ? 2 : 1) {
+      const index_t rows = 3 * size / length + length % 3;
+      INFO(rows << " rows of " << length);
+      const auto g = detail::plan_rows(nest_of(dense(1, {rows, 1}), {dense(2, {rows, length})}), shape);
+      REQUIRE(g.has_value());
+      bool sound = g->tile_rows > 0;
+      for (index_t first = 0; sound && first < rows; first += g->tile_rows) {
+        const index_t start = g->tile_start(first);
+        sound = start >= 0 && start <= first * length && start + size <= rows * length &&
+                std::min(first + g->tile_rows, rows) * length <= start + size;
+      }
+      REQUIRE(sound);
+    }
+  }
+}
+
+TEST_CASE("the row kernel takes only rows that lie end to end and fill a tile") {
+  const auto takes = [](const dims& output, const std::vector<detail::layout>& inputs) {
+    return detail::plan_rows(nest_of(dense(1, output), inputs), tile).has_value();
+  };
+  CHECK(takes({999, 1}, {dense(2, {999, 33}), dense(3, {1})}));
+  CHECK_FALSE(takes({99, 1}, {dense(2, {99, 33})}));
+  CHECK_FALSE(takes({1, 33}, {dense(2, {999, 33})}));
+  CHECK_FALSE(takes({999, 1}, {array_at(2, {999, 33}, {34, 1})}));
+  CHECK_FALSE(takes({999, 1}, {dense(2, {999, 33}), dense(3, {33})}));
+  CHECK_FALSE(takes({999, 1}, {dense(2, {999, 33}), dense(3, {999, 1})}));
 }
 
 TEST_CASE("large reductions fill the GPU within their share of workspace") {

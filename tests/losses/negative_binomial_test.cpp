@@ -21,7 +21,7 @@ constexpr lf::negative_binomial_nll nb;
 constexpr lf::zero_inflated_poisson_nll zip;
 constexpr lf::zero_inflated_negative_binomial_nll zinb;
 
-void check_tables(table_checker tables) {
+void check_overdispersed_tables(table_checker tables) {
   tables.check<3>("negative_binomial", nb, count_accuracy);
   tables.check<3>("negative_binomial below 1", nb);
   tables.check<3>("zero_inflated_poisson", zip, count_accuracy);
@@ -60,7 +60,7 @@ sweep_errors sweep_inflated(std::size_t size) {
 
 TEST_CASE("The negative binomial and zero-inflated losses match the reference table", "[losses]") {
   require_processor();
-  check_tables({});
+  check_overdispersed_tables({});
 }
 
 TEST_CASE("The negative binomial losses are accurate between the table's points", "[losses]") {
@@ -132,7 +132,7 @@ TEMPLATE_TEST_CASE("The count mixtures give NaN for NaN and for a negative count
 
 TEST_CASE("Errors of the negative binomial and zero-inflated losses", "[.report]") {
   require_processor();
-  check_tables({true});
+  check_overdispersed_tables({true});
   std::cout << "negative binomial " << sweep_plain(1 << 21) << "\nzero-inflated " << sweep_inflated(1 << 21)
             << '\n';
 }

@@ -43,7 +43,7 @@ void check_link(table_checker tables, const std::string& name) {
   tables.check<2>(name + " deviance", lf::poisson_nll<Link, constant::deviance>{});
 }
 
-void check_tables(table_checker tables) {
+void check_poisson_tables(table_checker tables) {
   check_link<lf::link::log>(tables, "poisson log");
   check_link<lf::link::identity>(tables, "poisson identity");
   check_link<lf::link::softplus>(tables, "poisson softplus");
@@ -125,7 +125,7 @@ void check_extremes() {
 
 TEST_CASE("The Poisson loss and its derivatives match the reference table", "[losses]") {
   require_processor();
-  check_tables({});
+  check_poisson_tables({});
 }
 
 TEST_CASE("The Poisson loss with a constant is accurate at any count, and unbiased", "[losses]") {
@@ -221,6 +221,6 @@ TEST_CASE("The Poisson loss refuses an eps outside its domain", "[losses]") {
 
 TEST_CASE("Errors of the Poisson loss", "[.report]") {
   require_processor();
-  check_tables({true});
+  check_poisson_tables({true});
   check_all_sweeps(1 << 21, true);
 }

@@ -161,7 +161,11 @@ class layout_source {
 
   template <class T>
   tensor<T> input(const extents& shape, double low, double high) {
-    const placement where = place(shape, true);
+    return input_at<T>(place(shape, true), low, high);
+  }
+
+  template <class T>
+  tensor<T> input_at(const placement& where, double low, double high) {
     numbers items(where.buffer_size);
     for (double& item : items) item = std::uniform_real_distribution<double>(low, high)(engine_);
     return {where, items};

@@ -14,7 +14,7 @@ namespace lossfold::detail {
 template <class Reducer>
 inline constexpr bool is_linear =
     cuda::std::is_same_v<Reducer, scaled_sum> || cuda::std::is_same_v<Reducer, reducer::sum> ||
-    cuda::std::is_same_v<Reducer, reducer::partial>;
+    cuda::std::is_same_v<Reducer, reducer::partial> || cuda::std::is_same_v<Reducer, discard>;
 
 struct linear_rule {
   static constexpr int summary_size = 0;

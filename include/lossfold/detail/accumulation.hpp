@@ -19,6 +19,19 @@ struct scaled_sum : reducer::sum {
   }
 };
 
+//! Keeps nothing, so the compiler drops all that only the value needs. Derivatives pass as through a sum.
+struct discard {
+  struct state {};
+
+  LOSSFOLD_HD static state identity() { return {}; }
+  template <class Value>
+  LOSSFOLD_HD static state lift(const Value& /*value*/) {
+    return {};
+  }
+  LOSSFOLD_HD static state combine(state /*a*/, state /*b*/) { return {}; }
+  LOSSFOLD_HD static float finish(state /*all*/) { return 0; }
+};
+
 struct weighted_mean : weighted_summation {
   template <class Sum>
   LOSSFOLD_HD Sum finish(const state<Sum>& total) const {
@@ -97,6 +110,12 @@ template <class Reducer, class Value>
 using answer_t =
     decltype(answer(cuda::std::declval<Reducer>(), cuda::std::declval<state_t<Reducer, Value>>()));
 
+//! Out of line: a final step can be long, and a kernel would hold a copy for each element of its tile.
+template <class Reducer, class Value>
+LOSSFOLD_COLD auto finish_one(const Reducer& reducer, Value element) {
+  return reducer.finish(static_cast<state_t<Reducer, Value>>(element_state(reducer, element)));
+}
+
 //! The answer for an output that one element makes alone. Sums and means skip the trip through double.
 template <class Reducer, class Value>
 LOSSFOLD_HD auto lone_answer(const Reducer& reducer, const Value& element) {
@@ -104,8 +123,21 @@ LOSSFOLD_HD auto lone_answer(const Reducer& reducer, const Value& element) {
     return without_weight(element);
   } else if constexpr (cuda::std::is_same_v<Reducer, weighted_mean>) {
     return reducer.finish(element_state(reducer, element));
+  } else if constexpr (compiles<own_finish, Reducer, state_t<Reducer, Value>>) {
+    return finish_one(reducer, element);
   } else {
-    return answer(reducer, static_cast<state_t<Reducer, Value>>(element_state(reducer, element)));
+    return static_cast<state_t<Reducer, Value>>(element_state(reducer, element));
+  }
+}
+
+//! Combines `Count` states as a balanced tree, which keeps a float sum's error small.
+template <int Count, class State, class Combine>
+LOSSFOLD_HD State fold(const State* states, const Combine& combine) {
+  if constexpr (Count == 1) {
+    return *states;
+  } else {
+    constexpr int half = Count / 2;
+    return combine(fold<half>(states, combine), fold<Count - half>(states + half, combine));
   }
 }
 

@@ -76,7 +76,9 @@ struct sink {
     return lifted;
   }
 
-  LOSSFOLD_HD state widen(const narrow_state& narrow) const {
+  //! Leaves a wide state as it is.
+  template <class State>
+  LOSSFOLD_HD state widen(const State& narrow) const {
     state wide{};
     wide.value = static_cast<decltype(wide.value)>(narrow.value);
     if constexpr (derivative_count > 0) {
@@ -118,6 +120,11 @@ struct sink {
 
   LOSSFOLD_HD void finish_totals(const state& reduced) const {
     finish(role::total, reduced, values<index_t, channel_count>{});
+  }
+
+  template <int Channel>
+  LOSSFOLD_HD bool stores() const {
+    return (Channel > 0 || !cuda::std::is_same_v<Reducer, discard>) && roles[Channel] == role::store;
   }
 
   LOSSFOLD_HD bool has(role wanted) const {

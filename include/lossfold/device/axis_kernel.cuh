@@ -5,24 +5,30 @@
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/device/geometry.hpp>
 #include <lossfold/device/packet.cuh>
-#include <lossfold/device/tile.hpp>
+#include <lossfold/device/tile.cuh>
 #include <lossfold/device/tile_shape.hpp>
 
 namespace lossfold::detail {
 
-template <class Shape, int Streams>
+//! A `Full` tile has every element, and tests for none.
+template <class Shape, int Streams, bool Full = false>
 struct axis_place {
   static constexpr int steps = Shape::axis_steps;
   static constexpr int slots = Shape::axis_slots;
 
   static constexpr bool may_split = tuning::may_split_packets({steps, slots});
+  //! What is read once should not push the outputs out of the cache.
+  static constexpr bool evicts_first = true;
+  static constexpr bool reads_lines = false;
 
   const axis_strides* strides;
   bool halves;
   values<index_t, Streams> origins;
   unsigned existing;  //!< One bit for each element of the tile.
 
-  LOSSFOLD_DEVICE bool has(int step, int slot) const { return (existing >> (step * slots + slot) & 1U) != 0; }
+  LOSSFOLD_DEVICE bool has(int step, int slot) const {
+    return Full || (existing >> (step * slots + slot) & 1U) != 0;
+  }
   LOSSFOLD_DEVICE bool is_uniform(int /*stream*/) const { return false; }
   LOSSFOLD_DEVICE bool splits_packets() const { return may_split && halves; }
   LOSSFOLD_DEVICE bool repeats(int stream) const { return strides[stream].slot == 0; }
@@ -32,22 +38,12 @@ struct axis_place {
 };
 
 //! A thread's position on one of the block's two axes.
-template <class Shape>
 struct lane_position {
-  static constexpr int slots = Shape::axis_slots;
-
   int lane;
-  unsigned last_tile = 0;  //!< The thread's elements that exist in the axis's last tile, one bit each.
+  unsigned last_tile;
 
   LOSSFOLD_DEVICE explicit lane_position(const lane_axis& axis)
-      : lane(static_cast<int>(threadIdx.x / axis.thread_pitch % axis.lanes)) {
-    const int left = static_cast<int>(axis.extent - (axis.tiles - 1) * axis.span) - lane * axis.lane_pitch;
-    LOSSFOLD_UNROLL
-    for (int i = 0; i < Shape::axis_steps * slots; ++i) {
-      const int index = i / slots * axis.step_pitch + i % slots * axis.slot_pitch;
-      last_tile |= static_cast<unsigned>(index < left) << i;
-    }
-  }
+      : lane(axis.lane_of(threadIdx.x)), last_tile(axis.last_tile_of(lane)) {}
 
   LOSSFOLD_DEVICE index_t first(const lane_axis& axis, index_t tile) const {
     return tile * axis.span + lane * axis.lane_pitch;
@@ -107,6 +103,20 @@ LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sin
   return state;
 }
 
+template <class Pass, class Shape, int Streams, int Slots>
+LOSSFOLD_DEVICE void run_scalar_tile(const Pass& pass, const axis_place<Shape, Streams>& tile,
+                                     typename Pass::sink_type::state (&accumulators)[Slots]) {
+  if constexpr (tuning::has_full_axis_tiles(sizeof(typename Pass::compute_type), sizeof(accumulators[0]))) {
+    constexpr unsigned all = (1U << (Shape::axis_steps * Slots)) - 1;
+    if (__all_sync(~0U, (tile.existing & all) == all)) {
+      using full_place = axis_place<Shape, Streams, true>;
+      return run_tile(pass, scalar_cursor<full_place>{{tile.strides, false, tile.origins, all}},
+                      accumulators);
+    }
+  }
+  run_tile(pass, scalar_cursor<axis_place<Shape, Streams>>{tile}, accumulators);
+}
+
 //! One block's piece of the work: see `axis_geometry`.
 struct axis_task {
   index_t batch;
@@ -120,7 +130,7 @@ struct axis_task {
 template <class Pass, int Slots>
 LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geometry,
                                      const axis_strides* strides, const axis_task& task,
-                                     const lane_position<tile_shape<Pass>>& along,
+                                     const lane_position& along,
                                      typename Pass::sink_type::state (&accumulators)[Slots]) {
   constexpr int streams = Pass::stream_count;
   using place = axis_place<tile_shape<Pass>, streams>;
@@ -140,7 +150,7 @@ LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geom
       if (geometry.packet_slots > 1) {
         run_tile(pass, packet_cursor<place>{{tile}}, accumulators);
       } else {
-        run_tile(pass, scalar_cursor<place>{tile}, accumulators);
+        run_scalar_tile(pass, tile, accumulators);
       }
       LOSSFOLD_UNROLL
       for (int stream = 0; stream < streams; ++stream) tile.origins[stream] += strides[stream].tile;
@@ -194,8 +204,8 @@ __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_
   const auto& sink = pass.sink;
   begin_pass(pass);
 
-  const lane_position<tile_shape<Pass>> across(geometry.across);
-  const lane_position<tile_shape<Pass>> along(geometry.along);
+  const lane_position across(geometry.across);
+  const lane_position along(geometry.along);
   const bool idle = static_cast<int>(threadIdx.x) >= geometry.across.lanes * geometry.along.lanes;
   // Touched once a task, so not worth registers.
   __shared__ shared_states<state, tuning::block_threads> totals;

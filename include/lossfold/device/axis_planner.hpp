@@ -46,7 +46,17 @@ class axis_planner {
     for_each_candidate([&](const axis_plan& plan) {
       if (plan.cycles < fastest.cycles) fastest = plan;
     });
-    return fastest;
+    return completed(fastest);
+  }
+
+  //! A candidate, with what only the kernel needs filled in.
+  [[nodiscard]] axis_plan completed(axis_plan plan) const {
+    for (lane_axis* axis : {&plan.geometry.across, &plan.geometry.along}) {
+      axis->edge = edge_of(*axis);
+      axis->by_thread_pitch = thread_divisor::of(axis->thread_pitch);
+      axis->by_lanes = thread_divisor::of(axis->lanes);
+    }
+    return plan;
   }
 
   [[nodiscard]] axis_strides strides(const axis_plan& plan, const loop_nest::stream& stream) const {
@@ -129,8 +139,10 @@ class axis_planner {
       plan.geometry.packet_slots = packet_slots(slots_across ? plan.across_axis : plan.along_axis);
       const index_t wanted = ceil_div(plan.geometry.across.extent, slots_across ? tile_.slots : 1);
       for (int most = 1; most <= threads; most *= 2) {
-        // Tiles across are evened out, except where lanes along must stay a power of two to shuffle.
-        const int lanes = along_first ? most : static_cast<int>(ceil_div(wanted, ceil_div(wanted, most)));
+        // A few tiles across are evened out, except where lanes along must stay a power of two to shuffle.
+        const index_t tiles = ceil_div(wanted, most);
+        const bool evened = !along_first && tiles <= tuning::most_evened_tiles;
+        const int lanes = evened ? static_cast<int>(ceil_div(wanted, tiles)) : most;
         shape_block(plan.geometry, lanes, along_first, slots_across);
         choose_splits(plan);
         visit(plan);
@@ -154,6 +166,21 @@ class axis_planner {
     shape(geometry.along, threads / lanes_across, !slots_across, tile_.steps);
     geometry.across.thread_pitch = along_first ? geometry.along.lanes : 1;
     geometry.along.thread_pitch = along_first ? 1 : lanes_across;
+  }
+
+  [[nodiscard]] lane_edge edge_of(const lane_axis& axis) const {
+    const auto left = static_cast<int>(axis.extent - (axis.tiles - 1) * axis.span);
+    const auto existing = [&](int lane) {
+      unsigned bits = 0;
+      for (int i = 0; i < tile_.steps * tile_.slots; ++i) {
+        const int index =
+            lane * axis.lane_pitch + i / tile_.slots * axis.step_pitch + i % tile_.slots * axis.slot_pitch;
+        bits |= static_cast<unsigned>(index < left) << i;
+      }
+      return bits;
+    };
+    const int lane = left / axis.lane_pitch % axis.lanes;
+    return {lane, existing(0), existing(lane), existing(axis.lanes - 1)};
   }
 
   //! A row of `count` elements, `stride` bytes apart.
@@ -258,9 +285,9 @@ class axis_planner {
       const index_t tiles =
           ceil_div(trial.along.tiles, trial.tile_splits) * ceil_div(trial.outer_reduced, trial.outer_splits);
       // Blocks in a wave that is not full run faster, but not in proportion.
-      const double rounds = (static_cast<double>(tasks) / resident_blocks_ +
-                             static_cast<double>(ceil_div(tasks, resident_blocks_))) /
-                            2;
+      const double waves_run = static_cast<double>(tasks) / resident_blocks_;
+      const double tail = trial.packet_slots > 1 ? 0 : tuning::cycles::scalar_tail;
+      const double rounds = (waves_run + std::ceil(waves_run)) / 2 + tail;
       const auto count = static_cast<double>(tiles);
       const demand task{count * per_tile.dram, count * per_tile.cache, count * per_tile.issue + per_task};
       double cycles = rounds * (std::max({task.dram, task.cache, task.issue}) +

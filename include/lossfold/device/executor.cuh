@@ -43,7 +43,7 @@ class device_context {
     workspace::frame partials(workspace_, stream_);
     const launcher<Backend> launch{stream_, device_, partials};
     if constexpr (!Flat) {
-      if (!nest.is_flat()) return launch.axis(pass, nest);
+      if (!nest.is_flat()) return launch.shaped(pass, nest);
     }
     launch.flat(pass, nest);
   }

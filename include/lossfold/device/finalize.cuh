@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lossfold/device/backends.cuh>
-#include <lossfold/device/tile.hpp>
+#include <lossfold/device/tile.cuh>
 #include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {
@@ -38,7 +38,7 @@ LOSSFOLD_DEVICE void begin_pass(const Pass& pass) {
 }
 
 //! Reduces the block. A lone block, given no `block_totals`, writes them; others leave their share for
-//! `finalize_totals`.
+//! `combine_blocks`.
 template <class Backend, class Sink>
 LOSSFOLD_DEVICE void end_block(const Sink& sink, typename Sink::state total,
                                typename Sink::state* block_totals) {
@@ -51,27 +51,49 @@ LOSSFOLD_DEVICE void end_block(const Sink& sink, typename Sink::state total,
   }
 }
 
-//! Combines `states[first]`, `states[first + stride]`, ... below `end`, with several loads in flight.
-template <class Sink>
-LOSSFOLD_DEVICE typename Sink::state gather(const Sink& sink, const typename Sink::state* states,
-                                            index_t first, index_t stride, index_t end) {
-  constexpr int batch = sizeof(typename Sink::state) <= 16 ? 8 : 2;
+//! Combines `states[first]`, `states[first + stride]`, ... below `end`, with several loads in flight. Given
+//! narrow states, it widens each batch of them.
+template <class Sink, class State, class Index>
+LOSSFOLD_DEVICE typename Sink::state gather(const Sink& sink, const State* states, Index first, Index stride,
+                                            Index end) {
+  constexpr int batch = sizeof(State) <= 16 ? 8 : 2;
   typename Sink::state total = sink.identity();
+#pragma unroll 1
   for (; first < end; first += batch * stride) {
-    typename Sink::state loaded[batch];
+    State loaded[batch];
     LOSSFOLD_UNROLL
     for (int i = 0; i < batch; ++i)
-      loaded[i] = first + i * stride < end ? states[first + i * stride] : sink.identity();
-    total = sink(total, fold<batch>(loaded, sink));
+      loaded[i] = first + i * stride < end ? states[first + i * stride] : sink.template identity<State>();
+    total = sink(total, sink.widen(fold<batch>(loaded, sink)));
   }
   return total;
+}
+
+//! Combines the blocks' totals in a fixed order, and writes them. One whole block calls it.
+template <class Backend, class Sink>
+LOSSFOLD_DEVICE void combine_blocks(const Sink& sink, const typename Sink::state* block_totals, int blocks) {
+  const auto thread = static_cast<int>(threadIdx.x);
+  end_block<Backend>(sink, gather(sink, block_totals, thread, tuning::block_threads, blocks), nullptr);
+}
+
+//! Whether this block is the last of its grid to get here, and so sees what each block's first thread wrote
+//! before. A stream's grids run in turn and each leaves its counter at zero, so nothing needs clearing.
+LOSSFOLD_DEVICE bool is_last_block(int counter) {
+  static unsigned arrivals[tuning::stream_counters];
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(&arrivals[counter], gridDim.x - 1) == gridDim.x - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(last) != 0;
 }
 
 template <class Backend, class Sink>
 __global__ void __launch_bounds__(tuning::block_threads)
     finalize_totals(const __grid_constant__ Sink sink, typename Sink::state* block_totals, int blocks) {
   wait_for_predecessor();
-  end_block<Backend>(sink, gather(sink, block_totals, threadIdx.x, tuning::block_threads, blocks), nullptr);
+  combine_blocks<Backend>(sink, block_totals, blocks);
 }
 
 }  // namespace lossfold::detail

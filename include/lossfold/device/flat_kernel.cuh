@@ -4,7 +4,7 @@
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/device/geometry.hpp>
 #include <lossfold/device/packet.cuh>
-#include <lossfold/device/tile.hpp>
+#include <lossfold/device/tile.cuh>
 #include <lossfold/device/tile_shape.hpp>
 
 namespace lossfold::detail {
@@ -17,11 +17,21 @@ struct flat_place {
   static constexpr int steps = Shape::flat_steps;
   static constexpr int slots = Shape::flat_slots;
   static constexpr bool may_split = false;
+  static constexpr bool evicts_first = false;
+  static constexpr bool reads_lines = Full;
   static constexpr int lanes = Packets ? tuning::block_threads : tuning::warp_threads;
+
+  static constexpr int tile_size = tuning::block_threads * steps * slots;
 
   const bool* uniform;
   index_t first;
   int remaining;
+
+  //! Of this thread's first element within the block's tile.
+  static LOSSFOLD_DEVICE int own_offset() {
+    const int thread = static_cast<int>(threadIdx.x);
+    return Packets ? thread * slots : (thread - thread % lanes) * steps * slots + thread % lanes;
+  }
 
   LOSSFOLD_DEVICE index_t step_stride(int /*stream*/) const { return slots * lanes; }
   LOSSFOLD_DEVICE index_t slot_stride(int /*stream*/) const { return Packets ? 1 : lanes; }
@@ -34,31 +44,33 @@ struct flat_place {
   LOSSFOLD_DEVICE index_t origin(int /*stream*/) const { return first; }
 };
 
+//! Given a stream's `counter`, the last block to finish combines the totals itself.
 template <class Backend, class Pass>
 __global__ void __launch_bounds__(tuning::block_threads)
     flat_kernel(const __grid_constant__ Pass pass, const __grid_constant__ flat_geometry geometry,
                 const __grid_constant__ values<bool, Pass::stream_count> uniform,
-                typename Pass::sink_type::state* block_totals) {
+                typename Pass::sink_type::state* block_totals, int counter) {
   using shape = tile_shape<Pass>;
-  constexpr int tile_size = tuning::block_threads * shape::flat_steps * shape::flat_slots;
-  const int thread = static_cast<int>(threadIdx.x);
+  using packed_place = flat_place<shape, true, true>;
+  using full_place = flat_place<shape, false, true>;
+  using guarded_place = flat_place<shape, false, false>;
+  constexpr int tile_size = packed_place::tile_size;
   begin_pass(pass);
 
   typename Pass::sink_type::state total[1] = {pass.sink.identity()};
   index_t tile = blockIdx.x;
 #pragma unroll 1
   for (; tile < geometry.packet_tiles; tile += gridDim.x) {
-    const index_t first = geometry.head + tile * tile_size + thread * shape::flat_slots;
-    run_tile(pass, packet_cursor<flat_place<shape, true, true>>{{{uniform.items, first, 0}}}, total);
+    const index_t first = geometry.head + tile * tile_size + packed_place::own_offset();
+    run_tile(pass, packet_cursor<packed_place>{{{uniform.items, first, 0}}}, total);
   }
 
-  const int lane = thread % tuning::warp_threads;
-  const int own = (thread - lane) * shape::flat_steps * shape::flat_slots + lane;
+  const int own = guarded_place::own_offset();
   if constexpr (shape::flat_slots > tuning::most_guarded_slots) {
 #pragma unroll 1
     for (; tile < (geometry.size - geometry.head) / tile_size; tile += gridDim.x) {
       const index_t first = geometry.head + tile * tile_size + own;
-      run_tile(pass, scalar_cursor<flat_place<shape, false, true>>{{uniform.items, first, 0}}, total);
+      run_tile(pass, scalar_cursor<full_place>{{uniform.items, first, 0}}, total);
     }
   }
 #pragma unroll 1
@@ -66,13 +78,13 @@ __global__ void __launch_bounds__(tuning::block_threads)
     const index_t begin = geometry.head + tile * tile_size;
     const bool is_head = begin >= geometry.size;
     const index_t count = is_head ? geometry.head : geometry.size - begin;
-    const int remaining = static_cast<int>(count < tile_size ? count : tile_size) - own;
-    run_tile(pass,
-             scalar_cursor<flat_place<shape, false, false>>{
-                 {uniform.items, (is_head ? 0 : begin) + own, remaining}},
+    const int remaining = static_cast<int>(least(count, tile_size)) - own;
+    run_tile(pass, scalar_cursor<guarded_place>{{uniform.items, (is_head ? 0 : begin) + own, remaining}},
              total);
   }
   if (pass.sink.has(role::total)) end_block<Backend>(pass.sink, total[0], block_totals);
+  if (counter != no_counter && is_last_block(counter))
+    combine_blocks<Backend>(pass.sink, block_totals, static_cast<int>(gridDim.x));
 }
 
 }  // namespace lossfold::detail

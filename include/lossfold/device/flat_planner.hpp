@@ -23,25 +23,29 @@ inline flat_geometry plan_flat(const loop_nest& nest, tuning::tile shape) {
     return stream.per_element && stream.strides[0] != 0;
   };
 
-  // The head brings the last array to the start of a cache line; the others must then start a packet.
+  // The head brings the last array to the start of a cache line. Packets need the others aligned too.
   index_t head = 0;
   for (const loop_nest::stream& stream : nest.streams) {
     if (moves(stream))
       head = static_cast<index_t>((0 - stream.address) % tuning::cache_line_bytes) / stream.element_size;
   }
-  bool packets = size - head >= tile;
+  if (size - head < tile) return {size, 0, 0, ceil_div(size, tile)};
+  bool packets = true;
   for (const loop_nest::stream& stream : nest.streams) {
     packets = packets && (!moves(stream) || starts_packet(stream, head, shape.slots));
   }
-  if (!packets) return {size, 0, 0, ceil_div(size, tile)};
-  return {size, head, (size - head) / tile, ceil_div(size - head, tile) + (head != 0 ? 1 : 0)};
+  return {size, head, packets ? (size - head) / tile : 0, ceil_div(size - head, tile) + (head != 0 ? 1 : 0)};
+}
+
+inline int blocks_for_tiles(index_t tiles, int resident_blocks) {
+  const index_t waves =
+      std::clamp<index_t>(tiles / tuning::flat_tiles_per_block / resident_blocks, 1, tuning::flat_waves);
+  return static_cast<int>(std::clamp<index_t>(tiles, 1, resident_blocks * waves));
 }
 
 inline int flat_blocks(const flat_geometry& geometry, int resident_blocks, bool has_totals) {
-  if (geometry.tiles <= (has_totals ? tuning::single_block_tiles : 1)) return 1;
-  const index_t waves = std::clamp<index_t>(geometry.tiles / tuning::flat_tiles_per_block / resident_blocks,
-                                            1, tuning::flat_waves);
-  return static_cast<int>(std::min(geometry.tiles, resident_blocks * waves));
+  const bool alone = has_totals && geometry.tiles <= tuning::single_block_tiles;
+  return alone ? 1 : blocks_for_tiles(geometry.tiles, resident_blocks);
 }
 
 }  // namespace lossfold::detail

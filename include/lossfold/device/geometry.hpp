@@ -14,6 +14,42 @@ struct flat_geometry {
   index_t tiles;
 };
 
+//! In place of a stream's counter, where `finalize_totals` follows the grid.
+inline constexpr int no_counter = -1;
+
+//! The row kernel's tiles. Each reduces `tile_rows` rows, and reads into its neighbours' to be full.
+struct row_geometry {
+  static constexpr int alignment =
+      32;  //!< Of a tile's start, so that a warp's access straddles no cache line.
+
+  index_t rows;
+  index_t last_start;  //!< Of the tile that ends with the arrays.
+  int length;
+  int tile_rows;
+  int lanes;  //!< The threads that reduce one row: a power of two, within a warp.
+
+  [[nodiscard]] LOSSFOLD_HD index_t tile_start(index_t first_row) const {
+    return least(first_row * length & -alignment, last_start);
+  }
+};
+
+//! Which of a thread's elements exist in an axis's last tile, one bit each. That changes only at one lane.
+struct lane_edge {
+  int lane;
+  unsigned before;
+  unsigned at;
+  unsigned after;
+};
+
+//! Divides a thread's index by a number up to the block's size, with one multiplication.
+struct thread_divisor {
+  static constexpr unsigned shift = 16;
+  unsigned reciprocal;
+
+  static constexpr thread_divisor of(int divisor) { return {(1U << shift) / divisor + 1}; }
+  [[nodiscard]] LOSSFOLD_HD unsigned quotient(unsigned thread) const { return thread * reciprocal >> shift; }
+};
+
 //! One of the two axes that a block's threads are laid out on. In tile `t`, a thread's element is at index
 //! `t * span + lane * lane_pitch + step * step_pitch + slot * slot_pitch`.
 struct lane_axis {
@@ -25,6 +61,18 @@ struct lane_axis {
   int lane_pitch;
   int step_pitch;
   int slot_pitch;
+  // What follows from the above, so that each thread need not work it out.
+  lane_edge edge;
+  thread_divisor by_thread_pitch;
+  thread_divisor by_lanes;
+
+  [[nodiscard]] LOSSFOLD_HD int lane_of(unsigned thread) const {
+    const unsigned group = by_thread_pitch.quotient(thread);
+    return static_cast<int>(group - by_lanes.quotient(group) * lanes);
+  }
+  [[nodiscard]] LOSSFOLD_HD unsigned last_tile_of(int lane) const {
+    return lane < edge.lane ? edge.before : (lane == edge.lane ? edge.at : edge.after);
+  }
 };
 
 //! The axis kernel's work. Lanes `across` belong to different outputs, and lanes `along` to the same one.

@@ -11,6 +11,8 @@
 #include <lossfold/device/axis_planner.hpp>
 #include <lossfold/device/flat_kernel.cuh>
 #include <lossfold/device/flat_planner.hpp>
+#include <lossfold/device/row_kernel.cuh>
+#include <lossfold/device/row_planner.hpp>
 #include <lossfold/device/runtime.hpp>
 #include <lossfold/device/workspace.hpp>
 
@@ -58,12 +60,32 @@ struct launcher {
     const flat_geometry geometry = plan_flat(nest, {shape::flat_steps, shape::flat_slots});
     const int resident_blocks = cache.get(reinterpret_cast<const void*>(kernel), device).resident_blocks;
     const int blocks = flat_blocks(geometry, resident_blocks, pass.sink.has(role::total));
-    values<bool, Pass::stream_count> uniform{};
-    for (int i = 0; i < Pass::stream_count; ++i) uniform[i] = nest.streams[i].strides[0] == 0;
 
     auto* block_totals = allocate_totals(pass.sink, blocks);
-    launch(kernel, blocks, false, pass, geometry, uniform, block_totals);
-    finish_totals(pass.sink, block_totals, blocks);
+    // A grid of one wave takes about as long as the host needs for a second launch.
+    const int counter = block_totals != nullptr && blocks <= resident_blocks ? stream_counter() : no_counter;
+    launch(kernel, blocks, false, pass, geometry, uniform_streams<Pass>(nest), block_totals, counter);
+    if (counter == no_counter) finish_totals(pass.sink, block_totals, blocks);
+  }
+
+  //! For a nest that is not flat.
+  template <class Pass>
+  LOSSFOLD_LOCAL void shaped(const Pass& pass, const loop_nest& nest) const {
+    if constexpr (fits_row_kernel<typename Pass::sink_type>) {
+      using shape = tile_shape<Pass>;
+      if (const auto geometry = plan_rows(nest, {shape::flat_steps, shape::flat_slots}))
+        return rows(pass, nest, *geometry);
+    }
+    axis(pass, nest);
+  }
+
+  template <class Pass>
+  LOSSFOLD_LOCAL void rows(const Pass& pass, const loop_nest& nest, const row_geometry& geometry) const {
+    static kernel_cache cache;
+    const auto kernel = row_kernel<Pass>;
+    const int resident_blocks = cache.get(reinterpret_cast<const void*>(kernel), device).resident_blocks;
+    launch(kernel, blocks_for_tiles(ceil_div(geometry.rows, geometry.tile_rows), resident_blocks), false,
+           pass, geometry, uniform_streams<Pass>(nest), nest.streams[0].strides[1]);
   }
 
   template <class Pass>
@@ -101,6 +123,21 @@ struct launcher {
   }
 
  private:
+  //! A graph gets none: it may run on any stream, and its launches cost the host nothing.
+  [[nodiscard]] int stream_counter() const {
+    if (capturing_graph(stream) != nullptr) return no_counter;
+    unsigned long long id = 0;
+    check(cudaStreamGetId(stream, &id), "querying the stream");
+    return id < tuning::stream_counters ? static_cast<int>(id) : no_counter;
+  }
+
+  template <class Pass>
+  static values<bool, Pass::stream_count> uniform_streams(const loop_nest& nest) {
+    values<bool, Pass::stream_count> uniform{};
+    for (int i = 0; i < Pass::stream_count; ++i) uniform[i] = nest.streams[i].strides[0] == 0;
+    return uniform;
+  }
+
   template <class Sink>
   typename Sink::state* allocate_totals(const Sink& sink, int blocks) const {
     return blocks > 1 && sink.has(role::total) ? scratch.allocate<typename Sink::state>(blocks) : nullptr;
@@ -122,8 +159,7 @@ struct launcher {
     const auto kernel = finalize_outputs<Backend, Sink>;
     values<axis_strides, Sink::channel_count> own_strides{};
     std::copy_n(strides, Sink::channel_count, own_strides.items);
-    int lanes = 1;
-    while (lanes < tuning::block_threads && lanes * tuning::splits_per_thread < geometry.splits()) lanes *= 2;
+    const int lanes = tuning::finalize_lanes(geometry.splits(), tuning::block_threads);
     launch(kernel, static_cast<unsigned>(ceil_div(geometry.outputs() * lanes, tuning::block_threads)),
            cache.get(reinterpret_cast<const void*>(kernel), device).can_wait, sink, geometry, own_strides,
            partials, lanes);

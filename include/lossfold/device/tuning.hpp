@@ -37,14 +37,36 @@ constexpr bool may_split_packets(tile shape) { return shape.slots == 4; }
 //! With narrower elements than this allows, testing each for the end of a tile costs bandwidth.
 inline constexpr int most_guarded_slots = 4;
 
+//! The row kernel keeps a state for each element of its tile in shared memory.
+inline constexpr int most_row_state_bytes = 8;
+
+//! The axis kernel is faster for rows that fit one thread or fill its lanes. Multiples of 8 fill its packets,
+//! and would put the row kernel's rows in the same banks.
+constexpr bool suits_row_kernel(index_t length) { return length > 8 && length <= 768 && length % 8 != 0; }
+
+//! Blocks on a multiprocessor that the row kernel leaves registers for.
+inline constexpr int row_min_blocks = 4;
+
 //! The axis kernel keeps two states for each thread in 48 KiB of shared memory.
 inline constexpr int most_axis_state_bytes = 88;
 
 //! Blocks on a multiprocessor that the axis kernel leaves registers for.
 constexpr int axis_min_blocks(int words, int state_bytes) { return words <= 2 && state_bytes <= 8 ? 3 : 2; }
 
+//! Whether the axis kernel has separate code for scalar tiles with no element missing. It pays for its
+//! compile time where wide states leave few warps, and double arithmetic does not hide the tests.
+LOSSFOLD_HD constexpr bool has_full_axis_tiles(int number_bytes, int state_bytes) {
+  return number_bytes == 4 && state_bytes > 8 && state_bytes <= 24;
+}
+
+//! With more tiles across than this, whole warps gain more than tiles of equal width.
+inline constexpr int most_evened_tiles = 4;
+
 //! Up to this many tiles, one block and one launch beat a grid and a second launch.
 inline constexpr int single_block_tiles = 2;
+
+//! Streams whose id is below this have a counter, with which a grid finds its last block.
+inline constexpr int stream_counters = 1024;
 
 //! The grid, in multiples of the blocks that are resident at once. More than one evens out the tail.
 inline constexpr int flat_waves = 16;
@@ -56,8 +78,13 @@ inline constexpr int flat_tiles_per_block = 6;
 //! The most waves that splitting a reduction aims for.
 inline constexpr int split_waves = 8;
 
-//! Partial results that one thread gathers when a split reduction is finalized.
-inline constexpr int splits_per_thread = 8;
+//! The threads that gather one output's partial results: a power of two, and at most `most`.
+constexpr int finalize_lanes(int splits, int most) {
+  constexpr int splits_per_thread = 8;
+  int lanes = 1;
+  while (lanes < most && lanes * splits_per_thread < splits) lanes *= 2;
+  return lanes;
+}
 
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;
@@ -70,6 +97,7 @@ inline constexpr double partials_share = 0.005;
 //! long as the slowest of DRAM, the cache and its instructions, plus a share of the others.
 namespace cycles {
 inline constexpr double unhidden_share = 0.1;
+inline constexpr double scalar_tail = 0.7;      // in tasks: without packets, blocks finish far apart
 inline constexpr double per_byte = 0.05;        // DRAM
 inline constexpr double per_cache_line = 1;     // each line that one warp's request touches
 inline constexpr double per_tile = 450;         // however few of its elements exist

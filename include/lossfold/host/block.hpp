@@ -1,6 +1,9 @@
 //! The pipeline's stages on the host. Each is a plain loop over a block, which the compiler vectorises.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <type_traits>
 
 #include <lossfold/detail/pass.hpp>
@@ -35,6 +38,19 @@ const T* load_block(Source source, [[maybe_unused]] index_t offset, [[maybe_unus
   return copy;
 }
 
+//! Asks for a strip of the next block, so that memory works while the functor does. It may lie past the
+//! array.
+template <class Source>
+void prefetch_strip([[maybe_unused]] Source source, [[maybe_unused]] index_t offset,
+                    [[maybe_unused]] index_t stride) {
+  if constexpr (std::is_pointer_v<Source>) {
+    if (stride != 1) return;
+    const std::uintptr_t strip = reinterpret_cast<std::uintptr_t>(source) + offset * sizeof(*source);
+    for (std::size_t byte = 0; byte < host_strip * sizeof(*source); byte += host_cache_line)
+      prefetch(strip + byte);
+  }
+}
+
 //! The functor's results for a block, one array for each channel.
 template <class Sink>
 struct block_results {
@@ -66,14 +82,21 @@ void evaluate_block(const Pass& pass, const block_place<Pass::stream_count>& pla
   number copies[sizeof...(Sources)][host_block];
   const number* const inputs[] = {load_block(at<Sources>(pass.sources), place.offsets[first + Sources],
                                              place.strides[first + Sources], place.size, copies[Sources])...};
-  LOSSFOLD_INDEPENDENT_ITERATIONS
-  for (int i = 0; i < place.size; ++i)
-    results.set(i, pass.step(values<number, sizeof...(Sources)>{{inputs[Sources][i]...}}));
+  const int size = std::min(place.size, host_block);  // GCC cannot tell that it is no more, and warns.
+  for (int begin = 0; begin < size; begin += host_strip) {
+    (prefetch_strip(at<Sources>(pass.sources), place.offsets[first + Sources] + host_block + begin,
+                    place.strides[first + Sources]),
+     ...);
+    const int end = std::min(begin + host_strip, size);
+    LOSSFOLD_INDEPENDENT_ITERATIONS
+    for (int i = begin; i < end; ++i)
+      results.set(i, pass.step(values<number, sizeof...(Sources)>{{inputs[Sources][i]...}}));
+  }
 }
 
 template <int Channel = 0, class Sink, int Streams>
 void store_block(const Sink& sink, const block_place<Streams>& place, const block_results<Sink>& results) {
-  if (sink.roles[Channel] == role::store) {
+  if (sink.template stores<Channel>()) {
     const auto destination = at<Channel>(sink.destinations);
     const index_t offset = place.offsets[Channel];
     const index_t stride = place.strides[Channel];
@@ -96,12 +119,30 @@ int fold_in_place(const Sink& sink, State* states, int count, int most) {
   return count;
 }
 
+//! Lifts a whole block, and combines each `sizeof...(Parts)` of its states before they reach memory.
+template <class Sink, int... Parts>
+int lift_in_parts(const Sink& sink, const block_results<Sink>& results, typename Sink::narrow_state* states,
+                  indices<Parts...> /*parts*/) {
+  constexpr int count = host_block / sizeof...(Parts);
+  for (int i = 0; i < count; ++i) {
+    const typename Sink::narrow_state parts[] = {sink.lift(results[i + Parts * count])...};
+    states[i] = fold<sizeof...(Parts)>(parts, sink);
+  }
+  return count;
+}
+
 //! Adds a block to `lanes` independent accumulators. With fewer lanes than elements, it is folded to fit.
 template <class Sink>
 void accumulate_block(const Sink& sink, const block_results<Sink>& results, int size,
                       typename Sink::state* accumulators, int lanes) {
   typename Sink::narrow_state states[host_block];
-  for (int i = 0; i < size; ++i) states[i] = sink.lift(results[i]);
+  // Wider states cost more to combine than to move, and would be slow to compile.
+  constexpr int parts = sizeof(states[0]) <= 8 ? 8 : 1;
+  if (parts > 1 && size == host_block && lanes <= host_block / parts) {
+    size = lift_in_parts(sink, results, states, make_indices<parts>{});
+  } else {
+    for (int i = 0; i < size; ++i) states[i] = sink.lift(results[i]);
+  }
   size = fold_in_place(sink, states, size, lanes);
   for (int i = 0; i < size; ++i) accumulators[i] = sink(accumulators[i], sink.widen(states[i]));
 }

@@ -11,6 +11,10 @@ namespace lossfold::detail {
 //! The elements that go through each stage together: enough to hide a block's overhead, few enough for L1.
 inline constexpr int host_block = 512;
 
+//! Elements that the functor takes between two prefetches. A whole block's at once would stall it.
+inline constexpr int host_strip = 128;
+inline constexpr int host_cache_line = 64;
+
 //! Some of a nest's axes, with the first moving fastest. The vector axis counts blocks.
 struct axis_list {
   int count = 0;

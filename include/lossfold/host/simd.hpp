@@ -1,6 +1,8 @@
 //! Compiles the host's inner loops for the vector units of whichever CPU runs them.
 #pragma once
 
+#include <cstdint>
+
 #include <lossfold/config.hpp>
 
 // GCC vectorises a loop only if nothing in it is conditional. These options keep it from moving work into
@@ -21,6 +23,13 @@
 #endif
 
 namespace lossfold::detail {
+
+//! A hint, which never faults.
+inline void prefetch([[maybe_unused]] std::uintptr_t address) {
+#if defined(__GNUC__)
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+#endif
+}
 
 #if defined(__x86_64__) && defined(__GNUC__) && !(defined(__AVX2__) && defined(__FMA__))
 

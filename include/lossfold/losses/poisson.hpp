@@ -61,9 +61,17 @@ LOSSFOLD_HD expansion<V, 1> without_constant(V rate, V log_rate, V y) {
 }
 
 //! The loss with its constant. At counts where the two would cancel, the saddle-point form replaces both.
-//! `excess` is `rate - y`.
 template <link Link, constant Constant, class V>
-LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V excess, V eps, V y) {
+LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V eps, V y) {
+  // Huge and fractional counts need more work, and share one branch that the usual counts skip.
+  V excess = rate.value - y;
+  V small_constant = 0;
+  const bool is_fraction = Constant == constant::exact && (y < 1) & (y != 0);
+  if (scalar::worth_computing(is_fraction | (Link == link::log && magnifies_exp(y)))) {
+    if constexpr (Link == link::log) excess = excess_of_exp(x, rate.value, y);
+    small_constant = lossfold::select(y < 0, scalar::nan<V>(), log_factorial_to_one(y));
+  }
+
   // Small counts divide by one, so one logarithm serves both forms, and a zero count never reaches the
   // vector library's slow path.
   const bool is_large = Constant == constant::deviance ? y != 0 : y > 1;
@@ -103,9 +111,7 @@ LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V ex
     large.value += stirling_error<0>(inverse);
     large.slopes[0] += stirling_error<1>(inverse);
     large.curvatures[0] += stirling_error<2>(inverse);
-    if (scalar::worth_computing(y < 1 && y != 0)) {
-      small.value = lossfold::select(y < 0, scalar::nan<V>(), small.value + log_factorial_to_one(y));
-    }
+    small.value += small_constant;
     small.slopes[0] += positive_polygamma<0>(y + 1);
     small.curvatures[0] = positive_polygamma<1>(y + 1);
   }
@@ -118,10 +124,7 @@ template <link Link, constant Constant, class V>
 LOSSFOLD_HD expansion<V, 2> expand_poisson(V x, V y, V eps) {
   const poisson_rate<V> rate = rate_of<Link>(x, eps);
   expansion<V, 1> loss = without_constant(rate.value, rate.log2 * V(ln_2), y);
-  if constexpr (Constant != constant::none) {
-    const V excess = Link == link::log ? excess_of_exp(x, rate.value, y) : rate.value - y;
-    loss = with_constant<Link, Constant>(x, rate, excess, eps, y);
-  }
+  if constexpr (Constant != constant::none) loss = with_constant<Link, Constant>(x, rate, eps, y);
   const V pull = y * rate.log_slope;
   return {loss.value,
           {rate.slope - pull, loss.slopes[0]},

@@ -113,7 +113,7 @@ class poisson_multinomial : public detail::composite_loss {
                     "lossfold: poisson_multinomial has gradients under a sum or a mean only");
       const double divisor = mean ? static_cast<double>(detail::reduced_count(shape, profiles)) : 1;
       const auto differentiate = [&](const auto& by_count) {
-        detail::run_call(executor, detail::no_output<number>{nullptr, space}, detail::scaled_sum{},
+        detail::run_call(executor, detail::no_output<number>{nullptr, space}, detail::discard{},
                          detail::linearized_profile<Link>{terms_, detail::parameter(1 / divisor)}, x, y,
                          summary.plane(1), by_count, scale...);
       };

@@ -8,12 +8,17 @@
 
 namespace lossfold::detail {
 
-//! `exp(x) - count`, given `exp(x)`. The likelihood magnifies the rounding of `exp(x)` by about
-//! `sqrt(count)`, which float cannot afford at large counts.
+//! The likelihood magnifies the rounding of `exp(x)` by about `sqrt(count)`. Whether that is too much.
+template <class V>
+LOSSFOLD_HD bool magnifies_exp(V count) {
+  return scalar::is_float<V> && count > 1024;
+}
+
+//! `exp(x) - count`, given `exp(x)`.
 template <class V>
 LOSSFOLD_HD V excess_of_exp([[maybe_unused]] V x, V exp_x, V count) {
   if constexpr (scalar::is_float<V>) {
-    if (scalar::worth_computing(count > 1024)) return scalar::exp_minus(x, count);
+    if (scalar::worth_computing(magnifies_exp(count))) return scalar::exp_minus(x, count);
   }
   return exp_x - count;
 }

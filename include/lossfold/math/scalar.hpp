@@ -11,12 +11,6 @@
 #include <lossfold/config.hpp>
 #include <lossfold/math/vector_library.hpp>
 
-#if defined(__CUDA_ARCH__)
-#define LOSSFOLD_OUT_OF_LINE __host__ __device__ inline __attribute__((noinline, const))
-#else
-#define LOSSFOLD_OUT_OF_LINE LOSSFOLD_HD
-#endif
-
 namespace lossfold::detail::scalar {
 
 template <class V>
@@ -131,10 +125,8 @@ LOSSFOLD_HD float fast_log2_of_normal(float x) {
 LOSSFOLD_HD double fast_log2_of_normal(double x) { return log2(x); }
 
 //! `exp(x) - y`, rounded once. Out of line: a kernel inlines its functor many times and seldom comes here.
-LOSSFOLD_OUT_OF_LINE float exp_minus(float x, float y) {
+LOSSFOLD_COLD float exp_minus(float x, float y) {
   return static_cast<float>(exp(static_cast<double>(x)) - static_cast<double>(y));
 }
 
 }  // namespace lossfold::detail::scalar
-
-#undef LOSSFOLD_OUT_OF_LINE

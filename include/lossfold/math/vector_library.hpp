@@ -19,9 +19,9 @@
 #endif
 
 #if defined(LOSSFOLD_VECTOR_MATH)
-#define LOSSFOLD_LIBRARY_FUNCTION(name)                                                      \
-  float name(float) noexcept __asm__(#name "f") __attribute__((const, simd("notinbranch"))); \
-  double name(double) noexcept __asm__(#name) __attribute__((const, simd("notinbranch")));
+#define LOSSFOLD_LIBRARY_FUNCTION(name)                                                             \
+  float name(float) noexcept __asm__(#name "f") __attribute__((const, noplt, simd("notinbranch"))); \
+  double name(double) noexcept __asm__(#name) __attribute__((const, noplt, simd("notinbranch")));
 #else
 #define LOSSFOLD_LIBRARY_FUNCTION(name)                    \
   LOSSFOLD_HD float name(float x) { return ::name##f(x); } \

@@ -1,6 +1,7 @@
 //! Runs type-erased kernels on tensors: checks them, picks a kernel, and allocates. Knows no autograd.
 #pragma once
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/Parallel.h>
 #include <ATen/WrapDimUtilsMulti.h>
@@ -270,9 +271,18 @@ class call {
     return view;
   }
 
+  static at::Allocator* gpu_allocator() { return at::detail::getCUDAHooks().getCUDADeviceAllocator(); }
+
+  //! On a GPU it skips the dispatcher, which would be a tenth of a small call's time.
+  [[nodiscard]] at::Tensor allocate_output(element type) const {
+    if (device_.is_cpu()) return at::empty(result_shape_, options(type));
+    return at::detail::empty_generic(result_shape_, gpu_allocator(),
+                                     c10::DispatchKeySet(c10::DispatchKey::CUDA), scalar_type_of(type),
+                                     std::nullopt);
+  }
+
   static std::shared_ptr<void> allocate_workspace(std::size_t bytes) {
-    at::Allocator* allocator = at::detail::getCUDAHooks().getCUDADeviceAllocator();
-    const auto owner = std::make_shared<at::DataPtr>(allocator->allocate(bytes));
+    const auto owner = std::make_shared<at::DataPtr>(gpu_allocator()->allocate(bytes));
     return {owner, owner->get()};
   }
 
@@ -301,7 +311,7 @@ class call {
     for (int axis = 0; axis < ignored.strides.rank(); ++axis) ignored.strides[axis] = 0;
     operands.resize(chosen.operands.size(), ignored);
 
-    at::Tensor output = at::empty(result_shape_, options(chosen.compute));
+    at::Tensor output = allocate_output(chosen.compute);
     const at::Tensor scale = upstream.defined() ? readable(upstream, chosen.compute) : upstream;
     const arrays outputs = arrays_of(derivatives);
     request work = make_request();

@@ -37,8 +37,16 @@ struct row_task {
   Reducer reducer;
   index_t groups;
 
-  [[nodiscard]] LOSSFOLD_HD state identity() const { return empty_state<Value>(reducer); }
-  [[nodiscard]] LOSSFOLD_HD run_state empty_run() const { return static_cast<run_state>(identity()); }
+  template <class State = state>
+  [[nodiscard]] LOSSFOLD_HD State identity() const {
+    return static_cast<State>(empty_state<Value>(reducer));
+  }
+  [[nodiscard]] LOSSFOLD_HD run_state empty_run() const { return identity<run_state>(); }
+
+  template <class State>
+  [[nodiscard]] LOSSFOLD_HD state widen(const State& run) const {
+    return static_cast<state>(run);
+  }
 
   template <class State>
   LOSSFOLD_HD State operator()(const State& a, const State& b) const {

@@ -23,8 +23,7 @@ LOSSFOLD_LOCAL void launch_sweep(const launcher<Backend>& grids, const Task& tas
   grids.launch(Kernel, dim3(geometry.strips, geometry.splits), false, task, geometry, partials);
   if (partials == nullptr) return;
 
-  int lanes = 1;
-  while (lanes < tuning::warp_threads && lanes * tuning::splits_per_thread < geometry.splits) lanes *= 2;
+  const int lanes = tuning::finalize_lanes(geometry.splits, tuning::warp_threads);
   grids.launch(finalize_rows<Task>, static_cast<unsigned>(ceil_div(outputs * lanes, tuning::block_threads)),
                false, task, partials, geometry.splits, lanes);
 }

@@ -7,8 +7,6 @@
 
 namespace lossfold::detail {
 
-LOSSFOLD_DEVICE index_t least(index_t a, index_t b) { return a < b ? a : b; }
-
 //! An item of a shared array that is read in whole packets. An odd number of them keeps adjacent items in
 //! different banks.
 template <class T>
@@ -107,7 +105,7 @@ class thread_rows<Task, Rows, indices<Rs...>> {
   }
 
   LOSSFOLD_DEVICE void end_run() {
-    ((totals_[Rs] = task_(totals_[Rs], static_cast<state>(runs_[Rs])), runs_[Rs] = task_.empty_run()), ...);
+    ((totals_[Rs] = task_(totals_[Rs], task_.widen(runs_[Rs])), runs_[Rs] = task_.empty_run()), ...);
   }
 
   //! Combines the lanes. Given no `partials` it writes the rows, else it leaves them for `finalize_rows`.

@@ -11,28 +11,26 @@
 namespace lossfold::detail {
 
 template <class T>
-struct alignas(16) rescaled_packet {
-  static constexpr int size = 16 / sizeof(T);
-  T items[size];
-};
+inline constexpr int packet_slots = tuning::packet_bytes / sizeof(T);
 
 //! The factor is usually 1, which only the GPU knows without waiting; then nothing else is touched.
 template <class T, class Factor>
 __global__ void rescale_kernel(T* data, index_t size, const Factor* upstream) {
-  using packet = rescaled_packet<T>;
+  constexpr int slots = packet_slots<T>;
   const Factor factor = *upstream;
   if (factor == 1) return;
-  const auto scale = [factor](T& item) { item = convert<T>(convert<Factor>(item) * factor); };
+  const auto scaled = [factor](T item) { return convert<Factor>(item) * factor; };
 
   const index_t thread = index_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  const index_t packets = size / packet::size;
-  for (index_t i = thread; i < packets; i += index_t{gridDim.x} * blockDim.x) {
-    packet loaded = reinterpret_cast<packet*>(data)[i];
+  const index_t whole = size - size % slots;
+  for (index_t i = thread * slots; i < whole; i += index_t{gridDim.x} * blockDim.x * slots) {
+    const auto loaded = load_packet<packet<T, slots>>(data + i);
+    values<Factor, slots> items;
     LOSSFOLD_UNROLL
-    for (T& item : loaded.items) scale(item);
-    reinterpret_cast<packet*>(data)[i] = loaded;
+    for (int slot = 0; slot < slots; ++slot) items[slot] = scaled(loaded[slot]);
+    store_packet(data + i, packet<T, slots>::converted(items));
   }
-  if (thread < size % packet::size) scale(data[packets * packet::size + thread]);
+  if (whole + thread < size) data[whole + thread] = convert<T>(scaled(data[whole + thread]));
 }
 
 }  // namespace lossfold::detail
@@ -53,8 +51,7 @@ struct on_device {
     constexpr index_t max_blocks = 1024;  // Fills any GPU, yet exits in a few microseconds.
     const index_t size = detail::element_count(gradient.shape);
     if (gradient.data == nullptr || size == 0) return;
-    const index_t blocks =
-        std::min(detail::ceil_div(size, threads * detail::rescaled_packet<T>::size), max_blocks);
+    const index_t blocks = std::min(detail::ceil_div(size, threads * detail::packet_slots<T>), max_blocks);
     detail::rescale_kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(call.stream)>>>(
         static_cast<T*>(gradient.data), size, static_cast<const Factor*>(call.upstream.data));
     detail::check(cudaGetLastError(), "rescaling a gradient");

@@ -14,12 +14,12 @@ template <class T>
 struct constant_tile {
   T value;
 
-  LOSSFOLD_HD T operator()(int /*step*/, int /*slot*/) const { return value; }
+  LOSSFOLD_DEVICE T operator()(int /*step*/, int /*slot*/) const { return value; }
 };
 
 template <class Cursor, class Source>
-LOSSFOLD_HD auto load_tile([[maybe_unused]] const Cursor& cursor, [[maybe_unused]] int stream,
-                           Source source) {
+LOSSFOLD_DEVICE auto load_tile([[maybe_unused]] const Cursor& cursor, [[maybe_unused]] int stream,
+                               Source source) {
   if constexpr (cuda::std::is_pointer_v<Source>) {
     return cursor.load(stream, source);
   } else {
@@ -27,9 +27,23 @@ LOSSFOLD_HD auto load_tile([[maybe_unused]] const Cursor& cursor, [[maybe_unused
   }
 }
 
+//! A warp's 2-byte elements span only part of a cache line. If the rest is wanted next, `WholeLine` gets it
+//! from DRAM in the same request.
+template <bool WholeLine, class T>
+LOSSFOLD_DEVICE T load_element(const T* item) {
+  if constexpr (WholeLine && sizeof(T) == 2) {
+    unsigned short bits = 0;
+    asm volatile("ld.global.L2::128B.u16 %0, [%1];" : "=h"(bits) : "l"(item) : "memory");
+    return same_bits<T>(bits);
+  } else {
+    return *item;
+  }
+}
+
 //! Moves a tile one element at a time, for any alignment and stride. `Place` says which elements it `has`
 //! (none follows a missing one, in a step or among steps), and gives each stream's `origin`, `step_stride`
-//! and `slot_stride`, unless the stream `is_uniform`: one element for the whole pass.
+//! and `slot_stride`, unless the stream `is_uniform`: one element for the whole pass. If it
+//! `reads_lines`, a warp's tile is one stretch of memory.
 template <class Place>
 struct scalar_cursor : Place {
   using Place::slots;
@@ -39,11 +53,11 @@ struct scalar_cursor : Place {
   struct tile {
     T items[steps][slots];
 
-    LOSSFOLD_HD T operator()(int step, int slot) const { return items[step][slot]; }
+    LOSSFOLD_DEVICE T operator()(int step, int slot) const { return items[step][slot]; }
   };
 
   template <class T>
-  LOSSFOLD_HD tile<T> load(int stream, const T* data) const {
+  LOSSFOLD_DEVICE tile<T> load(int stream, const T* data) const {
     tile<T> loaded{};
     if (this->is_uniform(stream)) {
       const T only = *data;
@@ -58,15 +72,15 @@ struct scalar_cursor : Place {
       const T* item = row;
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot, item += this->slot_stride(stream)) {
-        if (this->has(step, slot)) loaded.items[step][slot] = *item;
+        if (this->has(step, slot)) loaded.items[step][slot] = load_element<Place::reads_lines>(item);
       }
     }
     return loaded;
   }
 
   template <class Destination, class Answer>
-  LOSSFOLD_HD void store(int stream, const Destination& destination, int step,
-                         const values<Answer, slots>& answers) const {
+  LOSSFOLD_DEVICE void store(int stream, const Destination& destination, int step,
+                             const values<Answer, slots>& answers) const {
     index_t offset = this->origin(stream) + step * this->step_stride(stream);
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < slots; ++slot, offset += this->slot_stride(stream)) {
@@ -76,9 +90,9 @@ struct scalar_cursor : Place {
 };
 
 template <int Channel = 0, class Sink, class Cursor>
-LOSSFOLD_HD void store_step(const Sink& sink, const Cursor& cursor, int step,
-                            const typename Sink::element (&elements)[Cursor::slots]) {
-  if (sink.roles[Channel] == role::store) {
+LOSSFOLD_DEVICE void store_step(const Sink& sink, const Cursor& cursor, int step,
+                                const typename Sink::element (&elements)[Cursor::slots]) {
+  if (sink.template stores<Channel>()) {
     values<decltype(sink.template lone<Channel>(elements[0])), Cursor::slots> answers{};
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < Cursor::slots; ++slot)
@@ -88,38 +102,21 @@ LOSSFOLD_HD void store_step(const Sink& sink, const Cursor& cursor, int step,
   if constexpr (Channel + 1 < Sink::channel_count) store_step<Channel + 1>(sink, cursor, step, elements);
 }
 
-//! Combines `Count` states as a balanced tree, which keeps a float sum's error small.
-template <int Count, class State, class Combine>
-LOSSFOLD_HD State fold(const State* states, const Combine& combine) {
-  if constexpr (Count == 1) {
-    return *states;
-  } else {
-    constexpr int half = Count / 2;
-    return combine(fold<half>(states, combine), fold<Count - half>(states + half, combine));
-  }
-}
-
-template <int Accumulators, class Pass, class Cursor, int... Sources>
-LOSSFOLD_HD void run_tile(const Pass& pass, const Cursor& cursor,
-                          typename Pass::sink_type::state (&accumulators)[Accumulators],
-                          indices<Sources...> /*sources*/) {
+template <class Pass, class Cursor, class Consume, int... Sources>
+LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const Consume& consume,
+                                   indices<Sources...> /*sources*/) {
   using sink_type = typename Pass::sink_type;
   using compute_type = typename Pass::compute_type;
-  constexpr int steps = Cursor::steps;
+  using narrow_state = typename sink_type::narrow_state;
   constexpr int slots = Cursor::slots;
-  static_assert(Accumulators == 1 || Accumulators == slots);
   const sink_type& sink = pass.sink;
 
   // Every load comes before any store: they are all in flight at once, and an output may be its input.
   const auto tiles =
       tuple_of(load_tile(cursor, sink_type::channel_count + Sources, at<Sources>(pass.sources))...);
 
-  using narrow_state = typename sink_type::narrow_state;
-  narrow_state states[Accumulators];
   LOSSFOLD_UNROLL
-  for (narrow_state& state : states) state = sink.template identity<narrow_state>();
-  LOSSFOLD_UNROLL
-  for (int step = 0; step < steps; ++step) {
+  for (int step = 0; step < Cursor::steps; ++step) {
     if (!cursor.has(step, 0)) break;
     typename sink_type::element elements[slots] = {};
     narrow_state lifted[slots];
@@ -133,21 +130,37 @@ LOSSFOLD_HD void run_tile(const Pass& pass, const Cursor& cursor,
       lifted[slot] = sink.lift(elements[slot]);
     }
     store_step(sink, cursor, step, elements);
-    LOSSFOLD_UNROLL
-    for (int i = 0; i < Accumulators; ++i) {
-      const narrow_state part = fold<slots / Accumulators>(lifted + i, sink);
-      states[i] = step == 0 ? part : sink(states[i], part);
-    }
+    consume(step, lifted);
   }
-  LOSSFOLD_UNROLL
-  for (int i = 0; i < Accumulators; ++i) accumulators[i] = sink(accumulators[i], sink.widen(states[i]));
 }
 
-//! Runs `pass` on the tile at `cursor`, and adds it to one accumulator, or to one for each slot.
+//! Runs `pass` on the tile at `cursor`, and calls `consume(step, states)` for each step that has elements.
+//! There is a narrow state for each slot: the identity where no element is.
+template <class Pass, class Cursor, class Consume>
+LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const Consume& consume) {
+  evaluate_tile(pass, cursor, consume, make_indices<decltype(pass.sources)::size>{});
+}
+
+//! Evaluates the tile at `cursor`, and adds it to one accumulator, or to one for each slot.
 template <int Accumulators, class Pass, class Cursor>
-LOSSFOLD_HD void run_tile(const Pass& pass, const Cursor& cursor,
-                          typename Pass::sink_type::state (&accumulators)[Accumulators]) {
-  run_tile(pass, cursor, accumulators, make_indices<decltype(pass.sources)::size>{});
+LOSSFOLD_DEVICE void run_tile(const Pass& pass, const Cursor& cursor,
+                              typename Pass::sink_type::state (&accumulators)[Accumulators]) {
+  using narrow_state = typename Pass::sink_type::narrow_state;
+  static_assert(Accumulators == 1 || Accumulators == Cursor::slots);
+  const auto& sink = pass.sink;
+
+  narrow_state states[Accumulators];
+  LOSSFOLD_UNROLL
+  for (narrow_state& state : states) state = sink.template identity<narrow_state>();
+  evaluate_tile(pass, cursor, [&](int step, const narrow_state* lifted) {
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Accumulators; ++i) {
+      const narrow_state part = fold<Cursor::slots / Accumulators>(lifted + i, sink);
+      states[i] = step == 0 ? part : sink(states[i], part);
+    }
+  });
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < Accumulators; ++i) accumulators[i] = sink(accumulators[i], sink.widen(states[i]));
 }
 
 }  // namespace lossfold::detail
