@@ -221,5 +221,22 @@ TEST_CASE("bad arguments throw before anything is written, and leave the executo
   CHECK(sum(executor, loss, x, x) == 3);
 }
 
+TEST_CASE("a mean in double is the correctly rounded quotient") {
+  const auto executor = make_executor();
+  numbers items(200);
+  for (std::size_t i = 0; i < items.size(); ++i) items[i] = static_cast<double>(i * i % 97);
+  const array<double> x(items);
+  numbers got;
+  numbers want;
+  double total = 0;
+  for (index_t size = 1; size <= 200; ++size) {
+    total += items[size - 1];
+    got.push_back(mean(executor, identity{}, x.slice(0, size)));
+    want.push_back(total / static_cast<double>(size));
+  }
+  CHECK(got == want);
+  CHECK(mean(executor, identity{}, array<double>{1, -inf, 2}) == -inf);
+}
+
 }  // namespace
 }  // namespace lossfold::test

@@ -164,7 +164,7 @@ LOSSFOLD_LOCAL void run_derivatives(Runner& runner, [[maybe_unused]] const Rule&
   }
   derivative_step<F, number, Signature::arity, Rule, Signature::scaled, Signature::order, Variables...> step{
       f, 1};
-  if constexpr (std::is_same_v<Reducer, scaled_sum>) step.scale = static_cast<number>(1 / reducer.divisor);
+  if constexpr (std::is_same_v<Reducer, scaled_sum>) step.scale = static_cast<number>(reducer.reciprocal);
   const auto sources = tuple_of(source_of<number>(input_of(at<Is>(arguments)))...,
                                 static_cast<const number*>(summary.data + Planes * summary.pitch)...);
   if constexpr (Signature::order == 1) {

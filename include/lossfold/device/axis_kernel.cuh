@@ -17,8 +17,6 @@ struct axis_place {
   static constexpr int slots = Shape::axis_slots;
 
   static constexpr bool may_split = tuning::may_split_packets({steps, slots});
-  //! What is read once should not push the outputs out of the cache.
-  static constexpr bool evicts_first = true;
   static constexpr bool reads_lines = false;
 
   const axis_strides* strides;

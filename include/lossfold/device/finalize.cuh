@@ -80,13 +80,15 @@ LOSSFOLD_DEVICE void combine_blocks(const Sink& sink, const typename Sink::state
 //! before. A stream's grids run in turn and each leaves its counter at zero, so nothing needs clearing.
 LOSSFOLD_DEVICE bool is_last_block(int counter) {
   static unsigned arrivals[tuning::stream_counters];
-  bool last = false;
+  const unsigned last = gridDim.x - 1;
+  unsigned before = 0;
   if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(&arrivals[counter], gridDim.x - 1) == gridDim.x - 1;
-    __threadfence();
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(&arrivals[counter]), "r"(last)
+                 : "memory");
   }
-  return __syncthreads_or(last) != 0;
+  return __syncthreads_or(static_cast<int>(threadIdx.x == 0 && before == last)) != 0;
 }
 
 template <class Backend, class Sink>

@@ -17,7 +17,6 @@ struct flat_place {
   static constexpr int steps = Shape::flat_steps;
   static constexpr int slots = Shape::flat_slots;
   static constexpr bool may_split = false;
-  static constexpr bool evicts_first = false;
   static constexpr bool reads_lines = Full;
   static constexpr int lanes = Packets ? tuning::block_threads : tuning::warp_threads;
 

@@ -37,15 +37,11 @@ inline flat_geometry plan_flat(const loop_nest& nest, tuning::tile shape) {
   return {size, head, packets ? (size - head) / tile : 0, ceil_div(size - head, tile) + (head != 0 ? 1 : 0)};
 }
 
-inline int blocks_for_tiles(index_t tiles, int resident_blocks) {
-  const index_t waves =
-      std::clamp<index_t>(tiles / tuning::flat_tiles_per_block / resident_blocks, 1, tuning::flat_waves);
-  return static_cast<int>(std::clamp<index_t>(tiles, 1, resident_blocks * waves));
-}
-
 inline int flat_blocks(const flat_geometry& geometry, int resident_blocks, bool has_totals) {
-  const bool alone = has_totals && geometry.tiles <= tuning::single_block_tiles;
-  return alone ? 1 : blocks_for_tiles(geometry.tiles, resident_blocks);
+  if (geometry.tiles <= (has_totals ? tuning::single_block_tiles : 1)) return 1;
+  const index_t waves = std::clamp<index_t>(geometry.tiles / tuning::flat_tiles_per_block / resident_blocks,
+                                            1, tuning::flat_waves);
+  return static_cast<int>(std::min(geometry.tiles, resident_blocks * waves));
 }
 
 }  // namespace lossfold::detail

@@ -81,11 +81,8 @@ struct launcher {
 
   template <class Pass>
   LOSSFOLD_LOCAL void rows(const Pass& pass, const loop_nest& nest, const row_geometry& geometry) const {
-    static kernel_cache cache;
-    const auto kernel = row_kernel<Pass>;
-    const int resident_blocks = cache.get(reinterpret_cast<const void*>(kernel), device).resident_blocks;
-    launch(kernel, blocks_for_tiles(ceil_div(geometry.rows, geometry.tile_rows), resident_blocks), false,
-           pass, geometry, uniform_streams<Pass>(nest), nest.streams[0].strides[1]);
+    launch(row_kernel<Pass>, row_blocks(geometry), false, pass, geometry, uniform_streams<Pass>(nest),
+           nest.streams[0].strides[1]);
   }
 
   template <class Pass>

@@ -66,9 +66,10 @@ struct packet {
   }
 };
 
-template <class Packet, bool EvictFirst = false>
+//! Whole packets are the first to leave the cache: most are read once, and would push out what is not.
+template <class Packet>
 LOSSFOLD_DEVICE Packet load_packet(const void* address) {
-  if constexpr (EvictFirst && sizeof(Packet) == sizeof(uint4)) {
+  if constexpr (sizeof(Packet) == sizeof(uint4)) {
     return same_bits<Packet>(__ldcs(static_cast<const uint4*>(address)));
   } else {
     return *static_cast<const Packet*>(address);
@@ -88,7 +89,7 @@ LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
 
 //! `Place` is as for `scalar_cursor`. Each stream's slots are aligned and adjacent, or else one element that
 //! it `repeats`. A step's slots exist together. If `Place::may_split` and it `splits_packets`, all of that
-//! holds only for each half of them. With `Place::evicts_first`, packets are the first to leave the cache.
+//! holds only for each half of them.
 template <class Place>
 struct packet_cursor : scalar_cursor<Place> {
   using Place::slots;
@@ -135,7 +136,7 @@ struct packet_cursor : scalar_cursor<Place> {
     } else {
       LOSSFOLD_UNROLL
       for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
-        if (has(step, 0)) loaded.packets[step] = load_packet<packet_type, Place::evicts_first>(first);
+        if (has(step, 0)) loaded.packets[step] = load_packet<packet_type>(first);
       }
     }
     return loaded;

@@ -1,6 +1,7 @@
 //! Lays short, adjacent rows out on a GPU. Plain host code: it needs no GPU and knows no types.
 #pragma once
 
+#include <limits>
 #include <optional>
 
 #include <lossfold/detail/loop_nest.hpp>
@@ -30,6 +31,12 @@ inline std::optional<row_geometry> plan_rows(const loop_nest& nest, tuning::tile
   int lanes = 1;
   while (lanes < tuning::warp_threads && 2 * lanes * tile_rows <= tuning::block_threads) lanes *= 2;
   return row_geometry{nest.extents[1], nest.size() - tile, length, tile_rows, lanes};
+}
+
+//! Blocks leave nothing to combine, so each takes one tile while the grid has room.
+inline unsigned row_blocks(const row_geometry& geometry) {
+  return static_cast<unsigned>(
+      least(ceil_div(geometry.rows, geometry.tile_rows), std::numeric_limits<int>::max()));
 }
 
 }  // namespace lossfold::detail
