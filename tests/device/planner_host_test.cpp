@@ -113,13 +113,13 @@ TEST_CASE("every tile of the row kernel holds its rows and stays inside the arra
     for (index_t length = 9; length < 768; length += length % 8 == 7 ? 2 : 1) {
       const index_t rows = 3 * size / length + length % 3;
       INFO(rows << " rows of " << length);
-      const auto g = detail::plan_rows(nest_of(dense(1, {rows, 1}), {dense(2, {rows, length})}), shape);
-      REQUIRE(g.has_value());
-      bool sound = g->tile_rows > 0;
-      for (index_t first = 0; sound && first < rows; first += g->tile_rows) {
-        const index_t start = g->tile_start(first);
+      const auto nest = nest_of(dense(1, {rows, 1}), {dense(2, {rows, length})});
+      const auto g = detail::plan_rows(nest, shape).value_or(detail::row_geometry{});
+      bool sound = g.tile_rows > 0;
+      for (index_t first = 0; sound && first < rows; first += g.tile_rows) {
+        const index_t start = g.tile_start(first);
         sound = start >= 0 && start <= first * length && start + size <= rows * length &&
-                std::min(first + g->tile_rows, rows) * length <= start + size;
+                std::min(first + g.tile_rows, rows) * length <= start + size;
       }
       REQUIRE(sound);
     }

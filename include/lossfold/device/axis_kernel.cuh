@@ -146,7 +146,7 @@ LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geom
     for (index_t index = task.tile_split; index < geometry.along.tiles; index += geometry.tile_splits) {
       tile.existing = task.existing & along.existing(geometry.along, index);
       if (geometry.packet_slots > 1) {
-        run_tile(pass, packet_cursor<place>{{tile}}, accumulators);
+        run_tile(pass, packet_cursor<place, evicts_first<Pass>>{{tile}}, accumulators);
       } else {
         run_scalar_tile(pass, tile, accumulators);
       }

@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
 #pragma unroll 1
   for (; tile < geometry.packet_tiles; tile += gridDim.x) {
     const index_t first = geometry.head + tile * tile_size + packed_place::own_offset();
-    run_tile(pass, packet_cursor<packed_place>{{{uniform.items, first, 0}}}, total);
+    run_tile(pass, packet_cursor<packed_place, evicts_first<Pass>>{{{uniform.items, first, 0}}}, total);
   }
 
   const int own = guarded_place::own_offset();

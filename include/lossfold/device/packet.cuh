@@ -66,10 +66,9 @@ struct packet {
   }
 };
 
-//! Whole packets are the first to leave the cache: most are read once, and would push out what is not.
-template <class Packet>
+template <class Packet, bool EvictFirst = false>
 LOSSFOLD_DEVICE Packet load_packet(const void* address) {
-  if constexpr (sizeof(Packet) == sizeof(uint4)) {
+  if constexpr (EvictFirst && sizeof(Packet) == sizeof(uint4)) {
     return same_bits<Packet>(__ldcs(static_cast<const uint4*>(address)));
   } else {
     return *static_cast<const Packet*>(address);
@@ -77,20 +76,32 @@ LOSSFOLD_DEVICE Packet load_packet(const void* address) {
 }
 
 //! Uses an intrinsic, as the compiler splits some plain assignments into one store an element.
-template <class Packet>
+template <bool EvictFirst = false, class Packet>
 LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
   using chunk = cuda::std::conditional_t<(Packet::bytes >= 16), uint4,
                                          cuda::std::conditional_t<Packet::bytes == 8, uint2, unsigned>>;
   constexpr int count = sizeof(Packet) / sizeof(chunk);
   const auto chunks = same_bits<values<chunk, count>>(items);
   LOSSFOLD_UNROLL
-  for (int i = 0; i < count; ++i) __stwb(static_cast<chunk*>(address) + i, chunks[i]);
+  for (int i = 0; i < count; ++i) {
+    if constexpr (EvictFirst) {
+      __stcs(static_cast<chunk*>(address) + i, chunks[i]);
+    } else {
+      __stwb(static_cast<chunk*>(address) + i, chunks[i]);
+    }
+  }
 }
+
+//! Whether a pass's packets leave the cache first, and so do not push out its partial results. Those
+//! with derivatives mostly store, and keep the usual order. Stores must match loads, or they fill the cache
+//! and slow the pass.
+template <class Pass>
+inline constexpr bool evicts_first = Pass::sink_type::derivative_count == 0;
 
 //! `Place` is as for `scalar_cursor`. Each stream's slots are aligned and adjacent, or else one element that
 //! it `repeats`. A step's slots exist together. If `Place::may_split` and it `splits_packets`, all of that
 //! holds only for each half of them.
-template <class Place>
+template <class Place, bool EvictFirst>
 struct packet_cursor : scalar_cursor<Place> {
   using Place::slots;
   using Place::steps;
@@ -136,7 +147,7 @@ struct packet_cursor : scalar_cursor<Place> {
     } else {
       LOSSFOLD_UNROLL
       for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
-        if (has(step, 0)) loaded.packets[step] = load_packet<packet_type>(first);
+        if (has(step, 0)) loaded.packets[step] = load_packet<packet_type, EvictFirst>(first);
       }
     }
     return loaded;
@@ -149,7 +160,7 @@ struct packet_cursor : scalar_cursor<Place> {
     if constexpr (is_real<element>) {
       if (!this->splits_packets()) {
         element* first = destination + this->origin(stream) + step * this->step_stride(stream);
-        return store_packet(first, packet<element, slots>::converted(answers));
+        return store_packet<EvictFirst>(first, packet<element, slots>::converted(answers));
       }
     }
     if constexpr (Place::may_split || !is_real<element>)

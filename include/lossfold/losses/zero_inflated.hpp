@@ -29,7 +29,7 @@ LOSSFOLD_HD T inflate_zeros(const T& nll, const T& gate_logit, bool is_zero) {
   const V g = value_of(gate_logit);
   logistic gate(g);
   logistic posterior(g + m);  // That a zero came from the gate.
-  const V nonzero = -scalar::expm1(-m);
+  const V nonzero = one_minus_exp(m);
 
   // A zero costs log(1 + (1 - exp(-m)) / (exp(g) + exp(-m))), any other count log(1 + exp(g)) + m.
   const V value = scaled_softplus(select(is_zero, nonzero * posterior.larger, 1),
