@@ -53,15 +53,15 @@ TEST_CASE("a flat plan uses packets exactly when the arrays can be aligned toget
 }
 
 //! How often each index of the axis is visited. One more count, the last, is of visits past its end.
-std::vector<int> coverage(const detail::lane_axis& axis) {
+std::vector<int> coverage(const detail::lane_axis& axis, detail::tuning::tile shape) {
   std::vector<int> visits(axis.extent + 1);
-  const int steps = axis.step_pitch == 0 ? 1 : tile.steps;
-  const int slots = axis.slot_pitch == 0 ? 1 : tile.slots;
+  const int steps = axis.step_pitch == 0 ? 1 : shape.steps;
+  const int slots = axis.slot_pitch == 0 ? 1 : shape.slots;
   visit_indices({axis.tiles, axis.lanes, steps, slots}, [&](const extents& i) {
     const index_t index =
         i[0] * axis.span + i[1] * axis.lane_pitch + i[2] * axis.step_pitch + i[3] * axis.slot_pitch;
     const unsigned existing = i[0] == axis.tiles - 1 ? axis.last_tile_of(static_cast<int>(i[1])) : ~0U;
-    if ((existing >> (i[2] * tile.slots + i[3]) & 1U) != 0) ++visits[std::min(index, axis.extent)];
+    if ((existing >> (i[2] * shape.slots + i[3]) & 1U) != 0) ++visits[std::min(index, axis.extent)];
   });
   return visits;
 }
@@ -83,7 +83,7 @@ TEST_CASE("a thread's index is divided exactly") {
 }
 
 TEST_CASE("every candidate of the axis planner covers each element once") {
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 400; ++seed) {
     layout_source random(seed);
     const extents space = random.space();
     const placement x = random.place(space, true);
@@ -92,15 +92,17 @@ TEST_CASE("every candidate of the axis planner covers each element once") {
         nest_of(array_at(1, out.shape, out.strides, out.first), {array_at(2, x.shape, x.strides, x.first)});
     if (nest.is_flat()) continue;
     INFO("seed " << seed);
-    const detail::axis_planner planner(nest, tile, resident_blocks, 8);
+    constexpr detail::tuning::tile shapes[] = {{4, 4}, {2, 4}, {8, 2}, {4, 2}, {2, 2}};
+    const detail::tuning::tile shape = shapes[seed % std::size(shapes)];
+    const detail::axis_planner planner(nest, shape, resident_blocks, 8);
     CHECK(std::isfinite(planner.best().cycles));
     planner.for_each_candidate([&](const detail::axis_plan& plan) {
       const detail::axis_geometry g = planner.completed(plan).geometry;
       const dim3 grid = planner.grid(g);
       REQUIRE(g.batches * g.outer_reduced * g.across.extent * g.along.extent == count_of(space));
       REQUIRE(g.across.lanes * g.along.lanes <= detail::tuning::block_threads);
-      REQUIRE(coverage(g.across) == once_each(g.across.extent));
-      REQUIRE(coverage(g.along) == once_each(g.along.extent));
+      REQUIRE(coverage(g.across, shape) == once_each(g.across.extent));
+      REQUIRE(coverage(g.along, shape) == once_each(g.along.extent));
       REQUIRE(std::min({grid.x, grid.y, grid.z}) >= 1);
       REQUIRE(grid.x * grid.y * grid.z <= resident_blocks * detail::tuning::axis_waves);
     });
