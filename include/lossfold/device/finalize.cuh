@@ -1,4 +1,4 @@
-//! The last stages: from the blocks' states to the outputs, in a fixed order and with no atomics.
+//! The last stages: from the blocks' states to the outputs, in a fixed order. Atomics only count blocks.
 #pragma once
 
 #include <lossfold/device/backends.cuh>
