@@ -1,4 +1,5 @@
 import os
+import random
 
 import lossfold
 import pytest
@@ -23,3 +24,4 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+    random.seed(0)  # PyTorch's sample inputs draw their eps from it.
