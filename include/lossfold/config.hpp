@@ -6,7 +6,7 @@
 #if defined(__CUDACC__)
 //! Marks a functor's call operator as callable, and inlined, on the host and the GPU.
 #define LOSSFOLD_HD __host__ __device__ __forceinline__
-#elif defined(__GNUC__)
+#elif defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)  // Inlining copies every check, which is slow.
 #define LOSSFOLD_HD inline __attribute__((always_inline))
 #else
 #define LOSSFOLD_HD inline

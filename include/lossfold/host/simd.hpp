@@ -7,7 +7,9 @@
 
 // GCC vectorises a loop only if nothing in it is conditional. These options keep it from moving work into
 // branches, and let it evaluate both sides of a choice. None changes a result.
-#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
+#if defined(__SANITIZE_ADDRESS__)
+#define LOSSFOLD_VECTORIZE  // A checked loop cannot be vectorised, and trying takes minutes.
+#elif defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
 #define LOSSFOLD_VECTORIZE \
   __attribute__((flatten, noinline, optimize("O3", "no-trapping-math", "no-tree-sink")))
 #elif defined(__GNUC__)
