@@ -4,14 +4,20 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
 
+# Parsing the library is most of a case's time.
+file(CONFIGURE OUTPUT library.hpp CONTENT "#include <lossfold/lossfold.hpp>\n")
+add_test(NAME compile_fail/precompile COMMAND ${lossfold_cxx} -std=c++17 -x c++-header library.hpp -o library.hpp.gch)
+set_tests_properties(compile_fail/precompile PROPERTIES FIXTURES_SETUP precompiled)
+
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM topic)
   if(source MATCHES "\\.cpp$")
-    set(compile ${lossfold_cxx} -std=c++17 -fsyntax-only "${source}")
+    set(compile ${lossfold_cxx} -std=c++17 -fsyntax-only -include library.hpp "${source}")
   else()
     set(compile ${lossfold_nvcc} -std=c++17 --extended-lambda -ptx -o /dev/null "${source}")
   endif()
   add_test(NAME compile_fail/${topic}/correct_use COMMAND ${compile})
+  set_tests_properties(compile_fail/${topic}/correct_use PROPERTIES FIXTURES_REQUIRED precompiled)
 
   file(STRINGS "${source}" cases REGEX "^#ifdef ")
   foreach(case IN LISTS cases)
@@ -22,6 +28,7 @@ foreach(source IN LISTS sources)
     string(REGEX REPLACE "[][().*+?^$|\\]" "\\\\\\0" message "${CMAKE_MATCH_2}")
     string(TOLOWER "compile_fail/${topic}/${macro}" name)
     add_test(NAME ${name} COMMAND ${compile} -D${macro})
-    set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "static.assert[^\n]*${message}")
+    set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED precompiled
+                                            PASS_REGULAR_EXPRESSION "static.assert[^\n]*${message}")
   endforeach()
 endforeach()
