@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include <lossfold/interop/torch/kernels/instantiate.hpp>
@@ -70,41 +71,40 @@ class filtered : public lf::pytorch::variadic<filtered<F>> {
   bool ignore_nan_;
 };
 
-template <auto Make>
-lf::pytorch::out_of_line<decltype(Make(nullptr))> make_out_of_line(const void* state) {
-  return lf::pytorch::out_of_line<decltype(Make(state))>(Make(state));
-}
+//! Whether a kernel holds a copy of its functor for each element of a tile, or only one.
+enum class optimize : unsigned char { run_time, build_time };
 
 //! The kernels of `filtered` around a loss of `Arity` operands, all of type `T`.
-template <class Place, auto Make, class T, std::size_t Arity, class... Elements>
-struct filtered_kernels : filtered_kernels<Place, Make, T, Arity - 1, T, Elements...> {};
+template <class Place, auto Make, optimize Goal, class T, std::size_t Arity, class... Elements>
+struct filtered_kernels : filtered_kernels<Place, Make, Goal, T, Arity - 1, T, Elements...> {};
 
-template <class Place, auto Make, class T, class... Elements>
-struct filtered_kernels<Place, Make, T, 0, Elements...> {
-  static auto make(const void* state) -> filtered<decltype(Make(state))> {
-    return {Make(state), options::of(state)};
-  }
+template <class Place, auto Make, optimize Goal, class T, class... Elements>
+struct filtered_kernels<Place, Make, Goal, T, 0, Elements...> {
+  using plain = filtered<decltype(Make(nullptr))>;
+  using functor = std::conditional_t<Goal == optimize::run_time, plain, lf::pytorch::bulky<plain>>;
+
+  static functor make(const void* state) { return functor(plain(Make(state), options::of(state))); }
 
   using type = lf::pytorch::kernels_of<Place, make, Elements..., T, std::uint8_t>;
 };
 
-template <auto Make, class T, std::size_t Arity, class Place = place>
-using filtered_kernels_of = typename filtered_kernels<Place, Make, T, Arity>::type;
+template <auto Make, class T, std::size_t Arity, optimize Goal = optimize::run_time, class Place = place>
+using filtered_kernels_of = typename filtered_kernels<Place, Make, Goal, T, Arity>::type;
 
 //! In float: the value, and the gradients of the predictions.
-template <auto Make, std::size_t Arity, class Place = place>
+template <auto Make, std::size_t Arity, optimize Goal = optimize::run_time, class Place = place>
 kernel_table float_kernels() {
-  using kernels = filtered_kernels_of<Make, float, Arity, Place>;
+  using kernels = filtered_kernels_of<Make, float, Arity, Goal, Place>;
   constexpr auto predictions = lf::pytorch::first_operands(Arity > 1 ? Arity - 1 : 1);
   return {kernels::value(), kernels::template fused<predictions>(),
           kernels::template gradients<predictions>()};
 }
 
-//! In double: the value, and every derivative.
+//! In double: the value, and every derivative. `along` is always bulky.
 template <auto Make, std::size_t Arity, class Place = place>
 kernel_table double_kernels() {
-  return {filtered_kernels_of<make_out_of_line<Make>, double, Arity, Place>::value(),
-          filtered_kernels_of<Make, double, Arity, Place>::along()};
+  return {filtered_kernels_of<Make, double, Arity, optimize::build_time, Place>::value(),
+          filtered_kernels_of<Make, double, Arity, optimize::run_time, Place>::along()};
 }
 
 }  // namespace package

@@ -34,6 +34,9 @@ LOSSFOLD_HD const auto& without_weight(const T& result) {
 template <class T>
 using unweighted_t = cuda::std::decay_t<decltype(without_weight(cuda::std::declval<T>()))>;
 
+//! Base of functors that are too long to copy for each element of a GPU thread's tile.
+struct bulky_functor {};
+
 //! Base of functors that wrap a functor `inner`, and take `Operands` more operands than it.
 template <int Operands>
 struct adaptor {

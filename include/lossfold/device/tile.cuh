@@ -4,10 +4,20 @@
 //! which of them exist (`has`) and how each stream's are moved (`load`, `store`).
 #pragma once
 
+#include <cuda/std/type_traits>
+
 #include <lossfold/config.hpp>
+#include <lossfold/detail/invoke.hpp>
 #include <lossfold/detail/pass.hpp>
 
 namespace lossfold::detail {
+
+template <class T, int Steps, int Slots>
+struct tile_items {
+  T items[Steps][Slots];
+
+  LOSSFOLD_DEVICE T operator()(int step, int slot) const { return items[step][slot]; }
+};
 
 //! A plain number, posing as a loaded tile.
 template <class T>
@@ -50,11 +60,7 @@ struct scalar_cursor : Place {
   using Place::steps;
 
   template <class T>
-  struct tile {
-    T items[steps][slots];
-
-    LOSSFOLD_DEVICE T operator()(int step, int slot) const { return items[step][slot]; }
-  };
+  using tile = tile_items<T, steps, slots>;
 
   template <class T>
   LOSSFOLD_DEVICE tile<T> load(int stream, const T* data) const {
@@ -102,11 +108,43 @@ LOSSFOLD_DEVICE void store_step(const Sink& sink, const Cursor& cursor, int step
   if constexpr (Channel + 1 < Sink::channel_count) store_step<Channel + 1>(sink, cursor, step, elements);
 }
 
+//! The results of a pass's step on a tile's loaded `Tiles`, each computed where it is asked for.
+template <class Pass, class Tiles, class = make_indices<Tiles::size>>
+struct inlined_elements;
+
+template <class Pass, class Tiles, int... Sources>
+struct inlined_elements<Pass, Tiles, indices<Sources...>> {
+  const Pass& pass;
+  const Tiles& tiles;
+
+  LOSSFOLD_DEVICE auto operator()(int step, int slot) const {
+    using number = typename Pass::compute_type;
+    return pass.step(values<number, sizeof...(Sources)>{{convert<number>(at<Sources>(tiles)(step, slot))...}});
+  }
+};
+
+//! A bulky functor runs ahead in one rolled loop, and leaves its results in local memory.
+template <class Pass, class Cursor, class Tiles>
+LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Cursor& cursor, const Tiles& tiles) {
+  const inlined_elements<Pass, Tiles> element_at{pass, tiles};
+  if constexpr (cuda::std::is_base_of_v<bulky_functor, decltype(pass.step.f)>) {
+    tile_items<typename Pass::sink_type::element, Cursor::steps, Cursor::slots> computed{};
+#pragma unroll 1
+    for (int i = 0; i < Cursor::steps * Cursor::slots; ++i) {
+      const int step = i / Cursor::slots;
+      const int slot = i % Cursor::slots;
+      if (cursor.has(step, slot)) computed.items[step][slot] = element_at(step, slot);
+    }
+    return computed;
+  } else {
+    return element_at;
+  }
+}
+
 template <class Pass, class Cursor, class Consume, int... Sources>
 LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const Consume& consume,
                                    indices<Sources...> /*sources*/) {
   using sink_type = typename Pass::sink_type;
-  using compute_type = typename Pass::compute_type;
   using narrow_state = typename sink_type::narrow_state;
   constexpr int slots = Cursor::slots;
   const sink_type& sink = pass.sink;
@@ -114,6 +152,7 @@ LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const
   // Every load comes before any store: they are all in flight at once, and an output may be its input.
   const auto tiles =
       tuple_of(load_tile(cursor, sink_type::channel_count + Sources, at<Sources>(pass.sources))...);
+  const auto element_at = tile_elements(pass, cursor, tiles);
 
   LOSSFOLD_UNROLL
   for (int step = 0; step < Cursor::steps; ++step) {
@@ -125,8 +164,7 @@ LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < slots; ++slot) {
       if (!cursor.has(step, slot)) break;
-      elements[slot] = pass.step(values<compute_type, sizeof...(Sources)>{
-          {convert<compute_type>(at<Sources>(tiles)(step, slot))...}});
+      elements[slot] = element_at(step, slot);
       lifted[slot] = sink.lift(elements[slot]);
     }
     store_step(sink, cursor, step, elements);

@@ -3,6 +3,6 @@
 
 namespace package {
 
-const bool added = add_general_poisson(float_kernels<make_out_of_line<make_any_poisson>, 2>());
+const bool added = add_general_poisson(float_kernels<make_any_poisson, 2, optimize::build_time>());
 
 }  // namespace package

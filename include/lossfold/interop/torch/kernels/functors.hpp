@@ -7,10 +7,13 @@
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>
 
-#if defined(__CUDACC__)
-#define LOSSFOLD_OUT_OF_LINE __host__ __device__ __noinline__
+// A GPU uses a rolled loop instead: where a function spills, ptxas 13.0 can lose its caller's registers.
+#if defined(__CUDA_ARCH__)
+#define LOSSFOLD_OUT_OF_LINE_ON_HOST LOSSFOLD_HD
+#elif defined(__CUDACC__)
+#define LOSSFOLD_OUT_OF_LINE_ON_HOST __host__ __device__ __noinline__
 #else
-#define LOSSFOLD_OUT_OF_LINE __attribute__((noinline))
+#define LOSSFOLD_OUT_OF_LINE_ON_HOST __attribute__((noinline))
 #endif
 
 namespace lossfold::pytorch {
@@ -54,15 +57,16 @@ struct kept_weight : variadic<kept_weight<F>> {
   }
 };
 
-//! `f`, compiled once and not once for each element of a tile: slower to run, much faster to build.
+//! `f`, compiled once and not once for each element of a tile: slower to run, much faster to build. It
+//! must be the outermost functor.
 template <class F>
-struct out_of_line : variadic<out_of_line<F>> {
+struct bulky : variadic<bulky<F>>, detail::bulky_functor {
   F f;
 
-  explicit out_of_line(const F& inner) : f(inner) {}
+  explicit bulky(const F& inner) : f(inner) {}
 
   template <class T, int N>
-  LOSSFOLD_OUT_OF_LINE T at(values<T, N> operands) const {
+  LOSSFOLD_OUT_OF_LINE_ON_HOST T at(values<T, N> operands) const {
     return detail::invoke<N>(f, operands);
   }
 };
@@ -70,7 +74,7 @@ struct out_of_line : variadic<out_of_line<F>> {
 //! `f` with its first operand added to those of the others that are in `direction`.
 template <class F>
 struct displaced {
-  out_of_line<F> f;
+  F f;
   operand_set direction;
 
   template <class T, class... Rest>
@@ -81,10 +85,10 @@ struct displaced {
     for (int i = 0; i < arity; ++i) {
       if ((direction >> i & 1U) != 0) operands[i] += step;
     }
-    return f.at(operands);
+    return detail::invoke<arity>(f, operands);
   }
 };
 
 }  // namespace lossfold::pytorch
 
-#undef LOSSFOLD_OUT_OF_LINE
+#undef LOSSFOLD_OUT_OF_LINE_ON_HOST

@@ -87,7 +87,7 @@ class LOSSFOLD_LOCAL kernels_of {
   static void run_at(const request& call, std::index_sequence<Is...> /*positions*/) {
     auto f = Make(call.state);
     if constexpr (Job == job::along) {
-      fold(call, displaced<decltype(f)>{out_of_line<decltype(f)>(f), call.direction},
+      fold(call, bulky<displaced<decltype(f)>>({f, call.direction}),
            with_hessian(0.0, call.derivatives[0].as<compute>(), call.derivatives[1].as<compute>()),
            operand<Elements, false>(call, Is)..., grad_scale(call.upstream.as<const compute>()));
     } else if constexpr (Job == job::gradients) {
