@@ -79,7 +79,8 @@ namespace detail {
 
 //! Whether the product of two numbers that are not negative fits an `index_t`.
 inline bool product_fits(index_t a, index_t b) {
-  return a == 0 || b <= std::numeric_limits<index_t>::max() / a;
+  constexpr index_t small = index_t{1} << 31;  // Spares the division.
+  return (a < small && b < small) || a == 0 || b <= std::numeric_limits<index_t>::max() / a;
 }
 
 //! The number of elements. Throws if it, or a row-major stride, would overflow.

@@ -63,3 +63,12 @@ def test_extra_memory_is_the_gradient_alone(cuda, dtype, with_gradient):
     if with_gradient:
         loss.backward()
     assert torch.cuda.max_memory_allocated() - before < with_gradient * x.nbytes + 2**20
+
+
+def test_unreduced_backward_allocates_the_gradient_alone(cuda):
+    x = torch.zeros(2**24, device=cuda, requires_grad=True)
+    loss, upstream = lossfold.poisson_nll_loss(x, x.detach(), reduction="none"), torch.ones_like(x)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    loss.backward(upstream)
+    assert torch.cuda.max_memory_allocated() - before < x.nbytes + 2**20

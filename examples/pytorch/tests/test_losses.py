@@ -66,6 +66,23 @@ def test_filters_and_dim(device, dtype, name, reduction, dim, filters):
     )
 
 
+@WIDE
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("shape", [(5003,), (24, 64), (23, 67), (700, 6), (130, 44)], ids=str)
+@pytest.mark.parametrize("dim", [None, 0, -1])
+def test_every_operand_has_a_gradient_in_every_kernel(device, dtype, name, shape, dim):
+    """Flat, short rows and axes, each with packets and without: ptxas allocates their registers apart."""
+    ours, theirs, arity = LOSSES[name]
+    tensors = [predictions(*shape, device=device, dtype=dtype) for _ in range(arity)]
+    y = (counts(*shape, device=device, dtype=dtype) + 1).requires_grad_()
+    for weight_shape in (shape, shape[-1:]):
+        assert_matches(
+            lambda *t: ours(*t[:-1], weight=t[-1], reduction="sum", dim=dim),
+            lambda *t: (theirs(*t[:-1]) * t[-1]).sum(dim),
+            [*tensors, y, predictions(*weight_shape, device=device, dtype=dtype)],
+        )
+
+
 @pytest.mark.parametrize("keyword", ["mask", "weight"])
 def test_nothing_kept_is_nan_with_zero_gradient(device, keyword):
     x = predictions(5, device=device)

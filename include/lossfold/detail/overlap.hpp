@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 #include <numeric>
 
@@ -58,26 +59,39 @@ class offset_set {
   int size_ = 0;
 };
 
+//! The addresses of the lowest and the highest byte of an array that has elements.
+struct byte_range {
+  std::uintptr_t lowest;
+  std::uintptr_t highest;
+
+  explicit byte_range(const layout& array)
+      : lowest(array.address()), highest(lowest + static_cast<std::uintptr_t>(array.element_size - 1)) {
+    for (int axis = 0; axis < array.shape.rank(); ++axis) {
+      const index_t reach = array.strides[axis] * (array.shape[axis] - 1) * array.element_size;
+      (reach < 0 ? lowest : highest) += static_cast<std::uintptr_t>(reach);
+    }
+  }
+};
+
 //! Whether a byte belongs to both arrays.
 inline bool overlap(const layout& a, const layout& b) {
   if (!a.has_elements() || !b.has_elements()) return false;
   // Walk up from the lowest byte of `a` and down from the highest of `b`: can the two walks meet?
-  auto gap = static_cast<index_t>(b.address() - a.address()) + b.element_size - 1;
+  const byte_range of_a(a);
+  const byte_range of_b(b);
+  const auto gap = static_cast<index_t>(of_b.highest - of_a.lowest);
+  if (gap < 0 || static_cast<index_t>(of_a.highest - of_b.lowest) < 0) return false;
   // Counting in the elements' common unit hides no overlap, and lets the search prune by divisibility.
   const index_t unit = std::gcd(std::gcd(a.element_size, b.element_size), gap + 1);
   offset_set walks;
   walks.add(unit, (a.element_size + b.element_size) / unit - 2);
-  gap -= unit - 1;
   for (const layout* array : {&a, &b}) {
     for (int axis = 0; axis < array->shape.rank(); ++axis) {
       const index_t last = array->shape[axis] - 1;
-      if (last == 0) continue;
-      const index_t stride = array->strides[axis] * array->element_size;
-      walks.add(std::abs(stride), last);
-      if ((array == &a) == (stride < 0)) gap += std::abs(stride) * last;
+      if (last != 0) walks.add(std::abs(array->strides[axis]) * array->element_size, last);
     }
   }
-  return walks.may_contain(gap);
+  return walks.may_contain(gap - (unit - 1));
 }
 
 //! Whether two of the array's indices name one element.

@@ -119,13 +119,15 @@ struct inlined_elements<Pass, Tiles, indices<Sources...>> {
 
   LOSSFOLD_DEVICE auto operator()(int step, int slot) const {
     using number = typename Pass::compute_type;
-    return pass.step(values<number, sizeof...(Sources)>{{convert<number>(at<Sources>(tiles)(step, slot))...}});
+    return pass.step(
+        values<number, sizeof...(Sources)>{{convert<number>(at<Sources>(tiles)(step, slot))...}});
   }
 };
 
 //! A bulky functor runs ahead in one rolled loop, and leaves its results in local memory.
 template <class Pass, class Cursor, class Tiles>
-LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Cursor& cursor, const Tiles& tiles) {
+LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Cursor& cursor,
+                                   const Tiles& tiles) {
   const inlined_elements<Pass, Tiles> element_at{pass, tiles};
   if constexpr (cuda::std::is_base_of_v<bulky_functor, decltype(pass.step.f)>) {
     tile_items<typename Pass::sink_type::element, Cursor::steps, Cursor::slots> computed{};

@@ -4,10 +4,36 @@ from torch import Tensor
 from torch.nn._reduction import legacy_get_string
 
 from ._fold import fold
-from ._options import CONSTANTS, LINKS, Array, Constant, Dim, Group, Link, code_of, named_loss, non_negative
+from ._options import (
+    CONSTANTS,
+    LINKS,
+    Array,
+    Constant,
+    Dim,
+    Group,
+    Link,
+    Loss,
+    code_of,
+    named_loss,
+    non_negative,
+)
 
 _NEGATIVE_BINOMIAL = named_loss("negative_binomial")
 _ZINB = named_loss("zinb")
+_POISSON = named_loss("poisson")
+
+
+def _poisson(log_input: bool, full: bool, eps: float, link: Link | None, constant: Constant | None) -> Loss:
+    if link is None:
+        link = "log" if log_input else "identity"
+    elif link == "log" and not log_input:
+        raise ValueError("link='log' contradicts log_input=False")
+    if constant is None:
+        constant = "stirling" if full else "none"
+    elif full and constant != "stirling":
+        raise ValueError(f"constant={constant!r} contradicts full=True")
+    eps = 0.0 if link == "log" else non_negative(eps, "eps")
+    return ("poisson", code_of(link, LINKS, "link"), code_of(constant, CONSTANTS, "constant"), eps, 0.0)
 
 
 def poisson_nll_loss(
@@ -41,16 +67,8 @@ def poisson_nll_loss(
     """
     if size_average is not None or reduce is not None:
         reduction = legacy_get_string(size_average, reduce)
-    if link is None:
-        link = "log" if log_input else "identity"
-    elif link == "log" and not log_input:
-        raise ValueError("link='log' contradicts log_input=False")
-    if constant is None:
-        constant = "stirling" if full else "none"
-    elif full and constant != "stirling":
-        raise ValueError(f"constant={constant!r} contradicts full=True")
-    eps = 0.0 if link == "log" else non_negative(eps, "eps")
-    loss = ("poisson", code_of(link, LINKS, "link"), code_of(constant, CONSTANTS, "constant"), eps, 0.0)
+    is_default = log_input and not full and link is None and constant is None
+    loss = _POISSON if is_default else _poisson(log_input, full, eps, link, constant)
     return fold(loss, (input, target), reduction, weight, mask, ignore_nan, dim, group)
 
 

@@ -299,7 +299,7 @@ class call {
     return work;
   }
 
-  //! Returns the value, in the kernel's type.
+  //! Returns the value in the kernel's type; nothing for derivatives, which take an `upstream` gradient.
   at::Tensor run(const kernel& chosen, at::TensorList derivatives, const at::Tensor& upstream,
                  operand_set direction = 0) const {
     c10::SmallVector<at::Tensor, 6> inputs;
@@ -311,13 +311,13 @@ class call {
     for (int axis = 0; axis < ignored.strides.rank(); ++axis) ignored.strides[axis] = 0;
     operands.resize(chosen.operands.size(), ignored);
 
-    at::Tensor output = allocate_output(chosen.compute);
+    at::Tensor output = upstream.defined() ? at::Tensor() : allocate_output(chosen.compute);
     const at::Tensor scale = upstream.defined() ? readable(upstream, chosen.compute) : upstream;
     const arrays outputs = arrays_of(derivatives);
     request work = make_request();
     work.operands = operands.data();
     work.derivatives = outputs.data();
-    work.output = aligned(output);
+    work.output = output.defined() ? aligned(output) : array{nullptr, kept_shape(), {}};
     if (scale.defined()) work.upstream = aligned(scale);
     work.direction = direction;
     chosen.run(work);

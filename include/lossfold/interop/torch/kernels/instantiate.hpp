@@ -76,25 +76,25 @@ class LOSSFOLD_LOCAL kernels_of {
     }
   }
 
-  template <class... Arguments>
-  static void fold(const request& call, const Arguments&... arguments) {
-    const auto output = call.output.as<compute>();
-    if (call.mean) return lossfold::mean_into(Place::executor(call), output, arguments...);
-    lossfold::sum_into(Place::executor(call), output, arguments...);
+  template <class Output, class F, class... Operands>
+  static void fold(const request& call, const Output& output, const F& f, const Operands&... operands) {
+    if (call.mean) return detail::dispatch(Place::executor(call), output, detail::as_mean{}, f, operands...);
+    detail::dispatch(Place::executor(call), output, detail::scaled_sum{}, f, operands...);
   }
 
   template <job Job, operand_set Variables, std::size_t... Is>
   static void run_at(const request& call, std::index_sequence<Is...> /*positions*/) {
     auto f = Make(call.state);
+    [[maybe_unused]] const detail::no_output<compute> no_value{nullptr, call.output.shape};
     if constexpr (Job == job::along) {
-      fold(call, bulky<displaced<decltype(f)>>({f, call.direction}),
+      fold(call, no_value, bulky<displaced<decltype(f)>>({f, call.direction}),
            with_hessian(0.0, call.derivatives[0].as<compute>(), call.derivatives[1].as<compute>()),
            operand<Elements, false>(call, Is)..., grad_scale(call.upstream.as<const compute>()));
     } else if constexpr (Job == job::gradients) {
-      fold(call, f, operand<Elements, contains(Variables, Is)>(call, Is)...,
+      fold(call, no_value, f, operand<Elements, contains(Variables, Is)>(call, Is)...,
            grad_scale(call.upstream.as<const compute>()));
     } else {
-      fold(call, f, operand<Elements, contains(Variables, Is)>(call, Is)...);
+      fold(call, call.output.as<compute>(), f, operand<Elements, contains(Variables, Is)>(call, Is)...);
     }
   }
 

@@ -31,11 +31,11 @@ struct array {
   }
 };
 
-//! What a kernel writes beside the value.
+//! What a kernel writes.
 enum class job : unsigned char {
-  value,      //!< Nothing.
-  fused,      //!< The gradient of each of its variables.
-  gradients,  //!< The same, times the upstream gradient.
+  value,
+  fused,      //!< The value, and the gradient of each of its variables.
+  gradients,  //!< Those gradients alone, times the upstream gradient.
   along,      //!< The first and second derivative along a direction, times the upstream gradient.
 };
 
@@ -44,7 +44,7 @@ struct request {
   bool mean = false;
   const array* operands = nullptr;
   const array* derivatives = nullptr;  //!< One for each operand, or the two of `job::along`.
-  array output;
+  array output;                        //!< Only a shape, for a job that writes no value.
   array upstream;
   operand_set direction = 0;  //!< The operands that move together in `job::along`.
 
