@@ -105,6 +105,21 @@ TEST_CASE("a NaN point spoils its own row only", "[pairwise]") {
   check_close(out.read(), {1 + std::exp(-0.5), nan, 0});
 }
 
+TEST_CASE("an infinite weight makes its own side infinite, and not NaN", "[pairwise]") {
+  constexpr index_t columns = 5000;
+  numbers weights(4 * columns, 1);
+  weights[0] = weights[2] = inf;
+  weights[1] = weights[weights.size() - 2] = -inf;
+  const table<> v(columns, 4, weights);
+  for (const index_t dimension : {3, 20}) {
+    const table<> x(1, dimension, numbers(dimension, 0)),
+        y(columns, dimension, numbers(columns * dimension, 0));
+    const auto out = table<>::poisoned(1, 4);
+    multiply_into(make_executor(), out.all(), kernel_matrix(gaussian_kernel{1}, x.all(), y.all()), v.all());
+    check_close(out.stored.read(), {inf, -inf, nan, columns});
+  }
+}
+
 TEST_CASE("parameters change in place, and a product repeats bit for bit", "[pairwise]") {
   const auto executor = make_executor();
   example::random_source random;
@@ -229,6 +244,18 @@ TEST_CASE("a kernel matrix's memory must be within its executor's reach", "[pair
     CHECK_REJECTED("the right-hand side is in host memory",
                    multiply_into(gpu, array<>{0}, kernel_matrix(gaussian_kernel{1}, x, x), on_host));
   }
+}
+
+TEST_CASE("many long rows of many sides do not drift", "[pairwise][large]") {
+  // With this many rows the columns are hardly split, so one thread adds thousands of runs.
+  constexpr index_t rows = 1 << 17, columns = 1 << 21, sides = 3;
+  const auto executor = make_executor();
+  const array<> zero{0}, one{1};
+  const auto out = table<>::poisoned(rows, sides);
+  const auto matrix = kernel_matrix(gaussian_kernel{1}, view(zero.data(), {rows, 1}, {0, 0}),
+                                    view(one.data(), {columns, 1}, {0, 0}));
+  multiply_into(executor, out.all(), matrix, view(one.data(), {columns, sides}, {0, 0}));
+  check_close(out.stored.read(), numbers(rows * sides, columns * std::exp(-0.5)), 2e-6);
 }
 
 TEST_CASE("a row may have more than 2^32 columns", "[pairwise][large]") {

@@ -35,7 +35,7 @@ constexpr bool is_light(int number_bytes, int state_bytes) { return number_bytes
 constexpr thread_tile register_tile(int number_bytes, int state_bytes, int dimension) {
   if (dimension == 0) return {1, 1, 1};
   if (is_light(number_bytes, state_bytes) && dimension <= 5) return {8, 4, 2};
-  if (is_light(number_bytes, state_bytes)) return {4, 2, 2};
+  if (is_light(number_bytes, state_bytes)) return {4, 4, 2};
   if (state_bytes <= 16) return {number_bytes * dimension <= 32 ? 4 : 2, 1, 2};
   return number_bytes == 4 ? thread_tile{3, 4, 1} : thread_tile{2, 1, 1};
 }
@@ -45,6 +45,12 @@ constexpr thread_tile chunked_tile(int number_bytes, int state_bytes) {
   if (state_bytes <= 16) return {4, 4, number_bytes == 4 ? 2 : 1};
   return {2, number_bytes == 4 ? 16 : 8, 1};
 }
+
+// The same for a product in float with `shared_sides` right-hand sides, whose totals take fewer registers.
+constexpr thread_tile wide_register_tile(int dimension) {
+  return dimension <= 3 ? thread_tile{4, 16, 1} : thread_tile{3, 8, 1};
+}
+inline constexpr thread_tile wide_chunked_tile{4, 8, 1};
 
 //! What starting and finishing a block costs, in columns of each thread.
 inline constexpr int block_overhead_columns = 32;

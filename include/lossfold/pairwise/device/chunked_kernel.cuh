@@ -13,7 +13,9 @@ static_assert(chunk_side * chunk_side == tuning::block_threads);
 
 template <class Task>
 inline constexpr auto chunked_tile_of =
-    tuning::pairwise::chunked_tile(sizeof(typename Task::number), sizeof(typename Task::state));
+    is_wide_product<Task>
+        ? tuning::pairwise::wide_chunked_tile
+        : tuning::pairwise::chunked_tile(sizeof(typename Task::number), sizeof(typename Task::state));
 
 //! A chunk of coordinates of the `Count` points that each of `chunk_side` owners works on. An owner's points
 //! are side by side, so that it reads one coordinate of all of them in whole packets.
@@ -118,9 +120,7 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
     for (int c = 0; c < columns; ++c) {
       const int j = c * chunk_side + lane;
       if (j >= count || own.empty()) break;
-      const auto items = column_items[j].load();
-      LOSSFOLD_UNROLL
-      for (int r = 0; r < rows; ++r) own.add(r, squared_distances[r][c], items, first + j);
+      own.add([&](int r) { return squared_distances[r][c]; }, column_items[j].load(), first + j);
     }
     run = (run + columns) % tuning::pairwise::run_length;
     if (run == 0) own.end_run();

@@ -8,7 +8,10 @@ namespace lossfold::detail {
 
 template <class Task, int Dimension>
 inline constexpr auto register_tile_of =
-    tuning::pairwise::register_tile(sizeof(typename Task::number), sizeof(typename Task::state), Dimension);
+    (is_wide_product<Task> && Dimension > 0)
+        ? tuning::pairwise::wide_register_tile(Dimension)
+        : tuning::pairwise::register_tile(sizeof(typename Task::number), sizeof(typename Task::state),
+                                          Dimension);
 
 //! Differences first: expanding the square, or scaling the points, would cancel far from the origin.
 template <class T, int Dimension>
@@ -34,7 +37,9 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
     padded_point point;
     column_items_t<Task> items;
   };
-  __shared__ banked<column_record> tile[tuning::block_threads];
+  // A lane's columns are adjacent, so they load at constant offsets. A spare record after each lane's keeps
+  // the lanes in different banks.
+  __shared__ banked<column_record> tile[tuning::block_threads + tuning::warp_threads];
 
   const auto& points = task.matrix.points;
   thread_rows<Task, rows> own(task, geometry, geometry.lane_bits);
@@ -43,6 +48,7 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
   for (int r = 0; r < rows; ++r) row_points[r] = read_items<width>(points.rows, own.row(r), 0);
 
   const int lanes = 1 << geometry.lane_bits;
+  auto* const lane_tile = tile + own.lane() * ((tuning::block_threads >> geometry.lane_bits) + 1);
   const index_t end = own.end_column();
   const auto fetch = [&](index_t first) {
     const index_t column = least(first + threadIdx.x, end - 1);
@@ -56,24 +62,23 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
   for (index_t first = own.first_column(); first < end; first += tuning::block_threads) {
     if (!ahead) record = fetch(first);
     __syncthreads();
-    tile[threadIdx.x].store(record);
+    lane_tile[threadIdx.x >> geometry.lane_bits].store(record);
     __syncthreads();
     if (ahead) record = fetch(first + tuning::block_threads);
 
     const auto count = static_cast<int>(least(end - first, tuning::block_threads));
     int j = own.lane();
+    const auto* next = lane_tile;
     for (int left = own.empty() ? 0 : (count - j + lanes - 1) >> geometry.lane_bits; left > 0;
          left -= run_length) {
 #pragma unroll unrolled
-      for (int i = left < run_length ? left : run_length; i > 0; --i, j += lanes) {
-        const column_record column = tile[j].load();
-        LOSSFOLD_UNROLL
-        for (int r = 0; r < rows; ++r) {
-          if constexpr (Task::takes_points) {
-            own.add(r, task.matrix.pair(own.row(r), first + j), column.items, first + j);
-          } else {
-            own.add(r, squared_distance(row_points[r], column.point), column.items, first + j);
-          }
+      for (int i = left < run_length ? left : run_length; i > 0; --i, j += lanes, ++next) {
+        const column_record column = next->load();
+        if constexpr (Task::takes_points) {
+          own.add([&](int r) { return task.matrix.pair(own.row(r), first + j); }, column.items, first + j);
+        } else {
+          own.add([&](int r) { return squared_distance(row_points[r], column.point); }, column.items,
+                  first + j);
         }
       }
       own.end_run();

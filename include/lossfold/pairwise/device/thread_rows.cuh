@@ -4,6 +4,7 @@
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/pairwise/detail/row_tasks.hpp>
 #include <lossfold/pairwise/device/planner.hpp>
+#include <lossfold/pairwise/device/row_accumulators.cuh>
 
 namespace lossfold::detail {
 
@@ -79,8 +80,7 @@ class thread_rows<Task, Rows, indices<Rs...>> {
                     (threadIdx.x >> lane_bits)) *
                    Rows),
         items_{task.row_items(row(Rs), group_)...},
-        runs_{(static_cast<void>(Rs), task.empty_run())...},
-        totals_{(static_cast<void>(Rs), task.identity())...} {
+        sums_(task) {
     require_device_functors(task);
   }
 
@@ -99,27 +99,24 @@ class thread_rows<Task, Rows, indices<Rs...>> {
     return least(first_column() + geometry_.split_columns, task_.matrix.columns());
   }
 
+  //! Adds one column, where `pair(r)` is what the kernel takes for row `r`.
   template <class Pair>
-  LOSSFOLD_DEVICE void add(int r, const Pair& pair, const column_items_t<Task>& items, index_t column) {
-    runs_[r] = task_.extend(runs_[r], task_.term(task_.entry(pair, group_), items_[r], items, column));
+  LOSSFOLD_DEVICE void add(const Pair& pair, const column_items_t<Task>& items, index_t column) {
+    sums_.add(task_, [&](int r) { return task_.entry(pair(r), group_); }, items_, items, column);
   }
 
-  LOSSFOLD_DEVICE void end_run() {
-    ((totals_[Rs] = task_(totals_[Rs], task_.widen(runs_[Rs])), runs_[Rs] = task_.empty_run()), ...);
-  }
+  LOSSFOLD_DEVICE void end_run() { sums_.end_run(task_); }
 
   //! Combines the lanes. Given no `partials` it writes the rows, else it leaves them for `finalize_rows`.
-  //! The whole warp must call it.
-  LOSSFOLD_DEVICE void finish(state* partials) {
-    for (int offset = lanes_ / 2; offset > 0; offset /= 2) {
-      ((totals_[Rs] = task_(totals_[Rs], shuffle_down(totals_[Rs], offset))), ...);
-    }
-    if (lane() == 0) (write(first_row_ + Rs, totals_[Rs], partials), ...);
+  //! The whole warp must call it. Going row by row keeps one wide state in registers at a time.
+  LOSSFOLD_DEVICE void finish(state* partials) const {
+    (finish_row(first_row_ + Rs, sums_.total(Rs), partials), ...);
   }
 
  private:
-  LOSSFOLD_DEVICE void write(index_t row, const state& total, state* partials) const {
-    if (row >= task_.matrix.rows()) return;
+  LOSSFOLD_DEVICE void finish_row(index_t row, state total, state* partials) const {
+    for (int offset = lanes_ / 2; offset > 0; offset /= 2) total = task_(total, shuffle_down(total, offset));
+    if (lane() != 0 || row >= task_.matrix.rows()) return;
     if (partials == nullptr) {
       task_.write(row, group_, total);
     } else {
@@ -133,8 +130,7 @@ class thread_rows<Task, Rows, indices<Rs...>> {
   int group_;
   index_t first_row_;
   row_items_t<Task> items_[Rows];
-  typename Task::run_state runs_[Rows];
-  state totals_[Rows];
+  row_accumulators<Task, Rows> sums_;
 };
 
 //! Combines the splits of each row in a fixed order, with `lanes` adjacent threads to a row.
