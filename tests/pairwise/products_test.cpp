@@ -106,6 +106,7 @@ TEST_CASE("a NaN point spoils its own row only", "[pairwise]") {
 }
 
 TEST_CASE("an infinite weight makes its own side infinite, and not NaN", "[pairwise]") {
+  const auto executor = make_executor();
   constexpr index_t columns = 5000;
   numbers weights(4 * columns, 1);
   weights[0] = weights[2] = inf;
@@ -115,7 +116,7 @@ TEST_CASE("an infinite weight makes its own side infinite, and not NaN", "[pairw
     const table<> x(1, dimension, numbers(dimension, 0)),
         y(columns, dimension, numbers(columns * dimension, 0));
     const auto out = table<>::poisoned(1, 4);
-    multiply_into(make_executor(), out.all(), kernel_matrix(gaussian_kernel{1}, x.all(), y.all()), v.all());
+    multiply_into(executor, out.all(), kernel_matrix(gaussian_kernel{1}, x.all(), y.all()), v.all());
     check_close(out.stored.read(), {inf, -inf, nan, columns});
   }
 }
