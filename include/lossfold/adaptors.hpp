@@ -5,7 +5,7 @@
 #pragma once
 
 #include <lossfold/config.hpp>
-#include <lossfold/detail/invoke.hpp>
+#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold {

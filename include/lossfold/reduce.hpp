@@ -9,8 +9,8 @@
 #pragma once
 
 #include <lossfold/adaptors.hpp>
-#include <lossfold/autodiff/request.hpp>
-#include <lossfold/detail/dispatch.hpp>
+#include <lossfold/detail/call/dispatch.hpp>
+#include <lossfold/operands.hpp>
 #include <lossfold/reducers.hpp>
 #include <lossfold/view.hpp>
 

@@ -1,5 +1,5 @@
 // The overlap tests against marking every byte.
-#include <lossfold/detail/overlap.hpp>
+#include <lossfold/detail/plan/overlap.hpp>
 
 #include "support/tensor.hpp"
 

@@ -1,7 +1,7 @@
 // The planners, with no GPU: each plan is walked as the kernels would walk it.
 #include <lossfold/device/axis_planner.hpp>
-#include <lossfold/device/row_planner.hpp>
 #include <lossfold/device/runtime.hpp>
+#include <lossfold/device/short_row_planner.hpp>
 
 #include "support/tensor.hpp"
 

@@ -9,7 +9,7 @@
 
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/detail/element.hpp>
+#include <lossfold/detail/core/element.hpp>
 #include <lossfold/host/simd.hpp>
 #include <lossfold/values.hpp>
 

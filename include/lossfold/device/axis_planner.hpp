@@ -9,7 +9,7 @@
 #include <limits>
 #include <utility>
 
-#include <lossfold/detail/loop_nest.hpp>
+#include <lossfold/detail/plan/loop_nest.hpp>
 #include <lossfold/device/flat_planner.hpp>
 #include <lossfold/device/geometry.hpp>
 #include <lossfold/device/tuning.hpp>

@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include <lossfold/detail/dispatch.hpp>
+#include <lossfold/detail/call/dispatch.hpp>
 #include <lossfold/device/backends.cuh>
 #include <lossfold/device/launch.cuh>
 #include <lossfold/host/executor.hpp>

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <lossfold/detail/loop_nest.hpp>
+#include <lossfold/detail/plan/loop_nest.hpp>
 #include <lossfold/device/geometry.hpp>
 #include <lossfold/device/tuning.hpp>
 

@@ -11,9 +11,9 @@
 #include <lossfold/device/axis_planner.hpp>
 #include <lossfold/device/flat_kernel.cuh>
 #include <lossfold/device/flat_planner.hpp>
-#include <lossfold/device/row_kernel.cuh>
-#include <lossfold/device/row_planner.hpp>
 #include <lossfold/device/runtime.hpp>
+#include <lossfold/device/short_row_kernel.cuh>
+#include <lossfold/device/short_row_planner.hpp>
 #include <lossfold/device/workspace.hpp>
 
 namespace lossfold::detail {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include <lossfold/config.hpp>
-#include <lossfold/detail/layout.hpp>
+#include <lossfold/detail/plan/layout.hpp>
 #include <lossfold/error.hpp>
 
 namespace lossfold::detail {

@@ -7,8 +7,8 @@
 #include <cuda/std/type_traits>
 
 #include <lossfold/config.hpp>
-#include <lossfold/detail/invoke.hpp>
-#include <lossfold/detail/pass.hpp>
+#include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/core/pass.hpp>
 
 namespace lossfold::detail {
 

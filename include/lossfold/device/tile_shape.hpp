@@ -1,7 +1,7 @@
 //! A thread's tile in each kernel, from the types that a pass moves.
 #pragma once
 
-#include <lossfold/detail/tuple.hpp>
+#include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <lossfold/detail/pass.hpp>
+#include <lossfold/detail/core/pass.hpp>
 #include <lossfold/host/planner.hpp>
 #include <lossfold/host/simd.hpp>
 

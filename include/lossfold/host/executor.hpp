@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include <lossfold/detail/dispatch.hpp>
+#include <lossfold/detail/call/dispatch.hpp>
 #include <lossfold/host/loops.hpp>
 
 namespace lossfold {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include <lossfold/detail/loop_nest.hpp>
+#include <lossfold/detail/plan/loop_nest.hpp>
 
 namespace lossfold::detail {
 

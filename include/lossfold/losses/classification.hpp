@@ -3,8 +3,8 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/losses/link.hpp>
-#include <lossfold/losses/parameter.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold {
@@ -32,11 +32,9 @@ class bce_with_logits {
  public:
   bce_with_logits() = default;
 
-#if !defined(__CUDACC_RTC__)
-  explicit bce_with_logits(double pos_weight)
+  LOSSFOLD_HD explicit bce_with_logits(double pos_weight)
       : pos_weight_(
             detail::checked("bce_with_logits' pos_weight", pos_weight, pos_weight >= 0, "at least 0")) {}
-#endif
 
   template <class T>
   LOSSFOLD_HD T operator()(T logit, T y) const {

@@ -3,8 +3,8 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/losses/link.hpp>
-#include <lossfold/losses/parameter.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold {
@@ -30,12 +30,10 @@ struct gamma_deviance {
 template <link Link = link::log>
 class tweedie_deviance {
  public:
-#if !defined(__CUDACC_RTC__)
-  explicit tweedie_deviance(double power)
+  LOSSFOLD_HD explicit tweedie_deviance(double power)
       : power_(detail::checked("tweedie_deviance's power", power, power >= 1, "at least 1")),
         one_less_power_(1 - power),
         two_less_power_(2 - power) {}
-#endif
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T target) const {

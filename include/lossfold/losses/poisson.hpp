@@ -3,8 +3,8 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/losses/link.hpp>
-#include <lossfold/losses/parameter.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/math/saddle_point.hpp>
 
@@ -140,10 +140,8 @@ class poisson_nll {
  public:
   poisson_nll() = default;
 
-#if !defined(__CUDACC_RTC__)
-  explicit poisson_nll(double eps)
+  LOSSFOLD_HD explicit poisson_nll(double eps)
       : eps_(detail::checked("poisson_nll's eps", eps, eps >= 0, "at least 0")) {}
-#endif
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T count) const {
@@ -163,7 +161,6 @@ class poisson_nll {
   detail::parameter eps_{1e-8};
 };
 
-#if !defined(__CUDACC_RTC__)
 //! PyTorch's options, chosen at run time. Every call takes this in place of a functor.
 struct poisson_options {
   bool log_input = true;
@@ -181,6 +178,5 @@ struct poisson_options {
     return call(poisson_nll<link::identity>{eps});
   }
 };
-#endif
 
 }  // namespace lossfold

@@ -3,9 +3,9 @@
 
 #include <type_traits>
 
-#include <lossfold/detail/dispatch.hpp>
+#include <lossfold/detail/call/dispatch.hpp>
+#include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/losses/link.hpp>
-#include <lossfold/losses/parameter.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold {

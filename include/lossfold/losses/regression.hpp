@@ -3,7 +3,7 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/losses/parameter.hpp>
+#include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold {
@@ -29,11 +29,9 @@ class smooth_l1 {
  public:
   smooth_l1() = default;
 
-#if !defined(__CUDACC_RTC__)
-  explicit smooth_l1(double beta)
+  LOSSFOLD_HD explicit smooth_l1(double beta)
       : beta_(detail::checked("smooth_l1's beta", beta, beta >= 0, "at least 0")),
         half_inverse_(beta > 0 ? 0.5 / beta : 0) {}
-#endif
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
@@ -52,9 +50,8 @@ class huber {
  public:
   huber() = default;
 
-#if !defined(__CUDACC_RTC__)
-  explicit huber(double delta) : delta_(detail::checked("huber's delta", delta, delta > 0, "above 0")) {}
-#endif
+  LOSSFOLD_HD explicit huber(double delta)
+      : delta_(detail::checked("huber's delta", delta, delta > 0, "above 0")) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
@@ -70,10 +67,8 @@ class huber {
 //! The pinball loss, which the `q` quantile minimizes: `q (y - x)` if `x < y`, else `(1 - q) (x - y)`.
 class quantile {
  public:
-#if !defined(__CUDACC_RTC__)
-  explicit quantile(double q)
+  LOSSFOLD_HD explicit quantile(double q)
       : under_(detail::checked("quantile's q", q, q >= 0 && q <= 1, "from 0 to 1")), over_(1 - q) {}
-#endif
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
@@ -104,11 +99,9 @@ class gaussian_nll {
  public:
   gaussian_nll() = default;
 
-#if !defined(__CUDACC_RTC__)
-  explicit gaussian_nll(double eps, bool full = false)
+  LOSSFOLD_HD explicit gaussian_nll(double eps, bool full = false)
       : eps_(detail::checked("gaussian_nll's eps", eps, eps >= 0, "at least 0")),
         constant_(full ? detail::half_log_two_pi : 0) {}
-#endif
 
   template <class T>
   LOSSFOLD_HD T operator()(T mean, T variance, T y) const {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include <lossfold/losses/parameter.hpp>
+#include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/pairwise/detail/preconditioner.hpp>
 #include <lossfold/pairwise/products.hpp>
 

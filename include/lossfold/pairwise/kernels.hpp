@@ -5,7 +5,7 @@
 //! how `parameter_derivative` differentiates it.
 #pragma once
 
-#include <lossfold/losses/parameter.hpp>
+#include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>
 
@@ -62,17 +62,17 @@ struct matern_profile {
   }
 };
 
-inline parameter positive(const char* name, double value) {
+LOSSFOLD_HD parameter positive(const char* name, double value) {
   return checked(name, value, value > 0, "positive");
 }
 
 template <class Profile>
 class lengthscale_kernel {
  public:
-  explicit lengthscale_kernel(double lengthscale = 1)
+  LOSSFOLD_HD explicit lengthscale_kernel(double lengthscale = 1)
       : lengthscale_(positive("the lengthscale", lengthscale)), rate_(Profile::rate(lengthscale)) {}
 
-  [[nodiscard]] values<double, 1> parameters() const { return {lengthscale_.as<double>()}; }
+  [[nodiscard]] LOSSFOLD_HD values<double, 1> parameters() const { return {lengthscale_.as<double>()}; }
 
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance) const {
@@ -114,11 +114,11 @@ struct matern52_kernel : detail::lengthscale_kernel<detail::matern_profile<5>> {
 //! `(1 + r² / (2 alpha))^-alpha`.
 class rational_quadratic_kernel {
  public:
-  explicit rational_quadratic_kernel(double lengthscale = 1, double alpha = 1)
+  LOSSFOLD_HD explicit rational_quadratic_kernel(double lengthscale = 1, double alpha = 1)
       : lengthscale_(detail::positive("the lengthscale", lengthscale)),
         alpha_(detail::positive("alpha", alpha)) {}
 
-  [[nodiscard]] values<double, 2> parameters() const {
+  [[nodiscard]] LOSSFOLD_HD values<double, 2> parameters() const {
     return {lengthscale_.as<double>(), alpha_.as<double>()};
   }
 

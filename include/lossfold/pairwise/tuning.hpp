@@ -1,7 +1,7 @@
 //! Every number that shapes the sweeps over a kernel matrix.
 #pragma once
 
-#include <lossfold/detail/tuple.hpp>
+#include <lossfold/detail/core/tuple.hpp>
 
 namespace lossfold::detail::tuning::pairwise {
 

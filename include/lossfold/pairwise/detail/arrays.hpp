@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include <lossfold/detail/dispatch.hpp>
+#include <lossfold/detail/call/dispatch.hpp>
 #include <lossfold/pairwise/point.hpp>
 
 namespace lossfold::detail {

@@ -3,7 +3,7 @@
 
 #include <cuda/std/type_traits>
 
-#include <lossfold/detail/accumulation.hpp>
+#include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/pairwise/detail/arrays.hpp>
 
 namespace lossfold::detail {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lossfold/config.hpp>
-#include <lossfold/detail/invoke.hpp>
+#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/interop/torch/kernels/kernel.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>

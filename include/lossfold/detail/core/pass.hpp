@@ -7,10 +7,10 @@
 #include <cuda/std/type_traits>
 
 #include <lossfold/config.hpp>
-#include <lossfold/detail/accumulation.hpp>
-#include <lossfold/detail/element.hpp>
-#include <lossfold/detail/role.hpp>
-#include <lossfold/detail/tuple.hpp>
+#include <lossfold/detail/core/accumulation.hpp>
+#include <lossfold/detail/core/element.hpp>
+#include <lossfold/detail/core/role.hpp>
+#include <lossfold/detail/core/tuple.hpp>
 
 namespace lossfold::detail {
 

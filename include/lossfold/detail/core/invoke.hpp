@@ -5,7 +5,7 @@
 
 #include <lossfold/autodiff/evaluate.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/detail/tuple.hpp>
+#include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <lossfold/autodiff/dual.hpp>
-#include <lossfold/detail/invoke.hpp>
-#include <lossfold/detail/pass.hpp>
+#include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/core/pass.hpp>
 
 namespace lossfold::detail {
 

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <vector>
 
-#include <lossfold/detail/layout.hpp>
-#include <lossfold/detail/overlap.hpp>
-#include <lossfold/detail/role.hpp>
+#include <lossfold/detail/core/role.hpp>
+#include <lossfold/detail/plan/layout.hpp>
+#include <lossfold/detail/plan/overlap.hpp>
 
 namespace lossfold::detail {
 

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <type_traits>
 
-#include <lossfold/autodiff/request.hpp>
-#include <lossfold/detail/invoke.hpp>
-#include <lossfold/detail/tuple.hpp>
+#include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/core/tuple.hpp>
+#include <lossfold/operands.hpp>
 
 namespace lossfold::detail {
 

@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include <lossfold/autodiff/dual.hpp>
-#include <lossfold/detail/element.hpp>
+#include <lossfold/detail/core/element.hpp>
 #include <lossfold/view.hpp>
 
 namespace lossfold::detail {

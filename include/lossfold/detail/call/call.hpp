@@ -7,11 +7,11 @@
 
 #include <type_traits>
 
-#include <lossfold/autodiff/chain_rule.hpp>
-#include <lossfold/detail/loop_nest.hpp>
-#include <lossfold/detail/schedule.hpp>
-#include <lossfold/detail/signature.hpp>
-#include <lossfold/detail/step.hpp>
+#include <lossfold/detail/core/chain_rule.hpp>
+#include <lossfold/detail/core/evaluators.hpp>
+#include <lossfold/detail/core/signature.hpp>
+#include <lossfold/detail/plan/loop_nest.hpp>
+#include <lossfold/detail/plan/schedule.hpp>
 
 namespace lossfold::detail {
 

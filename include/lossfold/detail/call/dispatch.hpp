@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include <lossfold/detail/call.hpp>
+#include <lossfold/detail/call/call.hpp>
 
 namespace lossfold::detail {
 

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <numeric>
 
-#include <lossfold/detail/layout.hpp>
+#include <lossfold/detail/plan/layout.hpp>
 
 namespace lossfold::detail {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <lossfold/detail/schedule.hpp>
+#include <lossfold/detail/plan/schedule.hpp>
 
 namespace lossfold::detail {
 

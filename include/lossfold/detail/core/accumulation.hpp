@@ -4,7 +4,7 @@
 #include <cuda/std/type_traits>
 #include <cuda/std/utility>
 
-#include <lossfold/detail/invoke.hpp>
+#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/reducers.hpp>
 
 namespace lossfold::detail {

@@ -1,0 +1,46 @@
+//! A number that a loss holds.
+#pragma once
+
+#include <lossfold/autodiff/dual.hpp>
+#include <lossfold/config.hpp>
+#include <lossfold/math/scalar.hpp>
+
+#if !defined(__CUDACC_RTC__)
+#include <lossfold/error.hpp>
+#endif
+
+namespace lossfold::detail {
+
+//! Holds both precisions, so that a float kernel neither converts nor touches a double.
+class parameter {
+ public:
+  LOSSFOLD_HD constexpr explicit parameter(double value) : wide_(value), narrow_(static_cast<float>(value)) {}
+
+  //! The number, in the precision that `T` computes in.
+  template <class T>
+  LOSSFOLD_HD constexpr value_t<T> as() const {
+    if constexpr (scalar::is_float<value_t<T>>) {
+      return narrow_;
+    } else {
+      return wide_;
+    }
+  }
+
+ private:
+  double wide_;
+  float narrow_;
+};
+
+//! Throws unless `value` is finite and `in_domain`, which `domain` puts in words. Device code cannot throw,
+//! and gets NaN.
+LOSSFOLD_HD parameter checked([[maybe_unused]] const char* name, double value, bool in_domain,
+                              [[maybe_unused]] const char* domain) {
+  if (in_domain && scalar::abs(value) < scalar::infinity<double>()) return parameter(value);
+#if defined(__CUDA_ARCH__)
+  return parameter(scalar::nan<double>());
+#else
+  reject(name, " must be finite and ", domain, ", but is ", value);
+#endif
+}
+
+}  // namespace lossfold::detail
