@@ -18,8 +18,10 @@
 
 #if defined(__CUDA_ARCH__)
 #define LOSSFOLD_UNROLL _Pragma("unroll")
+#define LOSSFOLD_NO_UNROLL _Pragma("unroll 1")
 #else
 #define LOSSFOLD_UNROLL
+#define LOSSFOLD_NO_UNROLL
 #endif
 
 // Precedes a LOSSFOLD_HD template that may call a host-only or a device-only functor.

@@ -9,7 +9,8 @@
 #pragma once
 
 #include <lossfold/adaptors.hpp>
-#include <lossfold/detail/call/dispatch.hpp>
+#include <lossfold/detail/call/front.hpp>
+#include <lossfold/detail/call/profile_call.hpp>
 #include <lossfold/operands.hpp>
 #include <lossfold/reducers.hpp>
 #include <lossfold/view.hpp>
@@ -19,46 +20,46 @@ namespace lossfold {
 //! The sum of `f` over all elements: a double if an operand's array is double, else a float. 0 if empty.
 template <class Executor, class F, class... Operands>
 LOSSFOLD_LOCAL auto sum(const Executor& executor, const F& f, Operands&&... operands) {
-  return detail::dispatch(executor, detail::returned{}, detail::scaled_sum{}, f, operands...);
+  return detail::submit(executor, detail::returned{}, detail::scaled_sum{}, f, operands...);
 }
 
 //! The sum over the number of elements, or over the weight that adaptors kept. NaN if nothing is kept.
 template <class Executor, class F, class... Operands>
 LOSSFOLD_LOCAL auto mean(const Executor& executor, const F& f, Operands&&... operands) {
-  return detail::dispatch(executor, detail::returned{}, detail::as_mean{}, f, operands...);
+  return detail::submit(executor, detail::returned{}, detail::as_mean{}, f, operands...);
 }
 
 //! `f` over all elements, folded by `reducer`.
 template <class Executor, class Reducer, class F, class... Operands>
 LOSSFOLD_LOCAL auto reduce(const Executor& executor, const Reducer& reducer, const F& f,
                            Operands&&... operands) {
-  return detail::dispatch(executor, detail::returned{}, reducer, f, operands...);
+  return detail::submit(executor, detail::returned{}, reducer, f, operands...);
 }
 
 //! `sum`, reduced to the shape of `output`.
 template <class Executor, class Output, class F, class... Operands>
 LOSSFOLD_LOCAL void sum_into(const Executor& executor, Output&& output, const F& f, Operands&&... operands) {
-  detail::dispatch(executor, detail::as_output(output), detail::scaled_sum{}, f, operands...);
+  detail::submit(executor, detail::as_output(output), detail::scaled_sum{}, f, operands...);
 }
 
 //! `mean`, reduced to the shape of `output`. Each output element divides by its own kept weight.
 template <class Executor, class Output, class F, class... Operands>
 LOSSFOLD_LOCAL void mean_into(const Executor& executor, Output&& output, const F& f, Operands&&... operands) {
-  detail::dispatch(executor, detail::as_output(output), detail::as_mean{}, f, operands...);
+  detail::submit(executor, detail::as_output(output), detail::as_mean{}, f, operands...);
 }
 
 //! `reduce`, reduced to the shape of `output`.
 template <class Executor, class Output, class Reducer, class F, class... Operands>
 LOSSFOLD_LOCAL void reduce_into(const Executor& executor, Output&& output, const Reducer& reducer, const F& f,
                                 Operands&&... operands) {
-  detail::dispatch(executor, detail::as_output(output), reducer, f, operands...);
+  detail::submit(executor, detail::as_output(output), reducer, f, operands...);
 }
 
 //! `f` of every element, with no reduction. `output` has the shape to which the operands broadcast.
 template <class Executor, class Output, class F, class... Operands>
 LOSSFOLD_LOCAL void transform_into(const Executor& executor, Output&& output, const F& f,
                                    Operands&&... operands) {
-  detail::dispatch(executor, detail::as_output(output), detail::unreduced{}, f, operands...);
+  detail::submit(executor, detail::as_output(output), detail::unreduced{}, f, operands...);
 }
 
 }  // namespace lossfold

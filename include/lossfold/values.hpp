@@ -65,5 +65,10 @@ using rebind_t = typename rebind<T, Number>::type;
 template <class T>
 using item_t = typename rebind<T, void*>::item;
 
+template <class T>
+inline constexpr int item_count = 0;
+template <class T, int N>
+inline constexpr int item_count<values<T, N>> = N;
+
 }  // namespace detail
 }  // namespace lossfold

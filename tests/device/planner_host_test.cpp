@@ -23,10 +23,18 @@ detail::layout dense(std::uintptr_t place, const dims& shape, std::uintptr_t fir
   return array_at(place, shape, detail::row_major_strides(shape), first);
 }
 
+detail::loop_nest nest_of_nothing() {
+  detail::loop_nest nest;
+  nest.rank = 1;
+  return nest;
+}
+
 detail::loop_nest nest_of(const detail::layout& output, const std::vector<detail::layout>& inputs) {
   const detail::call_arrays call{{output}, inputs, inputs.size()};
   const dims space = detail::check_call(call);
-  return detail::make_loop_nest(call, space, detail::schedule(call, space).at(0));
+  // An empty output needs no pass, and leaves nothing to plan.
+  const auto passes = detail::schedule(call, space);
+  return passes.empty() ? nest_of_nothing() : detail::make_loop_nest(call, space, passes[0]);
 }
 
 TEST_CASE("data that is contiguous in any order is flat") {
@@ -109,14 +117,14 @@ TEST_CASE("every candidate of the axis planner covers each element once") {
   }
 }
 
-TEST_CASE("every tile of the row kernel holds its rows and stays inside the arrays") {
+TEST_CASE("every tile of the short-row kernel holds its rows and stays inside the arrays") {
   for (const detail::tuning::tile shape : {tile, detail::tuning::tile{2, 2}}) {
     const int size = detail::tuning::block_threads * shape.steps * shape.slots;
     for (index_t length = 9; length < 768; length += length % 8 == 7 ? 2 : 1) {
       const index_t rows = 3 * size / length + length % 3;
       INFO(rows << " rows of " << length);
       const auto nest = nest_of(dense(1, {rows, 1}), {dense(2, {rows, length})});
-      const auto g = detail::plan_rows(nest, shape).value_or(detail::row_geometry{});
+      const auto g = detail::plan_short_rows(nest, shape).value_or(detail::short_row_geometry{});
       bool sound = g.tile_rows > 0;
       for (index_t first = 0; sound && first < rows; first += g.tile_rows) {
         const index_t start = g.tile_start(first);
@@ -128,9 +136,9 @@ TEST_CASE("every tile of the row kernel holds its rows and stays inside the arra
   }
 }
 
-TEST_CASE("the row kernel takes only rows that lie end to end and fill a tile") {
+TEST_CASE("the short-row kernel takes only rows that lie end to end and fill a tile") {
   const auto takes = [](const dims& output, const std::vector<detail::layout>& inputs) {
-    return detail::plan_rows(nest_of(dense(1, output), inputs), tile).has_value();
+    return detail::plan_short_rows(nest_of(dense(1, output), inputs), tile).has_value();
   };
   CHECK(takes({999, 1}, {dense(2, {999, 33}), dense(3, {1})}));
   CHECK_FALSE(takes({99, 1}, {dense(2, {99, 33})}));
@@ -150,7 +158,7 @@ TEST_CASE("large reductions fill the GPU within their share of workspace") {
       const detail::axis_geometry g = planner.best().geometry;
       const dim3 grid = planner.grid(g);
       CHECK(grid.x * grid.y * grid.z >= resident_blocks * 3 / 4);
-      CHECK((g.splits() == 1 || g.outputs() * g.splits() * 8 <= (index_t{8} << 26) / 100));
+      CHECK((g.splits() == 1 || g.outputs() * g.splits() * 8 <= (index_t{8} << 26) / 200));
     }
   }
 }

@@ -11,7 +11,7 @@
 namespace lossfold::detail {
 
 //! A `Full` tile has every element, and tests for none.
-template <class Shape, int Streams, bool Full = false>
+template <class Shape, int Arrays, bool Full = false>
 struct axis_place {
   static constexpr int steps = Shape::axis_steps;
   static constexpr int slots = Shape::axis_slots;
@@ -21,18 +21,18 @@ struct axis_place {
 
   const axis_strides* strides;
   bool halves;
-  values<index_t, Streams> origins;
+  values<index_t, Arrays> origins;
   unsigned existing;  //!< One bit for each element of the tile.
 
   LOSSFOLD_DEVICE bool has(int step, int slot) const {
     return Full || (existing >> (step * slots + slot) & 1U) != 0;
   }
-  LOSSFOLD_DEVICE bool is_uniform(int /*stream*/) const { return false; }
+  LOSSFOLD_DEVICE bool is_uniform(int /*array*/) const { return false; }
   LOSSFOLD_DEVICE bool splits_packets() const { return may_split && halves; }
-  LOSSFOLD_DEVICE bool repeats(int stream) const { return strides[stream].slot == 0; }
-  LOSSFOLD_DEVICE index_t origin(int stream) const { return origins[stream]; }
-  LOSSFOLD_DEVICE index_t step_stride(int stream) const { return strides[stream].step; }
-  LOSSFOLD_DEVICE index_t slot_stride(int stream) const { return strides[stream].slot; }
+  LOSSFOLD_DEVICE bool repeats(int array) const { return strides[array].slot == 0; }
+  LOSSFOLD_DEVICE index_t origin(int array) const { return origins[array]; }
+  LOSSFOLD_DEVICE index_t step_stride(int array) const { return strides[array].step; }
+  LOSSFOLD_DEVICE index_t slot_stride(int array) const { return strides[array].slot; }
 };
 
 //! A thread's position on one of the block's two axes.
@@ -58,31 +58,31 @@ LOSSFOLD_DEVICE index_t take_digit(index_t& index, index_t extent) {
   return whole - index * extent;
 }
 
-//! The first `Count` streams' offsets, at an index of the outer axes and one across.
+//! The first `Count` arrays' offsets, at an index of the outer axes and one across.
 template <int Count>
 LOSSFOLD_DEVICE values<index_t, Count> offsets_at(const axis_geometry& geometry, const axis_strides* strides,
                                                   index_t outer, index_t across) {
   values<index_t, Count> offsets{};
   LOSSFOLD_UNROLL
-  for (int stream = 0; stream < Count; ++stream) offsets[stream] = across * strides[stream].across;
+  for (int array = 0; array < Count; ++array) offsets[array] = across * strides[array].across;
 #pragma unroll 1
   for (int axis = 0; axis < geometry.outer_rank; ++axis) {
     const index_t digit = take_digit(outer, geometry.outer_extents[axis]);
     LOSSFOLD_UNROLL
-    for (int stream = 0; stream < Count; ++stream) offsets[stream] += digit * strides[stream].outer[axis];
+    for (int array = 0; array < Count; ++array) offsets[array] += digit * strides[array].outer[axis];
   }
   return offsets;
 }
 
 //! Combines each group of `lanes` threads, `pitch` apart, into its lane 0. The whole block must call it.
 //! Threads in no group pass a `lane` of `lanes` or more.
-template <class Backend, class Sink>
+template <class Sink>
 LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sink::state state, int lane,
                                                   int lanes, int pitch) {
   if (lanes == 1) return state;
   if (pitch == 1 && lanes <= tuning::warp_threads) return reduce_in_warp(state, lanes, sink);
   if (lanes == tuning::block_threads) {
-    state = Backend::template reduce<tuning::block_threads>(state, sink);
+    state = reduce_block(sink, state);
     __syncthreads();
     return state;
   }
@@ -101,18 +101,18 @@ LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sin
   return state;
 }
 
-template <class Pass, class Shape, int Streams, int Slots>
-LOSSFOLD_DEVICE void run_scalar_tile(const Pass& pass, const axis_place<Shape, Streams>& tile,
+template <class Pass, class Shape, int Arrays, int Slots>
+LOSSFOLD_DEVICE void run_scalar_tile(const Pass& pass, const axis_place<Shape, Arrays>& tile,
                                      typename Pass::sink_type::state (&accumulators)[Slots]) {
   if constexpr (tuning::has_full_axis_tiles(sizeof(typename Pass::compute_type), sizeof(accumulators[0]))) {
     constexpr unsigned all = (1U << (Shape::axis_steps * Slots)) - 1;
     if (__all_sync(~0U, (tile.existing & all) == all)) {
-      using full_place = axis_place<Shape, Streams, true>;
+      using full_place = axis_place<Shape, Arrays, true>;
       return run_tile(pass, scalar_cursor<full_place>{{tile.strides, false, tile.origins, all}},
                       accumulators);
     }
   }
-  run_tile(pass, scalar_cursor<axis_place<Shape, Streams>>{tile}, accumulators);
+  run_tile(pass, scalar_cursor<axis_place<Shape, Arrays>>{tile}, accumulators);
 }
 
 //! One block's piece of the work: see `axis_geometry`.
@@ -130,18 +130,17 @@ LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geom
                                      const axis_strides* strides, const axis_task& task,
                                      const lane_position& along,
                                      typename Pass::sink_type::state (&accumulators)[Slots]) {
-  constexpr int streams = Pass::stream_count;
-  using place = axis_place<tile_shape<Pass>, streams>;
+  constexpr int arrays = Pass::array_count;
+  using place = axis_place<tile_shape<Pass>, arrays>;
 #pragma unroll 1
   for (index_t outer = task.outer_split; outer < geometry.outer_reduced; outer += geometry.outer_splits) {
-    place tile{strides, geometry.packet_slots != Slots,
-               offsets_at<streams>(geometry, strides, task.batch * geometry.outer_reduced + outer,
-                                   task.first_across),
-               0};
+    place tile{
+        strides, geometry.packet_slots != Slots,
+        offsets_at<arrays>(geometry, strides, task.batch * geometry.outer_reduced + outer, task.first_across),
+        0};
     const index_t first_along = along.first(geometry.along, task.tile_split);
     LOSSFOLD_UNROLL
-    for (int stream = 0; stream < streams; ++stream)
-      tile.origins[stream] += first_along * strides[stream].along;
+    for (int array = 0; array < arrays; ++array) tile.origins[array] += first_along * strides[array].along;
 #pragma unroll 1
     for (index_t index = task.tile_split; index < geometry.along.tiles; index += geometry.tile_splits) {
       tile.existing = task.existing & along.existing(geometry.along, index);
@@ -151,16 +150,16 @@ LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geom
         run_scalar_tile(pass, tile, accumulators);
       }
       LOSSFOLD_UNROLL
-      for (int stream = 0; stream < streams; ++stream) tile.origins[stream] += strides[stream].tile;
+      for (int array = 0; array < arrays; ++array) tile.origins[array] += strides[array].tile;
     }
   }
 }
 
 //! Combines the lanes along, and writes the task's outputs or, if they are split, its share of them.
-template <class Backend, class Sink, int Slots>
+template <class Sink, int Slots>
 LOSSFOLD_DEVICE void finish_task(const Sink& sink, const axis_geometry& geometry, const axis_strides* strides,
                                  const axis_task& task, int lane, typename Sink::state (&accumulators)[Slots],
-                                 typename Sink::state* partials) {
+                                 const partials<typename Sink::state>& shares) {
   // Slots across are different outputs; slots along are one.
   const int outputs = geometry.across.slot_pitch != 0 ? Slots : 1;
   if (outputs == 1) accumulators[0] = fold<Slots>(accumulators, sink);
@@ -170,14 +169,14 @@ LOSSFOLD_DEVICE void finish_task(const Sink& sink, const axis_geometry& geometry
 #pragma unroll 1
   for (int slot = 0; slot < outputs; ++slot) {
     const auto reduced =
-        reduce_lanes<Backend>(sink, accumulators[0], lane, geometry.along.lanes, geometry.along.thread_pitch);
+        reduce_lanes(sink, accumulators[0], lane, geometry.along.lanes, geometry.along.thread_pitch);
     if (lane == 0 && (task.existing >> slot & 1U) != 0) {
-      if (partials == nullptr) {
+      if (shares.states == nullptr) {
         sink.finish(role::per_output, reduced, offsets);
       } else {
         const index_t split = task.outer_split * geometry.tile_splits + task.tile_split;
-        partials[(split * geometry.batches + task.batch) * geometry.across.extent + task.first_across +
-                 slot * geometry.across.slot_pitch] = reduced;
+        *shares.at(split, task.batch * geometry.across.extent + task.first_across +
+                              slot * geometry.across.slot_pitch) = reduced;
       }
     }
     LOSSFOLD_UNROLL
@@ -188,19 +187,23 @@ LOSSFOLD_DEVICE void finish_task(const Sink& sink, const axis_geometry& geometry
   }
 }
 
-template <class Backend, class Pass>
+template <class Pass>
 __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_min_blocks)
-    axis_kernel(const __grid_constant__ Pass pass, const __grid_constant__ axis_geometry geometry,
-                const __grid_constant__ values<axis_strides, Pass::stream_count> strides,
-                typename Pass::sink_type::state* block_totals, typename Pass::sink_type::state* partials) {
+    axis_kernel(const __grid_constant__ typename Pass::functor_type f,
+                const __grid_constant__ typename Pass::reducer_type reducer,
+                const __grid_constant__ values<port, Pass::array_count> ports,
+                const __grid_constant__ axis_geometry geometry,
+                const __grid_constant__ values<axis_strides, Pass::array_count> strides,
+                const partials<typename Pass::sink_type::state> block_totals,
+                const partials<typename Pass::sink_type::state> shares) {
   using state = typename Pass::sink_type::state;
   static_assert(
       sizeof(state) <= tuning::most_axis_state_bytes,
       "lossfold: with shaped operands, a reducer's state and 8 bytes for each derivative must fit in 88 "
       "bytes; ask for fewer sums or derivatives in one call");
   constexpr int slots = tile_shape<Pass>::axis_slots;
+  const Pass pass = begin_pass<Pass>(f, reducer, ports);
   const auto& sink = pass.sink;
-  begin_pass(pass);
 
   const lane_position across(geometry.across);
   const lane_position along(geometry.along);
@@ -225,32 +228,31 @@ __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_
       accumulate_task(pass, geometry, strides.items, task, along, accumulators);
       if (sink.has(role::total)) total = sink(total, fold<slots>(accumulators, sink));
       if (sink.has(role::per_output)) {
-        finish_task<Backend>(sink, geometry, strides.items, task, idle ? geometry.along.lanes : along.lane,
-                             accumulators, partials);
+        finish_task(sink, geometry, strides.items, task, idle ? geometry.along.lanes : along.lane,
+                    accumulators, shares);
       }
     }
   }
-  if (sink.has(role::total)) end_block<Backend>(sink, total, block_totals);
+  if (sink.has(role::total)) end_block(sink, total, block_totals);
 }
 
 //! Combines the splits of each output. `lanes` threads, a power of two, share one output.
-template <class Backend, class Sink>
+template <class Sink>
 __global__ void __launch_bounds__(tuning::block_threads)
-    finalize_outputs(const __grid_constant__ Sink sink, const __grid_constant__ axis_geometry geometry,
+    finalize_outputs(const __grid_constant__ typename Sink::reducer_type reducer,
+                     const __grid_constant__ values<port, Sink::channel_count> ports,
+                     const __grid_constant__ axis_geometry geometry,
                      const __grid_constant__ values<axis_strides, Sink::channel_count> strides,
-                     typename Sink::state* partials, int lanes) {
+                     const partials<typename Sink::state> shares, int lanes) {
+  const Sink sink{reducer, ports.items};
   const int per_block = tuning::block_threads / lanes;
   const int lane = static_cast<int>(threadIdx.x) / per_block;
-  const index_t outputs = geometry.outputs();
   index_t output = index_t{blockIdx.x} * per_block + static_cast<int>(threadIdx.x) % per_block;
-  const bool exists = output < outputs;
   let_successor_start();
   wait_for_predecessor();
 
-  auto state = gather(sink, partials, lane * outputs + output, lanes * outputs,
-                      exists ? geometry.splits() * outputs : 0);
-  state = reduce_lanes<Backend>(sink, state, lane, lanes, per_block);
-  if (lane != 0 || !exists) return;
+  const auto state = reduce_lanes(sink, shares.combined(sink, output, lane, lanes), lane, lanes, per_block);
+  if (lane != 0 || output >= shares.outputs) return;
   const index_t across = take_digit(output, geometry.across.extent);
   sink.finish(
       role::per_output, state,

@@ -59,13 +59,13 @@ class axis_planner {
     return plan;
   }
 
-  [[nodiscard]] axis_strides strides(const axis_plan& plan, const loop_nest::stream& stream) const {
+  [[nodiscard]] axis_strides strides(const axis_plan& plan, const loop_nest::array& array) const {
     const axis_geometry& geometry = plan.geometry;
-    axis_strides result{stride(stream, plan.across_axis), stride(stream, plan.along_axis), 0, 0, 0, {}};
+    axis_strides result{stride(array, plan.across_axis), stride(array, plan.along_axis), 0, 0, 0, {}};
     result.tile = geometry.along.tiles > 1 ? result.along * geometry.along.span * geometry.tile_splits : 0;
     result.step = result.along * geometry.along.step_pitch;
     result.slot = result.across * geometry.across.slot_pitch + result.along * geometry.along.slot_pitch;
-    for_each_outer_axis(plan, [&](int place, int axis) { result.outer[place] = stream.strides[axis]; });
+    for_each_outer_axis(plan, [&](int place, int axis) { result.outer[place] = array.strides[axis]; });
     return result;
   }
 
@@ -84,8 +84,8 @@ class axis_planner {
  private:
   static constexpr int threads = tuning::block_threads;
 
-  static index_t stride(const loop_nest::stream& stream, int axis) {
-    return axis < 0 ? 0 : stream.strides[axis];
+  static index_t stride(const loop_nest::array& array, int axis) {
+    return axis < 0 ? 0 : array.strides[axis];
   }
 
   template <class Visit>
@@ -113,14 +113,14 @@ class axis_planner {
     return plan;
   }
 
-  //! Whether `slots` elements on `axis` can move as a packet: every stream steps by 1 or 0 and stays aligned.
+  //! Whether `slots` elements on `axis` can move as a packet: every array steps by 1 or 0 and stays aligned.
   [[nodiscard]] bool fits_packets(int axis, int slots) const {
     bool possible = axis >= 0 && nest_.extents[axis] % slots == 0;
-    for (const loop_nest::stream& stream : nest_.streams) {
-      if (!possible || !stream.per_element || stream.strides[axis] == 0) continue;
-      possible = stream.strides[axis] == 1 && starts_packet(stream, 0, slots);
+    for (const loop_nest::array& array : nest_.arrays) {
+      if (!possible || !array.per_element || array.strides[axis] == 0) continue;
+      possible = array.strides[axis] == 1 && starts_packet(array, 0, slots);
       for (int other = 0; other < nest_.rank; ++other) {
-        possible = possible && (other == axis || starts_packet(stream, stream.strides[other], slots));
+        possible = possible && (other == axis || starts_packet(array, array.strides[other], slots));
       }
     }
     return possible;
@@ -221,11 +221,11 @@ class axis_planner {
     const double per_slot =
         geometry.packet_slots > 1 ? tuning::cycles::per_slot : tuning::cycles::per_scalar_slot;
     demand total{0, 0, tuning::cycles::per_tile + slots * per_slot};
-    for (const loop_nest::stream& stream : nest_.streams) {
-      if (!stream.per_element) continue;
-      const auto bytes = static_cast<double>(stream.element_size);
-      const double across_stride = static_cast<double>(std::abs(stride(stream, plan.across_axis))) * bytes;
-      const double along_stride = static_cast<double>(std::abs(stride(stream, plan.along_axis))) * bytes;
+    for (const loop_nest::array& array : nest_.arrays) {
+      if (!array.per_element) continue;
+      const auto bytes = static_cast<double>(array.element_size);
+      const double across_stride = static_cast<double>(std::abs(stride(array, plan.across_axis))) * bytes;
+      const double along_stride = static_cast<double>(std::abs(stride(array, plan.along_axis))) * bytes;
       // A short axis is one stretch of memory whose later tiles hit the cache.
       const double tiles =
           along.tiles <= tuning::cached_tiles ? static_cast<double>(std::max<index_t>(along.tiles, 1)) : 1;
@@ -255,10 +255,10 @@ class axis_planner {
   [[nodiscard]] index_t most_splits(const axis_geometry& geometry) const {
     if (!nest_.has_per_output) return std::numeric_limits<index_t>::max();
     double bytes = 0;
-    for (const loop_nest::stream& stream : nest_.streams) {
-      auto own_bytes = static_cast<double>(stream.per_element ? stream.element_size : 0);
+    for (const loop_nest::array& array : nest_.arrays) {
+      auto own_bytes = static_cast<double>(array.per_element ? array.element_size : 0);
       for (int axis = 0; axis < nest_.rank; ++axis) {
-        if (stream.strides[axis] != 0) own_bytes *= static_cast<double>(nest_.extents[axis]);
+        if (array.strides[axis] != 0) own_bytes *= static_cast<double>(nest_.extents[axis]);
       }
       bytes += own_bytes;
     }

@@ -1,24 +1,25 @@
-//! The last stages: from the blocks' states to the outputs, in a fixed order. Atomics only count blocks.
+//! The last stages: from the threads' states to the outputs, in a fixed order. Atomics only count blocks.
 #pragma once
 
-#include <lossfold/device/backends.cuh>
+#include <lossfold/detail/core/partials.hpp>
+#include <lossfold/device/block_reduce.cuh>
 #include <lossfold/device/tile.cuh>
 #include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {
 
 // From sm_90 on, a finalize kernel starts while its predecessor runs and then waits for it, which hides its
-// launch. Elsewhere these do nothing and the stream orders the two.
+// launch. Elsewhere these do nothing and the stream orders the two. They are PTX, as NVRTC lacks the calls.
 
 LOSSFOLD_DEVICE void let_successor_start() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  cudaTriggerProgrammaticLaunchCompletion();
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 LOSSFOLD_DEVICE void wait_for_predecessor() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
@@ -30,50 +31,40 @@ LOSSFOLD_DEVICE void require_device_callable([[maybe_unused]] const Loss& loss, 
 #endif
 }
 
+//! The pass that a kernel's first three parameters describe.
 template <class Pass>
-LOSSFOLD_DEVICE void begin_pass(const Pass& pass) {
-  require_device_callable<typename Pass::compute_type>(innermost(pass.step.f),
-                                                       typename Pass::step_type::loss_indices{});
+LOSSFOLD_DEVICE Pass begin_pass(const typename Pass::functor_type& f,
+                                const typename Pass::reducer_type& reducer,
+                                const values<port, Pass::array_count>& ports) {
+  require_device_callable<typename Pass::compute_type>(innermost(f), typename Pass::loss_indices{});
   let_successor_start();
+  return {f, {reducer, ports.items}};
 }
 
-//! Reduces the block. A lone block, given no `block_totals`, writes them; others leave their share for
-//! `combine_blocks`.
-template <class Backend, class Sink>
+//! The whole block calls it; thread 0 gets the result.
+template <class Sink>
+LOSSFOLD_DEVICE typename Sink::state reduce_block(const Sink& sink, const typename Sink::state& state) {
+  return Sink::backend_type::template reduce<tuning::block_threads>(state, sink);
+}
+
+//! Reduces the block. A lone block writes the totals; others leave their share for `finish_totals`.
+template <class Sink>
 LOSSFOLD_DEVICE void end_block(const Sink& sink, typename Sink::state total,
-                               typename Sink::state* block_totals) {
-  total = Backend::template reduce<tuning::block_threads>(total, sink);
+                               const partials<typename Sink::state>& totals) {
+  total = reduce_block(sink, total);
   if (threadIdx.x != 0) return;
-  if (block_totals == nullptr) {
+  if (totals.states == nullptr) {
     sink.finish_totals(total);
   } else {
-    block_totals[(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x] = total;
+    totals.states[(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x] = total;
   }
 }
 
-//! Combines `states[first]`, `states[first + stride]`, ... below `end`, with several loads in flight. Given
-//! narrow states, it widens each batch of them.
-template <class Sink, class State, class Index>
-LOSSFOLD_DEVICE typename Sink::state gather(const Sink& sink, const State* states, Index first, Index stride,
-                                            Index end) {
-  constexpr int batch = sizeof(State) <= 16 ? 8 : 2;
-  typename Sink::state total = sink.identity();
-#pragma unroll 1
-  for (; first < end; first += batch * stride) {
-    State loaded[batch];
-    LOSSFOLD_UNROLL
-    for (int i = 0; i < batch; ++i)
-      loaded[i] = first + i * stride < end ? states[first + i * stride] : sink.template identity<State>();
-    total = sink(total, sink.widen(fold<batch>(loaded, sink)));
-  }
-  return total;
-}
-
-//! Combines the blocks' totals in a fixed order, and writes them. One whole block calls it.
-template <class Backend, class Sink>
-LOSSFOLD_DEVICE void combine_blocks(const Sink& sink, const typename Sink::state* block_totals, int blocks) {
-  const auto thread = static_cast<int>(threadIdx.x);
-  end_block<Backend>(sink, gather(sink, block_totals, thread, tuning::block_threads, blocks), nullptr);
+//! Combines the blocks' totals, and writes them. One whole block calls it.
+template <class Sink>
+LOSSFOLD_DEVICE void finish_totals(const Sink& sink, partials<typename Sink::state> totals) {
+  totals.outputs = 1;  // As it is; a constant spares the multiplications.
+  end_block(sink, totals.combined(sink, 0, static_cast<int>(threadIdx.x), tuning::block_threads), {});
 }
 
 //! Whether this block is the last of its grid to get here, and so sees what each block's first thread wrote
@@ -91,11 +82,13 @@ LOSSFOLD_DEVICE bool is_last_block(int counter) {
   return __syncthreads_or(static_cast<int>(threadIdx.x == 0 && before == last)) != 0;
 }
 
-template <class Backend, class Sink>
+template <class Sink>
 __global__ void __launch_bounds__(tuning::block_threads)
-    finalize_totals(const __grid_constant__ Sink sink, typename Sink::state* block_totals, int blocks) {
+    finalize_totals(const __grid_constant__ typename Sink::reducer_type reducer,
+                    const __grid_constant__ values<port, Sink::channel_count> ports,
+                    const partials<typename Sink::state> totals) {
   wait_for_predecessor();
-  combine_blocks<Backend>(sink, block_totals, blocks);
+  finish_totals(Sink{reducer, ports.items}, totals);
 }
 
 }  // namespace lossfold::detail

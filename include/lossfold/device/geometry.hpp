@@ -17,8 +17,8 @@ struct flat_geometry {
 //! In place of a stream's counter, where `finalize_totals` follows the grid.
 inline constexpr int no_counter = -1;
 
-//! The row kernel's tiles. Each reduces `tile_rows` rows, and reads into its neighbours' to be full.
-struct row_geometry {
+//! The short-row kernel's tiles. Each reduces `tile_rows` rows, and reads into its neighbours' to be full.
+struct short_row_geometry {
   static constexpr int alignment =
       32;  //!< Of a tile's start, so that a warp's access straddles no cache line.
 
@@ -92,7 +92,7 @@ struct axis_geometry {
   [[nodiscard]] LOSSFOLD_HD index_t outputs() const { return batches * across.extent; }
 };
 
-//! One stream's strides, in elements.
+//! One array's strides, in elements.
 struct axis_strides {
   index_t across;
   index_t along;

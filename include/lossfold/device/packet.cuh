@@ -98,7 +98,7 @@ LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
 template <class Pass>
 inline constexpr bool evicts_first = Pass::sink_type::derivative_count == 0;
 
-//! `Place` is as for `scalar_cursor`. Each stream's slots are aligned and adjacent, or else one element that
+//! `Place` is as for `scalar_cursor`. Each array's slots are aligned and adjacent, or else one element that
 //! it `repeats`. A step's slots exist together. If `Place::may_split` and it `splits_packets`, all of that
 //! holds only for each half of them.
 template <class Place, bool EvictFirst>
@@ -118,11 +118,11 @@ struct packet_cursor : scalar_cursor<Place> {
   }
 
   template <class T>
-  LOSSFOLD_DEVICE void load_halves(int stream, const T* first, tile<T>& loaded) const {
+  LOSSFOLD_DEVICE void load_halves(int array, const T* first, tile<T>& loaded) const {
     if constexpr (Place::may_split) {
       using half = packet<T, slots / 2>;
       LOSSFOLD_UNROLL
-      for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
+      for (int step = 0; step < steps; ++step, first += this->step_stride(array)) {
         values<half, 2> halves{};
         if (has(step, 0)) halves[0] = load_packet<half>(first);
         if (has(step, slots / 2)) halves[1] = load_packet<half>(first + slots / 2);
@@ -131,22 +131,27 @@ struct packet_cursor : scalar_cursor<Place> {
     }
   }
 
+  template <class Number>
+  static LOSSFOLD_DEVICE constant_tile<Number> load(int /*array*/, Number number) {
+    return {number};
+  }
+
   template <class T>
-  LOSSFOLD_DEVICE tile<T> load(int stream, const T* data) const {
+  LOSSFOLD_DEVICE tile<T> load(int array, const T* data) const {
     using packet_type = packet<T, slots>;
     tile<T> loaded{};
-    const bool uniform = this->is_uniform(stream);
-    const T* first = data + this->origin(stream);
-    if (uniform || this->repeats(stream)) {
+    const bool uniform = this->is_uniform(array);
+    const T* first = data + this->origin(array);
+    if (uniform || this->repeats(array)) {
       LOSSFOLD_UNROLL
-      for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
+      for (int step = 0; step < steps; ++step, first += this->step_stride(array)) {
         if (has(step, 0)) loaded.packets[step] = packet_type::filled(uniform ? *data : *first);
       }
     } else if (this->splits_packets()) {
-      load_halves(stream, first, loaded);
+      load_halves(array, first, loaded);
     } else {
       LOSSFOLD_UNROLL
-      for (int step = 0; step < steps; ++step, first += this->step_stride(stream)) {
+      for (int step = 0; step < steps; ++step, first += this->step_stride(array)) {
         if (has(step, 0)) loaded.packets[step] = load_packet<packet_type, EvictFirst>(first);
       }
     }
@@ -154,17 +159,17 @@ struct packet_cursor : scalar_cursor<Place> {
   }
 
   template <class Destination, class Answer>
-  LOSSFOLD_DEVICE void store(int stream, const Destination& destination, int step,
+  LOSSFOLD_DEVICE void store(int array, const Destination& destination, int step,
                              const values<Answer, slots>& answers) const {
     using element = cuda::std::remove_pointer_t<Destination>;
     if constexpr (is_real<element>) {
       if (!this->splits_packets()) {
-        element* first = destination + this->origin(stream) + step * this->step_stride(stream);
+        element* first = destination + this->origin(array) + step * this->step_stride(array);
         return store_packet<EvictFirst>(first, packet<element, slots>::converted(answers));
       }
     }
     if constexpr (Place::may_split || !is_real<element>)
-      scalar_cursor<Place>::store(stream, destination, step, answers);
+      scalar_cursor<Place>::store(array, destination, step, answers);
   }
 };
 

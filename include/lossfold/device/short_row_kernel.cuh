@@ -6,22 +6,20 @@
 
 namespace lossfold::detail {
 
-template <class Sink>
-inline constexpr bool fits_row_kernel =
-    Sink::channel_count == 1 && sizeof(typename Sink::narrow_state) <= tuning::most_row_state_bytes;
-
 template <class Pass>
-__global__ void __launch_bounds__(tuning::block_threads, tuning::row_min_blocks)
-    row_kernel(const __grid_constant__ Pass pass, const __grid_constant__ row_geometry geometry,
-               const __grid_constant__ values<bool, Pass::stream_count> uniform, index_t output_stride) {
+__global__ void __launch_bounds__(tuning::block_threads, tuning::short_row_min_blocks)
+    short_row_kernel(const __grid_constant__ typename Pass::functor_type f,
+                     const __grid_constant__ typename Pass::reducer_type reducer,
+                     const __grid_constant__ values<port, Pass::array_count> ports,
+                     const __grid_constant__ short_row_geometry geometry, index_t output_stride) {
   using place = flat_place<tile_shape<Pass>, false, true>;
   using narrow_state = typename Pass::sink_type::narrow_state;
   __shared__ shared_states<narrow_state, place::tile_size> staged;
-  const auto& sink = pass.sink;
   const int own = place::own_offset();
   const int lane = static_cast<int>(threadIdx.x) & (geometry.lanes - 1);
   const int lane_bits = __ffs(geometry.lanes) - 1;
-  begin_pass(pass);
+  const Pass pass = begin_pass<Pass>(f, reducer, ports);
+  const auto& sink = pass.sink;
 
 #pragma unroll 1
   for (index_t first = index_t{blockIdx.x} * geometry.tile_rows; first < geometry.rows;
@@ -29,8 +27,8 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::row_min_blocks)
     const auto rows = static_cast<int>(least(geometry.rows - first, geometry.tile_rows));
     const index_t start = geometry.tile_start(first);
     const auto skipped = static_cast<int>(first * geometry.length - start);
-    const scalar_cursor<place> cursor{{uniform.items, start + own, 0}};
-    evaluate_tile(pass, cursor, [&](int step, const narrow_state* states) {
+    const scalar_cursor<place> cursor{{ports.items, start + own, 0}};
+    evaluate_tile(pass, typename Pass::source_indices{}, cursor, [&](int step, const narrow_state* states) {
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < place::slots; ++slot)
         staged[own + (step * place::slots + slot) * place::lanes] = states[slot];

@@ -1,7 +1,7 @@
 //! The stages that the kernels share: load, functor, store, and accumulate one tile.
 //!
 //! A tile is the `Cursor::steps` by `Cursor::slots` elements that one thread has in flight. The cursor says
-//! which of them exist (`has`) and how each stream's are moved (`load`, `store`).
+//! which of them exist (`has`) and how each array's are moved (`load`, `store`).
 #pragma once
 
 #include <cuda/std/type_traits>
@@ -27,16 +27,6 @@ struct constant_tile {
   LOSSFOLD_DEVICE T operator()(int /*step*/, int /*slot*/) const { return value; }
 };
 
-template <class Cursor, class Source>
-LOSSFOLD_DEVICE auto load_tile([[maybe_unused]] const Cursor& cursor, [[maybe_unused]] int stream,
-                               Source source) {
-  if constexpr (cuda::std::is_pointer_v<Source>) {
-    return cursor.load(stream, source);
-  } else {
-    return constant_tile<Source>{source};
-  }
-}
-
 //! A warp's 2-byte elements span only part of a cache line. If the rest is wanted next, `WholeLine` gets it
 //! from DRAM in the same request.
 template <bool WholeLine, class T>
@@ -51,8 +41,8 @@ LOSSFOLD_DEVICE T load_element(const T* item) {
 }
 
 //! Moves a tile one element at a time, for any alignment and stride. `Place` says which elements it `has`
-//! (none follows a missing one, in a step or among steps), and gives each stream's `origin`, `step_stride`
-//! and `slot_stride`, unless the stream `is_uniform`: one element for the whole pass. If it
+//! (none follows a missing one, in a step or among steps), and gives each array's `origin`, `step_stride`
+//! and `slot_stride`, unless the array `is_uniform`: one element for the whole pass. If it
 //! `reads_lines`, a warp's tile is one stretch of memory.
 template <class Place>
 struct scalar_cursor : Place {
@@ -62,22 +52,27 @@ struct scalar_cursor : Place {
   template <class T>
   using tile = tile_items<T, steps, slots>;
 
+  template <class Number>
+  static LOSSFOLD_DEVICE constant_tile<Number> load(int /*array*/, Number number) {
+    return {number};
+  }
+
   template <class T>
-  LOSSFOLD_DEVICE tile<T> load(int stream, const T* data) const {
+  LOSSFOLD_DEVICE tile<T> load(int array, const T* data) const {
     tile<T> loaded{};
-    if (this->is_uniform(stream)) {
+    if (this->is_uniform(array)) {
       const T only = *data;
       LOSSFOLD_UNROLL
       for (int i = 0; i < steps * slots; ++i) loaded.items[i / slots][i % slots] = only;
       return loaded;
     }
-    const T* row = data + this->origin(stream);
+    const T* row = data + this->origin(array);
     LOSSFOLD_UNROLL
-    for (int step = 0; step < steps; ++step, row += this->step_stride(stream)) {
+    for (int step = 0; step < steps; ++step, row += this->step_stride(array)) {
       if (!this->has(step, 0)) break;
       const T* item = row;
       LOSSFOLD_UNROLL
-      for (int slot = 0; slot < slots; ++slot, item += this->slot_stride(stream)) {
+      for (int slot = 0; slot < slots; ++slot, item += this->slot_stride(array)) {
         if (this->has(step, slot)) loaded.items[step][slot] = load_element<Place::reads_lines>(item);
       }
     }
@@ -85,11 +80,11 @@ struct scalar_cursor : Place {
   }
 
   template <class Destination, class Answer>
-  LOSSFOLD_DEVICE void store(int stream, const Destination& destination, int step,
+  LOSSFOLD_DEVICE void store(int array, const Destination& destination, int step,
                              const values<Answer, slots>& answers) const {
-    index_t offset = this->origin(stream) + step * this->step_stride(stream);
+    index_t offset = this->origin(array) + step * this->step_stride(array);
     LOSSFOLD_UNROLL
-    for (int slot = 0; slot < slots; ++slot, offset += this->slot_stride(stream)) {
+    for (int slot = 0; slot < slots; ++slot, offset += this->slot_stride(array)) {
       if (this->has(step, slot)) put(destination, offset, answers[slot]);
     }
   }
@@ -103,12 +98,12 @@ LOSSFOLD_DEVICE void store_step(const Sink& sink, const Cursor& cursor, int step
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < Cursor::slots; ++slot)
       answers[slot] = sink.template lone<Channel>(elements[slot]);
-    cursor.store(Channel, at<Channel>(sink.destinations), step, answers);
+    cursor.store(Channel, sink.template destination<Channel>(), step, answers);
   }
   if constexpr (Channel + 1 < Sink::channel_count) store_step<Channel + 1>(sink, cursor, step, elements);
 }
 
-//! The results of a pass's step on a tile's loaded `Tiles`, each computed where it is asked for.
+//! The results of a pass's functor on a tile's loaded `Tiles`, each computed where it is asked for.
 template <class Pass, class Tiles, class = make_indices<Tiles::size>>
 struct inlined_elements;
 
@@ -119,8 +114,7 @@ struct inlined_elements<Pass, Tiles, indices<Sources...>> {
 
   LOSSFOLD_DEVICE auto operator()(int step, int slot) const {
     using number = typename Pass::compute_type;
-    return pass.step(
-        values<number, sizeof...(Sources)>{{convert<number>(at<Sources>(tiles)(step, slot))...}});
+    return pass(values<number, sizeof...(Sources)>{{convert<number>(at<Sources>(tiles)(step, slot))...}});
   }
 };
 
@@ -129,7 +123,7 @@ template <class Pass, class Cursor, class Tiles>
 LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Cursor& cursor,
                                    const Tiles& tiles) {
   const inlined_elements<Pass, Tiles> element_at{pass, tiles};
-  if constexpr (cuda::std::is_base_of_v<bulky_functor, decltype(pass.step.f)>) {
+  if constexpr (cuda::std::is_base_of_v<bulky_functor, typename Pass::functor_type>) {
     tile_items<typename Pass::sink_type::element, Cursor::steps, Cursor::slots> computed{};
 #pragma unroll 1
     for (int i = 0; i < Cursor::steps * Cursor::slots; ++i) {
@@ -143,9 +137,11 @@ LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Curs
   }
 }
 
+//! Runs `pass` on the tile at `cursor`, and calls `consume(step, states)` for each step that has elements.
+//! There is a narrow state for each slot: the identity where no element is.
 template <class Pass, class Cursor, class Consume, int... Sources>
-LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const Consume& consume,
-                                   indices<Sources...> /*sources*/) {
+LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, indices<Sources...> /*sources*/, const Cursor& cursor,
+                                   const Consume& consume) {
   using sink_type = typename Pass::sink_type;
   using narrow_state = typename sink_type::narrow_state;
   constexpr int slots = Cursor::slots;
@@ -153,7 +149,7 @@ LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const
 
   // Every load comes before any store: they are all in flight at once, and an output may be its input.
   const auto tiles =
-      tuple_of(load_tile(cursor, sink_type::channel_count + Sources, at<Sources>(pass.sources))...);
+      tuple_of(cursor.load(sink_type::channel_count + Sources, pass.template source<Sources>())...);
   const auto element_at = tile_elements(pass, cursor, tiles);
 
   LOSSFOLD_UNROLL
@@ -174,13 +170,6 @@ LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const
   }
 }
 
-//! Runs `pass` on the tile at `cursor`, and calls `consume(step, states)` for each step that has elements.
-//! There is a narrow state for each slot: the identity where no element is.
-template <class Pass, class Cursor, class Consume>
-LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const Consume& consume) {
-  evaluate_tile(pass, cursor, consume, make_indices<decltype(pass.sources)::size>{});
-}
-
 //! Evaluates the tile at `cursor`, and adds it to one accumulator, or to one for each slot.
 template <int Accumulators, class Pass, class Cursor>
 LOSSFOLD_DEVICE void run_tile(const Pass& pass, const Cursor& cursor,
@@ -192,7 +181,7 @@ LOSSFOLD_DEVICE void run_tile(const Pass& pass, const Cursor& cursor,
   narrow_state states[Accumulators];
   LOSSFOLD_UNROLL
   for (narrow_state& state : states) state = sink.template identity<narrow_state>();
-  evaluate_tile(pass, cursor, [&](int step, const narrow_state* lifted) {
+  evaluate_tile(pass, typename Pass::source_indices{}, cursor, [&](int step, const narrow_state* lifted) {
     LOSSFOLD_UNROLL
     for (int i = 0; i < Accumulators; ++i) {
       const narrow_state part = fold<Cursor::slots / Accumulators>(lifted + i, sink);

@@ -16,8 +16,8 @@ template <class Sources, class Destinations, int StateBytes>
 struct tile_shape_for;
 
 //! The value's destination has no say, as it is usually reduced.
-template <class Is, class... Sources, class Js, class Result, class... Derivatives, int StateBytes>
-struct tile_shape_for<indexed_tuple<Is, Sources...>, indexed_tuple<Js, Result, Derivatives...>, StateBytes> {
+template <class... Sources, class Result, class... Derivatives, int StateBytes>
+struct tile_shape_for<type_list<Sources...>, type_list<Result, Derivatives...>, StateBytes> {
   static constexpr int widest() {
     int bytes = 2;
     ((bytes = element_bytes<Sources> > bytes ? element_bytes<Sources> : bytes), ...);
@@ -37,7 +37,22 @@ struct tile_shape_for<indexed_tuple<Is, Sources...>, indexed_tuple<Js, Result, D
 };
 
 template <class Pass>
-using tile_shape = tile_shape_for<decltype(Pass::sources), decltype(Pass::sink_type::destinations),
+using tile_shape = tile_shape_for<typename Pass::source_types, typename Pass::sink_type::destination_types,
                                   sizeof(typename Pass::sink_type::state)>;
+
+//! All that the planners know of a pass's types.
+struct pass_traits {
+  tuning::tile flat_tile;
+  tuning::tile axis_tile;
+  int state_bytes;
+  bool fits_short_rows;
+};
+
+template <class Pass, class Shape = tile_shape<Pass>, class Sink = typename Pass::sink_type>
+inline constexpr pass_traits traits_of{
+    {Shape::flat_steps, Shape::flat_slots},
+    {Shape::axis_steps, Shape::axis_slots},
+    sizeof(typename Sink::state),
+    Sink::channel_count == 1 && sizeof(typename Sink::narrow_state) <= tuning::most_short_row_state_bytes};
 
 }  // namespace lossfold::detail

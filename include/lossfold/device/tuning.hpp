@@ -37,15 +37,17 @@ constexpr bool may_split_packets(tile shape) { return shape.slots == 4; }
 //! With narrower elements than this allows, testing each for the end of a tile costs bandwidth.
 inline constexpr int most_guarded_slots = 4;
 
-//! The row kernel keeps a state for each element of its tile in shared memory.
-inline constexpr int most_row_state_bytes = 8;
+//! The short-row kernel keeps a state for each element of its tile in shared memory.
+inline constexpr int most_short_row_state_bytes = 8;
 
 //! The axis kernel is faster for rows that fit one thread or fill its lanes. Multiples of 8 fill its packets,
-//! and would put the row kernel's rows in the same banks.
-constexpr bool suits_row_kernel(index_t length) { return length > 8 && length <= 768 && length % 8 != 0; }
+//! and would put the short-row kernel's rows in the same banks.
+constexpr bool suits_short_row_kernel(index_t length) {
+  return length > 8 && length <= 768 && length % 8 != 0;
+}
 
-//! Blocks on a multiprocessor that the row kernel leaves registers for.
-inline constexpr int row_min_blocks = 4;
+//! Blocks on a multiprocessor that the short-row kernel leaves registers for.
+inline constexpr int short_row_min_blocks = 4;
 
 //! The axis kernel keeps two states for each thread in 48 KiB of shared memory.
 inline constexpr int most_axis_state_bytes = 88;

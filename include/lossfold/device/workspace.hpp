@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include <lossfold/device/geometry.hpp>
 #include <lossfold/device/runtime.hpp>
 #include <lossfold/device/tuning.hpp>
 

@@ -13,10 +13,10 @@
 namespace lossfold::detail {
 
 //! `size` consecutive elements along the vector axis.
-template <int Streams>
+template <int Arrays>
 struct block_place {
-  values<index_t, Streams> offsets;
-  values<index_t, Streams> strides;
+  values<index_t, Arrays> offsets;
+  values<index_t, Arrays> strides;
   int size;
 };
 
@@ -75,29 +75,29 @@ struct block_results {
 };
 
 template <class Pass, int... Sources>
-void evaluate_block(const Pass& pass, const block_place<Pass::stream_count>& place,
+void evaluate_block(const Pass& pass, const block_place<Pass::array_count>& place,
                     block_results<typename Pass::sink_type>& results, indices<Sources...> /*sources*/) {
   using number = typename Pass::compute_type;
   constexpr int first = Pass::sink_type::channel_count;
   number copies[sizeof...(Sources)][host_block];
-  const number* const inputs[] = {load_block(at<Sources>(pass.sources), place.offsets[first + Sources],
+  const number* const inputs[] = {load_block(pass.template source<Sources>(), place.offsets[first + Sources],
                                              place.strides[first + Sources], place.size, copies[Sources])...};
   const int size = std::min(place.size, host_block);  // GCC cannot tell that it is no more, and warns.
   for (int begin = 0; begin < size; begin += host_strip) {
-    (prefetch_strip(at<Sources>(pass.sources), place.offsets[first + Sources] + host_block + begin,
+    (prefetch_strip(pass.template source<Sources>(), place.offsets[first + Sources] + host_block + begin,
                     place.strides[first + Sources]),
      ...);
     const int end = std::min(begin + host_strip, size);
     LOSSFOLD_INDEPENDENT_ITERATIONS
     for (int i = begin; i < end; ++i)
-      results.set(i, pass.step(values<number, sizeof...(Sources)>{{inputs[Sources][i]...}}));
+      results.set(i, pass(values<number, sizeof...(Sources)>{{inputs[Sources][i]...}}));
   }
 }
 
-template <int Channel = 0, class Sink, int Streams>
-void store_block(const Sink& sink, const block_place<Streams>& place, const block_results<Sink>& results) {
+template <int Channel = 0, class Sink, int Arrays>
+void store_block(const Sink& sink, const block_place<Arrays>& place, const block_results<Sink>& results) {
   if (sink.template stores<Channel>()) {
-    const auto destination = at<Channel>(sink.destinations);
+    const auto destination = sink.template destination<Channel>();
     const index_t offset = place.offsets[Channel];
     const index_t stride = place.strides[Channel];
     // The compiler makes a second, vectorised loop for stride 1.

@@ -1,20 +1,16 @@
 //! The executor that runs calls on the CPU.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <vector>
 
-#include <lossfold/detail/call/dispatch.hpp>
+#include <lossfold/detail/call/executor.hpp>
+#include <lossfold/detail/plan/pass_data.hpp>
 #include <lossfold/host/loops.hpp>
 
 namespace lossfold {
 namespace detail {
-
-//! Tells device memory from host memory. The first `device_executor` installs it, so that a program that
-//! never uses a GPU neither links nor starts the CUDA runtime.
-inline std::atomic<bool (*)(const void*)> is_device_memory{nullptr};
 
 //! Never called: compiling it makes a device-only functor an error.
 template <class T, class Loss, int... Is>
@@ -44,14 +40,7 @@ class host_context {
     return block.get();
   }
 
-  template <bool Flat, class Pass>
-  void run(const Pass& pass, const loop_nest& nest) const {
-    if (false) {  // NOLINT(readability-simplify-boolean-expr)
-      require_host_callable<typename Pass::compute_type>(innermost(pass.step.f),
-                                                         typename Pass::step_type::loss_indices{});
-    }
-    host_run<Pass>{pass, nest}(thread_limit_);
-  }
+  [[nodiscard]] int thread_limit() const { return thread_limit_; }
 
   template <class T>
   static T fetch(const T* result) {
@@ -63,6 +52,27 @@ class host_context {
   std::vector<std::shared_ptr<void>> blocks_;
 };
 
+//! A pass, compiled for the CPU.
+struct pass_loops {
+  void (*run)(host_context&, const pass_loops&, const pass_data&);
+};
+
+template <class Pass>
+void run_on_host(host_context& context, const pass_loops& /*code*/, const pass_data& data) {
+  const Pass pass{*static_cast<const typename Pass::functor_type*>(data.functor),
+                  {*static_cast<const typename Pass::reducer_type*>(data.reducer), data.ports.data()}};
+  if (false) {  // NOLINT(readability-simplify-boolean-expr)
+    require_host_callable<typename Pass::compute_type>(innermost(pass.f), typename Pass::loss_indices{});
+  }
+  host_run<Pass>{pass, data.nest}(context.thread_limit());
+}
+
+template <class Pass, bool Flat>
+const pass_loops* code_for(const host_context& /*context*/, pass_tag<Pass, Flat> /*pass*/) {
+  static constexpr pass_loops code{run_on_host<Pass>};
+  return &code;
+}
+
 }  // namespace detail
 
 //! Runs calls on the CPU; they have finished when they return. It uses OpenMP's threads if the program is
@@ -70,6 +80,7 @@ class host_context {
 //! any number of threads. It has no state to share, so any number of threads may use one at once.
 class host_executor : public detail::executor_base {
  public:
+  using backend_type = void;
   static constexpr bool on_device = false;
 
   host_executor() = default;

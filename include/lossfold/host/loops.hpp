@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <vector>
 
+#include <lossfold/detail/core/partials.hpp>
 #include <lossfold/host/block.hpp>
 #include <lossfold/host/parallel.hpp>
 #include <lossfold/host/planner.hpp>
@@ -12,16 +13,16 @@
 
 namespace lossfold::detail {
 
-//! Walks the indices of some axes, and keeps every stream's offset.
-template <int Streams>
+//! Walks the indices of some axes, and keeps every array's offset.
+template <int Arrays>
 class odometer {
  public:
   odometer(const loop_nest& nest, const host_plan& plan, const axis_list& axes) : axes_(axes) {
     for (int i = 0; i < axes.count; ++i) {
       const bool in_blocks = axes.axes[i] == plan.vector_axis;
       if (in_blocks) vector_digit_ = i;
-      for (int stream = 0; stream < Streams; ++stream) {
-        strides_[i][stream] = nest.streams[stream].strides[axes.axes[i]] * (in_blocks ? host_block : 1);
+      for (int array = 0; array < Arrays; ++array) {
+        strides_[i][array] = nest.arrays[array].strides[axes.axes[i]] * (in_blocks ? host_block : 1);
       }
     }
   }
@@ -45,15 +46,15 @@ class odometer {
     }
   }
 
-  [[nodiscard]] const values<index_t, Streams>& offsets() const { return offsets_; }
+  [[nodiscard]] const values<index_t, Arrays>& offsets() const { return offsets_; }
 
   //! The index along the vector axis; 0 if that is not among these axes.
   [[nodiscard]] index_t vector_index() const { return digits_[vector_digit_] * host_block; }
 
  private:
   const axis_list& axes_;
-  values<index_t, Streams> strides_[max_rank] = {};
-  values<index_t, Streams> offsets_{};
+  values<index_t, Arrays> strides_[max_rank] = {};
+  values<index_t, Arrays> offsets_{};
   index_t digits_[max_rank + 1] = {};
   int vector_digit_ = max_rank;
 };
@@ -67,8 +68,8 @@ class host_run {
         nest_(nest),
         plan_(plan_host(nest)),
         totals_(plan_.tasks, sink_.identity()) {
-    for (int stream = 0; stream < streams; ++stream)
-      strides_[stream] = nest.streams[stream].strides[plan_.vector_axis];
+    for (int array = 0; array < arrays; ++array)
+      strides_[array] = nest.arrays[array].strides[plan_.vector_axis];
     if (nest.has_per_output && plan_.splits > 1)
       partials_.resize(plan_.jobs() * plan_.width, sink_.identity());
   }
@@ -76,12 +77,11 @@ class host_run {
   void operator()(int thread_limit) {
     parallel_for(thread_limit, plan_.tasks, nest_.size(), [&](index_t task) { run_task(task); });
     if (!partials_.empty()) finish_splits();
-    fold_in_place(sink_, totals_.data(), static_cast<int>(plan_.tasks), 1);
-    sink_.finish_totals(totals_[0]);
+    sink_.finish_totals(partials<state>{totals_.data(), 1, plan_.tasks}.combined(sink_, 0));
   }
 
  private:
-  static constexpr int streams = Pass::stream_count;
+  static constexpr int arrays = Pass::array_count;
   using sink_type = typename Pass::sink_type;
   using state = typename sink_type::state;
 
@@ -92,15 +92,15 @@ class host_run {
     return static_cast<int>(std::min<index_t>(nest_.extents[plan_.vector_axis] - vector_index, host_block));
   }
 
-  [[nodiscard]] int outputs_at(const odometer<streams>& kept) const {
+  [[nodiscard]] int outputs_at(const odometer<arrays>& kept) const {
     return nest_.reduced[plan_.vector_axis] ? 1 : block_size(kept.vector_index());
   }
 
   void run_task(index_t task) {
     const index_t first = share_begin(plan_.jobs(), plan_.tasks, task);
     const index_t last = share_begin(plan_.jobs(), plan_.tasks, task + 1);
-    odometer<streams> kept(nest_, plan_, plan_.kept);
-    odometer<streams> reduced(nest_, plan_, plan_.reduced);
+    odometer<arrays> kept(nest_, plan_, plan_.kept);
+    odometer<arrays> reduced(nest_, plan_, plan_.reduced);
     kept.seek(first % plan_.kept.size);
     state total = sink_.identity();
     for (index_t job = first; job < last; ++job, kept.next()) {
@@ -118,7 +118,7 @@ class host_run {
       if (!partials_.empty()) {
         std::copy_n(accumulators, outputs, &partials_[job * plan_.width]);
       } else if (nest_.has_per_output) {
-        finish_outputs(kept, accumulators);
+        finish_outputs(kept, [&](int i) { return accumulators[i]; });
       }
       if (sink_.has(role::total)) {
         fold_in_place(sink_, accumulators, outputs, 1);
@@ -129,7 +129,7 @@ class host_run {
   }
 
   //! Runs `count` blocks, and leaves one state for each output at the start of `accumulators`.
-  void run_job(const odometer<streams>& kept, odometer<streams>& reduced, index_t count,
+  void run_job(const odometer<arrays>& kept, odometer<arrays>& reduced, index_t count,
                state* accumulators) const {
     const int outputs = outputs_at(kept);
     const int lanes = nest_.reduced[plan_.vector_axis] ? lanes_of_one_output : outputs;
@@ -137,10 +137,10 @@ class host_run {
     run_vectorized([&] {
       std::fill_n(accumulators, lanes, sink_.identity());
       for (index_t block = 0; block < count; ++block, reduced.next()) {
-        const block_place<streams> place{kept.offsets() + reduced.offsets(), strides_,
-                                         block_size(kept.vector_index() + reduced.vector_index())};
+        const block_place<arrays> place{kept.offsets() + reduced.offsets(), strides_,
+                                        block_size(kept.vector_index() + reduced.vector_index())};
         block_results<sink_type> results;
-        evaluate_block(pass_, place, results, make_indices<decltype(pass_.sources)::size>{});
+        evaluate_block(pass_, place, results, typename Pass::source_indices{});
         store_block(sink_, place, results);
         if (accumulates) accumulate_block(sink_, results, place.size, accumulators, lanes);
       }
@@ -148,27 +148,25 @@ class host_run {
     });
   }
 
-  void finish_outputs(const odometer<streams>& kept, const state* states) const {
+  template <class StateOf>
+  void finish_outputs(const odometer<arrays>& kept, const StateOf& state_of) const {
     const int outputs = outputs_at(kept);
     for (int i = 0; i < outputs; ++i)
-      sink_.finish(role::per_output, states[i], kept.offsets() + strides_ * i);
+      sink_.finish(role::per_output, state_of(i), kept.offsets() + strides_ * i);
   }
 
   void finish_splits() {
-    const auto per_split = static_cast<std::size_t>(plan_.kept.size * plan_.width);
-    for (std::size_t start = per_split; start < partials_.size(); start += per_split) {
-      for (std::size_t i = 0; i < per_split; ++i) partials_[i] = sink_(partials_[i], partials_[start + i]);
-    }
-    odometer<streams> kept(nest_, plan_, plan_.kept);
+    const partials<state> shares{partials_.data(), plan_.kept.size * plan_.width, plan_.splits};
+    odometer<arrays> kept(nest_, plan_, plan_.kept);
     for (index_t job = 0; job < plan_.kept.size; ++job, kept.next())
-      finish_outputs(kept, &partials_[job * plan_.width]);
+      finish_outputs(kept, [&](int i) { return shares.combined(sink_, job * plan_.width + i); });
   }
 
   const Pass& pass_;
   const sink_type& sink_;
   const loop_nest& nest_;
   host_plan plan_;
-  values<index_t, streams> strides_{};
+  values<index_t, arrays> strides_{};
   std::vector<state> totals_;
   std::vector<state> partials_;
 };

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include <lossfold/detail/call/operand.hpp>
 #include <lossfold/device/executor.cuh>
 #include <lossfold/reducers.hpp>
 

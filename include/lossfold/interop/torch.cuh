@@ -69,7 +69,7 @@ LOSSFOLD_LOCAL at::Tensor reduce(at::Reduction::Reduction reduction, at::IntArra
     if (reduction != at::Reduction::Mean) {
       return detail::apply_to_tensors<predictions>(reduction, dims, type, term, operands);
     }
-    // As a quotient of two sums, the mean gets all its derivatives from autograd.
+    // As a quotient of two sums, the mean also has second derivatives by its weights, which the core's lacks.
     const at::ScalarType wide = at::promoteTypes(type, at::kFloat);
     const at::Tensor total =
         detail::apply_to_tensors<predictions>(at::Reduction::Sum, dims, wide, term, operands);

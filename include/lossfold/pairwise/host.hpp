@@ -6,6 +6,7 @@
 #include <limits>
 #include <vector>
 
+#include <lossfold/detail/core/partials.hpp>
 #include <lossfold/host/executor.hpp>
 #include <lossfold/host/parallel.hpp>
 #include <lossfold/host/simd.hpp>
@@ -120,33 +121,29 @@ void sweep_rows(const host_executor& executor, const Task& task) {
 
   std::vector<typename Task::state> totals(static_cast<std::size_t>(splits * task.groups * rows),
                                            task.identity());
-  const auto total = [&](index_t split, index_t group, index_t row) {
-    return totals.data() + (split * task.groups + group) * rows + row;
-  };
+  const partials<typename Task::state> shares{totals.data(), task.groups * rows, splits};
   parallel_for(executor.threads(), strips * splits, work, [&](index_t index) {
     const index_t first_row = index % row_tiles * host_rows;
     const index_t group = index % strips / row_tiles;
     const index_t split = index / strips;
     run_vectorized([&] {
       host_sweep<Task>(task, group, first_row)
-          .run(split * span, std::min(columns, (split + 1) * span), total(split, group, first_row));
+          .run(split * span, std::min(columns, (split + 1) * span),
+               shares.at(split, group * rows + first_row));
     });
   });
   for (index_t group = 0; group < task.groups; ++group) {
-    for (index_t row = 0; row < rows; ++row) {
-      auto all = *total(0, group, row);
-      for (index_t split = 1; split < splits; ++split) all = task(all, *total(split, group, row));
-      task.write(row, group, all);
-    }
+    for (index_t row = 0; row < rows; ++row)
+      task.write(row, group, shares.combined(task, group * rows + row));
   }
 }
 
-//! Calls `step(i)` for every `i` below `count`, in any order. Each call reads about `cost` numbers.
-template <class Step>
-void for_each_item(const host_executor& executor, index_t count, index_t cost, const Step& step) {
+//! Calls `action(i)` for every `i` below `count`, in any order. Each call reads about `cost` numbers.
+template <class Action>
+void for_each_item(const host_executor& executor, index_t count, index_t cost, const Action& action) {
   constexpr index_t items = tuning::pairwise::host_task_items;
   parallel_for(executor.threads(), ceil_div(count, items), saturated_product(count, cost), [&](index_t task) {
-    for (index_t i = task * items; i < std::min(count, (task + 1) * items); ++i) step(i);
+    for (index_t i = task * items; i < std::min(count, (task + 1) * items); ++i) action(i);
   });
 }
 

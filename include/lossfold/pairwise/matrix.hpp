@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include <lossfold/pairwise/detail/arrays.hpp>
 #include <lossfold/pairwise/detail/binding.hpp>
 
 namespace lossfold {

@@ -32,3 +32,18 @@ endforeach()
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
   set_tests_properties(header/instantiate/sm_100 header/instantiate/sm_120 PROPERTIES DISABLED ON)
 endif()
+
+set(check_layers -P "${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake")
+add_test(NAME header/layers COMMAND "${CMAKE_COMMAND}" "-DROOT=${include_dir}" ${check_layers})
+
+# The check, on a header that breaks each of its rules.
+file(CONFIGURE OUTPUT tangled/host/loop.hpp CONTENT [[
+#include <cub/cub.cuh>
+#include <lossfold/reduce.hpp>
+#include <lossfold/device/tuning.hpp>
+#include <lossfold/host/kernel.cuh>
+]])
+add_test(NAME header/layers/faults_are_found
+         COMMAND "${CMAKE_COMMAND}" "-DROOT=${CMAKE_CURRENT_BINARY_DIR}/tangled" ${check_layers})
+set_tests_properties(header/layers/faults_are_found
+                     PROPERTIES PASS_REGULAR_EXPRESSION "includes CUB.*later layer.*other executor.*needs nvcc.*CMake Error")

@@ -2,8 +2,8 @@
 cmake_minimum_required(VERSION 3.25)
 
 set(local_functions
-    "lossfold::sum<" "detail::dispatch<" "detail::route<" "detail::run_call<" ">::run<" "detail::launcher<.*>::flat<"
-    ">::launch<" ">::finish_totals<" "detail::flat_kernel<" "detail::finalize_totals<")
+    "lossfold::sum<" "detail::submit<" "detail::compile_passes<" "detail::code_for<" "detail::run_call<"
+    "detail::launch_flat" "detail::device_context::launch" "detail::flat_kernel<" "detail::finalize_totals<")
 
 function(list_symbols out)
   execute_process(COMMAND "${NM}" --demangle --defined-only ${ARGN} "${LIBRARY}" OUTPUT_VARIABLE symbols

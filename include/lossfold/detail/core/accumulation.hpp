@@ -5,20 +5,24 @@
 #include <cuda/std/utility>
 
 #include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/reducers.hpp>
 
 namespace lossfold::detail {
 
 //! The sum over `divisor`, so that `sum`, an unweighted `mean` and `transform_into` share their kernels.
 struct scaled_sum : reducer::sum {
-  double divisor = 1;
-  double reciprocal = 1 / divisor;
+  double divisor;
+  parameter reciprocal;
+
+  constexpr explicit scaled_sum(double count = 1) : divisor(count), reciprocal(1 / count) {}
 
   LOSSFOLD_HD double finish(double total) const {
 #if defined(__CUDA_ARCH__)
     // A division is a twentieth of a small call's time. One correction makes the product as exact.
-    const double quotient = total * reciprocal;
-    return isfinite(quotient) ? fma(fma(-quotient, divisor, total), reciprocal, quotient) : quotient;
+    const double inverse = reciprocal.as<double>();
+    const double quotient = total * inverse;
+    return isfinite(quotient) ? fma(fma(-quotient, divisor, total), inverse, quotient) : quotient;
 #else
     return total / divisor;
 #endif

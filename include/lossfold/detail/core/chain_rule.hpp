@@ -181,11 +181,6 @@ struct final_step_rule : reducer::sum, observes_result {
   }
 };
 
-template <class T>
-inline constexpr int item_count = 0;
-template <class T, int N>
-inline constexpr int item_count<values<T, N>> = N;
-
 template <class Reducer>
 inline constexpr bool is_sum_then = false;
 template <class FinalStep>
@@ -193,7 +188,7 @@ inline constexpr bool is_sum_then<reducer::sum_then<FinalStep>> = true;
 
 //! The rule for `reducer` over results of type `Value`, computed in `T` from `Arity` operands.
 template <class T, class Value, int Arity, bool FreeWeights, class Reducer>
-auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
+constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
   using cuda::std::is_same_v;
   constexpr int terms = item_count<unweighted_t<Value>>;
   static_assert(is_sum_then<Reducer> ? terms > 0 : cuda::std::is_arithmetic_v<unweighted_t<Value>>,

@@ -21,6 +21,11 @@ inline constexpr bool is_real =
 template <class T>
 inline constexpr bool is_element = is_real<T> || (cuda::std::is_integral_v<T> && sizeof(T) <= 8);
 
+template <class Element, class Answer>
+inline constexpr bool can_hold =
+    cuda::std::is_floating_point_v<Answer> ? is_real<Element>
+                                           : cuda::std::is_constructible_v<Element, Answer>;
+
 template <class To, class From>
 LOSSFOLD_HD To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

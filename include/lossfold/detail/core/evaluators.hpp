@@ -1,4 +1,4 @@
-//! Steps: the functors around the user's functor that a pass runs on each element.
+//! Evaluators: what a pass does with the user's functor at each element.
 #pragma once
 
 #include <lossfold/autodiff/dual.hpp>
@@ -8,30 +8,28 @@
 namespace lossfold::detail {
 
 template <class F, class T, int Arity>
-struct value_step {
-  using compute_type = T;
+struct value_evaluator {
+  using functor_type = F;
   using value_type = result_t<F, T, Arity>;
   using loss_indices = loss_operands<F, Arity>;
 
-  F f;
-
-  template <int N>
-  LOSSFOLD_HD channels<value_type, T, 0> operator()(const values<T, N>& sources) const {
+  template <class Reducer, int N>
+  static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const F& f, const Reducer& /*reducer*/,
+                                                         const values<T, N>& sources) {
     return {detail::invoke<Arity>(f, sources)};
   }
 };
 
 //! The first pass of a chain rule.
 template <class F, class T, int Arity, class Rule>
-struct summary_step {
-  using compute_type = T;
+struct summary_evaluator {
+  using functor_type = F;
   using value_type = decltype(Rule::observe(result_t<F, T, Arity>{}, values<T, Arity>{}));
   using loss_indices = loss_operands<F, Arity>;
 
-  F f;
-
-  template <int N>
-  LOSSFOLD_HD channels<value_type, T, 0> operator()(const values<T, N>& sources) const {
+  template <class Reducer, int N>
+  static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const F& f, const Reducer& /*reducer*/,
+                                                         const values<T, N>& sources) {
     return {Rule::observe(detail::invoke<Arity>(f, sources), sources)};
   }
 };
@@ -60,18 +58,16 @@ LOSSFOLD_HD auto primal(const weighted_value<Value, Dual>& result) {
 //! operands, then the gradient scale if `Scaled`, then the rule's summary. The derivatives are every
 //! direction's first, then, if `Order` is 2, every direction's second.
 template <class F, class T, int Arity, class Rule, bool Scaled, int Order, int... Variables>
-struct derivative_step {
+struct derivative_evaluator {
   static constexpr int directions = sizeof...(Variables);
   using number = dual<T, directions, Order>;
-  using compute_type = T;
+  using functor_type = F;
   using value_type = decltype(primal(result_t<F, number, Arity>{}));
   using loss_indices = loss_operands<F, Arity>;
 
-  F f;
-  T scale;
-
-  template <int N>
-  LOSSFOLD_HD channels<value_type, T, directions * Order> operator()(const values<T, N>& sources) const {
+  template <class Reducer, int N>
+  static LOSSFOLD_HD channels<value_type, T, directions * Order> evaluate(
+      const F& f, [[maybe_unused]] const Reducer& reducer, const values<T, N>& sources) {
     values<number, Arity> operands;
     LOSSFOLD_UNROLL
     for (int i = 0; i < Arity; ++i) operands[i] = sources[i];
@@ -86,7 +82,8 @@ struct derivative_step {
       share = Rule::linearize(result, sources, &sources[N - Rule::summary_size]);
     }
 
-    T factor = scale;
+    T factor = 1;
+    if constexpr (cuda::std::is_same_v<Reducer, scaled_sum>) factor = reducer.reciprocal.template as<T>();
     if constexpr (Scaled) factor *= sources[Arity];
     channels<value_type, T, directions * Order> element{primal(result), {}};
     LOSSFOLD_UNROLL

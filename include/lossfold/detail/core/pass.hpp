@@ -1,7 +1,8 @@
 //! A pass: one sweep over the elements, as every executor receives it.
 //!
 //! A pass has channels, which it writes: channel 0 is the value and the rest are derivatives. It has
-//! sources, which it reads. Together, channels first, they are its streams, and plans number them so.
+//! sources, which it reads. Together, channels first, they are its arrays, and ports and plans number them
+//! so.
 #pragma once
 
 #include <cuda/std/type_traits>
@@ -9,7 +10,7 @@
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/core/element.hpp>
-#include <lossfold/detail/core/role.hpp>
+#include <lossfold/detail/core/port.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 
 namespace lossfold::detail {
@@ -26,13 +27,6 @@ struct channels<Value, Derivative, 0> {
   Value value;
 };
 
-//! A destination that spreads the items of `values` over arrays `pitch` elements apart.
-template <class T>
-struct planes {
-  T* data;
-  index_t pitch;
-};
-
 template <class T, class Answer>
 LOSSFOLD_HD void put(T* destination, index_t offset, const Answer& answer) {
   destination[offset] = convert<T>(answer);
@@ -45,12 +39,15 @@ LOSSFOLD_HD void put(const planes<T>& destination, index_t offset, const values<
 }
 
 //! Everything after the functor: how channels accumulate, and where they go. It does not know the functor,
-//! so losses share the kernels that finalize.
-template <class Reducer, class Value, class Compute, class Destinations>
+//! so losses share the kernels that finalize. `Destinations` is a `type_list` of pointer or `planes` types.
+template <class Backend, class Reducer, class Value, class Compute, class Destinations>
 struct sink {
   static constexpr int channel_count = Destinations::size;
   static constexpr int derivative_count = channel_count - 1;
 
+  using backend_type = Backend;
+  using reducer_type = Reducer;
+  using destination_types = Destinations;
   using compute_type = Compute;
   using element = channels<Value, Compute, derivative_count>;
   using narrow_state = channels<narrow_state_t<Reducer, Value>, Compute, derivative_count>;
@@ -58,9 +55,13 @@ struct sink {
   static_assert(cuda::std::is_trivially_copyable_v<state>,
                 "lossfold: a reducer's state must be trivially copyable");
 
-  Reducer reducer;
-  Destinations destinations;
-  role roles[channel_count];
+  const Reducer& reducer;
+  const port* ports;
+
+  template <int Channel>
+  [[nodiscard]] LOSSFOLD_HD auto destination() const {
+    return typed<typename Destinations::template item<Channel>>(ports[Channel]);
+  }
 
   template <class State = state>
   LOSSFOLD_HD State identity() const {
@@ -108,11 +109,11 @@ struct sink {
   //! Finishes the channels that play `wanted`, and writes each at `offsets[channel]`.
   template <int Channel = 0, class Offsets>
   LOSSFOLD_HD void finish(role wanted, const state& reduced, const Offsets& offsets) const {
-    if (roles[Channel] == wanted) {
+    if (ports[Channel].part == wanted) {
       if constexpr (Channel == 0) {
-        put(at<0>(destinations), offsets[0], answer(reducer, reduced.value));
+        put(destination<0>(), offsets[0], answer(reducer, reduced.value));
       } else {
-        put(at<Channel>(destinations), offsets[Channel], reduced.derivatives[Channel - 1]);
+        put(destination<Channel>(), offsets[Channel], reduced.derivatives[Channel - 1]);
       }
     }
     if constexpr (Channel + 1 < channel_count) finish<Channel + 1>(wanted, reduced, offsets);
@@ -124,28 +125,42 @@ struct sink {
 
   template <int Channel>
   LOSSFOLD_HD bool stores() const {
-    return (Channel > 0 || !cuda::std::is_same_v<Reducer, discard>) && roles[Channel] == role::store;
+    return (Channel > 0 || !cuda::std::is_same_v<Reducer, discard>) && ports[Channel].part == role::store;
   }
 
   LOSSFOLD_HD bool has(role wanted) const {
     bool found = false;
     LOSSFOLD_UNROLL
-    for (int channel = 0; channel < channel_count; ++channel) found = found || roles[channel] == wanted;
+    for (int channel = 0; channel < channel_count; ++channel) found = found || ports[channel].part == wanted;
     return found;
   }
 };
 
-//! `step` makes a `Sink::element` of one value from each source. A source is a pointer or a number.
-template <class Step, class Sources, class Sink>
+//! `Sources` is a `type_list` of pointer or number types. `Evaluator` makes a `Sink::element` of one value
+//! from each. A pass refers to a kernel's parameters, and copies none.
+template <class Evaluator, class Sources, class Sink>
 struct pass {
-  using step_type = Step;
+  using functor_type = typename Evaluator::functor_type;
+  using reducer_type = typename Sink::reducer_type;
+  using source_types = Sources;
+  using source_indices = make_indices<Sources::size>;
   using sink_type = Sink;
-  using compute_type = typename Step::compute_type;
-  static constexpr int stream_count = Sink::channel_count + Sources::size;
+  using compute_type = typename Sink::compute_type;
+  using loss_indices = typename Evaluator::loss_indices;
+  static constexpr int source_count = Sources::size;
+  static constexpr int array_count = Sink::channel_count + source_count;
 
-  Step step;
-  Sources sources;
+  const functor_type& f;
   Sink sink;
+
+  template <int I>
+  [[nodiscard]] LOSSFOLD_HD auto source() const {
+    return typed<typename Sources::template item<I>>(sink.ports[Sink::channel_count + I]);
+  }
+
+  LOSSFOLD_HD typename Sink::element operator()(const values<compute_type, source_count>& sources) const {
+    return Evaluator::evaluate(f, sink.reducer, sources);
+  }
 };
 
 }  // namespace lossfold::detail

@@ -1,61 +1,52 @@
-//! What the compiler can tell from a call's argument types, and the misuse that it can stop.
+//! A call's arguments as types alone, what follows from them, and the misuse that they reveal.
 #pragma once
 
-#include <algorithm>
-#include <type_traits>
+#include <cuda/std/type_traits>
 
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/tuple.hpp>
-#include <lossfold/operands.hpp>
 
 namespace lossfold::detail {
 
-template <class Input, bool = is_view<Input>>
-inline constexpr bool is_double_array = false;
-template <class Input>
-inline constexpr bool is_double_array<Input, true> =
-    std::is_same_v<const typename Input::element_type, const double>;
+//! In place of an element type: one number, passed by value.
+struct plain_number {};
 
-template <class Argument>
-inline constexpr bool has_strides = is_strided_view<input_t<Argument>>;
-template <class Input, class Gradient, class Hessian, int Order>
-inline constexpr bool has_strides<differentiated<Input, Gradient, Hessian, Order>> =
-    is_strided_view<Input> || is_strided_view<Gradient> || is_strided_view<Hessian>;
+//! The element types of an operand and of the derivatives that it asks for.
+template <class Element, class Gradient = void, class Hessian = void>
+struct operand_of {
+  using element = Element;
+  using gradient = Gradient;
+  //! Where another operand asks for a Hessian, this one's is computed and skipped.
+  using hessian = cuda::std::conditional_t<cuda::std::is_void_v<Hessian>, Gradient, Hessian>;
+  static constexpr int order = int{!cuda::std::is_void_v<Gradient>} + int{!cuda::std::is_void_v<Hessian>};
+  static constexpr bool is_scale = false;
+};
 
-//! The positions of the flags that are set.
-template <int Position, int... Found>
-constexpr indices<Found...> positions(indices<Found...> found, indices<> /*flags*/) {
-  return found;
-}
+template <class Element>
+struct scale_of : operand_of<Element> {
+  static constexpr bool is_scale = true;
+};
 
-template <int Position, int... Found, int Flag, int... Flags>
-constexpr auto positions(indices<Found...> /*found*/, indices<Flag, Flags...> /*flags*/) {
-  using next = std::conditional_t<Flag != 0, indices<Found..., Position>, indices<Found...>>;
-  return positions<Position + 1>(next{}, indices<Flags...>{});
-}
-
-template <int... Is>
-constexpr int last_of(indices<Is...> /*ascending*/) {
-  return std::max({-1, Is...});
-}
-
+//! `Arguments` are an `operand_of` for each operand, and then perhaps a `scale_of`.
 template <class... Arguments>
 struct signature {
-  using scales = decltype(positions<0>(indices<>{}, indices<is_gradient_scale<Arguments>...>{}));
-  using variables = decltype(positions<0>(indices<>{}, indices<derivative_order<Arguments>...>{}));
-  using compute_type =
-      std::conditional_t<((is_double_array<input_t<Arguments>> && !is_gradient_scale<Arguments>) || ...),
-                         double, float>;
+  using scales = positions_of<Arguments::is_scale...>;
+  using variables = positions_of<(Arguments::order > 0)...>;
+  using compute_type = cuda::std::conditional_t<
+      ((cuda::std::is_same_v<typename Arguments::element, double> && !Arguments::is_scale) || ...), double,
+      float>;
+
+  template <int I>
+  using argument = typename type_list<Arguments...>::template item<I>;
 
   static constexpr bool scaled = scales::size() > 0;
   static constexpr int arity = static_cast<int>(sizeof...(Arguments) - scales::size());
   static constexpr int directions = static_cast<int>(variables::size());
-  static constexpr int last_variable = last_of(variables{});
-  static constexpr int order = std::max({0, derivative_order<Arguments>...});
-  static constexpr bool flat = !(has_strides<Arguments> || ...);
+  static constexpr int last_variable = greatest(variables{});
+  static constexpr int order = greatest(indices<0, Arguments::order...>{});
 
   static_assert(arity > 0, "lossfold: a call needs at least one operand after the functor");
-  static_assert(!scaled || (scales::size() == 1 && last_of(scales{}) == arity),
+  static_assert(!scaled || (scales::size() == 1 && greatest(scales{}) == arity),
                 "lossfold: grad_scale comes once, as the last argument");
   static_assert(!scaled || directions > 0,
                 "lossfold: grad_scale scales derivatives; ask for one with with_grad or with_hessian");
@@ -81,9 +72,5 @@ constexpr bool check_functor() {
     return callable;
   }
 }
-
-template <class Element, class Answer>
-inline constexpr bool can_hold =
-    std::is_floating_point_v<Answer> ? is_real<Element> : std::is_constructible_v<Element, Answer>;
 
 }  // namespace lossfold::detail

@@ -2,6 +2,7 @@
 //! matches it gets them as a pack.
 #pragma once
 
+#include <cuda/std/type_traits>
 #include <cuda/std/utility>
 
 #include <lossfold/config.hpp>
@@ -13,6 +14,28 @@ using indices = cuda::std::integer_sequence<int, Is...>;
 
 template <int N>
 using make_indices = cuda::std::make_integer_sequence<int, N>;
+
+//! The greatest index; of none, -1.
+template <int... Is>
+constexpr int greatest(indices<Is...> /*all*/) {
+  int most = -1;
+  static_cast<void>(((most = Is > most ? Is : most), ...));
+  return most;
+}
+
+template <int Position, class Found, bool... Flags>
+struct find_positions {
+  using type = Found;
+};
+template <int Position, int... Found, bool Flag, bool... Flags>
+struct find_positions<Position, indices<Found...>, Flag, Flags...>
+    : find_positions<Position + 1,
+                     cuda::std::conditional_t<Flag, indices<Found..., Position>, indices<Found...>>,
+                     Flags...> {};
+
+//! The positions of the flags that are set.
+template <bool... Flags>
+using positions_of = typename find_positions<0, indices<>, Flags...>::type;
 
 template <int I, class T>
 struct tuple_leaf {
@@ -39,5 +62,24 @@ template <int I, class T>
 LOSSFOLD_HD const T& at(const tuple_leaf<I, T>& leaf) {
   return leaf.item;
 }
+
+//! Types alone.
+template <class... Ts>
+struct type_list {
+  static constexpr int size = sizeof...(Ts);
+
+  template <int I>
+  using item = cuda::std::decay_t<decltype(at<I>(cuda::std::declval<tuple<Ts...>>()))>;
+};
+
+//! `List`, and then `Count` times `T`.
+template <class List, class T, int Count>
+struct extended;
+template <class... Ts, class T>
+struct extended<type_list<Ts...>, T, 0> {
+  using type = type_list<Ts...>;
+};
+template <class... Ts, class T, int Count>
+struct extended<type_list<Ts...>, T, Count> : extended<type_list<Ts..., T>, T, Count - 1> {};
 
 }  // namespace lossfold::detail

@@ -29,6 +29,14 @@ struct layout {
   index_t alignment = 1;
   dims shape;
   dims strides;
+  index_t plane_pitch = 0;  //!< Of an output that has several numbers for each element, in as many arrays.
+  double number = 0;
+
+  [[nodiscard]] layout plane(int i) const {
+    return {name,         static_cast<const char*>(data) + i * plane_pitch * element_size,
+            element_size, alignment,
+            shape,        strides};
+  }
 
   [[nodiscard]] bool is_array() const { return element_size != 0; }
   [[nodiscard]] bool has_elements() const { return is_array() && element_count(shape) != 0; }
@@ -45,7 +53,7 @@ layout layout_of(const flat_view<T>& array, label name) {
   return {name, array.data, sizeof(T), alignof(T), dims{array.size}, dims{1}};
 }
 
-inline layout layout_of(double /*number*/, label name) { return {name, nullptr, 0, 1, {}, {}}; }
+inline layout layout_of(double number, label name) { return {name, nullptr, 0, 1, {}, {}, 0, number}; }
 
 //! Throws unless the layout describes an array whose byte offsets fit comfortably in 64 bits.
 inline void check_layout(const layout& array) {

@@ -12,7 +12,7 @@
 namespace lossfold::detail {
 
 struct loop_nest {
-  struct stream {
+  struct array {
     std::uintptr_t address = 0;
     index_t element_size = 0;
     index_t strides[max_rank] = {};
@@ -23,7 +23,7 @@ struct loop_nest {
   index_t extents[max_rank] = {};  //!< None is 1, unless there is just one element.
   bool reduced[max_rank] = {};     //!< All, unless the pass has `per_output` channels.
   bool has_per_output = false;
-  std::vector<stream> streams;
+  std::vector<array> arrays;
 
   [[nodiscard]] index_t size() const {
     index_t count = 1;
@@ -31,31 +31,31 @@ struct loop_nest {
     return count;
   }
 
-  //! Whether there is one loop, over which every stream is contiguous or a single value.
+  //! Whether there is one loop, over which every array is contiguous or a single value.
   [[nodiscard]] bool is_flat() const {
     bool flat = rank == 1 && !has_per_output;
-    for (const stream& s : streams) flat = flat && (s.strides[0] == 0 || s.strides[0] == 1);
+    for (const array& a : arrays) flat = flat && (a.strides[0] == 0 || a.strides[0] == 1);
     return flat;
   }
 
-  void swap_axes(int a, int b) {
-    std::swap(extents[a], extents[b]);
-    std::swap(reduced[a], reduced[b]);
-    for (stream& s : streams) std::swap(s.strides[a], s.strides[b]);
+  void swap_axes(int i, int j) {
+    std::swap(extents[i], extents[j]);
+    std::swap(reduced[i], reduced[j]);
+    for (array& a : arrays) std::swap(a.strides[i], a.strides[j]);
   }
 
   void remove_axis(int axis) { swap_axes(axis, --rank); }
 
-  //! Whether one step along `outer` is, for every stream, a full run along `inner`.
+  //! Whether one step along `outer` is, for every array, a full run along `inner`.
   [[nodiscard]] bool continues(int inner, int outer) const {
     bool joined = inner != outer && reduced[inner] == reduced[outer];
-    for (const stream& s : streams) joined = joined && s.strides[outer] == s.strides[inner] * extents[inner];
+    for (const array& a : arrays) joined = joined && a.strides[outer] == a.strides[inner] * extents[inner];
     return joined;
   }
 
   [[nodiscard]] index_t bytes_per_step(int axis) const {
     index_t bytes = 0;
-    for (const stream& s : streams) bytes += s.per_element ? std::abs(s.strides[axis]) * s.element_size : 0;
+    for (const array& a : arrays) bytes += a.per_element ? std::abs(a.strides[axis]) * a.element_size : 0;
     return bytes;
   }
 };
@@ -76,18 +76,20 @@ inline loop_nest make_loop_nest(const call_arrays& call, const dims& space, cons
   loop_nest nest;
   nest.rank = space.rank();
   nest.has_per_output = pass.reduced != 0;
-  nest.streams.resize(call.outputs.size() + call.inputs.size());
+  nest.arrays.resize(call.outputs.size() + call.inputs.size());
   // With no elements only `per_output` channels have addresses, and the reduced axes merge into one.
   const bool empty = element_count(space) == 0;
-  for (std::size_t i = 0; i < nest.streams.size(); ++i) {
+  for (std::size_t i = 0; i < nest.arrays.size(); ++i) {
     const bool is_output = i < call.outputs.size();
     if (is_output ? pass.roles[i] == role::skip : empty) continue;
-    const layout& array = is_output ? call.outputs[i] : call.inputs[i - call.outputs.size()];
-    loop_nest::stream& stream = nest.streams[i];
-    stream = {
-        array.address(), array.element_size, {}, is_output ? pass.roles[i] == role::store : array.is_array()};
+    const layout& source = is_output ? call.outputs[i] : call.inputs[i - call.outputs.size()];
+    loop_nest::array& array = nest.arrays[i];
+    array = {source.address(),
+             source.element_size,
+             {},
+             is_output ? pass.roles[i] == role::store : source.is_array()};
     for (int axis = 0; axis < nest.rank; ++axis)
-      stream.strides[axis] = aligned_stride(array, axis, nest.rank);
+      array.strides[axis] = aligned_stride(source, axis, nest.rank);
   }
   for (int axis = nest.rank - 1; axis >= 0; --axis) {
     nest.extents[axis] = space[axis];

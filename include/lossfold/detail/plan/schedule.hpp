@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include <lossfold/detail/core/role.hpp>
+#include <lossfold/detail/core/port.hpp>
 #include <lossfold/detail/plan/layout.hpp>
 #include <lossfold/detail/plan/overlap.hpp>
 
@@ -20,21 +20,16 @@ struct call_arrays {
   std::size_t arity = 0;
 };
 
-//! The shape to which the operands broadcast.
-inline dims broadcast_shape(const call_arrays& call) {
-  dims space;
-  for (std::size_t i = 0; i < call.arity; ++i) {
-    const layout& operand = call.inputs[i];
-    const dims before = space;
-    if (operand.shape.rank() > space.rank()) space = operand.shape;
-    for (int axis = 0; axis < space.rank(); ++axis) {
-      const index_t extent = aligned_extent(before, axis, space.rank());
-      space[axis] = extent == 1 ? aligned_extent(operand.shape, axis, space.rank()) : extent;
-    }
-    if (!broadcasts_to(operand.shape, space)) {
-      reject(operand.name, " has shape ", operand.shape, ", which does not broadcast with ", before,
-             ", the shape of the operands before it");
-    }
+//! The shape to which operands of the shape `before` broadcast with one more.
+inline dims broadcast_shape(const dims& before, const dims& shape, const label& name) {
+  dims space = shape.rank() > before.rank() ? shape : before;
+  for (int axis = 0; axis < space.rank(); ++axis) {
+    const index_t extent = aligned_extent(before, axis, space.rank());
+    space[axis] = extent == 1 ? aligned_extent(shape, axis, space.rank()) : extent;
+  }
+  if (!broadcasts_to(shape, space)) {
+    reject(name, " has shape ", shape, ", which does not broadcast with ", before,
+           ", the shape of the operands before it");
   }
   element_count(space);
   return space;
@@ -88,7 +83,9 @@ inline void check_overlaps(const call_arrays& call) {
 inline dims check_call(const call_arrays& call) {
   for (const layout& input : call.inputs) check_layout(input);
   for (const layout& output : call.outputs) check_layout(output);
-  const dims space = broadcast_shape(call);
+  dims space;
+  for (std::size_t i = 0; i < call.arity; ++i)
+    space = broadcast_shape(space, call.inputs[i].shape, call.inputs[i].name);
   for (const layout& output : call.outputs) {
     if (!broadcasts_to(output.shape, space)) {
       reject(output.name, " has shape ", output.shape, ", but the operands have shape ", space,
@@ -101,6 +98,11 @@ inline dims check_call(const call_arrays& call) {
   }
   check_overlaps(call);
   return space;
+}
+
+inline void check_unreduced(const dims& output, const dims& space) {
+  if (reduced_axes(output, space) == 0) return;
+  reject("the output has shape ", output, ", but transform_into needs the operands' shape, ", space);
 }
 
 struct scheduled_pass {
@@ -138,6 +140,9 @@ inline std::vector<scheduled_pass> schedule(const call_arrays& call, const dims&
     }
     passes[index].roles[channel] = part;
   }
+  if (std::all_of(passes[0].roles.begin(), passes[0].roles.end(),
+                  [](role part) { return part == role::skip; }))
+    passes.erase(passes.begin());
   std::reverse(passes.begin(), passes.end());
   return passes;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/ExpandUtils.h>
 #include <ATen/Parallel.h>
 #include <ATen/WrapDimUtilsMulti.h>
 #include <ATen/core/Reduction.h>
@@ -19,9 +18,11 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
+#include <lossfold/detail/plan/schedule.hpp>
 #include <lossfold/interop/torch/kernels/kernel.hpp>
 
 namespace lossfold::pytorch {
@@ -51,10 +52,11 @@ class call {
   };
 
   call(const operation& op, at::TensorList operands)
-      : op_(op), operands_(operands), device_(common_device(operands)), guard_(device_) {
-    for (const at::Tensor& operand : operands) broadcast(operand.sizes());
-    TORCH_CHECK(space_.size() <= max_rank, "lossfold: the operands have shape ", space_,
-                "; the most axes is ", max_rank);
+      : op_(op),
+        operands_(operands),
+        device_(common_device(operands)),
+        guard_(device_),
+        space_(common_shape(operands)) {
     if (op.reduction != at::Reduction::None) {
       reduced_ = op.dims.empty() ? reduced_.set() : at::dim_list_to_bitset(op.dims, space_.size());
     }
@@ -75,11 +77,9 @@ class call {
 
   //! What the sum of an output's elements is divided by.
   [[nodiscard]] double divisor() const {
-    double count = 1;
-    for (std::size_t axis = 0; axis < space_.size(); ++axis) {
-      if (op_.reduction == at::Reduction::Mean && reduced_[axis]) count *= static_cast<double>(space_[axis]);
-    }
-    return count;
+    return op_.reduction == at::Reduction::Mean
+               ? static_cast<double>(detail::reduced_count(kept_shape(), space_))
+               : 1;
   }
 
   [[nodiscard]] at::Tensor value() const { return as_result(run(require(job::value), {}, {})); }
@@ -164,14 +164,17 @@ class call {
     return device;
   }
 
-  void broadcast(at::IntArrayRef shape) {
-    for (std::size_t back = 1; back <= std::min(shape.size(), space_.size()); ++back) {
-      const index_t ours = space_[space_.size() - back];
-      const index_t theirs = shape[shape.size() - back];
-      TORCH_CHECK(ours == theirs || ours == 1 || theirs == 1, "lossfold: shapes ", space_, " and ", shape,
-                  " do not broadcast");
+  //! The core's rule, with PyTorch's kind of exception.
+  static at::DimVector common_shape(at::TensorList operands) {
+    dims space;
+    try {
+      int position = 0;
+      for (const at::Tensor& operand : operands)
+        space = detail::broadcast_shape(space, operand.sizes(), {"operand", ++position});
+    } catch (const std::invalid_argument& error) {
+      TORCH_CHECK(false, error.what());
     }
-    space_ = at::infer_size_dimvector(space_, shape);
+    return {space.begin(), space.end()};
   }
 
   //! The elements that `candidate` needs converted, then the operands that it ignores; none if it is unfit.

@@ -1,34 +1,15 @@
-//! The arrays of a call on a kernel matrix: their checks, and the form in which kernels see them.
+//! The arrays of a call on a kernel matrix, and their checks.
 #pragma once
 
 #include <initializer_list>
 #include <type_traits>
 
-#include <lossfold/detail/call/dispatch.hpp>
-#include <lossfold/pairwise/point.hpp>
+#include <lossfold/detail/call/driver.hpp>
+#include <lossfold/detail/call/executor.hpp>
+#include <lossfold/detail/call/operand.hpp>
+#include <lossfold/pairwise/detail/matrix_ref.hpp>
 
 namespace lossfold::detail {
-
-template <class T>
-struct matrix_ref {
-  T* data;
-  index_t rows;
-  index_t columns;
-  index_t row_stride;
-  index_t column_stride;
-
-  LOSSFOLD_HD T& operator()(index_t row, index_t column = 0) const {
-    return data[row * row_stride + column * column_stride];
-  }
-
-  [[nodiscard]] LOSSFOLD_HD coordinates<std::remove_const_t<T>> point_at(index_t row) const {
-    return {data + row * row_stride, columns, column_stride};
-  }
-
-  [[nodiscard]] matrix_ref<const T> read_only() const {
-    return {data, rows, columns, row_stride, column_stride};
-  }
-};
 
 template <class T>
 layout layout_of(const matrix_ref<T>& array, label name) {

@@ -4,7 +4,7 @@
 #include <cuda/std/type_traits>
 
 #include <lossfold/detail/core/accumulation.hpp>
-#include <lossfold/pairwise/detail/arrays.hpp>
+#include <lossfold/pairwise/detail/matrix_ref.hpp>
 
 namespace lossfold::detail {
 

@@ -11,6 +11,7 @@
 #include <cuda/std/type_traits>
 
 #include <lossfold/detail/core/accumulation.hpp>
+#include <lossfold/detail/core/element.hpp>
 #include <lossfold/pairwise/detail/binding.hpp>
 #include <lossfold/pairwise/index_reducers.hpp>
 

@@ -71,7 +71,7 @@ class point_chunk {
 template <class Task>
 __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.min_blocks)
     chunked_kernel(const __grid_constant__ Task task, const __grid_constant__ sweep_geometry geometry,
-                   typename Task::state* partials) {
+                   const partials<typename Task::state> shares) {
   using number = typename Task::number;
   constexpr int rows = chunked_tile_of<Task>.rows;
   constexpr int columns = chunked_tile_of<Task>.columns;
@@ -126,7 +126,7 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
     if (run == 0) own.end_run();
   }
   own.end_run();
-  own.finish(partials);
+  own.finish(shares);
 }
 
 }  // namespace lossfold::detail

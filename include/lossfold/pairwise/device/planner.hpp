@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <limits>
 
-#include <lossfold/device/geometry.hpp>
 #include <lossfold/device/tuning.hpp>
 #include <lossfold/error.hpp>
+#include <lossfold/pairwise/device/geometry.hpp>
 #include <lossfold/pairwise/tuning.hpp>
 
 namespace lossfold::detail {
@@ -15,16 +15,6 @@ struct sweep_size {
   index_t rows;
   index_t columns;
   index_t groups;
-};
-
-//! Block `(x, y)` has row tile `x % row_tiles` of group `x / row_tiles`, and split `y` of the columns. Within
-//! it, `1 << lane_bits` adjacent threads share their rows and take turns at the columns.
-struct sweep_geometry {
-  int lane_bits;
-  int row_tiles;
-  int strips;  //!< Row tiles of all groups.
-  int splits;
-  index_t split_columns;
 };
 
 inline index_t block_rows(int thread_rows, int lane_bits) {

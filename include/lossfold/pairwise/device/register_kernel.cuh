@@ -27,7 +27,7 @@ LOSSFOLD_DEVICE T squared_distance(const values<T, Dimension>& a, const values<T
 template <class Task, int Dimension>
 __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, Dimension>.min_blocks)
     register_kernel(const __grid_constant__ Task task, const __grid_constant__ sweep_geometry geometry,
-                    typename Task::state* partials) {
+                    const partials<typename Task::state> shares) {
   constexpr int rows = register_tile_of<Task, Dimension>.rows;
   [[maybe_unused]] constexpr int unrolled = register_tile_of<Task, Dimension>.columns;
   constexpr int run_length = tuning::pairwise::run_length;
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
       own.end_run();
     }
   }
-  own.finish(partials);
+  own.finish(shares);
 }
 
 }  // namespace lossfold::detail

@@ -3,7 +3,7 @@
 
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/pairwise/detail/row_tasks.hpp>
-#include <lossfold/pairwise/device/planner.hpp>
+#include <lossfold/pairwise/device/geometry.hpp>
 #include <lossfold/pairwise/device/row_accumulators.cuh>
 
 namespace lossfold::detail {
@@ -107,20 +107,21 @@ class thread_rows<Task, Rows, indices<Rs...>> {
 
   LOSSFOLD_DEVICE void end_run() { sums_.end_run(task_); }
 
-  //! Combines the lanes. Given no `partials` it writes the rows, else it leaves them for `finalize_rows`.
-  //! The whole warp must call it. Going row by row keeps one wide state in registers at a time.
-  LOSSFOLD_DEVICE void finish(state* partials) const {
-    (finish_row(first_row_ + Rs, sums_.total(Rs), partials), ...);
+  //! Combines the lanes. Unless the columns are split it writes the rows, else it leaves them for
+  //! `finalize_rows`. The whole warp must call it. Going row by row keeps one wide state in registers at a
+  //! time.
+  LOSSFOLD_DEVICE void finish(const partials<state>& shares) const {
+    (finish_row(first_row_ + Rs, sums_.total(Rs), shares), ...);
   }
 
  private:
-  LOSSFOLD_DEVICE void finish_row(index_t row, state total, state* partials) const {
+  LOSSFOLD_DEVICE void finish_row(index_t row, state total, const partials<state>& shares) const {
     for (int offset = lanes_ / 2; offset > 0; offset /= 2) total = task_(total, shuffle_down(total, offset));
     if (lane() != 0 || row >= task_.matrix.rows()) return;
-    if (partials == nullptr) {
+    if (shares.states == nullptr) {
       task_.write(row, group_, total);
     } else {
-      partials[(blockIdx.y * task_.groups + group_) * task_.matrix.rows() + row] = total;
+      *shares.at(blockIdx.y, group_ * task_.matrix.rows() + row) = total;
     }
   }
 
@@ -136,15 +137,12 @@ class thread_rows<Task, Rows, indices<Rs...>> {
 //! Combines the splits of each row in a fixed order, with `lanes` adjacent threads to a row.
 template <class Task>
 __global__ void __launch_bounds__(tuning::block_threads)
-    finalize_rows(const __grid_constant__ Task task, typename Task::state* partials, int splits, int lanes) {
+    finalize_rows(const __grid_constant__ Task task, const partials<typename Task::state> shares, int lanes) {
   const index_t rows = task.matrix.rows();
-  const index_t outputs = rows * task.groups;
   const index_t output = (index_t{blockIdx.x} * tuning::block_threads + threadIdx.x) / lanes;
   const int lane = static_cast<int>(threadIdx.x) % lanes;
-  const index_t end = output < outputs ? outputs * splits : 0;
-  const auto total =
-      reduce_in_warp(gather(task, partials, lane * outputs + output, lanes * outputs, end), lanes, task);
-  if (lane == 0 && output < outputs) task.write(output % rows, output / rows, total);
+  const auto total = reduce_in_warp(shares.combined(task, output, lane, lanes), lanes, task);
+  if (lane == 0 && output < shares.outputs) task.write(output % rows, output / rows, total);
 }
 
 }  // namespace lossfold::detail

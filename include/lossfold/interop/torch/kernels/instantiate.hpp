@@ -78,14 +78,14 @@ class LOSSFOLD_LOCAL kernels_of {
 
   template <class Output, class F, class... Operands>
   static void fold(const request& call, const Output& output, const F& f, const Operands&... operands) {
-    if (call.mean) return detail::dispatch(Place::executor(call), output, detail::as_mean{}, f, operands...);
-    detail::dispatch(Place::executor(call), output, detail::scaled_sum{}, f, operands...);
+    if (call.mean) return detail::submit(Place::executor(call), output, detail::as_mean{}, f, operands...);
+    detail::submit(Place::executor(call), output, detail::scaled_sum{}, f, operands...);
   }
 
   template <job Job, operand_set Variables, std::size_t... Is>
   static void run_at(const request& call, std::index_sequence<Is...> /*positions*/) {
     auto f = Make(call.state);
-    [[maybe_unused]] const detail::no_output<compute> no_value{nullptr, call.output.shape};
+    [[maybe_unused]] const detail::no_output<compute> no_value{call.output.shape};
     if constexpr (Job == job::along) {
       fold(call, no_value, bulky<displaced<decltype(f)>>({f, call.direction}),
            with_hessian(0.0, call.derivatives[0].as<compute>(), call.derivatives[1].as<compute>()),

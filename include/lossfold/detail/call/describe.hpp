@@ -1,0 +1,108 @@
+//! Splits a call's arguments into what the compiler needs, their types, and what the driver needs.
+#pragma once
+
+#include <type_traits>
+
+#include <lossfold/detail/call/request.hpp>
+#include <lossfold/detail/core/signature.hpp>
+#include <lossfold/detail/plan/schedule.hpp>
+
+namespace lossfold::detail {
+
+//! `type` is an argument's part of a `signature`, and `flat` whether none of its arrays has strides.
+template <class Number>
+struct argument_traits {
+  using element = plain_number;
+  using type = operand_of<element>;
+  static constexpr bool flat = true;
+};
+
+template <template <class> class View, class T>
+struct argument_traits<View<T>> {
+  using element = std::remove_const_t<T>;
+  using type = operand_of<element>;
+  static constexpr bool flat = is_flat_view<View<T>>;
+};
+
+template <class Input>
+struct argument_traits<gradient_scale<Input>> : argument_traits<Input> {
+  using type = scale_of<typename argument_traits<Input>::element>;
+};
+
+template <class Input, class Gradient, class Hessian, int Order>
+struct argument_traits<differentiated<Input, Gradient, Hessian, Order>> {
+  using type = operand_of<typename argument_traits<Input>::element, typename Gradient::element_type,
+                          std::conditional_t<Order == 2, typename Hessian::element_type, void>>;
+  static constexpr bool flat =
+      argument_traits<Input>::flat && is_flat_view<Gradient> && is_flat_view<Hessian>;
+};
+
+template <class... Arguments>
+using signature_of = signature<typename argument_traits<Arguments>::type...>;
+
+//! In place of the output of a call that is wanted for its derivatives alone.
+template <class T>
+struct no_output {
+  using element_type = T;
+  dims shape;
+};
+
+template <class T>
+layout layout_of(const no_output<T>& output, label name) {
+  return {name, nullptr, 0, 1, output.shape, output.shape};
+}
+
+//! An output of `N` numbers for each element, from `allocate_planes`.
+template <class T, int N>
+struct planar_output {
+  using element_type = values<T, N>;
+  layout planes;
+
+  [[nodiscard]] strided_view<const T> plane(int i) const {
+    return view(static_cast<const T*>(planes.plane(i).data), planes.shape);
+  }
+};
+
+template <class T, int N>
+layout layout_of(const planar_output<T, N>& output, label /*name*/) {
+  return output.planes;
+}
+
+template <class Output>
+struct destination_of {
+  using type = typename Output::element_type*;
+};
+template <class T, int N>
+struct destination_of<planar_output<T, N>> {
+  using type = planes<T>;
+};
+template <class Output>
+using destination_t = typename destination_of<Output>::type;
+
+template <class Output, class... Arguments>
+call_arrays describe_arrays(const Output& output, const Arguments&... arguments) {
+  using types = signature_of<Arguments...>;
+  call_arrays call;
+  call.arity = types::arity;
+  call.inputs.reserve(sizeof...(Arguments));
+  call.outputs.resize(1 + types::directions * types::order);
+  call.outputs[0] = layout_of(output, {"the output"});
+  int operand = 0;
+  [[maybe_unused]] int channel = 0;
+  const auto describe = [&](const auto& argument) {
+    using type = std::decay_t<decltype(argument)>;
+    const label name = is_gradient_scale<type> ? label{"the gradient scale"} : label{"operand", ++operand};
+    call.inputs.push_back(layout_of(input_of(argument), name));
+    if constexpr (derivative_order<type> > 0) {
+      call.outputs[++channel] = layout_of(argument.gradient, {"the gradient of operand", operand});
+    }
+    if constexpr (derivative_order<type> == 2) {
+      call.outputs[types::directions + channel] =
+          layout_of(argument.hessian, {"the Hessian of operand", operand});
+    }
+  };
+  (describe(arguments), ...);
+  return call;
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,84 @@
+//! The driver: checks a call, plans its passes and runs them. It knows no functor and no element type, so
+//! kernels from templates and kernels from NVRTC run through the same code.
+#pragma once
+
+#include <vector>
+
+#include <lossfold/detail/core/accumulation.hpp>
+#include <lossfold/detail/plan/pass_data.hpp>
+#include <lossfold/detail/plan/schedule.hpp>
+
+namespace lossfold::detail {
+
+//! What the shapes mean for the reduction.
+enum class reduction : unsigned char {
+  any,            //!< Nothing.
+  mean_by_count,  //!< The reducer is a `scaled_sum` over the number of elements of each output.
+  none,           //!< The output must have the operands' shape.
+};
+
+//! A call, as plain data. The functor, reducer and rule point to objects of the types that its code expects.
+struct call_description {
+  call_arrays arrays;
+  reduction kind;
+  const void* functor;
+  const void* reducer;
+  const void* rule;
+};
+
+//! The compiled passes of a call. `Code` is an executor's, and has `run(context, code, pass_data)`.
+template <class Code>
+struct call_code {
+  const Code* main;
+  const Code* summary = nullptr;  //!< For derivatives that depend on the result.
+  int summary_size = 0;           //!< Numbers for each output,
+  index_t number_bytes = 0;       //!< each of this size.
+};
+
+template <class Context>
+void check_reachable(const Context& context, const call_arrays& call) {
+  for (const auto* arrays : {&call.inputs, &call.outputs}) {
+    for (const layout& array : *arrays) {
+      if (array.has_elements()) context.check_reachable(array);
+    }
+  }
+}
+
+//! `count` row-major arrays in the context's scratch.
+template <class Context>
+layout allocate_planes(Context& context, const dims& shape, int count, index_t number_bytes) {
+  const index_t pitch = element_count(shape);
+  const void* data = context.template allocate<char>(pitch * count * number_bytes);
+  return {{}, data, number_bytes, number_bytes, shape, row_major_strides(shape), pitch};
+}
+
+//! Nothing is written before every check has passed.
+template <class Context, class Code>
+LOSSFOLD_LOCAL void run_call(Context& context, call_description call, const call_code<Code>& code) {
+  // Check.
+  call_arrays& arrays = call.arrays;
+  const dims space = check_call(arrays);
+  const dims shape = arrays.outputs[0].shape;
+  if (call.kind == reduction::none) check_unreduced(shape, space);
+
+  // Plan: one pass for each set of axes that an output is reduced over.
+  const std::vector<scheduled_pass> passes = schedule(arrays, space);
+  check_reachable(context, arrays);
+  const scaled_sum mean(static_cast<double>(reduced_count(shape, space)));
+  if (call.kind == reduction::mean_by_count) call.reducer = &mean;
+
+  // Reduce each output to the few numbers that its derivatives depend on. They become inputs.
+  if (code.summary != nullptr) {
+    const layout summary = allocate_planes(context, shape, code.summary_size, code.number_bytes);
+    const call_arrays first{{summary}, arrays.inputs, arrays.arity};
+    for (const scheduled_pass& pass : schedule(first, space))
+      code.summary->run(context, *code.summary, {call.functor, call.rule, first, space, pass});
+    for (int i = 0; i < code.summary_size; ++i) arrays.inputs.push_back(summary.plane(i));
+  }
+
+  // Run.
+  for (const scheduled_pass& pass : passes)
+    code.main->run(context, *code.main, {call.functor, call.reducer, arrays, space, pass});
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,87 @@
+//! From the types of a call to the types of its passes. The template front and NVRTC both name kernels so.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/detail/core/chain_rule.hpp>
+#include <lossfold/detail/core/element.hpp>
+#include <lossfold/detail/core/evaluators.hpp>
+#include <lossfold/detail/core/pass.hpp>
+#include <lossfold/detail/core/signature.hpp>
+
+namespace lossfold::detail {
+
+//! Stand-ins for a reducer, resolved once the functor's result is known.
+struct as_mean {};
+struct unreduced {};
+
+template <class Value, class Request>
+constexpr auto resolve([[maybe_unused]] const Request& request) {
+  if constexpr (cuda::std::is_same_v<Request, as_mean> && is_weighted<Value>) {
+    return weighted_mean{};
+  } else if constexpr (cuda::std::is_same_v<Request, as_mean> || cuda::std::is_same_v<Request, unreduced>) {
+    return scaled_sum{};
+  } else {
+    static_assert(is_reducer<Request, unweighted_t<Value>>,
+                  "lossfold: a reducer needs the const members identity() and combine(a, b)");
+    return request;
+  }
+}
+
+//! What kernels read for an argument: a pointer, or a number.
+template <class Argument, class T, class Element = typename Argument::element>
+using source_t = cuda::std::conditional_t<cuda::std::is_same_v<Element, plain_number>, T, const Element*>;
+
+//! `Request` is a reducer, or a stand-in for one. `Signature` is a `signature`.
+template <class F, class Request, class Signature, class = typename Signature::variables>
+struct call_types;
+
+template <class F, class Request, class... Arguments, int... Variables>
+struct call_types<F, Request, signature<Arguments...>, indices<Variables...>> {
+  using call = signature<Arguments...>;
+  using number = typename call::compute_type;
+  using value = result_t<F, number, call::arity>;
+  using reducer = decltype(resolve<value>(cuda::std::declval<Request>()));
+  using answer = answer_t<reducer, value>;
+
+  static constexpr auto make_rule([[maybe_unused]] const reducer& chosen) {
+    if constexpr (call::directions == 0) {
+      return linear_rule{};
+    } else {
+      constexpr bool free_weights = call::last_variable >= call::arity - adaptor_operands<F>;
+      return chain_rule_for<number, value, call::arity, free_weights>(chosen);
+    }
+  }
+  using rule = decltype(make_rule(cuda::std::declval<reducer>()));
+  static_assert(call::order <= rule::max_order,
+                "lossfold: with_hessian needs a sum, or a mean whose weights are not differentiated");
+
+ private:
+  using sources = type_list<source_t<Arguments, number>...>;
+
+  template <class Result>
+  using destinations =
+      cuda::std::conditional_t<call::order == 2,
+                               type_list<Result, typename call::template argument<Variables>::gradient*...,
+                                         typename call::template argument<Variables>::hessian*...>,
+                               type_list<Result, typename call::template argument<Variables>::gradient*...>>;
+
+  using evaluator = cuda::std::conditional_t<
+      call::directions == 0, value_evaluator<F, number, call::arity>,
+      derivative_evaluator<F, number, call::arity, rule, call::scaled, call::order, Variables...>>;
+
+ public:
+  //! Writes the value through the pointer or `planes` type `Result`, and the derivatives.
+  template <class Backend, class Result>
+  using main_pass =
+      pass<evaluator, typename extended<sources, const number*, rule::summary_size>::type,
+           sink<Backend, reducer, typename evaluator::value_type, number, destinations<Result>>>;
+
+  //! Comes first if the rule has a summary, which the main pass then reads as its last sources.
+  template <class Backend, class Evaluator = summary_evaluator<F, number, call::arity, rule>>
+  using summary_pass =
+      pass<Evaluator, sources,
+           sink<Backend, rule, typename Evaluator::value_type, number, type_list<planes<number>>>>;
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,52 @@
+//! Split work: where each share of a reduction leaves its state, and how every executor combines them.
+#pragma once
+
+#include <lossfold/config.hpp>
+#include <lossfold/detail/core/accumulation.hpp>
+#include <lossfold/detail/core/tuple.hpp>
+
+namespace lossfold::detail {
+
+//! `Batch` says how many loads are in flight.
+template <class Sink, class State, class Index, int... Batch>
+LOSSFOLD_HD typename Sink::state gather(const Sink& sink, const State* states, Index first, Index stride,
+                                        Index end, indices<Batch...> /*batch*/) {
+  constexpr int count = sizeof...(Batch);
+  typename Sink::state total = sink.identity();
+  LOSSFOLD_NO_UNROLL
+  for (; first < end; first += count * stride) {
+    const State loaded[] = {
+        (first + Batch * stride < end ? states[first + Batch * stride] : sink.template identity<State>())...};
+    total = sink(total, sink.widen(fold<count>(loaded, sink)));
+  }
+  return total;
+}
+
+//! Combines `states[first]`, `states[first + stride]`, ... below `end`, in a fixed order. Given narrow
+//! states, it widens each batch of them.
+template <class Sink, class State, class Index>
+LOSSFOLD_HD typename Sink::state gather(const Sink& sink, const State* states, Index first, Index stride,
+                                        Index end) {
+  return gather(sink, states, first, stride, end, make_indices<(sizeof(State) <= 16 ? 8 : 2)>{});
+}
+
+//! One state for each split of each output. Host code that knows no types passes `partials<void>`.
+template <class State>
+struct partials {
+  State* states;  //!< Null if the work is not split.
+  index_t outputs;
+  index_t splits;
+
+  [[nodiscard]] LOSSFOLD_HD State* at(index_t split, index_t output) const {
+    return states + (split * outputs + output);
+  }
+
+  //! The splits of `output`, or those that fall to one of `lanes` threads. Past the last output, none.
+  template <class Sink>
+  LOSSFOLD_HD State combined(const Sink& sink, index_t output, int lane = 0, int lanes = 1) const {
+    return gather(sink, states, lane * outputs + output, lanes * outputs,
+                  output < outputs ? splits * outputs : 0);
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,49 @@
+//! How a kernel learns of its arrays and numbers: as plain data, which host code fills without their types.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/config.hpp>
+
+namespace lossfold::detail {
+
+//! What a pass does with one of its outputs.
+enum class role : unsigned char {
+  skip,        //!< Another pass writes it, or it is empty.
+  store,       //!< One value for each element.
+  per_output,  //!< Reduced over the pass's reduced axes.
+  total,       //!< Reduced over everything.
+};
+
+//! One array or number of a pass.
+struct port {
+  void* data;
+  index_t plane_pitch;
+  double number;
+  float narrow_number;  //!< So that a float kernel neither converts nor touches a double.
+  role part;
+  bool uniform;  //!< Whether it stays in one place along the innermost loop.
+};
+
+//! A destination that spreads the items of `values` over arrays `pitch` elements apart.
+template <class T>
+struct planes {
+  T* data;
+  index_t pitch;
+};
+
+//! A port as the pointer, the `planes` or the number that it is.
+template <class Typed>
+LOSSFOLD_HD Typed typed(const port& untyped) {
+  if constexpr (cuda::std::is_pointer_v<Typed>) {
+    return static_cast<Typed>(untyped.data);
+  } else if constexpr (cuda::std::is_same_v<Typed, float>) {
+    return untyped.narrow_number;
+  } else if constexpr (cuda::std::is_same_v<Typed, double>) {
+    return untyped.number;
+  } else {
+    return {static_cast<decltype(Typed::data)>(untyped.data), untyped.plane_pitch};
+  }
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,41 @@
+//! A pass as an executor receives it: plain data.
+#pragma once
+
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include <lossfold/detail/core/port.hpp>
+#include <lossfold/detail/plan/loop_nest.hpp>
+#include <lossfold/detail/plan/schedule.hpp>
+
+namespace lossfold::detail {
+
+struct pass_data {
+  const void* functor;
+  const void* reducer;
+  loop_nest nest;
+  std::vector<port> ports;  //!< One for each of the nest's arrays.
+
+  pass_data(const void* f, const void* folded_by, const call_arrays& call, const dims& space,
+            const scheduled_pass& scheduled)
+      : functor(f), reducer(folded_by), nest(make_loop_nest(call, space, scheduled)) {
+    ports.reserve(nest.arrays.size());
+    for (const auto* side : {&call.outputs, &call.inputs}) {
+      for (const layout& array : *side) {
+        const std::size_t i = ports.size();
+        ports.push_back(
+            {const_cast<void*>(array.data), array.plane_pitch, array.number, static_cast<float>(array.number),
+             side == &call.outputs ? scheduled.roles[i] : role::skip, nest.arrays[i].strides[0] == 0});
+      }
+    }
+  }
+
+  [[nodiscard]] bool has(role wanted) const {
+    bool found = false;
+    for (const port& array : ports) found = found || array.part == wanted;
+    return found;
+  }
+};
+
+}  // namespace lossfold::detail

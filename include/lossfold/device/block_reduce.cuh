@@ -1,0 +1,64 @@
+//! How a warp, and a block, combine their threads' states by shuffles and shared memory.
+#pragma once
+
+#include <lossfold/config.hpp>
+#include <lossfold/device/tuning.hpp>
+
+namespace lossfold {
+namespace detail {
+
+//! The state of the thread `offset` lanes up. The whole warp must call it.
+template <class State>
+LOSSFOLD_DEVICE State shuffle_down(State state, int offset) {
+  constexpr int count = (sizeof(State) + sizeof(unsigned) - 1) / sizeof(unsigned);
+  unsigned words[count] = {};
+  memcpy(words, &state, sizeof(State));
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < count; ++i) words[i] = __shfl_down_sync(~0U, words[i], offset);
+  memcpy(static_cast<void*>(&state), words, sizeof(State));
+  return state;
+}
+
+//! Combines each aligned group of `lanes` threads, a power of two within a warp, into its first thread.
+template <class State, class Combine>
+LOSSFOLD_DEVICE State reduce_in_warp(State state, int lanes, const Combine& combine) {
+  LOSSFOLD_UNROLL
+  for (int offset = tuning::warp_threads / 2; offset > 0; offset /= 2) {
+    if (offset < lanes) state = combine(state, shuffle_down(state, offset));
+  }
+  return state;
+}
+
+//! Shared memory for `Count` states, which need no default constructor.
+template <class State, int Count>
+struct shared_states {
+  alignas(State) unsigned char bytes[sizeof(State) * Count];
+
+  LOSSFOLD_DEVICE State& operator[](int i) { return reinterpret_cast<State*>(bytes)[i]; }
+};
+
+}  // namespace detail
+
+//! A backend's `reduce` is called by the whole block and returns the result in thread 0. The block must
+//! synchronize before it calls `reduce` again.
+namespace backend {
+
+//! Shuffles within each warp; the warps meet in shared memory, and the first warp shuffles again.
+struct shared_memory {
+  template <int Threads, class State, class Combine>
+  static LOSSFOLD_DEVICE State reduce(State state, const Combine& combine) {
+    constexpr int lanes = detail::tuning::warp_threads;
+    constexpr int warps = Threads / lanes;
+    __shared__ detail::shared_states<State, warps> warp_states;
+    const int thread = static_cast<int>(threadIdx.x);
+
+    state = detail::reduce_in_warp(state, lanes, combine);
+    if (thread % lanes == 0) warp_states[thread / lanes] = state;
+    __syncthreads();
+    return thread < lanes ? detail::reduce_in_warp(warp_states[thread % warps], warps, combine) : state;
+  }
+};
+
+}  // namespace backend
+
+}  // namespace lossfold

@@ -1,0 +1,145 @@
+//! A GPU's side of one call: its stream, its scratch memory, and the one place where kernels are launched.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <mutex>
+#include <vector>
+
+#include <lossfold/detail/core/partials.hpp>
+#include <lossfold/device/geometry.hpp>
+#include <lossfold/device/runtime.hpp>
+#include <lossfold/device/tuning.hpp>
+#include <lossfold/device/workspace.hpp>
+
+namespace lossfold::detail {
+
+//! A `__global__` function or a `cudaKernel_t`, with its properties on each device, queried once.
+class LOSSFOLD_LOCAL device_kernel {
+ public:
+  struct properties {
+    int resident_blocks = 0;  //!< On the whole device.
+    bool can_wait = false;    //!< Whether its code is from sm_90 or later, whatever the device is.
+  };
+
+  device_kernel() = default;
+  explicit device_kernel(const void* function) : function_(function) {}
+  template <class... Parameters>
+  explicit device_kernel(void (*function)(Parameters...))
+      : function_(reinterpret_cast<const void*>(function)) {}
+
+  [[nodiscard]] const void* function() const { return function_; }
+
+  [[nodiscard]] properties on(const device_properties& device) const {
+    const std::scoped_lock lock(mutex_);
+    by_device_.resize(std::max<std::size_t>(by_device_.size(), device.id + 1));
+    properties& known = by_device_[device.id];
+    if (known.resident_blocks == 0) {
+      cudaFuncAttributes attributes{};
+      int blocks = 0;
+      check(cudaFuncGetAttributes(&attributes, function_), "loading a kernel");
+      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function_, tuning::block_threads, 0),
+            "sizing a grid");
+      known = {std::max(blocks, 1) * device.multiprocessors, attributes.ptxVersion >= 90};
+    }
+    return known;
+  }
+
+ private:
+  const void* function_ = nullptr;
+  mutable std::mutex mutex_;
+  mutable std::vector<properties> by_device_;
+};
+
+//! A kernel that starts `early`, before its predecessor ends, must `wait_for_predecessor`.
+enum class start : unsigned char { in_turn, early };
+
+struct launch_shape {
+  dim3 grid;
+  start timing = start::in_turn;
+
+  launch_shape(dim3 blocks, start when = start::in_turn) : grid(blocks), timing(when) {}
+  launch_shape(index_t blocks, start when = start::in_turn)
+      : grid(static_cast<unsigned>(blocks)), timing(when) {}
+};
+
+//! The grid of a kernel that has `lanes` threads combine the splits of each output.
+inline index_t finalize_blocks(const partials<void>& shares, int lanes) {
+  return ceil_div(shares.outputs * lanes, tuning::block_threads);
+}
+
+class LOSSFOLD_LOCAL device_context {
+ public:
+  device_context(cudaStream_t stream, const device_properties& device, workspace& scratch)
+      : stream_(stream), device_(device), workspace_(scratch), current_(device.id), frame_(scratch, stream) {}
+
+  void check_reachable(const layout& array) const {
+    cudaPointerAttributes memory{};
+    check(cudaPointerGetAttributes(&memory, array.data), "locating an array");
+    check_residence(array, memory, device_);
+  }
+
+  //! Waiting would end the caller's capture with an error.
+  void check_can_wait() const {
+    if (capturing_graph(stream_) != nullptr) {
+      reject("the stream is being captured, so a call cannot wait for its result; use the _into form");
+    }
+  }
+
+  template <class T>
+  T* allocate(index_t count) {
+    return frame_.allocate<T>(count);
+  }
+
+  //! Takes nothing for work that is not split.
+  partials<void> allocate_partials(index_t outputs, index_t splits, index_t state_bytes) {
+    return {splits > 1 ? allocate<char>(outputs * splits * state_bytes) : nullptr, outputs, splits};
+  }
+
+  //! What is allocated while it lives is given back when it ends.
+  [[nodiscard]] workspace::frame nested_frame() const { return {workspace_, stream_}; }
+
+  [[nodiscard]] int resident_blocks(const device_kernel& kernel) const {
+    return kernel.on(device_).resident_blocks;
+  }
+
+  //! `arguments` point to the kernel's parameters, or to arrays that begin with them.
+  void launch(const device_kernel& kernel, const launch_shape& shape,
+              std::initializer_list<const void*> arguments) const {
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const bool overlaps = shape.timing == start::early && kernel.on(device_).can_wait;
+    const cudaLaunchConfig_t config{shape.grid, tuning::block_threads, 0, stream_,
+                                    &early,     overlaps ? 1U : 0U};
+    check(cudaLaunchKernelExC(&config, kernel.function(), const_cast<void**>(arguments.begin())),
+          "launching a kernel");
+  }
+
+  //! A graph gets none: it may run on any stream, and its launches cost the host nothing.
+  [[nodiscard]] int stream_counter() const {
+    if (capturing_graph(stream_) != nullptr) return no_counter;
+    unsigned long long id = 0;
+    check(cudaStreamGetId(stream_, &id), "querying the stream");
+    return id < tuning::stream_counters ? static_cast<int>(id) : no_counter;
+  }
+
+  template <class T>
+  T fetch(const T* result) const {
+    T value{};
+    check(cudaMemcpyAsync(&value, result, sizeof(T), cudaMemcpyDeviceToHost, stream_), "copying the result");
+    check(cudaStreamSynchronize(stream_), "waiting for the result");
+    return value;
+  }
+
+ private:
+  cudaStream_t stream_;
+  const device_properties& device_;
+  workspace& workspace_;
+  device_scope current_;
+  workspace::frame frame_;
+};
+
+}  // namespace lossfold::detail

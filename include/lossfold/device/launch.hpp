@@ -1,0 +1,93 @@
+//! From a pass to kernel launches. Plain host code that knows no types.
+#pragma once
+
+#include <vector>
+
+#include <lossfold/detail/core/partials.hpp>
+#include <lossfold/detail/plan/pass_data.hpp>
+#include <lossfold/device/axis_planner.hpp>
+#include <lossfold/device/context.hpp>
+#include <lossfold/device/flat_planner.hpp>
+#include <lossfold/device/short_row_planner.hpp>
+#include <lossfold/device/tile_shape.hpp>
+
+namespace lossfold::detail {
+
+//! A pass, compiled for a GPU.
+struct LOSSFOLD_LOCAL pass_kernels {
+  //! `launch_shaped`, or `launch_flat`, which needs only the first two kernels.
+  void (*run)(device_context&, const pass_kernels&, const pass_data&);
+  pass_traits traits;
+  device_kernel flat;
+  device_kernel finalize_totals;
+  device_kernel axis;
+  device_kernel finalize_outputs;
+  device_kernel short_rows;  //!< Only if the traits say that it fits.
+};
+
+//! Room for each block's total, unless there is no total or a lone block writes it.
+LOSSFOLD_LOCAL inline partials<void> allocate_totals(device_context& context, const pass_kernels& code,
+                                                     const pass_data& pass, int blocks) {
+  return context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.traits.state_bytes);
+}
+
+LOSSFOLD_LOCAL inline void launch_finalize_totals(const device_context& context, const pass_kernels& code,
+                                                  const pass_data& pass, const partials<void>& totals) {
+  if (totals.states == nullptr) return;
+  context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});
+}
+
+LOSSFOLD_LOCAL inline void launch_flat(device_context& context, const pass_kernels& code,
+                                       const pass_data& pass) {
+  const workspace::frame reused = context.nested_frame();
+  const flat_geometry geometry = plan_flat(pass.nest, code.traits.flat_tile);
+  const int resident_blocks = context.resident_blocks(code.flat);
+  const int blocks = flat_blocks(geometry, resident_blocks, pass.has(role::total));
+  const partials<void> totals = allocate_totals(context, code, pass, blocks);
+  // A grid of one wave takes about as long as the host needs for a second launch.
+  const bool finishes_itself = totals.states != nullptr && blocks <= resident_blocks;
+  const int counter = finishes_itself ? context.stream_counter() : no_counter;
+  context.launch(code.flat, {blocks},
+                 {pass.functor, pass.reducer, pass.ports.data(), &geometry, &totals, &counter});
+  if (counter == no_counter) launch_finalize_totals(context, code, pass, totals);
+}
+
+LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const pass_kernels& code,
+                                       const pass_data& pass) {
+  const workspace::frame reused = context.nested_frame();
+  const axis_planner planner(pass.nest, code.traits.axis_tile, context.resident_blocks(code.axis),
+                             code.traits.state_bytes);
+  const axis_plan plan = planner.best();
+  const axis_geometry& geometry = plan.geometry;
+  const dim3 grid = planner.grid(geometry);
+  std::vector<axis_strides> strides;
+  strides.reserve(pass.ports.size());
+  for (const loop_nest::array& array : pass.nest.arrays) strides.push_back(planner.strides(plan, array));
+
+  const partials<void> totals =
+      allocate_totals(context, code, pass, static_cast<int>(grid.x * grid.y * grid.z));
+  const partials<void> outputs = context.allocate_partials(
+      geometry.outputs(), pass.nest.has_per_output ? geometry.splits() : 1, code.traits.state_bytes);
+  context.launch(
+      code.axis, {grid},
+      {pass.functor, pass.reducer, pass.ports.data(), &geometry, strides.data(), &totals, &outputs});
+  if (outputs.states != nullptr) {
+    const int lanes = tuning::finalize_lanes(geometry.splits(), tuning::block_threads);
+    context.launch(code.finalize_outputs, {finalize_blocks(outputs, lanes), start::early},
+                   {pass.reducer, pass.ports.data(), &geometry, strides.data(), &outputs, &lanes});
+  }
+  launch_finalize_totals(context, code, pass, totals);
+}
+
+//! Picks the kernel that suits the nest.
+LOSSFOLD_LOCAL inline void launch_shaped(device_context& context, const pass_kernels& code,
+                                         const pass_data& pass) {
+  if (pass.nest.is_flat()) return launch_flat(context, code, pass);
+  const auto rows =
+      code.traits.fits_short_rows ? plan_short_rows(pass.nest, code.traits.flat_tile) : std::nullopt;
+  if (!rows) return launch_axis(context, code, pass);
+  context.launch(code.short_rows, {short_row_blocks(*rows)},
+                 {pass.functor, pass.reducer, pass.ports.data(), &*rows, &pass.nest.arrays[0].strides[1]});
+}
+
+}  // namespace lossfold::detail

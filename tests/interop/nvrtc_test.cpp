@@ -1,0 +1,186 @@
+// The kernels and losses under NVRTC, which has no host standard library. Only the last test needs a GPU.
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <regex>
+#include <set>
+
+#include "runtime_loss.hpp"
+#include "support/executors.hpp"
+#include "support/gpu.cuh"
+
+namespace lossfold::test {
+namespace {
+
+using strings = std::vector<std::string>;
+
+//! The first group of every match of `pattern` in the headers under `folder`.
+std::set<std::string> find_in_headers(const char* folder, const char* pattern) {
+  const std::regex wanted(pattern);
+  std::set<std::string> found;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (!entry.is_regular_file()) continue;
+    std::ifstream file(entry.path());
+    const std::string text(std::istreambuf_iterator<char>(file), {});
+    for (std::sregex_iterator match(text.begin(), text.end(), wanted), end; match != end; ++match)
+      found.insert((*match)[1]);
+  }
+  return found;
+}
+
+void check_all_named(const std::set<std::string>& wanted, const strings& listed) {
+  REQUIRE(wanted.size() > 5);
+  for (const std::string& name : wanted) {
+    INFO(name << " is missing from this test");
+    CHECK(std::any_of(listed.begin(), listed.end(),
+                      [&](const std::string& item) { return item.rfind(name, 0) == 0; }));
+  }
+}
+
+void check_compiles(const std::string& source, const strings& kernels) {
+  const example::compiled_program program = example::compile(source, kernels, 90);
+  for (const std::string& symbol : program.symbols) CHECK(program.cubin.find(symbol) != std::string::npos);
+}
+
+TEST_CASE("NVRTC compiles every kernel") {
+  const char* const source = R"(
+    #include <lossfold/adaptors.hpp>
+    #include <lossfold/device/cub_backend.cuh>
+    #include <lossfold/device/kernels.cuh>
+    #include <lossfold/interop/torch/kernels/rescale_kernel.cuh>
+    #include <lossfold/losses.hpp>
+    #include <lossfold/pairwise/device/chunked_kernel.cuh>
+    #include <lossfold/pairwise/device/item_kernel.cuh>
+    #include <lossfold/pairwise/device/register_kernel.cuh>
+    #include <lossfold/pairwise/kernels.hpp>
+    using namespace lossfold;
+    using namespace lossfold::detail;
+
+    using plain = call_types<mse, scaled_sum, signature<operand_of<float>, operand_of<__half>>>;
+    using value_pass = plain::main_pass<backend::cub, float*>;
+    using kept = call_types<decltype(masked(mse{})), as_mean,
+                            signature<operand_of<float, float>, operand_of<plain_number>, operand_of<bool>>>;
+    using gradient_pass = kept::main_pass<backend::shared_memory, float*>;
+    using summary_pass = kept::summary_pass<backend::shared_memory>;
+
+    template <class Kernel>
+    using product = product_task<bound_matrix<bound_kernel<Kernel, float>, float>, 1>;
+    struct clear {
+      float* items;
+      void operator()(index_t i) const { items[i] = 0; }
+    };
+  )";
+  const strings kernels{"flat_kernel<value_pass>",
+                        "flat_kernel<summary_pass>",
+                        "short_row_kernel<value_pass>",
+                        "axis_kernel<gradient_pass>",
+                        "finalize_totals<value_pass::sink_type>",
+                        "finalize_outputs<gradient_pass::sink_type>",
+                        "register_kernel<product<gaussian_kernel>, 3>",
+                        "chunked_kernel<product<matern52_kernel>>",
+                        "finalize_rows<product<gaussian_kernel>>",
+                        "item_kernel<clear>",
+                        "rescale_kernel<__nv_bfloat16, float>"};
+  check_all_named(
+      find_in_headers("include/lossfold", R"(__global__ void\s+(?:__launch_bounds__\(.*\)\s+)?(\w+)\()"),
+      kernels);
+  check_compiles(source, kernels);
+}
+
+TEST_CASE("NVRTC compiles every loss, with its constructor and two derivatives") {
+  const std::vector<std::pair<std::string, int>> losses{
+      {"poisson_nll{}", 2},
+      {"poisson_nll<link::identity, constant::stirling>(1e-6)", 2},
+      {"poisson_nll<link::softplus, constant::exact>()", 2},
+      {"poisson_nll<link::log, constant::deviance>()", 2},
+      {"negative_binomial_nll{}", 3},
+      {"zero_inflated_poisson_nll{}", 3},
+      {"zero_inflated_negative_binomial_nll{}", 4},
+      {"gamma_deviance{}", 2},
+      {"tweedie_deviance<link::softplus>(1.5)", 2},
+      {"mse{}", 2},
+      {"l1{}", 2},
+      {"smooth_l1(0.5)", 2},
+      {"huber(2.0)", 2},
+      {"quantile(0.9)", 2},
+      {"log_cosh{}", 2},
+      {"gaussian_nll(1e-6, true)", 3},
+      {"bce{}", 2},
+      {"bce_with_logits(2.0)", 2},
+      {"kl_divergence{}", 2},
+      {"soft_margin{}", 2}};
+  std::string source = R"(
+    #include <lossfold/detail/core/invoke.hpp>
+    #include <lossfold/losses.hpp>
+    using namespace lossfold;
+    template <class T, int Arity, class F>
+    void apply(const F& f, T* data) {
+      using number = detail::dual<T, 1, 2>;
+      values<number, Arity> operands;
+      for (int i = 0; i < Arity; ++i) operands[i] = detail::variable<number>(data[i], 0);
+      const number result = detail::invoke<Arity>(f, operands);
+      data[0] = result.value + result.tangents[0].first + result.tangents[0].second;
+    }
+    template <class T>
+    __global__ void every_loss(T* data) {
+  )";
+  for (const auto& [loss, arity] : losses)
+    source += "apply<T, " + std::to_string(arity) + ">(" + loss + ", data);\n";
+  check_compiles(source + "}", {"every_loss<float>", "every_loss<double>"});
+}
+
+constexpr const char* cubic = R"(
+  struct loss {
+    template <class T>
+    T operator()(T x, T y) const { return x * x * x - y * x; }
+  };
+)";
+
+TEST_CASE("a fault in a loss's text is reported with its line") {
+  CHECK_THROWS_WITH(example::compile_loss("\nstruct loss { oops; };", 90),
+                    Catch::Matchers::ContainsSubstring("user.hpp(2)"));
+  CHECK_THROWS_WITH(example::compile_loss("struct loss { float operator()(float x, float y) const; };", 90),
+                    Catch::Matchers::ContainsSubstring("this functor cannot be differentiated"));
+  CHECK(example::compile_loss(cubic, 90).symbols.size() == 5);
+}
+
+TEST_CASE("a loss compiled at run time gives its mean and gradient over any axes") {
+  require_gpu();
+  constexpr index_t rows = 3000;
+  constexpr index_t columns = 70;
+  const example::runtime_loss loss(cubic);
+  const device_executor gpu{};
+  float* memory = nullptr;
+  cuda_ok(cudaMallocManaged(reinterpret_cast<void**>(&memory), sizeof(float) * (3 * rows * columns + rows)));
+  const std::shared_ptr<float> owner(memory, cudaFree);
+  float* const x = memory;
+  float* const y = x + rows * columns;
+  float* const dx = y + rows * columns;
+  float* const means = dx + rows * columns;
+  for (index_t i = 0; i < rows * columns; ++i) {
+    x[i] = 1 + static_cast<float>(i % 17) / 8;
+    y[i] = -static_cast<float>(i % 5);
+  }
+
+  for (const dims& shape : {dims{1, 1}, dims{rows, 1}, dims{1, columns}}) {
+    INFO("into " << shape);
+    loss.mean_into(gpu, view(means, shape), view<const float>(x, {rows, columns}), view(dx, {rows, columns}),
+                   view<const float>(y, {rows, columns}));
+    cuda_ok(cudaDeviceSynchronize());
+    numbers want(shape[0] * shape[1]);
+    const double count = double{rows * columns} / static_cast<double>(want.size());
+    numbers slopes;
+    for (index_t i = 0; i < rows * columns; ++i) {
+      want[i / columns % shape[0] + i % shape[1]] += (std::pow(x[i], 3) - double{y[i]} * x[i]) / count;
+      slopes.push_back((3.0 * x[i] * x[i] - y[i]) / count);
+    }
+    check_close(numbers(means, means + want.size()), want);
+    check_close(numbers(dx, dx + rows * columns), slopes);
+  }
+  CHECK_REJECTED("does not broadcast", loss.mean_into(gpu, view(means, {1, 1}), view<const float>(x, {2, 3}),
+                                                      view(dx, {2, 3}), view<const float>(y, {2, 4})));
+}
+
+}  // namespace
+}  // namespace lossfold::test
