@@ -44,6 +44,83 @@ TEST_CASE("a weighted mean divides by the weights, and can be differentiated wit
   check_close(dw.read(), {(1 - average) / 4, (std::exp(1.0) - 2 - average) / 4, (1 - average) / 4}, 1e-5);
 }
 
+TEST_CASE("a weighted mean does not depend on the size of its weights") {
+  const auto executor = make_executor();
+  const array<> x{0, 1, 0};
+  const array<> y{1, 2, 5};
+  for (const double unit : {1.0, 0x1p-133, 0x1p-148, 0x1p126}) {
+    INFO("weights of " << unit);
+    const auto dx = array<>::poisoned(3);
+    check_close(mean(executor, weighted(poisson_nll{}), with_grad(x, dx), y, array<>{unit, 3 * unit, 0}),
+                0.788711371);
+    check_close(dx.read(), {0, 0.75 * (std::exp(1.0) - 2), 0}, 1e-6);
+  }
+}
+
+TEST_CASE("an element of weight zero that is not finite has no derivative by its weight") {
+  const auto executor = make_executor();
+  const auto dw = array<>::poisoned(3);
+  CHECK(mean(executor, weighted(poisson_nll{}), array<>{0, nan, 200}, array<>{1, 1, 1},
+             with_grad(array<>{2, 0, 0}, dw)) == 1);
+  CHECK(dw.read() == numbers{0, 0, 0});
+}
+
+struct scaled_if_odd {
+  template <class T>
+  LOSSFOLD_HD T operator()(T x, std::int64_t id) const {
+    return id % 2 == 1 ? 3 * x : x;
+  }
+};
+
+struct odd_by_hand {
+  LOSSFOLD_HD float operator()(float x, int id) const { return id % 2 == 1 ? 3 * x : x; }
+  LOSSFOLD_HD values<float, 2> gradient(float /*x*/, int id) const { return {id % 2 == 1 ? 3.0F : 1.0F, 0}; }
+};
+
+TEST_CASE("integers reach a functor that takes them, and ignore_target, unrounded") {
+  const auto executor = make_executor();
+  const array<> x{1, 1};
+  const array<int> ids{16777217, 16777216};
+  const auto dx = array<>::poisoned(2);
+  CHECK(sum(executor, scaled_if_odd{}, x, 16777217) == 6);
+  CHECK(sum(executor, scaled_if_odd{}, x, (std::uint64_t{1} << 60U) + 1) == 6);
+  CHECK(sum(executor, odd_by_hand{}, with_grad(x, dx), ids) == 4);
+  CHECK(dx.read() == numbers{3, 1});
+  CHECK(reduce(executor, reducer::max{}, scaled_if_odd{}, with_grad(x, dx), ids) == 3);
+  CHECK(dx.read() == numbers{3, 0});
+
+  const auto kept = [&](const auto& targets, auto ignored) {
+    const example::buffer<partial> total(executor, 1);
+    reduce_into(executor, total, reducer::partial{}, ignore_target(identity{}, ignored), targets);
+    return total.to_host()[0].weight;
+  };
+  CHECK(kept(ids, 16777217) == 1);
+  CHECK(kept(ids, 16777216.0) == 1);
+  CHECK(kept(ids, 16777216.5) == 2);
+  CHECK(kept(ids, (std::int64_t{1} << 32) + 16777216) == 2);
+  const example::buffer<std::uint64_t> wide(executor, {~0ULL, ~0ULL - 1, 0});
+  CHECK(kept(wide, ~0ULL) == 2);
+  CHECK(kept(wide, -1) == 3);
+}
+
+TEST_CASE("compute chooses the arithmetic and the result's type") {
+  const auto executor = make_executor();
+  const array<> y{1, 1};
+  const double near_one = 1 + 0x1p-40;
+  const auto slope = array<double>::poisoned(1);
+  const auto wide = mean(executor, masked(compute<double>(mse{})), with_grad(near_one, slope), y, 1);
+  static_assert(std::is_same_v<decltype(wide), const double>);
+  CHECK(wide == 0x1p-80);
+  CHECK(slope.read()[0] == 0x1p-39);
+
+  const auto narrow = sum(executor, compute<float>(mse{}), array<double>{near_one, 3}, y);
+  static_assert(std::is_same_v<decltype(narrow), const float>);
+  CHECK(narrow == 4);
+  if constexpr (!default_executor::on_device) {
+    check_close(sum(executor, compute<double>(poisson_options{}), y, y), 2 * (std::exp(1.0) - 1), 1e-15);
+  }
+}
+
 TEST_CASE("a mean with nothing kept is NaN, and its derivatives are zero") {
   const auto executor = make_executor();
   const auto dx = array<>::poisoned(2);

@@ -215,10 +215,23 @@ TEST_CASE("bad arguments throw before anything is written, and leave the executo
   CHECK_REJECTED("the output has shape (2)", sum_into(executor, out.slice(0, 2), loss, x, x));
   CHECK_REJECTED("the output has shape (0)", sum_into(executor, out.slice(0, 0), loss, x, x));
   CHECK_REJECTED("transform_into needs the operands' shape, (3)", transform_into(executor, one, loss, x, x));
-  CHECK_REJECTED("overlaps operand 1", transform_into(executor, out, loss, out, x));
+  CHECK_REJECTED("overlaps operand 1",
+                 transform_into(executor, out.slice(1, 2), loss, out.slice(0, 2), x.slice(0, 2)));
+  CHECK_REJECTED("overlaps operand 2", sum_into(executor, one, loss, x, one));
 
   CHECK(out.read() == numbers(3, out.poison));
   CHECK(sum(executor, loss, x, x) == 3);
+}
+
+TEST_CASE("a transform may overwrite its operands") {
+  const auto executor = make_executor();
+  const numbers items(10007, 5);
+  const array<> x(items);
+  transform_into(executor, x, poisson_nll{}, array<>(numbers(items.size(), 0)), x);
+  CHECK(x.read() == numbers(items.size(), 1));
+  const array<> y{1, 2, 3};
+  transform_into(executor, y, poisson_nll{}, y, y);
+  check_close(y.read(), {std::exp(1.0) - 1, std::exp(2.0) - 4, std::exp(3.0) - 9}, 2e-6);
 }
 
 TEST_CASE("a mean in double is the correctly rounded quotient") {

@@ -1,7 +1,7 @@
 // Views, broadcasting and axes: the cases with known answers, and the errors.
 #include <cuda/std/mdspan>
 
-#include "support/executors.hpp"
+#include "support/tensor.hpp"
 
 namespace lossfold::test {
 namespace {
@@ -52,6 +52,48 @@ TEST_CASE("interleaved arrays do not count as overlapping") {
   const auto column = [&](int i) { return view(table.data() + i, {2}, {4}); };
   CHECK(sum(executor, mse{}, with_grad(column(0), column(1)), with_grad(column(2), column(3))) == 13);
   CHECK(table.read() == numbers{3, 4, 1, -4, 5, 6, 2, -6});
+}
+
+TEST_CASE("a gradient of its operand's size must line up with it") {
+  const auto executor = make_executor();
+  const array<> x{1, 2, 3};
+  const array<> y(numbers(9, 1));
+  const auto dx = array<>::poisoned(3);
+  const auto total = array<>::poisoned(1);
+  const auto differentiate = [&](const dims& shape) {
+    sum_into(executor, total.as({1}), mse{}, with_grad(x.as({3, 1}), dx.as(shape)), y.as({3, 3}));
+  };
+  CHECK_REJECTED(
+      "the gradient of operand 1 has shape (3), which has its operand's size but lines up with other axes; "
+      "give it the shape (3, 1)",
+      differentiate({3}));
+  CHECK(dx.read() == numbers(3, dx.poison));
+  differentiate({3, 1});
+  CHECK(dx.read() == numbers{0, 6, 12});
+}
+
+TEST_CASE("a short axis is reduced while its gradient overwrites the operand") {
+  const auto executor = make_executor();
+  for (const extents& space :
+       {extents{1000, 7, 3}, extents{700, 21, 1}, extents{40, 100, 7}, extents{3000, 2, 2}}) {
+    layout_source random(1);
+    const auto dense = [](const extents& shape) {
+      return placement{shape, {shape[1] * shape[2], shape[2], 1}, 0, count_of(shape)};
+    };
+    const auto x = random.input_at<float>(dense(space), -1, 1);
+    const auto y = random.input_at<float>(dense(space), 2, 3);
+    const tensor<float> means(dense({space[0], 1, space[2]}));
+    mean_into(executor, means.operand(), mse{}, with_grad(x.operand(), x.operand()), y.operand());
+    expectation want_means(means);
+    expectation want_slopes(x);
+    visit_indices(space, [&](const extents& i) {
+      const auto count = static_cast<double>(space[1]);
+      want_means.add(i, (x[i] - y[i]) * (x[i] - y[i]) / count);
+      want_slopes.add(i, 2 * (x[i] - y[i]) / count);
+    });
+    want_means.check<float>("the means", means);
+    want_slopes.check<float>("the gradient", x);
+  }
 }
 
 TEST_CASE("bad shapes throw with the shapes in the message") {

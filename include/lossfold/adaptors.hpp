@@ -1,8 +1,11 @@
-//! Adaptors: functors around functors that weight or drop elements. They compose in any order.
+//! Adaptors: functors around functors that weight or drop elements, or set the precision. They compose in
+//! any order.
 //!
 //! A dropped element adds exactly zero to every sum and derivative, whatever it holds, and other reducers
 //! do not see it. A mean divides by the weight that was kept.
 #pragma once
+
+#include <cuda/std/type_traits>
 
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/invoke.hpp>
@@ -11,89 +14,99 @@
 namespace lossfold {
 namespace detail {
 
-//! `f` on the first `Arity` operands, with weight 1 unless `f` gives one.
-template <int Arity, class F, class T, int N>
-LOSSFOLD_HD auto invoke_weighted(const F& f, const values<T, N>& operands) {
-  const auto result = detail::invoke<Arity>(f, operands);
-  if constexpr (is_adaptor<F>) {
-    return result;
-  } else {
-    return weighted_value<result_t<F, T, Arity>, T>{result, T(1)};
-  }
-}
-
 //! Calls `f` only on an element that is kept.
-template <int Arity, class F, class T, int N>
-LOSSFOLD_HD auto invoke_if(bool keep, const F& f, const values<T, N>& operands) {
-  decltype(invoke_weighted<Arity>(f, operands)) result{};
-  if (keep) result = invoke_weighted<Arity>(f, operands);
+template <class T, int Arity, class F, class Operands>
+LOSSFOLD_HD auto invoke_if(bool keep, const F& f, const Operands& operands) {
+  decltype(as_weighted<T>(invoke_in<T, Arity>(f, operands))) result{};
+  if (keep) result = as_weighted<T>(invoke_in<T, Arity>(f, operands));
   return result;
 }
 
 //! The loss's last operand, which weights and masks follow.
-template <class F, class T, int N>
-LOSSFOLD_HD const T& target_of(const values<T, N>& operands) {
-  return operands[N - 1 - adaptor_operands<F>];
+template <class F, int Arity, class Operands>
+LOSSFOLD_HD const auto& target_of(const Operands& operands) {
+  return at<Arity - 1 - adaptor_operands<F>>(operands);
 }
 
-//! `x` as a constant, or zero if it is not finite.
-template <class T>
-LOSSFOLD_HD T finite_part(const T& x) {
-  return lossfold::isnan(value_of(x) * 0) ? T(0) : lossfold::stop_gradient(x);
-}
+struct weighting : adaptor {
+  static constexpr int own_operands = 1;
 
-template <class T, int N>
-LOSSFOLD_HD values<T, N> finite_part(values<T, N> x) {
-  LOSSFOLD_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = finite_part(x[i]);
-  return x;
-}
+  template <class T, int Arity, class F, class Operands>
+  static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
+    return apply_weight(invoke_in<T, Arity - 1>(f, operands), static_cast<T>(at<Arity - 1>(operands)));
+  }
+};
 
-template <class F>
-struct weighted_loss : adaptor<1> {
-  F inner;
+struct masking : adaptor {
+  static constexpr int own_operands = 1;
 
-  template <class T, int N>
-  LOSSFOLD_HD auto apply(const values<T, N>& operands) const {
-    const T& weight = operands[N - 1];
-    auto result = invoke_weighted<N - 1>(inner, operands);
-    // Weight zero drops the element, yet the derivative with respect to that weight is still the loss.
-    if (weight == 0) result.value = finite_part(result.value);
-    if (result.weight != 0 || !lossfold::isnan(value_of(weight) * 0)) {
-      result = {result.value * weight, result.weight * weight};
+  template <class T, int Arity, class F, class Operands>
+  static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
+    return invoke_if<T, Arity - 1>(at<Arity - 1>(operands) != 0, f, operands);
+  }
+};
+
+struct ignoring_nan : adaptor {
+  static constexpr bool reads_target = true;
+
+  template <class T, int Arity, class F, class Operands>
+  static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
+    return invoke_if<T, Arity>(!lossfold::isnan(static_cast<T>(target_of<F, Arity>(operands))), f, operands);
+  }
+};
+
+class ignoring_target : public adaptor {
+ public:
+  static constexpr bool reads_target = true;
+
+  template <class Number>
+  LOSSFOLD_HD explicit ignoring_target(Number ignored) : real_(static_cast<double>(ignored)) {
+    if constexpr (cuda::std::is_integral_v<Number>) {
+      bits_ = static_cast<bits>(ignored);
+    } else if (is_finite(real_) && real_ >= -0x1p63 && real_ < 0x1p64 && real_ == scalar::rint(real_)) {
+      bits_ = real_ < 0 ? static_cast<bits>(static_cast<index_t>(real_)) : static_cast<bits>(real_);
+    } else {
+      is_whole_ = false;
     }
-    return result;
   }
+
+  template <class T, int Arity, class F, class Operands>
+  LOSSFOLD_HD auto apply(const F& f, const Operands& operands) const {
+    return invoke_if<T, Arity>(!matches(target_of<F, Arity>(operands)), f, operands);
+  }
+
+ private:
+  using bits = cuda::std::uint64_t;
+
+  template <class Target>
+  [[nodiscard]] LOSSFOLD_HD bool matches(const Target& target) const {
+    if constexpr (cuda::std::is_integral_v<Target>) {
+      const bool is_negative = cuda::std::is_signed_v<Target> && static_cast<index_t>(target) < 0;
+      return is_whole_ && static_cast<bits>(target) == bits_ && is_negative == is_negative_;
+    } else {
+      return target == Target(real_) && !lossfold::isnan(target);  // Fast math lets NaN equal anything.
+    }
+  }
+
+  double real_;
+  bits bits_ = 0;
+  bool is_whole_ = true;
+  bool is_negative_ = real_ < 0;
 };
 
-template <class F>
-struct masked_loss : adaptor<1> {
-  F inner;
+template <class Chosen>
+struct computing_in : adaptor {
+  static_assert(cuda::std::is_same_v<Chosen, float> || cuda::std::is_same_v<Chosen, double>,
+                "lossfold: compute takes float or double");
+  using compute_type = Chosen;
 
-  template <class T, int N>
-  LOSSFOLD_HD auto apply(const values<T, N>& operands) const {
-    return invoke_if<N - 1>(operands[N - 1] != 0, inner, operands);
-  }
-};
-
-template <class F>
-struct nan_ignoring_loss : adaptor<0> {
-  F inner;
-
-  template <class T, int N>
-  LOSSFOLD_HD auto apply(const values<T, N>& operands) const {
-    return invoke_if<N>(!lossfold::isnan(target_of<F>(operands)), inner, operands);
-  }
-};
-
-template <class F>
-struct target_ignoring_loss : adaptor<0> {
-  F inner;
-  double ignored;
-
-  template <class T, int N>
-  LOSSFOLD_HD auto apply(const values<T, N>& operands) const {
-    return invoke_if<N>(target_of<F>(operands) != T(ignored), inner, operands);
+  template <class T, int Arity, class F, class Operands>
+  static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
+    static_assert(
+        cuda::std::is_same_v<value_t<T>, Chosen>,
+        "lossfold: the precision is already chosen: by another compute, by a kernel matrix's points "
+        "or by the tensors' type");
+    return invoke_in<T, Arity>(f, operands);
   }
 };
 
@@ -101,26 +114,38 @@ struct target_ignoring_loss : adaptor<0> {
 
 //! `f` times one more operand, the weight. Weight zero drops the element.
 template <class F>
-detail::weighted_loss<F> weighted(const F& f) {
+detail::adapted<detail::weighting, F> weighted(const F& f) {
   return {{}, f};
 }
 
 //! `f` where one more operand, the mask, is not zero. `f` is not called elsewhere.
 template <class F>
-detail::masked_loss<F> masked(const F& f) {
+detail::adapted<detail::masking, F> masked(const F& f) {
   return {{}, f};
 }
 
 //! `f` where its target is not NaN. `f` is not called elsewhere.
 template <class F>
-detail::nan_ignoring_loss<F> ignore_nan(const F& f) {
+detail::adapted<detail::ignoring_nan, F> ignore_nan(const F& f) {
   return {{}, f};
 }
 
-//! `f` where its target differs from `ignored`, compared in the compute type. `f` is not called elsewhere.
+//! `f` where its target differs from `ignored`. `f` is not called elsewhere. An integer target is compared
+//! exactly, and any other in the compute type.
 template <class F>
-detail::target_ignoring_loss<F> ignore_target(const F& f, double ignored) {
-  return {{}, f, ignored};
+detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, double ignored) {
+  return {detail::ignoring_target(ignored), f};
+}
+
+template <class F, class Integer, cuda::std::enable_if_t<cuda::std::is_integral_v<Integer>, int> = 0>
+detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, Integer ignored) {
+  return {detail::ignoring_target(ignored), f};
+}
+
+//! `f` computed in `T`, float or double, whatever the arrays hold. A returned result is a `T` too.
+template <class T, class F>
+detail::adapted<detail::computing_in<T>, F> compute(const F& f) {
+  return {{}, f};
 }
 
 }  // namespace lossfold

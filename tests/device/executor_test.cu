@@ -128,6 +128,20 @@ TEST_CASE("calls with several passes and a growing workspace can be captured, an
   }
 }
 
+TEST_CASE("memory that a capture allocates can be used in it") {
+  const owned_stream stream;
+  const device_executor gpu{stream.handle};
+  const auto out = array<>::poisoned(1);
+  capture(stream.handle, [&] {
+    float* zeros = nullptr;
+    cuda_ok(cudaMallocAsync(&zeros, size * sizeof(float), stream.handle));
+    cuda_ok(cudaMemsetAsync(zeros, 0, size * sizeof(float), stream.handle));
+    sum_into(gpu, out, poisson_nll{}, view(zeros, size), view(zeros, size));
+    cuda_ok(cudaFreeAsync(zeros, stream.handle));
+  })();
+  CHECK(out.read()[0] == size);
+}
+
 TEST_CASE("a call that would wait is refused during a capture, which survives") {
   const owned_stream stream;
   const device_executor gpu{stream.handle};

@@ -37,5 +37,24 @@ TEST_CASE("every rank gets the mean of all shards") {
   }
 }
 
+TEST_CASE("a non-blocking communicator is awaited") {
+  const auto gpu = make_executor();
+  const example::buffer<partial> total(gpu, {partial{6, 4}});
+  ncclUniqueId id{};
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t communicator = nullptr;
+  REQUIRE(ncclGetUniqueId(&id) == ncclSuccess);
+  const ncclResult_t started = ncclCommInitRankConfig(&communicator, 1, id, 0, &config);
+  REQUIRE((started == ncclSuccess || started == ncclInProgress));
+
+  all_reduce(gpu, total, communicator);
+  ncclResult_t status = ncclInProgress;
+  REQUIRE(ncclCommGetAsyncError(communicator, &status) == ncclSuccess);
+  CHECK(status == ncclSuccess);
+  CHECK(total.to_host()[0].mean() == 1.5);
+  ncclCommAbort(communicator);
+}
+
 }  // namespace
 }  // namespace lossfold::test

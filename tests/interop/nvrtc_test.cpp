@@ -60,7 +60,7 @@ TEST_CASE("NVRTC compiles every kernel") {
     using plain = call_types<mse, scaled_sum, signature<operand_of<float>, operand_of<__half>>>;
     using value_pass = plain::main_pass<backend::cub, float*>;
     using kept = call_types<decltype(masked(mse{})), as_mean,
-                            signature<operand_of<float, float>, operand_of<plain_number>, operand_of<bool>>>;
+                            signature<operand_of<float, float>, operand_of<plain_number<int>>, operand_of<bool>>>;
     using gradient_pass = kept::main_pass<backend::shared_memory, float*>;
     using summary_pass = kept::summary_pass<backend::shared_memory>;
 

@@ -4,6 +4,11 @@
 #include <lossfold/config.hpp>
 #include <lossfold/device/tuning.hpp>
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error \
+    "lossfold: this GPU architecture is too old; set CMAKE_CUDA_ARCHITECTURES, or -arch, to native or to 75 or later"
+#endif
+
 namespace lossfold {
 namespace detail {
 

@@ -78,6 +78,8 @@ class LOSSFOLD_LOCAL device_context {
   void check_reachable(const layout& array) const {
     cudaPointerAttributes memory{};
     check(cudaPointerGetAttributes(&memory, array.data), "locating an array");
+    // What a capture allocates is unregistered until its graph is launched.
+    if (memory.type == cudaMemoryTypeUnregistered && capturing_graph(stream_) != nullptr) return;
     check_residence(array, memory, device_);
   }
 

@@ -17,7 +17,8 @@ struct flat_geometry {
 //! In place of a stream's counter, where `finalize_totals` follows the grid.
 inline constexpr int no_counter = -1;
 
-//! The short-row kernel's tiles. Each reduces `tile_rows` rows, and reads into its neighbours' to be full.
+//! The short-row kernel's tiles. Each reduces `tile_rows` rows of `length` elements, in which `width` outputs
+//! take turns. A tile that stores nothing reads into its neighbours' rows to be full.
 struct short_row_geometry {
   static constexpr int alignment =
       32;  //!< Of a tile's start, so that a warp's access straddles no cache line.
@@ -25,8 +26,10 @@ struct short_row_geometry {
   index_t rows;
   index_t last_start;  //!< Of the tile that ends with the arrays.
   int length;
+  int width;
   int tile_rows;
-  int lanes;  //!< The threads that reduce one row: a power of two, within a warp.
+  int lanes;                  //!< The threads that reduce one output: a power of two, within a warp.
+  index_t output_strides[2];  //!< Within a row, and from row to row.
 
   [[nodiscard]] LOSSFOLD_HD index_t tile_start(index_t first_row) const {
     return least(first_row * length & -alignment, last_start);

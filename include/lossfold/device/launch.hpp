@@ -87,7 +87,7 @@ LOSSFOLD_LOCAL inline void launch_shaped(device_context& context, const pass_ker
       code.traits.fits_short_rows ? plan_short_rows(pass.nest, code.traits.flat_tile) : std::nullopt;
   if (!rows) return launch_axis(context, code, pass);
   context.launch(code.short_rows, {short_row_blocks(*rows)},
-                 {pass.functor, pass.reducer, pass.ports.data(), &*rows, &pass.nest.arrays[0].strides[1]});
+                 {pass.functor, pass.reducer, pass.ports.data(), &*rows});
 }
 
 }  // namespace lossfold::detail

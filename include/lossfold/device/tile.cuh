@@ -113,8 +113,7 @@ struct inlined_elements<Pass, Tiles, indices<Sources...>> {
   const Tiles& tiles;
 
   LOSSFOLD_DEVICE auto operator()(int step, int slot) const {
-    using number = typename Pass::compute_type;
-    return pass(values<number, sizeof...(Sources)>{{convert<number>(at<Sources>(tiles)(step, slot))...}});
+    return pass(convert<typename Pass::template item<Sources>>(at<Sources>(tiles)(step, slot))...);
   }
 };
 

@@ -53,6 +53,6 @@ inline constexpr pass_traits traits_of{
     {Shape::flat_steps, Shape::flat_slots},
     {Shape::axis_steps, Shape::axis_slots},
     sizeof(typename Sink::state),
-    Sink::channel_count == 1 && sizeof(typename Sink::narrow_state) <= tuning::most_short_row_state_bytes};
+    sizeof(typename Sink::value_sink::narrow_state) <= tuning::most_short_row_state_bytes};
 
 }  // namespace lossfold::detail

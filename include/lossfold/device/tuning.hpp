@@ -46,6 +46,12 @@ constexpr bool suits_short_row_kernel(index_t length) {
   return length > 8 && length <= 768 && length % 8 != 0;
 }
 
+//! The same for `width` adjacent outputs that each reduce `length` elements: too few to fill a warp or a
+//! packet.
+constexpr bool suits_short_row_kernel(index_t length, index_t width) {
+  return width < warp_threads && width % 4 != 0 && length * width <= 768;
+}
+
 //! Blocks on a multiprocessor that the short-row kernel leaves registers for.
 inline constexpr int short_row_min_blocks = 4;
 

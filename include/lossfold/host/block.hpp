@@ -20,7 +20,7 @@ struct block_place {
   int size;
 };
 
-//! A block of one source, as adjacent numbers of the compute type. Copied only if it is not that already.
+//! A block of one source, as adjacent `T`s. Copied only if it is not that already.
 template <class T, class Source>
 const T* load_block(Source source, [[maybe_unused]] index_t offset, [[maybe_unused]] index_t stride, int size,
                     T* copy) {
@@ -77,11 +77,11 @@ struct block_results {
 template <class Pass, int... Sources>
 void evaluate_block(const Pass& pass, const block_place<Pass::array_count>& place,
                     block_results<typename Pass::sink_type>& results, indices<Sources...> /*sources*/) {
-  using number = typename Pass::compute_type;
   constexpr int first = Pass::sink_type::channel_count;
-  number copies[sizeof...(Sources)][host_block];
-  const number* const inputs[] = {load_block(pass.template source<Sources>(), place.offsets[first + Sources],
-                                             place.strides[first + Sources], place.size, copies[Sources])...};
+  tuple<values<typename Pass::template item<Sources>, host_block>...> copies;
+  const auto inputs =
+      tuple_of(load_block(pass.template source<Sources>(), place.offsets[first + Sources],
+                          place.strides[first + Sources], place.size, at<Sources>(copies).items)...);
   const int size = std::min(place.size, host_block);  // GCC cannot tell that it is no more, and warns.
   for (int begin = 0; begin < size; begin += host_strip) {
     (prefetch_strip(pass.template source<Sources>(), place.offsets[first + Sources] + host_block + begin,
@@ -89,8 +89,7 @@ void evaluate_block(const Pass& pass, const block_place<Pass::array_count>& plac
      ...);
     const int end = std::min(begin + host_strip, size);
     LOSSFOLD_INDEPENDENT_ITERATIONS
-    for (int i = begin; i < end; ++i)
-      results.set(i, pass(values<number, sizeof...(Sources)>{{inputs[Sources][i]...}}));
+    for (int i = begin; i < end; ++i) results.set(i, pass(at<Sources>(inputs)[i]...));
   }
 }
 

@@ -27,14 +27,21 @@ class nccl_error : public std::runtime_error {
 namespace detail {
 
 inline void check(ncclResult_t status) {
-  if (status != ncclSuccess && status != ncclInProgress) throw nccl_error(status);
+  if (status != ncclSuccess) throw nccl_error(status);
+}
+
+//! A non-blocking communicator may take no other call, nor its stream any work, until it is done.
+inline void await(ncclResult_t status, ncclComm_t communicator) {
+  while (status == ncclInProgress) check(ncclCommGetAsyncError(communicator, &status));
+  check(status);
 }
 
 }  // namespace detail
 
 //! Replaces each of the contiguous `partials`, on the executor's stream, by its sum over the communicator's
 //! ranks. It is a collective: a thread that drives several GPUs calls it between `ncclGroupStart` and
-//! `ncclGroupEnd`. NCCL chooses the order of the additions.
+//! `ncclGroupEnd`. NCCL chooses the order of the additions. With a non-blocking communicator the call
+//! returns once the work is enqueued.
 template <class Backend, class Partials>
 void all_reduce(const device_executor<Backend>& executor, Partials&& partials, ncclComm_t communicator) {
   const auto array = detail::as_output(partials);
@@ -45,6 +52,7 @@ void all_reduce(const device_executor<Backend>& executor, Partials&& partials, n
   const detail::layout described = detail::layout_of(array, {"the array of partials"});
   detail::check_layout(described);
   if (communicator == nullptr) detail::reject("the NCCL communicator is null");
+  detail::await(ncclInProgress, communicator);
   int device = 0;
   detail::check(ncclCommCuDevice(communicator, &device));
   if (device != executor.device()) {
@@ -53,8 +61,9 @@ void all_reduce(const device_executor<Backend>& executor, Partials&& partials, n
   }
   const auto context = open_context(executor);
   if (described.has_elements()) context.check_reachable(described);
-  detail::check(ncclAllReduce(array.data, array.data, 2 * static_cast<std::size_t>(array.size), ncclDouble,
-                              ncclSum, communicator, executor.stream()));
+  detail::await(ncclAllReduce(array.data, array.data, 2 * static_cast<std::size_t>(array.size), ncclDouble,
+                              ncclSum, communicator, executor.stream()),
+                communicator);
 }
 
 }  // namespace lossfold

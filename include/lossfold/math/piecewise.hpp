@@ -47,6 +47,11 @@ LOSSFOLD_HD T abs(const A& x) {
 
 namespace detail {
 
+template <class T>
+LOSSFOLD_HD bool is_finite(const T& x) {
+  return !lossfold::isnan(value_of(x) * 0);
+}
+
 //! `a` if it wins or is NaN, else `b`; on a tie, with the mean of their derivatives.
 template <class T>
 LOSSFOLD_HD T winner(bool a_wins, const T& a, const T& b) {

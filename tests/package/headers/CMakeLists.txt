@@ -47,3 +47,8 @@ add_test(NAME header/layers/faults_are_found
          COMMAND "${CMAKE_COMMAND}" "-DROOT=${CMAKE_CURRENT_BINARY_DIR}/tangled" ${check_layers})
 set_tests_properties(header/layers/faults_are_found
                      PROPERTIES PASS_REGULAR_EXPRESSION "includes CUB.*later layer.*other executor.*needs nvcc.*CMake Error")
+
+# Newer toolkits cannot target such a GPU, so the preprocessor alone plays their device pass.
+add_test(NAME header/old_architecture COMMAND ${lossfold_cxx} -E -o /dev/null -x c++ -D__CUDA_ARCH__=520
+                                              "${include_dir}/device/block_reduce.cuh")
+set_tests_properties(header/old_architecture PROPERTIES PASS_REGULAR_EXPRESSION "too old. set CMAKE_CUDA_ARCHITECTURES")

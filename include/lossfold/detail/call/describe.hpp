@@ -12,7 +12,7 @@ namespace lossfold::detail {
 //! `type` is an argument's part of a `signature`, and `flat` whether none of its arrays has strides.
 template <class Number>
 struct argument_traits {
-  using element = plain_number;
+  using element = plain_number<Number>;
   using type = operand_of<element>;
   static constexpr bool flat = true;
 };

@@ -59,9 +59,10 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
                 "lossfold: a host_executor cannot read a thrust::device_vector; use a device_executor");
   using call = signature_of<decltype(as_argument(operands))...>;
 
-  if constexpr (compiles<own_dispatch, F>) {
-    return f.dispatch(
-        [&](const auto& chosen) { return detail::submit(executor, output, request, chosen, operands...); });
+  if constexpr (compiles<own_dispatch, innermost_t<F>>) {
+    return innermost(f).dispatch([&](const auto& chosen) {
+      return detail::submit(executor, output, request, with_innermost(f, chosen), operands...);
+    });
   } else if constexpr (composite_call<F>::value) {
     return composite_call<F>::run(executor, output, request, f, as_argument(operands)...);
   } else if constexpr (!check_functor<F, call>()) {

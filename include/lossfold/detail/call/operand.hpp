@@ -67,7 +67,7 @@ auto view_of_mdspan(const Mdspan& array) {
 template <class T>
 auto as_operand(T& x) {
   using plain = std::remove_cv_t<T>;
-  if constexpr (is_view<plain>) {
+  if constexpr (is_view<plain> || (is_element<plain> && std::is_integral_v<plain>)) {
     return x;
   } else if constexpr (is_element<plain>) {
     return convert<double>(x);

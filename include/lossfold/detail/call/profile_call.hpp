@@ -15,7 +15,7 @@ struct composite_call<poisson_multinomial<Link>> : std::true_type {
                                  const poisson_multinomial<Link>& loss, const X& x, const Y& y,
                                  const Scale&... scale) {
     using call = signature_of<X, Y, Scale...>;
-    using number = typename call::compute_type;
+    using number = compute_t<poisson_multinomial<Link>, call>;
     static_assert(call::arity == 2, "lossfold: poisson_multinomial takes two operands: x and the counts");
     static_assert(call::order < 2, "lossfold: poisson_multinomial has no Hessian; use with_grad");
 

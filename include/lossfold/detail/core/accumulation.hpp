@@ -94,15 +94,21 @@ using state_t = decltype(empty_state<Value>(cuda::std::declval<Reducer>()));
 template <class Reducer, class Value>
 LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
   if constexpr (cuda::std::is_base_of_v<weighted_summation, Reducer>) {
-    if constexpr (is_weighted<Value>) {
+    if constexpr (is_scaled<Value>) {
+      // In double, as weights may have any size.
+      const double factor = element.factor;
+      return reducer.lift_weighted(
+          static_cast<rebind_t<unweighted_t<Value>, double>>(element.unscaled.value) * factor,
+          element.unscaled.weight * factor);
+    } else if constexpr (is_weighted<Value>) {
       return reducer.lift_weighted(element.value, element.weight);
     } else {
       return reducer.lift_weighted(element, item_t<Value>(1));
     }
   } else if constexpr (is_weighted<Value>) {
-    const auto lifted = element_state(reducer, element.value);
+    const auto lifted = element_state(reducer, without_weight(element));
     // A dropped element's value is already a sum's identity.
-    const bool counts = cuda::std::is_base_of_v<reducer::sum, Reducer> || element.weight != 0;
+    const bool counts = cuda::std::is_base_of_v<reducer::sum, Reducer> || weight_of(element) != 0;
     return counts ? lifted : static_cast<decltype(lifted)>(empty_state<Value>(reducer));
   } else if constexpr (compiles<own_lift, Reducer, Value>) {
     return reducer.lift(element);

@@ -28,19 +28,21 @@ constexpr auto resolve([[maybe_unused]] const Request& request) {
   }
 }
 
-//! What kernels read for an argument: a pointer, or a number.
-template <class Argument, class T, class Element = typename Argument::element>
-using source_t = cuda::std::conditional_t<cuda::std::is_same_v<Element, plain_number>, T, const Element*>;
+//! What kernels read for an argument that arrives as a `T`: a pointer, or a number.
+template <class Argument, class T>
+using source_t = cuda::std::conditional_t<Argument::is_array, const typename Argument::number*, T>;
 
 //! `Request` is a reducer, or a stand-in for one. `Signature` is a `signature`.
-template <class F, class Request, class Signature, class = typename Signature::variables>
+template <class F, class Request, class Signature, class = typename Signature::variables,
+          class = make_indices<Signature::arity + Signature::scaled>>
 struct call_types;
 
-template <class F, class Request, class... Arguments, int... Variables>
-struct call_types<F, Request, signature<Arguments...>, indices<Variables...>> {
+template <class F, class Request, class... Arguments, int... Variables, int... Is>
+struct call_types<F, Request, signature<Arguments...>, indices<Variables...>, indices<Is...>> {
   using call = signature<Arguments...>;
-  using number = typename call::compute_type;
-  using value = result_t<F, number, call::arity>;
+  using number = compute_t<F, call>;
+  using operands = operands_t<F, call>;
+  using value = result_t<F, number, call::arity, operands>;
   using reducer = decltype(resolve<value>(cuda::std::declval<Request>()));
   using answer = answer_t<reducer, value>;
 
@@ -49,7 +51,7 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>> {
       return linear_rule{};
     } else {
       constexpr bool free_weights = call::last_variable >= call::arity - adaptor_operands<F>;
-      return chain_rule_for<number, value, call::arity, free_weights>(chosen);
+      return chain_rule_for<number, value, item_count<operand_key<number, operands>>, free_weights>(chosen);
     }
   }
   using rule = decltype(make_rule(cuda::std::declval<reducer>()));
@@ -57,7 +59,7 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>> {
                 "lossfold: with_hessian needs a sum, or a mean whose weights are not differentiated");
 
  private:
-  using sources = type_list<source_t<Arguments, number>...>;
+  using sources = type_list<source_t<Arguments, arrives_as<Is, operands, number>>...>;
 
   template <class Result>
   using destinations =
@@ -67,8 +69,8 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>> {
                                type_list<Result, typename call::template argument<Variables>::gradient*...>>;
 
   using evaluator = cuda::std::conditional_t<
-      call::directions == 0, value_evaluator<F, number, call::arity>,
-      derivative_evaluator<F, number, call::arity, rule, call::scaled, call::order, Variables...>>;
+      call::directions == 0, value_evaluator<F, number, operands>,
+      derivative_evaluator<F, number, operands, rule, call::scaled, call::order, Variables...>>;
 
  public:
   //! Writes the value through the pointer or `planes` type `Result`, and the derivatives.
@@ -78,7 +80,7 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>> {
            sink<Backend, reducer, typename evaluator::value_type, number, destinations<Result>>>;
 
   //! Comes first if the rule has a summary, which the main pass then reads as its last sources.
-  template <class Backend, class Evaluator = summary_evaluator<F, number, call::arity, rule>>
+  template <class Backend, class Evaluator = summary_evaluator<F, number, operands, rule>>
   using summary_pass =
       pass<Evaluator, sources,
            sink<Backend, rule, typename Evaluator::value_type, number, type_list<planes<number>>>>;

@@ -32,37 +32,57 @@ struct observes_result {
 
 LOSSFOLD_HD double inverse_or_zero(double x) { return x == 0 ? 0 : 1 / x; }
 
+//! Two factors whose product is `1 / weight`, and that both fit a float for any sum of floats.
+LOSSFOLD_HD values<double, 2> split_inverse(double weight) {
+  const double size = scalar::abs(weight);
+  const double power = size < 0x1p-64 ? 0x1p64 : (size > 0x1p64 ? 0x1p-64 : 1);
+  return {power, inverse_or_zero(weight * power)};
+}
+
 //! A weighted mean whose weights are constants. Its first pass does not evaluate the loss, so it reads only
-//! the operands that decide the weights.
+//! the operands that decide the weights. They are `Scaled`, or else count elements.
+template <bool Scaled>
 struct fixed_weights_rule : reducer::sum {
-  static constexpr int summary_size = 1;
+  static constexpr int summary_size = Scaled ? 2 : 1;
   static constexpr int max_order = 2;
 
   template <class Result, class Operands>
   static LOSSFOLD_HD auto observe(const Result& result, const Operands& /*operands*/) {
-    return result.weight;
+    return static_cast<cuda::std::conditional_t<Scaled, double, decltype(weight_of(result))>>(
+        weight_of(result));
   }
 
-  LOSSFOLD_HD values<double, 1> finish(double weight) const { return {inverse_or_zero(weight)}; }
+  LOSSFOLD_HD values<double, summary_size> finish(double weight) const {
+    if constexpr (Scaled) {
+      return split_inverse(weight);
+    } else {
+      return {inverse_or_zero(weight)};
+    }
+  }
 
   template <class Result, class Operands, class T>
   static LOSSFOLD_HD auto linearize(const Result& result, const Operands& /*operands*/, const T* summary) {
-    return result.value * summary[0];
+    if constexpr (Scaled) {
+      return result.unscaled.value * (result.factor * summary[0] * summary[1]);
+    } else {
+      return result.value * summary[0];
+    }
   }
 };
 
 //! A weighted mean that is differentiated with respect to its weights.
 struct free_weights_rule : weighted_summation, observes_result {
-  static constexpr int summary_size = 2;
+  static constexpr int summary_size = 3;
 
-  LOSSFOLD_HD values<double, 2> finish(const state<double>& total) const {
-    const double inverse = inverse_or_zero(total.weight);
-    return {inverse, total.sum * inverse};
+  LOSSFOLD_HD values<double, 3> finish(const state<double>& total) const {
+    const values<double, 2> inverse = split_inverse(total.weight);
+    return {inverse[0], inverse[1], total.sum * inverse[0] * inverse[1]};
   }
 
   template <class Result, class Operands, class T>
   static LOSSFOLD_HD auto linearize(const Result& result, const Operands& /*operands*/, const T* summary) {
-    return (result.value - result.weight * summary[1]) * summary[0];
+    const auto [unscaled, factor] = as_scaled<decltype(weight_of(result))>(result);
+    return (unscaled.value - unscaled.weight * summary[2]) * (factor * summary[0] * summary[1]);
   }
 };
 
@@ -70,7 +90,7 @@ struct free_weights_rule : weighted_summation, observes_result {
 template <class Result>
 LOSSFOLD_HD bool is_dropped([[maybe_unused]] const Result& result) {
   if constexpr (is_weighted<Result>) {
-    return result.weight == 0;
+    return weight_of(result) == 0;
   } else {
     return false;
   }
@@ -186,7 +206,7 @@ inline constexpr bool is_sum_then = false;
 template <class FinalStep>
 inline constexpr bool is_sum_then<reducer::sum_then<FinalStep>> = true;
 
-//! The rule for `reducer` over results of type `Value`, computed in `T` from `Arity` operands.
+//! The rule for `reducer` over results of type `Value`, computed in `T`. The operands take `Arity` numbers.
 template <class T, class Value, int Arity, bool FreeWeights, class Reducer>
 constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
   using cuda::std::is_same_v;
@@ -197,7 +217,7 @@ constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
   if constexpr (is_linear<Reducer>) {
     return linear_rule{};
   } else if constexpr (is_same_v<Reducer, weighted_mean>) {
-    return cuda::std::conditional_t<FreeWeights, free_weights_rule, fixed_weights_rule>{};
+    return cuda::std::conditional_t<FreeWeights, free_weights_rule, fixed_weights_rule<is_scaled<Value>>>{};
   } else if constexpr (is_same_v<Reducer, reducer::logsumexp>) {
     return logsumexp_rule{};
   } else if constexpr (is_same_v<Reducer, reducer::min> || is_same_v<Reducer, reducer::max>) {

@@ -7,30 +7,57 @@
 
 namespace lossfold::detail {
 
-template <class F, class T, int Arity>
+//! `Operands` is the tuple of `T`s and integers that the functor is invoked on. The sources begin with them.
+template <class F, class T, class Operands>
 struct value_evaluator {
   using functor_type = F;
-  using value_type = result_t<F, T, Arity>;
-  using loss_indices = loss_operands<F, Arity>;
+  using operands = Operands;
+  using value_type = result_t<F, T, Operands::size, Operands>;
 
-  template <class Reducer, int N>
+  template <class Reducer, class Sources>
   static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const F& f, const Reducer& /*reducer*/,
-                                                         const values<T, N>& sources) {
-    return {detail::invoke<Arity>(f, sources)};
+                                                         const Sources& sources) {
+    return {invoke_in<T, Operands::size>(f, sources)};
   }
 };
 
+template <class T, class Item>
+LOSSFOLD_HD void append_to_key(T* key, int& size, Item item) {
+  if constexpr (cuda::std::is_integral_v<Item>) {
+    const auto bits = static_cast<index_t>(item);
+    constexpr index_t piece = (1 << 22) - 1;
+    key[size++] = static_cast<T>(bits >> 44);
+    key[size++] = static_cast<T>(bits >> 22 & piece);
+    key[size++] = static_cast<T>(bits & piece);
+  } else {
+    key[size++] = item;
+  }
+}
+
+//! The operands as `T`s that tell any two elements apart: an integer takes three, of 22 bits each.
+template <class T, class Sources, int... Is, class... Items>
+LOSSFOLD_HD auto key_of(const Sources& sources, indexed_tuple<indices<Is...>, Items...> /*operands*/) {
+  values<T, ((cuda::std::is_integral_v<Items> ? 3 : 1) + ...)> key{};
+  int size = 0;
+  (append_to_key(key.items, size, at<Is>(sources)), ...);
+  return key;
+}
+
+template <class T, class Operands>
+using operand_key = decltype(key_of<T>(Operands{}, Operands{}));
+
 //! The first pass of a chain rule.
-template <class F, class T, int Arity, class Rule>
+template <class F, class T, class Operands, class Rule>
 struct summary_evaluator {
   using functor_type = F;
-  using value_type = decltype(Rule::observe(result_t<F, T, Arity>{}, values<T, Arity>{}));
-  using loss_indices = loss_operands<F, Arity>;
+  using operands = Operands;
+  using value_type =
+      decltype(Rule::observe(result_t<F, T, Operands::size, Operands>{}, operand_key<T, Operands>{}));
 
-  template <class Reducer, int N>
+  template <class Reducer, class Sources>
   static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const F& f, const Reducer& /*reducer*/,
-                                                         const values<T, N>& sources) {
-    return {Rule::observe(detail::invoke<Arity>(f, sources), sources)};
+                                                         const Sources& sources) {
+    return {Rule::observe(invoke_in<T, Operands::size>(f, sources), key_of<T>(sources, Operands{}))};
   }
 };
 
@@ -54,37 +81,69 @@ LOSSFOLD_HD auto primal(const weighted_value<Value, Dual>& result) {
                                                                                    result.weight.value};
 }
 
+template <class Value, class Dual>
+LOSSFOLD_HD auto primal(const scaled_value<Value, Dual>& result) {
+  return scaled_value<decltype(primal(result.unscaled.value)), typename Dual::value_type>{
+      primal(result.unscaled), result.factor.value};
+}
+
+template <class Sources, int... Is>
+LOSSFOLD_HD auto last_sources(const Sources& sources, indices<Is...> /*count*/) {
+  return values{at<Sources::size - int{sizeof...(Is)} + Is>(sources)...};
+}
+
+//! A number whose tangents are an element's share of the derivatives of its output. The rule's summary of
+//! that output is the last sources.
+template <class Rule, class Result, class Key, class Sources>
+LOSSFOLD_HD auto share_of(const Result& result, [[maybe_unused]] const Key& key,
+                          [[maybe_unused]] const Sources& sources) {
+  if constexpr (Rule::summary_size == 0) {
+    return without_weight(result);
+  } else {
+    return Rule::linearize(result, key, last_sources(sources, make_indices<Rule::summary_size>{}).items);
+  }
+}
+
+//! What derivatives are multiplied by: a mean's reciprocal, and the gradient scale if it is source `Scale`.
+template <class T, int Scale, class Reducer, class Sources>
+LOSSFOLD_HD T derivative_factor([[maybe_unused]] const Reducer& reducer,
+                                [[maybe_unused]] const Sources& sources) {
+  T factor = 1;
+  if constexpr (cuda::std::is_same_v<Reducer, scaled_sum>) factor = reducer.reciprocal.template as<T>();
+  if constexpr (Scale >= 0) factor *= at<Scale>(sources);
+  return factor;
+}
+
 //! Evaluates `f` on duals, with one direction for each of the operands `Variables`. The sources are the
 //! operands, then the gradient scale if `Scaled`, then the rule's summary. The derivatives are every
 //! direction's first, then, if `Order` is 2, every direction's second.
-template <class F, class T, int Arity, class Rule, bool Scaled, int Order, int... Variables>
+template <class F, class T, class Operands, class Rule, bool Scaled, int Order, int... Variables>
 struct derivative_evaluator {
+  static constexpr int arity = Operands::size;
   static constexpr int directions = sizeof...(Variables);
   using number = dual<T, directions, Order>;
   using functor_type = F;
-  using value_type = decltype(primal(result_t<F, number, Arity>{}));
-  using loss_indices = loss_operands<F, Arity>;
+  using operands = Operands;
 
-  template <class Reducer, int N>
-  static LOSSFOLD_HD channels<value_type, T, directions * Order> evaluate(
-      const F& f, [[maybe_unused]] const Reducer& reducer, const values<T, N>& sources) {
-    values<number, Arity> operands;
-    LOSSFOLD_UNROLL
-    for (int i = 0; i < Arity; ++i) operands[i] = sources[i];
+  template <class Sources, int... Is>
+  static LOSSFOLD_HD auto seeded(const Sources& sources, indices<Is...> /*operands*/) {
+    tuple<cuda::std::conditional_t<cuda::std::is_integral_v<item_at_t<Is, Operands>>, item_at_t<Is, Operands>,
+                                   number>...>
+        duals{{at<Is>(sources)}...};
     int direction = 0;
-    ((operands[Variables] = variable<number>(sources[Variables], direction++)), ...);
+    ((at<Variables>(duals) = variable<number>(at<Variables>(sources), direction++)), ...);
+    return duals;
+  }
 
-    const auto result = detail::invoke<Arity>(f, operands);
-    number share;
-    if constexpr (Rule::summary_size == 0) {
-      share = without_weight(result);
-    } else {
-      share = Rule::linearize(result, sources, &sources[N - Rule::summary_size]);
-    }
+  using value_type =
+      decltype(primal(result_t<F, number, arity, decltype(seeded(Operands{}, make_indices<arity>{}))>{}));
 
-    T factor = 1;
-    if constexpr (cuda::std::is_same_v<Reducer, scaled_sum>) factor = reducer.reciprocal.template as<T>();
-    if constexpr (Scaled) factor *= sources[Arity];
+  template <class Reducer, class Sources>
+  static LOSSFOLD_HD channels<value_type, T, directions * Order> evaluate(const F& f, const Reducer& reducer,
+                                                                          const Sources& sources) {
+    const auto result = invoke_in<number, arity>(f, seeded(sources, make_indices<arity>{}));
+    const number share = share_of<Rule>(result, key_of<T>(sources, Operands{}), sources);
+    const T factor = derivative_factor<T, (Scaled ? arity : -1)>(reducer, sources);
     channels<value_type, T, directions * Order> element{primal(result), {}};
     LOSSFOLD_UNROLL
     for (int i = 0; i < directions; ++i) {

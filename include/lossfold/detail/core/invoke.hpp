@@ -5,66 +5,15 @@
 
 #include <lossfold/autodiff/evaluate.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/core/adapted.hpp>
 #include <lossfold/detail/core/tuple.hpp>
+#include <lossfold/detail/core/weights.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 
-//! What an adaptor returns. `value` already includes the weight; an element of weight zero is dropped.
-template <class Value, class Weight>
-struct weighted_value {
-  Value value;
-  Weight weight;
-};
-
-template <class T>
-inline constexpr bool is_weighted = false;
-template <class Value, class Weight>
-inline constexpr bool is_weighted<weighted_value<Value, Weight>> = true;
-
-template <class T>
-LOSSFOLD_HD const auto& without_weight(const T& result) {
-  if constexpr (is_weighted<T>) {
-    return result.value;
-  } else {
-    return result;
-  }
-}
-
-template <class T>
-using unweighted_t = cuda::std::decay_t<decltype(without_weight(cuda::std::declval<T>()))>;
-
 //! Base of functors that are too long to copy for each element of a GPU thread's tile.
 struct bulky_functor {};
-
-//! Base of functors that wrap a functor `inner`, and take `Operands` more operands than it.
-template <int Operands>
-struct adaptor {
-  static constexpr int own_operands = Operands;
-};
-
-template <class F>
-inline constexpr bool is_adaptor =
-    cuda::std::is_base_of_v<adaptor<0>, F> || cuda::std::is_base_of_v<adaptor<1>, F>;
-
-//! The loss inside any adaptors.
-template <class F>
-LOSSFOLD_HD const auto& innermost(const F& f) {
-  if constexpr (is_adaptor<F>) {
-    return innermost(f.inner);
-  } else {
-    return f;
-  }
-}
-
-template <class F>
-using innermost_t = cuda::std::decay_t<decltype(innermost(cuda::std::declval<F>()))>;
-
-//! How many operands follow the loss's own: weights and masks.
-template <class F, bool = is_adaptor<F>>
-inline constexpr int adaptor_operands = 0;
-template <class F>
-inline constexpr int adaptor_operands<F, true> = F::own_operands + adaptor_operands<decltype(F::inner)>;
 
 #if defined(__NVCC__) && defined(__CUDACC_EXTENDED_LAMBDA__)
 template <class F>
@@ -77,18 +26,63 @@ inline constexpr bool is_device_lambda = false;
 template <class T, int>
 using repeat = T;
 
-//! Whether the loss inside `F` accepts its share of `Arity` operands of type `T`.
-template <class Loss, class T, int... Is>
-constexpr bool accepts(indices<Is...> /*operands*/) {
-  if constexpr (sizeof...(Is) == 0) {
+template <class Loss, class... Arguments>
+constexpr bool accepts_arguments() {
+  if constexpr (sizeof...(Arguments) == 0) {
     return false;
   } else if constexpr (is_device_lambda<Loss>) {
     return true;  // Host code cannot inspect it.
   } else {
-    return cuda::std::is_invocable_v<const Loss&, repeat<const T&, Is>...> ||
-           uses_own_gradient<Loss, repeat<T, Is>...>;
+    return cuda::std::is_invocable_v<const Loss&, const Arguments&...> ||
+           uses_own_gradient<Loss, Arguments...>;
   }
 }
+
+//! Whether `Loss` accepts a `T` for each index.
+template <class Loss, class T, int... Is>
+constexpr bool accepts(indices<Is...> /*operands*/) {
+  return accepts_arguments<Loss, repeat<T, Is>...>();
+}
+
+//! Converts to integers only. In braces it deduces nothing, so it instantiates no template's body.
+struct integer_probe {
+  template <class Integer, cuda::std::enable_if_t<cuda::std::is_integral_v<Integer>, int> = 0>
+  LOSSFOLD_HD operator Integer() const {  // NOLINT(*-explicit-constructor)
+    return 0;
+  }
+};
+
+template <class Loss, class T, int... Before, int... After>
+auto probe_parameter(indices<Before...> /*before*/, indices<After...> /*after*/, int /*preferred*/)
+    -> decltype(static_cast<void>(cuda::std::declval<const Loss&>()(repeat<T, Before>{}..., {integer_probe{}},
+                                                                    repeat<T, After>{}...)),
+                cuda::std::true_type{});
+template <class Loss, class T, class Before, class After>
+cuda::std::false_type probe_parameter(Before /*before*/, After /*after*/, long /*otherwise*/);
+
+//! Whether parameter `I` of `Arity` is declared as an integer.
+template <class Loss, class T, int I, int Arity>
+LOSSFOLD_HD constexpr bool takes_integer() {
+#if defined(__CUDA_ARCH__)
+  using inspected = Loss;
+#else
+  using inspected = cuda::std::conditional_t<is_device_lambda<Loss>, integer_probe, Loss>;
+#endif
+  return decltype(probe_parameter<inspected, T>(make_indices<I>{}, make_indices<Arity - I - 1>{}, 0))::value;
+}
+
+//! What `Loss` receives for an operand of type `Operand`: an integer if it has and takes one, else a `T`.
+template <class Loss, class T, int I, int Arity, class Operand>
+LOSSFOLD_HD auto argument_type() {
+  if constexpr (cuda::std::is_integral_v<Operand>) {
+    return cuda::std::conditional_t<takes_integer<Loss, value_t<T>, I, Arity>(), Operand, T>{};
+  } else {
+    return T{};
+  }
+}
+
+template <class Loss, class T, int I, int Arity, class Operands>
+using argument_t = decltype(argument_type<Loss, T, I, Arity, item_at_t<I, Operands>>());
 
 template <class F, int Arity>
 using loss_operands = make_indices<(Arity > adaptor_operands<F> ? Arity - adaptor_operands<F> : 0)>;
@@ -107,31 +101,43 @@ LOSSFOLD_HD auto promote(const Result& result) {
 
 // The executors check that the functor can run where they do, which gives an error where nvcc only warns.
 LOSSFOLD_CALLS_EITHER_SIDE
-template <class F, class T, int N, int... Is>
-LOSSFOLD_HD auto invoke([[maybe_unused]] const F& f, [[maybe_unused]] const values<T, N>& operands,
-                        indices<Is...> /*used*/) {
+template <class T, class F, class... Arguments>
+LOSSFOLD_HD auto call_loss([[maybe_unused]] const F& f, [[maybe_unused]] const Arguments&... arguments) {
   if constexpr (is_device_lambda<F>) {
 #if defined(__CUDA_ARCH__)
-    return static_cast<T>(f(operands[Is]...));
+    return static_cast<T>(f(arguments...));
 #else
     return T();
 #endif
-  } else if constexpr (is_adaptor<F>) {
-    return f.apply(values<T, sizeof...(Is)>{{operands[Is]...}});
-  } else if constexpr (uses_own_gradient<F, repeat<T, Is>...>) {
-    return lossfold::evaluate(f, operands[Is]...);
+  } else if constexpr (uses_own_gradient<F, Arguments...>) {
+    return lossfold::evaluate(f, arguments...);
   } else {
-    return promote<T>(f(operands[Is]...));
+    return promote<T>(f(arguments...));
   }
 }
 
-//! Calls `f` on the first `Arity` operands.
-template <int Arity, class F, class T, int N>
-LOSSFOLD_HD auto invoke(const F& f, const values<T, N>& operands) {
-  return detail::invoke(f, operands, make_indices<Arity>{});
+template <class T, class F, class Operands, int... Is>
+LOSSFOLD_HD auto invoke_with(const F& f, [[maybe_unused]] const Operands& operands, indices<Is...> /*used*/) {
+  constexpr int arity = sizeof...(Is);
+  if constexpr (is_adaptor<F>) {
+    return f.how.template apply<T, arity>(f.inner, operands);
+  } else {
+    return call_loss<T>(f, static_cast<argument_t<F, T, Is, arity, Operands>>(at<Is>(operands))...);
+  }
 }
 
-template <class F, class T, int Arity>
-using result_t = decltype(detail::invoke<Arity>(cuda::std::declval<F>(), values<T, Arity>{}));
+//! Calls `f` on the first `Arity` of a tuple of `T`s and integers.
+template <class T, int Arity, class F, class Operands>
+LOSSFOLD_HD auto invoke_in(const F& f, const Operands& operands) {
+  return detail::invoke_with<T>(f, operands, make_indices<Arity>{});
+}
+
+template <int Arity, class F, class T, int N>
+LOSSFOLD_HD auto invoke(const F& f, const values<T, N>& operands) {
+  return invoke_in<T, Arity>(f, operands);
+}
+
+template <class F, class T, int Arity, class Operands = values<T, Arity>>
+using result_t = decltype(invoke_in<T, Arity>(cuda::std::declval<F>(), Operands{}));
 
 }  // namespace lossfold::detail

@@ -49,6 +49,8 @@ struct sink {
   using reducer_type = Reducer;
   using destination_types = Destinations;
   using compute_type = Compute;
+  using value_sink =
+      sink<Backend, Reducer, Value, Compute, type_list<typename Destinations::template item<0>>>;
   using element = channels<Value, Compute, derivative_count>;
   using narrow_state = channels<narrow_state_t<Reducer, Value>, Compute, derivative_count>;
   using state = channels<state_t<Reducer, Value>, double, derivative_count>;
@@ -136,6 +138,11 @@ struct sink {
   }
 };
 
+//! The type in which source `I` reaches an evaluator: its operand's, or `T` if it follows the operands.
+template <int I, class Operands, class T>
+using arrives_as =
+    cuda::std::conditional_t<(I < Operands::size), item_at_t<(I < Operands::size ? I : 0), Operands>, T>;
+
 //! `Sources` is a `type_list` of pointer or number types. `Evaluator` makes a `Sink::element` of one value
 //! from each. A pass refers to a kernel's parameters, and copies none.
 template <class Evaluator, class Sources, class Sink>
@@ -146,7 +153,9 @@ struct pass {
   using source_indices = make_indices<Sources::size>;
   using sink_type = Sink;
   using compute_type = typename Sink::compute_type;
-  using loss_indices = typename Evaluator::loss_indices;
+  using loss_indices = loss_operands<functor_type, Evaluator::operands::size>;
+  template <int I>
+  using item = arrives_as<I, typename Evaluator::operands, compute_type>;
   static constexpr int source_count = Sources::size;
   static constexpr int array_count = Sink::channel_count + source_count;
 
@@ -158,8 +167,10 @@ struct pass {
     return typed<typename Sources::template item<I>>(sink.ports[Sink::channel_count + I]);
   }
 
-  LOSSFOLD_HD typename Sink::element operator()(const values<compute_type, source_count>& sources) const {
-    return Evaluator::evaluate(f, sink.reducer, sources);
+  //! Takes an `item` of each source.
+  template <class... Items>
+  LOSSFOLD_HD typename Sink::element operator()(Items... sources) const {
+    return Evaluator::evaluate(f, sink.reducer, tuple_of(sources...));
   }
 };
 

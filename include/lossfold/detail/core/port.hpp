@@ -19,6 +19,7 @@ enum class role : unsigned char {
 struct port {
   void* data;
   index_t plane_pitch;
+  index_t integer;
   double number;
   float narrow_number;  //!< So that a float kernel neither converts nor touches a double.
   role part;
@@ -41,6 +42,8 @@ LOSSFOLD_HD Typed typed(const port& untyped) {
     return untyped.narrow_number;
   } else if constexpr (cuda::std::is_same_v<Typed, double>) {
     return untyped.number;
+  } else if constexpr (cuda::std::is_integral_v<Typed>) {
+    return static_cast<Typed>(untyped.integer);
   } else {
     return {static_cast<decltype(Typed::data)>(untyped.data), untyped.plane_pitch};
   }

@@ -9,12 +9,24 @@
 namespace lossfold::detail {
 
 //! In place of an element type: one number, passed by value.
+template <class Number>
 struct plain_number {};
+
+template <class Element>
+struct stored {
+  using type = Element;
+};
+template <class Number>
+struct stored<plain_number<Number>> {
+  using type = Number;
+};
 
 //! The element types of an operand and of the derivatives that it asks for.
 template <class Element, class Gradient = void, class Hessian = void>
 struct operand_of {
   using element = Element;
+  using number = typename stored<Element>::type;
+  static constexpr bool is_array = cuda::std::is_same_v<Element, number>;
   using gradient = Gradient;
   //! Where another operand asks for a Hessian, this one's is computed and skipped.
   using hessian = cuda::std::conditional_t<cuda::std::is_void_v<Hessian>, Gradient, Hessian>;
@@ -32,9 +44,9 @@ template <class... Arguments>
 struct signature {
   using scales = positions_of<Arguments::is_scale...>;
   using variables = positions_of<(Arguments::order > 0)...>;
-  using compute_type = cuda::std::conditional_t<
-      ((cuda::std::is_same_v<typename Arguments::element, double> && !Arguments::is_scale) || ...), double,
-      float>;
+  static constexpr bool has_doubles = ((cuda::std::is_same_v<typename Arguments::number, double> &&
+                                        Arguments::is_array && !Arguments::is_scale) ||
+                                       ...);
 
   template <int I>
   using argument = typename type_list<Arguments...>::template item<I>;
@@ -52,18 +64,56 @@ struct signature {
                 "lossfold: grad_scale scales derivatives; ask for one with with_grad or with_hessian");
 };
 
+//! The type that `F` computes in: the one that it chose, or else the operands'.
+template <class F, class Signature, class Chosen = typename adaptors_of<F>::compute_type>
+using compute_t =
+    cuda::std::conditional_t<cuda::std::is_void_v<Chosen>,
+                             cuda::std::conditional_t<Signature::has_doubles, double, float>, Chosen>;
+
+//! Whether operand `I` stays an integer: only where that matters, as converting early is faster.
+template <class F, class Signature, int I>
+constexpr bool stays_integer() {
+  using operand = typename Signature::template argument<I>;
+  constexpr int own = Signature::arity - adaptor_operands<F>;
+  if constexpr (!cuda::std::is_integral_v<typename operand::number> || operand::order > 0 || I >= own) {
+    return false;
+  } else if constexpr (is_device_lambda<innermost_t<F>> || (adaptors_of<F>::reads_target && I == own - 1)) {
+    return true;
+  } else {
+    return takes_integer<innermost_t<F>, compute_t<F, Signature>, I, own>();
+  }
+}
+
+template <class F, class Signature, class T, class = make_indices<Signature::arity>>
+struct operands_for;
+template <class F, class Signature, class T, int... Is>
+struct operands_for<F, Signature, T, indices<Is...>> {
+  using type = tuple<cuda::std::conditional_t<stays_integer<F, Signature, Is>(),
+                                              typename Signature::template argument<Is>::number, T>...>;
+};
+
+//! The tuple of `T`s and integers that `F` is invoked on.
+template <class F, class Signature, class T = compute_t<F, Signature>>
+using operands_t = typename operands_for<F, Signature, T>::type;
+
+template <class F, class Signature, class T, int... Is>
+constexpr bool accepts_operands(indices<Is...> /*own*/) {
+  using loss = innermost_t<F>;
+  return accepts_arguments<loss, argument_t<loss, T, Is, sizeof...(Is), operands_t<F, Signature, T>>...>();
+}
+
 //! Stops the compiler, with advice, unless `F` can be called as `Signature` needs.
 template <class F, class Signature>
 constexpr bool check_functor() {
-  using number = typename Signature::compute_type;
-  using operands = loss_operands<F, Signature::arity>;
-  constexpr bool callable = accepts<innermost_t<F>, number>(operands{});
+  using number = compute_t<F, Signature>;
+  using own = loss_operands<F, Signature::arity>;
+  constexpr bool callable = accepts_operands<F, Signature, number>(own{});
   static_assert(callable,
                 "lossfold: the functor needs a const call operator with one parameter for each operand "
                 "(weighted and masked each take one operand more)");
   if constexpr (callable && Signature::directions > 0) {
     constexpr bool differentiable =
-        accepts<innermost_t<F>, dual<number, Signature::directions, Signature::order>>(operands{});
+        accepts_operands<F, Signature, dual<number, Signature::directions, Signature::order>>(own{});
     static_assert(differentiable,
                   "lossfold: this functor cannot be differentiated; make its call operator a template, "
                   "template <class T> LOSSFOLD_HD T operator()(T...) const, or give it a gradient() member");

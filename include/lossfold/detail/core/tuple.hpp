@@ -6,6 +6,7 @@
 #include <cuda/std/utility>
 
 #include <lossfold/config.hpp>
+#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 
@@ -63,13 +64,26 @@ LOSSFOLD_HD const T& at(const tuple_leaf<I, T>& leaf) {
   return leaf.item;
 }
 
+template <int I, class T>
+LOSSFOLD_HD T& at(tuple_leaf<I, T>& leaf) {
+  return leaf.item;
+}
+
+template <int I, class T, int N>
+LOSSFOLD_HD const T& at(const values<T, N>& items) {
+  return items[I];
+}
+
+template <int I, class Items>
+using item_at_t = cuda::std::decay_t<decltype(at<I>(cuda::std::declval<Items>()))>;
+
 //! Types alone.
 template <class... Ts>
 struct type_list {
   static constexpr int size = sizeof...(Ts);
 
   template <int I>
-  using item = cuda::std::decay_t<decltype(at<I>(cuda::std::declval<tuple<Ts...>>()))>;
+  using item = item_at_t<I, tuple<Ts...>>;
 };
 
 //! `List`, and then `Count` times `T`.

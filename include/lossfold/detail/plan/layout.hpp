@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <limits>
 #include <ostream>
+#include <type_traits>
 
 #include <lossfold/error.hpp>
 #include <lossfold/view.hpp>
@@ -31,6 +32,7 @@ struct layout {
   dims strides;
   index_t plane_pitch = 0;  //!< Of an output that has several numbers for each element, in as many arrays.
   double number = 0;
+  index_t integer = 0;  //!< The bits of `number`, if it was given as an integer.
 
   [[nodiscard]] layout plane(int i) const {
     return {name,         static_cast<const char*>(data) + i * plane_pitch * element_size,
@@ -53,7 +55,12 @@ layout layout_of(const flat_view<T>& array, label name) {
   return {name, array.data, sizeof(T), alignof(T), dims{array.size}, dims{1}};
 }
 
-inline layout layout_of(double number, label name) { return {name, nullptr, 0, 1, {}, {}, 0, number}; }
+template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
+layout layout_of(Number number, label name) {
+  layout plain{name, nullptr, 0, 1, {}, {}, 0, static_cast<double>(number)};
+  if constexpr (std::is_integral_v<Number>) plain.integer = static_cast<index_t>(number);
+  return plain;
+}
 
 //! Throws unless the layout describes an array whose byte offsets fit comfortably in 64 bits.
 inline void check_layout(const layout& array) {

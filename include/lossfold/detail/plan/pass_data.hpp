@@ -24,9 +24,10 @@ struct pass_data {
     for (const auto* side : {&call.outputs, &call.inputs}) {
       for (const layout& array : *side) {
         const std::size_t i = ports.size();
-        ports.push_back(
-            {const_cast<void*>(array.data), array.plane_pitch, array.number, static_cast<float>(array.number),
-             side == &call.outputs ? scheduled.roles[i] : role::skip, nest.arrays[i].strides[0] == 0});
+        ports.push_back({const_cast<void*>(array.data), array.plane_pitch, array.integer, array.number,
+                         static_cast<float>(array.number),
+                         side == &call.outputs ? scheduled.roles[i] : role::skip,
+                         nest.arrays[i].strides[0] == 0});
       }
     }
   }

@@ -61,7 +61,7 @@ inline bool overwrites_own_input(const call_arrays& call, const layout& output) 
          coincide(output, call.inputs[output.name.operand - 1]);
 }
 
-inline void check_overlaps(const call_arrays& call) {
+inline void check_overlaps(const call_arrays& call, const dims& space) {
   for (const layout& output : call.outputs) {
     if (overlaps_itself(output)) {
       reject(output.name, " overlaps itself: shape ", output.shape, ", strides ", output.strides);
@@ -69,12 +69,27 @@ inline void check_overlaps(const call_arrays& call) {
     const auto refuse_overlap = [&](const layout& other) {
       if (!overlap(output, other)) return;
       reject(output.name, ", of shape ", output.shape, ", overlaps ", other.name, ", of shape ", other.shape,
-             "; only a derivative may overwrite an array: its own operand, element for element");
+             "; only a transform, or a derivative of that operand, may overwrite one, element for element");
     };
     for (const layout* other = call.outputs.data(); other != &output; ++other) refuse_overlap(*other);
+    const bool is_transform = &output == call.outputs.data() && role_of(output, space) == role::store;
     for (const layout& input : call.inputs) {
-      if (input.name.operand != output.name.operand || !overwrites_own_input(call, output))
-        refuse_overlap(input);
+      const bool may_overwrite =
+          is_transform || (output.name.operand != 0 && input.name.operand == output.name.operand);
+      if (!may_overwrite || !coincide(output, input)) refuse_overlap(input);
+    }
+  }
+}
+
+//! A derivative of its operand's size is meant to have its shape, and would be summed over the wrong axes.
+inline void check_derivative_shapes(const call_arrays& call, const dims& space) {
+  for (const layout& output : call.outputs) {
+    if (output.name.operand == 0 || !output.has_elements()) continue;
+    const dims& own = call.inputs[output.name.operand - 1].shape;
+    if (element_count(own) == element_count(output.shape) &&
+        reduced_axes(own, space) != reduced_axes(output.shape, space)) {
+      reject(output.name, " has shape ", output.shape,
+             ", which has its operand's size but lines up with other axes; give it the shape ", own);
     }
   }
 }
@@ -96,7 +111,8 @@ inline dims check_call(const call_arrays& call) {
     reject(call.inputs.back().name, " has shape ", call.inputs.back().shape,
            ", which does not broadcast to the output's shape ", call.outputs[0].shape);
   }
-  check_overlaps(call);
+  check_derivative_shapes(call, space);
+  check_overlaps(call, space);
   return space;
 }
 

@@ -53,7 +53,7 @@ struct kept_weight : variadic<kept_weight<F>> {
 
   template <class T, int N>
   LOSSFOLD_HD T at(const values<T, N>& operands) const {
-    return detail::invoke<N>(f, operands).weight;
+    return detail::weight_of(detail::as_weighted<T>(detail::invoke<N>(f, operands)));
   }
 };
 

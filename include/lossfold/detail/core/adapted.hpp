@@ -1,0 +1,70 @@
+//! A functor inside adaptors, and what can be read off their types.
+#pragma once
+
+#include <cuda/std/type_traits>
+#include <cuda/std/utility>
+
+#include <lossfold/config.hpp>
+
+namespace lossfold::detail {
+
+//! What an adaptor declares, with the defaults. It also has `apply<T, Arity>(inner, operands)`.
+struct adaptor {
+  static constexpr int own_operands = 0;  //!< They follow those of the functor inside.
+  static constexpr bool reads_target = false;
+  using compute_type = void;
+};
+
+template <class Adaptor, class F>
+struct adapted {
+  Adaptor how;
+  F inner;
+};
+
+template <class F>
+inline constexpr bool is_adaptor = false;
+template <class Adaptor, class F>
+inline constexpr bool is_adaptor<adapted<Adaptor, F>> = true;
+
+//! What all the adaptors of `F` declare, together.
+template <class F>
+struct adaptors_of : adaptor {};
+template <class Adaptor, class F>
+struct adaptors_of<adapted<Adaptor, F>> {
+  static constexpr int own_operands = Adaptor::own_operands + adaptors_of<F>::own_operands;
+  static constexpr bool reads_target = Adaptor::reads_target || adaptors_of<F>::reads_target;
+  using compute_type =
+      cuda::std::conditional_t<cuda::std::is_void_v<typename Adaptor::compute_type>,
+                               typename adaptors_of<F>::compute_type, typename Adaptor::compute_type>;
+};
+
+//! How many operands follow the loss's own: weights and masks.
+template <class F>
+inline constexpr int adaptor_operands = adaptors_of<F>::own_operands;
+
+//! The loss inside any adaptors.
+template <class F>
+LOSSFOLD_HD const auto& innermost(const F& f) {
+  if constexpr (is_adaptor<F>) {
+    return innermost(f.inner);
+  } else {
+    return f;
+  }
+}
+
+template <class F>
+using innermost_t = cuda::std::decay_t<decltype(innermost(cuda::std::declval<F>()))>;
+
+//! The adaptors of `f` around another loss.
+LOSSFOLD_CALLS_EITHER_SIDE
+template <class F, class Loss>
+LOSSFOLD_HD auto with_innermost([[maybe_unused]] const F& f, const Loss& loss) {
+  if constexpr (is_adaptor<F>) {
+    return adapted<decltype(f.how), decltype(with_innermost(f.inner, loss))>{f.how,
+                                                                             with_innermost(f.inner, loss)};
+  } else {
+    return loss;
+  }
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,122 @@
+//! Results that carry a weight.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/config.hpp>
+#include <lossfold/math/piecewise.hpp>
+#include <lossfold/values.hpp>
+
+namespace lossfold::detail {
+
+//! What an element adds to a sum, and to a mean's divisor. An element of weight zero is dropped.
+template <class Value, class Weight>
+struct weighted_value {
+  Value value;
+  Weight weight;
+};
+
+//! Both of those times `factor`. It stays apart, so that a mean can rescale it before a product underflows.
+template <class Value, class Weight>
+struct scaled_value {
+  weighted_value<Value, Weight> unscaled;
+  Weight factor;
+};
+
+template <class T>
+inline constexpr bool is_scaled = false;
+template <class Value, class Weight>
+inline constexpr bool is_scaled<scaled_value<Value, Weight>> = true;
+
+template <class T>
+inline constexpr bool is_weighted = is_scaled<T>;
+template <class Value, class Weight>
+inline constexpr bool is_weighted<weighted_value<Value, Weight>> = true;
+
+//! What `result` adds to a sum.
+template <class Result>
+LOSSFOLD_HD auto without_weight(const Result& result) {
+  if constexpr (is_scaled<Result>) {
+    return result.unscaled.value * result.factor;
+  } else if constexpr (is_weighted<Result>) {
+    return result.value;
+  } else {
+    return result;
+  }
+}
+
+template <class T>
+using unweighted_t = decltype(without_weight(cuda::std::declval<T>()));
+
+//! What a weighted `result` adds to a mean's divisor.
+template <class Result>
+LOSSFOLD_HD auto weight_of(const Result& result) {
+  if constexpr (is_scaled<Result>) {
+    return result.unscaled.weight * result.factor;
+  } else {
+    return result.weight;
+  }
+}
+
+//! `result`, with weight 1 if it has none.
+template <class T, class Result>
+LOSSFOLD_HD auto as_weighted(const Result& result) {
+  if constexpr (is_weighted<Result>) {
+    return result;
+  } else {
+    return weighted_value<Result, T>{result, T(1)};
+  }
+}
+
+template <class T, class Result>
+LOSSFOLD_HD auto as_scaled(const Result& result) {
+  if constexpr (is_scaled<Result>) {
+    return result;
+  } else {
+    return scaled_value<unweighted_t<Result>, T>{as_weighted<T>(result), T(1)};
+  }
+}
+
+template <class T, int N>
+LOSSFOLD_HD bool all_finite(const values<T, N>& items) {
+  bool finite = true;
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < N; ++i) finite &= is_finite(items[i]);
+  return finite;
+}
+
+template <class T>
+LOSSFOLD_HD bool all_finite(const T& x) {
+  return is_finite(x);
+}
+
+//! `x` as a constant if `finite`, else zero.
+template <class T>
+LOSSFOLD_HD T constant_or_zero(bool finite, const T& x) {
+  return finite ? lossfold::stop_gradient(x) : T(0);
+}
+
+template <class T, int N>
+LOSSFOLD_HD values<T, N> constant_or_zero(bool finite, values<T, N> items) {
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < N; ++i) items[i] = constant_or_zero(finite, items[i]);
+  return items;
+}
+
+//! `result` times `weight`. Nothing that is not finite survives in an element that is dropped. If all is
+//! finite, the derivative by a weight of zero is still the loss.
+template <class Result, class T>
+LOSSFOLD_HD auto apply_weight(const Result& result, T weight) {
+  auto scaled = as_scaled<T>(result);
+  if (weight_of(scaled) == 0 && !is_finite(weight)) weight = 0;
+  if (weight == 0) {
+    const bool finite = all_finite(without_weight(scaled)) && is_finite(weight_of(scaled));
+    scaled.unscaled = {constant_or_zero(finite, scaled.unscaled.value),
+                       constant_or_zero(finite, scaled.unscaled.weight)};
+    if (!finite) scaled.factor = 0;
+  }
+  scaled.factor *= weight;
+  return scaled;
+}
+
+}  // namespace lossfold::detail
