@@ -3,7 +3,6 @@
 
 #include <lossfold/host/executor.hpp>
 #include <lossfold/losses.hpp>
-#include <lossfold/losses/poisson_multinomial.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/pairwise/cholesky.hpp>
 #include <lossfold/pairwise/conjugate_gradient.hpp>
@@ -11,3 +10,4 @@
 #include <lossfold/pairwise/kernels.hpp>
 #include <lossfold/pairwise/products.hpp>
 #include <lossfold/reduce.hpp>
+#include <lossfold/rows.hpp>

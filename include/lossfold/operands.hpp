@@ -30,4 +30,16 @@ auto grad_scale(Scale&& scale) {
   return detail::gradient_scale<decltype(detail::as_input(scale))>{detail::as_input(scale)};
 }
 
+//! For a row loss: `array` has the operands' shape without the rows' axis, and the functor gets one number of
+//! it. The gradient by it has that shape too. An output or a gradient scale may be marked so as well.
+template <class Array>
+auto per_row(Array&& array) {
+  using operand = decltype(detail::as_operand(array));
+  if constexpr (detail::is_flat_view<operand> || detail::is_strided_view<operand>) {
+    return detail::per_row_view<operand>{detail::as_operand(array)};
+  } else {
+    return detail::as_operand(array);
+  }
+}
+
 }  // namespace lossfold

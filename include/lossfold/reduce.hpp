@@ -10,7 +10,6 @@
 
 #include <lossfold/adaptors.hpp>
 #include <lossfold/detail/call/front.hpp>
-#include <lossfold/detail/call/profile_call.hpp>
 #include <lossfold/operands.hpp>
 #include <lossfold/reducers.hpp>
 #include <lossfold/view.hpp>

@@ -2,6 +2,7 @@
 //! the geometry that the planner gives it.
 #pragma once
 
+#include <lossfold/detail/core/row_nest.hpp>
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/device/geometry.hpp>
 #include <lossfold/device/packet.cuh>
@@ -50,13 +51,6 @@ struct lane_position {
     return tile == axis.tiles - 1 ? last_tile : ~0U;
   }
 };
-
-//! Returns `index % extent` and leaves the quotient in `index`. Most divisions here are trivial.
-LOSSFOLD_DEVICE index_t take_digit(index_t& index, index_t extent) {
-  const index_t whole = index;
-  index = whole < extent ? 0 : (extent == 1 ? whole : whole / extent);
-  return whole - index * extent;
-}
 
 //! The first `Count` arrays' offsets, at an index of the outer axes and one across.
 template <int Count>

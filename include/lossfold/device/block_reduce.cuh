@@ -12,24 +12,27 @@
 namespace lossfold {
 namespace detail {
 
-//! The state of the thread `offset` lanes up. The whole warp must call it.
-template <class State>
-LOSSFOLD_DEVICE State shuffle_down(State state, int offset) {
+//! `state` with `move` applied to each of its 32-bit words.
+template <class State, class Move>
+LOSSFOLD_DEVICE State move_words(State state, const Move& move) {
   constexpr int count = (sizeof(State) + sizeof(unsigned) - 1) / sizeof(unsigned);
   unsigned words[count] = {};
   memcpy(words, &state, sizeof(State));
   LOSSFOLD_UNROLL
-  for (int i = 0; i < count; ++i) words[i] = __shfl_down_sync(~0U, words[i], offset);
+  for (int i = 0; i < count; ++i) words[i] = move(words[i]);
   memcpy(static_cast<void*>(&state), words, sizeof(State));
   return state;
 }
 
-//! Combines each aligned group of `lanes` threads, a power of two within a warp, into its first thread.
+//! Combines each aligned group of `lanes` threads, a power of two within a warp, into its first thread. The
+//! threads of `members`, which holds whole groups, must all call it.
 template <class State, class Combine>
-LOSSFOLD_DEVICE State reduce_in_warp(State state, int lanes, const Combine& combine) {
+LOSSFOLD_DEVICE State reduce_in_warp(State state, int lanes, const Combine& combine, unsigned members = ~0U) {
   LOSSFOLD_UNROLL
   for (int offset = tuning::warp_threads / 2; offset > 0; offset /= 2) {
-    if (offset < lanes) state = combine(state, shuffle_down(state, offset));
+    if (offset >= lanes) continue;
+    state = combine(
+        state, move_words(state, [&](unsigned word) { return __shfl_down_sync(members, word, offset); }));
   }
   return state;
 }

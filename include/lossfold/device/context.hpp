@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <initializer_list>
 #include <mutex>
 #include <vector>
@@ -21,7 +22,8 @@ class LOSSFOLD_LOCAL device_kernel {
  public:
   struct properties {
     int resident_blocks = 0;  //!< On the whole device.
-    bool can_wait = false;    //!< Whether its code is from sm_90 or later, whatever the device is.
+    bool is_sm_90 = false;    //!< Whether its code is from sm_90 or later, whatever the device is.
+    int static_shared_bytes = 0;
   };
 
   device_kernel() = default;
@@ -29,6 +31,13 @@ class LOSSFOLD_LOCAL device_kernel {
   template <class... Parameters>
   explicit device_kernel(void (*function)(Parameters...))
       : function_(reinterpret_cast<const void*>(function)) {}
+
+  //! For a kernel that takes dynamic shared memory, up to all that a block can have.
+  struct takes_shared_memory {};
+  template <class Function>
+  device_kernel(Function function, takes_shared_memory /*tag*/) : device_kernel(function) {
+    takes_shared_memory_ = true;
+  }
 
   [[nodiscard]] const void* function() const { return function_; }
 
@@ -40,15 +49,23 @@ class LOSSFOLD_LOCAL device_kernel {
       cudaFuncAttributes attributes{};
       int blocks = 0;
       check(cudaFuncGetAttributes(&attributes, function_), "loading a kernel");
+      if (takes_shared_memory_) {
+        const int most = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.id);
+        check(cudaFuncSetAttribute(function_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   most - static_cast<int>(attributes.sharedSizeBytes)),
+              "reserving shared memory");
+      }
       check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function_, tuning::block_threads, 0),
             "sizing a grid");
-      known = {std::max(blocks, 1) * device.multiprocessors, attributes.ptxVersion >= 90};
+      known = {std::max(blocks, 1) * device.multiprocessors, attributes.ptxVersion >= 90,
+               static_cast<int>(attributes.sharedSizeBytes)};
     }
     return known;
   }
 
  private:
   const void* function_ = nullptr;
+  bool takes_shared_memory_ = false;
   mutable std::mutex mutex_;
   mutable std::vector<properties> by_device_;
 };
@@ -59,6 +76,9 @@ enum class start : unsigned char { in_turn, early };
 struct launch_shape {
   dim3 grid;
   start timing = start::in_turn;
+  int shared_bytes = 0;
+  int cluster_blocks = 1;
+  bool cooperative = false;
 
   launch_shape(dim3 blocks, start when = start::in_turn) : grid(blocks), timing(when) {}
   launch_shape(index_t blocks, start when = start::in_turn)
@@ -95,6 +115,14 @@ class LOSSFOLD_LOCAL device_context {
     return frame_.allocate<T>(count);
   }
 
+  template <class T>
+  T* allocate_zeros(index_t count) {
+    T* const zeros = allocate<T>(count);
+    check(cudaMemsetAsync(zeros, 0, static_cast<std::size_t>(count) * sizeof(T), stream_),
+          "clearing scratch");
+    return zeros;
+  }
+
   //! Takes nothing for work that is not split.
   partials<void> allocate_partials(index_t outputs, index_t splits, index_t state_bytes) {
     return {splits > 1 ? allocate<char>(outputs * splits * state_bytes) : nullptr, outputs, splits};
@@ -103,6 +131,8 @@ class LOSSFOLD_LOCAL device_context {
   //! What is allocated while it lives is given back when it ends.
   [[nodiscard]] workspace::frame nested_frame() const { return {workspace_, stream_}; }
 
+  [[nodiscard]] const device_properties& device() const { return device_; }
+
   [[nodiscard]] int resident_blocks(const device_kernel& kernel) const {
     return kernel.on(device_).resident_blocks;
   }
@@ -110,12 +140,23 @@ class LOSSFOLD_LOCAL device_context {
   //! `arguments` point to the kernel's parameters, or to arrays that begin with them.
   void launch(const device_kernel& kernel, const launch_shape& shape,
               std::initializer_list<const void*> arguments) const {
-    cudaLaunchAttribute early{};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const bool overlaps = shape.timing == start::early && kernel.on(device_).can_wait;
-    const cudaLaunchConfig_t config{shape.grid, tuning::block_threads, 0, stream_,
-                                    &early,     overlaps ? 1U : 0U};
+    cudaLaunchAttribute special{};
+    if (shape.cluster_blocks > 1) {
+      special.id = cudaLaunchAttributeClusterDimension;
+      special.val.clusterDim = {static_cast<unsigned>(shape.cluster_blocks), 1, 1};
+    } else if (shape.cooperative) {
+      special.id = cudaLaunchAttributeCooperative;
+      special.val.cooperative = 1;
+    } else if (shape.timing == start::early && kernel.on(device_).is_sm_90) {
+      special.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      special.val.programmaticStreamSerializationAllowed = 1;
+    }
+    const cudaLaunchConfig_t config{shape.grid,
+                                    tuning::block_threads,
+                                    static_cast<std::size_t>(shape.shared_bytes),
+                                    stream_,
+                                    &special,
+                                    special.id == cudaLaunchAttributeIgnore ? 0U : 1U};
     check(cudaLaunchKernelExC(&config, kernel.function(), const_cast<void**>(arguments.begin())),
           "launching a kernel");
   }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <lossfold/detail/core/call_types.hpp>
+#include <lossfold/detail/core/row_call_types.hpp>
 #include <lossfold/device/axis_kernel.cuh>
 #include <lossfold/device/flat_kernel.cuh>
+#include <lossfold/device/rows/kernel.cuh>
 #include <lossfold/device/short_row_kernel.cuh>

@@ -4,6 +4,7 @@
 #include <lossfold/detail/call/executor.hpp>
 #include <lossfold/device/kernels.cuh>
 #include <lossfold/device/launch.hpp>
+#include <lossfold/device/rows/launch.hpp>
 
 namespace lossfold::detail {
 
@@ -16,17 +17,26 @@ LOSSFOLD_LOCAL device_kernel short_row_kernel_if_fit() {
   }
 }
 
-template <class Pass, bool Flat>
+template <class Pass, loops Loops>
 LOSSFOLD_LOCAL const pass_kernels* code_for(const device_context& /*context*/,
-                                            pass_tag<Pass, Flat> /*pass*/) {
+                                            pass_tag<Pass, Loops> /*pass*/) {
   using sink_type = typename Pass::sink_type;
-  if constexpr (Flat) {
+  if constexpr (Loops == loops::flat) {
     static const pass_kernels code{launch_flat,
                                    traits_of<Pass>,
                                    device_kernel(flat_kernel<Pass>),
                                    device_kernel(finalize_totals<sink_type>),
                                    {},
                                    {},
+                                   {}};
+    return &code;
+  } else if constexpr (Loops == loops::scratch) {
+    static const pass_kernels code{launch_axis,
+                                   traits_of<Pass>,
+                                   {},
+                                   device_kernel(finalize_totals<sink_type>),
+                                   device_kernel(axis_kernel<Pass>),
+                                   device_kernel(finalize_outputs<sink_type>),
                                    {}};
     return &code;
   } else {
@@ -39,6 +49,14 @@ LOSSFOLD_LOCAL const pass_kernels* code_for(const device_context& /*context*/,
                                    short_row_kernel_if_fit<Pass>()};
     return &code;
   }
+}
+
+template <class Pass>
+LOSSFOLD_LOCAL const row_kernels* code_for(const device_context& /*context*/, row_pass_tag<Pass> /*pass*/) {
+  static const row_kernels code{launch_rows, row_traits_of<Pass>,
+                                device_kernel(row_loss_kernel<Pass>, device_kernel::takes_shared_memory{}),
+                                device_kernel(finalize_totals<typename Pass::sink_type>)};
+  return &code;
 }
 
 }  // namespace lossfold::detail

@@ -15,7 +15,7 @@ namespace lossfold::detail {
 
 //! A pass, compiled for a GPU.
 struct LOSSFOLD_LOCAL pass_kernels {
-  //! `launch_shaped`, or `launch_flat`, which needs only the first two kernels.
+  //! `launch_shaped`, or `launch_flat` or `launch_axis`, which need only their own kernels.
   void (*run)(device_context&, const pass_kernels&, const pass_data&);
   pass_traits traits;
   device_kernel flat;

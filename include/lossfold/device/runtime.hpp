@@ -62,10 +62,14 @@ struct device_properties {
   int id;
   int multiprocessors;
   bool reaches_pageable_memory;
+  int shared_bytes = 0;  //!< Of a multiprocessor.
+  bool has_clusters = false;
 
   static device_properties of(int id) {
     return {id, device_attribute(cudaDevAttrMultiProcessorCount, id),
-            device_attribute(cudaDevAttrPageableMemoryAccess, id) != 0};
+            device_attribute(cudaDevAttrPageableMemoryAccess, id) != 0,
+            device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, id),
+            device_attribute(cudaDevAttrClusterLaunch, id) != 0};
   }
 };
 

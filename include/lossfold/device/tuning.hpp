@@ -94,6 +94,33 @@ constexpr int finalize_lanes(int splits, int most) {
   return lanes;
 }
 
+//! Blocks on a multiprocessor that the row kernel leaves registers and shared memory for.
+inline constexpr int row_min_blocks = 3;
+
+//! What a thread of the row kernel holds of its rows, if there is a choice.
+inline constexpr int row_thread_bytes = 128;
+
+//! Rows up to this size are copied by a whole warp, and then each is one thread's.
+inline constexpr int most_together_bytes = 128;
+
+//! Fewer lanes than this would write parts of memory sectors.
+inline constexpr int least_row_lanes = 4;
+
+//! Along a strided axis a block keeps at least this many rows side by side.
+inline constexpr int least_interleaved_rows = 8;
+
+//! A thread sums at most this many chunks, which bounds its rounding error, while the GPU has more threads.
+inline constexpr int most_row_chunks = 64;
+
+//! The largest cluster that every GPU with clusters runs.
+inline constexpr int most_cluster_blocks = 8;
+
+//! The shared memory that CUDA keeps for itself in each block.
+inline constexpr int reserved_shared_bytes = 1024;
+
+inline constexpr int most_row_state_bytes = 512;
+inline constexpr int row_waves = 16;
+
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;
 

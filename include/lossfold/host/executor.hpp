@@ -8,6 +8,7 @@
 #include <lossfold/detail/call/executor.hpp>
 #include <lossfold/detail/plan/pass_data.hpp>
 #include <lossfold/host/loops.hpp>
+#include <lossfold/host/rows.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -67,9 +68,23 @@ void run_on_host(host_context& context, const pass_loops& /*code*/, const pass_d
   host_run<Pass>{pass, data.nest}(context.thread_limit());
 }
 
-template <class Pass, bool Flat>
-const pass_loops* code_for(const host_context& /*context*/, pass_tag<Pass, Flat> /*pass*/) {
+template <class Pass, loops Loops>
+const pass_loops* code_for(const host_context& /*context*/, pass_tag<Pass, Loops> /*pass*/) {
   static constexpr pass_loops code{run_on_host<Pass>};
+  return &code;
+}
+
+//! A pass over rows, compiled for the CPU.
+struct row_loops {
+  void (*run)(host_context&, const row_loops&, const row_pass_data&);
+};
+
+template <class Pass>
+const row_loops* code_for(const host_context& /*context*/, row_pass_tag<Pass> /*pass*/) {
+  static constexpr row_loops code{
+      [](host_context& context, const row_loops& /*code*/, const row_pass_data& data) {
+        run_rows_on_host<Pass>(data, context.thread_limit());
+      }};
   return &code;
 }
 

@@ -15,6 +15,9 @@ inline constexpr int host_block = 512;
 inline constexpr int host_strip = 128;
 inline constexpr int host_cache_line = 64;
 
+inline constexpr index_t host_task_elements = index_t{1} << 14;
+inline constexpr index_t most_host_tasks = 1024;
+
 //! Some of a nest's axes, with the first moving fastest. The vector axis counts blocks.
 struct axis_list {
   int count = 0;
@@ -49,8 +52,6 @@ inline index_t share_begin(index_t size, index_t parts, index_t part) {
 
 inline host_plan plan_host(const loop_nest& nest) {
   constexpr index_t shortest_vector = 16;
-  constexpr index_t task_elements = index_t{1} << 14;
-  constexpr index_t most_tasks = 1024;
   constexpr index_t most_partials = index_t{1} << 16;
   constexpr index_t enough_jobs = 256;
 
@@ -67,11 +68,11 @@ inline host_plan plan_host(const loop_nest& nest) {
     plan.width = static_cast<int>(std::min<index_t>(nest.extents[plan.vector_axis], host_block));
   }
 
-  const index_t wanted_tasks = std::clamp<index_t>(nest.size() / task_elements, 1, most_tasks);
+  const index_t wanted_tasks = std::clamp<index_t>(nest.size() / host_task_elements, 1, most_host_tasks);
   if (plan.kept.size < enough_jobs) {
     const index_t room = most_partials / (plan.kept.size * plan.width);
-    plan.splits = std::max<index_t>(
-        1, std::min({nest.size() / (plan.kept.size * task_elements), most_tasks, room, plan.reduced.size}));
+    plan.splits = std::max<index_t>(1, std::min({nest.size() / (plan.kept.size * host_task_elements),
+                                                 most_host_tasks, room, plan.reduced.size}));
   }
   plan.tasks = std::min(wanted_tasks, plan.jobs());
   return plan;

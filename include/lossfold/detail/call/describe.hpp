@@ -24,6 +24,13 @@ struct argument_traits<View<T>> {
   static constexpr bool flat = is_flat_view<View<T>>;
 };
 
+template <class View>
+struct argument_traits<per_row_view<View>> {
+  using element = one_per_row<typename argument_traits<View>::element>;
+  using type = operand_of<element>;
+  static constexpr bool flat = false;
+};
+
 template <class Input>
 struct argument_traits<gradient_scale<Input>> : argument_traits<Input> {
   using type = scale_of<typename argument_traits<Input>::element>;
@@ -52,32 +59,12 @@ layout layout_of(const no_output<T>& output, label name) {
   return {name, nullptr, 0, 1, output.shape, output.shape};
 }
 
-//! An output of `N` numbers for each element, from `allocate_planes`.
-template <class T, int N>
-struct planar_output {
-  using element_type = values<T, N>;
-  layout planes;
-
-  [[nodiscard]] strided_view<const T> plane(int i) const {
-    return view(static_cast<const T*>(planes.plane(i).data), planes.shape);
-  }
-};
-
-template <class T, int N>
-layout layout_of(const planar_output<T, N>& output, label /*name*/) {
-  return output.planes;
+template <class View>
+layout layout_of(const per_row_view<View>& array, label name) {
+  layout described = layout_of(array.whole, name);
+  described.per_row = true;
+  return described;
 }
-
-template <class Output>
-struct destination_of {
-  using type = typename Output::element_type*;
-};
-template <class T, int N>
-struct destination_of<planar_output<T, N>> {
-  using type = planes<T>;
-};
-template <class Output>
-using destination_t = typename destination_of<Output>::type;
 
 template <class Output, class... Arguments>
 call_arrays describe_arrays(const Output& output, const Arguments&... arguments) {

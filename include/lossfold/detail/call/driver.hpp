@@ -52,6 +52,13 @@ layout allocate_planes(Context& context, const dims& shape, int count, index_t n
   return {{}, data, number_bytes, number_bytes, shape, row_major_strides(shape), pitch};
 }
 
+template <class Context, class Code>
+LOSSFOLD_LOCAL void run_passes(Context& context, const Code& code, const void* functor, const void* reducer,
+                               const call_arrays& arrays, const dims& space) {
+  for (const scheduled_pass& pass : schedule(arrays, space))
+    code.run(context, code, {functor, reducer, arrays, space, pass});
+}
+
 //! Nothing is written before every check has passed.
 template <class Context, class Code>
 LOSSFOLD_LOCAL void run_call(Context& context, call_description call, const call_code<Code>& code) {
@@ -59,7 +66,7 @@ LOSSFOLD_LOCAL void run_call(Context& context, call_description call, const call
   call_arrays& arrays = call.arrays;
   const dims space = check_call(arrays);
   const dims shape = arrays.outputs[0].shape;
-  if (call.kind == reduction::none) check_unreduced(shape, space);
+  if (call.kind == reduction::none) check_unreduced(shape, space, "operands'");
 
   // Plan: one pass for each set of axes that an output is reduced over.
   const std::vector<scheduled_pass> passes = schedule(arrays, space);
@@ -70,9 +77,8 @@ LOSSFOLD_LOCAL void run_call(Context& context, call_description call, const call
   // Reduce each output to the few numbers that its derivatives depend on. They become inputs.
   if (code.summary != nullptr) {
     const layout summary = allocate_planes(context, shape, code.summary_size, code.number_bytes);
-    const call_arrays first{{summary}, arrays.inputs, arrays.arity};
-    for (const scheduled_pass& pass : schedule(first, space))
-      code.summary->run(context, *code.summary, {call.functor, call.rule, first, space, pass});
+    run_passes(context, *code.summary, call.functor, call.rule, {{summary}, arrays.inputs, arrays.arity},
+               space);
     for (int i = 0; i < code.summary_size; ++i) arrays.inputs.push_back(summary.plane(i));
   }
 

@@ -3,11 +3,14 @@
 
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 #include <lossfold/detail/call/describe.hpp>
 #include <lossfold/detail/call/driver.hpp>
 #include <lossfold/detail/call/executor.hpp>
+#include <lossfold/detail/call/row_driver.hpp>
 #include <lossfold/detail/core/call_types.hpp>
+#include <lossfold/detail/core/row_call_types.hpp>
 
 namespace lossfold::detail {
 
@@ -34,20 +37,68 @@ auto place_result([[maybe_unused]] Context& context, [[maybe_unused]] const Outp
   }
 }
 
-template <class Types, class Result, bool Flat, class Backend, class Context>
+template <class Types, class Result, loops Loops, class Backend, class Context>
 LOSSFOLD_LOCAL auto compile_passes(const Context& context) {
-  const auto* main = code_for(context, pass_tag<typename Types::template main_pass<Backend, Result>, Flat>{});
+  const auto* main =
+      code_for(context, pass_tag<typename Types::template main_pass<Backend, Result>, Loops>{});
   call_code<std::decay_t<decltype(*main)>> code{main, nullptr, Types::rule::summary_size,
                                                 sizeof(typename Types::number)};
   if constexpr (Types::rule::summary_size > 0) {
-    code.summary = code_for(context, pass_tag<typename Types::template summary_pass<Backend>, Flat>{});
+    code.summary = code_for(context, pass_tag<typename Types::template summary_pass<Backend>, Loops>{});
   }
   return code;
 }
 
-//! Losses that are not elementwise specialise this with a `run` that is like `submit`.
-template <class F>
-struct composite_call : std::false_type {};
+//! A value that is `Reduced` over some axes only needs its scratch reduced; so may any gradient.
+template <class Pass, bool Reduced, class Context, class... Gradients>
+LOSSFOLD_LOCAL auto compile_row_stage(const Context& context, type_list<Gradients...> /*in order*/) {
+  using sink_type = typename Pass::sink_type;
+  using backend = typename sink_type::backend_type;
+  using of_value =
+      scratch_pass<backend, typename sink_type::reducer_type, decltype(sink_type::element::value),
+                   typename sink_type::destination_types::template item<0>>;
+  using value_tag = pass_tag<typename of_value::type, loops::scratch>;
+  const auto* rows = code_for(context, row_pass_tag<Pass>{});
+  row_stage<std::decay_t<decltype(*rows)>, std::decay_t<decltype(*code_for(context, value_tag{}))>> stage{
+      rows,
+      {nullptr,
+       code_for(context, pass_tag<typename scratch_pass<backend, scaled_sum, double, Gradients*>::type,
+                                  loops::scratch>{})...},
+      of_value::planes};
+  if constexpr (Reduced) stage.reducers[0] = code_for(context, value_tag{});
+  return stage;
+}
+
+template <class Types, class Result, bool Reduced, class Backend, class Context>
+LOSSFOLD_LOCAL auto compile_row_passes(const Context& context) {
+  using main_pass = typename Types::template main_pass<Backend, Result>;
+  auto main = compile_row_stage<main_pass, Reduced>(context, typename Types::gradients{});
+  decltype(main) summary;
+  if constexpr (Types::rule::summary_size > 0) {
+    summary =
+        compile_row_stage<typename Types::template summary_pass<Backend>, Reduced>(context, type_list<>{});
+  }
+  return row_call_code{std::move(main), std::move(summary), Types::rule::summary_size,
+                       sizeof(typename Types::number)};
+}
+
+template <class F, class Call>
+constexpr bool is_sound() {
+  if constexpr (is_row_loss<innermost_t<F>>) {
+    return true;  // Checked where it is called.
+  } else {
+    return check_functor<F, Call>();
+  }
+}
+
+template <class F, class Request, class Call, bool OfRows>
+struct types_of {
+  using type = call_types<F, Request, Call>;
+};
+template <class F, class Request, class Call>
+struct types_of<F, Request, Call, true> {
+  using type = row_call_types<F, Request, Call>;
+};
 
 //! Every public call on a loss. `request` is a reducer, `as_mean` or `unreduced`.
 template <class Executor, class Output, class Request, class F, class... Operands>
@@ -63,12 +114,11 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
     return innermost(f).dispatch([&](const auto& chosen) {
       return detail::submit(executor, output, request, with_innermost(f, chosen), operands...);
     });
-  } else if constexpr (composite_call<F>::value) {
-    return composite_call<F>::run(executor, output, request, f, as_argument(operands)...);
-  } else if constexpr (!check_functor<F, call>()) {
+  } else if constexpr (!is_sound<F, call>()) {
     return 0.0F;  // A static_assert has fired; this keeps it the only error.
   } else {
-    using types = call_types<F, Request, call>;
+    constexpr bool of_rows = is_row_loss<innermost_t<F>>;
+    using types = typename types_of<F, Request, call, of_rows>::type;
     using answer = typename types::answer;
     auto context = open_context(executor);
     const auto result =
@@ -79,19 +129,27 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
                   "lossfold: the output's element type cannot hold the result; a number needs float, double, "
                   "__half or __nv_bfloat16");
 
-    constexpr bool flat =
-        is_flat_view<result_view> && (argument_traits<decltype(as_argument(operands))>::flat && ...);
     constexpr reduction kind = std::is_same_v<Request, unreduced> ? reduction::none
                                : std::is_same_v<Request, as_mean> && !is_weighted<typename types::value>
                                    ? reduction::mean_by_count
                                    : reduction::any;
     const auto reducer = resolve<typename types::value>(request);
     const auto rule = types::make_rule(reducer);
-    run_call(
-        context,
-        {describe_arrays(result, as_argument(operands)...), kind, std::addressof(f), std::addressof(reducer),
-         &rule},
-        compile_passes<types, destination_t<result_view>, flat, typename Executor::backend_type>(context));
+    call_description described{describe_arrays(result, as_argument(operands)...), kind, std::addressof(f),
+                               std::addressof(reducer), &rule};
+
+    using destination = typename result_view::element_type*;
+    using backend = typename Executor::backend_type;
+    if constexpr (of_rows) {
+      constexpr bool reduced = !std::is_same_v<Output, returned> && kind != reduction::none;
+      run_row_call(context, std::move(described), innermost(f).axis,
+                   compile_row_passes<types, destination, reduced, backend>(context));
+    } else {
+      constexpr bool flat =
+          is_flat_view<result_view> && (argument_traits<decltype(as_argument(operands))>::flat && ...);
+      run_call(context, std::move(described),
+               compile_passes<types, destination, (flat ? loops::flat : loops::shaped), backend>(context));
+    }
     if constexpr (std::is_same_v<Output, returned>) return context.fetch(result.data);
   }
 }

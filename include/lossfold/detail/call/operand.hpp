@@ -21,8 +21,16 @@ inline constexpr bool is_strided_view = false;
 template <class T>
 inline constexpr bool is_strided_view<strided_view<T>> = true;
 
+template <class View>
+struct per_row_view {
+  using element_type = typename View::element_type;
+  View whole;
+};
+
 template <class T>
 inline constexpr bool is_view = is_flat_view<T> || is_strided_view<T>;
+template <class View>
+inline constexpr bool is_view<per_row_view<View>> = true;
 
 // Foreign types are recognised by their members, so that their headers need not be included.
 

@@ -12,13 +12,21 @@ namespace lossfold::detail {
 template <class Number>
 struct plain_number {};
 
+//! In place of an element type: an array of them with one for each row.
+template <class Element>
+struct one_per_row {};
+
 template <class Element>
 struct stored {
   using type = Element;
+  static constexpr bool is_array = true;
 };
+template <class Element>
+struct stored<one_per_row<Element>> : stored<Element> {};
 template <class Number>
 struct stored<plain_number<Number>> {
   using type = Number;
+  static constexpr bool is_array = false;
 };
 
 //! The element types of an operand and of the derivatives that it asks for.
@@ -26,7 +34,8 @@ template <class Element, class Gradient = void, class Hessian = void>
 struct operand_of {
   using element = Element;
   using number = typename stored<Element>::type;
-  static constexpr bool is_array = cuda::std::is_same_v<Element, number>;
+  static constexpr bool is_array = stored<Element>::is_array;
+  static constexpr bool is_row = cuda::std::is_same_v<Element, number>;  //!< To a row loss.
   using gradient = Gradient;
   //! Where another operand asks for a Hessian, this one's is computed and skipped.
   using hessian = cuda::std::conditional_t<cuda::std::is_void_v<Hessian>, Gradient, Hessian>;

@@ -24,6 +24,11 @@ constexpr int greatest(indices<Is...> /*all*/) {
   return most;
 }
 
+template <int... Is>
+LOSSFOLD_HD constexpr int count_below([[maybe_unused]] int limit, indices<Is...> /*all*/) {
+  return (0 + ... + (Is < limit ? 1 : 0));
+}
+
 template <int Position, class Found, bool... Flags>
 struct find_positions {
   using type = Found;

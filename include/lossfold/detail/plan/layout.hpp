@@ -32,7 +32,8 @@ struct layout {
   dims strides;
   index_t plane_pitch = 0;  //!< Of an output that has several numbers for each element, in as many arrays.
   double number = 0;
-  index_t integer = 0;  //!< The bits of `number`, if it was given as an integer.
+  bool per_row = false;  //!< Whether its shape lacks the axis of a row loss.
+  index_t integer = 0;   //!< The bits of `number`, if it was given as an integer.
 
   [[nodiscard]] layout plane(int i) const {
     return {name,         static_cast<const char*>(data) + i * plane_pitch * element_size,

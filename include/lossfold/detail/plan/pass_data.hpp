@@ -11,6 +11,16 @@
 
 namespace lossfold::detail {
 
+inline port port_of(const layout& array, role part, bool uniform) {
+  return {const_cast<void*>(array.data),
+          array.plane_pitch,
+          array.integer,
+          array.number,
+          static_cast<float>(array.number),
+          part,
+          uniform};
+}
+
 struct pass_data {
   const void* functor;
   const void* reducer;
@@ -24,10 +34,8 @@ struct pass_data {
     for (const auto* side : {&call.outputs, &call.inputs}) {
       for (const layout& array : *side) {
         const std::size_t i = ports.size();
-        ports.push_back({const_cast<void*>(array.data), array.plane_pitch, array.integer, array.number,
-                         static_cast<float>(array.number),
-                         side == &call.outputs ? scheduled.roles[i] : role::skip,
-                         nest.arrays[i].strides[0] == 0});
+        ports.push_back(port_of(array, side == &call.outputs ? scheduled.roles[i] : role::skip,
+                                nest.arrays[i].strides[0] == 0));
       }
     }
   }

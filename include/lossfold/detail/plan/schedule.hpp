@@ -94,31 +94,46 @@ inline void check_derivative_shapes(const call_arrays& call, const dims& space) 
   }
 }
 
-//! Throws unless the call is sound; returns the shape to which its operands broadcast.
-inline dims check_call(const call_arrays& call) {
+//! Throws unless the arrays are sound; returns the shape to which the operands broadcast.
+inline dims check_operands(const call_arrays& call) {
   for (const layout& input : call.inputs) check_layout(input);
   for (const layout& output : call.outputs) check_layout(output);
   dims space;
   for (std::size_t i = 0; i < call.arity; ++i)
     space = broadcast_shape(space, call.inputs[i].shape, call.inputs[i].name);
+  return space;
+}
+
+inline void check_outputs(const call_arrays& call, const dims& space) {
   for (const layout& output : call.outputs) {
     if (!broadcasts_to(output.shape, space)) {
       reject(output.name, " has shape ", output.shape, ", but the operands have shape ", space,
              "; counted from the last axis, each of its extents must be theirs or 1");
     }
   }
+  check_derivative_shapes(call, space);
+  check_overlaps(call, space);
+}
+
+//! Throws unless a call on an elementwise loss is sound; returns the shape to which its operands broadcast.
+inline dims check_call(const call_arrays& call) {
+  for (const auto* side : {&call.inputs, &call.outputs}) {
+    for (const layout& array : *side) {
+      if (array.per_row) reject(array.name, " is per_row, but the functor is not lossfold::rows(f)");
+    }
+  }
+  const dims space = check_operands(call);
+  check_outputs(call, space);
   if (call.inputs.size() > call.arity && !broadcasts_to(call.inputs.back().shape, call.outputs[0].shape)) {
     reject(call.inputs.back().name, " has shape ", call.inputs.back().shape,
            ", which does not broadcast to the output's shape ", call.outputs[0].shape);
   }
-  check_derivative_shapes(call, space);
-  check_overlaps(call, space);
   return space;
 }
 
-inline void check_unreduced(const dims& output, const dims& space) {
+inline void check_unreduced(const dims& output, const dims& space, const char* whose) {
   if (reduced_axes(output, space) == 0) return;
-  reject("the output has shape ", output, ", but transform_into needs the operands' shape, ", space);
+  reject("the output has shape ", output, ", but transform_into needs the ", whose, " shape, ", space);
 }
 
 struct scheduled_pass {

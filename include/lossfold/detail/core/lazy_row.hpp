@@ -1,0 +1,57 @@
+//! The type in which an array reaches a row's functor.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/detail/core/row_formula.hpp>
+
+namespace lossfold::detail {
+
+//! A formula, and the run of the functor that reduces it. It holds no elements.
+template <class Context, class Formula>
+struct lazy_row {
+  using context_type = Context;
+
+  Context* context;
+  Formula formula;
+
+  [[nodiscard]] LOSSFOLD_HD index_t size() const { return context->size(); }
+
+  //! One element, or NaN if there is no such.
+  template <class Integer>
+  LOSSFOLD_HD typename Context::number operator[](Integer index) const {
+    static_assert(cuda::std::is_integral_v<Integer>,
+                  "lossfold: a row's index must be an integer; pass labels as lossfold::per_row(integers)");
+    return context->element(formula, static_cast<index_t>(index));
+  }
+
+  template <class Same = Formula>
+  LOSSFOLD_HD explicit operator bool() const {
+    static_assert(dependent_false<Same>, "lossfold: a row is not one condition; use lossfold::select");
+    return false;
+  }
+};
+
+template <class T>
+inline constexpr bool is_row = false;
+template <class Context, class Formula>
+inline constexpr bool is_row<lazy_row<Context, Formula>> = true;
+
+//! Base of the functors that `rows` makes.
+struct row_loss_base {};
+
+template <class F>
+struct row_loss : row_loss_base {
+  F of_row;
+  int axis;
+};
+
+template <class F>
+inline constexpr bool is_row_loss = cuda::std::is_base_of_v<row_loss_base, F>;
+
+}  // namespace lossfold::detail
+
+//! Rows have no common type, which keeps them from the math functions on numbers.
+template <class Context, class Formula>
+struct cuda::std::common_type<lossfold::detail::lazy_row<Context, Formula>,
+                              lossfold::detail::lazy_row<Context, Formula>> {};

@@ -1,0 +1,76 @@
+//! What the planner tells the row kernel, and what it knows of a pass's types.
+#pragma once
+
+#include <lossfold/detail/core/row_nest.hpp>
+#include <lossfold/device/tile_shape.hpp>
+
+namespace lossfold::detail {
+
+//! The threads that share a row.
+enum class team_kind : unsigned char {
+  warp,         //!< Adjacent threads of a warp, or one alone.
+  interleaved,  //!< Threads of a block, whose neighbours have the neighbouring rows: for a strided axis.
+  block,
+  cluster,  //!< Blocks that reach each other's shared memory.
+  grid,     //!< Blocks of a cooperative launch, which meet in global memory.
+};
+
+//! A row is cut into packets that start at aligned addresses, so it may begin inside its first. Each thread
+//! holds `steps` of them in shared memory at a time. That is a chunk; a row of one chunk is read once.
+struct row_geometry {
+  row_nest nest;
+  team_kind kind;
+  int lane_bits;  //!< A team has two to this power threads in each of its `blocks`.
+  int blocks;
+  int steps;
+  int chunks;
+  int aligned_port;  //!< The array whose address decides where packets start,
+  int alignment;     //!< at multiples of this many elements.
+  int thread_pitch;  //!< In shared memory, in packets.
+  int step_pitch;
+  bool together;  //!< Each thread has a short row, and a warp copies all of its rows as one stretch.
+  unsigned length_reciprocal;  //!< Times 2^32, for that copy.
+  bool overwrites_rows;
+  bool overwrites_numbers;
+
+  [[nodiscard]] LOSSFOLD_HD int lanes() const { return 1 << lane_bits; }
+  [[nodiscard]] LOSSFOLD_HD int teams() const { return tuning::block_threads >> lane_bits; }
+  [[nodiscard]] LOSSFOLD_HD int staged_packets() const {
+    return tuning::block_threads * (together ? thread_pitch : steps);
+  }
+};
+
+//! Where the blocks of `grid` teams meet.
+struct grid_mail {
+  unsigned* arrivals;     //!< One counter for each team, from zero.
+  unsigned char* states;  //!< Two of `tuning::most_row_state_bytes` for each block.
+};
+
+struct row_traits {
+  int slots;         //!< Elements in a packet.
+  int staged_bytes;  //!< Of one packet of every row.
+  int state_bytes;
+  bool reads_rows;
+};
+
+template <class Pass, class = make_indices<Pass::arity>, class = typename Pass::gradient_types>
+struct row_tile;
+
+//! A packet of the widest row or gradient fills one access.
+template <class Pass, int... Is, class... Gradients>
+struct row_tile<Pass, indices<Is...>, type_list<Gradients...>> {
+  template <int I>
+  static constexpr int bytes =
+      Pass::template is_row<I> ? element_bytes<typename Pass::source_types::template item<I>> : 0;
+  static constexpr int slots =
+      tuning::packet_bytes / greatest(indices<2, bytes<Is>..., element_bytes<Gradients>...>{});
+  template <int I>
+  static constexpr int staged_before = slots * ((Is < I ? bytes<Is> : 0) + ...);
+};
+
+template <class Pass>
+inline constexpr row_traits row_traits_of{
+    row_tile<Pass>::slots, row_tile<Pass>::template staged_before<Pass::arity>,
+    sizeof(typename Pass::sink_type::state), Pass::evaluator::reads_rows};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,8 @@
+//! Row losses: `rows`, what a row's functor is written with, and the library's own.
+#pragma once
+
+#include <lossfold/losses/poisson_multinomial.hpp>
+#include <lossfold/rows/cross_entropy.hpp>
+#include <lossfold/rows/divergences.hpp>
+#include <lossfold/rows/rows.hpp>
+#include <lossfold/rows/similarity.hpp>

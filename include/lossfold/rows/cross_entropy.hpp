@@ -1,0 +1,196 @@
+//! Row losses of one distribution, given by its logits.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/rows/limits.hpp>
+#include <lossfold/rows/reductions.hpp>
+
+namespace lossfold {
+namespace detail {
+
+//! A label's logit against all the others. Through the odds, a confident row keeps its loss and gradient.
+template <class Number>
+struct label_odds {
+  Number logit;
+  Number others;  //!< Their logsumexp.
+  Number loss;    //!< `-log_softmax(logits)[label]`
+};
+
+template <class Logits, class Label>
+LOSSFOLD_HD auto odds_of(const Logits& logits, Label label) {
+  using T = typename Logits::context_type::compute_type;
+  const auto logit = logits[label];
+  const auto others = lossfold::split_logsumexp(
+      lossfold::select(lossfold::index(logits) == label, -scalar::infinity<T>(), logits));
+  return label_odds<cuda::std::remove_const_t<decltype(logit)>>{
+      logit, others.excess + others.largest, lossfold::softplus((others.largest - logit) + others.excess)};
+}
+
+//! In place of class weights.
+struct equal_weights {
+  template <class Label>
+  LOSSFOLD_HD int operator[](Label /*label*/) const {
+    return 1;
+  }
+};
+
+//! `-p log p`. The gradient leaves out `-p`, which sums to nothing over a softmax.
+struct entropy_term {
+  template <class T>
+  LOSSFOLD_HD T operator()(T log_p) const {
+    return lossfold::select(is_masked(log_p), 0, -quick_exp(log_p) * log_p);
+  }
+
+  template <class T>
+  LOSSFOLD_HD values<T, 1> gradient(T log_p) const {
+    return {(*this)(log_p)};
+  }
+};
+
+}  // namespace detail
+
+struct cross_entropy_options {
+  double label_smoothing = 0;  //!< The share of the target that is spread evenly over the classes.
+  double logit_scale = 1;      //!< Multiplies the logits.
+  double soft_cap = 0;         //!< Unless 0, a scaled logit `x` becomes `soft_cap * tanh(x / soft_cap)`.
+  double z_loss = 0;           //!< Adds this times the square of the logsumexp of those logits.
+};
+
+//! Softmax cross-entropy, as in PyTorch. It takes `(logits, target)` or `(logits, class_weights, target)`,
+//! where the target is an integer label or a row of probabilities. Without options, none is compiled.
+template <bool HasOptions = false>
+class cross_entropy {
+ public:
+  static constexpr int reductions = HasOptions ? 12 : 4;
+
+  cross_entropy() = default;
+
+  LOSSFOLD_HD explicit cross_entropy(const cross_entropy_options& options)
+      : smoothing_(detail::checked("cross_entropy's label_smoothing", options.label_smoothing,
+                                   options.label_smoothing >= 0 && options.label_smoothing <= 1,
+                                   "between 0 and 1")),
+        scale_(detail::checked("cross_entropy's logit_scale", options.logit_scale, options.logit_scale > 0,
+                               "positive")),
+        cap_(detail::checked("cross_entropy's soft_cap", options.soft_cap, options.soft_cap >= 0,
+                             "at least 0")),
+        z_loss_(
+            detail::checked("cross_entropy's z_loss", options.z_loss, options.z_loss >= 0, "at least 0")) {
+    static_assert(HasOptions,
+                  "lossfold: write lossfold::cross_entropy{options}, which deduces cross_entropy<true>");
+  }
+
+  template <class Logits, class Target>
+  LOSSFOLD_HD auto operator()(Logits logits, Target target) const {
+    return (*this)(logits, detail::equal_weights{}, target);
+  }
+
+  template <class Logits, class Weights, class Target>
+  LOSSFOLD_HD auto operator()(Logits logits, Weights class_weights, Target target) const {
+    static_assert(detail::is_row<Target> || cuda::std::is_integral_v<Target>,
+                  "lossfold: cross_entropy's target is per_row integer labels, or a row of probabilities");
+    if constexpr (HasOptions) {
+      using T = typename Logits::context_type::compute_type;
+      const auto scaled = logits * scale_.as<T>();
+      const T cap = cap_.as<T>();
+      if (cap != 0) return of(cap * lossfold::tanh(scaled / cap), class_weights, target);
+      return of(scaled, class_weights, target);
+    } else {
+      return of(logits, class_weights, target);
+    }
+  }
+
+  //! With class weights and labels, a mean divides by the labels' weights.
+  template <class Weights, class Label, cuda::std::enable_if_t<cuda::std::is_integral_v<Label>, int> = 0>
+  LOSSFOLD_HD auto mean_weight(Weights class_weights, Label label) const {
+    return class_weights[label];
+  }
+
+ private:
+  template <class Row, class Weights>
+  static LOSSFOLD_HD auto weighted_sum(const Row& row, [[maybe_unused]] const Weights& weights) {
+    if constexpr (detail::is_row<Weights>) {
+      return lossfold::sums(weights, lossfold::map(detail::weighted_logarithm{}, weights, row));
+    } else {
+      const auto total = lossfold::sum(row);
+      return values{decltype(total)(row.size()), total};
+    }
+  }
+
+  template <class Number>
+  LOSSFOLD_HD Number penalty(const Number& log_total) const {
+    const auto weight = z_loss_.as<Number>();
+    return lossfold::select(weight == 0, 0, weight * log_total * log_total);
+  }
+
+  template <class Logits, class Weights, class Label, cuda::std::enable_if_t<!detail::is_row<Label>, int> = 0>
+  LOSSFOLD_HD auto of(const Logits& logits, const Weights& class_weights, Label label) const {
+    const auto odds = detail::odds_of(logits, label);
+    auto weight = decltype(odds.loss)(class_weights[label]);
+    if constexpr (HasOptions) {
+      const auto smoothing = smoothing_.as<decltype(odds.loss)>();
+      const auto loss =
+          weight * ((1 - smoothing) * odds.loss +
+                    penalty(lossfold::select(odds.logit > odds.others, odds.logit + odds.loss,
+                                             odds.others + lossfold::softplus(odds.logit - odds.others))));
+      if (smoothing == 0) return loss;
+      const auto spread = weighted_sum(logits - odds.logit, class_weights);
+      const auto uniform =
+          lossfold::select(detail::is_finite(odds.loss), spread[0] * odds.loss - spread[1], odds.loss);
+      return loss + uniform * (smoothing / static_cast<decltype(smoothing)>(logits.size()));
+    } else {
+      return weight * odds.loss;
+    }
+  }
+
+  template <class Logits, class Weights, class Target,
+            cuda::std::enable_if_t<detail::is_row<Target>, int> = 0>
+  LOSSFOLD_HD auto of(const Logits& logits, const Weights& class_weights, const Target& probabilities) const {
+    const auto total = lossfold::split_logsumexp(logits);
+    const auto against = [&](const auto& target) {
+      const auto log_p = lossfold::log_softmax(logits, total);
+      if constexpr (detail::is_row<Weights>) {
+        return -lossfold::sum(lossfold::map(detail::weighted_logarithm{}, target * class_weights, log_p));
+      } else {
+        return -lossfold::sum(lossfold::map(detail::weighted_logarithm{}, target, log_p));
+      }
+    };
+    if constexpr (HasOptions) {
+      const auto smoothing = smoothing_.as<decltype(total.excess)>();
+      const auto floor = smoothing / static_cast<decltype(smoothing)>(logits.size());
+      return against(probabilities * (1 - smoothing) + floor) + penalty(total.excess + total.largest);
+    } else {
+      return against(probabilities);
+    }
+  }
+
+  detail::parameter smoothing_{0};
+  detail::parameter scale_{1};
+  detail::parameter cap_{0};
+  detail::parameter z_loss_{0};
+};
+
+cross_entropy(const cross_entropy_options&) -> cross_entropy<true>;
+
+//! `log_softmax(logits)[label]`, of `(logits, label)`.
+struct log_probability {
+  static constexpr int reductions = 2;
+
+  template <class Logits, class Label>
+  LOSSFOLD_HD auto operator()(Logits logits, Label label) const {
+    return -detail::odds_of(logits, label).loss;
+  }
+};
+
+//! The entropy of `softmax(logits)`, in nats.
+struct entropy {
+  static constexpr int reductions = 2;
+
+  template <class Logits>
+  LOSSFOLD_HD auto operator()(Logits logits) const {
+    return lossfold::sum(lossfold::map(detail::entropy_term{}, lossfold::log_softmax(logits)));
+  }
+};
+
+}  // namespace lossfold

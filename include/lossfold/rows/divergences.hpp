@@ -1,0 +1,95 @@
+//! Divergences between two distributions, each given by its logits. They take `(student, teacher)`, divide
+//! both by a temperature, and are in nats. None is multiplied by the temperature's square.
+#pragma once
+
+#include <cuda/std/limits>
+
+#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/rows/limits.hpp>
+#include <lossfold/rows/reductions.hpp>
+
+namespace lossfold {
+namespace detail {
+
+//! `q (log q - log p)`. The gradient by `log q` leaves out `q`, which sums to nothing over a softmax.
+struct kl_term {
+  template <class T>
+  LOSSFOLD_HD T operator()(T log_p, T log_q) const {
+    const T gap = log_q - log_p;
+    // Where only p is masked the term is infinite, even if q underflows.
+    return lossfold::select(is_masked(log_q), 0,
+                            lossfold::select(is_masked(log_p), gap, quick_exp(log_q) * gap));
+  }
+
+  template <class T>
+  LOSSFOLD_HD values<T, 2> gradient(T log_p, T log_q) const {
+    return {-quick_exp(log_q), (*this)(log_p, log_q)};
+  }
+};
+
+struct reverse_kl_term {
+  template <class T>
+  LOSSFOLD_HD T operator()(T log_p, T log_q) const {
+    return kl_term{}(log_q, log_p);
+  }
+
+  template <class T>
+  LOSSFOLD_HD values<T, 2> gradient(T log_p, T log_q) const {
+    return {(*this)(log_p, log_q), -quick_exp(log_p)};
+  }
+};
+
+//! `(p log(p / m) + q log(q / m)) / 2`, where `m` is their mean. Each half is also the derivative by its log.
+struct jensen_shannon_term {
+  template <class T>
+  LOSSFOLD_HD T operator()(T log_p, T log_q) const {
+    const values<T, 2> halves = gradient(log_p, log_q);
+    return halves[0] + halves[1];
+  }
+
+  template <class T>
+  LOSSFOLD_HD values<T, 2> gradient(T log_p, T log_q) const {
+    constexpr T tiny =
+        cuda::std::numeric_limits<T>::min();  // Keeps a probability of zero from the logarithm.
+    const values<T, 2> both{quick_exp(log_p), quick_exp(log_q)};
+    const T inverse = 2 * scalar::fast_reciprocal(both[0] + both[1] + tiny);
+    const auto half = [&](T p) {
+      return p * T(0.34657359027997265) * scalar::fast_log2_of_normal(p * inverse + tiny);
+    };
+    return {half(both[0]), half(both[1])};
+  }
+};
+
+template <class Term>
+class divergence {
+ public:
+  static constexpr int reductions = 3;
+
+  divergence() = default;
+  LOSSFOLD_HD explicit divergence(double temperature)
+      : inverse_(1 / checked("the temperature", temperature, temperature > 0, "positive").as<double>()) {}
+
+  template <class Student, class Teacher>
+  LOSSFOLD_HD auto operator()(Student student, Teacher teacher) const {
+    const auto inverse = inverse_.as<typename Student::context_type::compute_type>();
+    const auto log_p = lossfold::log_softmax(student * inverse);
+    const auto log_q = lossfold::log_softmax(teacher * inverse);
+    return lossfold::sum(lossfold::map(Term{}, log_p, log_q));
+  }
+
+ private:
+  parameter inverse_{1};
+};
+
+}  // namespace detail
+
+//! KL(teacher || student), the loss of distillation. `forward_kl{temperature = 1}`.
+using forward_kl = detail::divergence<detail::kl_term>;
+
+//! KL(student || teacher).
+using reverse_kl = detail::divergence<detail::reverse_kl_term>;
+
+//! The mean of the two distributions' KL divergences from their mean.
+using jensen_shannon = detail::divergence<detail::jensen_shannon_term>;
+
+}  // namespace lossfold

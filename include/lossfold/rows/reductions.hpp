@@ -1,0 +1,81 @@
+//! From rows to numbers, which later rows may use. NaN propagates through each.
+#pragma once
+
+#include <lossfold/detail/core/lazy_row.hpp>
+#include <lossfold/rows/elementwise.hpp>
+
+namespace lossfold {
+
+//! The sums of several rows, as `values`, from one sweep.
+template <class Context, class... Formulas>
+LOSSFOLD_HD auto sums(const detail::lazy_row<Context, Formulas>&... rows) {
+  return detail::context_of(rows...)->sums(detail::make_indices<sizeof...(Formulas)>{}, rows.formula...);
+}
+
+template <class Context, class Formula>
+LOSSFOLD_HD auto sum(const detail::lazy_row<Context, Formula>& row) {
+  return lossfold::sums(row)[0];
+}
+
+template <class Context, class Formula>
+LOSSFOLD_HD auto mean(const detail::lazy_row<Context, Formula>& row) {
+  return lossfold::sum(row) / static_cast<typename Context::compute_type>(row.size());
+}
+
+//! The first of equal elements gets the derivative.
+template <class Context, class Formula>
+LOSSFOLD_HD auto max(const detail::lazy_row<Context, Formula>& row) {
+  return row.context->greatest(row.formula);
+}
+
+//! The first of equal elements gets the derivative.
+template <class Context, class Formula>
+LOSSFOLD_HD auto min(const detail::lazy_row<Context, Formula>& row) {
+  return -lossfold::max(-row);
+}
+
+//! `logsumexp` as two members, `largest + excess`. Subtract `largest` first, and an offset that all logits
+//! share cancels exactly. `largest` is a constant, and `excess` has the derivatives of the whole.
+template <class Context, class Formula>
+LOSSFOLD_HD auto split_logsumexp(const detail::lazy_row<Context, Formula>& row) {
+  return row.context->logsumexp(row.formula);
+}
+
+//! `log(sum(exp(row)))`, in one sweep and without overflow.
+template <class Context, class Formula>
+LOSSFOLD_HD auto logsumexp(const detail::lazy_row<Context, Formula>& row) {
+  const auto total = lossfold::split_logsumexp(row);
+  return total.excess + total.largest;
+}
+
+namespace detail {
+
+template <class V>
+struct row_below {
+  V largest;
+
+  template <class T>
+  LOSSFOLD_HD T operator()(T x) const {
+    return with_value(x, below(value_of(x), largest));
+  }
+};
+
+}  // namespace detail
+
+//! `log_softmax(row)`, given the row's `split_logsumexp`.
+template <class Context, class Formula, class Total>
+LOSSFOLD_HD auto log_softmax(const detail::lazy_row<Context, Formula>& row, const Total& total) {
+  return lossfold::map(detail::row_below<typename Context::compute_type>{total.largest}, row) - total.excess;
+}
+
+template <class Context, class Formula>
+LOSSFOLD_HD auto log_softmax(const detail::lazy_row<Context, Formula>& row) {
+  return lossfold::log_softmax(row, lossfold::split_logsumexp(row));
+}
+
+template <class Context, class Formula>
+LOSSFOLD_HD auto softmax(const detail::lazy_row<Context, Formula>& row) {
+  return lossfold::exp(lossfold::log_softmax(row));
+}
+
+}  // namespace lossfold

@@ -1,0 +1,71 @@
+//! How far two rows are from pointing the same way.
+#pragma once
+
+#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/rows/reductions.hpp>
+
+namespace lossfold {
+
+//! One minus the cosine of the angle between two rows. As in PyTorch, a norm below `eps` counts as `eps`.
+class cosine_distance {
+ public:
+  static constexpr int reductions = 6;
+
+  cosine_distance() = default;
+  LOSSFOLD_HD explicit cosine_distance(double eps)
+      : eps_(detail::checked("eps", eps, eps >= 0, "at least 0")) {}
+
+  template <class X, class Y>
+  LOSSFOLD_HD auto operator()(X x, Y y) const {
+    using T = typename X::context_type::compute_type;
+    const auto products = lossfold::sums(x * y, x * x, y * y);
+    if (detail::is_finite(products[1]) && detail::is_finite(products[2])) return distance(products);
+    // A square overflowed. The angle does not depend on the lengths.
+    const auto shrink = static_cast<T>(detail::scalar::is_float<T> ? 0x1p-80 : 0x1p-530);
+    const auto u = x * (detail::is_finite(products[1]) ? T(1) : shrink);
+    const auto v = y * (detail::is_finite(products[2]) ? T(1) : shrink);
+    return distance(lossfold::sums(u * v, u * u, v * v));
+  }
+
+ private:
+  template <class Number>
+  LOSSFOLD_HD Number distance(const values<Number, 3>& products) const {
+    const auto norm = [eps = eps_.as<Number>()](const Number& square) {
+      return lossfold::select(square < eps * eps, eps, lossfold::sqrt(square));
+    };
+    return 1 - products[0] / norm(products[1]) / norm(products[2]);
+  }
+
+  detail::parameter eps_{1e-8};
+};
+
+//! One minus Pearson's correlation of two rows: the cosine distance of their deviations from their means.
+class pearson_distance {
+ public:
+  static constexpr int reductions = 10;
+
+  pearson_distance() = default;
+  LOSSFOLD_HD explicit pearson_distance(double eps) : cosine_(eps) {}
+
+  template <class X, class Y>
+  LOSSFOLD_HD auto operator()(X x, Y y) const {
+    // The second pair of means removes what rounding left of the first.
+    const auto rough = means(x, y);
+    const auto rest = means(x - rough[0], y - rough[1]);
+    return cosine_((x - rough[0]) - rest[0], (y - rough[1]) - rest[1]);
+  }
+
+ private:
+  //! As constants: the cosine of centred rows has no derivative by a shift.
+  template <class X, class Y>
+  static LOSSFOLD_HD auto means(const X& x, const Y& y) {
+    const auto share = 1 / static_cast<typename X::context_type::compute_type>(x.size());
+    const auto totals =
+        lossfold::sums(lossfold::stop_gradient(x * share), lossfold::stop_gradient(y * share));
+    return values{detail::value_of(totals[0]), detail::value_of(totals[1])};
+  }
+
+  cosine_distance cosine_;
+};
+
+}  // namespace lossfold
