@@ -39,7 +39,7 @@ LOSSFOLD_HD const T& target_of(const values<T, N>& operands) {
 //! `x` as a constant, or zero if it is not finite.
 template <class T>
 LOSSFOLD_HD T finite_part(const T& x) {
-  return lossfold::isnan(value_of(x) * 0) ? T(0) : lossfold::stop_gradient(x);
+  return is_finite(x) ? lossfold::stop_gradient(x) : T(0);
 }
 
 template <class T, int N>
@@ -59,7 +59,7 @@ struct weighted_loss : adaptor<1> {
     auto result = invoke_weighted<N - 1>(inner, operands);
     // Weight zero drops the element, yet the derivative with respect to that weight is still the loss.
     if (weight == 0) result.value = finite_part(result.value);
-    if (result.weight != 0 || !lossfold::isnan(value_of(weight) * 0)) {
+    if (result.weight != 0 || is_finite(weight)) {
       result = {result.value * weight, result.weight * weight};
     }
     return result;

@@ -4,4 +4,6 @@
 #include <lossfold/math/elementary.hpp>
 #include <lossfold/math/gamma.hpp>
 #include <lossfold/math/logistic.hpp>
+#include <lossfold/math/normal.hpp>
 #include <lossfold/math/piecewise.hpp>
+#include <lossfold/math/trigonometric.hpp>

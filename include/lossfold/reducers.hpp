@@ -7,8 +7,6 @@
 //! time are combined in that type and then cast to the state.
 #pragma once
 
-#include <cuda/std/limits>
-
 #include <lossfold/config.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>
@@ -30,9 +28,6 @@ struct partial {
 };
 
 namespace detail {
-
-template <class T>
-inline constexpr T infinite = cuda::std::numeric_limits<T>::infinity();
 
 //! Sums values and, beside them, their weights.
 struct weighted_summation {
@@ -78,7 +73,7 @@ struct exponential_summation {
 
   template <class T>
   LOSSFOLD_HD state<T, double> identity() const {
-    return {-infinite<T>, 0};
+    return {-scalar::infinity<T>(), 0};
   }
 
   template <class T>
@@ -98,7 +93,7 @@ struct exponential_summation {
   //! `exp(x - y)`, taking equal infinities to differ by zero.
   template <class T>
   static LOSSFOLD_HD T exp_of_difference(T x, T y) {
-    return lossfold::exp(lossfold::select(x == y, 0, x - y));
+    return lossfold::exp(lossfold::select(is_equal(x, y), 0, x - y));
   }
 };
 
@@ -128,7 +123,7 @@ struct sum {
 struct min {
   template <class T>
   LOSSFOLD_HD T identity() const {
-    return detail::infinite<T>;
+    return detail::scalar::infinity<T>();
   }
 
   template <class T>
@@ -141,7 +136,7 @@ struct min {
 struct max {
   template <class T>
   LOSSFOLD_HD T identity() const {
-    return -detail::infinite<T>;
+    return -detail::scalar::infinity<T>();
   }
 
   template <class T>

@@ -1,6 +1,7 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
 
+#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/autodiff/evaluate.hpp>
 
@@ -69,6 +70,18 @@ struct calls_own_gradient {
   }
 };
 
+//! `x^2 y^3` by hand, of `x^2` and `y`.
+struct calls_own_function {
+  template <class T>
+  LOSSFOLD_HD T operator()(T x, T y) const {
+    const T square = x * x;
+    const auto u = lf::value_of(square);
+    const auto v = lf::value_of(y);
+    return lf::with_derivatives({square, y}, u * u * v * v * v, {2 * u * v * v * v, 3 * u * u * v * v},
+                                {2 * v * v * v, 6 * u * v * v, 6 * u * u * v});
+  }
+};
+
 }  // namespace
 
 TEMPLATE_TEST_CASE("Arithmetic on duals carries first and second derivatives", "[autodiff]", float, double) {
@@ -113,6 +126,19 @@ TEMPLATE_TEST_CASE("evaluate takes both derivatives from a functor's own gradien
   const auto result = at<TestType>(calls_own_gradient{}, 2, 3);  // Differentiates as x^4 y^3.
   CHECK(result.value == 7);
   CHECK(result.dual_value == 7);
+  CHECK(result.first[0] == 864);
+  CHECK(result.first[1] == 432);
+  CHECK(result.second[0] == 1296);
+  CHECK(result.second[1] == 288);
+  CHECK(result.along_diagonal == 1296 + 288 + 2 * 864);
+}
+
+TEMPLATE_TEST_CASE("with_derivatives applies the chain rule to a function of one's own", "[autodiff]", float,
+                   double) {
+  require_processor();
+  const auto result = at<TestType>(calls_own_function{}, 2, 3);  // x^4 y^3
+  CHECK(result.value == 432);
+  CHECK(result.dual_value == 432);
   CHECK(result.first[0] == 864);
   CHECK(result.first[1] == 432);
   CHECK(result.second[0] == 1296);

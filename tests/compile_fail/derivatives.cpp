@@ -1,3 +1,4 @@
+#include <cmath>
 #include <lossfold/lossfold.hpp>
 #include <vector>
 
@@ -22,6 +23,8 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
   const auto square = [](auto v) { return v * v; };
   const auto moments = [](auto v) { return lf::values<decltype(v), 2>{{v, v * v}}; };
   const auto ratio = [](const auto& sums) { return sums[0] / sums[1]; };
+  const auto first_order = [](auto v) { return lf::with_derivatives({v}, 2 * lf::value_of(v), {2}); };
+  lf::sum(cpu, first_order, lf::with_grad(x, dx));
   lf::sum(cpu, square, lf::with_hessian(x, dx, d2x), lf::grad_scale(2));
   lf::sum(cpu, square_with_gradient<1>{}, lf::with_grad(x, dx));
   lf::reduce(cpu, lf::reducer::sum_then{ratio}, moments, lf::with_grad(x, dx));
@@ -32,6 +35,18 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
 #endif
 #ifdef CAST_TO_FLOAT  // lossfold: this cast would drop the derivative
   lf::sum(cpu, [](auto v) { return v * static_cast<float>(v); }, lf::with_grad(x, dx));
+#endif
+#ifdef STD_EXP  // lossfold: the functions of <cmath> cannot be differentiated. Write lossfold::exp
+  lf::sum(cpu, [](auto v) { return v * std::exp(v); }, lf::with_grad(x, dx));
+#endif
+#ifdef NO_SECOND_DERIVATIVE  // lossfold: with_hessian needs second derivatives
+  lf::sum(cpu, first_order, lf::with_hessian(x, dx, d2x));
+#endif
+#ifdef TOO_FEW_FIRST_DERIVATIVES  // lossfold: with_derivatives needs one first derivative for each argument
+  lf::sum(cpu, [](auto v) { return lf::with_derivatives({v, v}, 1, {2}); }, x);
+#endif
+#ifdef NO_MIXED_DERIVATIVE  // lossfold: with_derivatives needs the Hessian's lower triangle
+  lf::sum(cpu, [](auto v) { return lf::with_derivatives({v, v}, 1, {2, 3}, {4, 5}); }, x);
 #endif
 #ifdef INTEGER_GRADIENT  // lossfold: a derivative's elements must be float, double,
   lf::sum(cpu, square, lf::with_grad(x, std::vector<int>(x.size())));

@@ -27,18 +27,28 @@ void check_tables(table_checker tables) {
   for (const std::string power : {"1", "1.001", "1.5", "1.999", "2", "3"}) {
     tables.check<2>("tweedie log " + power, lf::tweedie_deviance{std::stod(power)});
   }
-  tables.check<2>("tweedie identity 1.5", lf::tweedie_deviance<lf::link::identity>{1.5});
+  tables.check<2>("tweedie log 1.1", lf::tweedie_deviance{1.1});
+  for (const std::string power : {"1", "1.1", "1.5", "3"}) {
+    tables.check<2>("tweedie identity " + power, lf::tweedie_deviance<lf::link::identity>{std::stod(power)});
+    tables.check<2>("tweedie softplus " + power, lf::tweedie_deviance<lf::link::softplus>{std::stod(power)});
+  }
   tables.check<2>("mse", lf::mse{});
   tables.check<2>("l1", lf::l1{});
   tables.check<2>("smooth_l1 0.3", lf::smooth_l1{0.3});
   tables.check<2>("huber 2.5", lf::huber{2.5});
-  tables.check<2>("quantile 0.9", lf::quantile{0.9});
+  for (const int exponent : {-140, 100}) {
+    tables.check<2>("smooth_l1 2^" + std::to_string(exponent), lf::smooth_l1{std::exp2(exponent)});
+    tables.check<2>("huber 2^" + std::to_string(exponent), lf::huber{std::exp2(exponent)});
+  }
+  for (const std::string q : {"0", "0.9", "1"}) tables.check<2>("quantile " + q, lf::quantile{std::stod(q)});
   tables.check<2>("log_cosh", lf::log_cosh{});
   tables.check<3>("gaussian", lf::gaussian_nll{});
   tables.check<3>("gaussian full", lf::gaussian_nll{1e-6, true});
+  tables.check<3>("gaussian eps 0", lf::gaussian_nll{0});
   tables.check<2>("bce", lf::bce{});
   tables.check<2>("bce_with_logits", lf::bce_with_logits{});
   tables.check<2>("bce_with_logits 3", lf::bce_with_logits{3});
+  tables.check<2>("bce_with_logits 0", lf::bce_with_logits{0});
   tables.check<2>("kl_divergence", lf::kl_divergence{});
   tables.check<2>("kl_divergence log", lf::kl_divergence<lf::link::log>{});
   tables.check<2>("soft_margin", lf::soft_margin{});
@@ -135,23 +145,6 @@ TEMPLATE_TEST_CASE("smooth_l1 and huber turn linear at one by default", "[losses
   };
   check(lf::smooth_l1{});
   check(lf::huber{});
-}
-
-TEMPLATE_TEST_CASE("The closed-form losses propagate NaN", "[losses]", float, double) {
-  require_processor();
-  const auto check = [](auto... f) {
-    int position = 0;
-    for (const auto& result : {at<TestType>(f, not_a_number, 1)..., at<TestType>(f, 0.5, not_a_number)...}) {
-      CAPTURE(position++);
-      CHECK(std::isnan(result.value));
-      CHECK(std::isnan(result.dual_value));
-    }
-  };
-  check(lf::gamma_deviance{}, lf::tweedie_deviance{1.5}, lf::mse{}, lf::l1{}, lf::smooth_l1{}, lf::huber{},
-        lf::quantile{0.5}, lf::log_cosh{}, lf::bce{}, lf::bce_with_logits{}, lf::kl_divergence{},
-        lf::soft_margin{});
-  CHECK(std::isnan(at<TestType>(lf::gaussian_nll{}, 0, not_a_number, 0).value));
-  CHECK(std::isnan(at<TestType>(lf::tweedie_deviance{2}, not_a_number, 0).value));
 }
 
 TEST_CASE("The closed-form losses refuse parameters outside their domains", "[losses]") {

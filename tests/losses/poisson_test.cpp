@@ -41,6 +41,12 @@ void check_link(table_checker tables, const std::string& name) {
   tables.check<2>(name + " stirling", lf::poisson_nll<Link, constant::stirling>{}, count_accuracy);
   tables.check<2>(name + " exact", lf::poisson_nll<Link, constant::exact>{}, count_accuracy);
   tables.check<2>(name + " deviance", lf::poisson_nll<Link, constant::deviance>{});
+  if constexpr (Link != lf::link::log) {
+    tables.check<2>(name + " none eps 0", lf::poisson_nll<Link>{0});
+    tables.check<2>(name + " stirling eps 0", lf::poisson_nll<Link, constant::stirling>{0}, count_accuracy);
+    tables.check<2>(name + " exact eps 0", lf::poisson_nll<Link, constant::exact>{0}, count_accuracy);
+    tables.check<2>(name + " deviance eps 0", lf::poisson_nll<Link, constant::deviance>{0});
+  }
 }
 
 void check_poisson_tables(table_checker tables) {

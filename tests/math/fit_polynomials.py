@@ -78,6 +78,13 @@ def stirling_error(z: mp.mpf) -> mp.mpf:
     return mp.loggamma(z + 1) - (z * mp.log(z) - z + mp.log(2 * mp.pi * z) / 2)
 
 
+def hazard_excess(w: mp.mpf) -> mp.mpf:
+    """(z + 3) (h(z) - z), for the standard normal hazard h and w = (z - 3) / (z + 3)."""
+    with mp.workdps(250):
+        z = 3 * (1 + w) / (1 - w)
+        return (z + 3) * (mp.npdf(z) / mp.ncdf(-z) - z)
+
+
 FITS = (
     Fit(
         "log1p_near_zero",
@@ -123,6 +130,14 @@ FITS = (
         8,
         28,
         double_center=0.5,
+    ),
+    Fit(
+        "hazard_excess",
+        "(z + 3) (h(z) - z) for z >= 0 and h the standard normal hazard, in (z - 3) / (z + 3).",
+        hazard_excess,
+        (-1, 1),
+        13,
+        30,
     ),
 )
 

@@ -38,6 +38,17 @@ FUNCTOR(min_of, (T x, T y), lf::min(x, y));
 FUNCTOR(max_of, (T x, T y), lf::max(x, y));
 FUNCTOR(pow_of, (T x, T y), lf::pow(x, y));
 FUNCTOR(xlogy_of, (T x, T y), lf::xlogy(x, y));
+FUNCTOR(sin_of, (T x), lf::sin(x));
+FUNCTOR(cos_of, (T x), lf::cos(x));
+FUNCTOR(atan_of, (T x), lf::atan(x));
+FUNCTOR(erf_of, (T x), lf::erf(x));
+FUNCTOR(erfc_of, (T x), lf::erfc(x));
+FUNCTOR(log_ndtr_of, (T x), lf::log_ndtr(x));
+FUNCTOR(atan2_of, (T y, T x), lf::atan2(y, x));
+FUNCTOR(logaddexp_of, (T x, T y), lf::logaddexp(x, y));
+FUNCTOR(clamp_of, (T x, T low, T high), lf::clamp(x, low, high));
+FUNCTOR(root_of_ratio, (T x, T y), lf::sqrt(3 * lf::stop_gradient(x) / (y * y)));
+FUNCTOR(power_of_ratio, (T x, T y), lf::pow(lf::stop_gradient(x) / y, T(0.25)));
 FUNCTOR(cube, (T x), lf::pow(x, 3));
 FUNCTOR(with_literals, (T x),
         lf::max(x, 0) + lf::min(1, x) + lf::pow(x, 2) + lf::pow(2, x) + lf::xlogy(2, x));
@@ -61,6 +72,15 @@ void check_tables(table_checker tables) {
   tables.check<2>("max", max_of{}, function_accuracy);
   tables.check<2>("pow", pow_of{}, function_accuracy);
   tables.check<2>("xlogy", xlogy_of{}, function_accuracy);
+  tables.check<1>("sin", sin_of{}, function_accuracy);
+  tables.check<1>("cos", cos_of{}, function_accuracy);
+  tables.check<1>("atan", atan_of{}, function_accuracy);
+  tables.check<1>("erf", erf_of{}, function_accuracy);
+  tables.check<1>("erfc", erfc_of{}, function_accuracy);
+  tables.check<1>("log_ndtr", log_ndtr_of{}, function_accuracy);
+  tables.check<2>("atan2", atan2_of{}, function_accuracy);
+  tables.check<2>("logaddexp", logaddexp_of{}, function_accuracy);
+  tables.check<3>("clamp", clamp_of{}, function_accuracy);
 }
 
 lf::values<double, 1> draw_logit(sampler& random) {
@@ -120,14 +140,19 @@ TEMPLATE_TEST_CASE("Math functions propagate NaN", "[math]", float, double) {
     }
   };
   check_unary(exp_of{}, expm1_of{}, log_of{}, log1p_of{}, sqrt_of{}, tanh_of{}, sigmoid_of{}, softplus_of{},
-              lgamma_of{}, digamma_of{}, trigamma_of{}, abs_of{});
+              lgamma_of{}, digamma_of{}, trigamma_of{}, abs_of{}, sin_of{}, cos_of{}, atan_of{}, erf_of{},
+              erfc_of{}, log_ndtr_of{});
   const auto check_binary = [](auto... f) {
     for (const auto& result : {at<TestType>(f, not_a_number, 2)..., at<TestType>(f, 0, not_a_number)...}) {
       CHECK(std::isnan(result.value));
       CHECK(std::isnan(result.dual_value));
     }
   };
-  check_binary(min_of{}, max_of{}, pow_of{}, xlogy_of{});
+  check_binary(min_of{}, max_of{}, pow_of{}, xlogy_of{}, atan2_of{}, logaddexp_of{});
+  CHECK(std::isnan(at<TestType>(atan2_of{}, infinite, not_a_number).first[0]));
+  CHECK(std::isnan(at<TestType>(clamp_of{}, not_a_number, 0, 1).value));
+  CHECK(std::isnan(at<TestType>(clamp_of{}, 2, not_a_number, 1).value));
+  CHECK(std::isnan(at<TestType>(clamp_of{}, -1, 0, not_a_number).value));
 }
 
 TEMPLATE_TEST_CASE("Math functions reach their limits", "[math]", float, double) {
@@ -145,6 +170,32 @@ TEMPLATE_TEST_CASE("Math functions reach their limits", "[math]", float, double)
   CHECK(std::isnan(at<TestType>(digamma_of{}, -3).value));
   CHECK(at<TestType>(trigamma_of{}, -3).value == infinite);
   CHECK(at<TestType>(trigamma_of{}, infinite).value == 0);
+
+  const auto check = [](const auto& result, double value, double slope, double curvature) {
+    CHECK(result.value == value);
+    CHECK(result.first[0] == slope);
+    CHECK(result.second[0] == curvature);
+  };
+  check(at<TestType>(erf_of{}, -infinite), -1, 0, 0);
+  check(at<TestType>(erfc_of{}, infinite), 0, 0, 0);
+  check(at<TestType>(log_ndtr_of{}, infinite), 0, 0, 0);
+  check(at<TestType>(logaddexp_of{}, -infinite, -infinite), -infinite, 0.5, 0.25);
+  check(at<TestType>(logaddexp_of{}, infinite, infinite), infinite, 0.5, 0.25);
+  check(at<TestType>(logaddexp_of{}, infinite, -infinite), infinite, 1, 0);
+  const auto impossible = at<TestType>(log_ndtr_of{}, -infinite);
+  CHECK(impossible.value == -infinite);
+  CHECK(impossible.first[0] == infinite);
+  CHECK_THAT(impossible.second[0], near(-1));
+}
+
+TEMPLATE_TEST_CASE("A root of zero has no derivative by what leaves it at zero", "[math]", float, double) {
+  require_processor();
+  for (const auto& still : {at<TestType>(root_of_ratio{}, 0, 2), at<TestType>(power_of_ratio{}, 0, 2)}) {
+    CHECK(still.first[1] == 0);
+    CHECK(still.second[1] == 0);
+  }
+  CHECK_THAT(at<TestType>(root_of_ratio{}, 3, 2).first[1], near(-0.75));
+  CHECK_THAT(at<TestType>(root_of_ratio{}, 3e-30, 2).second[1], near(0.75e-15));
 }
 
 TEMPLATE_TEST_CASE("Derivatives at kinks follow the documented conventions", "[math]", float, double) {
@@ -162,6 +213,10 @@ TEMPLATE_TEST_CASE("Derivatives at kinks follow the documented conventions", "[m
     CHECK(zero.first[1] == 0);
     CHECK(zero.along_diagonal == 0);
   }
+  CHECK(at<TestType>(atan2_of{}, 0, 0).first[0] == 0);
+  CHECK(at<TestType>(clamp_of{}, 1, 1, 2).first[0] == 1);
+  CHECK(at<TestType>(clamp_of{}, 2, 1, 2).first[0] == 1);
+  CHECK(at<TestType>(clamp_of{}, 0, 3, 2).value == 2);
   CHECK(at<TestType>(pow_of{}, 0, 0).first[0] == 0);
   CHECK(at<TestType>(pow_of{}, 0, 1).second[0] == 0);
   CHECK_THAT(at<TestType>(xlogy_of{}, 0, 2).first[0], near(std::log(2)));

@@ -22,6 +22,7 @@ STEP = mp.mpf(2) ** -80
 NEGLIGIBLE = mp.mpf("1e-200")
 
 Point = Sequence[float]
+Numbers = Sequence[mp.mpf]
 Formula = Callable[..., mp.mpf]
 
 
@@ -44,36 +45,50 @@ class Table:
 
     def row(self, point: Point) -> str:
         """One line of the table."""
-        formula = self.formula_at(point)
         exact = [mp.mpf(x) for x in point]
-        outputs, mixed = differentiate(formula, exact)
+        return format_row(point, *self.tabulate(self.formula_at(point), exact, [STEP**1.5] * len(point)))
+
+    def tabulate(self, formula: Formula, point: Numbers, steps: Numbers) -> tuple[Numbers, Numbers]:
+        """The outputs and their sensitivities."""
+        outputs, mixed = differentiate(formula, point, steps)
         sensitivities = [mp.mpf(0)] * (len(outputs) - 1) + [mixed]
         for i, kind in enumerate(self.rounding):
-            unit = max(abs(exact[i]), 1 if kind == "a" else 0)
-            moved, _ = differentiate(formula, [x + STEP * unit * (i == j) for j, x in enumerate(exact)])
+            unit = max(abs(point[i]), 0 if kind == "r" else 1)
+            nearby = [x + STEP * unit * (i == j) for j, x in enumerate(point)]
+            moved, _ = differentiate(formula, nearby, steps)
             for k, output in enumerate(outputs):
                 sensitivities[k] += abs(moved[k] - output) / STEP
-        pairs = (f"{short(a, 17)} {short(b, 2)}" for a, b in zip(outputs, sensitivities, strict=True))
-        return " ".join([*(f"{x:.9g}" for x in point), *pairs])
+        return outputs, sensitivities
 
 
-def short(x: mp.mpf, digits: int) -> str:
-    """x in as few characters as the digits allow."""
-    return "0" if abs(x) < NEGLIGIBLE else f"{float(x):.{digits}g}"
+def format_row(point: Point, outputs: Numbers, sensitivities: Numbers, least: mp.mpf = NEGLIGIBLE) -> str:
+    """The numbers in as few characters as their digits allow; those below `least` as zero."""
+
+    def short(x: mp.mpf, digits: int) -> str:
+        return "0" if abs(x) < least else f"{float(x):.{digits}g}"
+
+    pairs = (f"{short(a, 17)} {short(b, 2)}" for a, b in zip(outputs, sensitivities, strict=True))
+    return " ".join([*(f"{x:.9g}" for x in point), *pairs])
 
 
-def differentiate(formula: Formula, point: Sequence[mp.mpf]) -> tuple[list[mp.mpf], mp.mpf]:
+def differentiate(formula: Formula, point: Numbers, steps: Numbers) -> tuple[Numbers, mp.mpf]:
     """The outputs by central differences, and the size of the mixed terms in the last one."""
     value = formula(*point)
 
     def along(*axes: int) -> tuple[mp.mpf, mp.mpf]:
-        step = STEP**1.5
-        up, down = (formula(*(x + h * (i in axes) for i, x in enumerate(point))) for h in (step, -step))
-        return (up - down) / (2 * step), (up - 2 * value + down) / step**2
+        up, down = (
+            formula(*(x + sign * steps[i] * (i in axes) for i, x in enumerate(point))) for sign in (1, -1)
+        )
+        return (up - down) / 2, up - 2 * value + down
 
     axes = range(len(point))
-    first, second = zip(*map(along, axes), strict=True)
-    mixed = [along(i, j)[1] - second[i] - second[j] for i, j in itertools.combinations(axes, 2)]
+    rises, bends = zip(*map(along, axes), strict=True)
+    first = [rises[i] / steps[i] for i in axes]
+    second = [bends[i] / steps[i] ** 2 for i in axes]
+    mixed = [
+        (along(i, j)[1] - bends[i] - bends[j]) / (steps[i] * steps[j])
+        for i, j in itertools.combinations(axes, 2)
+    ]
     return [value, *first, *second, mp.fsum([*second, *mixed])], mp.fsum(mixed, absolute=True)
 
 
@@ -85,10 +100,15 @@ def smooth(formula: Formula) -> Callable[[Point], Formula]:
 # Formulas.
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=65536)
+def cached_lgamma(x: mp.mpf, _precision: int) -> mp.mpf:
+    """The precision is part of the key."""
+    return mp.re(mp.loggamma(x))
+
+
 def lgamma(x: mp.mpf) -> mp.mpf:
     """log |gamma(x)|."""
-    return mp.re(mp.loggamma(x))
+    return cached_lgamma(x, mp.mp.prec)
 
 
 def polygamma(order: int) -> Formula:
@@ -106,15 +126,25 @@ def sigmoid(x: mp.mpf) -> mp.mpf:
     return 1 / (1 + mp.exp(-x))
 
 
+def log_ndtr(x: mp.mpf) -> mp.mpf:
+    """The logarithm of the standard normal distribution function."""
+    return mp.log(mp.ncdf(x))
+
+
+def logaddexp(x: mp.mpf, y: mp.mpf) -> mp.mpf:
+    """log(exp(x) + exp(y))."""
+    return mp.log(mp.exp(x) + mp.exp(y))
+
+
 MEANS: dict[str, Formula] = {"log": mp.exp, "identity": lambda x: x, "softplus": softplus}
 
 
-def poisson(link: str, constant: str) -> Callable[[Point], Formula]:
-    """PyTorch's Poisson loss at its default eps, with more links and constants."""
+def poisson(link: str, constant: str, eps: float = 1e-8) -> Callable[[Point], Formula]:
+    """PyTorch's Poisson loss, with more links and constants."""
 
     def formula(at: Point, x: mp.mpf, y: mp.mpf) -> mp.mpf:
         rate = MEANS[link](x)
-        loss = rate - y * mp.log(rate + (0 if link == "log" else mp.mpf(1e-8)))
+        loss = rate - y * mp.log(rate + (0 if link == "log" else mp.mpf(eps)))
         if constant == "stirling" and at[1] > 1:
             return loss + y * mp.log(y) - y + mp.log(2 * mp.pi * y) / 2
         if constant == "deviance" and at[1] > 0:
@@ -342,8 +372,26 @@ def classification_tables() -> Iterator[Table]:
     yield Table("soft_margin", "rr", smooth(lambda x, y: softplus(-y * x)), points)
 
 
+def special_tables() -> Iterator[Table]:
+    """Tables for the trigonometric functions, those of the normal distribution, logaddexp and clamp."""
+    both = (-1, 1)
+    angles = [(0.0,), *line(-8, 6, 12, both), (math.pi,), (math.pi / 2,)]
+    yield Table("sin", "r", smooth(mp.sin), angles)
+    yield Table("cos", "r", smooth(mp.cos), angles)
+    yield Table("atan", "r", smooth(mp.atan), [(0.0,), *line(-12, 12, 13, both)])
+    yield Table("atan2", "rr", smooth(mp.atan2), draw(24, lambda: (signed(-3, 3), signed(-3, 3))))
+    scores = [(0.0,), *line(-8, -1, 4, both), *line(-0.6, 1.3, 14, both)]
+    yield Table("erf", "r", smooth(mp.erf), scores)
+    yield Table("erfc", "r", smooth(mp.erfc), scores)
+    yield Table("log_ndtr", "r", smooth(log_ndtr), [*scores, *line(-0.2, 9, 24, (-1,))])
+    yield Table("logaddexp", "aa", smooth(logaddexp), draw(24, lambda: (signed(-2, 2), signed(-2, 2))))
+    points = draw(16, lambda: (signed(-1, 1), -decades(-1, 1), decades(-1, 1)))
+    yield Table("clamp", "rrr", smooth(lambda x, low, high: min(max(x, low), high)), points)
+
+
 if __name__ == "__main__":
-    for table in (*math_tables(), *count_tables(), *continuous_tables(), *classification_tables()):
+    groups = (math_tables, count_tables, continuous_tables, classification_tables, special_tables)
+    for table in [table for group in groups for table in group()]:
         print("#", table.name)
         for arguments in table.points:
             print(table.row([as_float(x) for x in arguments]))

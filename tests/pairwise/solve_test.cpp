@@ -117,6 +117,51 @@ TEST_CASE("a solve that falls short says so, with its true residual", "[pairwise
   check_close(report.residual, problem.residual(), 0.9);
 }
 
+TEMPLATE_TEST_CASE("a solve does not depend on the scale of its right-hand side", "[pairwise]", float,
+                   double) {
+  const auto executor = make_executor();
+  const array<TestType> x{0, 0.5, 2};
+  const auto matrix = kernel_matrix(gaussian_kernel{1}, x, x);
+  for (const double scale :
+       std::is_same_v<TestType, float> ? numbers{1e-39, 5e37} : numbers{1e-310, 1e-170, 1e300}) {
+    for (const bool warm_start : {false, true}) {
+      CAPTURE(scale, warm_start);
+      const array<TestType> b{scale, -2 * scale, 3 * scale}, a{1, 1, 1};
+      CHECK(conjugate_gradient(executor, a, matrix, 0.25, b, {1e-5, 100, warm_start, {}}).converged);
+      check_close(a.read(), {4.3516351 * scale, -5.5474135 * scale, 3.3696414 * scale}, 1e-4);
+    }
+  }
+}
+
+TEST_CASE("a failed solve leaves its best estimate", "[pairwise]") {
+  const ridge_problem<float> problem;
+  const auto& [executor, random, x, b, a, matrix] = problem;
+  const auto factor = table<>::poisoned(size, 50);
+  pivoted_cholesky_into(executor, factor.all(), matrix);
+  for (const solve_report& report :
+       {conjugate_gradient(executor, a, matrix, 1e-6, b.stored, {}, factor.all()),
+        conjugate_gradient(executor, a, matrix, 1e-6, b.stored)}) {
+    CHECK_FALSE(report.converged);
+    CHECK(report.residual <= 1);
+  }
+
+  // The residuals of conjugate gradients rise and fall.
+  const ridge_problem<double> exact;
+  numbers residuals;
+  solve_options options{0, 0, false,
+                        [&](int /*iteration*/, double residual) { residuals.push_back(residual); }};
+  bool rose = false;
+  for (options.max_iterations = 1; options.max_iterations < 20; ++options.max_iterations) {
+    residuals = {1};
+    const solve_report report = exact.solve(options);
+    const double least = *std::min_element(residuals.begin(), residuals.end());
+    rose = rose || residuals.back() > 1.01 * least;
+    check_close(report.residual, least, 1e-9);
+    check_close(exact.residual(), least, 1e-9);
+  }
+  CHECK(rose);
+}
+
 TEST_CASE("solves of zero, of NaN and of nothing, and bad arguments", "[pairwise]") {
   const ridge_problem<float> problem;
   const auto& [executor, random, x, b, a, matrix] = problem;
@@ -140,6 +185,7 @@ TEST_CASE("solves of zero, of NaN and of nothing, and bad arguments", "[pairwise
   const solve_report report = problem.solve({});
   CHECK_FALSE(report.converged);
   CHECK(std::isnan(report.residual));
+  check_close(a.read(), numbers(size, nan));
 }
 
 TEMPLATE_TEST_CASE("pivoted Cholesky converges to the matrix and follows its seed", "[pairwise]", float,

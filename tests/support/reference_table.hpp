@@ -1,4 +1,4 @@
-//! Compares functors with tests/math/reference.txt, whose format make_reference.py describes.
+//! Compares functors with reference.txt and edges.txt in tests/math, whose generators describe the format.
 #pragma once
 
 #include <algorithm>
@@ -43,21 +43,40 @@ inline constexpr tolerances count_accuracy{{1e-5, 8, 0x1p-63, true}, loss_accura
 
 using table_row = std::vector<double>;
 
+//! The table's rows in both files.
 inline std::vector<table_row> read_table(const std::string& name) {
   const char* directory = std::getenv("LOSSFOLD_TEST_DIR");
-  const std::string path =
-      std::string(directory != nullptr ? directory : LOSSFOLD_TEST_DIR) + "/math/reference.txt";
-  std::ifstream file(path);
-  std::string line;
-  while (std::getline(file, line) && line != "# " + name) {
-  }
+  const std::string folder = std::string(directory != nullptr ? directory : LOSSFOLD_TEST_DIR) + "/math/";
   std::vector<table_row> rows;
-  while (std::getline(file, line) && line[0] != '#') {
-    std::istringstream numbers(line);
-    rows.emplace_back(std::istream_iterator<double>(numbers), std::istream_iterator<double>());
+  for (const char* file_name : {"reference.txt", "edges.txt"}) {
+    std::ifstream file(folder + file_name);
+    if (!file) FAIL("cannot read " << folder << file_name);
+    bool inside = false;
+    for (std::string line; std::getline(file, line);) {
+      if (line[0] == '#') {
+        inside = line == "# " + name;
+      } else if (inside) {
+        // A stream reads neither infinities nor subnormals.
+        std::istringstream words(line);
+        rows.emplace_back();
+        for (std::string word; words >> word;) rows.back().push_back(std::strtod(word.c_str(), nullptr));
+      }
+    }
   }
-  if (rows.empty()) FAIL("no table '" << name << "' in " << path);
+  if (rows.empty()) FAIL("no table '" << name << "' in " << folder);
   return rows;
+}
+
+inline bool is_in_float_range(double x) {
+  return x == 0 || std::isinf(x) || (std::abs(x) > 1e-45 && std::abs(x) < 3.4e38);
+}
+
+//! How much of `bound` an error takes. Only the infinity of the right sign stands for a result beyond
+//! `largest`.
+inline double share_of_bound(double got, double want, double bound, double largest) {
+  if (std::isinf(got))
+    return (got > 0 ? want : -want) + (std::isinf(bound) ? 0 : bound) > largest ? 0 : HUGE_VAL;
+  return std::isinf(want) ? HUGE_VAL : std::abs(got - want) / bound;
 }
 
 //! Checks outputs against their table, and remembers the worst errors.
@@ -73,8 +92,9 @@ class comparison {
   //! Outputs are numbered as in the table.
   void check(const table_row& row, std::size_t output, double got) {
     const double wanted = want(row, output);
+    if (!is_defined(row, output)) return;
     const double error = std::abs(got - wanted);
-    const double share = std::abs(wanted) > largest_ && !std::isfinite(got) ? 0 : error / bound(row, output);
+    const double share = share_of_bound(got, wanted, bound(row, output), largest_);
     const std::size_t order = output == 0 ? 0 : output <= arity_ ? 1 : 2;
     worst_share_[order] = std::max(worst_share_[order], share);
     if (order == 0 && std::abs(wanted) > allowed_.floor && std::isfinite(got)) {
@@ -90,6 +110,18 @@ class comparison {
 
  private:
   double want(const table_row& row, std::size_t output) const { return row.at(arity_ + 2 * output); }
+
+  //! The last output is a sum, which means nothing once a term overflows. Its sensitivity holds the mixed
+  //! terms.
+  bool is_defined(const table_row& row, std::size_t output) const {
+    if (output == 2 * arity_ + 1) {
+      if (row.back() > largest_ / 2) return false;
+      for (std::size_t term = arity_ + 1; term <= output; ++term) {
+        if (!(std::abs(want(row, term)) <= largest_)) return false;
+      }
+    }
+    return !std::isnan(want(row, output));
+  }
 
   double bound(const table_row& row, std::size_t output) const {
     double size = std::abs(want(row, output));
@@ -137,7 +169,11 @@ struct table_checker {
   void check(const std::string& name, const F& f, const tolerances& allowed = loss_accuracy) const {
     const std::vector<table_row> rows = read_table(name);
     REQUIRE(rows.front().size() == std::size_t{5 * K + 4});
-    check_in<float, K>(rows, f, {name, K, true, allowed});
+    std::vector<table_row> float_rows;
+    std::copy_if(rows.begin(), rows.end(), std::back_inserter(float_rows), [](const table_row& row) {
+      return std::all_of(row.begin(), row.begin() + K, is_in_float_range);
+    });
+    check_in<float, K>(float_rows, f, {name, K, true, allowed});
     check_in<double, K>(rows, f, {name, K, false, allowed});
   }
 
@@ -146,8 +182,9 @@ struct table_checker {
   void check_in(const std::vector<table_row>& rows, const F& f, comparison compare) const {
     std::vector<values<V, K>> points(rows.size());
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      std::transform(rows[i].begin(), rows[i].begin() + K, points[i].items,
-                     [](double x) { return static_cast<float>(x); });
+      std::transform(rows[i].begin(), rows[i].begin() + K, points[i].items, [](double x) {
+        return static_cast<V>(is_in_float_range(x) ? static_cast<float>(x) : x);
+      });
     }
     const auto results = derivatives_at(f, points);
     for (std::size_t i = 0; i < rows.size(); ++i) {

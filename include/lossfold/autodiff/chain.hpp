@@ -1,11 +1,15 @@
 //! The chain rule, for functions whose derivatives are written by hand.
 #pragma once
 
+#include <cuda/std/cstddef>
+#include <cuda/std/utility>
+
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/values.hpp>
 
-namespace lossfold::detail {
+namespace lossfold {
+namespace detail {
 
 //! A function of `K` arguments at one point, to second order. What no caller reads is never computed.
 template <class V, int K>
@@ -15,6 +19,27 @@ struct expansion {
   //! The Hessian's lower triangle, row by row.
   V curvatures[K * (K + 1) / 2];
 };
+
+// Packs and recursion take the place of loops here: GCC leaves a long one rolled, and then does not vectorise
+// the loop around it.
+template <int... Is>
+using position_list = cuda::std::integer_sequence<int, Is...>;
+template <int K>
+using slope_positions = cuda::std::make_integer_sequence<int, K>;
+template <int K>
+using curvature_positions = cuda::std::make_integer_sequence<int, K*(K + 1) / 2>;
+
+//! The row and the column of the curvature at a position.
+LOSSFOLD_HD constexpr int row_at(int position) {
+  int row = 0;
+  while (position > row) position -= ++row;
+  return row;
+}
+template <int Position>
+inline constexpr int curvature_row = row_at(Position);
+template <int Position>
+inline constexpr int curvature_column =
+    Position - curvature_row<Position> * (curvature_row<Position> + 1) / 2;
 
 template <int Row, int Column, class V, int K>
 LOSSFOLD_HD tangent<V> hessian_terms(const expansion<V, K>& f, const values<tangent<V>, K>& arguments) {
@@ -30,23 +55,25 @@ LOSSFOLD_HD tangent<V> hessian_terms(const expansion<V, K>& f, const values<tang
   }
 }
 
+template <int Direction, class T, class... Rest>
+LOSSFOLD_HD void chain_from(T& result, const expansion<value_t<T>, 1 + sizeof...(Rest)>& f, const T& first,
+                            const Rest&... rest) {
+  auto sum = first.tangents[Direction] * f.slopes[0];
+  [[maybe_unused]] int argument = 0;
+  ((sum = sum + rest.tangents[Direction] * f.slopes[++argument]), ...);
+  if constexpr (T::order == 2) {
+    sum = sum + hessian_terms<0, 0>(f, values{first.tangents[Direction], rest.tangents[Direction]...});
+  }
+  result.tangents[Direction] = sum;
+  if constexpr (Direction + 1 < T::directions) chain_from<Direction + 1>(result, f, first, rest...);
+}
+
 //! `f(first, rest...)` as a `T`, given f's expansion at the arguments' values.
 template <class T, class... Rest>
 LOSSFOLD_HD T chain(const expansion<value_t<T>, 1 + sizeof...(Rest)>& f, [[maybe_unused]] const T& first,
                     [[maybe_unused]] const Rest&... rest) {
   T result = f.value;
-  if constexpr (is_dual<T>) {
-    LOSSFOLD_UNROLL
-    for (int i = 0; i < T::directions; ++i) {
-      auto sum = first.tangents[i] * f.slopes[0];
-      [[maybe_unused]] int argument = 0;
-      ((sum = sum + rest.tangents[i] * f.slopes[++argument]), ...);
-      if constexpr (T::order == 2) {
-        sum = sum + hessian_terms<0, 0>(f, values{first.tangents[i], rest.tangents[i]...});
-      }
-      result.tangents[i] = sum;
-    }
-  }
+  if constexpr (is_dual<T>) chain_from<0>(result, f, first, rest...);
   return result;
 }
 
@@ -66,4 +93,41 @@ LOSSFOLD_HD T chain_log(value_t<T> logarithm, [[maybe_unused]] value_t<T> invers
   return result;
 }
 
-}  // namespace lossfold::detail
+template <class T, int... Is, int... Js>
+LOSSFOLD_HD T chain_arrays(const T* arguments, value_t<T> value, const value_t<T>* first,
+                           const value_t<T>* second, position_list<Is...> /*slopes*/,
+                           position_list<Js...> /*curvatures*/) {
+  return chain({value, {first[Is]...}, {second[Js]...}}, arguments[Is]...);
+}
+
+}  // namespace detail
+
+//! A function of one's own, from its `value` and derivatives at the `arguments`, all as plain numbers.
+//! `first` has one derivative for each argument. `second` is the Hessian's lower triangle, row by row:
+//! `with_derivatives({x, y}, f, {fx, fy}, {fxx, fxy, fyy})`.
+template <class T, cuda::std::size_t K, cuda::std::size_t First, cuda::std::size_t Second>
+LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value,
+                               const detail::value_t<T> (&first)[First],
+                               const detail::value_t<T> (&second)[Second]) {
+  static_assert(First == K, "lossfold: with_derivatives needs one first derivative for each argument");
+  static_assert(Second == K * (K + 1) / 2,
+                "lossfold: with_derivatives needs the Hessian's lower triangle: {xx} for one argument, "
+                "{xx, xy, yy} for two, {xx, xy, yy, xz, yz, zz} for three");
+  return detail::chain_arrays(arguments, value, first, second, detail::slope_positions<K>{},
+                              detail::curvature_positions<K>{});
+}
+
+//! The same without second derivatives. It does not compile under `with_hessian`.
+template <class T, cuda::std::size_t K, cuda::std::size_t First>
+LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value,
+                               const detail::value_t<T> (&first)[First]) {
+  if constexpr (detail::is_dual<T>) {
+    static_assert(T::order == 1,
+                  "lossfold: with_hessian needs second derivatives; pass them to with_derivatives as its "
+                  "fourth argument");
+  }
+  const detail::value_t<T> unread[K * (K + 1) / 2] = {};
+  return lossfold::with_derivatives(arguments, value, first, unread);
+}
+
+}  // namespace lossfold

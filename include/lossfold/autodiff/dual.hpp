@@ -12,6 +12,9 @@ namespace detail {
 template <class...>
 inline constexpr bool dependent_false = false;
 
+template <class T>
+inline constexpr bool is_long_double = cuda::std::is_same_v<T, long double>;
+
 //! The first and second derivative with respect to one operand.
 //!
 //! An inactive tangent is zero by structure: it stays zero whatever it is multiplied by, NaN included.
@@ -58,11 +61,20 @@ struct dual {
   template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0>
   LOSSFOLD_HD dual(U constant) : value(static_cast<V>(constant)) {}  // NOLINT(*-explicit-constructor)
 
-  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0>
+  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U> && !is_long_double<U>, int> = 0>
   LOSSFOLD_HD explicit operator U() const {
     static_assert(dependent_false<U>,
                   "lossfold: this cast would drop the derivative; keep the value as a T, and use "
                   "lossfold::stop_gradient(x) where it should count as a constant");
+    return U();
+  }
+
+  //! Every function of <cmath> has an overload for long double, so a call to one ends at this message.
+  template <class U, cuda::std::enable_if_t<is_long_double<U>, int> = 0>
+  LOSSFOLD_HD operator U() const {  // NOLINT(*-explicit-constructor)
+    static_assert(dependent_false<U>,
+                  "lossfold: the functions of <cmath> cannot be differentiated. Write lossfold::exp for "
+                  "std::exp and so on, or add your own with lossfold::with_derivatives");
     return U();
   }
 
@@ -118,6 +130,28 @@ struct dual {
   friend LOSSFOLD_HD bool operator<=(const dual& a, const dual& b) { return a.value <= b.value; }
   friend LOSSFOLD_HD bool operator>(const dual& a, const dual& b) { return a.value > b.value; }
   friend LOSSFOLD_HD bool operator>=(const dual& a, const dual& b) { return a.value >= b.value; }
+
+// Exact matches for a dual and a constant, so that the built-in operators on long double never compete.
+#define LOSSFOLD_WITH_CONSTANT(result, op)                                           \
+  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0> \
+  friend LOSSFOLD_HD result operator op(const dual& a, U b) {                        \
+    return a op dual(b);                                                             \
+  }                                                                                  \
+  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0> \
+  friend LOSSFOLD_HD result operator op(U a, const dual& b) {                        \
+    return dual(a) op b;                                                             \
+  }
+  LOSSFOLD_WITH_CONSTANT(dual, +)
+  LOSSFOLD_WITH_CONSTANT(dual, -)
+  LOSSFOLD_WITH_CONSTANT(dual, *)
+  LOSSFOLD_WITH_CONSTANT(dual, /)
+  LOSSFOLD_WITH_CONSTANT(bool, ==)
+  LOSSFOLD_WITH_CONSTANT(bool, !=)
+  LOSSFOLD_WITH_CONSTANT(bool, <)
+  LOSSFOLD_WITH_CONSTANT(bool, <=)
+  LOSSFOLD_WITH_CONSTANT(bool, >)
+  LOSSFOLD_WITH_CONSTANT(bool, >=)
+#undef LOSSFOLD_WITH_CONSTANT
 };
 
 template <class T>
@@ -160,6 +194,9 @@ LOSSFOLD_HD Dual variable(typename Dual::value_type value, int direction) {
 }
 
 }  // namespace detail
+
+//! `x` as a plain float or double, which `with_derivatives` turns back into a number with derivatives.
+using detail::value_of;
 
 //! `x` as a constant: the same value and type, with no derivative.
 template <class T>

@@ -6,6 +6,7 @@
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
+#include <lossfold/math/limits.hpp>
 
 namespace lossfold {
 
@@ -21,7 +22,7 @@ struct bce {
     const V if_zero = min(-log1p(-p), 100);
     const V inverse = 1 / max(p * (1 - p), V(1e-12));
     const V curvature = (y * (1 - p) * (1 - p) + (1 - y) * p * p) * inverse * inverse;
-    return detail::chain(
+    return detail::chain_loss<2>(
         {y * if_one + (1 - y) * if_zero, {(p - y) * inverse, if_one - if_zero}, {curvature, -inverse, 0}},
         probability, target);
   }
@@ -37,8 +38,21 @@ class bce_with_logits {
             detail::checked("bce_with_logits' pos_weight", pos_weight, pos_weight >= 0, "at least 0")) {}
 
   template <class T>
-  LOSSFOLD_HD T operator()(T logit, T y) const {
-    return pos_weight_.as<T>() * y * softplus(-logit) + (1 - y) * softplus(logit);
+  LOSSFOLD_HD T operator()(T logit, T target) const {
+    using V = detail::value_t<T>;
+    using detail::unless_zero;
+    const V x = value_of(logit);
+    const V weight = pos_weight_.as<T>();
+    const V positive = weight * value_of(target);
+    const V negative = 1 - value_of(target);
+    detail::logistic s(x);
+    const V if_one = select(x < 0, -x, 0) + s.tail();
+    const V if_zero = select(x > 0, x, 0) + s.tail();
+    return detail::chain_loss(
+        {unless_zero(positive, if_one) + unless_zero(negative, if_zero),
+         {negative * s.probability - positive * s.complement, unless_zero(weight, if_one) - if_zero},
+         {(positive + negative) * s.slope(), -s.probability - weight * s.complement, 0}},
+        logit, target);
   }
 
  private:
@@ -54,10 +68,23 @@ struct kl_divergence {
 
   template <class T>
   LOSSFOLD_HD T operator()(T log_probability, T target) const {
+    using V = detail::value_t<T>;
+    const V x = value_of(log_probability);
+    const V y = value_of(target);
     if constexpr (TargetLink == link::log) {
-      return exp(target) * (target - log_probability);
+      const bool masked = (y < 0) & !detail::is_finite(y);
+      const V log_ratio = select(masked, 0, y - x);
+      const detail::wide_exp<V> mass(y);
+      return detail::chain_loss({mass.times(log_ratio),
+                                 {mass.times(-1), mass.times(log_ratio + 1)},
+                                 {0, mass.times(-1), mass.times(log_ratio + 2)}},
+                                log_probability, target);
     } else {
-      return xlogy(target, target) - target * log_probability;
+      const V log_ratio = select(y == 0, 0, log(y)) - x;
+      return detail::chain_loss({detail::unless_zero(y, log_ratio),
+                                 {-y, log_ratio + select(y == 0, 0, 1)},
+                                 {0, -1, select(y == 0, 0, 1 / y)}},
+                                log_probability, target);
     }
   }
 };
@@ -66,7 +93,16 @@ struct kl_divergence {
 struct soft_margin {
   template <class T>
   LOSSFOLD_HD T operator()(T x, T label) const {
-    return softplus(-label * x);
+    using detail::unless_zero;
+    const auto score = value_of(x);
+    const auto y = value_of(label);
+    const auto z = -unless_zero(y, score);
+    detail::logistic s(z);
+    return detail::chain_loss({softplus(z),
+                               {-y * s.probability, -unless_zero(s.probability, score)},
+                               {y * s.slope() * y, -s.probability - unless_zero(s.slope(), z),
+                                unless_zero(unless_zero(s.slope(), score), score)}},
+                              x, label);
   }
 };
 

@@ -6,22 +6,104 @@
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
+#include <lossfold/math/limits.hpp>
 
 namespace lossfold {
+namespace detail {
+
+// Zero targets are common, and the host's vector library is slow at a zero or an infinity. These spare it
+// both.
+
+template <class V>
+LOSSFOLD_HD V log_of_target(V y) {
+  const bool is_zero = is_equal(y, V(0));
+  return lossfold::select(is_zero, -scalar::infinity<V>(), scalar::log(lossfold::select(is_zero, 1, y)));
+}
+
+//! `exp(-x)`.
+template <class V>
+LOSSFOLD_HD V fade(V x) {
+  const bool is_gone = x > V(beyond_overflow);
+  return lossfold::select(is_gone, 0, scalar::exp(lossfold::select(is_gone, 0, -x)));
+}
+
+//! `1 - exp(-x)`.
+template <class V>
+LOSSFOLD_HD V rise(V x) {
+  return -scalar::expm1(-at_most(x, V(64)));
+}
+
+//! `log(y / mean)`, and minus infinity for a zero `y`.
+template <link Link, class V>
+LOSSFOLD_HD V log_ratio_to(const linked_mean<V>& mean, V y, V log_y) {
+  V log_ratio = log_y - mean.log;
+  if constexpr (Link != link::log) {
+    // Large logarithms would cancel, so they serve only where the quotient is out of range.
+    const bool in_range = mean.is_linear & (scalar::abs(log_ratio) < 80);
+    log_ratio =
+        lossfold::select(in_range, scalar::log(lossfold::select(in_range, y / mean.value, 1)), log_ratio);
+  }
+  return lossfold::select(y == 0, log_y, log_ratio);
+}
+
+//! The integral of `exp(-|rate| s)` from zero to `end`.
+template <class V>
+LOSSFOLD_HD V integral_of_decay(V rate, V end) {
+  return lossfold::select(rate == 0, end, rise(scalar::abs(rate) * end) / scalar::abs(rate));
+}
+
+//! Twice the integral of `(y - t) / t^power` from the mean `m` to `y`, given `a = 2 - power` and
+//! `b = 1 - power`. Each output is a difference of two powers. The larger is factored out as a `wide_exp`, so
+//! that nothing overflows before the result does.
+template <link Link, class T, class V>
+LOSSFOLD_HD T power_deviance(const T& x, const T& target, V power, V a, V b) {
+  using lossfold::select;
+  const linked_mean<V> mean = link_at<Link>(value_of(x));
+  const V y = value_of(target);
+  const V log_y = log_of_target(y);
+  const V log_ratio = log_ratio_to<Link>(mean, y, log_y);
+  const bool above = log_ratio > 0;
+  const V gap = scalar::abs(log_ratio);
+  const V integral_a = integral_of_decay(a, gap);
+  const V integral_b = integral_of_decay(b, gap);
+  const V larger_y = select(above, y, 1);
+
+  const V share = fade(unless_zero(select(above, at_most(-b, V(1)), select(a > 0, a, 0)), gap));
+  const V remainder =
+      select(above, integral_b, integral_a) - unless_zero(share, select(above, integral_a, integral_b));
+  const wide_exp<V> lead(unless_zero(select(above, b, a), select(above | (a >= 0), mean.log, log_y)));
+
+  // Each derivative of a linear mean lowers both powers by one.
+  const V a1 = select(mean.is_linear, b, a);
+  const V b1 = select(mean.is_linear, -power, b);
+  const V a2 = select(mean.is_linear, -power, a);
+  const V b2 = select(mean.is_linear, -power - 1, b);
+  const V lesser = fade(gap);
+  const V difference = select(above, V(-2), 2) * rise(gap);
+  const V bend =
+      2 * ((a1 + mean.bend) * select(above, lesser, 1) - (b1 + mean.bend) * select(above, 1, lesser));
+  const wide_exp<V> first_lead(unless_zero(select(above, b1, a1), mean.log));
+  const wide_exp<V> second_lead(unless_zero(select(above, b2, a2), mean.log));
+  const wide_exp<V> target_lead(unless_zero(b, select(above, mean.log, log_y)));
+
+  const expansion<V, 2> deviance{
+      lead.times(larger_y, 2 * remainder),
+      {first_lead.times(larger_y, mean.slope * difference),
+       target_lead.times(select(above, V(2), -2) * integral_b)},
+      {second_lead.times(larger_y, mean.slope * mean.slope * bend),
+       wide_exp<V>(unless_zero(b1, mean.log)).times(-2 * mean.slope), 2 * scalar::exp(-power * log_y)}};
+  return chain(nan_where(any_nan(mean.log, log_y), deviance), x, target);
+}
+
+}  // namespace detail
 
 //! `2 (y / mean - log(y / mean) - 1)` for `y > 0`, where the link turns `x` into the mean.
 template <link Link = link::log>
 struct gamma_deviance {
   template <class T>
   LOSSFOLD_HD T operator()(T x, T target) const {
-    const T log_mean = detail::log_mean_of<Link>(x);
-    const auto y = detail::value_of(target);
-    const auto log_ratio = log(y) - detail::value_of(log_mean);
-    const auto excess = expm1(log_ratio);
-    const auto ratio = exp(log_ratio);
-    // By hand, since the chain rule through log(y) cancels in the second derivative.
-    return 2 * detail::chain({excess - log_ratio, {-excess, excess / y}, {ratio, -ratio / y, 1 / y / y}},
-                             log_mean, target);
+    using V = detail::value_t<T>;
+    return detail::power_deviance<Link>(x, target, V(2), V(0), V(-1));
   }
 };
 
@@ -37,35 +119,11 @@ class tweedie_deviance {
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T target) const {
-    using V = detail::value_t<T>;
-    const T log_mean = detail::log_mean_of<Link>(x);
-    const V eta = detail::value_of(log_mean);
-    const V y = detail::value_of(target);
-    const V a = two_less_power_.as<T>();
-    const V b = one_less_power_.as<T>();
-    const V log_y = log(y);
-    const V log_ratio = select(y == 0, log_y, log_y - eta);
-
-    // The deviance is twice the integral of (y - t) / t^power from the mean to y.
-    const V mean_to_a = exp(a * eta);
-    const V mean_to_b = exp(b * eta);
-    const V by_target = 2 * mean_to_b * integral_of_exp(b, log_ratio);
-    const V value = detail::unless_zero(y, by_target) - 2 * mean_to_a * integral_of_exp(a, log_ratio);
-    const V scaled_y = detail::unless_zero(y, mean_to_b);
-    return detail::chain(
-        {value,
-         {2 * (mean_to_a - scaled_y), by_target},
-         {2 * (a * mean_to_a - b * scaled_y), -2 * mean_to_b, 2 * exp(-power_.as<T>() * log_y)}},
-        log_mean, target);
+    return detail::power_deviance<Link>(x, target, power_.as<T>(), two_less_power_.as<T>(),
+                                        one_less_power_.as<T>());
   }
 
  private:
-  //! The integral of `exp(rate * s)` from zero to `end`.
-  template <class V>
-  static LOSSFOLD_HD V integral_of_exp(V rate, V end) {
-    return select(rate == 0, end, expm1(rate * end) / rate);
-  }
-
   detail::parameter power_;
   // Subtracted in double: a power near 1 or 2 would lose its distance from them in float.
   detail::parameter one_less_power_;

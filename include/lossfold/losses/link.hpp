@@ -3,7 +3,9 @@
 
 #include <lossfold/config.hpp>
 #include <lossfold/math/elementary.hpp>
+#include <lossfold/math/limits.hpp>
 #include <lossfold/math/logistic.hpp>
+#include <lossfold/math/piecewise.hpp>
 
 namespace lossfold {
 
@@ -26,12 +28,32 @@ LOSSFOLD_HD T mean_of(const T& x) {
   }
 }
 
-template <link Link, class T>
-LOSSFOLD_HD T log_mean_of(const T& x) {
+//! A mean `m` as a function of `x`, in terms that stay in range where `m` or `1 / m` does not. With `k` zero
+//! if `is_linear` and else one, `m' = slope * m^k` and `m m'' / m'^2 = k + bend`.
+template <class V>
+struct linked_mean {
+  V value;
+  V log;
+  bool is_linear;
+  V slope;
+  V bend;
+};
+
+template <link Link, class V>
+LOSSFOLD_HD linked_mean<V> link_at(V x) {
+  const V mean = mean_of<Link>(x);
   if constexpr (Link == link::log) {
-    return x;
+    return {mean, x, false, 1, 0};
+  } else if constexpr (Link == link::identity) {
+    return {mean, scalar::log(x), true, 1, 0};
   } else {
-    return lossfold::log(mean_of<Link>(x));
+    // Below zero the mean is exp(x) (1 - shortfall).
+    logistic s(x);
+    const bool below = x < 0;
+    const V shortfall = s.shortfall();
+    return {mean, scalar::log(lossfold::select(below, 1 - shortfall, mean)) + lossfold::select(below, x, 0),
+            !below, s.larger / lossfold::select(below, 1 - shortfall, 1),
+            lossfold::select(below, -shortfall, unless_zero(s.odds, mean))};
   }
 }
 

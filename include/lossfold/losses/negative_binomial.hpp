@@ -3,6 +3,9 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/math/gamma.hpp>
+#include <lossfold/math/limits.hpp>
+#include <lossfold/math/logistic.hpp>
 #include <lossfold/math/piecewise.hpp>
 #include <lossfold/math/saddle_point.hpp>
 #include <lossfold/math/scalar.hpp>
@@ -25,30 +28,54 @@ class negative_binomial {
  public:
   LOSSFOLD_HD negative_binomial(V log_mean, V log_size, V count)
       : r_(scalar::exp(log_size)), y_(count), n_(r_ + y_) {
-    // Beyond this the mean would overflow, and p is too small to matter except through its logarithm.
-    constexpr V largest = scalar::is_float<V> ? 86 : 700;
-    const V capped = lossfold::select(log_mean > largest, largest, log_mean);
-    const V mean = scalar::exp(capped);
-    const V inverse_total = scalar::fast_reciprocal(r_ + mean);
+    const V logit = log_mean - log_size;
+    const V scale_p = (n_ + 1) * over_r1_;
+    const V scale_q = (n_ + 1) * over_y1_;
+    V mean = scalar::exp(log_mean);
+    V inverse_total = scalar::fast_reciprocal(r_ + mean);
+    V excess = mean - y_;
+    V log2_a = scalar::fast_log2_of_normal(scale_p * (r_ * inverse_total));
+    V log2_b = scalar::fast_log2_of_normal(scale_q * (mean * inverse_total));
+
+    // Extreme means and huge counts need more care, and share one branch that the usual elements skip.
+    const bool lopsided = scalar::abs(logit) > -log_floor;
+    const bool out_of_reach = scalar::abs(log_mean) > mean_reach;
+    if (scalar::worth_computing(lopsided | out_of_reach | magnifies_exp(y_))) {
+      const V capped = at_most(log_mean, mean_reach);
+      mean = scalar::exp(capped);
+      inverse_total = scalar::fast_reciprocal(r_ + mean);
+      excess = excess_of_exp(capped, mean, y_);
+      log2_a = log2_scaled(r_ * inverse_total, -logit, log_mean > mean_reach, scale_p);
+      log2_b = log2_scaled(mean * inverse_total, logit, log_mean < -mean_reach, scale_q);
+    }
+    above_cap_ = lossfold::select(log_mean > mean_reach, log_mean - mean_reach, 0);
     p_ = r_ * inverse_total;
     q_ = mean * inverse_total;
-    d_ = -r_ * (excess_of_exp(capped, mean, y_) * inverse_total);
-    a_ = {(d_ - q_) * over_r1_, log2_scaled(p_, log_size - log_mean, (n_ + 1) * over_r1_)};
-    b_ = {-(d_ + p_) * over_y1_, log2_scaled(q_, log_mean - log_size, (n_ + 1) * over_y1_)};
+    d_ = -r_ * (excess * inverse_total);
+    a_ = {(d_ - q_) * over_r1_, log2_a};
+    b_ = {-(d_ + p_) * over_y1_, log2_b};
   }
 
+  LOSSFOLD_HD V size() const { return r_; }
+
   LOSSFOLD_HD expansion<V, 3> expand() const {
+    const V uncap = scalar::exp(-above_cap_);
     return {value(),
             {-d_, by_size(), by_count()},
-            {n_ * p_ * q_, -q_ * d_, by_size_twice(), -p_, by_count_and_size(), by_count_twice()}};
+            {n_ * p_ * q_ * uncap, -q_ * d_, by_size_twice(), -p_ * uncap, by_count_and_size(),
+             by_count_twice()}};
   }
 
  private:
-  //! `log2(scale * probability)`. Where the probability could underflow, its logit is its logarithm.
-  static LOSSFOLD_HD V log2_scaled(V probability, V logit, V scale) {
-    constexpr V log_floor = -64;
-    constexpr auto floor = V(1.6038108905486379e-28);
-    const bool tiny = logit < log_floor;
+  //! Beyond this log mean, either way, p or q is too small to matter except through its logarithm.
+  static constexpr V mean_reach = scalar::is_float<V> ? 86 : 700;
+  static constexpr V log_floor = scalar::is_float<V> ? -64 : -640;
+
+  //! `log2(scale * probability)`. Where the probability could underflow, or the mean is out of reach, its
+  //! logit is its logarithm.
+  static LOSSFOLD_HD V log2_scaled(V probability, V logit, bool out_of_reach, V scale) {
+    constexpr auto floor = V(scalar::is_float<V> ? 1.6038108905486379e-28 : 1.1259823474166023e-278);
+    const bool tiny = (logit < log_floor) | out_of_reach;
     const V log2 = scalar::fast_log2_of_normal(scale * lossfold::select(tiny, floor, probability));
     return lossfold::select(tiny, log2 + (logit - log_floor) * V(1 / ln_2), log2);
   }
@@ -90,7 +117,7 @@ class negative_binomial {
     const V if_near =
         size_divergence() + y_ * p_ * (over_r1_ - span * both) + d_ * both * (q_ * span - r_ * d_);
     const V if_far = r_ * (r_ * both * y_ - a_.log()) + q_ * (d_ - r_);
-    const V rest = y_ * r_ * (over_n_ * over_n_ + both * (r_ * (over_r1_ + over_n1_) - 1) / 2);
+    const V rest = (y_ * over_n_) * (r_ * over_n_) + y_ * (r_ * both) * (r_ * (over_r1_ + over_n1_) - 1) / 2;
     return lossfold::select(a_.near_one, if_near, if_far) + rest +
            r_ * (stirling_step<1>() + r_ * stirling_step<2>());
   }
@@ -112,6 +139,7 @@ class negative_binomial {
   V over_r1_ = scalar::fast_reciprocal(r_ + 1);
   V over_y1_ = scalar::fast_reciprocal(y_ + 1);
   V over_n1_ = scalar::fast_reciprocal(n_ + 1);
+  V above_cap_{};
   V p_{};
   V q_{};
   V d_{};  //!< p (y - mean)
@@ -119,17 +147,85 @@ class negative_binomial {
   ratio<V> b_{};
 };
 
+//! The loss where its gamma functions are elementary, as the size is negligible beside 1 (`tiny`), or the
+//! count beside both the size and the mean. It is then `r softplus(z) + y softplus(-z)` for
+//! `z = log_mean - log_size`, plus terms without the mean.
+template <class V>
+LOSSFOLD_HD expansion<V, 3> elementary_negative_binomial(V log_mean, V log_size, V y, V size_if_tiny,
+                                                         bool tiny) {
+  using lossfold::select;
+  const V z = select(is_equal(log_mean, log_size), 0, log_mean - log_size);
+  logistic s(z);
+  const V p = s.complement;
+  const V q = s.probability;
+  const bool below = z < 0;
+  const V lower = select(below, log_mean, log_size);
+
+  // The first term and its derivatives are multiples of the lesser of the mean and the size, or of that times
+  // the odds.
+  const V deficit = horner(coefficients::log1p_to_one<V>(), s.odds);
+  const V multiple = select(below, 1 - s.odds * deficit, select(is_finite(log_size), z, 0) + s.tail());
+  const V size_multiple = select(below, s.larger - deficit, multiple - s.larger);
+  const V square = s.larger * s.larger;
+  const wide_exp<V> lesser(lower);
+  const wide_exp<V> by_size(lower - select(below, -z, 0));
+  const wide_exp<V> by_mean_twice(lower - select(below, 0, z));
+
+  // What the count adds: log(n / r) if the size is tiny, else log y! - y log r.
+  const V n = y + size_if_tiny;
+  const V logarithm = scalar::log(select(tiny, n, y + 1));
+  const V per_count = s.tail() + select(tiny, select(below, -z, 0), -at_most(lower, V(beyond_overflow)));
+  const V added = select(tiny, y * per_count + (logarithm - log_size), y * (per_count + logarithm - 1));
+  const V share = select(y == 0, 0, scalar::fast_quotient(y, n));
+  const V rest = select(y == 0, 1, size_if_tiny / n);
+  const V spread = y * s.slope();
+
+  return {lesser.times(multiple) + select(y == 0, 0, select(y < 0, scalar::nan<V>(), added)),
+          {lesser.times(s.larger) - y * p, by_size.times(size_multiple) + select(tiny, y * p - share, -y * q),
+           per_count + select(tiny, 1 / n, positive_polygamma<0>(y + 1))},
+          {by_mean_twice.times(square) + spread, by_size.times(square) - spread,
+           by_size.times(size_multiple - square) + spread + select(tiny, share * rest, 0), -p,
+           select(tiny, p - rest / n, -q), select(tiny, -1 / n / n, positive_polygamma<1>(y + 1))}};
+}
+
+//! The loss at any size.
+template <class V>
+LOSSFOLD_HD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V count) {
+  // The general form holds for log sizes from `lowest` to `highest`. A larger size changes only the
+  // derivatives by it, unless the mean is within rounding of mattering beside exp(highest).
+  constexpr V lowest = scalar::is_float<V> ? -60 : -400;
+  constexpr V highest = scalar::is_float<V> ? 43 : 350;
+  constexpr V highest_poisson_mean = highest - (scalar::is_float<V> ? V(16.5) : V(37));
+
+  const V capped = at_most(log_size, highest);
+  // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
+  negative_binomial general(log_mean, capped, count);
+  expansion<V, 3> loss = general.expand();
+  if (scalar::worth_computing(scalar::abs(log_size) > highest)) {
+    const bool tiny = log_size < lowest;
+    const bool huge = log_size > highest;
+    const V dilution = scalar::exp(lossfold::select(huge, highest - log_size, 0));
+    loss.slopes[1] *= dilution;
+    loss.curvatures[1] *= dilution;
+    loss.curvatures[2] *= dilution;
+    loss.curvatures[4] *= dilution;
+    loss =
+        select_expansion(tiny | (huge & (log_mean > highest_poisson_mean)),
+                         elementary_negative_binomial(log_mean, log_size, count, general.size(), tiny), loss);
+  }
+  return loss;
+}
+
 }  // namespace detail
 
 //! The full negative log-likelihood of a count whose variance is `mean + mean^2 / size`. Accurate in float
-//! for sizes from 1e-3 to 1e8, counts from 0 to 1e6 and any mean.
+//! for counts from 0 to 1e6, at any mean and size.
 struct negative_binomial_nll {
   template <class T>
   LOSSFOLD_HD T operator()(T log_mean, T log_size, T count) const {
-    using detail::value_of;
-    // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
-    detail::negative_binomial loss(value_of(log_mean), value_of(log_size), value_of(count));
-    return detail::chain(loss.expand(), log_mean, log_size, count);
+    return detail::chain_loss<3>(
+        detail::expand_negative_binomial(value_of(log_mean), value_of(log_size), value_of(count)), log_mean,
+        log_size, count);
   }
 };
 

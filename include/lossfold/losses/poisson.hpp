@@ -6,6 +6,7 @@
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
+#include <lossfold/math/limits.hpp>
 #include <lossfold/math/saddle_point.hpp>
 
 namespace lossfold {
@@ -26,7 +27,9 @@ struct poisson_rate {
   V value;
   V slope;
   V curvature;
+  V log;  //!< Capped, as is `log2`, so that an infinite rate costs infinity.
   V log2;
+  V log_above_cap;
   V log_slope;
   V log_bend;  //!< The logarithm's second derivative over its first.
 };
@@ -35,29 +38,57 @@ struct poisson_rate {
 //! term of the loss or was itself rounded by as much, and the saddle-point form does not use it at all.
 template <link Link, class V>
 LOSSFOLD_HD poisson_rate<V> rate_of(V x, [[maybe_unused]] V eps) {
+  constexpr auto cap = V(beyond_overflow);
   const V rate = mean_of<Link>(x);
   if constexpr (Link == link::log) {
-    return {rate, rate, rate, x * V(1 / ln_2), 1, 0};
+    const V log = at_most(x, cap);
+    return {rate, rate, rate, log, log * V(1 / ln_2), lossfold::select(x > cap, x - cap, 0), 1, 0};
+  } else if constexpr (Link == link::identity) {
+    const V inverse = scalar::fast_quotient(V(1), rate + eps);
+    return {rate,
+            1,
+            0,
+            at_most(scalar::log(rate + eps), cap),
+            at_most(scalar::fast_log2(rate + eps), cap),
+            lossfold::select(is_finite(rate), 0, rate),
+            inverse,
+            -inverse};
   } else {
-    const V log2 = scalar::fast_log2(rate + eps);
+    // A softplus that underflows is exp(x), whose logarithm is known.
+    const bool underflows = rate + eps < scalar::smallest_normal<V>;
+    const V log2 =
+        lossfold::select(underflows, x * V(1 / ln_2), at_most(scalar::fast_log2_of_normal(rate + eps), cap));
     const V inverse = scalar::fast_reciprocal(rate + eps);
-    if constexpr (Link == link::identity) {
-      return {rate, 1, 0, log2, inverse, -inverse};
-    } else {
-      // The bend is sigmoid(-x) - sigmoid(x) / (rate + eps), which would cancel for negative x.
-      logistic s(x);
-      const V shortfall = s.odds * horner(coefficients::log1p_to_one<V>(), s.odds);
-      const V bend = lossfold::select(x < 0, s.complement * (eps * inverse - s.odds * inverse * shortfall),
-                                      s.complement - s.probability * inverse);
-      return {rate, s.probability, s.slope(), log2, s.probability * inverse, bend};
-    }
+    // The bend is sigmoid(-x) - sigmoid(x) / (rate + eps), which would cancel for negative x.
+    logistic s(x);
+    const V bend = lossfold::select(x < 0, s.complement * (eps * inverse - s.odds * inverse * s.shortfall()),
+                                    s.complement - s.probability * inverse);
+    return {rate,
+            s.probability,
+            s.slope(),
+            log2 * V(ln_2),
+            log2,
+            lossfold::select(is_finite(rate), 0, rate),
+            lossfold::select(underflows, 1, s.probability * inverse),
+            lossfold::select(underflows, 0, bend)};
+  }
+}
+
+//! Whether `y * log(rate + eps)` is zero even if the logarithm is infinite. That of a negative rate stays
+//! NaN.
+template <link Link, class V>
+LOSSFOLD_HD bool drops_log([[maybe_unused]] V rate, [[maybe_unused]] V eps, V y) {
+  if constexpr (Link == link::identity) {
+    return scalar::abs(y) <= -scalar::abs(rate + eps);  // Both are zero, in one comparison.
+  } else {
+    return y == 0;
   }
 }
 
 //! The loss without its constant, as a function of the count `y`.
-template <class V>
-LOSSFOLD_HD expansion<V, 1> without_constant(V rate, V log_rate, V y) {
-  return {rate - y * log_rate, {-log_rate}, {0}};
+template <link Link, class V>
+LOSSFOLD_HD expansion<V, 1> without_constant(V rate, V log_rate, V eps, V y) {
+  return {lossfold::select(drops_log<Link>(rate, eps, y), rate, rate - y * log_rate), {-log_rate}, {0}};
 }
 
 //! The loss with its constant. At counts where the two would cancel, the saddle-point form replaces both.
@@ -86,18 +117,22 @@ LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V ep
   const V quotient = (rate.value + eps) * inverse;
   bool in_range = quotient > V(0x1p-120);
   V log2 = 0;
-  V log2_rate = rate.log2;
-  if constexpr (Link == link::log || any_divisor) {
+  V log_rate = Link == link::log ? rate.log : rate.log2 * V(ln_2);
+  if constexpr (Link != link::identity || any_divisor) {
     in_range &= quotient < V(0x1p120);
-    log2 = lossfold::select(in_range, scalar::fast_log2_of_normal(quotient), log2_rate - log2_y);
+    if constexpr (Link != link::identity && any_divisor) {
+      in_range &= rate.value + eps >= scalar::smallest_normal<V>;  // Else it has lost digits.
+    }
+    log2 = lossfold::select(in_range, scalar::fast_log2_of_normal(quotient), rate.log2 - log2_y);
   } else {
     log2 = scalar::fast_log2_of_normal(lossfold::select(in_range, quotient, (rate.value + eps) * V(0x1p32)));
-    log2_rate = log2 = lossfold::select(in_range, log2, log2 - 32 - log2_y);  // The rate's for small counts.
+    log2 = at_most(lossfold::select(in_range, log2, log2 - 32 - log2_y), V(beyond_overflow));
+    log_rate = log2 * V(ln_2);  // Only small counts read it.
   }
   const bool near_one = is_near_one(log2) & (!any_divisor | in_range);
   const ratio<V> over_y{(excess + eps) * inverse, log2, near_one};
 
-  expansion<V, 1> small = without_constant(rate.value, Link == link::log ? x : log2_rate * V(ln_2), y);
+  expansion<V, 1> small = without_constant<Link>(rate.value, log_rate, eps, y);
   expansion<V, 1> large{over_y.divergence(y, excess + eps), {-over_y.log()}, {inverse}};
 
   if constexpr (Constant == constant::deviance) {
@@ -115,20 +150,24 @@ LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V ep
     small.slopes[0] += positive_polygamma<0>(y + 1);
     small.curvatures[0] = positive_polygamma<1>(y + 1);
   }
-  return {lossfold::select(is_large, large.value, small.value),
-          {lossfold::select(is_large, large.slopes[0], small.slopes[0])},
-          {lossfold::select(is_large, large.curvatures[0], small.curvatures[0])}};
+  return select_expansion(is_large, large, small);
 }
 
 template <link Link, constant Constant, class V>
 LOSSFOLD_HD expansion<V, 2> expand_poisson(V x, V y, V eps) {
   const poisson_rate<V> rate = rate_of<Link>(x, eps);
-  expansion<V, 1> loss = without_constant(rate.value, rate.log2 * V(ln_2), y);
+  expansion<V, 1> loss = without_constant<Link>(rate.value, rate.log, eps, y);
   if constexpr (Constant != constant::none) loss = with_constant<Link, Constant>(x, rate, eps, y);
-  const V pull = y * rate.log_slope;
+  V pull = y * rate.log_slope;
+  V bend = Link == link::log ? V(0) : pull * rate.log_bend;
+  if constexpr (Link == link::identity) {
+    // By division: the reciprocal of a subnormal rate overflows.
+    pull = lossfold::select(drops_log<Link>(x, eps, y), 0, scalar::fast_quotient(y, x + eps));
+    bend = lossfold::select(y == 0, 0, -scalar::fast_quotient(pull, x + eps));
+  }
   return {loss.value,
-          {rate.slope - pull, loss.slopes[0]},
-          {rate.curvature - pull * rate.log_bend, -rate.log_slope, loss.curvatures[0]}};
+          {rate.slope - pull, loss.slopes[0] - rate.log_above_cap},
+          {rate.curvature - bend, -rate.log_slope, loss.curvatures[0]}};
 }
 
 }  // namespace detail
@@ -145,16 +184,9 @@ class poisson_nll {
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T count) const {
-    if constexpr (Constant == constant::none && Link == link::log) {
-      return exp(x) - count * x;
-    } else if constexpr (Constant == constant::none && Link == link::identity) {
-      return x - count * log(x + eps_.as<T>());
-    } else {
-      using detail::value_of;
-      const auto eps = Link == link::log ? -detail::value_t<T>(0) : eps_.as<T>();  // Adding -0 is free.
-      return detail::chain(detail::expand_poisson<Link, Constant>(value_of(x), value_of(count), eps), x,
-                           count);
-    }
+    const auto eps = Link == link::log ? -detail::value_t<T>(0) : eps_.as<T>();  // Adding -0 is free.
+    return detail::chain_loss<2>(detail::expand_poisson<Link, Constant>(value_of(x), value_of(count), eps), x,
+                                 count);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/math.hpp>
+#include <lossfold/math/limits.hpp>
 
 namespace lossfold {
 
@@ -12,7 +13,9 @@ namespace lossfold {
 struct mse {
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
-    return pow(x - y, 2);
+    const T error = x - y;
+    const auto e = value_of(error);
+    return detail::chain_loss<2>({e * e, {2 * e}, {2}}, error);
   }
 };
 
@@ -20,7 +23,9 @@ struct mse {
 struct l1 {
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
-    return abs(x - y);
+    const T error = x - y;
+    const auto e = value_of(error);
+    return detail::chain_loss<2>({abs(e), {detail::sign(e)}, {0}}, error);
   }
 };
 
@@ -30,19 +35,21 @@ class smooth_l1 {
   smooth_l1() = default;
 
   LOSSFOLD_HD explicit smooth_l1(double beta)
-      : beta_(detail::checked("smooth_l1's beta", beta, beta >= 0, "at least 0")),
-        half_inverse_(beta > 0 ? 0.5 / beta : 0) {}
+      : beta_(detail::checked("smooth_l1's beta", beta, beta >= 0, "at least 0")) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
     const T error = x - y;
+    const auto e = value_of(error);
     const auto beta = beta_.as<T>();
-    return select(abs(error) < beta, error * half_inverse_.as<T>() * error, abs(error) - beta / 2);
+    const bool curved = abs(e) < beta;
+    const auto slope = select(curved, detail::scalar::fast_quotient(e, beta), detail::sign(e));
+    return detail::chain_loss<2>(
+        {select(curved, slope * e / 2, abs(e) - beta / 2), {slope}, {select(curved, 1 / beta, 0)}}, error);
   }
 
  private:
   detail::parameter beta_{1};
-  detail::parameter half_inverse_{0.5};
 };
 
 //! `(x - y)^2 / 2` where `|x - y| < delta`, and its tangent beyond.
@@ -55,9 +62,13 @@ class huber {
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
+    using V = detail::value_t<T>;
     const T error = x - y;
+    const auto e = value_of(error);
     const auto delta = delta_.as<T>();
-    return select(abs(error) < delta, T(0.5) * error * error, delta * (abs(error) - delta / 2));
+    const auto slope = clamp(e, -delta, delta);
+    return detail::chain_loss<2>({slope * (e - slope / 2), {slope}, {select(abs(e) < delta, V(1), 0)}},
+                                 error);
   }
 
  private:
@@ -72,7 +83,12 @@ class quantile {
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
-    return max(under_.as<T>() * (y - x), over_.as<T>() * (x - y));
+    const T error = x - y;
+    const auto e = value_of(error);
+    const auto under = under_.as<T>();
+    const auto over = over_.as<T>();
+    const auto slope = select(e > 0, over, select(e < 0, -under, (over - under) / 2));
+    return detail::chain_loss({detail::unless_zero(slope, e), {slope}, {0}}, error);
   }
 
  private:
@@ -89,7 +105,7 @@ struct log_cosh {
     const auto curved = min(abs(e), 20);  // The rest is a straight line, even in double.
     const auto m = expm1(curved);
     const auto value = log1p(m * m / (2 * m + 2)) + (abs(e) - curved);
-    return detail::chain({value, {tanh(e)}, {4 * detail::logistic(2 * e).slope()}}, error);
+    return detail::chain_loss<2>({value, {tanh(e)}, {4 * detail::logistic(2 * e).slope()}}, error);
   }
 };
 
@@ -105,11 +121,26 @@ class gaussian_nll {
 
   template <class T>
   LOSSFOLD_HD T operator()(T mean, T variance, T y) const {
-    const auto given = detail::value_of(variance);
-    const auto raised =
-        select(given < 0, detail::scalar::nan<detail::value_t<T>>(), max(given, eps_.as<T>()));
-    const T clamped = detail::with_value(variance, raised);
-    return T(0.5) * (log(clamped) + pow(mean - y, 2) / clamped) + constant_.as<T>();
+    using V = detail::value_t<T>;
+    const T error = mean - y;
+    const V e = value_of(error);
+    const V given = value_of(variance);
+    const V v = max(given, eps_.as<T>());
+    const V slope = select(e == 0, 0, e / v);
+    // The slope overflows first where the variance is subnormal.
+    const V half_square = select(detail::is_finite(slope), slope / 2 * e,
+                                 e / (detail::at_most(v, V(1)) * V(0x1p64)) * e * V(0x1p63));
+    const V value = select(detail::is_finite(half_square), log(v) / 2 + half_square, half_square);
+
+    // Dividing by a small variance comes last, and by a large one first, so that only a result overflows.
+    const bool small = v < 1;
+    const V by_variance = select(small, (V(0.5) - half_square) / v, V(0.5) / v - slope / 2 * slope);
+    const V by_variance_twice =
+        select(small, (2 * half_square - V(0.5)) / v / v, slope * (slope / v) - V(0.5) / v / v);
+    const detail::expansion<V, 2> loss{value + constant_.as<T>(),
+                                       {slope, by_variance},
+                                       {1 / v, select(e == 0, 0, -slope / v), by_variance_twice}};
+    return detail::chain(detail::nan_where(detail::any_nan(e, given) | (given < 0), loss), error, variance);
   }
 
  private:

@@ -6,6 +6,7 @@
 #include <lossfold/losses/negative_binomial.hpp>
 #include <lossfold/losses/poisson.hpp>
 #include <lossfold/math.hpp>
+#include <lossfold/math/limits.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -20,26 +21,47 @@ LOSSFOLD_HD V scaled_softplus(V factor, V x) {
   return lossfold::select(t <= 1, log1p_to_one(t), large);
 }
 
-//! The loss of the mixture, given the loss `nll` of its count component.
-template <class T>
-LOSSFOLD_HD T inflate_zeros(const T& nll, const T& gate_logit, bool is_zero) {
-  using V = value_t<T>;
+//! The chain rule for `mixture(nll, gate)`. Once the gate explains a zero, the derivatives of `nll` do not
+//! count, even if they overflow.
+template <class V, int K, int... Is, int... Js>
+LOSSFOLD_HD expansion<V, K + 1> compose_with_gate(const expansion<V, 2>& mixture, const expansion<V, K>& nll,
+                                                  position_list<Is...> /*slopes*/,
+                                                  position_list<Js...> /*curvatures*/) {
+  const V by_nll = mixture.slopes[0];
+  const V by_nll_twice = mixture.curvatures[0];
+  return {mixture.value,
+          {unless_zero(by_nll, nll.slopes[Is])..., mixture.slopes[1]},
+          {(unless_zero(by_nll, nll.curvatures[Js]) +
+            unless_zero(unless_zero(by_nll_twice, nll.slopes[curvature_row<Js>]),
+                        nll.slopes[curvature_column<Js>]))...,
+           unless_zero(mixture.curvatures[1], nll.slopes[Is])..., mixture.curvatures[2]}};
+}
+
+//! The loss of the mixture, given that of its count component. The gate logit `g` becomes the last argument.
+template <class V, int K>
+LOSSFOLD_HD expansion<V, K + 1> inflate_zeros(const expansion<V, K>& nll, V g, bool is_zero) {
   using lossfold::select;
-  const V m = value_of(nll);
-  const V g = value_of(gate_logit);
+  const V m = nll.value;
+  const V evidence =
+      g + at_most(m, V(scalar::largest<V>));  // A closed gate explains nothing, however unlikely.
   logistic gate(g);
-  logistic posterior(g + m);  // That a zero came from the gate.
+  logistic posterior(evidence);  // That a zero came from the gate.
   const V nonzero = one_minus_exp(m);
 
   // A zero costs log(1 + (1 - exp(-m)) / (exp(g) + exp(-m))), any other count log(1 + exp(g)) + m.
   const V value = scaled_softplus(select(is_zero, nonzero * posterior.larger, 1),
                                   select(is_zero, select(m < -g, m, -g), g)) +
                   select(is_zero, 0, m);
-  const V by_nll = select(is_zero, posterior.complement, 1);
-  const V by_gate = select(is_zero, -posterior.probability * gate.complement * nonzero, gate.probability);
+  const bool undefined = lossfold::isnan(evidence);
+  const V by_nll = select(undefined, evidence, select(is_zero, posterior.complement, 1));
+  const V by_gate =
+      select(undefined, evidence,
+             select(is_zero, -posterior.probability * gate.complement * nonzero, gate.probability));
   const V by_both = select(is_zero, -posterior.slope(), 0);
+
   const V by_gate_twice = select(is_zero, by_gate * (posterior.complement - gate.probability), gate.slope());
-  return chain({value, {by_nll, by_gate}, {by_both, by_both, by_gate_twice}}, nll, gate_logit);
+  return compose_with_gate(expansion<V, 2>{value, {by_nll, by_gate}, {by_both, by_both, by_gate_twice}}, nll,
+                           slope_positions<K>{}, curvature_positions<K>{});
 }
 
 }  // namespace detail
@@ -48,10 +70,11 @@ LOSSFOLD_HD T inflate_zeros(const T& nll, const T& gate_logit, bool is_zero) {
 struct zero_inflated_poisson_nll {
   template <class T>
   LOSSFOLD_HD T operator()(T log_rate, T gate_logit, T count) const {
-    // The gate explains a zero long before the rate overflows, which would turn the derivatives to NaN.
-    const T capped = select(count == 0 && log_rate > 80, detail::with_value(log_rate, 80), log_rate);
-    const T nll = poisson_nll<link::log, constant::exact>{}(capped, count);
-    return detail::inflate_zeros(nll, gate_logit, count == 0);
+    using V = detail::value_t<T>;
+    // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
+    auto nll = detail::expand_poisson<link::log, constant::exact>(value_of(log_rate), value_of(count), -V(0));
+    return detail::chain_loss<4>(detail::inflate_zeros(nll, value_of(gate_logit), count == 0), log_rate,
+                                 count, gate_logit);
   }
 };
 
@@ -59,7 +82,9 @@ struct zero_inflated_poisson_nll {
 struct zero_inflated_negative_binomial_nll {
   template <class T>
   LOSSFOLD_HD T operator()(T log_mean, T log_size, T gate_logit, T count) const {
-    return detail::inflate_zeros(negative_binomial_nll{}(log_mean, log_size, count), gate_logit, count == 0);
+    auto nll = detail::expand_negative_binomial(value_of(log_mean), value_of(log_size), value_of(count));
+    return detail::chain_loss<5>(detail::inflate_zeros(nll, value_of(gate_logit), count == 0), log_mean,
+                                 log_size, count, gate_logit);
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/math/limits.hpp>
 #include <lossfold/math/piecewise.hpp>
 #include <lossfold/math/promote.hpp>
 #include <lossfold/math/scalar.hpp>
@@ -39,11 +40,22 @@ LOSSFOLD_HD T log1p(const A& x) {
   return detail::chain_log(detail::scalar::log1p(v), 1 / (1 + v), T(x));
 }
 
+//! At zero the derivative is infinite, but zero by whatever leaves the argument at zero.
 template <class A, class T = detail::real_t<A>>
 LOSSFOLD_HD T sqrt(const A& x) {
   const auto root = detail::scalar::sqrt(detail::plain<T>(x));
-  const auto slope = 1 / (2 * root);
-  return detail::chain({root, {slope}, {-2 * slope * slope * slope}}, T(x));
+  T result = root;
+  if constexpr (detail::is_dual<T>) {
+    const auto inverse = 1 / root;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < T::directions; ++i) {
+      // Not through `chain`: the curvature overflows long before its product with small tangents.
+      const auto scaled = x.tangents[i] * (inverse / 2);
+      result.tangents[i] = scaled;
+      if constexpr (T::order == 2) result.tangents[i] = scaled + detail::cross_term(scaled, scaled, -inverse);
+    }
+  }
+  return detail::still_unless_moved(detail::is_equal(root, detail::value_t<T>(0)), result, T(x));
 }
 
 namespace detail {
@@ -51,16 +63,10 @@ namespace detail {
 //! A literal exponent of 0, 1 or 2 leaves no call to the library.
 template <class V>
 LOSSFOLD_HD V power(V base, V exponent) {
-  if (exponent == 0) return 1;
-  if (exponent == 1) return base;
-  if (exponent == 2) return base * base;
+  if (is_equal(exponent, V(0))) return 1;
+  if (is_equal(exponent, V(1))) return base;
+  if (is_equal(exponent, V(2))) return base * base;
   return scalar::pow(base, exponent);
-}
-
-//! `factor * x`, but zero for a zero factor even if `x` is not finite.
-template <class V>
-LOSSFOLD_HD V unless_zero(V factor, V x) {
-  return lossfold::select(factor == 0, 0, factor * x);
 }
 
 }  // namespace detail
@@ -72,13 +78,17 @@ LOSSFOLD_HD T pow(const A& base, const B& exponent) {
   const auto y = detail::plain<T>(exponent);
   const auto value = detail::power(x, y);
   if constexpr (detail::is_dual<T>) {
+    using detail::unless_zero;
     const auto lowered = detail::power(x, y - 1);
-    const auto log_x = select(x == 0 && y >= 0, 0, detail::scalar::log(x));
-    return detail::chain({value,
-                          {detail::unless_zero(y, lowered), value * log_x},
-                          {detail::unless_zero(y * (y - 1), detail::power(x, y - 2)),
-                           lowered * (1 + y * log_x), value * log_x * log_x}},
-                         T(base), T(exponent));
+    const bool vanishes = detail::is_equal(x, detail::value_t<T>(0));
+    const auto log_x = select(vanishes & (y == 0), 0, detail::scalar::log(x));
+    const auto by_exponent = unless_zero(value, log_x);
+    const T result = detail::chain({value,
+                                    {unless_zero(y, lowered), by_exponent},
+                                    {unless_zero(y * (y - 1), detail::power(x, y - 2)),
+                                     unless_zero(lowered, 1 + y * log_x), unless_zero(by_exponent, log_x)}},
+                                   T(base), T(exponent));
+    return detail::still_unless_moved(vanishes & (y > 0) & (y < 2), result, T(base));
   } else {
     return value;
   }
@@ -89,12 +99,13 @@ template <class A, class B, class T = detail::real_t<A, B>>
 LOSSFOLD_HD T xlogy(const A& x, const B& y) {
   const auto factor = detail::plain<T>(x);
   const auto v = detail::plain<T>(y);
-  const bool undefined = factor == 0 && (v <= 0 || v == detail::scalar::infinity<detail::value_t<T>>());
+  const bool has_no_log = (v <= 0) | !detail::is_finite(v);
+  const bool undefined = (factor == 0) & has_no_log & !detail::any_nan(factor, v);
   const auto log_y = select(undefined, 0, detail::scalar::log(v));
   const auto ratio = select(undefined, 0, factor / v);
   const auto inverse = select(undefined, 0, 1 / v);
-  return detail::chain({factor * log_y, {log_y, ratio}, {0, inverse, -detail::unless_zero(ratio, inverse)}},
-                       T(x), T(y));
+  return detail::chain({factor * log_y, {log_y, ratio}, {0, inverse, select(undefined, 0, -ratio / v)}}, T(x),
+                       T(y));
 }
 
 }  // namespace lossfold

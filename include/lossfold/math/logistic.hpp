@@ -27,6 +27,12 @@ struct logistic {
 
   //! The derivative of `probability`.
   LOSSFOLD_HD V slope() const { return odds * larger * larger; }
+
+  //! `softplus(-|x|)`.
+  LOSSFOLD_HD V tail() const { return log1p_to_one(odds); }
+
+  //! `1 - tail() / odds`, without its cancellation.
+  LOSSFOLD_HD V shortfall() const { return odds * horner(coefficients::log1p_to_one<V>(), odds); }
 };
 
 }  // namespace detail
@@ -48,8 +54,18 @@ template <class A, class T = detail::real_t<A>>
 LOSSFOLD_HD T softplus(const A& x) {
   const auto v = detail::plain<T>(x);
   detail::logistic s(v);
-  return detail::chain({select(v > 0, v, 0) + detail::log1p_to_one(s.odds), {s.probability}, {s.slope()}},
-                       T(x));
+  return detail::chain({select(v > 0, v, 0) + s.tail(), {s.probability}, {s.slope()}}, T(x));
+}
+
+//! `log(exp(x) + exp(y))`, without overflow. Equal infinities give that infinity, and share the derivative.
+template <class A, class B, class T = detail::real_t<A, B>>
+LOSSFOLD_HD T logaddexp(const A& x, const B& y) {
+  const auto a = detail::plain<T>(x);
+  const auto b = detail::plain<T>(y);
+  detail::logistic s(select(detail::is_equal(a, b), 0, a - b));
+  return detail::chain(
+      {select(a > b, a, b) + s.tail(), {s.probability, s.complement}, {s.slope(), -s.slope(), s.slope()}},
+      T(x), T(y));
 }
 
 template <class A, class T = detail::real_t<A>>

@@ -9,22 +9,15 @@
 #include <cuda/std/type_traits>
 
 #include <lossfold/config.hpp>
+#include <lossfold/math/special_values.hpp>
 #include <lossfold/math/vector_library.hpp>
 
 namespace lossfold::detail::scalar {
 
 template <class V>
-inline constexpr bool is_float = cuda::std::is_same_v<V, float>;
-
+inline constexpr V largest = cuda::std::numeric_limits<V>::max();
 template <class V>
-LOSSFOLD_HD constexpr V nan() {
-  return cuda::std::numeric_limits<V>::quiet_NaN();
-}
-
-template <class V>
-LOSSFOLD_HD constexpr V infinity() {
-  return cuda::std::numeric_limits<V>::infinity();
-}
+inline constexpr V smallest_normal = cuda::std::numeric_limits<V>::min();
 
 LOSSFOLD_HD float abs(float x) { return ::fabsf(x); }
 LOSSFOLD_HD double abs(double x) { return ::fabs(x); }
@@ -49,6 +42,14 @@ LOSSFOLD_HD V choose(bool condition, V a, V b) {
 #endif
   return condition ? a : b;
 }
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+LOSSFOLD_DEVICE float min_or_nan(float x, float y) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(x), "f"(y));
+  return result;
+}
+#endif
 
 //! Guards work that changes nothing unless `needed`. A GPU skips it; on the host a branch would keep the loop
 //! from being vectorised.
@@ -88,6 +89,18 @@ LOSSFOLD_HD float fast_reciprocal(float x) {
 #endif
 }
 LOSSFOLD_HD double fast_reciprocal(double x) { return 1 / x; }
+
+//! `x / y` within two units in the last place, over the whole range and without a branch.
+LOSSFOLD_HD float fast_quotient(float x, float y) {
+#if defined(__CUDA_ARCH__)
+  float result;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(result) : "f"(x), "f"(y));
+  return result;
+#else
+  return x / y;
+#endif
+}
+LOSSFOLD_HD double fast_quotient(double x, double y) { return x / y; }
 
 //! `2^x` within two units in the last place. A subnormal result counts as zero.
 LOSSFOLD_HD float fast_exp2(float x) {

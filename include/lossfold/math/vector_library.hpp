@@ -1,4 +1,4 @@
-//! The host's exponentials and logarithms, declared so that the compiler can vectorise loops that call them.
+//! The host's transcendental functions, declared so that the compiler can vectorise loops that call them.
 //!
 //! glibc's libmvec has SIMD versions of them, but <math.h> reveals those only under -ffast-math. The
 //! declarations here name the same symbols and promise only that nobody reads errno. libm links libmvec in.
@@ -30,12 +30,25 @@
 
 namespace lossfold::detail::scalar {
 
+LOSSFOLD_LIBRARY_FUNCTION(atan)
+LOSSFOLD_LIBRARY_FUNCTION(cos)
+LOSSFOLD_LIBRARY_FUNCTION(erf)
+LOSSFOLD_LIBRARY_FUNCTION(erfc)
 LOSSFOLD_LIBRARY_FUNCTION(exp)
 LOSSFOLD_LIBRARY_FUNCTION(expm1)
 LOSSFOLD_LIBRARY_FUNCTION(log)
 LOSSFOLD_LIBRARY_FUNCTION(log1p)
 LOSSFOLD_LIBRARY_FUNCTION(log2)
+LOSSFOLD_LIBRARY_FUNCTION(sin)
 LOSSFOLD_LIBRARY_FUNCTION(tanh)
+
+#if defined(LOSSFOLD_VECTOR_MATH)
+float atan2(float, float) noexcept __asm__("atan2f") __attribute__((const, noplt, simd("notinbranch")));
+double atan2(double, double) noexcept __asm__("atan2") __attribute__((const, noplt, simd("notinbranch")));
+#else
+LOSSFOLD_HD float atan2(float y, float x) { return ::atan2f(y, x); }
+LOSSFOLD_HD double atan2(double y, double x) { return ::atan2(y, x); }
+#endif
 
 // libmvec has no square root, and the built-in one may set errno. The compiler makes SIMD versions of these.
 #if defined(LOSSFOLD_VECTOR_MATH) && !defined(__NO_MATH_ERRNO__)

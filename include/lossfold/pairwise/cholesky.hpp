@@ -29,7 +29,7 @@ LOSSFOLD_HD double exponential_draw(cuda::std::uint64_t key, index_t index) {
 //! arrives after an exponential time whose rate is its residual diagonal, so it is first with a probability
 //! in proportion to that.
 template <class Matrix, class T = typename Matrix::number>
-struct cholesky_step {
+struct cholesky_column {
   Matrix matrix;
   matrix_ref<T> factor;
   index_t column;  //!< -1 runs the first race.
@@ -41,13 +41,14 @@ struct cholesky_step {
   LOSSFOLD_HD void operator()(index_t row) const {
     const double diagonal = matrix(row, row);
     const double residual = column < 0 ? diagonal : diagonal - fill(row);
-    arrivals[row] = is_signal(residual, diagonal) ? exponential_draw(key, row) / residual : infinite<double>;
+    arrivals[row] =
+        is_signal(residual, diagonal) ? exponential_draw(key, row) / residual : scalar::infinity<double>();
     runners[row] = row;
   }
 
   //! Dividing by a residual that is mostly rounding would magnify it.
   static LOSSFOLD_HD bool is_signal(double residual, double diagonal) {
-    return residual > 64 * cuda::std::numeric_limits<T>::epsilon() * lossfold::abs(diagonal);
+    return is_less(64 * cuda::std::numeric_limits<T>::epsilon() * lossfold::abs(diagonal), residual);
   }
 
   //! Returns the squared norm of the row so far.
@@ -107,7 +108,7 @@ LOSSFOLD_LOCAL void pivoted_cholesky_into(const Executor& executor, Factor&& fac
     }
     seed = scramble(seed);
     for_each_item(executor, size, 2 + column + matrix.dimension(),
-                  cholesky_step<decltype(bound)>{bound, columns, column, pivot, seed, arrivals, runners});
+                  cholesky_column<decltype(bound)>{bound, columns, column, pivot, seed, arrivals, runners});
   }
 }
 

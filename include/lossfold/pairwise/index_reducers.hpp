@@ -26,7 +26,7 @@ struct extreme_index : index_reducer {
   template <class Candidate>
   LOSSFOLD_HD Candidate identity() const {
     static_assert(is_indexed<Candidate>, "lossfold: argmin and argmax work only with reduce_rows_into");
-    return {-Sign * infinite<decltype(Candidate::value)>, -1};
+    return {-Sign * scalar::infinity<decltype(Candidate::value)>(), -1};
   }
 
   //! A total order, so that the answer does not depend on how the work was split.
@@ -47,7 +47,7 @@ struct extreme_index : index_reducer {
  private:
   template <class T>
   static LOSSFOLD_HD bool beats(T a, T b) {
-    return !(Sign > 0 ? a <= b : a >= b) && !lossfold::isnan(b);
+    return (!(Sign > 0 ? a <= b : a >= b) || overlooks_nan(a)) && !lossfold::isnan(b);
   }
 };
 

@@ -7,60 +7,118 @@
 
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/math.hpp>
+#include <lossfold/math/limits.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold {
 namespace detail {
 
 //! `exp(-x * rate)`. In float on the GPU it takes two instructions if `rate` is the same for many `x`.
-template <class T>
-LOSSFOLD_HD T decay(const T& x, const T& rate) {
+template <class V>
+LOSSFOLD_HD V decay(V x, V rate) {
 #if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<value_t<T>>) {
+  if constexpr (scalar::is_float<V>) {
     constexpr float log2_e = 1.44269504F;
-    const float e = scalar::fast_exp2(value_of(x) * (value_of(rate) * -log2_e));
-    return chain({e, {e}, {e}}, x * -rate);
+    return scalar::fast_exp2(x * (rate * -log2_e));
   } else
 #endif
   {
-    return lossfold::exp(x * -rate);
+    return scalar::exp(x * -rate);
   }
 }
 
-// A profile splits a kernel into `rate(lengthscale)`, found once, and `at(squared distance, rate)`. The root
-// is taken before the rate is applied, so that derivatives by the lengthscale are finite at distance zero.
+//! A rate that stays finite when it is doubled, so that at distance zero it gives zero and not NaN.
+template <class V>
+LOSSFOLD_HD V finite_rate(V rate) {
+  constexpr V bound = scalar::largest<V> / 4;
+  return lossfold::select(is_less(bound, rate), bound, rate);
+}
+
+LOSSFOLD_HD parameter finite_rates(double rate) {
+  return {finite_rate(rate),
+          static_cast<float>(at_most(rate, static_cast<double>(scalar::largest<float> / 4)))};
+}
+
+// A profile splits a kernel into `rate(lengthscale)`, found once, and `at(squared distance, rate)`: the
+// kernel's expansion in those two. Each derivative by the lengthscale is still to be divided by it. They are
+// written by hand, since differentiating the formulas would cancel near distance zero.
 
 struct gaussian_profile {
-  template <class T>
-  static LOSSFOLD_HD T rate(const T& lengthscale) {
-    return T(0.5) / (lengthscale * lengthscale);
+  template <class V>
+  static LOSSFOLD_HD V rate(V lengthscale) {
+    return V(0.5) / (lengthscale * lengthscale);
   }
 
-  template <class T>
-  static LOSSFOLD_HD T at(const T& squared_distance, const T& rate) {
-    return decay(squared_distance, rate);
+  template <class V>
+  static LOSSFOLD_HD expansion<V, 2> at(V squared_distance, V rate) {
+    const V e = decay(squared_distance, rate);
+    const V t = at_most(squared_distance * rate, V(beyond_overflow));
+    return {e, {-rate * e, 2 * t * e}, {rate * e * rate, 2 * rate * e * (1 - t), 2 * t * e * (2 * t - 3)}};
   }
 };
 
 //! The Matérn kernel of smoothness `Halves / 2`.
 template <int Halves>
 struct matern_profile {
-  template <class T>
-  static LOSSFOLD_HD T rate(const T& lengthscale) {
-    return lossfold::sqrt(T(Halves)) / lengthscale;
+  template <class V>
+  static LOSSFOLD_HD V rate(V lengthscale) {
+    return lossfold::sqrt(V(Halves)) / lengthscale;
   }
 
-  template <class T>
-  static LOSSFOLD_HD T at(const T& squared_distance, const T& rate) {
-    const T distance = lossfold::sqrt(squared_distance);
+  template <class V>
+  static LOSSFOLD_HD expansion<V, 2> at(V squared_distance, V rate) {
+    const V distance = scalar::sqrt(squared_distance);
+    const V s = at_most(distance * rate, V(beyond_overflow));
+    const V e = decay(distance, rate);
+    const V half = rate * e / 2;
     if constexpr (Halves == 1) {
-      return decay(distance, rate);
+      const V slope = -half / distance;
+      return {
+          e, {slope, s * e}, {-slope * (1 + s) / (2 * squared_distance), slope * (s - 1), s * e * (s - 2)}};
+    } else if constexpr (Halves == 3) {
+      const V slope = -half * rate;
+      return {(1 + s) * e,
+              {slope, s * s * e},
+              {-slope * rate / (2 * distance), slope * (s - 2), s * s * e * (s - 3)}};
     } else {
-      const T s = distance * rate;
-      return (Halves == 3 ? 1 + s : 1 + s * (1 + s * T(1.0 / 3))) * decay(distance, rate);
+      constexpr auto third = V(1.0 / 3);
+      const V scale = half * third * rate;
+      const V by_scale = s * s * e * third;
+      return {(1 + s * (1 + s * third)) * e,
+              {-scale * (1 + s), by_scale * (1 + s)},
+              {scale * rate / 2 * rate, scale * (2 + s * (2 - s)), by_scale * (s * (s - 3) - 3)}};
     }
   }
 };
+
+//! `(1 + u)^-alpha` for `u = squared_distance / (2 alpha lengthscale²)`, through its logarithm's derivatives.
+template <class V>
+LOSSFOLD_HD expansion<V, 3> rational_quadratic(V squared_distance, V lengthscale, V alpha) {
+  using lossfold::select;
+  const V rate = finite_rate(V(0.5) / (alpha * lengthscale * lengthscale));
+  const V u = squared_distance * rate;
+
+  // For a small alpha the kernel is far from zero where u overflows, so u is scaled down there.
+  constexpr auto shrink = V(scalar::is_float<V> ? 0x1p-104 : 0x1p-970);
+  constexpr auto log_shrink = V(ln_2 * (scalar::is_float<V> ? -104 : -970));
+  const bool fits = is_finite(u);
+  const V logarithm =
+      scalar::log1p(select(fits, u, squared_distance * shrink * rate)) - select(fits, 0, log_shrink);
+  const V k = decay(logarithm, alpha);
+
+  const V rest = 1 / (1 + u);
+  const V share = select(fits, u * rest, 1);
+  const V inverse = finite_rate(1 / lengthscale);
+  const V by_distance = -alpha * (rate * rest);
+  const V by_scale = 2 * alpha * share * inverse;
+  const V by_alpha = select(u < 1, u * (u * horner(coefficients::log1p_to_one<V>(), u) - share),
+                            share - at_most(logarithm, V(beyond_overflow)));
+  return {k,
+          {k * by_distance, k * by_scale, k * by_alpha},
+          {k * by_distance * (by_distance - rate * rest), k * by_distance * (by_scale - 2 * rest * inverse),
+           k * by_scale * (by_scale - (1 + 2 * rest) * inverse), k * by_distance * (by_alpha + share / alpha),
+           k * by_scale * (by_alpha + share / alpha), k * (by_alpha * by_alpha + share * share / alpha)}};
+}
 
 LOSSFOLD_HD parameter positive(const char* name, double value) {
   return checked(name, value, value > 0, "positive");
@@ -70,18 +128,28 @@ template <class Profile>
 class lengthscale_kernel {
  public:
   LOSSFOLD_HD explicit lengthscale_kernel(double lengthscale = 1)
-      : lengthscale_(positive("the lengthscale", lengthscale)), rate_(Profile::rate(lengthscale)) {}
+      : lengthscale_(positive("the lengthscale", lengthscale)),
+        rate_(finite_rates(Profile::rate(lengthscale))) {}
 
   [[nodiscard]] LOSSFOLD_HD values<double, 1> parameters() const { return {lengthscale_.as<double>()}; }
 
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance) const {
-    return Profile::at(squared_distance, T(rate_.as<T>()));
+    const auto k = Profile::at(value_of(squared_distance), rate_.as<T>());
+    const T result = chain({k.value, {k.slopes[0]}, {k.curvatures[0]}}, squared_distance);
+    return still_unless_moved(is_equal(squared_distance, T(0)), result, squared_distance);
   }
 
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance, T lengthscale) const {
-    return Profile::at(squared_distance, Profile::rate(lengthscale));
+    const auto k = Profile::at(value_of(squared_distance), finite_rate(Profile::rate(value_of(lengthscale))));
+    const auto inverse = finite_rate(1 / value_of(lengthscale));
+    const T result =
+        chain({k.value,
+               {k.slopes[0], k.slopes[1] * inverse},
+               {k.curvatures[0], k.curvatures[1] * inverse, k.curvatures[2] * inverse * inverse}},
+              squared_distance, lengthscale);
+    return still_unless_moved(is_equal(squared_distance, T(0)), result, squared_distance);
   }
 
  private:
@@ -129,8 +197,9 @@ class rational_quadratic_kernel {
 
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance, T lengthscale, T alpha) const {
-    const T rate = T(0.5) / (alpha * lengthscale * lengthscale);
-    return detail::decay(lossfold::log1p(squared_distance * rate), alpha);
+    return detail::chain(
+        detail::rational_quadratic(value_of(squared_distance), value_of(lengthscale), value_of(alpha)),
+        squared_distance, lengthscale, alpha);
   }
 
  private:

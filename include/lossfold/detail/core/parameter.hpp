@@ -15,6 +15,7 @@ namespace lossfold::detail {
 class parameter {
  public:
   LOSSFOLD_HD constexpr explicit parameter(double value) : wide_(value), narrow_(static_cast<float>(value)) {}
+  LOSSFOLD_HD constexpr parameter(double wide, float narrow) : wide_(wide), narrow_(narrow) {}
 
   //! The number, in the precision that `T` computes in.
   template <class T>
@@ -35,7 +36,7 @@ class parameter {
 //! and gets NaN.
 LOSSFOLD_HD parameter checked([[maybe_unused]] const char* name, double value, bool in_domain,
                               [[maybe_unused]] const char* domain) {
-  if (in_domain && scalar::abs(value) < scalar::infinity<double>()) return parameter(value);
+  if (scalar::is_finite(value) && in_domain) return parameter(value);
 #if defined(__CUDA_ARCH__)
   return parameter(scalar::nan<double>());
 #else

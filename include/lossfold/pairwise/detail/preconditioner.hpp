@@ -32,8 +32,8 @@ struct complete_gram {
   }
 };
 
-//! One step of turning `L D Lᵀ`, in place, into `D` on the diagonal and `L⁻¹` below it. An item reads only
-//! itself and the pivot's row, which the step leaves alone.
+//! One pivot's part in turning `L D Lᵀ`, in place, into `D` on the diagonal and `L⁻¹` below it. An item reads
+//! only itself and the pivot's row, which stays as it is.
 struct eliminate {
   matrix_ref<double> gram;
   index_t pivot;

@@ -1,0 +1,118 @@
+//! NaN and infinity, made and recognised in ways that survive -ffast-math.
+//!
+//! That flag lets a host compiler assume that neither occurs: it folds `x != x`, and a comparison with NaN
+//! may go either way. Arithmetic still carries them, and their bits can still be read. nvcc's --use_fast_math
+//! makes no such assumption, so device code compares as usual.
+#pragma once
+
+#if !defined(__CUDACC_RTC__)
+#include <cmath>
+#endif
+
+#include <cuda/std/cstdint>
+#include <cuda/std/limits>
+#include <cuda/std/type_traits>
+
+#include <lossfold/config.hpp>
+
+#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+#define LOSSFOLD_READS_BITS 1
+#endif
+
+namespace lossfold::detail::scalar {
+
+template <class V>
+inline constexpr bool is_float = cuda::std::is_same_v<V, float>;
+
+//! Whether the compiler assumes that no number is NaN or infinite.
+#if defined(LOSSFOLD_READS_BITS) && defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+inline constexpr bool assumes_finite = true;
+#else
+inline constexpr bool assumes_finite = false;
+#endif
+
+#if defined(LOSSFOLD_READS_BITS)
+
+template <class V>
+inline constexpr bool has_known_bits = is_float<V> || cuda::std::is_same_v<V, double>;
+
+//! Signed, as AVX2 compares only signed integers.
+template <class V>
+using bits_t = cuda::std::conditional_t<is_float<V>, cuda::std::int32_t, cuda::std::int64_t>;
+
+template <class V>
+inline constexpr auto infinity_bits = static_cast<bits_t<V>>(is_float<V> ? 0x7f800000 : 0x7ff0000000000000);
+
+template <class V>
+inline constexpr auto nan_bits = static_cast<bits_t<V>>(is_float<V> ? 0x7fc00000 : 0x7ff8000000000000);
+
+//! `bits`, hidden from Clang, which sees through bit casts and discards code that holds a constant NaN.
+template <class Bits>
+LOSSFOLD_HD Bits opaque(Bits bits) {
+#if defined(__clang__)
+  if constexpr (assumes_finite) __asm__("" : "+r"(bits));
+#endif
+  return bits;
+}
+
+//! These integers are ordered as the magnitudes are, with NaN above infinity.
+template <class V>
+LOSSFOLD_HD bits_t<V> magnitude_bits(const V& x) {
+  return __builtin_bit_cast(bits_t<V>, x) & opaque(cuda::std::numeric_limits<bits_t<V>>::max());
+}
+
+#endif
+
+template <class V>
+LOSSFOLD_HD V nan() {
+#if defined(LOSSFOLD_READS_BITS)
+  if constexpr (has_known_bits<V>) {
+    return __builtin_bit_cast(V, opaque(nan_bits<V>));
+  } else
+#endif
+  {
+    return cuda::std::numeric_limits<V>::quiet_NaN();
+  }
+}
+
+template <class V>
+LOSSFOLD_HD V infinity() {
+#if defined(LOSSFOLD_READS_BITS)
+  if constexpr (has_known_bits<V>) {
+    return __builtin_bit_cast(V, opaque(infinity_bits<V>));
+  } else
+#endif
+  {
+    return cuda::std::numeric_limits<V>::infinity();
+  }
+}
+
+template <class V>
+LOSSFOLD_HD bool is_nan(const V& x) {
+#if defined(LOSSFOLD_READS_BITS)
+  if constexpr (has_known_bits<V>) {
+    return magnitude_bits(x) > infinity_bits<V>;
+  } else
+#endif
+  {
+    return x != x;  // NOLINT(misc-redundant-expression)
+  }
+}
+
+template <class V>
+LOSSFOLD_HD bool is_finite(const V& x) {
+#if defined(LOSSFOLD_READS_BITS)
+  if constexpr (has_known_bits<V>) {
+    return magnitude_bits(x) < infinity_bits<V>;
+  } else
+#endif
+      if constexpr (is_float<V>) {
+    return ::fabsf(x) < infinity<float>();
+  } else {
+    return ::fabs(static_cast<double>(x)) < infinity<double>();
+  }
+}
+
+}  // namespace lossfold::detail::scalar
+
+#undef LOSSFOLD_READS_BITS

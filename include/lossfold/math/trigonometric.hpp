@@ -1,0 +1,63 @@
+//! Functions of angles, in radians.
+#pragma once
+
+#include <lossfold/autodiff/chain.hpp>
+#include <lossfold/config.hpp>
+#include <lossfold/math/limits.hpp>
+#include <lossfold/math/piecewise.hpp>
+#include <lossfold/math/promote.hpp>
+#include <lossfold/math/scalar.hpp>
+
+namespace lossfold {
+
+template <class A, class T = detail::real_t<A>>
+LOSSFOLD_HD T sin(const A& x) {
+  const auto v = detail::plain<T>(x);
+  const auto sine = detail::scalar::sin(v);
+  if constexpr (detail::is_dual<T>) {
+    return detail::chain({sine, {detail::scalar::cos(v)}, {-sine}}, x);
+  } else {
+    return sine;
+  }
+}
+
+template <class A, class T = detail::real_t<A>>
+LOSSFOLD_HD T cos(const A& x) {
+  const auto v = detail::plain<T>(x);
+  const auto cosine = detail::scalar::cos(v);
+  if constexpr (detail::is_dual<T>) {
+    return detail::chain({cosine, {-detail::scalar::sin(v)}, {-cosine}}, x);
+  } else {
+    return cosine;
+  }
+}
+
+template <class A, class T = detail::real_t<A>>
+LOSSFOLD_HD T atan(const A& x) {
+  const auto v = detail::plain<T>(x);
+  const auto slope = 1 / (1 + v * v);
+  return detail::chain({detail::scalar::atan(v), {slope}, {-2 * slope * detail::unless_zero(slope, v)}},
+                       T(x));
+}
+
+//! The angle of the point `(x, y)`, from -pi to pi. Its derivatives at the origin are zero.
+template <class A, class B, class T = detail::real_t<A, B>>
+LOSSFOLD_HD T atan2(const A& y, const B& x) {
+  const auto rise = detail::plain<T>(y);
+  const auto run = detail::plain<T>(x);
+  // The point is scaled onto the unit square, where its squared length cannot overflow or underflow.
+  const auto size = lossfold::max(detail::scalar::abs(rise), detail::scalar::abs(run));
+  const bool degenerate = (size == 0) | !detail::is_finite(size);
+  const bool flat = degenerate & !lossfold::isnan(size);
+  const auto scale = lossfold::select(flat, 1, size);
+  const auto a = lossfold::select(flat, 0, rise / scale);
+  const auto b = lossfold::select(flat, 0, run / scale);
+  const auto inverse = lossfold::select(flat, 0, 1 / (a * a + b * b));
+  const auto bend = 2 * a * b * inverse * inverse / scale / scale;
+  const auto twist = (a - b) * (a + b) * inverse * inverse / scale / scale;
+  return detail::chain(
+      {detail::scalar::atan2(rise, run), {b * inverse / scale, -a * inverse / scale}, {-bend, twist, bend}},
+      T(y), T(x));
+}
+
+}  // namespace lossfold
