@@ -78,4 +78,5 @@ endif()
 
 add_subdirectory(compile_fail)
 add_subdirectory(docs)
+add_subdirectory(fast_math)
 add_subdirectory(package)
