@@ -3,9 +3,22 @@
 
 namespace lf = lossfold;
 
+struct identity {
+  template <class T>
+  LOSSFOLD_HD T operator()(T x) const {
+    return x;
+  }
+};
+
+// About a centre near the means. About zero, the final step would cancel wherever a mean dwarfs the spread.
 struct moments {
+  float x_centre;
+  float y_centre;
+
   template <class T>
   LOSSFOLD_HD lf::values<T, 6> operator()(T x, T y) const {
+    x -= x_centre;
+    y -= y_centre;
     return {1, x, y, x * x, y * y, x * y};
   }
 };
@@ -21,13 +34,18 @@ struct correlation {
 int main() {
   return example::run_anywhere([](const auto& executor) {
     example::random_source random;
-    const std::vector<float> signal = random.normal(1 << 20);
+    std::vector<float> signal = random.normal(1 << 20);
     std::vector<float> noisy = random.normal(1 << 20, 0.75);
-    for (std::size_t i = 0; i < noisy.size(); ++i) noisy[i] += signal[i];
+    for (std::size_t i = 0; i < noisy.size(); ++i) {
+      signal[i] += 10'000;
+      noisy[i] += signal[i];
+    }
     const example::buffer<float> x(executor, signal);
     const example::buffer<float> y(executor, noisy);
 
-    const float r = lf::reduce(executor, lf::reducer::sum_then{correlation{}}, moments{}, x, y);
+    const moments centred{lf::mean(executor, identity{}, x), lf::mean(executor, identity{}, y)};
+    const float r = lf::reduce(executor, lf::reducer::sum_then{correlation{}}, centred, x, y);
     std::printf("correlation %.4f; the population's is 0.8\n", r);
+    if (!(lf::abs(r - 0.8F) < 0.002F)) throw std::runtime_error("that is more than sampling explains");
   });
 }
