@@ -70,7 +70,7 @@ struct calls_own_gradient {
   }
 };
 
-//! `x^2 y^3` by hand, of `x^2` and `y`.
+//! `u^2 v^3` by hand, of `x^2` and `y`.
 struct calls_own_function {
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {

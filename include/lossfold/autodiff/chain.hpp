@@ -93,9 +93,31 @@ LOSSFOLD_HD T chain_log(value_t<T> logarithm, [[maybe_unused]] value_t<T> invers
   return result;
 }
 
+//! The derivatives of one order of a function of `K` arguments. Unlike an array, it does not fill a short
+//! list with zeros.
+template <class V, int K, int Order>
+struct derivative_list {
+  static constexpr int size = Order == 1 ? K : K * (K + 1) / 2;
+  V items[size];
+
+  template <class... U>
+  LOSSFOLD_HD derivative_list(U... given)
+      : items{static_cast<V>(given)...} {  // NOLINT(*-explicit-constructor)
+    static_assert(Order != 1 || sizeof...(U) == size,
+                  "lossfold: with_derivatives needs one first derivative for each argument");
+    static_assert(Order != 2 || sizeof...(U) == size,
+                  "lossfold: with_derivatives needs the Hessian's lower triangle: {xx} for one argument, "
+                  "{xx, xy, yy} for two, {xx, xy, yy, xz, yz, zz} for three");
+  }
+};
+
+//! As a parameter's type, it takes no part in deducing `T` or `K`.
+template <class T, cuda::std::size_t K, int Order>
+using derivatives_for = derivative_list<value_t<T>, static_cast<int>(K), Order>;
+
 template <class T, int... Is, int... Js>
 LOSSFOLD_HD T chain_arrays(const T* arguments, value_t<T> value, const value_t<T>* first,
-                           const value_t<T>* second, position_list<Is...> /*slopes*/,
+                           [[maybe_unused]] const value_t<T>* second, position_list<Is...> /*slopes*/,
                            position_list<Js...> /*curvatures*/) {
   return chain({value, {first[Is]...}, {second[Js]...}}, arguments[Is]...);
 }
@@ -105,29 +127,25 @@ LOSSFOLD_HD T chain_arrays(const T* arguments, value_t<T> value, const value_t<T
 //! A function of one's own, from its `value` and derivatives at the `arguments`, all as plain numbers.
 //! `first` has one derivative for each argument. `second` is the Hessian's lower triangle, row by row:
 //! `with_derivatives({x, y}, f, {fx, fy}, {fxx, fxy, fyy})`.
-template <class T, cuda::std::size_t K, cuda::std::size_t First, cuda::std::size_t Second>
+template <class T, cuda::std::size_t K>
 LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value,
-                               const detail::value_t<T> (&first)[First],
-                               const detail::value_t<T> (&second)[Second]) {
-  static_assert(First == K, "lossfold: with_derivatives needs one first derivative for each argument");
-  static_assert(Second == K * (K + 1) / 2,
-                "lossfold: with_derivatives needs the Hessian's lower triangle: {xx} for one argument, "
-                "{xx, xy, yy} for two, {xx, xy, yy, xz, yz, zz} for three");
-  return detail::chain_arrays(arguments, value, first, second, detail::slope_positions<K>{},
+                               const detail::derivatives_for<T, K, 1>& first,
+                               const detail::derivatives_for<T, K, 2>& second) {
+  return detail::chain_arrays(arguments, value, first.items, second.items, detail::slope_positions<K>{},
                               detail::curvature_positions<K>{});
 }
 
 //! The same without second derivatives. It does not compile under `with_hessian`.
-template <class T, cuda::std::size_t K, cuda::std::size_t First>
+template <class T, cuda::std::size_t K>
 LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value,
-                               const detail::value_t<T> (&first)[First]) {
+                               const detail::derivatives_for<T, K, 1>& first) {
   if constexpr (detail::is_dual<T>) {
     static_assert(T::order == 1,
                   "lossfold: with_hessian needs second derivatives; pass them to with_derivatives as its "
                   "fourth argument");
   }
-  const detail::value_t<T> unread[K * (K + 1) / 2] = {};
-  return lossfold::with_derivatives(arguments, value, first, unread);
+  return detail::chain_arrays(arguments, value, first.items, nullptr, detail::slope_positions<K>{},
+                              detail::position_list<>{});
 }
 
 }  // namespace lossfold

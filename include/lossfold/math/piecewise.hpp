@@ -45,13 +45,15 @@ LOSSFOLD_HD bool overlooks_nan([[maybe_unused]] const T&... x) {
 //! `a < b`; false if either is NaN.
 template <class T>
 LOSSFOLD_HD bool is_less(const T& a, const T& b) {
-  return (a < b) & !overlooks_nan(a, b);
+  const bool holds = a < b;
+  return holds & !overlooks_nan(a, b);
 }
 
 //! `a == b`; false if either is NaN.
 template <class T>
 LOSSFOLD_HD bool is_equal(const T& a, const T& b) {
-  return (a == b) & !overlooks_nan(a, b);
+  const bool holds = a == b;
+  return holds & !overlooks_nan(a, b);
 }
 
 }  // namespace detail
