@@ -187,10 +187,22 @@ void check_refuses(const std::string& name) {
   }
 }
 
+struct root {
+  LOSSFOLD_HD float operator()(float x) const { return lf::sqrt(x); }
+};
+
+void check_roots() {
+  const std::vector<float> squares = parse<float>("nan inf -inf -1 0 4 9 16");
+  std::vector<float> roots(squares.size());
+  lf::transform_into(lf::host_executor{}, roots, root{}, squares);
+  expect("sqrt", print(roots), "nan inf nan nan 0 2 3 4");
+}
+
 }  // namespace
 
 int main() {
   return example::guarded([] {
+    check_roots();
     check_refuses<lf::huber>("huber");
     check_refuses<lf::quantile>("quantile");
     check_refuses<lf::poisson_nll<>>("poisson_nll");

@@ -10,6 +10,7 @@
 #endif
 
 #include <lossfold/config.hpp>
+#include <lossfold/math/special_values.hpp>
 
 #if defined(__GLIBC__) && defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__) && \
     !defined(__CUDA_ARCH__) && !defined(LOSSFOLD_NO_VECTOR_MATH)
@@ -55,7 +56,11 @@ LOSSFOLD_HD double atan2(double y, double x) { return ::atan2(y, x); }
 __attribute__((const, noinline, simd("notinbranch"))) inline float sqrt(float x) { return ::sqrtf(x); }
 __attribute__((const, noinline, simd("notinbranch"))) inline double sqrt(double x) { return ::sqrt(x); }
 #else
-LOSSFOLD_HD float sqrt(float x) { return ::sqrtf(x); }
+LOSSFOLD_HD float sqrt(float x) {
+  const float root = ::sqrtf(x);
+  // Fast math refines an estimate of 1 / root, which can turn NaN into zero and infinity into NaN.
+  return assumes_finite && !is_finite(x) ? x + ::fabsf(x) : root;
+}
 LOSSFOLD_HD double sqrt(double x) { return ::sqrt(x); }
 #endif
 
