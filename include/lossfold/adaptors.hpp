@@ -42,7 +42,7 @@ struct masking : adaptor {
 
   template <class T, int Arity, class F, class Operands>
   static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
-    return invoke_if<T, Arity - 1>(at<Arity - 1>(operands) != 0, f, operands);
+    return invoke_if<T, Arity - 1>(!is_zero(at<Arity - 1>(operands)), f, operands);
   }
 };
 
@@ -84,7 +84,7 @@ class ignoring_target : public adaptor {
       const bool is_negative = cuda::std::is_signed_v<Target> && static_cast<index_t>(target) < 0;
       return is_whole_ && static_cast<bits>(target) == bits_ && is_negative == is_negative_;
     } else {
-      return target == Target(real_) && !lossfold::isnan(target);  // Fast math lets NaN equal anything.
+      return is_equal(target, Target(real_));
     }
   }
 

@@ -19,20 +19,22 @@ inline constexpr bool has_gradient_for<
     Args...> = true;
 
 //! Whether calling `F` on these duals should go through its `gradient` member.
-template <class F, class T, class... Rest>
+template <class F, class... Arguments>
 inline constexpr bool uses_own_gradient =
-    is_dual<T> && has_gradient_for<void, F, decltype(value_of(cuda::std::declval<T>())),
-                                   decltype(value_of(cuda::std::declval<Rest>()))...>;
+    (is_dual<Arguments> || ...) && has_gradient_for<void, F, value_t<Arguments>...>;
 
-//! `x` with one order of derivatives less.
-template <class V, int N, int Order>
-LOSSFOLD_HD auto lower_order(const dual<V, N, Order>& x) {
-  if constexpr (Order == 1) {
-    return x.value;
+//! An argument of a call on `Dual`s, with `Order` orders of derivatives. An integer stays one.
+template <class Dual, int Order, class Argument>
+LOSSFOLD_HD auto with_order(const Argument& argument) {
+  if constexpr (cuda::std::is_integral_v<Argument>) {
+    return argument;
+  } else if constexpr (Order == 0) {
+    return Dual(argument).value;
   } else {
-    dual<V, N, 1> lowered = x.value;
+    const Dual x = argument;
+    dual<typename Dual::value_type, Dual::directions, 1> lowered = x.value;
     LOSSFOLD_UNROLL
-    for (int i = 0; i < N; ++i) lowered.tangents[i] = x.tangents[i];
+    for (int i = 0; i < Dual::directions; ++i) lowered.tangents[i] = x.tangents[i];
     return lowered;
   }
 }
@@ -56,23 +58,22 @@ LOSSFOLD_HD void add_partial(Dual& result, const Dual& x, const Partial& partial
 //! and returns `lossfold::values` with one partial derivative for each, that member supplies it. Second
 //! derivatives come from differentiating `gradient`. Every call evaluates its functor this way; a functor
 //! needs this function only to call another such functor.
-template <class F, class T, class... Rest>
-LOSSFOLD_HD auto evaluate(const F& f, const T& first, const Rest&... rest) {
-  if constexpr (detail::uses_own_gradient<F, T, Rest...>) {
-    static_assert(T::order == 1 || detail::has_gradient_for<void, F, decltype(detail::lower_order(first)),
-                                                            decltype(detail::lower_order(T(rest)))...>,
+template <class F, class... Arguments>
+LOSSFOLD_HD auto evaluate(const F& f, const Arguments&... arguments) {
+  if constexpr (detail::uses_own_gradient<F, Arguments...>) {
+    using T = cuda::std::common_type_t<Arguments...>;
+    static_assert(T::order == 1 || detail::has_gradient_for<void, F, decltype(detail::with_order<T, 1>(arguments))...>,
                   "lossfold: with_hessian differentiates the functor's gradient(), so make it a template: "
                   "template <class T> LOSSFOLD_HD lossfold::values<T, N> gradient(T...) const");
-    const auto partials = f.gradient(detail::lower_order(first), detail::lower_order(T(rest))...);
-    static_assert(sizeof(partials) == (1 + sizeof...(Rest)) * sizeof(partials[0]),
+    const auto partials = f.gradient(detail::with_order<T, T::order - 1>(arguments)...);
+    static_assert(sizeof(partials) == sizeof...(Arguments) * sizeof(partials[0]),
                   "lossfold: gradient() must return one partial derivative for each argument");
-    T result = f(first.value, T(rest).value...);
-    int argument = 0;
-    detail::add_partial(result, first, partials[argument]);
-    (detail::add_partial(result, T(rest), partials[++argument]), ...);
+    T result = f(detail::with_order<T, 0>(arguments)...);
+    int position = 0;
+    (detail::add_partial(result, T(arguments), partials[position++]), ...);
     return result;
   } else {
-    return f(first, rest...);
+    return f(arguments...);
   }
 }
 

@@ -21,7 +21,7 @@ namespace lossfold::detail {
 class LOSSFOLD_LOCAL device_kernel {
  public:
   struct properties {
-    int resident_blocks = 0;  //!< On the whole device.
+    int resident_blocks = 0;  //!< On one multiprocessor.
     bool is_sm_90 = false;    //!< Whether its code is from sm_90 or later, whatever the device is.
     int static_shared_bytes = 0;
   };
@@ -57,7 +57,7 @@ class LOSSFOLD_LOCAL device_kernel {
       }
       check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function_, tuning::block_threads, 0),
             "sizing a grid");
-      known = {std::max(blocks, 1) * device.multiprocessors, attributes.ptxVersion >= 90,
+      known = {std::max(blocks, 1), attributes.ptxVersion >= 90,
                static_cast<int>(attributes.sharedSizeBytes)};
     }
     return known;
@@ -134,7 +134,7 @@ class LOSSFOLD_LOCAL device_context {
   [[nodiscard]] const device_properties& device() const { return device_; }
 
   [[nodiscard]] int resident_blocks(const device_kernel& kernel) const {
-    return kernel.on(device_).resident_blocks;
+    return kernel.on(device_).resident_blocks * device_.multiprocessors;
   }
 
   //! `arguments` point to the kernel's parameters, or to arrays that begin with them.

@@ -56,6 +56,15 @@ LOSSFOLD_HD bool is_equal(const T& a, const T& b) {
   return holds & !overlooks_nan(a, b);
 }
 
+template <class T>
+LOSSFOLD_HD bool is_zero(const T& x) {
+  if constexpr (cuda::std::is_integral_v<T>) {
+    return x == 0;
+  } else {
+    return is_equal(value_of(x), value_t<T>(0));
+  }
+}
+
 }  // namespace detail
 
 //! `a` if `condition` holds, else `b`. Nothing of the other one, NaN included, reaches a derivative.

@@ -132,8 +132,7 @@ class cross_entropy {
       const auto smoothing = smoothing_.as<decltype(odds.loss)>();
       const auto loss =
           weight * ((1 - smoothing) * odds.loss +
-                    penalty(lossfold::select(odds.logit > odds.others, odds.logit + odds.loss,
-                                             odds.others + lossfold::softplus(odds.logit - odds.others))));
+                    penalty(lossfold::logaddexp(odds.logit, odds.others)));
       if (smoothing == 0) return loss;
       const auto spread = weighted_sum(logits - odds.logit, class_weights);
       const auto uniform =

@@ -1,24 +1,17 @@
 //! What keeps a masked class, whose log-probability is minus infinity, out of a row loss.
 #pragma once
 
-#include <cuda/std/limits>
-#include <cuda/std/type_traits>
-
-#include <lossfold/detail/core/element.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold::detail {
 
-//! By its bits on the host, where fast math would take the comparison to be false.
 template <class T>
 LOSSFOLD_HD bool is_masked(const T& logarithm) {
-  using V = value_t<T>;
-#if defined(__CUDA_ARCH__)
-  return value_of(logarithm) == -scalar::infinity<V>();
-#else
-  using bits = cuda::std::conditional_t<scalar::is_float<V>, cuda::std::uint32_t, cuda::std::uint64_t>;
-  return same_bits<bits>(value_of(logarithm)) == ~bits{0} << (cuda::std::numeric_limits<V>::digits - 1);
-#endif
+  if constexpr (scalar::assumes_finite) {
+    return !is_finite(logarithm) & is_less(value_of(logarithm), value_t<T>(0));
+  } else {
+    return value_of(logarithm) == -scalar::infinity<value_t<T>>();
+  }
 }
 
 //! `weight * logarithm`, but zero for a masked class of weight zero.
@@ -30,7 +23,7 @@ struct weighted_logarithm {
 
   template <class T>
   LOSSFOLD_HD values<T, 2> gradient(T weight, T logarithm) const {
-    return {lossfold::select(is_masked(logarithm), lossfold::select(weight == 0, 0, logarithm), logarithm),
+    return {lossfold::select(is_masked(logarithm), lossfold::select(is_zero(weight), 0, logarithm), logarithm),
             weight};
   }
 };

@@ -108,7 +108,7 @@ LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
   } else if constexpr (is_weighted<Value>) {
     const auto lifted = element_state(reducer, without_weight(element));
     // A dropped element's value is already a sum's identity.
-    const bool counts = cuda::std::is_base_of_v<reducer::sum, Reducer> || weight_of(element) != 0;
+    const bool counts = cuda::std::is_base_of_v<reducer::sum, Reducer> || !is_zero(weight_of(element));
     return counts ? lifted : static_cast<decltype(lifted)>(empty_state<Value>(reducer));
   } else if constexpr (compiles<own_lift, Reducer, Value>) {
     return reducer.lift(element);

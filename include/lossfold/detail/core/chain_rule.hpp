@@ -30,7 +30,7 @@ struct observes_result {
   }
 };
 
-LOSSFOLD_HD double inverse_or_zero(double x) { return x == 0 ? 0 : 1 / x; }
+LOSSFOLD_HD double inverse_or_zero(double x) { return is_zero(x) ? 0 : 1 / x; }
 
 //! Two factors whose product is `1 / weight`, and that both fit a float for any sum of floats.
 LOSSFOLD_HD values<double, 2> split_inverse(double weight) {
@@ -90,7 +90,7 @@ struct free_weights_rule : weighted_summation, observes_result {
 template <class Result>
 LOSSFOLD_HD bool is_dropped([[maybe_unused]] const Result& result) {
   if constexpr (is_weighted<Result>) {
-    return weight_of(result) == 0;
+    return is_zero(weight_of(result));
   } else {
     return false;
   }

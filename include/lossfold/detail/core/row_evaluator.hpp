@@ -96,7 +96,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   template <class Sources>
   static LOSSFOLD_HD bool keeps(const F& f, const Sources& sources) {
     const auto unit = as_scaled<T>(adaptors_weight<T>(f, sources, indices<>{}));
-    return (Call::has_free_weights ? unit.unscaled.weight : weight_of(unit)) != 0;
+    return !is_zero(Call::has_free_weights ? unit.unscaled.weight : weight_of(unit));
   }
 
   LOSSFOLD_CALLS_EITHER_SIDE

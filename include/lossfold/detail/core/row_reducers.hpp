@@ -36,7 +36,7 @@ LOSSFOLD_HD V raised(V bound, V x) {
 #if defined(__CUDA_ARCH__)
   return fmax(bound, x);
 #else
-  return lossfold::select(x > bound, x, bound);
+  return lossfold::select(is_less(bound, x), x, bound);
 #endif
 }
 
@@ -75,13 +75,13 @@ struct row_exponentials {
   template <class V, int N>
   static LOSSFOLD_HD values<V, N + extra> lift(const values<V, N>& term, V anchor,
                                                row_position /*position*/) {
-    const bool leads = term[0] == anchor;
+    const bool leads = is_equal(term[0], anchor);
     const V power = quick_exp(term[0] - anchor);
     values<V, N + extra> state{
         {anchor, lossfold::select(leads, V(1), -V(0)), lossfold::select(leads, -V(0), power)}};
     LOSSFOLD_UNROLL
     for (int i = 1; i < N; ++i)
-      state[extra + i] = lossfold::select(power == 0, 0, lossfold::select(leads, 1, power) * term[i]);
+      state[extra + i] = lossfold::select(is_zero(power), 0, lossfold::select(leads, 1, power) * term[i]);
     return state;
   }
 

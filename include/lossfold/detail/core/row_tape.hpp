@@ -64,6 +64,9 @@ struct row_tape {
 
 // A functor's numbers all have one type, so that loops and branches work, and no type says how many
 // reductions it holds. Each therefore claims a number by defining a friend. Only a diagnostic depends on it.
+#if defined(__CUDACC__) && !defined(__clang__)
+#pragma nv_diag_suppress 1301  // The friend is meant to be no template.
+#endif
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wnon-template-friend"

@@ -108,8 +108,8 @@ LOSSFOLD_HD values<T, N> constant_or_zero(bool finite, values<T, N> items) {
 template <class Result, class T>
 LOSSFOLD_HD auto apply_weight(const Result& result, T weight) {
   auto scaled = as_scaled<T>(result);
-  if (weight_of(scaled) == 0 && !is_finite(weight)) weight = 0;
-  if (weight == 0) {
+  if (is_zero(weight_of(scaled)) && !is_finite(weight)) weight = 0;
+  if (is_zero(weight)) {
     const bool finite = all_finite(without_weight(scaled)) && is_finite(weight_of(scaled));
     scaled.unscaled = {constant_or_zero(finite, scaled.unscaled.value),
                        constant_or_zero(finite, scaled.unscaled.weight)};

@@ -20,7 +20,7 @@ struct LOSSFOLD_LOCAL row_kernels {
 LOSSFOLD_LOCAL inline row_limits limits_for(const device_properties& device, const device_kernel& kernel) {
   const device_kernel::properties code = kernel.on(device);
   const int blocks =
-      std::min(code.resident_blocks / device.multiprocessors, KNOB("MB", tuning::row_min_blocks));
+      std::min(code.resident_blocks, KNOB("MB", tuning::row_min_blocks));
   const int room =
       (device.shared_bytes / blocks - tuning::reserved_shared_bytes) / 256 * 256 - code.static_shared_bytes;
   return {blocks * device.multiprocessors, room,

@@ -1,5 +1,5 @@
 // The Poisson-multinomial loss against its definition in long double, differentiated numerically.
-#include "support/executors.hpp"
+#include "rows/support.hpp"
 
 namespace lossfold::test {
 namespace {
@@ -93,7 +93,7 @@ TEST_CASE("the Poisson-multinomial mean and its gradient match the definition") 
   };
   CHECK_REJECTED("axis is 3, but the operands have shape (2, 301, 6)",
                  bad_call(poisson_multinomial<link::softplus>{3}, one));
-  CHECK_REJECTED("profiles have shape (2, 1, 6)", bad_call(loss, out.as(shape)));
+  CHECK_REJECTED("the rows have shape (2, 1, 6)", bad_call(loss, out.as(shape)));
   CHECK_REJECTED("overlaps the output", bad_call(loss, dx.slice(0, 1)));
   CHECK_REJECTED("total_weight", poisson_multinomial{1, -1});
   CHECK(out.read() == numbers(size, out.poison));
@@ -124,6 +124,44 @@ TEST_CASE("each Poisson-multinomial profile has its own loss and upstream gradie
   const auto executor = make_executor();
   check_profiles<link::log>(executor);
   if constexpr (!default_executor::on_device) check_profiles<link::identity>(executor);
+}
+
+template <link Link>
+row_result of_profile(const poisson_multinomial<Link>& loss, const numbers& predictions, const numbers& counts) {
+  const array<> x(predictions);
+  const double value = mean(make_executor(), loss, with_grad(x, x), array<>(counts));
+  return {value, x.read()};
+}
+
+TEST_CASE("the Poisson-multinomial loss neither overflows nor cancels") {
+  for (const double offset : {100.0, -110.0}) {
+    const row_result got = of_profile(poisson_multinomial{0, 0}, {offset, offset + 1}, {1, 2});
+    check_close(got.value, 1.9397851);
+    check_close(got.gradient, {-0.193175736, 0.193175736}, 1e-5);
+  }
+  check_close(of_profile(poisson_multinomial{0}, {-109, -108, -107}, {0, 0, 1}).value, 107);
+  const row_result masked = of_profile(poisson_multinomial{0}, {0, 1, -inf}, {1, 2, 0});
+  check_close(masked.value, 1.7182818, 2e-6);
+  check_gradient(masked.gradient, {0, std::exp(1.0) - 2, 0});
+  const row_result nothing = of_profile(poisson_multinomial{0}, {-inf, -inf}, {0, 0});
+  CHECK(nothing.value == 0);
+  CHECK(nothing.gradient == numbers{0, 0});
+
+  const numbers counts{1e7, 0, 0, 0, 0, 0, 0, 0};
+  check_close(of_profile(poisson_multinomial{0, 0}, {std::log(1e7), 0, 0, 0, 0, 0, 0, 0}, counts).value, 7, 1e-5);
+  const poisson_multinomial<link::softplus> linked{0, 0, 0};
+  check_close(of_profile(linked, {1e7, 0, 0, 0, 0, 0, 0, 0}, counts).value, 7 * std::log(2.0), 1e-5);
+}
+
+TEST_CASE("position weights multiply rates and counts, and per_position divides by their sum") {
+  const auto executor = make_executor();
+  const poisson_multinomial loss{0, total_weight};
+  const array<> x{0.5, 1, 7};
+  const array<> y{1, 4, 9};
+  const auto want = static_cast<double>(definition(link::log, {0.5L + std::log(0.5L), 1 + std::log(2.0L)}, {0.5, 8}));
+  check_close(sum(executor, loss, x, array<>{0.5, 2, 0}, y), want, 2e-6);
+  check_close(sum(executor, loss.per_position(), x, array<>{0.5, 2, 0}, y), want / 2.5, 2e-6);
+  check_close(of_profile(loss.per_position(), {0.5, 1}, {1, 4}).value, static_cast<double>(definition(link::log, {0.5, 1}, {1, 4})) / 2, 2e-6);
 }
 
 }  // namespace

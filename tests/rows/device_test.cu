@@ -1,0 +1,89 @@
+// What row losses promise on a GPU: graphs, repeatable bits, rows that are not read, and 64-bit sizes.
+#include "rows/support.hpp"
+
+namespace lossfold::test {
+namespace {
+
+template <class T>
+std::shared_ptr<T> cleared(index_t size) {
+  T* memory = nullptr;
+  if (cudaMalloc(&memory, size * sizeof(T)) != cudaSuccess) {
+    cudaGetLastError();
+    SKIP("the GPU has too little free memory");
+  }
+  cuda_ok(cudaMemset(memory, 0, size * sizeof(T)));
+  return {memory, cudaFree};
+}
+
+void sum_entropy(const device_executor<>& gpu, const array<>& total, const strided_view<bf16>& x, const strided_view<bf16>& dx, const labels& chosen) {
+  sum_into(gpu, total, ignore_target(rows(cross_entropy{}), -100), with_grad(x, dx), per_row(chosen));
+}
+
+TEST_CASE("a row loss can be captured on every path, and repeats its bits") {
+  require_gpu();
+  cudaStream_t stream = nullptr;
+  cuda_ok(cudaStreamCreate(&stream));
+  const std::shared_ptr<CUstream_st> owner(stream, cudaStreamDestroy);
+  for (const dims& shape : {dims{50000, 10}, dims{999, 1000}, dims{99, 20001}, dims{30, 100000}, dims{2, 1500000}}) {
+    INFO("shape " << shape);
+    const device_executor gpu{stream};
+    const array<bf16> x(example::random_source{}.normal<double>(shape[0] * shape[1]));
+    const auto dx = array<bf16>::poisoned(shape[0] * shape[1]);
+    const auto total = array<>::poisoned(1);
+    const labels chosen(numbers(shape[0], 3));
+
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t instance = nullptr;
+    cuda_ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    sum_entropy(gpu, total, x.as(shape), dx.as(shape), chosen);
+    cuda_ok(cudaStreamEndCapture(stream, &graph));
+    cuda_ok(cudaGraphInstantiate(&instance, graph));
+    cuda_ok(cudaGraphDestroy(graph));
+    const std::shared_ptr<CUgraphExec_st> replay(instance, cudaGraphExecDestroy);
+
+    sum_entropy(gpu, total, x.as(shape), dx.as(shape), chosen);
+    const auto first = std::pair{total.read(), dx.read()};
+    for (int run = 0; run < 3; ++run) {
+      total.assign({0});
+      cuda_ok(cudaGraphLaunch(instance, stream));
+      const bool same = std::pair{total.read(), dx.read()} == first;
+      CHECK(same);
+    }
+    CHECK(gpu.workspace_bytes() < 2 << 20);
+  }
+}
+
+TEST_CASE("a dropped row is not read") {
+  const auto gpu = make_executor();
+  for (const index_t length : {10, 1000, 100000}) {
+    // The second row lies where no memory is.
+    const array<bf16> x(numbers(length, 0));
+    const auto dx = array<bf16>::poisoned(2 * length);
+    const auto total = array<>::poisoned(1);
+    sum_entropy(gpu, total, view(x.data(), {2, length}, {index_t{1} << 42, 1}), dx.as({2, length}), labels{0, -100});
+    check_close(total.read()[0], std::log(static_cast<double>(length)));
+    CHECK(dx.read().back() == 0);
+  }
+}
+
+TEST_CASE("a row loss reaches more than 2^32 elements, in many rows or in one", "[large]") {
+  const auto gpu = make_executor();
+  for (const dims& shape : {dims{65537, 65536}, dims{1, (index_t{1} << 32) + 5}}) {
+    const index_t size = shape[0] * shape[1];
+    const auto x = cleared<bf16>(size);
+    const bf16 peak = 16.0F;
+    cuda_ok(cudaMemcpy(x.get() + size - 2, &peak, sizeof(peak), cudaMemcpyHostToDevice));
+    const auto total = array<>::poisoned(1);
+    const auto length = static_cast<double>(shape[1]);
+    sum_entropy(gpu, total, view(x.get(), shape), view(x.get(), shape), labels(numbers(shape[0], length - 1)));
+
+    const double last_total = length - 1 + std::exp(16.0);
+    check_close(total.read()[0], static_cast<double>(shape[0] - 1) * std::log(length) + std::log(last_total));
+    bf16 tail[3];
+    cuda_ok(cudaMemcpy(tail, x.get() + size - 3, sizeof(tail), cudaMemcpyDeviceToHost));
+    check_close({float(tail[0]), float(tail[1]), float(tail[2])}, {1 / last_total, std::exp(16.0) / last_total, 1 / last_total - 1}, rounding<bf16>);
+  }
+}
+
+}  // namespace
+}  // namespace lossfold::test

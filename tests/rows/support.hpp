@@ -1,0 +1,111 @@
+//! What the tests of row losses share.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "support/tensor.hpp"
+
+namespace lossfold::test {
+
+using labels = array<std::int64_t>;
+
+inline placement dense_at(const extents& shape, index_t first = 0) {
+  const dims strides = detail::row_major_strides(shape);
+  return {shape, {strides.begin(), strides.end()}, first, first + count_of(shape) + 1};
+}
+
+#if defined(__CUDACC__)
+//! The GPU, posing as a smaller one, so that short rows take the paths of long ones.
+template <class Backend>
+struct small_gpu : detail::executor_base {
+  using backend_type = Backend;
+  static constexpr bool on_device = true;
+
+  detail::device_properties device = detail::device_properties::of(0);
+  std::shared_ptr<detail::workspace> scratch = std::make_shared<detail::workspace>();
+
+  friend detail::device_context open_context(const small_gpu& gpu) { return {nullptr, gpu.device, *gpu.scratch}; }
+};
+
+//! The GPU as it is; with little shared memory; and with that and no clusters.
+template <class Backend = default_backend>
+std::vector<small_gpu<Backend>> row_executors() {
+  require_gpu();
+  std::vector<small_gpu<Backend>> all(3);
+  for (const int i : {1, 2}) {
+    all[i].device.multiprocessors = 8;
+    all[i].device.shared_bytes = 66 << 10;
+  }
+  all[2].device.has_clusters = false;
+  return all;
+}
+using other_backend = backend::cub;
+#else
+template <class Backend = void>
+std::vector<host_executor> row_executors() {
+  return {host_executor{}};
+}
+using other_backend = void;
+#endif
+
+using exact_row = std::vector<long double>;
+
+inline exact_row exact(const numbers& items) { return {items.begin(), items.end()}; }
+
+inline long double exact_logsumexp(const exact_row& x) {
+  const long double largest = *std::max_element(x.begin(), x.end());
+  long double total = 0;
+  for (const long double item : x) total += std::exp(item - largest);
+  return largest + std::log(total);
+}
+
+inline exact_row exact_log_softmax(exact_row x, long double temperature = 1) {
+  for (long double& item : x) item /= temperature;
+  const long double total = exact_logsumexp(x);
+  for (long double& item : x) item -= total;
+  return x;
+}
+
+//! The gradient of `f` at `x`, by central differences in long double.
+inline numbers numeric_gradient(const std::function<long double(const exact_row&)>& f, const numbers& at) {
+  constexpr long double step = 0x1p-20L;
+  exact_row x = exact(at);
+  numbers slopes;
+  for (long double& item : x) {
+    item += step;
+    const long double above = f(x);
+    item -= 2 * step;
+    slopes.push_back(static_cast<double>((above - f(x)) / (2 * step)));
+    item += step;
+  }
+  return slopes;
+}
+
+//! Each item within `relative` of the largest that is wanted.
+inline void check_gradient(const numbers& got, const numbers& want, double relative = 1e-5) {
+  REQUIRE(got.size() == want.size());
+  double largest = 0;
+  for (const double item : want) largest = std::max(largest, std::abs(item));
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    INFO("item " << i << " is " << got[i] << ", not " << want[i]);
+    REQUIRE(is_within(got[i], want[i], relative * largest));
+  }
+}
+
+struct row_result {
+  double value;
+  numbers gradient;
+};
+
+//! The loss of the one row `logits`, and its gradient.
+template <class F, class... Rest>
+row_result of_one_row(const F& loss, const numbers& logits, const Rest&... rest) {
+  const auto executor = make_executor();
+  const auto gradient = array<>::poisoned(static_cast<index_t>(logits.size()));
+  const double value = sum(executor, rows(loss), with_grad(array<>(logits), gradient), rest...);
+  return {value, gradient.read()};
+}
+
+}  // namespace lossfold::test
