@@ -58,7 +58,11 @@ def torch_step(formula: Callable[..., Tensor], differentiated: Sequence[int], in
     value = formula(*leaves)
     return [
         value,
-        *(torch.autograd.grad(value, [leaves[i] for i in differentiated]) if differentiated else ()),
+        *(
+            torch.autograd.grad(value.sum() if value.dim() else value, [leaves[i] for i in differentiated])
+            if differentiated
+            else ()
+        ),
     ]
 
 

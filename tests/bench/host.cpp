@@ -1,5 +1,6 @@
 //! The host executor's workloads and yardsticks, for host.py.
 #include <cmath>
+#include <cstdint>
 #include <cstring>
 
 #include <lossfold/lossfold.hpp>
@@ -35,6 +36,13 @@ float stirling(const float* x, const float* y, index_t size, int threads) {
 float gradient(const float* x, const float* y, float* dx, index_t size, int threads) {
   return lf::mean(lf::host_executor{threads}, lf::poisson_nll{},
                   lf::with_grad(lf::view(x, size), lf::view(dx, size)), lf::view(y, size));
+}
+
+float cross_entropy(const float* logits, const std::int64_t* labels, float* gradient, index_t rows,
+                    int threads, index_t classes) {
+  return lf::mean(lf::host_executor{threads}, lf::rows(lf::cross_entropy{}),
+                  lf::with_grad(lf::view(logits, {rows, classes}), lf::view(gradient, {rows, classes})),
+                  lf::per_row(lf::view(labels, rows)));
 }
 
 //! `exp(-distance^2)` between all pairs of 3-D points, times `v`.

@@ -29,7 +29,7 @@ def milliseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
     return {name: statistics.median(samples[1:]) for name, samples in times.items()}
 
 
-def native(library: ctypes.CDLL, name: str, *tensors: Tensor, threads: int = THREADS) -> Callable[[], float]:
+def native(library: ctypes.CDLL, name: str, *tensors: Tensor, threads: int = THREADS) -> Callable[..., float]:
     function = getattr(library, name)
     function.restype = ctypes.c_float
     pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
@@ -75,6 +75,18 @@ def losses(library: ctypes.CDLL) -> None:
         )
 
 
+def cross_entropy(library: ctypes.CDLL) -> None:
+    for shape in (2048, 32000), (65536, 1000), (1 << 21, 10):
+        x, labels, dx = 2 * torch.randn(shape), torch.randint(shape[1], shape[:1]), torch.empty(shape)
+        ours = partial(native(library, "cross_entropy", x, labels, dx), ctypes.c_int64(shape[1]))
+        calls: dict[str, Callable[[], object]] = {
+            "lossfold": ours,
+            "eager": partial(torch_step, torch.nn.functional.cross_entropy, [0], (x, labels)),
+        }
+        error = abs(ours() / float(torch.nn.functional.cross_entropy(x.double(), labels)) - 1)
+        report(f"cross-entropy with gradient, {shape}", calls, error, {"eager": 2})
+
+
 def product(library: ctypes.CDLL) -> None:
     points, v, out = torch.randn(POINTS, 3) / 3**0.5, torch.randn(POINTS), torch.empty(POINTS)
     calls: dict[str, Callable[[], object]] = {
@@ -98,6 +110,7 @@ def main() -> None:
     print(table_row(["work", "lossfold", "error", "peer's time: its ratio to lossfold's"]))
     print(table_row(["---"] * 4))
     losses(library)
+    cross_entropy(library)
     product(library)
 
 

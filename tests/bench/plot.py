@@ -1,4 +1,4 @@
-"""Draws the results that bench.py saved with --json."""
+"""Draws the results that bench.py or rows.py saved with --json."""
 
 import argparse
 import json
@@ -35,11 +35,18 @@ def draw_sweep(axes: Axes, results: Results) -> None:
         rows = [result for result in results if result["name"].startswith(f"axis {axis}")]
         lengths = [int(re.findall(r"\d+", row["name"])[-1]) for row in rows]
         axes.plot(lengths, [percent_of_floor(row, "lossfold") for row in rows], marker=".", label=label)
-    axes.axhline(60, color="#9a9a9a", linestyle="--", label="target")
     axes.set_xscale("log", base=2)
     axes.set(
         xlabel="row length, of 2^26 floats in all", ylabel="% of the read floor's bandwidth", ylim=(0, 105)
     )
+
+
+def draw_row_losses(axes: Axes, results: Results) -> None:
+    lengths = [int(row["name"]) for row in results]
+    shares = [percent_of_floor(row, "lossfold") for row in results]
+    axes.plot(lengths, shares, marker=".", label="cross-entropy with its gradient")
+    axes.set_xscale("log", base=2)
+    axes.set(xlabel="row length, of 2^26 floats in all", ylabel="% of a copy's bandwidth", ylim=(0, 105))
 
 
 def main() -> None:
@@ -47,12 +54,13 @@ def main() -> None:
     parser.add_argument("json", type=Path)
     parser.add_argument("image", type=Path)
     parser.add_argument("--sweep", action="store_true", help="the results are from bench.py --sweep")
+    parser.add_argument("--rows", action="store_true", help="the results are from rows.py --sweep")
     options = parser.parse_args()
 
     saved = json.loads(options.json.read_text())
-    figure = Figure(figsize=(9, 4 if options.sweep else 8), layout="constrained")
+    figure = Figure(figsize=(9, 4 if options.sweep or options.rows else 8), layout="constrained")
     axes = figure.subplots()
-    (draw_sweep if options.sweep else draw_table)(axes, saved["results"])
+    (draw_row_losses if options.rows else draw_sweep if options.sweep else draw_table)(axes, saved["results"])
     axes.set_title(saved["device"], fontsize="medium")
     figure.legend(loc="outside lower center", ncols=3)
     figure.savefig(options.image, dpi=100)

@@ -246,8 +246,32 @@ def axis_sums() -> list[Workload]:
     return [axis_sum(shape, axis, targets) for shape in shapes for axis in (0, 1)]
 
 
+def awkward_layouts() -> list[Workload]:
+    batches, shape = (1 << 26) // 21, (64, 1024, 1024)
+    return [
+        Workload(
+            "mean and gradient, axis 1 of (B, 7, 3)",
+            "axis_mean_gradient",
+            partial(counts, batches, 7, 3),
+            lambda x, y: F.poisson_nll_loss(x, y, reduction="none").mean(1),
+            (batches, 1, 3),
+            differentiated=(0,),
+            peers=False,
+            targets={"floor": 0.5},
+        ),
+        Workload(
+            f"{shape}, y transposed",
+            "transposed",
+            partial(counts, *shape),
+            lambda x, y: F.poisson_nll_loss(x, y.mT, reduction="sum"),
+            peers=False,
+            targets={"floor": 0.5},
+        ),
+    ]
+
+
 def table() -> list[Workload]:
-    return poisson_means() + likelihoods() + axis_sums()
+    return poisson_means() + likelihoods() + axis_sums() + awkward_layouts()
 
 
 def sweep() -> list[Workload]:

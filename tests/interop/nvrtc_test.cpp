@@ -54,6 +54,7 @@ TEST_CASE("NVRTC compiles every kernel") {
     #include <lossfold/pairwise/device/item_kernel.cuh>
     #include <lossfold/pairwise/device/register_kernel.cuh>
     #include <lossfold/pairwise/kernels.hpp>
+    #include <lossfold/rows.hpp>
     using namespace lossfold;
     using namespace lossfold::detail;
 
@@ -63,6 +64,9 @@ TEST_CASE("NVRTC compiles every kernel") {
                             signature<operand_of<float, float>, operand_of<plain_number<int>>, operand_of<bool>>>;
     using gradient_pass = kept::main_pass<backend::shared_memory, float*>;
     using summary_pass = kept::summary_pass<backend::shared_memory>;
+
+    using labelled = row_call_types<decltype(rows(cross_entropy{})), as_mean,
+                                    signature<operand_of<float, float>, operand_of<one_per_row<int>>>>;
 
     template <class Kernel>
     using product = product_task<bound_matrix<bound_kernel<Kernel, float>, float>, 1>;
@@ -75,6 +79,7 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "flat_kernel<summary_pass>",
                         "short_row_kernel<value_pass>",
                         "axis_kernel<gradient_pass>",
+                        "row_loss_kernel<labelled::main_pass<backend::cub, float*>>",
                         "finalize_totals<value_pass::sink_type>",
                         "finalize_outputs<gradient_pass::sink_type>",
                         "register_kernel<product<gaussian_kernel>, 3>",
@@ -128,6 +133,29 @@ TEST_CASE("NVRTC compiles every loss, with its constructor and two derivatives")
   for (const auto& [loss, arity] : losses)
     source += "apply<T, " + std::to_string(arity) + ">(" + loss + ", data);\n";
   check_compiles(source + "}", {"every_loss<float>", "every_loss<double>"});
+}
+
+TEST_CASE("NVRTC compiles every row loss") {
+  const char* const source = R"(
+    #include <lossfold/detail/core/row_evaluator.hpp>
+    #include <lossfold/rows.hpp>
+    using namespace lossfold;
+    __global__ void every_row_loss(float* data, int label) {
+      using access = detail::no_access<float, 2>;
+      using context = detail::row_context<access, float, 1, detail::indices<>>;
+      access row;
+      context::tape tape;
+      context run(row, tape, false);
+      const detail::lazy_row<context, detail::operand_formula<0, float>> x{&run};
+      const detail::lazy_row<context, detail::operand_formula<1, float>> y{&run};
+      const cross_entropy general{cross_entropy_options{0.1}};
+      *data = general(x, y, label) + general(x, y) + log_probability{}(x, label) + entropy{}(x) +
+              forward_kl{2}(x, y) + reverse_kl{}(x, y) + jensen_shannon{}(x, y) + cosine_distance{1e-6}(x, y) +
+              pearson_distance{}(x, y) + poisson_multinomial{0}.of_row(x, y) +
+              poisson_multinomial<link::softplus>{0}.of_row(x, y, y);
+    }
+  )";
+  check_compiles(source, {"every_row_loss"});
 }
 
 constexpr const char* cubic = R"(

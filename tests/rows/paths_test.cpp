@@ -34,7 +34,8 @@ auto without_axis(const tensor<T>& array, int axis) {
   return per_row(view(array.memory.data() + array.first, shape, strides));
 }
 
-//! A weighted mean, whose rows of weight zero hold NaN and a label out of range where `x` has its own elements.
+//! A weighted mean, whose rows of weight zero hold NaN and a label out of range where `x` has its own
+//! elements.
 template <class T, class Executor>
 void check_mixed(const Executor& executor, layout_source& random, const mixed_case& trial) {
   const int axis = trial.axis;
@@ -63,18 +64,21 @@ void check_mixed(const Executor& executor, layout_source& random, const mixed_ca
   const tensor<float> da = trial.in_place ? a : tensor<float>(dense_at(trial.a_shape));
   const tensor<float> means(dense_at(trial.output_shape));
 
-  mean_into(executor, means.operand(), weighted(rows(mixed_loss{}, axis)), with_grad(x.operand(), dx.operand()),
-            with_grad(w.operand(), dw.operand()), with_grad(without_axis(a, axis), without_axis(da, axis)),
-            without_axis(label, axis), without_axis(weight, axis), grad_scale(upstream.operand()));
+  mean_into(executor, means.operand(), weighted(rows(mixed_loss{}, axis)),
+            with_grad(x.operand(), dx.operand()), with_grad(w.operand(), dw.operand()),
+            with_grad(without_axis(a, axis), without_axis(da, axis)), without_axis(label, axis),
+            without_axis(weight, axis), grad_scale(upstream.operand()));
 
   expectation divisors(means);
   visit_indices(row_shape, [&](const extents& i) { divisors.add(i, weight[i]); });
   expectation want_means(means);
+  visit_indices(means.shape, [&](const extents& i) {
+    if (divisors[i] == 0) want_means.set(i, nan, 0);
+  });
   expectation want_dx(dx);
   expectation want_dw(dw);
   expectation want_da(da);
   visit_indices(row_shape, [&](const extents& row) {
-    if (divisors[row] == 0) want_means.set(row, nan, 0);
     if (weight[row] == 0) return;
     extents i = row;
     exact_row xs;
@@ -104,7 +108,8 @@ void check_mixed(const Executor& executor, layout_source& random, const mixed_ca
       const double hit = i[axis] == target ? 1 : 0;
       const auto own = static_cast<double>(2 * (xs[i[axis]] - *top) / length);
       const auto as_top = static_cast<double>(i[axis] == top - xs.begin() ? -2 * gaps : 0);
-      want_dx.add(i, scale * (a[row] * (p - hit) * w[i] + own + as_top), 8 * scale * (a[row] * (p + hit) * w[i] - own + as_top));
+      want_dx.add(i, scale * (a[row] * (p - hit) * w[i] + own + as_top),
+                  8 * scale * (a[row] * (p + hit) * w[i] - own + as_top));
       want_dw.add(i, scale * a[row] * (p - hit) * x[i], 8 * scale * a[row] * (p + hit) * std::abs(x[i]));
     }
   });
@@ -132,7 +137,8 @@ void check_lengths(const extents& lengths) {
           const index_t first = random.one_in(3) ? 3 : 0;
           check_mixed<T>(executor, random,
                          {space, axis, dense_at(space, first), dense_at(space, random.one_in(4) ? 1 : first),
-                          random.one_in(3) ? one_row : space, row_shape, random.one_in(2) ? row_shape : extents{1, 1}, random.one_in(2)});
+                          random.one_in(3) ? one_row : space, row_shape,
+                          random.one_in(2) ? row_shape : extents{1, 1}, random.one_in(2)});
         }
       }
     }
@@ -140,8 +146,9 @@ void check_lengths(const extents& lengths) {
 }
 
 TEST_CASE("row losses are right at the lengths around each path's boundary") {
-  check_lengths<float, default_executor::backend_type>(
-      {1, 2, 3, 4, 5, 8, 9, 10, 31, 32, 33, 64, 65, 255, 256, 257, 1023, 1024, 1025, 2048, 2049, 8192, 8193, 16385, 65537});
+  check_lengths<float, default_executor::backend_type>({1,    2,    3,    4,    5,    8,     9,    10,   31,
+                                                        32,   33,   64,   65,   255,  256,   257,  1023, 1024,
+                                                        1025, 2048, 2049, 8192, 8193, 16385, 65537});
 }
 
 TEST_CASE("row losses in bf16, on the other backend, are one rounding from that") {
@@ -164,14 +171,16 @@ TEST_CASE("row losses take any axis, strides and broadcasting") {
       return shape;
     };
     check_mixed<float>(executors[seed % executors.size()], random,
-                       {space, axis, random.place(space), random.place(space), shrunk(space), shrunk(row_shape), shrunk(row_shape), random.one_in(3)});
+                       {space, axis, random.place(space), random.place(space), shrunk(space),
+                        shrunk(row_shape), shrunk(row_shape), random.one_in(3)});
   }
 }
 
 TEST_CASE("a row of more than 2^24 elements is right", "[large]") {
   layout_source random(1);
   const extents space{1, (1 << 24) + 5};
-  check_mixed<float>(row_executors()[0], random, {space, 1, dense_at(space), dense_at(space), space, {1, 1}, {1, 1}, true});
+  check_mixed<float>(row_executors()[0], random,
+                     {space, 1, dense_at(space), dense_at(space), space, {1, 1}, {1, 1}, true});
 }
 
 }  // namespace

@@ -24,15 +24,19 @@ LOSSFOLD_DEVICE State move_words(State state, const Move& move) {
   return state;
 }
 
+//! The state of the thread `offset` lanes up. The threads of `members` must all call it.
+template <class State>
+LOSSFOLD_DEVICE State shuffle_down(const State& state, int offset, unsigned members = ~0U) {
+  return move_words(state, [&](unsigned word) { return __shfl_down_sync(members, word, offset); });
+}
+
 //! Combines each aligned group of `lanes` threads, a power of two within a warp, into its first thread. The
 //! threads of `members`, which holds whole groups, must all call it.
 template <class State, class Combine>
 LOSSFOLD_DEVICE State reduce_in_warp(State state, int lanes, const Combine& combine, unsigned members = ~0U) {
   LOSSFOLD_UNROLL
   for (int offset = tuning::warp_threads / 2; offset > 0; offset /= 2) {
-    if (offset >= lanes) continue;
-    state = combine(
-        state, move_words(state, [&](unsigned word) { return __shfl_down_sync(members, word, offset); }));
+    if (offset < lanes) state = combine(state, shuffle_down(state, offset, members));
   }
   return state;
 }

@@ -67,7 +67,11 @@ struct block_results {
 
   template <int... Ds>
   [[nodiscard]] element get(int i, indices<Ds...> /*derivatives*/) const {
-    return {value[i], derivatives[Ds][i]...};
+    if constexpr (sizeof...(Ds) == 0) {
+      return {value[i]};
+    } else {
+      return {value[i], {{derivatives[Ds][i]...}}};
+    }
   }
 
   void set(int i, const element& item) { set(i, item, make_indices<Sink::derivative_count>{}); }

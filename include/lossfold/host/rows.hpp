@@ -89,8 +89,8 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
                                                indices<Is...>{});
   }
 
-  template <class Reducer, operand_mask Operands, class Term>
-  auto reduce(const Term& term) {
+  template <class Reducer, class Formula, class Term>
+  auto reduce(const Formula& /*formula*/, const Term& term) {
     using state = row_state_t<Reducer, decltype(term(typename Pass::element{}))>;
     using wide = rebind_t<state, double>;
     const wide nothing = static_cast<wide>(Reducer::template identity<state>());
@@ -100,8 +100,8 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
     for_each_block([&](host_row& part, index_t first) {
       wide found;
       run_vectorized([&] {
-        part.hold<Operands>(first);
-        const auto element_at = part.elements<Operands>();
+        part.hold<Formula::operands>(first);
+        const auto element_at = part.elements<Formula::operands>();
         found = static_cast<wide>(
             reduce_terms<Reducer>([&](int i) { return term(element_at(i)); }, first, part.size_));
       });
@@ -122,11 +122,13 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
     });
   }
 
-  template <operand_mask Operands, class Slopes>
-  void add(const Slopes& slopes) {
+  [[nodiscard]] bool covers(index_t index) const { return row_position{first_, 0}.covers(index, size_); }
+
+  template <class Formula, class Slopes>
+  void add(const Formula& /*formula*/, const Slopes& slopes) {
     run_vectorized([&] {
-      hold<Operands>(first_);
-      const auto element_at = elements<Operands>();
+      hold<Formula::operands>(first_);
+      const auto element_at = elements<Formula::operands>();
       const int size = size_;
       LOSSFOLD_INDEPENDENT_ITERATIONS
       for (int i = 0; i < size; ++i) gradients_.set(i, gradients_[i] + slopes(element_at(i)));

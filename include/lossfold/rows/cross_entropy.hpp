@@ -90,6 +90,8 @@ class cross_entropy {
   LOSSFOLD_HD auto operator()(Logits logits, Weights class_weights, Target target) const {
     static_assert(detail::is_row<Target> || cuda::std::is_integral_v<Target>,
                   "lossfold: cross_entropy's target is per_row integer labels, or a row of probabilities");
+    static_assert(!detail::is_integer_array<Target>,
+                  "lossfold: cross_entropy's labels must be lossfold::per_row(labels)");
     if constexpr (HasOptions) {
       using T = typename Logits::context_type::compute_type;
       const auto scaled = logits * scale_.as<T>();
@@ -131,8 +133,7 @@ class cross_entropy {
     if constexpr (HasOptions) {
       const auto smoothing = smoothing_.as<decltype(odds.loss)>();
       const auto loss =
-          weight * ((1 - smoothing) * odds.loss +
-                    penalty(lossfold::logaddexp(odds.logit, odds.others)));
+          weight * ((1 - smoothing) * odds.loss + penalty(lossfold::logaddexp(odds.logit, odds.others)));
       if (smoothing == 0) return loss;
       const auto spread = weighted_sum(logits - odds.logit, class_weights);
       const auto uniform =

@@ -128,7 +128,8 @@ struct extremum_rule {
 
   //! A total order in which NaN is the greatest: -1, 0 or 1.
   static LOSSFOLD_HD int compare(T a, T b) {
-    return static_cast<int>(a > b || lossfold::isnan(a)) - static_cast<int>(b > a || lossfold::isnan(b));
+    return static_cast<int>(is_less(b, a) || lossfold::isnan(a)) -
+           static_cast<int>(is_less(a, b) || lossfold::isnan(b));
   }
 
   static LOSSFOLD_HD int compare(const T* a, const T* b) {

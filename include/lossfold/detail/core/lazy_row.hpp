@@ -37,6 +37,12 @@ inline constexpr bool is_row = false;
 template <class Context, class Formula>
 inline constexpr bool is_row<lazy_row<Context, Formula>> = true;
 
+template <class T>
+inline constexpr bool is_integer_array = false;
+template <class Context, int I, class Stored>
+inline constexpr bool is_integer_array<lazy_row<Context, operand_formula<I, Stored>>> =
+    cuda::std::is_integral_v<Stored>;
+
 //! Base of the functors that `rows` makes.
 struct row_loss_base {};
 

@@ -8,9 +8,12 @@
 //!
 //! An executor supplies `Access` to the row:
 //! - `size()`, and `at(index)`, which gives a `row_element`;
-//! - `reduce<Reducer, Operands>(term)`: the state of `term(element)` over the row;
+//! - `reduce<Reducer>(formula, term)`: the state of `term(element)` over the row;
 //! - `replay(run)`: calls `run(access)` for each part, and stores the part's gradients;
-//! - `add<Operands>(slopes)`, within a replay: adds `slopes(element)` to them.
+//! - `add(formula, slopes)`, within a replay: adds `slopes(element)` to them;
+//! - `covers(index)`: whether that part has the index.
+//!
+//! The formula only tells it which operands and marks are needed.
 #pragma once
 
 #include <cuda/std/type_traits>
@@ -113,12 +116,11 @@ class row_context {
   template <class... Formulas, int... Is>
   LOSSFOLD_HD values<Number, sizeof...(Is)> sums(indices<Is...> /*each*/, const Formulas&... formulas) {
     (count<row_sum, Formulas, indices<Is>>(), ...);
-    constexpr operand_mask operands = (Formulas::operands | ...);
     const int first = take_slots(sizeof...(Is));
     if constexpr (replays) {
       if (replaying_) {
         const tape_entry<T> entries[] = {tape_[first + Is]...};
-        add<operands>([&](const auto& element) {
+        add(all_of(formulas...), [&](const auto& element) {
           return (
               slopes(varied_at(formulas, element), entries[Is].adjoint.active, entries[Is].adjoint.first) +
               ...);
@@ -127,7 +129,7 @@ class row_context {
       }
     }
     constexpr int width = (term_width<Formulas> + ...);
-    const auto totals = reduce<row_sum, operands>([&](const auto& element) {
+    const auto totals = reduce<row_sum>(all_of(formulas...), [&](const auto& element) {
       values<T, width> terms;
       (write_term(formulas, element, terms.items + start_of<Is, term_width<Formulas>...>()), ...);
       return terms;
@@ -146,7 +148,7 @@ class row_context {
         const T largest = entry.saved[1];
         const T excess = entry.saved[2];
         if (entry.adjoint.active) {
-          add<Formula::operands>([&](const auto& element) {
+          add(formula, [&](const auto& element) {
             const auto term = varied_at(formula, element);
             const T share = quick_exp(below(static_cast<T>(value_of(term)), largest) - excess);
             return slopes(term, true, share * entry.adjoint.first);
@@ -240,14 +242,14 @@ class row_context {
   }
 
   LOSSFOLD_CALLS_EITHER_SIDE
-  template <class Reducer, operand_mask Operands, class Term>
-  LOSSFOLD_HD auto reduce(const Term& term) {
-    return row_.template reduce<Reducer, Operands>(term);
+  template <class Reducer, class Formula, class Term>
+  LOSSFOLD_HD auto reduce(const Formula& formula, const Term& term) {
+    return row_.template reduce<Reducer>(formula, term);
   }
 
   template <class Reducer, class Formula>
   LOSSFOLD_HD auto sweep(const Formula& formula) {
-    return reduce<Reducer, Formula::operands>([&](const auto& element) {
+    return reduce<Reducer>(formula, [&](const auto& element) {
       values<T, term_width<Formula>> term;
       write_term(formula, element, term.items);
       return term;
@@ -299,19 +301,21 @@ class row_context {
   }
 
   LOSSFOLD_CALLS_EITHER_SIDE
-  template <operand_mask Operands, class Slopes>
-  LOSSFOLD_HD void add([[maybe_unused]] const Slopes& slopes_at) {
-    if constexpr ((Operands & mask_of<Variables>) != 0) row_.template add<Operands>(slopes_at);
+  template <class Formula, class Slopes>
+  LOSSFOLD_HD void add([[maybe_unused]] const Formula& formula, [[maybe_unused]] const Slopes& slopes_at) {
+    if constexpr ((Formula::operands & mask_of<Variables>) != 0) row_.add(formula, slopes_at);
   }
 
   //! Adds the share of one element, or NaN everywhere if the result is `undefined`.
+  LOSSFOLD_CALLS_EITHER_SIDE
   template <class Formula>
   LOSSFOLD_HD void add_at(const Formula& formula, const tangent<T>& adjoint, index_t index, bool undefined) {
-    if (!adjoint.active) return;
+    if (!adjoint.active || !(undefined || row_.covers(index))) return;
     const T elsewhere = undefined ? scalar::nan<T>() : -T(0);
     const T weight = adjoint.first + elsewhere;
-    add<Formula::operands>([&](const auto& element) {
-      return slopes(varied_at(formula, element), element.position.is(index), weight, elsewhere);
+    add(formula, [&](const auto& element) {
+      const row_position position{element.position.first, element.position.offset};
+      return slopes(varied_at(formula, element), position.covers(index), weight, elsewhere);
     });
   }
 

@@ -63,7 +63,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   template <int I, class Constant, class Context, class Sources>
   static LOSSFOLD_HD auto argument([[maybe_unused]] Context& run, [[maybe_unused]] const Sources& sources) {
     if constexpr ((Call::rows >> I & 1U) != 0) {
-      return lazy_row<Context, operand_formula<I>>{&run, {}};
+      return lazy_row<Context, operand_formula<I, typename Call::template operand<I>::number>>{&run, {}};
     } else {
       return number_at<I, Constant>(sources);
     }
@@ -159,8 +159,8 @@ struct no_access {
     return {};
   }
 
-  template <class Reducer, operand_mask, class Term>
-  LOSSFOLD_HD static auto reduce(const Term& term) {
+  template <class Reducer, class Formula, class Term>
+  LOSSFOLD_HD static auto reduce(const Formula& /*formula*/, const Term& term) {
     return row_state_t<Reducer, decltype(term(row_element<T, Arity>{}))>{};
   }
 };

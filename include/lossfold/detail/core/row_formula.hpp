@@ -1,7 +1,8 @@
 //! Formulas: what a lazy row holds in place of its elements.
 //!
 //! `at<First>(view)` evaluates one for an element. The view decides what is differentiated: the operands,
-//! or the formula's `captures`, which are the dual numbers in it, counted from `First`.
+//! or the formula's `captures`, which are the dual numbers in it, counted from `First`. A formula `marks` the
+//! indices that it tests for, such as a label, so that the other elements need not be tested.
 #pragma once
 
 #include <cuda/std/type_traits>
@@ -17,10 +18,13 @@ namespace lossfold::detail {
 struct row_position {
   index_t first;
   int offset;
+  bool may_be_marked = true;  //!< Where it is known to be false, tests of the index compile to nothing.
 
-  [[nodiscard]] LOSSFOLD_HD bool is(index_t index) const {
+  //! Whether `index` is among the `count` from here on.
+  [[nodiscard]] LOSSFOLD_HD bool covers(index_t index, int count = 1) const {
     const auto distance = static_cast<cuda::std::uint64_t>(index) - static_cast<cuda::std::uint64_t>(first);
-    return (distance < 1U << 30U ? static_cast<int>(distance) : -1) == offset;
+    const unsigned near = distance < 1U << 30U ? static_cast<unsigned>(distance) : 1U << 30U;
+    return may_be_marked && near - static_cast<unsigned>(offset) < static_cast<unsigned>(count);
   }
 };
 
@@ -42,12 +46,16 @@ inline constexpr operand_mask mask_of<indices<Is...>> = (0U | ... | (1U << Is));
 struct leaf_formula {
   static constexpr int captures = 0;
   static constexpr operand_mask operands = 0;
+  static constexpr bool has_marks = false;
+
+  static LOSSFOLD_HD bool marks(row_position /*first*/, int /*count*/) { return false; }
 
   template <int First, class Visit>
   LOSSFOLD_HD void for_each_capture(const Visit& /*visit*/) const {}
 };
 
-template <int I>
+//! `Stored` is the type of the array's elements.
+template <int I, class Stored>
 struct operand_formula : leaf_formula {
   static constexpr operand_mask operands = 1U << I;
 
@@ -89,11 +97,16 @@ struct index_formula : leaf_formula {
 };
 
 struct index_test_formula : leaf_formula {
+  static constexpr bool has_marks = true;
   index_t index;
+
+  [[nodiscard]] LOSSFOLD_HD bool marks(row_position first, int count) const {
+    return first.covers(index, count);
+  }
 
   template <int First, class View>
   LOSSFOLD_HD bool at(const View& view) const {
-    return view.element.position.is(index);
+    return view.element.position.covers(index);
   }
 };
 
@@ -105,11 +118,16 @@ template <class Operation, class Arguments, int... Is>
 struct applied_formula<Operation, Arguments, indices<Is...>> {
   static constexpr int captures = (item_at_t<Is, Arguments>::captures + ...);
   static constexpr operand_mask operands = (item_at_t<Is, Arguments>::operands | ...);
+  static constexpr bool has_marks = (item_at_t<Is, Arguments>::has_marks || ...);
   template <int I>
   static constexpr int captures_before = ((Is < I ? item_at_t<Is, Arguments>::captures : 0) + ...);
 
   Operation operation;
   Arguments arguments;
+
+  [[nodiscard]] LOSSFOLD_HD bool marks(row_position first, int count) const {
+    return (detail::at<Is>(arguments).marks(first, count) || ...);
+  }
 
   template <int First, class View>
   LOSSFOLD_HD auto at(const View& view) const {
@@ -122,5 +140,11 @@ struct applied_formula<Operation, Arguments, indices<Is...>> {
     (detail::at<Is>(arguments).template for_each_capture<First + captures_before<Is>>(visit), ...);
   }
 };
+
+//! Formulas as one, for what they read and mark.
+template <class... Formulas>
+LOSSFOLD_HD auto all_of(const Formulas&... formulas) {
+  return applied_formula<leaf_formula, tuple<Formulas...>>{{}, {{formulas}...}};
+}
 
 }  // namespace lossfold::detail

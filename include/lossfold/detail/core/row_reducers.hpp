@@ -85,6 +85,15 @@ struct row_exponentials {
     return state;
   }
 
+#if defined(__CUDACC__)
+  //! The same for a finite anchor, without the choices, which a GPU makes at half the rate of arithmetic.
+  static LOSSFOLD_DEVICE values<float, 3> lift_finite(const values<float, 1>& term, float anchor) {
+    const float gap = __fsub_rn(term[0], anchor);
+    const float leads = __saturatef(fmaf(gap, 0x1p100F, 1));
+    return {{anchor, leads, quick_exp(gap) - leads}};
+  }
+#endif
+
   template <class State>
   static LOSSFOLD_HD State merge(const State& a, const State& b) {
     State sum = a + b;

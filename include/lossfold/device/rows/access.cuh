@@ -10,6 +10,9 @@
 
 namespace lossfold::detail {
 
+//! Keeps a rare branch from being turned into choices, which every packet would pay for.
+LOSSFOLD_DEVICE void keep_branch() { asm volatile(""); }
+
 template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pass::gradient_count>,
           class = typename Pass::evaluator::row_variables>
 class device_row;
@@ -49,20 +52,18 @@ class device_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables.
     return pass_.template read<Operands>(offsets_, strides_, index, indices<Is...>{});
   }
 
-  template <class Reducer, operand_mask Operands, class Term>
-  LOSSFOLD_DEVICE auto reduce(const Term& term) {
+  template <class Reducer, class Formula, class Term>
+  LOSSFOLD_DEVICE auto reduce(const Formula& formula, const Term& term) {
     using state = row_state_t<Reducer, decltype(term(typename Pass::element{}))>;
     const auto identity = Reducer::template identity<state>();
     const row_combine<Reducer> combine;
     state total = identity;
-    for_each_chunk<Operands>([&](bool is_first_chunk) {
+    for_each_chunk<Formula::operands>([&](bool is_first_chunk) {
       state own = identity;
-      for_each_packet<Operands>([&](int offset, int /*staged*/) {
+      for_each_packet<Formula::operands>([&](int offset, int /*staged*/) {
         decltype(term(part_[0])) terms[slots];
-        LOSSFOLD_UNROLL
-        for (int slot = 0; slot < slots; ++slot) terms[slot] = term(part_[slot]);
-        own = chunk_.is_full(offset) ? absorb<Reducer, true>(own, terms, offset)
-                                     : absorb<Reducer, false>(own, terms, offset);
+        for_each_element(formula, [&](int slot, const auto& element) { terms[slot] = term(element); });
+        own = absorb<Reducer>(own, terms, offset);
       });
       total = is_first_chunk ? own : combine(total, own);
     });
@@ -74,10 +75,15 @@ class device_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables.
     write_gradients<all_rows>(-T(0), run);
   }
 
-  template <operand_mask Operands, class Slopes>
-  LOSSFOLD_DEVICE void add(const Slopes& slopes) {
-    LOSSFOLD_UNROLL
-    for (int slot = 0; slot < slots; ++slot) gradients_[slot] = gradients_[slot] + slopes(part_[slot]);
+  [[nodiscard]] LOSSFOLD_DEVICE bool covers(index_t index) const {
+    return part_[0].position.covers(index, slots);
+  }
+
+  template <class Formula, class Slopes>
+  LOSSFOLD_DEVICE void add(const Formula& formula, const Slopes& slopes) {
+    for_each_element(formula, [&](int slot, const auto& element) {
+      gradients_[slot] = gradients_[slot] + slopes(element);
+    });
   }
 
   //! For a row that is dropped.
@@ -230,21 +236,57 @@ class device_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables.
     }
   }
 
-  template <class Reducer, bool Full, class State, class Term>
-  LOSSFOLD_DEVICE State absorb(State state, const Term (&terms)[slots], int offset) const {
-    T anchor = state[0];
-    if constexpr (Reducer::anchored) {
+  //! Where a warp has several rows, some thread nearly always has a mark, and a branch would only add work.
+  template <class Formula, class Visit>
+  LOSSFOLD_DEVICE void for_each_element([[maybe_unused]] const Formula& formula, const Visit& visit) const {
+    const auto visit_all = [&](bool may_be_marked) {
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot) {
-        if (Full || chunk_.has(offset + slot)) anchor = raised(anchor, terms[slot][0]);
+        typename Pass::element element = part_[slot];
+        element.position.may_be_marked = may_be_marked;
+        visit(slot, element);
       }
-      state = Reducer::rebase(state, anchor);
+    };
+    if constexpr (Formula::has_marks) {
+      if (geometry_.has_own_warps && !formula.marks(part_[0].position, slots)) return visit_all(false);
     }
+    visit_all(true);
+  }
+
+  //! Adds a packet's terms to `state`.
+  template <class Reducer, class State, class Term>
+  LOSSFOLD_DEVICE State absorb(State state, Term (&terms)[slots], int offset) const {
+    const bool is_full = chunk_.is_full(offset);
+    T anchor = state[0];
     State lifted[slots];
+    if constexpr (Reducer::anchored) {
+      if (!is_full) {
+        keep_branch();
+        LOSSFOLD_UNROLL
+        for (int slot = 0; slot < slots; ++slot) {
+          if (!chunk_.has(offset + slot)) terms[slot][0] = -scalar::infinity<T>();  // It lifts to nothing.
+        }
+      }
+      LOSSFOLD_UNROLL
+      for (const Term& term : terms) anchor = raised(anchor, term[0]);
+      state = Reducer::rebase(state, anchor);
+      if constexpr (cuda::std::is_same_v<Term, values<float, 1>>) {
+        if (anchor < scalar::infinity<T>()) {
+          LOSSFOLD_UNROLL
+          for (int slot = 0; slot < slots; ++slot) lifted[slot] = Reducer::lift_finite(terms[slot], anchor);
+          return Reducer::merge(state, fold<slots>(lifted, row_merge<Reducer>{}));
+        }
+      }
+    }
     LOSSFOLD_UNROLL
-    for (int slot = 0; slot < slots; ++slot) {
+    for (int slot = 0; slot < slots; ++slot)
       lifted[slot] = Reducer::lift(terms[slot], anchor, part_[slot].position);
-      if (!Full && !chunk_.has(offset + slot)) lifted[slot] = Reducer::template identity<State>();
+    if (!Reducer::anchored && !is_full) {
+      keep_branch();
+      LOSSFOLD_UNROLL
+      for (int slot = 0; slot < slots; ++slot) {
+        if (!chunk_.has(offset + slot)) lifted[slot] = Reducer::template identity<State>();
+      }
     }
     return Reducer::merge(state, fold<slots>(lifted, row_merge<Reducer>{}));
   }
@@ -254,27 +296,40 @@ class device_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables.
     // Another thread may still have to pick an element that this one is about to overwrite.
     if (geometry_.overwrites_rows) team_.synchronize();
     for_each_chunk<Operands>([&](bool /*is_first_chunk*/) {
+      const auto targets = tuple_of(packet_target<Gradients, Variables>()...);
       for_each_packet<Operands>([&](int offset, int place) {
         LOSSFOLD_UNROLL
         for (int slot = 0; slot < slots; ++slot) gradients_[slot] = {{repeat<T, Gradients>(zero)...}};
         run(*this);
-        (store<Gradients, Variables>(offset, place), ...);
+        (store<Gradients, Variables>(detail::at<Gradients>(targets), offset, place), ...);
       });
     });
   }
 
+  //! Where the chunk's whole packets go, or null if they go element by element.
   template <int Gradient, int Variable>
-  LOSSFOLD_DEVICE void store(int offset, int place) const {
+  [[nodiscard]] LOSSFOLD_DEVICE gradient_of<Gradient>* packet_target() const {
+    constexpr int array = Pass::gradient_port(Gradient);
+    const auto chunk = chunk_of<gradient_of<Gradient>>(array);
+    const bool is_direct =
+        pass_.sink.ports[array].part == role::store && !leaves_together<Gradient, Variable>();
+    return is_direct && chunk.moves_packets() ? chunk.first : nullptr;
+  }
+
+  template <int Gradient, int Variable>
+  LOSSFOLD_DEVICE void store(gradient_of<Gradient>* target, int offset, int place) const {
     using item = gradient_of<Gradient>;
     constexpr int array = Pass::gradient_port(Gradient);
     values<T, slots> slopes;
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < slots; ++slot) slopes[slot] = gradients_[slot][Gradient];
 
-    if (leaves_together<Gradient, Variable>()) {
+    if (target != nullptr && chunk_.is_full(offset)) {
+      store_packet<true>(target + offset, packet<item, slots>::converted(slopes));
+    } else if (leaves_together<Gradient, Variable>()) {
       staged<Variable, item>()[place] = packet<item, slots>::converted(slopes);
     } else if (pass_.sink.ports[array].part == role::store) {
-      chunk_of<item>(array).store(chunk_, offset, slopes);
+      chunk_of<item>(array).store_elements(chunk_, offset, slopes);
     } else if (pass_.sink.ports[array].part == role::per_output) {
       double* const sums = typed<double*>(pass_.sink.ports[array]) + task_ * size() + chunk_.first + offset;
       LOSSFOLD_UNROLL

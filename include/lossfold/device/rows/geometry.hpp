@@ -30,6 +30,7 @@ struct row_geometry {
   int step_pitch;
   bool together;  //!< Each thread has a short row, and a warp copies all of its rows as one stretch.
   unsigned length_reciprocal;  //!< Times 2^32, for that copy.
+  bool has_own_warps;          //!< Whether the threads of a warp all have one row.
   bool overwrites_rows;
   bool overwrites_numbers;
 

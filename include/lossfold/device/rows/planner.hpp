@@ -41,6 +41,7 @@ class row_planner {
 
   [[nodiscard]] row_geometry best() const {
     row_geometry plan = choose();
+    plan.has_own_warps = plan.kind != team_kind::interleaved && plan.lanes() >= tuning::warp_threads;
     plan.overwrites_rows = pass_.overwrites(true);
     plan.overwrites_numbers = pass_.overwrites(false);
     return plan;
@@ -162,10 +163,12 @@ class row_planner {
     const index_t longest = index_t{usual_steps_} * tuning::most_row_chunks;
     const index_t packets = share(team_threads());
     if (packets > longest || (packets > most_steps_ && !fills_gpu(team_threads()))) {
-      const index_t even = limits_.resident_blocks / std::max<index_t>(pass_.nest.tasks, 1);
-      const index_t wanted =
-          std::max(std::min(even, ceil_div(share(threads), usual_steps_)), ceil_div(share(threads), longest));
-      const auto spread = static_cast<int>(std::min<index_t>(wanted, limits_.resident_blocks));
+      const index_t tasks = std::max<index_t>(pass_.nest.tasks, 1);
+      const index_t most_teams =
+          std::max<index_t>(limits_.resident_blocks / ceil_div(share(threads), longest), 1);
+      const index_t teams = ceil_div(tasks, ceil_div(tasks, most_teams));
+      const auto spread =
+          static_cast<int>(std::min(limits_.resident_blocks / teams, ceil_div(share(threads), usual_steps_)));
       if (spread > blocks) return team(team_kind::grid, threads, spread);
     }
     return team(blocks == 1 ? team_kind::block : team_kind::cluster, threads, blocks);

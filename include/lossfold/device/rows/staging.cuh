@@ -92,10 +92,9 @@ struct staged_array {
   }
 
   template <class Number>
-  LOSSFOLD_DEVICE void store(const chunk_place<Slots>& chunk, int offset,
-                             const values<Number, Slots>& items) const {
+  LOSSFOLD_DEVICE void store_elements(const chunk_place<Slots>& chunk, int offset,
+                                      const values<Number, Slots>& items) const {
     const packet_type converted = packet_type::converted(items);
-    if (moves_packets() && chunk.is_full(offset)) return store_packet<true>(first + offset, converted);
     T* to = first + offset * along;
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < Slots; ++slot, to += along) {

@@ -1,0 +1,229 @@
+"""Times row losses, with their gradients, beside a copy, PyTorch and Liger on one GPU."""
+
+import argparse
+import json
+import math
+import re
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import timing
+import torch
+import torch.nn.functional as F
+from bench import table_row, torch_step
+from native import Library
+from torch import Tensor
+from workloads import Inputs
+
+BATCHES = 5
+CHECKED_ELEMENTS = 1 << 25
+COLUMNS = ("lossfold", "floor", "compile", "Liger", "eager")
+
+
+@dataclass(frozen=True)
+class RowWork:
+    name: str
+    entry: str
+    draw: Callable[[], Inputs]
+    formula: Callable[..., Tensor]
+    liger: Callable[..., Tensor] | None = None
+
+
+def logits(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return 2 * torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def labelled(shape: tuple[int, ...], dtype: torch.dtype) -> Inputs:
+    return logits(shape, dtype), torch.randint(shape[1], shape[:1] + shape[2:], device="cuda")
+
+
+def pair(shape: tuple[int, ...], dtype: torch.dtype) -> Inputs:
+    return logits(shape, dtype), logits(shape, dtype)
+
+
+def wide(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def cross_entropy(x: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(wide(x), labels)
+
+
+def policy(x: Tensor, action: Tensor, advantage: Tensor) -> Tensor:
+    log_p = wide(x).log_softmax(-1)
+    taken = log_p.gather(-1, action[:, None])[:, 0]
+    return (0.01 * (log_p.exp() * log_p).sum(-1) - advantage * taken).mean()
+
+
+def distillation(student: Tensor, teacher: Tensor) -> Tensor:
+    log_p, log_q = ((wide(x) / 2).log_softmax(-1) for x in (student, teacher))
+    return (log_q.exp() * (log_q - log_p)).sum(-1).mean()
+
+
+def jensen_shannon(student: Tensor, teacher: Tensor) -> Tensor:
+    log_p, log_q = (wide(x).log_softmax(-1) for x in (student, teacher))
+    log_m = torch.logaddexp(log_p, log_q) - math.log(2)
+    return (log_p.exp() * (log_p - log_m) + log_q.exp() * (log_q - log_m)).sum(-1).mean() / 2
+
+
+def cosine(x: Tensor, y: Tensor) -> Tensor:
+    return (1 - F.cosine_similarity(x, y)).mean()
+
+
+def liger(name: str, *tensors: Tensor) -> Tensor:
+    loss: Tensor = getattr(import_module("liger_kernel.transformers.functional"), name)(*tensors)
+    return loss
+
+
+def liger_jensen_shannon(student: Tensor, teacher: Tensor) -> Tensor:
+    return liger("liger_jsd", wide(student).log_softmax(-1), wide(teacher).log_softmax(-1))
+
+
+def table() -> list[RowWork]:
+    bf16, f32, vocabulary = torch.bfloat16, torch.float32, (4096, 128256)
+    return [
+        *(
+            RowWork(
+                f"cross-entropy, bf16 {shape}",
+                "cross_entropy_bf16",
+                partial(labelled, shape, bf16),
+                cross_entropy,
+                partial(liger, "liger_cross_entropy"),
+            )
+            for shape in ((32768, 32000), (8192, 128256), (4096, 262144), (16384, 50257))
+        ),
+        *(
+            RowWork(
+                f"cross-entropy, f32 {shape}",
+                "cross_entropy_f32",
+                partial(labelled, shape, f32),
+                cross_entropy,
+            )
+            for shape in ((1 << 23, 10), (1 << 17, 1000), (8, 21, 1024, 1024))
+        ),
+        RowWork(
+            f"policy gradient with entropy, bf16 {vocabulary}",
+            "policy",
+            lambda: (*labelled(vocabulary, bf16), torch.randn(vocabulary[0], device="cuda")),
+            policy,
+        ),
+        RowWork("distillation, the same", "distillation", partial(pair, vocabulary, bf16), distillation),
+        RowWork(
+            "Jensen-Shannon, the same",
+            "jensen_shannon",
+            partial(pair, vocabulary, bf16),
+            jensen_shannon,
+            liger_jensen_shannon,
+        ),
+        RowWork("cosine, f32 (131072, 768)", "cosine", partial(pair, (1 << 17, 768), f32), cosine),
+    ]
+
+
+def sweep() -> list[RowWork]:
+    """2^26 floats, in rows of every small length and around each power of two."""
+    lengths = {*range(2, 16), *(n for k in range(4, 23) for n in (1 << k, (1 << k) + 1, (3 << k - 2) - 1))}
+    return [
+        RowWork(
+            str(n), "cross_entropy_f32", partial(labelled, ((1 << 26) // n, n), torch.float32), cross_entropy
+        )
+        for n in sorted(lengths - {(1 << 22) + 1})
+    ]
+
+
+def milliseconds(call: Callable[[], object], calls: int = 6) -> float:
+    """The median over batches of calls. Liger waits for the GPU, so no contender runs in a graph."""
+    call()
+    torch.cuda.synchronize()
+    time.sleep(timing.REST_SECONDS)
+    times = []
+    for _ in range(BATCHES):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        call()
+        start.record()
+        for _ in range(calls):
+            call()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) / calls)
+    return float(statistics.median(times))
+
+
+def errors(library: Library, work: RowWork, inputs: Inputs) -> str:
+    """Of the value and the gradient of the first rows, in the 2-norm, against PyTorch in float64."""
+    few = tuple(tensor[: max(1, CHECKED_ELEMENTS // inputs[0][0].numel())] for tensor in inputs)
+    outputs = torch.empty(1, device="cuda"), torch.empty_like(few[0])
+    library.run(work.entry, few + outputs)
+    exact = torch_step(work.formula, [0], tuple(t.double() if t.is_floating_point() else t for t in few))
+    pairs = zip(outputs, (tensor.detach() for tensor in exact), strict=True)
+    return ", ".join(f"{float((got - want).norm() / want.norm()):.0e}" for got, want in pairs)
+
+
+def measure(library: Library, work: RowWork, *, peers: bool, counts_labels: bool) -> dict[str, float]:
+    torch.manual_seed(0)
+    inputs = work.draw()
+    x, outputs = inputs[0], (torch.empty(1, device="cuda"), torch.empty_like(inputs[0]))
+    error = errors(library, work, inputs)
+    has_two_rows = inputs[1].shape == x.shape
+    copy = (
+        partial(torch.add, x, inputs[1], out=outputs[1])
+        if has_two_rows
+        else partial(torch.neg, x, out=outputs[1])
+    )
+    times = {
+        "lossfold": milliseconds(partial(library.run, work.entry, inputs + outputs)),
+        "floor": milliseconds(copy) * (1 + inputs[1].nbytes / (2 * x.nbytes) if counts_labels else 1),
+    }
+    workspace = library.run(work.entry, inputs + outputs)
+    if peers:
+        torch.compiler.reset()
+        formulas = {
+            "compile": torch.compile(work.formula, dynamic=False),
+            "eager": work.formula,
+            "Liger": work.liger,
+        }
+        for name, formula in formulas.items():
+            if formula is not None:
+                times[name] = milliseconds(partial(torch_step, formula, [0], inputs), 2)
+    cells = [f"{times[column]:.3f}" if column in times else "" for column in COLUMNS]
+    print(
+        table_row(
+            [work.name, *cells, f"{times['lossfold'] / times['floor']:.2f}", error, str(workspace >> 10)]
+        ),
+        flush=True,
+    )
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", help="the path of liblossfold_bench.so")
+    parser.add_argument("--sweep", action="store_true", help="sweep cross-entropy's row length instead")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run the rows whose names match")
+    parser.add_argument("--no-torch", action="store_true", help="do not time PyTorch or Liger")
+    parser.add_argument("--json", type=Path, help="also save the results, for plot.py")
+    options = parser.parse_args()
+
+    library = Library(options.library)
+    device = f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, PyTorch {torch.__version__}"
+    headings = ["work", *COLUMNS, "lossfold / floor", "error", "workspace KiB"]
+    print(f"{device}; ms a call\n\n{table_row(headings)}\n{table_row(['---'] * len(headings))}")
+    results = []
+    with torch.cuda.stream(timing.stream()):
+        for work in sweep() if options.sweep else table():
+            if re.search(options.only, work.name):
+                times = measure(
+                    library, work, peers=not (options.no_torch or options.sweep), counts_labels=options.sweep
+                )
+                results.append({"name": work.name, "times": times})
+                torch.cuda.empty_cache()
+    if options.json:
+        options.json.write_text(json.dumps({"device": device, "results": results}))
+
+
+if __name__ == "__main__":
+    main()
