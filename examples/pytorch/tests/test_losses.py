@@ -142,3 +142,21 @@ def test_multinomial_drops_whole_profiles(device):
         lambda x, w: reduce(reference.multinomial(x, y.double(), -1, 1.0, "log"), w * keep, "mean", 1),
         [x, weight],
     )
+
+
+def test_multinomial_has_a_gradient_by_a_weight_of_zero(device):
+    x = torch.tensor([[0.0, 0.0], [torch.nan, 0.0]], device=device, requires_grad=True)
+    weight = torch.zeros(2, device=device, requires_grad=True)
+    lossfold.poisson_multinomial_loss(x, torch.ones_like(x), reduction="sum", weight=weight).backward()
+    assert weight.grad.tolist() == pytest.approx([2, 0])
+    assert not x.grad.any()
+
+
+def test_multinomial_gradients_survive_rates_that_overflow(device):
+    x = torch.tensor([100.0, 101.0], device=device, requires_grad=True)
+    y = torch.tensor([1.0, 2.0], device=device, requires_grad=True)
+    loss = lossfold.poisson_multinomial_loss(x, y, total_weight=0)
+    loss.backward()
+    assert loss.item() == pytest.approx(1.9397851)
+    assert x.grad.tolist() == pytest.approx([-0.19317574, 0.19317574], rel=1e-5)
+    assert y.grad.tolist() == pytest.approx([1.31326169, 0.31326169], rel=1e-5)

@@ -30,17 +30,20 @@ def _slopes(
 ) -> tuple[Tensor, Tensor]:
     """A profile's derivatives by its inputs and counts, in operations that can be differentiated again."""
     x, y = torch.broadcast_tensors(x, y)
+    total_count = y.sum(axis, keepdim=True)
     if link == LINKS["log"]:
-        rate = x.exp()
-        log_rate, slope, log_slope = x, rate, torch.ones_like(x)
-    else:
-        is_identity = link == LINKS["identity"]
-        rate = (x if is_identity else torch.logaddexp(x, x.new_zeros(()))) + eps
-        slope = torch.ones_like(x) if is_identity else x.sigmoid()
-        log_rate, log_slope = rate.log(), slope / rate
-    total_rate, total_count = rate.sum(axis, keepdim=True), y.sum(axis, keepdim=True)
-    by_total_rate = total_weight + (1 - total_weight) * total_count / total_rate
-    return by_total_rate * slope - y * log_slope, (1 - total_weight) * total_rate.log() - log_rate
+        # Through the shares, and without a term of weight zero, since the rates may overflow.
+        by_x = (1 - total_weight) * total_count * x.softmax(axis) - y
+        by_y = -x.log_softmax(axis)
+        if total_weight == 0:
+            return by_x, by_y
+        return by_x + total_weight * x.exp(), by_y - total_weight * x.logsumexp(axis, keepdim=True)
+    is_identity = link == LINKS["identity"]
+    rate = (x if is_identity else torch.logaddexp(x, x.new_zeros(()))) + eps
+    slope = torch.ones_like(x) if is_identity else x.sigmoid()
+    total_rate = rate.sum(axis, keepdim=True)
+    by_rate = total_weight + (1 - total_weight) * total_count / total_rate - y / rate
+    return by_rate * slope, (1 - total_weight) * total_rate.log() - rate.log()
 
 
 class _Profiles(torch.autograd.Function):
@@ -119,22 +122,26 @@ def poisson_multinomial_loss(
         wide = torch.promote_types(dtype, torch.float32)
         shape = broadcast_shape(x, y)
         keep = None if mask is None else mask.bool()
-        if weight is not None:
-            keep = weight != 0 if keep is None else keep & (weight != 0)
         if ignore_nan:
             complete = ~y.isnan().expand(shape).any(axis)
             keep = complete if keep is None else keep & complete
+        weights = x.new_ones((), dtype=wide) if weight is None else weight.to(wide)
         if keep is not None:
-            keep = keep.expand(x.expand(shape).select(axis, 0).shape)
+            weights = weights.where(keep, 0)
+        if weight is not None or keep is not None:
+            live = (weights != 0).expand(x.expand(shape).select(axis, 0).shape)
             # A dropped profile may hold NaN, which a zero upstream gradient would not hide.
-            x, y = x.where(keep.unsqueeze(axis), 1), y.where(keep.unsqueeze(axis), 0)
-
-        losses: Tensor = _Profiles.apply(x, y, *loss, wide)
-        if keep is None:
-            weights = losses.new_ones(()).expand(losses.shape)
-        else:
-            weights = keep.to(wide) if weight is None else weight.to(wide).where(keep, 0)
+            kept = x.where(live.unsqueeze(axis), 1), y.where(live.unsqueeze(axis), 0)
+            losses: Tensor = _Profiles.apply(*kept, *loss, wide)
+            if weights.requires_grad:
+                # The derivative by a weight of zero is still the loss, if that is finite.
+                every: Tensor = _Profiles.apply(x.detach(), y.detach(), *loss, wide)
+                weights = weights.where(live | every.isfinite(), 0)
+                losses = losses.where(live, every.nan_to_num(0, 0, 0))
             losses = losses * weights
+        else:
+            losses = _Profiles.apply(x, y, *loss, wide)
+        weights = weights.expand(losses.shape)
         if how != NONE:
             losses = finish(losses.sum(dims), weights.sum(dims) if how == MEAN else None, group)
         return losses.to(dtype)
