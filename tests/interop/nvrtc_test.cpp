@@ -67,6 +67,7 @@ TEST_CASE("NVRTC compiles every kernel") {
 
     using labelled = row_call_types<decltype(rows(cross_entropy{})), as_mean,
                                     signature<operand_of<float, float>, operand_of<one_per_row<int>>>>;
+    using row_pass_type = labelled::main_pass<backend::cub, float*>;
 
     template <class Kernel>
     using product = product_task<bound_matrix<bound_kernel<Kernel, float>, float>, 1>;
@@ -79,7 +80,8 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "flat_kernel<summary_pass>",
                         "short_row_kernel<value_pass>",
                         "axis_kernel<gradient_pass>",
-                        "row_loss_kernel<labelled::main_pass<backend::cub, float*>>",
+                        "row_loss_kernel<row_pass_type, solo_row<row_pass_type>>",
+                        "row_loss_kernel<row_pass_type, team_row<row_pass_type>>",
                         "finalize_totals<value_pass::sink_type>",
                         "finalize_outputs<gradient_pass::sink_type>",
                         "register_kernel<product<gaussian_kernel>, 3>",

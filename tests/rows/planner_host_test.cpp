@@ -12,14 +12,20 @@ detail::row_pass_data pass_over(const dims& space, int axis) {
   alignas(256) static const float origin = 0;  // The planner only looks at addresses.
   dims row_shape = space;
   row_shape[axis] = 1;
-  const std::vector<detail::row_array> arrays{{detail::layout_of(view(&origin, space), {}), detail::role::skip, true}};
-  return {nullptr, nullptr, arrays, {space, axis, row_shape}, detail::order_axes(arrays, row_shape, 0), detail::element_count(row_shape)};
+  const std::vector<detail::row_array> arrays{
+      {detail::layout_of(view(&origin, space), {}), detail::role::skip, true}};
+  return {nullptr,
+          nullptr,
+          arrays,
+          {space, axis, row_shape},
+          detail::order_axes(arrays, row_shape, 0),
+          detail::element_count(row_shape)};
 }
 
 TEST_CASE("every plan of the row kernel covers its rows and fits the GPU, and every kind of team is used") {
-  constexpr detail::row_traits traits{4, 16, 8, true};
+  constexpr detail::row_traits traits{4, 4, 8, true};
   for (const int cluster_blocks : {1, 8}) {
-    const detail::row_limits limits{396, 72 << 10, cluster_blocks};
+    const detail::row_limits limits{396, 72 << 10, cluster_blocks, true};
     std::set<std::pair<detail::team_kind, bool>> seen;
     for (index_t length = 1; length < index_t{1} << 33; length += 1 + length / 7) {
       for (const index_t count : {1, 5, 700, 100000}) {
@@ -29,8 +35,9 @@ TEST_CASE("every plan of the row kernel covers its rows and fits the GPU, and ev
           const detail::row_geometry plan = planner.best();
           const bool is_grid = plan.kind == detail::team_kind::grid;
           INFO(count << " rows of " << length << " along axis " << axis);
-          REQUIRE(index_t{plan.chunks} * plan.steps * plan.blocks * plan.lanes() * traits.slots >= length + plan.alignment - 1);
-          REQUIRE(plan.staged_packets() * traits.staged_bytes <= limits.staging_bytes);
+          const index_t held = index_t{plan.staged} / plan.teams() * plan.blocks;
+          REQUIRE(plan.chunks * held >= length + plan.alignment - 1);
+          REQUIRE(planner.shared_bytes(plan) <= limits.staging_bytes);
           REQUIRE(planner.grid(plan) % plan.blocks == 0);
           REQUIRE((is_grid ? planner.grid(plan) <= limits.resident_blocks : plan.blocks <= cluster_blocks));
           if (count <= 5 && length > 1 << 24) REQUIRE(planner.grid(plan) > limits.resident_blocks * 3 / 4);
@@ -39,7 +46,8 @@ TEST_CASE("every plan of the row kernel covers its rows and fits the GPU, and ev
       }
     }
     using kind = detail::team_kind;
-    for (const kind team : {kind::warp, kind::interleaved, kind::block, kind::grid}) CHECK(seen.count({team, false}) == 1);
+    for (const kind team : {kind::solo, kind::warp, kind::interleaved, kind::block, kind::grid})
+      CHECK(seen.count({team, false}) == 1);
     CHECK(seen.count({kind::cluster, false}) == (cluster_blocks > 1 ? 1 : 0));
     CHECK(seen.count({cluster_blocks > 1 ? kind::cluster : kind::block, true}) == 1);
   }

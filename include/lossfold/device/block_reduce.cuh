@@ -12,11 +12,11 @@
 namespace lossfold {
 namespace detail {
 
-//! `state` with `move` applied to each of its 32-bit words.
-template <class State, class Move>
+//! `state` with `move` applied to each of its words.
+template <class Word = unsigned, class State, class Move>
 LOSSFOLD_DEVICE State move_words(State state, const Move& move) {
-  constexpr int count = (sizeof(State) + sizeof(unsigned) - 1) / sizeof(unsigned);
-  unsigned words[count] = {};
+  constexpr int count = (sizeof(State) + sizeof(Word) - 1) / sizeof(Word);
+  Word words[count] = {};
   memcpy(words, &state, sizeof(State));
   LOSSFOLD_UNROLL
   for (int i = 0; i < count; ++i) words[i] = move(words[i]);

@@ -22,7 +22,7 @@ class LOSSFOLD_LOCAL device_kernel {
  public:
   struct properties {
     int resident_blocks = 0;  //!< On one multiprocessor.
-    bool is_sm_90 = false;    //!< Whether its code is from sm_90 or later, whatever the device is.
+    int architecture = 0;     //!< That its code was written for, whatever the device is.
     int static_shared_bytes = 0;
   };
 
@@ -57,8 +57,7 @@ class LOSSFOLD_LOCAL device_kernel {
       }
       check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function_, tuning::block_threads, 0),
             "sizing a grid");
-      known = {std::max(blocks, 1), attributes.ptxVersion >= 90,
-               static_cast<int>(attributes.sharedSizeBytes)};
+      known = {std::max(blocks, 1), attributes.ptxVersion, static_cast<int>(attributes.sharedSizeBytes)};
     }
     return known;
   }
@@ -140,6 +139,7 @@ class LOSSFOLD_LOCAL device_context {
   //! `arguments` point to the kernel's parameters, or to arrays that begin with them.
   void launch(const device_kernel& kernel, const launch_shape& shape,
               std::initializer_list<const void*> arguments) const {
+    if (shape.shared_bytes > 0) static_cast<void>(kernel.on(device_));  // Its first query raises its limit.
     cudaLaunchAttribute special{};
     if (shape.cluster_blocks > 1) {
       special.id = cudaLaunchAttributeClusterDimension;
@@ -147,7 +147,7 @@ class LOSSFOLD_LOCAL device_context {
     } else if (shape.cooperative) {
       special.id = cudaLaunchAttributeCooperative;
       special.val.cooperative = 1;
-    } else if (shape.timing == start::early && kernel.on(device_).is_sm_90) {
+    } else if (shape.timing == start::early && kernel.on(device_).architecture >= 90) {
       special.id = cudaLaunchAttributeProgrammaticStreamSerialization;
       special.val.programmaticStreamSerializationAllowed = 1;
     }

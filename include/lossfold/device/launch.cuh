@@ -52,10 +52,20 @@ LOSSFOLD_LOCAL const pass_kernels* code_for(const device_context& /*context*/,
 }
 
 template <class Pass>
+LOSSFOLD_LOCAL device_kernel team_kernel_if_needed() {
+  if constexpr (row_traits_of<Pass>.reads_rows) {
+    return {row_loss_kernel<Pass, team_row<Pass>>, device_kernel::takes_shared_memory{}};
+  } else {
+    return {};
+  }
+}
+
+template <class Pass>
 LOSSFOLD_LOCAL const row_kernels* code_for(const device_context& /*context*/, row_pass_tag<Pass> /*pass*/) {
-  static const row_kernels code{launch_rows, row_traits_of<Pass>,
-                                device_kernel(row_loss_kernel<Pass>, device_kernel::takes_shared_memory{}),
-                                device_kernel(finalize_totals<typename Pass::sink_type>)};
+  static const row_kernels code{
+      launch_rows, row_traits_of<Pass>,
+      device_kernel(row_loss_kernel<Pass, solo_row<Pass>>, device_kernel::takes_shared_memory{}),
+      team_kernel_if_needed<Pass>(), device_kernel(finalize_totals<typename Pass::sink_type>)};
   return &code;
 }
 

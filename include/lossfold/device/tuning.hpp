@@ -100,8 +100,11 @@ inline constexpr int row_min_blocks = 3;
 //! What a thread of the row kernel holds of its rows, if there is a choice.
 inline constexpr int row_thread_bytes = 128;
 
-//! Rows up to this size are copied by a whole warp, and then each is one thread's.
-inline constexpr int most_together_bytes = 128;
+//! One thread takes a row that is neither strided nor adjacent to the next only up to this length.
+inline constexpr int most_scattered_solo = 8;
+
+//! Interleaved teams pass their states through two packets of shared memory for each thread.
+inline constexpr int interleaved_bytes = 2 * packet_bytes * block_threads;
 
 //! Fewer lanes than this would write parts of memory sectors.
 inline constexpr int least_row_lanes = 4;
@@ -119,7 +122,10 @@ inline constexpr int most_cluster_blocks = 8;
 inline constexpr int reserved_shared_bytes = 1024;
 
 inline constexpr int most_row_state_bytes = 512;
-inline constexpr int row_waves = 16;
+
+//! The grid, in multiples of the blocks that are resident at once. Starting a cluster costs more.
+inline constexpr int row_waves = 64;
+inline constexpr int cluster_waves = 16;
 
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;

@@ -36,6 +36,7 @@ auto reduce_terms(const TermAt& term_at, index_t first, int size) {
   using term = decltype(term_at(0));
   using state = row_state_t<Reducer, term>;
   using T = item_t<term>;
+  if (size <= 0) return Reducer::template identity<state>();
   state_columns<state> states;
   if constexpr (Reducer::anchored) {
     state_columns<term> terms;

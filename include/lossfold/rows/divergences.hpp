@@ -5,20 +5,17 @@
 #include <cuda/std/limits>
 
 #include <lossfold/detail/core/parameter.hpp>
-#include <lossfold/rows/limits.hpp>
 #include <lossfold/rows/reductions.hpp>
 
 namespace lossfold {
 namespace detail {
 
-//! `q (log q - log p)`. The gradient by `log q` leaves out `q`, which sums to nothing over a softmax.
+//! `q (log q - log p)`, but zero where `q` is masked. The gradient by `log q` leaves out `q`, which sums to
+//! nothing over a softmax.
 struct kl_term {
   template <class T>
   LOSSFOLD_HD T operator()(T log_p, T log_q) const {
-    const T gap = log_q - log_p;
-    // Where only p is masked the term is infinite, even if q underflows.
-    return lossfold::select(is_masked(log_q), 0,
-                            lossfold::select(is_masked(log_p), gap, quick_exp(log_q) * gap));
+    return quick_exp(log_q) * raised(cuda::std::numeric_limits<T>::lowest(), log_q - log_p);
   }
 
   template <class T>
@@ -71,10 +68,17 @@ class divergence {
 
   template <class Student, class Teacher>
   LOSSFOLD_HD auto operator()(Student student, Teacher teacher) const {
-    const auto inverse = inverse_.as<typename Student::context_type::compute_type>();
-    const auto log_p = lossfold::log_softmax(student * inverse);
-    const auto log_q = lossfold::log_softmax(teacher * inverse);
-    return lossfold::sum(lossfold::map(Term{}, log_p, log_q));
+    using T = typename Student::context_type::compute_type;
+    const T inverse = inverse_.as<T>();
+    const auto p = student * inverse;
+    const auto q = teacher * inverse;
+    const auto of_p = lossfold::split_logsumexp(p);
+    const auto of_q = lossfold::split_logsumexp(q);
+    const auto total =
+        lossfold::sum(lossfold::map(Term{}, lossfold::log_softmax(p, of_p), lossfold::log_softmax(q, of_q)));
+    // Of sound rows, only a class that one masks and the other barely has gives NaN: zero times infinity.
+    const auto value = lossfold::select(lossfold::isnan(total), scalar::infinity<T>(), value_of(total));
+    return with_value(total, is_finite(of_p.excess + of_q.excess) ? value : scalar::nan<T>());
   }
 
  private:

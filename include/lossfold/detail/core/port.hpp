@@ -17,10 +17,12 @@ enum class role : unsigned char {
 
 //! One array or number of a pass.
 struct port {
-  void* data;
-  index_t plane_pitch;
-  index_t integer;
-  double number;
+  // Shared, since each word of a kernel's parameters delays a small call.
+  union {
+    void* data;
+    double number;
+  };
+  index_t whole;        //!< An integer, or the pitch of `planes`.
   float narrow_number;  //!< So that a float kernel neither converts nor touches a double.
   role part;
   bool uniform;  //!< Whether it stays in one place along the innermost loop.
@@ -43,9 +45,9 @@ LOSSFOLD_HD Typed typed(const port& untyped) {
   } else if constexpr (cuda::std::is_same_v<Typed, double>) {
     return untyped.number;
   } else if constexpr (cuda::std::is_integral_v<Typed>) {
-    return static_cast<Typed>(untyped.integer);
+    return static_cast<Typed>(untyped.whole);
   } else {
-    return {static_cast<decltype(Typed::data)>(untyped.data), untyped.plane_pitch};
+    return {static_cast<decltype(Typed::data)>(untyped.data), untyped.whole};
   }
 }
 

@@ -146,24 +146,23 @@ class row_context {
       if (replaying_) {
         const tape_entry<T> entry = tape_[slot];
         const T largest = entry.saved[1];
-        const T excess = entry.saved[2];
+        const T excess = entry.saved[0];
         if (entry.adjoint.active) {
+          // A row of minus infinities has no shares, and one with NaN has NaN for each.
+          const T adjoint = lossfold::isnan(excess) ? excess : entry.adjoint.first;
           add(formula, [&](const auto& element) {
             const auto term = varied_at(formula, element);
-            const T share = quick_exp(below(static_cast<T>(value_of(term)), largest) - excess);
-            return slopes(term, true, share * entry.adjoint.first);
+            const T share = saturated(quick_exp(below(static_cast<T>(value_of(term)), largest) - excess));
+            return slopes(term, true, share * adjoint);
           });
         }
-        return {largest, entry.saved[0]};
+        return {largest, excess};
       }
     }
     const auto state = sweep<row_exponentials>(formula);
     const T others = (state[1] - 1) + state[2];
-    const T excess = scalar::log1p(others);
-    // A row of minus infinities has no share to give.
-    const bool is_empty = state[1] == 0 && !lossfold::isnan(others);
-    return {state[0], result(formula, slot, {{excess, state[0], is_empty ? 0 : excess}}, state.items + 3,
-                             is_empty ? 0 : 1 / (1 + others))};
+    const T inverse = is_equal(others, T(-1)) ? 0 : 1 / (1 + others);
+    return {state[0], result(formula, slot, {{scalar::log1p(others), state[0]}}, state.items + 3, inverse)};
   }
 
   template <class Formula>

@@ -40,6 +40,15 @@ LOSSFOLD_HD V raised(V bound, V x) {
 #endif
 }
 
+//! A share between 0 and 1, or 0 for NaN.
+template <class V>
+LOSSFOLD_HD V saturated(V share) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (scalar::is_float<V>) return __saturatef(share);
+#endif
+  return raised(V(0), share);
+}
+
 struct row_sum {
   static constexpr int extra = 0;
   static constexpr bool anchored = false;
@@ -60,8 +69,8 @@ struct row_sum {
   }
 };
 
-//! The largest value, how often it occurs, the sum of `exp(value - largest)` over the others, and the
-//! derivatives weighted alike. Counted apart, the largest cannot swamp the others.
+//! The largest value, a count of terms that have it, the sum of `exp(value - largest)` over the others, and
+//! the derivatives weighted alike. Counted apart, the largest cannot swamp the others.
 struct row_exponentials {
   static constexpr int extra = 2;
   static constexpr bool anchored = true;
@@ -84,15 +93,6 @@ struct row_exponentials {
       state[extra + i] = lossfold::select(is_zero(power), 0, lossfold::select(leads, 1, power) * term[i]);
     return state;
   }
-
-#if defined(__CUDACC__)
-  //! The same for a finite anchor, without the choices, which a GPU makes at half the rate of arithmetic.
-  static LOSSFOLD_DEVICE values<float, 3> lift_finite(const values<float, 1>& term, float anchor) {
-    const float gap = __fsub_rn(term[0], anchor);
-    const float leads = __saturatef(fmaf(gap, 0x1p100F, 1));
-    return {{anchor, leads, quick_exp(gap) - leads}};
-  }
-#endif
 
   template <class State>
   static LOSSFOLD_HD State merge(const State& a, const State& b) {
@@ -170,6 +170,7 @@ struct row_combine {
   template <class State>
   LOSSFOLD_HD State operator()(const State& a, const State& b) const {
     if constexpr (Reducer::anchored) {
+      if (is_equal(a[0], b[0])) return Reducer::merge(a, b);
       const auto anchor = raised(a[0], b[0]);
       return Reducer::merge(Reducer::rebase(a, anchor), Reducer::rebase(b, anchor));
     } else {

@@ -12,13 +12,13 @@
 namespace lossfold::detail {
 
 inline port port_of(const layout& array, role part, bool uniform) {
-  return {const_cast<void*>(array.data),
-          array.plane_pitch,
-          array.integer,
-          array.number,
-          static_cast<float>(array.number),
-          part,
-          uniform};
+  port filled{{const_cast<void*>(array.data)},
+              array.is_array() ? array.plane_pitch : array.integer,
+              static_cast<float>(array.number),
+              part,
+              uniform};
+  if (array.data == nullptr) filled.number = array.number;
+  return filled;
 }
 
 struct pass_data {

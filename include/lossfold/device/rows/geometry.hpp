@@ -8,7 +8,9 @@ namespace lossfold::detail {
 
 //! The threads that share a row.
 enum class team_kind : unsigned char {
-  warp,         //!< Adjacent threads of a warp, or one alone.
+  solo,         //!< One thread, which holds the whole row. It has a kernel of its own, with no packets and no
+                //!< exchange.
+  warp,         //!< Adjacent threads of a warp.
   interleaved,  //!< Threads of a block, whose neighbours have the neighbouring rows: for a strided axis.
   block,
   cluster,  //!< Blocks that reach each other's shared memory.
@@ -24,21 +26,20 @@ struct row_geometry {
   int blocks;
   int steps;
   int chunks;
+  int staged;        //!< The elements of each array that a block has room for.
   int aligned_port;  //!< The array whose address decides where packets start,
   int alignment;     //!< at multiples of this many elements.
-  int thread_pitch;  //!< In shared memory, in packets.
-  int step_pitch;
-  bool together;  //!< Each thread has a short row, and a warp copies all of its rows as one stretch.
-  unsigned length_reciprocal;  //!< Times 2^32, for that copy.
-  bool has_own_warps;          //!< Whether the threads of a warp all have one row.
+  //! For `solo`, in elements. Either rows lie side by side in shared memory or, if they move `together`, end
+  //! to end as they do in global memory, perhaps padded by a packet.
+  int thread_pitch;
+  int element_pitch;
+  bool together;
+  unsigned row_reciprocal;  //!< 2^32 over the packets of a padded row, else zero.
   bool overwrites_rows;
   bool overwrites_numbers;
 
   [[nodiscard]] LOSSFOLD_HD int lanes() const { return 1 << lane_bits; }
   [[nodiscard]] LOSSFOLD_HD int teams() const { return tuning::block_threads >> lane_bits; }
-  [[nodiscard]] LOSSFOLD_HD int staged_packets() const {
-    return tuning::block_threads * (together ? thread_pitch : steps);
-  }
 };
 
 //! Where the blocks of `grid` teams meet.
@@ -48,8 +49,8 @@ struct grid_mail {
 };
 
 struct row_traits {
-  int slots;         //!< Elements in a packet.
-  int staged_bytes;  //!< Of one packet of every row.
+  int slots;          //!< Elements in a packet.
+  int element_bytes;  //!< Of one element of every row.
   int state_bytes;
   bool reads_rows;
 };
@@ -66,12 +67,12 @@ struct row_tile<Pass, indices<Is...>, type_list<Gradients...>> {
   static constexpr int slots =
       tuning::packet_bytes / greatest(indices<2, bytes<Is>..., element_bytes<Gradients>...>{});
   template <int I>
-  static constexpr int staged_before = slots * ((Is < I ? bytes<Is> : 0) + ...);
+  static constexpr int bytes_before = ((Is < I ? bytes<Is> : 0) + ...);
 };
 
 template <class Pass>
 inline constexpr row_traits row_traits_of{
-    row_tile<Pass>::slots, row_tile<Pass>::template staged_before<Pass::arity>,
+    row_tile<Pass>::slots, row_tile<Pass>::template bytes_before<Pass::arity>,
     sizeof(typename Pass::sink_type::state), Pass::evaluator::reads_rows};
 
 }  // namespace lossfold::detail

@@ -1,13 +1,13 @@
-//! The kernel of every row loss. Short, strided and long rows differ only in the team that the planner gives
-//! them.
+//! The kernel of every row loss. `Row` is how threads reach a row: as a `solo_row`, or as a `team_row`.
 #pragma once
 
 #include <lossfold/device/finalize.cuh>
-#include <lossfold/device/rows/access.cuh>
+#include <lossfold/device/rows/solo_row.cuh>
+#include <lossfold/device/rows/team_row.cuh>
 
 namespace lossfold::detail {
 
-template <class Pass>
+template <class Pass, class Row>
 __global__ void __launch_bounds__(tuning::block_threads, tuning::row_min_blocks)
     row_loss_kernel(const __grid_constant__ typename Pass::functor_type f,
                     const __grid_constant__ typename Pass::reducer_type reducer,
@@ -20,7 +20,8 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::row_min_blocks)
   const Pass pass{{f, {reducer, ports.items}}};
   const auto& sink = pass.sink;
   const row_nest& nest = geometry.nest;
-  typename device_row<Pass>::team_type team(geometry, mail);
+  typename Row::team_type team(geometry, mail,
+                               reinterpret_cast<uint4*>(staging_at<Pass, Pass::arity, char>(geometry)));
   auto total = sink.identity();
   let_successor_start();
 
@@ -37,7 +38,7 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::row_min_blocks)
       if (exists) numbers = pass.numbers(offsets, typename Pass::source_indices{});
       const bool kept = exists && evaluator::keeps(f, numbers);
 
-      device_row<Pass> row(pass, geometry, strides.items, team, offsets, task, skipped == 0, kept);
+      Row row({pass, geometry, strides.items, offsets, task, skipped == 0}, team, exists, kept);
       typename Pass::sink_type::element found{};
       if (kept) {
         found = evaluator::evaluate(f, reducer, numbers, row);
@@ -45,9 +46,7 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::row_min_blocks)
         row.clear_gradients();
       }
       if (exists && geometry.overwrites_numbers) team.synchronize();
-      wait_for_copies();
-      team.end_row();
-      row.finish(exists);
+      row.finish();
 
       if (exists && team.lane() == 0 && team.rank() == 0) {
         pass.write(offsets, found);

@@ -13,29 +13,31 @@ namespace lossfold::detail {
 struct LOSSFOLD_LOCAL row_kernels {
   void (*run)(device_context&, const row_kernels&, const row_pass_data&);
   row_traits traits;
-  device_kernel rows;
+  device_kernel solo;
+  device_kernel teams;  //!< Only if the traits say that it reads rows.
   device_kernel finalize_totals;
 };
 
 LOSSFOLD_LOCAL inline row_limits limits_for(const device_properties& device, const device_kernel& kernel) {
   const device_kernel::properties code = kernel.on(device);
-  const int blocks =
-      std::min(code.resident_blocks, KNOB("MB", tuning::row_min_blocks));
+  const int blocks = std::min(code.resident_blocks, KNOB("MB", tuning::row_min_blocks));
   const int room =
       (device.shared_bytes / blocks - tuning::reserved_shared_bytes) / 256 * 256 - code.static_shared_bytes;
   return {blocks * device.multiprocessors, room,
-          device.has_clusters && code.is_sm_90 ? KNOB("CL", tuning::most_cluster_blocks) : 1};
+          device.has_clusters && code.architecture >= 90 ? KNOB("CL", tuning::most_cluster_blocks) : 1,
+          code.architecture >= 80};
 }
 
 LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernels& code,
                                        const row_pass_data& pass) {
   const workspace::frame reused = context.nested_frame();
-  const row_planner planner(pass, code.traits, limits_for(context.device(), code.rows));
+  const row_planner planner(pass, code.traits,
+                            limits_for(context.device(), code.traits.reads_rows ? code.teams : code.solo));
   const row_geometry geometry = planner.best();
   const index_t blocks = planner.grid(geometry);
 
   launch_shape shape(blocks);
-  shape.shared_bytes = geometry.staged_packets() * code.traits.staged_bytes;
+  shape.shared_bytes = planner.shared_bytes(geometry);
   grid_mail mail{};
   if (geometry.kind == team_kind::cluster) {
     shape.cluster_blocks = geometry.blocks;
@@ -47,7 +49,7 @@ LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernel
   const partials<void> totals =
       context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.traits.state_bytes);
   context.launch(
-      code.rows, shape,
+      geometry.kind == team_kind::solo ? code.solo : code.teams, shape,
       {pass.functor, pass.reducer, pass.ports.data(), &geometry, pass.strides.data(), &totals, &mail});
   if (totals.states != nullptr)
     context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
+#include <optional>
 
 #include <lossfold/detail/plan/row_pass_data.hpp>
 #include <lossfold/device/rows/geometry.hpp>
@@ -22,6 +23,7 @@ struct row_limits {
   int resident_blocks;  //!< If each takes no more than `staging_bytes`.
   int staging_bytes;
   int cluster_blocks;  //!< 1 without clusters.
+  bool interleaves;    //!< Whether parts of a block can have barriers of their own.
 };
 
 class row_planner {
@@ -30,9 +32,10 @@ class row_planner {
       : pass_(pass),
         traits_(traits),
         limits_(limits),
-        most_steps_(limits.staging_bytes / (threads * traits.staged_bytes)),
-        usual_steps_(
-            std::min(most_steps_, std::max(2, KNOB("TB", tuning::row_thread_bytes) / traits.staged_bytes))) {
+        most_steps_(steps_in(limits.staging_bytes)),
+        most_interleaved_steps_(steps_in(limits.staging_bytes - tuning::interleaved_bytes)),
+        usual_steps_(std::clamp(steps_in(KNOB("TB", tuning::row_thread_bytes) * threads), 1,
+                                std::max(most_interleaved_steps_, 1))) {
     if (most_steps_ == 0) reject("a row loss has too many arrays for this GPU's shared memory");
     for (std::size_t i = 0; i < pass.arrays.size(); ++i) {
       if (pass.arrays[i].is_row && (main_ < 0 || rank_of(i) > rank_of(main_))) main_ = static_cast<int>(i);
@@ -41,7 +44,6 @@ class row_planner {
 
   [[nodiscard]] row_geometry best() const {
     row_geometry plan = choose();
-    plan.has_own_warps = plan.kind != team_kind::interleaved && plan.lanes() >= tuning::warp_threads;
     plan.overwrites_rows = pass_.overwrites(true);
     plan.overwrites_numbers = pass_.overwrites(false);
     return plan;
@@ -50,13 +52,25 @@ class row_planner {
   //! Each group of `plan.blocks` blocks takes turns at the tasks. A grid's teams must all be resident.
   [[nodiscard]] index_t grid(const row_geometry& plan) const {
     const index_t tiles = std::max<index_t>(ceil_div(plan.nest.tasks, plan.teams()), 1);
-    const index_t most = index_t{limits_.resident_blocks} *
-                         (plan.kind == team_kind::grid ? 1 : KNOB("WAVES", tuning::row_waves)) / plan.blocks;
+    const int waves =
+        plan.kind == team_kind::grid
+            ? 1
+            : KNOB("WAVES", plan.kind == team_kind::cluster ? tuning::cluster_waves : tuning::row_waves);
+    const index_t most = index_t{limits_.resident_blocks} * waves / plan.blocks;
     return ceil_div(tiles, ceil_div(tiles, std::max<index_t>(most, 1))) * plan.blocks;
+  }
+
+  [[nodiscard]] int shared_bytes(const row_geometry& plan) const {
+    return plan.staged * traits_.element_bytes +
+           (plan.kind == team_kind::interleaved ? tuning::interleaved_bytes : 0);
   }
 
  private:
   static constexpr int threads = tuning::block_threads;
+
+  [[nodiscard]] int steps_in(int bytes) const {
+    return bytes / (threads * traits_.slots * traits_.element_bytes);
+  }
 
   //! The plan follows the first array that moves along the rows and, better still, across them.
   [[nodiscard]] int rank_of(std::size_t array) const {
@@ -85,7 +99,8 @@ class row_planner {
   [[nodiscard]] row_geometry team(team_kind kind, int lanes, int blocks) const {
     const index_t team_threads = index_t{lanes} * blocks;
     const index_t packets = share(team_threads);
-    const index_t chunks = packets <= most_steps_ ? 1 : ceil_div(packets, usual_steps_);
+    const int room = kind == team_kind::interleaved ? most_interleaved_steps_ : most_steps_;
+    const index_t chunks = packets <= room ? 1 : ceil_div(packets, usual_steps_);
     row_geometry plan{};
     plan.nest = pass_.nest;
     plan.kind = lanes == 1 ? team_kind::warp : kind;
@@ -95,8 +110,7 @@ class row_planner {
     plan.chunks = static_cast<int>(chunks);
     plan.aligned_port = main_;
     plan.alignment = alignment_for(team_threads);
-    plan.thread_pitch = 1;
-    plan.step_pitch = threads;
+    plan.staged = threads * plan.steps * traits_.slots;
     return plan;
   }
 
@@ -109,34 +123,40 @@ class row_planner {
     return share(team_threads) > (fills_gpu(team_threads) ? usual_steps_ : 2);
   }
 
-  [[nodiscard]] bool suits_copying_together() const {
+  //! None if a row is too long for one thread.
+  [[nodiscard]] std::optional<row_geometry> solo(bool is_strided) const {
     const row_nest& nest = pass_.nest;
+    row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, false, 0, false, false};
+    if (!traits_.reads_rows) return plan;
+    if (pass_.has(role::per_output, true)) return std::nullopt;
+
     const row_strides& strides = pass_.strides[main_];
-    return nest.rank == 1 && nest.length > 1 && strides.along == 1 && strides.across[0] == nest.length &&
-           nest.length * pass_.arrays[main_].where.element_size <= KNOB("TOG", tuning::most_together_bytes) &&
-           (ceil_div(nest.length, traits_.slots) | 1) <= most_steps_;
+    plan.together =
+        nest.rank == 1 && nest.length > 0 && strides.along == 1 && strides.across[0] == nest.length;
+    // Rows of an even number of packets would all start in the same few banks.
+    const bool is_padded = plan.together && nest.length % (index_t{2} * traits_.slots) == 0;
+    const index_t pitch = nest.length + (is_padded ? traits_.slots : 0);
+    const bool suits = plan.together || is_strided || nest.length <= tuning::most_scattered_solo;
+    if (!suits || pitch > KNOB("SOLO", limits_.staging_bytes / (threads * traits_.element_bytes)))
+      return std::nullopt;
+    plan.staged = threads * static_cast<int>(pitch);
+    if (plan.together) {
+      plan.thread_pitch = static_cast<int>(pitch);
+      plan.element_pitch = 1;
+    }
+    if (is_padded) plan.row_reciprocal = ~0U / static_cast<unsigned>(nest.length / traits_.slots) + 1;
+    return plan;
   }
 
   [[nodiscard]] row_geometry choose() const {
-    if (!traits_.reads_rows) {
-      row_geometry plan = team(team_kind::warp, 1, 1);
-      plan.chunks *= plan.steps;  // Should it sweep a row after all, it needs little room.
-      plan.steps = 1;
-      return plan;
-    }
-    if (suits_copying_together()) {
-      row_geometry plan = team(team_kind::warp, 1, 1);
-      plan.steps = static_cast<int>(ceil_div(plan.nest.length, traits_.slots));
-      plan.chunks = plan.alignment = plan.step_pitch = 1;
-      plan.thread_pitch = plan.steps | 1;  // An odd pitch spreads the threads over the banks.
-      plan.together = true;
-      plan.length_reciprocal = ~0U / static_cast<unsigned>(plan.nest.length) + 1;
-      return plan;
-    }
-
     const row_strides& strides = pass_.strides[main_];
-    if (strides.across[0] != 0 && std::abs(strides.across[0]) < std::abs(strides.along)) {
-      const int most_lanes = threads / KNOB("ROWS", tuning::least_interleaved_rows);
+    const bool is_strided = strides.across[0] != 0 && std::abs(strides.across[0]) < std::abs(strides.along);
+    if (const auto plan = solo(is_strided)) return *plan;
+
+    if (is_strided) {
+      const int most_lanes = limits_.interleaves && most_interleaved_steps_ > 0
+                                 ? threads / KNOB("ROWS", tuning::least_interleaved_rows)
+                                 : 1;
       int lanes = 1;
       while (lanes < most_lanes && wants_more(lanes)) lanes *= 2;
       const bool is_brief = share(lanes) <= index_t{usual_steps_} * tuning::most_row_chunks;
@@ -178,6 +198,7 @@ class row_planner {
   row_traits traits_;
   row_limits limits_;
   int most_steps_;
+  int most_interleaved_steps_;
   int usual_steps_;
   int main_ = -1;
 };

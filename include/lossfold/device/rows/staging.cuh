@@ -1,10 +1,11 @@
-//! Moves a thread's part of a row between global and shared memory. Sweeps read only the shared copy, so
+//! Moves a thread's part of a row from global to shared memory. Sweeps read only the shared copy, so
 //! they are the same for every stride and alignment.
 #pragma once
 
 #include <cuda/std/type_traits>
 
 #include <lossfold/device/packet.cuh>
+#include <lossfold/device/rows/barriers.cuh>
 #include <lossfold/device/rows/geometry.hpp>
 
 namespace lossfold::detail {
@@ -13,7 +14,7 @@ namespace lossfold::detail {
 template <class T>
 LOSSFOLD_DEVICE void start_copy(T* shared, const T* global) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  const auto address = shared_address(shared);
   if constexpr (sizeof(T) == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global) : "memory");
   } else if constexpr (sizeof(T) >= 4) {
@@ -32,6 +33,49 @@ LOSSFOLD_DEVICE void wait_for_copies() {
 #endif
 }
 
+//! A block's room for operand `I`.
+template <class Pass, int I, class Item>
+LOSSFOLD_DEVICE Item* staging_at(const row_geometry& geometry) {
+  extern __shared__ uint4 staging[];
+  return reinterpret_cast<Item*>(reinterpret_cast<char*>(staging) +
+                                 row_tile<Pass>::template bytes_before<I> * geometry.staged);
+}
+
+//! The row that a thread works on.
+template <class Pass>
+struct row_place {
+  template <int I>
+  using item =
+      cuda::std::remove_const_t<cuda::std::remove_pointer_t<typename Pass::source_types::template item<I>>>;
+  template <int Gradient>
+  using gradient = cuda::std::remove_pointer_t<typename Pass::gradient_types::template item<Gradient>>;
+
+  const Pass& pass;
+  const row_geometry& geometry;
+  const row_strides* strides;
+  const typename Pass::offsets& offsets;
+  index_t task;
+  bool is_first;  //!< Of its task's rows.
+
+  template <class Item>
+  [[nodiscard]] LOSSFOLD_DEVICE Item* start_of(int array) const {
+    return typed<Item*>(pass.sink.ports[array]) + offsets[array];
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE role part(int array) const { return pass.sink.ports[array].part; }
+
+  //! For a gradient that is summed over rows.
+  LOSSFOLD_DEVICE void add_to_task(int array, index_t index, double slope) const {
+    double& sum = typed<double*>(pass.sink.ports[array])[task * geometry.nest.length + index];
+    sum = is_first ? slope : sum + slope;
+  }
+};
+
+template <class Packet>
+LOSSFOLD_DEVICE bool is_aligned(const void* address) {
+  return reinterpret_cast<cuda::std::uintptr_t>(address) % sizeof(Packet) == 0;
+}
+
 //! A thread's packets of one chunk. Packet `step` starts at element `first + step * stride`, and the row has
 //! the elements from `first + begin` to before `first + end`.
 template <int Slots>
@@ -45,80 +89,41 @@ struct chunk_place {
     return offset >= begin && offset + Slots <= end;
   }
   [[nodiscard]] LOSSFOLD_DEVICE bool has(int offset) const { return offset >= begin && offset < end; }
-};
 
-//! One array's row in global memory, from a chunk's `first` element on, and its thread's packets in shared.
-template <class T, int Slots>
-struct staged_array {
-  using item = cuda::std::remove_const_t<T>;
-  using packet_type = packet<item, Slots>;
-
-  T* first;
-  index_t along;
-
-  [[nodiscard]] LOSSFOLD_DEVICE bool moves_packets() const {
-    return along == 1 && reinterpret_cast<cuda::std::uintptr_t>(first) % sizeof(packet_type) == 0;
-  }
-
-  //! Whole packets go first, as the others may have to wait for their elements. Padding becomes zero.
-  LOSSFOLD_DEVICE void load(const chunk_place<Slots>& chunk, packet_type* staged, int pitch) const {
-    const bool packets = moves_packets();
-    int offset = 0;
-    if (packets) {
-      if (chunk.begin > 0) offset = chunk.stride;
-#pragma unroll 2
-      for (packet_type* to = offset == 0 ? staged : staged + pitch; offset + Slots <= chunk.end;
-           offset += chunk.stride, to += pitch)
-        start_copy(to, reinterpret_cast<const packet_type*>(first + offset));
-      if (chunk.begin <= 0 && offset >= chunk.end) return;
+  //! Starts to copy the packets of an array whose element `first` is at `from`. Whole ones go first, as the
+  //! others may have to wait for their elements. Padding becomes zero.
+  template <class T>
+  LOSSFOLD_DEVICE void load(const T* from, index_t along, packet<T, Slots>* staged) const {
+    using packet_type = packet<T, Slots>;
+    const bool in_packets = along == 1 && is_aligned<packet_type>(from);
+    if (in_packets) {
+      int offset = begin > 0 ? stride : 0;
+      packet_type* to = begin > 0 ? staged + tuning::block_threads : staged;
+#pragma unroll 4
+      for (; offset + Slots <= end; offset += stride, to += tuning::block_threads)
+        start_copy(to, reinterpret_cast<const packet_type*>(from + offset));
+      if (begin <= 0 && offset >= end) return;
     }
 #pragma unroll 1
-    for (offset = 0; offset < chunk.end; offset += chunk.stride, staged += pitch) {
-      if (packets && chunk.is_full(offset)) continue;
-      const T* from = first + offset * along;
-      values<item, Slots> narrow{};
-      LOSSFOLD_UNROLL
-      for (int slot = 0; slot < Slots; ++slot, from += along) {
-        if constexpr (sizeof(T) < sizeof(unsigned)) {
-          if (chunk.has(offset + slot)) narrow[slot] = *from;
-        } else if (chunk.has(offset + slot)) {
-          start_copy(&staged->words[slot], from);
-        } else {
-          staged->words[slot] = 0;
+    for (int offset = 0; offset < end;
+         offset += stride, staged += tuning::block_threads, from += stride * along) {
+      const bool full = is_full(offset);
+      if (in_packets && full) continue;
+      if constexpr (sizeof(T) >= sizeof(unsigned)) {
+        if (full) {
+          LOSSFOLD_UNROLL
+          for (int slot = 0; slot < Slots; ++slot) start_copy(&staged->words[slot], from + slot * along);
+          continue;
         }
       }
-      if constexpr (sizeof(T) < sizeof(unsigned)) *staged = same_bits<packet_type>(narrow);
-    }
-  }
-
-  template <class Number>
-  LOSSFOLD_DEVICE void store_elements(const chunk_place<Slots>& chunk, int offset,
-                                      const values<Number, Slots>& items) const {
-    const packet_type converted = packet_type::converted(items);
-    T* to = first + offset * along;
-    LOSSFOLD_UNROLL
-    for (int slot = 0; slot < Slots; ++slot, to += along) {
-      if (chunk.has(offset + slot)) *to = converted[slot];
+      values<T, Slots> items{};
+      LOSSFOLD_UNROLL
+      for (int slot = 0; slot < Slots; ++slot) {
+        if (has(offset + slot)) items[slot] = from[slot * along];
+      }
+      *staged = same_bits<packet_type>(items);
     }
   }
 };
-
-//! Calls `move(global, shared)` for the elements of a warp's short rows, in the order of memory. The rows lie
-//! end to end, and `own` is this thread's. `rows` has a bit for each that takes part.
-template <class T, class Packet, class Move>
-LOSSFOLD_DEVICE void move_together(const row_geometry& geometry, unsigned rows, T* own, Packet* staged,
-                                   const Move& move) {
-  using item = cuda::std::remove_const_t<T>;
-  const int lane = static_cast<int>(threadIdx.x) % tuning::warp_threads;
-  const auto length = static_cast<int>(geometry.nest.length);
-  const int padding = geometry.thread_pitch * static_cast<int>(sizeof(Packet) / sizeof(T)) - length;
-  T* const global = own - lane * length;
-  auto* const shared = reinterpret_cast<item*>(staged - lane * geometry.thread_pitch);
-#pragma unroll 2
-  for (int i = lane; i < length * tuning::warp_threads; i += tuning::warp_threads) {
-    const auto row = static_cast<int>(__umulhi(i, geometry.length_reciprocal));
-    if ((rows >> row & 1U) != 0) move(global + i, shared + i + row * padding);
-  }
-}
 
 }  // namespace lossfold::detail

@@ -1,0 +1,97 @@
+//! Barriers beyond a block's own. They are PTX, as NVRTC lacks the calls. The planner asks older code for
+//! none.
+#pragma once
+
+#include <cuda/std/cstdint>
+
+#include <lossfold/config.hpp>
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#define LOSSFOLD_FROM_SM_80(...) asm volatile(__VA_ARGS__)
+#else
+#define LOSSFOLD_FROM_SM_80(...)
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define LOSSFOLD_FROM_SM_90(...) asm volatile(__VA_ARGS__)
+#else
+#define LOSSFOLD_FROM_SM_90(...)
+#endif
+
+namespace lossfold::detail {
+
+LOSSFOLD_DEVICE unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+//! A barrier in shared memory for any threads, which may have branched apart from the rest of their warps.
+class phase_barrier {
+ public:
+  LOSSFOLD_DEVICE void initialize([[maybe_unused]] int arrivals) {
+    LOSSFOLD_FROM_SM_80("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&state_)),
+                        "r"(arrivals) : "memory");
+  }
+
+  LOSSFOLD_DEVICE void arrive() {
+    LOSSFOLD_FROM_SM_80(
+        "{ .reg .b64 t; mbarrier.arrive.shared.b64 t, [%0]; }" ::"r"(shared_address(&state_)) : "memory");
+  }
+
+  //! The phase then also waits for that many bytes from `send`.
+  LOSSFOLD_DEVICE void arrive_expecting([[maybe_unused]] int bytes) {
+    LOSSFOLD_FROM_SM_90("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&state_)),
+                        "r"(bytes) : "memory");
+  }
+
+  //! Writes to the same place, and reports to the same barrier, in another block of the cluster.
+  LOSSFOLD_DEVICE void send([[maybe_unused]] int rank, [[maybe_unused]] unsigned* place,
+                            [[maybe_unused]] unsigned word) {
+    LOSSFOLD_FROM_SM_90(
+        "{ .reg .b32 place, barrier; mapa.shared::cluster.u32 place, %0, %2; mapa.shared::cluster.u32 "
+        "barrier, %1, %2;"
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [place], %3, [barrier]; }" ::"r"(
+            shared_address(place)),
+        "r"(shared_address(&state_)), "r"(rank), "r"(word) : "memory");
+  }
+
+  //! Phases are counted from 0.
+  LOSSFOLD_DEVICE void wait([[maybe_unused]] unsigned phase) const {
+    for (int is_over = 1;; __nanosleep(0)) {
+      LOSSFOLD_FROM_SM_80(
+          "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.s32 %0, 1, 0, p; }" : "=r"(
+              is_over) : "r"(shared_address(&state_)),
+          "r"(phase & 1U) : "memory");
+      if (is_over != 0) return;
+    }
+  }
+
+ private:
+  cuda::std::uint64_t state_;
+};
+
+//! Waits until every block of the cluster has started, and has initialized its barriers.
+LOSSFOLD_DEVICE void start_cluster() {
+  LOSSFOLD_FROM_SM_90("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+LOSSFOLD_DEVICE void synchronize_cluster() {
+  LOSSFOLD_FROM_SM_90("barrier.cluster.arrive; barrier.cluster.wait;" :: : "memory");
+}
+
+//! Waits, with the whole block, until `counter` has had `arrivals` from it and others in all.
+LOSSFOLD_DEVICE void synchronize_blocks(unsigned* counter, unsigned arrivals) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    asm volatile("red.release.gpu.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+    unsigned seen = 0;
+    do {
+      asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    } while (static_cast<int>(seen - arrivals) < 0);
+  }
+  __syncthreads();
+}
+
+}  // namespace lossfold::detail
+
+#undef LOSSFOLD_FROM_SM_80
+#undef LOSSFOLD_FROM_SM_90

@@ -1,0 +1,223 @@
+//! A short row that one thread has to itself, as `row_context` reaches it. A part is one element.
+#pragma once
+
+#include <cuda/std/type_traits>
+
+#include <lossfold/detail/core/row_pass.hpp>
+#include <lossfold/device/rows/absorb.cuh>
+#include <lossfold/device/rows/staging.cuh>
+
+namespace lossfold::detail {
+
+//! As `row_team`.
+struct solo_team {
+  LOSSFOLD_DEVICE solo_team(const row_geometry& /*geometry*/, const grid_mail& /*mail*/, uint4* /*mailbox*/) {
+  }
+
+  static LOSSFOLD_DEVICE int number() { return static_cast<int>(threadIdx.x); }
+  static LOSSFOLD_DEVICE int lane() { return 0; }
+  static LOSSFOLD_DEVICE int group() { return static_cast<int>(blockIdx.x); }
+  static LOSSFOLD_DEVICE int rank() { return 0; }
+  static LOSSFOLD_DEVICE void synchronize() {}
+};
+
+template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pass::gradient_count>,
+          class = typename Pass::evaluator::row_variables>
+class solo_row;
+
+//! It stores every gradient, and sums none over rows. In a pass that is not expected to read rows, it holds
+//! nothing, and may have any length.
+template <class Pass, int... Is, int... Gradients, int... Variables>
+class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...>> {
+ public:
+  using team_type = solo_team;
+
+  //! The whole warp calls it. Unless it is `kept`, it touches nothing of the row.
+  LOSSFOLD_DEVICE solo_row(const row_place<Pass>& place, team_type& /*team*/, [[maybe_unused]] bool exists,
+                           [[maybe_unused]] bool kept)
+      : place_(place) {
+    if constexpr (holds) {
+      const bool all_kept = __all_sync(~0U, kept) != 0;
+      all_exist_ = __all_sync(~0U, exists) != 0;
+      (load<Is>(kept, all_kept), ...);
+      wait_for_copies();
+      __syncwarp();
+    }
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE index_t size() const { return place_.geometry.nest.length; }
+
+  template <operand_mask Operands>
+  [[nodiscard]] LOSSFOLD_DEVICE typename Pass::element at(index_t index) const {
+    if constexpr (holds) {
+      const auto offset = static_cast<int>(index);
+      return {{{item_at<Is, Operands>(offset)...}}, {0, offset}};
+    } else {
+      return place_.pass.template read<Operands>(place_.offsets, place_.strides, index, indices<Is...>{});
+    }
+  }
+
+  template <class Reducer, class Formula, class Term>
+  LOSSFOLD_DEVICE auto reduce(const Formula& /*formula*/, const Term& term) {
+    using term_type = decltype(term(typename Pass::element{}));
+    using state = row_state_t<Reducer, term_type>;
+    // Without a bound on the length, only double keeps a chain of sums right.
+    auto total = static_cast<rebind_t<state, cuda::std::conditional_t<holds, T, double>>>(
+        Reducer::template identity<state>());
+#pragma unroll 2
+    for (counter i = 0; i < static_cast<counter>(size()); ++i) {
+      const auto element = at<Formula::operands>(i);
+      const rebind_t<term_type, item_t<decltype(total)>> terms[] = {
+          static_cast<rebind_t<term_type, item_t<decltype(total)>>>(term(element))};
+      total = absorb<Reducer>(total, terms, element.position);
+    }
+    return static_cast<state>(total);
+  }
+
+  template <class Run>
+  LOSSFOLD_DEVICE void replay(const Run& run) {
+    write_gradients<Pass::evaluator::rows>(-T(0), run);
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE bool covers(index_t index) const { return part_.position.covers(index); }
+
+  template <class Formula, class Slopes>
+  LOSSFOLD_DEVICE void add(const Formula& /*formula*/, const Slopes& slopes) {
+    gradients_ = gradients_ + slopes(part_);
+  }
+
+  //! For a row that is dropped.
+  LOSSFOLD_DEVICE void clear_gradients() {
+    if constexpr (Pass::gradient_count > 0) write_gradients<0>(T(0), [](solo_row& /*part*/) {});
+  }
+
+  //! The whole warp calls it, once its rows are done.
+  LOSSFOLD_DEVICE void finish() const {
+    if constexpr (holds) {
+      __syncwarp();
+      (store_together<Gradients, Variables>(), ...);
+      __syncwarp();
+    }
+  }
+
+ private:
+  using T = typename Pass::compute_type;
+  static constexpr bool holds = Pass::evaluator::reads_rows;
+  static constexpr int slots = row_tile<Pass>::slots;
+  using counter = cuda::std::conditional_t<holds, int, index_t>;
+
+  template <int I>
+  using item_of = typename row_place<Pass>::template item<I>;
+  template <int Gradient>
+  using gradient_of = typename row_place<Pass>::template gradient<Gradient>;
+
+  static LOSSFOLD_DEVICE int lane() { return static_cast<int>(threadIdx.x % tuning::warp_threads); }
+  [[nodiscard]] LOSSFOLD_DEVICE int length() const { return static_cast<int>(size()); }
+
+  template <int I, class Item = item_of<I>>
+  [[nodiscard]] LOSSFOLD_DEVICE Item* staged(int index) const {
+    const row_geometry& geometry = place_.geometry;
+    return staging_at<Pass, I, Item>(geometry) +
+           (static_cast<int>(threadIdx.x) * geometry.thread_pitch + index * geometry.element_pitch);
+  }
+
+  template <int I, operand_mask Operands>
+  [[nodiscard]] LOSSFOLD_DEVICE T item_at([[maybe_unused]] int index) const {
+    if constexpr (Pass::template is_row<I, Operands>) {
+      return convert<T>(*staged<I>(index));
+    } else {
+      return 0;
+    }
+  }
+
+  //! The warp's rows, if they are one aligned stretch; else null.
+  template <class Item>
+  [[nodiscard]] LOSSFOLD_DEVICE Item* stretch_of(int array) const {
+    Item* const first = place_.template start_of<Item>(array) - lane() * length();
+    const row_strides& strides = place_.strides[array];
+    const bool is_one = place_.geometry.together && strides.along == 1 && strides.across[0] == size();
+    return is_one && is_aligned<values<Item, slots>>(first) ? first : nullptr;
+  }
+
+  //! Calls `move(global, shared)` for this thread's share of a stretch's packets.
+  template <class Item, class Global, class Move>
+  LOSSFOLD_DEVICE void move_together(Global* stretch, Item* own, const Move& move) const {
+    auto* const shared = reinterpret_cast<packet<Item, slots>*>(own - lane() * place_.geometry.thread_pitch);
+#pragma unroll 1
+    for (int i = lane(); i < length() * (tuning::warp_threads / slots); i += tuning::warp_threads)
+      move(stretch + i * slots, shared + (i + static_cast<int>(__umulhi(i, place_.geometry.row_reciprocal))));
+  }
+
+  template <int I>
+  LOSSFOLD_DEVICE void load([[maybe_unused]] bool kept, [[maybe_unused]] bool all_kept) const {
+    if constexpr (Pass::template is_row<I>) {
+      using item = item_of<I>;
+      constexpr int array = Pass::source_port(I);
+      if (const item* const stretch = stretch_of<const item>(array); all_kept && stretch != nullptr) {
+        move_together(stretch, staged<I>(0), [](const item* from, packet<item, slots>* to) {
+          start_copy(to, reinterpret_cast<const packet<item, slots>*>(from));
+        });
+      } else if (kept) {
+        const item* from = place_.template start_of<const item>(array);
+#pragma unroll 4
+        for (int i = 0; i < length(); ++i, from += place_.strides[array].along)
+          start_copy(staged<I>(i), from);
+      }
+    }
+  }
+
+  //! Where a gradient goes as one stretch, or null. Until then it waits in its operand's place.
+  template <int Gradient, int Variable>
+  [[nodiscard]] LOSSFOLD_DEVICE gradient_of<Gradient>* gradient_stretch() const {
+    const bool fits = sizeof(gradient_of<Gradient>) == sizeof(item_of<Variable>) && all_exist_;
+    return fits ? stretch_of<gradient_of<Gradient>>(Pass::gradient_port(Gradient)) : nullptr;
+  }
+
+  template <int Gradient, int Variable>
+  LOSSFOLD_DEVICE void store_together() const {
+    using item = gradient_of<Gradient>;
+    if (item* const stretch = gradient_stretch<Gradient, Variable>()) {
+      move_together(stretch, staged<Variable, item>(0),
+                    [](item* to, const packet<item, slots>* from) { store_packet<true>(to, *from); });
+    }
+  }
+
+  template <operand_mask Operands, class Run>
+  LOSSFOLD_DEVICE void write_gradients(T zero, const Run& run) {
+    auto targets = tuple_of(target_of<Gradients, Variables>()...);
+#pragma unroll 2
+    for (int i = 0; i < length(); ++i) {
+      part_ = at<Operands>(i);
+      gradients_ = {{repeat<T, Gradients>(zero)...}};
+      run(*this);
+      (detail::at<Gradients>(targets).append(gradients_[Gradients]), ...);
+    }
+  }
+
+  //! The next element of a gradient, in either memory.
+  template <class Item>
+  struct target {
+    Item* next;
+    index_t stride;
+
+    LOSSFOLD_DEVICE void append(T slope) {
+      put(next, 0, slope);
+      next += stride;
+    }
+  };
+
+  template <int Gradient, int Variable>
+  [[nodiscard]] LOSSFOLD_DEVICE target<gradient_of<Gradient>> target_of() const {
+    using item = gradient_of<Gradient>;
+    constexpr int array = Pass::gradient_port(Gradient);
+    if (gradient_stretch<Gradient, Variable>() != nullptr) return {staged<Variable, item>(0), 1};
+    return {place_.template start_of<item>(array), place_.strides[array].along};
+  }
+
+  row_place<Pass> place_;
+  bool all_exist_ = false;
+  typename Pass::element part_{};
+  typename Pass::slopes gradients_{};
+};
+
+}  // namespace lossfold::detail
