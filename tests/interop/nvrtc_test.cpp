@@ -81,6 +81,7 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "short_row_kernel<value_pass>",
                         "axis_kernel<gradient_pass>",
                         "row_loss_kernel<row_pass_type, solo_row<row_pass_type>>",
+                        "row_loss_kernel<row_pass_type, strided_row<row_pass_type>>",
                         "row_loss_kernel<row_pass_type, team_row<row_pass_type>>",
                         "finalize_totals<value_pass::sink_type>",
                         "finalize_outputs<gradient_pass::sink_type>",

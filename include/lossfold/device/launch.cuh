@@ -51,10 +51,10 @@ LOSSFOLD_LOCAL const pass_kernels* code_for(const device_context& /*context*/,
   }
 }
 
-template <class Pass>
-LOSSFOLD_LOCAL device_kernel team_kernel_if_needed() {
+template <class Pass, class Row>
+LOSSFOLD_LOCAL device_kernel holding_kernel_if_needed() {
   if constexpr (row_traits_of<Pass>.reads_rows) {
-    return {row_loss_kernel<Pass, team_row<Pass>>, device_kernel::takes_shared_memory{}};
+    return {row_loss_kernel<Pass, Row>, device_kernel::takes_shared_memory{}};
   } else {
     return {};
   }
@@ -62,10 +62,12 @@ LOSSFOLD_LOCAL device_kernel team_kernel_if_needed() {
 
 template <class Pass>
 LOSSFOLD_LOCAL const row_kernels* code_for(const device_context& /*context*/, row_pass_tag<Pass> /*pass*/) {
-  static const row_kernels code{
-      launch_rows, row_traits_of<Pass>,
-      device_kernel(row_loss_kernel<Pass, solo_row<Pass>>, device_kernel::takes_shared_memory{}),
-      team_kernel_if_needed<Pass>(), device_kernel(finalize_totals<typename Pass::sink_type>)};
+  static const row_kernels code{launch_rows,
+                                row_traits_of<Pass>,
+                                device_kernel(row_loss_kernel<Pass, strided_row<Pass>>),
+                                holding_kernel_if_needed<Pass, solo_row<Pass>>(),
+                                holding_kernel_if_needed<Pass, team_row<Pass>>(),
+                                device_kernel(finalize_totals<typename Pass::sink_type>)};
   return &code;
 }
 

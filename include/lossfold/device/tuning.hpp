@@ -103,14 +103,20 @@ inline constexpr int row_thread_bytes = 128;
 //! One thread takes a row that is neither strided nor adjacent to the next only up to this length.
 inline constexpr int most_scattered_solo = 8;
 
-//! Interleaved teams pass their states through two packets of shared memory for each thread.
-inline constexpr int interleaved_bytes = 2 * packet_bytes * block_threads;
-
 //! Fewer lanes than this would write parts of memory sectors.
 inline constexpr int least_row_lanes = 4;
 
-//! Along a strided axis a block keeps at least this many rows side by side.
-inline constexpr int least_interleaved_rows = 8;
+//! Along a strided axis a thread loads a batch of elements at once, and sums a run of batches in float.
+inline constexpr int strided_batch = 4;
+inline constexpr int strided_run = 32;
+inline constexpr int strided_row_min_blocks = 4;
+
+//! The lanes of such a row: those that leave a block's rows a cache line wide, and the most.
+inline constexpr int usual_strided_lanes = 8;
+inline constexpr int most_strided_lanes = 32;
+
+//! The elements that make another lane worth its exchange.
+inline constexpr int strided_lane_elements = 32;
 
 //! A thread sums at most this many chunks, which bounds its rounding error, while the GPU has more threads.
 inline constexpr int most_row_chunks = 64;
@@ -123,9 +129,9 @@ inline constexpr int reserved_shared_bytes = 1024;
 
 inline constexpr int most_row_state_bytes = 512;
 
-//! The grid, in multiples of the blocks that are resident at once. Starting a cluster costs more.
+//! The grid, in multiples of the blocks that are resident at once. Short rows are too brief for more.
 inline constexpr int row_waves = 64;
-inline constexpr int cluster_waves = 16;
+inline constexpr int solo_waves = 16;
 
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;

@@ -8,10 +8,9 @@ namespace lossfold::detail {
 
 //! The threads that share a row.
 enum class team_kind : unsigned char {
-  solo,         //!< One thread, which holds the whole row. It has a kernel of its own, with no packets and no
-                //!< exchange.
+  solo,         //!< One thread, which holds the whole row.
+  interleaved,  //!< Threads of a block, whose neighbours have the neighbouring rows. They hold nothing.
   warp,         //!< Adjacent threads of a warp.
-  interleaved,  //!< Threads of a block, whose neighbours have the neighbouring rows: for a strided axis.
   block,
   cluster,  //!< Blocks that reach each other's shared memory.
   grid,     //!< Blocks of a cooperative launch, which meet in global memory.

@@ -1,14 +1,15 @@
-//! The kernel of every row loss. `Row` is how threads reach a row: as a `solo_row`, or as a `team_row`.
+//! The kernel of every row loss. `Row` is how threads reach a row: a `solo_row`, `strided_row` or `team_row`.
 #pragma once
 
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/device/rows/solo_row.cuh>
+#include <lossfold/device/rows/strided_row.cuh>
 #include <lossfold/device/rows/team_row.cuh>
 
 namespace lossfold::detail {
 
 template <class Pass, class Row>
-__global__ void __launch_bounds__(tuning::block_threads, tuning::row_min_blocks)
+__global__ void __launch_bounds__(tuning::block_threads, Row::min_blocks)
     row_loss_kernel(const __grid_constant__ typename Pass::functor_type f,
                     const __grid_constant__ typename Pass::reducer_type reducer,
                     const __grid_constant__ values<port, Pass::port_count> ports,
@@ -20,8 +21,7 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::row_min_blocks)
   const Pass pass{{f, {reducer, ports.items}}};
   const auto& sink = pass.sink;
   const row_nest& nest = geometry.nest;
-  typename Row::team_type team(geometry, mail,
-                               reinterpret_cast<uint4*>(staging_at<Pass, Pass::arity, char>(geometry)));
+  typename Row::team_type team(geometry, mail);
   auto total = sink.identity();
   let_successor_start();
 

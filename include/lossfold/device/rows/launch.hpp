@@ -13,8 +13,9 @@ namespace lossfold::detail {
 struct LOSSFOLD_LOCAL row_kernels {
   void (*run)(device_context&, const row_kernels&, const row_pass_data&);
   row_traits traits;
-  device_kernel solo;
-  device_kernel teams;  //!< Only if the traits say that it reads rows.
+  device_kernel strided;
+  device_kernel solo;  //!< This and the next only if the traits say that it reads rows.
+  device_kernel teams;
   device_kernel finalize_totals;
 };
 
@@ -32,10 +33,13 @@ LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernel
                                        const row_pass_data& pass) {
   const workspace::frame reused = context.nested_frame();
   const row_planner planner(pass, code.traits,
-                            limits_for(context.device(), code.traits.reads_rows ? code.teams : code.solo));
+                            limits_for(context.device(), code.traits.reads_rows ? code.teams : code.strided));
   const row_geometry geometry = planner.best();
   const index_t blocks = planner.grid(geometry);
 
+  const device_kernel& kernel = geometry.kind == team_kind::solo          ? code.solo
+                                : geometry.kind == team_kind::interleaved ? code.strided
+                                                                          : code.teams;
   launch_shape shape(blocks);
   shape.shared_bytes = planner.shared_bytes(geometry);
   grid_mail mail{};
@@ -49,7 +53,7 @@ LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernel
   const partials<void> totals =
       context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.traits.state_bytes);
   context.launch(
-      geometry.kind == team_kind::solo ? code.solo : code.teams, shape,
+      kernel, shape,
       {pass.functor, pass.reducer, pass.ports.data(), &geometry, pass.strides.data(), &totals, &mail});
   if (totals.states != nullptr)
     context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});

@@ -33,9 +33,8 @@ class row_planner {
         traits_(traits),
         limits_(limits),
         most_steps_(steps_in(limits.staging_bytes)),
-        most_interleaved_steps_(steps_in(limits.staging_bytes - tuning::interleaved_bytes)),
         usual_steps_(std::clamp(steps_in(KNOB("TB", tuning::row_thread_bytes) * threads), 1,
-                                std::max(most_interleaved_steps_, 1))) {
+                                std::max(most_steps_, 1))) {
     if (most_steps_ == 0) reject("a row loss has too many arrays for this GPU's shared memory");
     for (std::size_t i = 0; i < pass.arrays.size(); ++i) {
       if (pass.arrays[i].is_row && (main_ < 0 || rank_of(i) > rank_of(main_))) main_ = static_cast<int>(i);
@@ -55,14 +54,13 @@ class row_planner {
     const int waves =
         plan.kind == team_kind::grid
             ? 1
-            : KNOB("WAVES", plan.kind == team_kind::cluster ? tuning::cluster_waves : tuning::row_waves);
+            : KNOB("WAVES", plan.kind == team_kind::solo ? tuning::solo_waves : tuning::row_waves);
     const index_t most = index_t{limits_.resident_blocks} * waves / plan.blocks;
     return ceil_div(tiles, ceil_div(tiles, std::max<index_t>(most, 1))) * plan.blocks;
   }
 
   [[nodiscard]] int shared_bytes(const row_geometry& plan) const {
-    return plan.staged * traits_.element_bytes +
-           (plan.kind == team_kind::interleaved ? tuning::interleaved_bytes : 0);
+    return plan.staged * traits_.element_bytes;
   }
 
  private:
@@ -99,11 +97,10 @@ class row_planner {
   [[nodiscard]] row_geometry team(team_kind kind, int lanes, int blocks) const {
     const index_t team_threads = index_t{lanes} * blocks;
     const index_t packets = share(team_threads);
-    const int room = kind == team_kind::interleaved ? most_interleaved_steps_ : most_steps_;
-    const index_t chunks = packets <= room ? 1 : ceil_div(packets, usual_steps_);
+    const index_t chunks = packets <= most_steps_ ? 1 : ceil_div(packets, usual_steps_);
     row_geometry plan{};
     plan.nest = pass_.nest;
-    plan.kind = lanes == 1 ? team_kind::warp : kind;
+    plan.kind = kind;
     while (plan.lanes() < lanes) ++plan.lane_bits;
     plan.blocks = blocks;
     plan.steps = static_cast<int>(ceil_div(packets, chunks));
@@ -127,9 +124,6 @@ class row_planner {
   [[nodiscard]] std::optional<row_geometry> solo(bool is_strided) const {
     const row_nest& nest = pass_.nest;
     row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, false, 0, false, false};
-    if (!traits_.reads_rows) return plan;
-    if (pass_.has(role::per_output, true)) return std::nullopt;
-
     const row_strides& strides = pass_.strides[main_];
     plan.together =
         nest.rank == 1 && nest.length > 0 && strides.along == 1 && strides.across[0] == nest.length;
@@ -148,26 +142,38 @@ class row_planner {
     return plan;
   }
 
+  [[nodiscard]] row_geometry interleaved(int lanes) const {
+    row_geometry plan = team(team_kind::interleaved, lanes, 1);
+    plan.staged = 0;
+    return plan;
+  }
+
+  //! None if the rows are too few and too long for that.
+  [[nodiscard]] std::optional<row_geometry> along_strided_axis() const {
+    const auto is_long = [&](int lanes) {
+      return pass_.nest.length > index_t{lanes} * tuning::strided_lane_elements;
+    };
+    const auto most = [&](int lanes) {
+      return fills_gpu(lanes) ? KNOB("SL", tuning::usual_strided_lanes) : tuning::most_strided_lanes;
+    };
+    int lanes = 1;
+    while (limits_.interleaves && is_long(lanes) && lanes < most(lanes)) lanes *= 2;
+    if (!fills_gpu(lanes) && is_long(threads)) return std::nullopt;
+    return interleaved(lanes);
+  }
+
   [[nodiscard]] row_geometry choose() const {
+    if (!traits_.reads_rows) return interleaved(1);
     const row_strides& strides = pass_.strides[main_];
     const bool is_strided = strides.across[0] != 0 && std::abs(strides.across[0]) < std::abs(strides.along);
-    if (const auto plan = solo(is_strided)) return *plan;
-
-    if (is_strided) {
-      const int most_lanes = limits_.interleaves && most_interleaved_steps_ > 0
-                                 ? threads / KNOB("ROWS", tuning::least_interleaved_rows)
-                                 : 1;
-      int lanes = 1;
-      while (lanes < most_lanes && wants_more(lanes)) lanes *= 2;
-      const bool is_brief = share(lanes) <= index_t{usual_steps_} * tuning::most_row_chunks;
-      if (is_brief && (fills_gpu(lanes) || share(lanes) <= most_steps_))
-        return team(team_kind::interleaved, lanes, 1);
-    } else {
-      int lanes = share(1) <= 2 ? 1 : KNOB("LANES", tuning::least_row_lanes);
-      while (lanes < tuning::warp_threads && wants_more(lanes)) lanes *= 2;
-      if (share(lanes) <= (fills_gpu(lanes) ? most_steps_ : usual_steps_))
-        return team(team_kind::warp, lanes, 1);
+    if (!pass_.has(role::per_output, true)) {
+      if (const auto plan = solo(is_strided)) return *plan;
+      if (const auto plan = is_strided ? along_strided_axis() : std::nullopt) return *plan;
     }
+    int lanes = share(1) <= 2 ? 1 : KNOB("LANES", tuning::least_row_lanes);
+    while (lanes < tuning::warp_threads && wants_more(lanes)) lanes *= 2;
+    if (share(lanes) <= (fills_gpu(lanes) ? most_steps_ : usual_steps_))
+      return team(team_kind::warp, lanes, 1);
     return choose_blocks();
   }
 
@@ -198,7 +204,6 @@ class row_planner {
   row_traits traits_;
   row_limits limits_;
   int most_steps_;
-  int most_interleaved_steps_;
   int usual_steps_;
   int main_ = -1;
 };

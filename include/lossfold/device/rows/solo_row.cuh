@@ -1,8 +1,6 @@
 //! A short row that one thread has to itself, as `row_context` reaches it. A part is one element.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/row_pass.hpp>
 #include <lossfold/device/rows/absorb.cuh>
 #include <lossfold/device/rows/staging.cuh>
@@ -11,8 +9,7 @@ namespace lossfold::detail {
 
 //! As `row_team`.
 struct solo_team {
-  LOSSFOLD_DEVICE solo_team(const row_geometry& /*geometry*/, const grid_mail& /*mail*/, uint4* /*mailbox*/) {
-  }
+  LOSSFOLD_DEVICE solo_team(const row_geometry& /*geometry*/, const grid_mail& /*mail*/) {}
 
   static LOSSFOLD_DEVICE int number() { return static_cast<int>(threadIdx.x); }
   static LOSSFOLD_DEVICE int lane() { return 0; }
@@ -25,53 +22,40 @@ template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pa
           class = typename Pass::evaluator::row_variables>
 class solo_row;
 
-//! It stores every gradient, and sums none over rows. In a pass that is not expected to read rows, it holds
-//! nothing, and may have any length.
+//! It stores every gradient, and sums none over rows.
 template <class Pass, int... Is, int... Gradients, int... Variables>
 class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...>> {
  public:
   using team_type = solo_team;
+  static constexpr int min_blocks = tuning::row_min_blocks;
 
   //! The whole warp calls it. Unless it is `kept`, it touches nothing of the row.
-  LOSSFOLD_DEVICE solo_row(const row_place<Pass>& place, team_type& /*team*/, [[maybe_unused]] bool exists,
-                           [[maybe_unused]] bool kept)
-      : place_(place) {
-    if constexpr (holds) {
-      const bool all_kept = __all_sync(~0U, kept) != 0;
-      all_exist_ = __all_sync(~0U, exists) != 0;
-      (load<Is>(kept, all_kept), ...);
-      wait_for_copies();
-      __syncwarp();
-    }
+  LOSSFOLD_DEVICE solo_row(const row_place<Pass>& place, team_type& /*team*/, bool exists, bool kept)
+      : place_(place), all_exist_(__all_sync(~0U, exists) != 0) {
+    const bool all_kept = __all_sync(~0U, kept) != 0;
+    (load<Is>(kept, all_kept), ...);
+    wait_for_copies();
+    __syncwarp();
   }
 
   [[nodiscard]] LOSSFOLD_DEVICE index_t size() const { return place_.geometry.nest.length; }
 
   template <operand_mask Operands>
   [[nodiscard]] LOSSFOLD_DEVICE typename Pass::element at(index_t index) const {
-    if constexpr (holds) {
-      const auto offset = static_cast<int>(index);
-      return {{{item_at<Is, Operands>(offset)...}}, {0, offset}};
-    } else {
-      return place_.pass.template read<Operands>(place_.offsets, place_.strides, index, indices<Is...>{});
-    }
+    const auto offset = static_cast<int>(index);
+    return {{{item_at<Is, Operands>(offset)...}}, {0, offset}};
   }
 
   template <class Reducer, class Formula, class Term>
   LOSSFOLD_DEVICE auto reduce(const Formula& /*formula*/, const Term& term) {
     using term_type = decltype(term(typename Pass::element{}));
-    using state = row_state_t<Reducer, term_type>;
-    // Without a bound on the length, only double keeps a chain of sums right.
-    auto total = static_cast<rebind_t<state, cuda::std::conditional_t<holds, T, double>>>(
-        Reducer::template identity<state>());
+    auto total = Reducer::template identity<row_state_t<Reducer, term_type>>();
 #pragma unroll 2
-    for (counter i = 0; i < static_cast<counter>(size()); ++i) {
-      const auto element = at<Formula::operands>(i);
-      const rebind_t<term_type, item_t<decltype(total)>> terms[] = {
-          static_cast<rebind_t<term_type, item_t<decltype(total)>>>(term(element))};
-      total = absorb<Reducer>(total, terms, element.position);
+    for (int i = 0; i < length(); ++i) {
+      const term_type terms[] = {term(at<Formula::operands>(i))};
+      total = absorb<Reducer>(total, terms, {0, i});
     }
-    return static_cast<state>(total);
+    return total;
   }
 
   template <class Run>
@@ -93,18 +77,14 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
 
   //! The whole warp calls it, once its rows are done.
   LOSSFOLD_DEVICE void finish() const {
-    if constexpr (holds) {
-      __syncwarp();
-      (store_together<Gradients, Variables>(), ...);
-      __syncwarp();
-    }
+    __syncwarp();
+    (store_together<Gradients, Variables>(), ...);
+    __syncwarp();
   }
 
  private:
   using T = typename Pass::compute_type;
-  static constexpr bool holds = Pass::evaluator::reads_rows;
   static constexpr int slots = row_tile<Pass>::slots;
-  using counter = cuda::std::conditional_t<holds, int, index_t>;
 
   template <int I>
   using item_of = typename row_place<Pass>::template item<I>;
@@ -215,7 +195,7 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
   }
 
   row_place<Pass> place_;
-  bool all_exist_ = false;
+  bool all_exist_;
   typename Pass::element part_{};
   typename Pass::slopes gradients_{};
 };

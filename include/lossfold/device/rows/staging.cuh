@@ -36,7 +36,8 @@ LOSSFOLD_DEVICE void wait_for_copies() {
 //! A block's room for operand `I`.
 template <class Pass, int I, class Item>
 LOSSFOLD_DEVICE Item* staging_at(const row_geometry& geometry) {
-  extern __shared__ uint4 staging[];
+  // Off a cache line, each copy would take twice the cycles.
+  extern __shared__ __align__(tuning::cache_line_bytes) uint4 staging[];
   return reinterpret_cast<Item*>(reinterpret_cast<char*>(staging) +
                                  row_tile<Pass>::template bytes_before<I> * geometry.staged);
 }

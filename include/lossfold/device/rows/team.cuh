@@ -11,27 +11,18 @@ namespace lossfold::detail {
 template <class Backend>
 class row_team {
  public:
-  //! The whole block calls it. An interleaved team needs `tuning::interleaved_bytes` of `mailbox`.
-  LOSSFOLD_DEVICE row_team(const row_geometry& geometry, const grid_mail& mail, uint4* mailbox)
-      : geometry_(geometry), mail_(mail), mailbox_(mailbox) {
-    if (is(team_kind::interleaved)) {
-      if (thread() < geometry.teams()) barrier(thread()).initialize(geometry.lanes());
-      __syncthreads();
-    } else if (is(team_kind::cluster)) {
-      if (thread() < 2) barrier(thread()).initialize(1);
-      __syncthreads();
-      start_cluster();
-    }
+  //! The whole block calls it.
+  LOSSFOLD_DEVICE row_team(const row_geometry& geometry, const grid_mail& mail)
+      : geometry_(geometry), mail_(mail) {
+    if (!is(team_kind::cluster)) return;
+    if (thread() < 2) barrier(thread()).initialize(1);
+    __syncthreads();
+    start_cluster();
   }
 
   //! Which of its block's teams this thread is in, and which of that team's threads in the block it is.
-  [[nodiscard]] LOSSFOLD_DEVICE int number() const {
-    return is(team_kind::interleaved) ? thread() & (geometry_.teams() - 1) : thread() >> geometry_.lane_bits;
-  }
-  [[nodiscard]] LOSSFOLD_DEVICE int lane() const {
-    return is(team_kind::interleaved) ? (thread() << geometry_.lane_bits) / unsigned{tuning::block_threads}
-                                      : thread() & (geometry_.lanes() - 1);
-  }
+  [[nodiscard]] LOSSFOLD_DEVICE int number() const { return thread() >> geometry_.lane_bits; }
+  [[nodiscard]] LOSSFOLD_DEVICE int lane() const { return thread() & (geometry_.lanes() - 1); }
 
   //! Which group of blocks this one is in, and which of them it is.
   [[nodiscard]] LOSSFOLD_DEVICE int group() const { return group_; }
@@ -45,8 +36,6 @@ class row_team {
     static_assert(sizeof(State) <= tuning::most_row_state_bytes,
                   "lossfold: too many sums in one sweep; split the call of sums");
     const row_combine<Reducer> combine;
-    if (is(team_kind::interleaved)) return interleaved(state, combine);
-
     const int lanes = is(team_kind::warp) ? geometry_.lanes() : tuning::warp_threads;
     const unsigned members = members_of(lanes);
     if constexpr (Reducer::anchored) {
@@ -79,8 +68,6 @@ class row_team {
   LOSSFOLD_DEVICE void synchronize() {
     if (is(team_kind::warp)) {
       __syncwarp(members_of(geometry_.lanes()));
-    } else if (is(team_kind::interleaved)) {
-      meet();
     } else if (is(team_kind::block)) {
       __syncthreads();
     } else if (is(team_kind::cluster)) {
@@ -95,7 +82,7 @@ class row_team {
   [[nodiscard]] LOSSFOLD_DEVICE bool is(team_kind kind) const { return geometry_.kind == kind; }
 
   static LOSSFOLD_DEVICE phase_barrier& barrier(int which) {
-    __shared__ phase_barrier barriers[tuning::block_threads / 2];
+    __shared__ phase_barrier barriers[2];
     return barriers[which];
   }
 
@@ -108,30 +95,8 @@ class row_team {
     return move_words(state, [&](unsigned word) { return __shfl_sync(members, word, lane); });
   }
 
-  LOSSFOLD_DEVICE void meet() {
-    barrier(number()).arrive();
-    barrier(number()).wait(turn_++);
-  }
-
   // Each exchange below has two buffers, and uses them in turn. A buffer is written again only after the
   // next exchange, which all its readers have then reached.
-
-  //! As in a warp, with packets that pass through shared memory. The last round is from the first lane.
-  template <class State, class Combine>
-  LOSSFOLD_DEVICE State interleaved(State state, const Combine& combine) {
-#pragma unroll 1
-    for (int offset = tuning::block_threads / 2;; offset /= 2) {
-      const bool is_last = offset < geometry_.teams();
-      const State other = move_words<uint4>(state, [&](const uint4& words) {
-        uint4* const box = mailbox_ + (turn_ & 1U) * tuning::block_threads;
-        box[thread()] = words;
-        meet();
-        return box[is_last ? number() : thread() ^ offset];
-      });
-      if (is_last) return other;
-      state = combine(state, other);
-    }
-  }
 
   //! The first warp calls it, and its first thread gives and gets a state.
   template <class State, class Combine>
@@ -164,7 +129,6 @@ class row_team {
 
   const row_geometry& geometry_;
   const grid_mail& mail_;
-  uint4* mailbox_;
   int group_ = static_cast<int>(blockIdx.x) / geometry_.blocks;
   unsigned turn_ = 0;
 };

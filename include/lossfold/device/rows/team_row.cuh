@@ -15,6 +15,7 @@ template <class Pass, int... Is, int... Gradients>
 class team_row<Pass, indices<Is...>, indices<Gradients...>> {
  public:
   using team_type = row_team<typename Pass::sink_type::backend_type>;
+  static constexpr int min_blocks = tuning::row_min_blocks;
 
   //! Unless it is `kept`, it touches nothing of the row.
   LOSSFOLD_DEVICE team_row(const row_place<Pass>& place, team_type& team, bool /*exists*/, bool kept)
