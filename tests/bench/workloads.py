@@ -247,7 +247,7 @@ def axis_sums() -> list[Workload]:
 
 
 def awkward_layouts() -> list[Workload]:
-    batches, shape = (1 << 26) // 21, (64, 1024, 1024)
+    batches, shape = (1 << 26) // 21, (2, 6144, 7611)
     return [
         Workload(
             "mean and gradient, axis 1 of (B, 7, 3)",
@@ -260,10 +260,11 @@ def awkward_layouts() -> list[Workload]:
             targets={"floor": 0.5},
         ),
         Workload(
-            f"{shape}, y transposed",
+            "gradient, y transposed",
             "transposed",
             partial(counts, *shape),
-            lambda x, y: F.poisson_nll_loss(x, y.mT, reduction="sum"),
+            lambda x, y: F.poisson_nll_loss(x, y.view(shape[0], shape[2], shape[1]).mT, reduction="sum"),
+            differentiated=(0,),
             peers=False,
             targets={"floor": 0.5},
         ),

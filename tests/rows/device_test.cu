@@ -15,7 +15,8 @@ std::shared_ptr<T> cleared(index_t size) {
   return {memory, cudaFree};
 }
 
-void sum_entropy(const device_executor<>& gpu, const array<>& total, const strided_view<bf16>& x, const strided_view<bf16>& dx, const labels& chosen) {
+void sum_entropy(const device_executor<>& gpu, const array<>& total, const strided_view<bf16>& x,
+                 const strided_view<bf16>& dx, const labels& chosen) {
   sum_into(gpu, total, ignore_target(rows(cross_entropy{}), -100), with_grad(x, dx), per_row(chosen));
 }
 
@@ -24,7 +25,8 @@ TEST_CASE("a row loss can be captured on every path, and repeats its bits") {
   cudaStream_t stream = nullptr;
   cuda_ok(cudaStreamCreate(&stream));
   const std::shared_ptr<CUstream_st> owner(stream, cudaStreamDestroy);
-  for (const dims& shape : {dims{50000, 10}, dims{999, 1000}, dims{99, 20001}, dims{30, 100000}, dims{2, 1500000}}) {
+  for (const dims& shape :
+       {dims{50000, 10}, dims{999, 1000}, dims{99, 20001}, dims{30, 100000}, dims{2, 1500000}}) {
     INFO("shape " << shape);
     const device_executor gpu{stream};
     const array<bf16> x(example::random_source{}.normal<double>(shape[0] * shape[1]));
@@ -60,7 +62,8 @@ TEST_CASE("a dropped row is not read") {
     const array<bf16> x(numbers(length, 0));
     const auto dx = array<bf16>::poisoned(2 * length);
     const auto total = array<>::poisoned(1);
-    sum_entropy(gpu, total, view(x.data(), {2, length}, {index_t{1} << 42, 1}), dx.as({2, length}), labels{0, -100});
+    sum_entropy(gpu, total, view(x.data(), {2, length}, {index_t{1} << 42, 1}), dx.as({2, length}),
+                labels{0, -100});
     check_close(total.read()[0], std::log(static_cast<double>(length)));
     CHECK(dx.read().back() == 0);
   }
@@ -75,13 +78,15 @@ TEST_CASE("a row loss reaches more than 2^32 elements, in many rows or in one", 
     cuda_ok(cudaMemcpy(x.get() + size - 2, &peak, sizeof(peak), cudaMemcpyHostToDevice));
     const auto total = array<>::poisoned(1);
     const auto length = static_cast<double>(shape[1]);
-    sum_entropy(gpu, total, view(x.get(), shape), view(x.get(), shape), labels(numbers(shape[0], length - 1)));
+    sum_entropy(gpu, total, view(x.get(), shape), view(x.get(), shape),
+                labels(numbers(shape[0], length - 1)));
 
     const double last_total = length - 1 + std::exp(16.0);
     check_close(total.read()[0], static_cast<double>(shape[0] - 1) * std::log(length) + std::log(last_total));
     bf16 tail[3];
     cuda_ok(cudaMemcpy(tail, x.get() + size - 3, sizeof(tail), cudaMemcpyDeviceToHost));
-    check_close({float(tail[0]), float(tail[1]), float(tail[2])}, {1 / last_total, std::exp(16.0) / last_total, 1 / last_total - 1}, rounding<bf16>);
+    check_close({__bfloat162float(tail[0]), __bfloat162float(tail[1]), __bfloat162float(tail[2])},
+                {1 / last_total, std::exp(16.0) / last_total, 1 / last_total - 1}, rounding<bf16>);
   }
 }
 

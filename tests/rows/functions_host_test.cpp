@@ -7,10 +7,13 @@ namespace {
 struct every_function {
   template <class T>
   LOSSFOLD_HD auto operator()(const T& x) const {
-    const auto smooth = lf::exp(x) + lf::expm1(x) * lf::log(x) - lf::log1p(x) / lf::sqrt(x) + lf::pow(x, 3) + lf::tanh(x) +
-                        lf::sigmoid(x) + lf::softplus(-x) + lf::xlogy(x, 2 + x) + lf::lgamma(x) + lf::digamma(x) + lf::trigamma(x) +
-                        lf::sin(x) + lf::cos(x) + lf::atan(x) + lf::atan2(1, x) + lf::erf(x) * lf::erfc(x) + lf::log_ndtr(x) + lf::logaddexp(x, 1);
-    return smooth + lf::abs(1 - x) + lf::min(x, 1) + lf::max(2 * x, x * x) + lf::clamp(x, 1, 2) * lf::stop_gradient(x) +
+    const auto smooth = lf::exp(x) + lf::expm1(x) * lf::log(x) - lf::log1p(x) / lf::sqrt(x) + lf::pow(x, 3) +
+                        lf::tanh(x) + lf::sigmoid(x) + lf::softplus(-x) + lf::xlogy(x, 2 + x) +
+                        lf::lgamma(x) + lf::digamma(x) + lf::trigamma(x) + lf::sin(x) + lf::cos(x) +
+                        lf::atan(x) + lf::atan2(1, x) + lf::erf(x) * lf::erfc(x) + lf::log_ndtr(x) +
+                        lf::logaddexp(x, 1);
+    return smooth + lf::abs(1 - x) + lf::min(x, 1) + lf::max(2 * x, x * x) +
+           lf::clamp(x, 1, 2) * lf::stop_gradient(x) +
            lf::select((x > 1 && x <= 2) || !(x >= 0.5) || lf::isnan(x), x, 0);
   }
 };
@@ -37,7 +40,8 @@ TEST_CASE("a row loss has the same bits for any number of threads") {
     const std::vector<float> x = example::random_source{}.normal(shape[0] * shape[1]);
     const auto run = [&](int threads) {
       std::vector<float> results(x.size());
-      const float value = mean(host_executor{threads}, rows(entropy{}), with_grad(view(x.data(), shape), view(results.data(), shape)));
+      const float value = mean(host_executor{threads}, rows(entropy{}),
+                               with_grad(view(x.data(), shape), view(results.data(), shape)));
       results.push_back(value);
       return results;
     };

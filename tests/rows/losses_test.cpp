@@ -11,7 +11,8 @@ numbers draw(unsigned seed, double low, double high) {
 }
 
 template <class F, class... Rest>
-void check_definition(const std::function<long double(const exact_row&)>& definition, const F& loss, const Rest&... rest) {
+void check_definition(const std::function<long double(const exact_row&)>& definition, const F& loss,
+                      const Rest&... rest) {
   const numbers x = draw(1, -3, 3);
   const row_result got = of_one_row(loss, x, rest...);
   check_close(got.value, static_cast<double>(definition(exact(x))), 2e-6);
@@ -27,7 +28,8 @@ row_result batch_mean(index_t count, const numbers& logits, const numbers& chose
   const auto executor = make_executor();
   const dims shape{count, static_cast<index_t>(logits.size()) / count};
   const array<> x(logits);
-  const double value = mean(executor, ignore_target(rows(cross_entropy{}), -100), with_grad(x.as(shape), x.as(shape)), per_row(labels(chosen)));
+  const double value = mean(executor, ignore_target(rows(cross_entropy{}), -100),
+                            with_grad(x.as(shape), x.as(shape)), per_row(labels(chosen)));
   return {value, x.read()};
 }
 
@@ -39,7 +41,8 @@ TEST_CASE("cross-entropy is right with masked, confident and shifted logits") {
     slopes.insert(slopes.end(), {0, 0, -0.880797078, 0, 0.880797078});
     check_row(batch_mean(1, x, {static_cast<double>(masked + 2)}), 2.126928011, slopes);
   }
-  check_row(batch_mean(1, {21, 0, 1}, {0}), 2.819409661e-9, {-2.819409657e-9, 7.582560407e-10, 2.061153617e-9});
+  check_row(batch_mean(1, {21, 0, 1}, {0}), 2.819409661e-9,
+            {-2.819409657e-9, 7.582560407e-10, 2.061153617e-9});
   check_close(batch_mean(1, {8388608, 8388609, 8388606}, {0}).value, 1.349012217);
   check_row(batch_mean(1, {0, inf, 1}, {1}), 0, {0, 0, 0});
   check_row(batch_mean(1, {-inf, 5, -inf}, {1}), 0, {0, 0, 0});
@@ -52,7 +55,8 @@ TEST_CASE("cross-entropy is right with masked, confident and shifted logits") {
 TEST_CASE("cross-entropy's mean counts the rows that are kept") {
   check_row(batch_mean(2, {1, nan, 3, 4}, {-100, -100}), nan, {0, 0, 0, 0});
   CHECK(sum(make_executor(), ignore_target(rows(cross_entropy{}), -100), array<>{1, 2}, -100) == 0);
-  check_row(batch_mean(3, {0, 2, 9, -9, 1, 0.5}, {0, -100, 0}), 1.300502498, {-0.440398539, 0.440398539, 0, 0, -0.188770334, 0.188770334});
+  check_row(batch_mean(3, {0, 2, 9, -9, 1, 0.5}, {0, -100, 0}), 1.300502498,
+            {-0.440398539, 0.440398539, 0, 0, -0.188770334, 0.188770334});
 }
 
 TEST_CASE("a label out of range gives NaN for its row alone") {
@@ -61,7 +65,8 @@ TEST_CASE("a label out of range gives NaN for its row alone") {
   }
 }
 
-long double entropy_definition(const cross_entropy_options& options, exact_row x, const exact_row& weights, const exact_row& target, long double z_weight) {
+long double entropy_definition(const cross_entropy_options& options, exact_row x, const exact_row& weights,
+                               const exact_row& target, long double z_weight) {
   for (long double& item : x) {
     item *= options.logit_scale;
     if (options.soft_cap != 0) item = options.soft_cap * std::tanh(item / options.soft_cap);
@@ -69,7 +74,10 @@ long double entropy_definition(const cross_entropy_options& options, exact_row x
   const long double total = exact_logsumexp(x);
   long double loss = z_weight * options.z_loss * total * total;
   for (std::size_t i = 0; i < x.size(); ++i)
-    loss += weights[i] * ((1 - options.label_smoothing) * target[i] + options.label_smoothing / x.size()) * (total - x[i]);
+    loss += weights[i] *
+            ((1 - options.label_smoothing) * target[i] +
+             options.label_smoothing / static_cast<double>(x.size())) *
+            (total - x[i]);
   return loss;
 }
 
@@ -78,18 +86,25 @@ TEST_CASE("cross-entropy's options match the definition, for labels and for prob
   const numbers soft = draw(3, 0, 2.0 / classes);
   exact_row one_hot(classes);
   one_hot[5] = 1;
-  for (const cross_entropy_options& options : {cross_entropy_options{}, {0.1, 0.7, 0, 0.01}, {0.25, 2, 3, 0.1}}) {
-    check_definition([&](const exact_row& x) { return entropy_definition(options, x, exact(weights), one_hot, weights[5]); },
-                     cross_entropy{options}, array<>(weights), 5);
-    check_definition([&](const exact_row& x) { return entropy_definition(options, x, exact(weights), exact(soft), 1); },
-                     cross_entropy{options}, array<>(weights), array<>(soft));
+  for (const cross_entropy_options& options :
+       {cross_entropy_options{}, {0.1, 0.7, 0, 0.01}, {0.25, 2, 3, 0.1}}) {
+    check_definition(
+        [&](const exact_row& x) {
+          return entropy_definition(options, x, exact(weights), one_hot, weights[5]);
+        },
+        cross_entropy{options}, array<>(weights), 5);
+    check_definition(
+        [&](const exact_row& x) { return entropy_definition(options, x, exact(weights), exact(soft), 1); },
+        cross_entropy{options}, array<>(weights), array<>(soft));
   }
   const array<> ones{1, 1, 1};
-  check_close(of_one_row(cross_entropy{cross_entropy_options{0, 1, 2}}, {-9, -4, -6}, ones, 1).value, 1.054616326, 1e-6);
+  check_close(of_one_row(cross_entropy{cross_entropy_options{0, 1, 2}}, {-9, -4, -6}, ones, 1).value,
+              1.054616326, 1e-6);
   const cross_entropy general{cross_entropy_options{}};
   check_row(of_one_row(general, {0, 0, -inf}, ones, array<>{1, 0, 0}), std::log(2.0), {-0.5, 0.5, 0});
   check_close(of_one_row(general, {21, 0, 1}, ones, array<>{1, 0, 0}).value, 2.819409661e-9, 3e-6);
-  CHECK_REJECTED("label_smoothing must be finite and between 0 and 1", cross_entropy{cross_entropy_options{1.5}});
+  CHECK_REJECTED("label_smoothing must be finite and between 0 and 1",
+                 cross_entropy{cross_entropy_options{1.5}});
 }
 
 TEST_CASE("with class weights a mean divides by the labels' weights") {
@@ -98,14 +113,20 @@ TEST_CASE("with class weights a mean divides by the labels' weights") {
   const numbers weights{0.5, 2, 4};
   const cross_entropy_options options{0.25};
   const auto definition = [&](const exact_row& x, const exact_row& w) {
-    return (entropy_definition(options, {x[0], x[1], x[2]}, w, {1, 0, 0}, 0) + entropy_definition(options, {x[6], x[7], x[8]}, w, {0, 0, 1}, 0)) / (w[0] + w[2]);
+    return (entropy_definition(options, {x[0], x[1], x[2]}, w, {1, 0, 0}, 0) +
+            entropy_definition(options, {x[6], x[7], x[8]}, w, {0, 0, 1}, 0)) /
+           (w[0] + w[2]);
   };
   const array<> x(logits);
   const array<> w(weights);
   const auto loss = ignore_target(rows(cross_entropy{options}), -100);
-  check_close(mean(executor, loss, with_grad(x.as({3, 3}), x.as({3, 3})), with_grad(w, w), per_row(labels{0, -100, 2})), 2.004699692);
-  check_gradient(x.read(), numeric_gradient([&](const exact_row& at) { return definition(at, exact(weights)); }, logits));
-  check_gradient(w.read(), numeric_gradient([&](const exact_row& at) { return definition(exact(logits), at); }, weights));
+  check_close(mean(executor, loss, with_grad(x.as({3, 3}), x.as({3, 3})), with_grad(w, w),
+                   per_row(labels{0, -100, 2})),
+              2.004699692);
+  check_gradient(x.read(), numeric_gradient(
+                               [&](const exact_row& at) { return definition(at, exact(weights)); }, logits));
+  check_gradient(w.read(), numeric_gradient(
+                               [&](const exact_row& at) { return definition(exact(logits), at); }, weights));
 }
 
 TEST_CASE("a label's log-probability and the entropy match their definitions") {
@@ -129,29 +150,36 @@ long double exact_kl(const exact_row& log_q, const exact_row& log_p) {
 TEST_CASE("the divergences match their definitions, and survive classes of no probability") {
   const array<> teacher(draw(4, -3, 3));
   const exact_row log_q = exact_log_softmax(exact(teacher.read()), 1.5);
-  check_definition([&](const exact_row& x) { return exact_kl(log_q, exact_log_softmax(x, 1.5)); }, forward_kl{1.5}, teacher);
-  check_definition([&](const exact_row& x) { return exact_kl(exact_log_softmax(x, 1.5), log_q); }, reverse_kl{1.5}, teacher);
+  check_definition([&](const exact_row& x) { return exact_kl(log_q, exact_log_softmax(x, 1.5)); },
+                   forward_kl{1.5}, teacher);
+  check_definition([&](const exact_row& x) { return exact_kl(exact_log_softmax(x, 1.5), log_q); },
+                   reverse_kl{1.5}, teacher);
   check_definition(
       [&](const exact_row& x) {
         const exact_row log_p = exact_log_softmax(x, 1.5);
         exact_row log_m;
-        for (index_t i = 0; i < classes; ++i) log_m.push_back(std::log((std::exp(log_p[i]) + std::exp(log_q[i])) / 2));
+        for (index_t i = 0; i < classes; ++i)
+          log_m.push_back(std::log((std::exp(log_p[i]) + std::exp(log_q[i])) / 2));
         return (exact_kl(log_p, log_m) + exact_kl(log_q, log_m)) / 2;
       },
       jensen_shannon{1.5}, teacher);
 
   for (const double low : {-130.0, -inf}) {
-    check_row(of_one_row(jensen_shannon{}, {1, 0, low}, array<>{0, 2, low - 10}), 0.208125615, {0.127969384, -0.127969384, 0});
+    check_row(of_one_row(jensen_shannon{}, {1, 0, low}, array<>{0, 2, low - 10}), 0.208125615,
+              {0.127969384, -0.127969384, 0});
   }
-  check_row(of_one_row(forward_kl{}, {1, 0, -inf}, array<>{0, 2, -inf}), 0.828724910, {0.611855657, -0.611855657, 0});
-  check_row(of_one_row(reverse_kl{}, {0, 2, -inf}, array<>{1, 0, -inf}), 0.828724910, {-0.314980756, 0.314980756, 0});
+  check_row(of_one_row(forward_kl{}, {1, 0, -inf}, array<>{0, 2, -inf}), 0.828724910,
+            {0.611855657, -0.611855657, 0});
+  check_row(of_one_row(reverse_kl{}, {0, 2, -inf}, array<>{1, 0, -inf}), 0.828724910,
+            {-0.314980756, 0.314980756, 0});
   CHECK(of_one_row(forward_kl{}, {0, -inf}, array<>{0, -200}).value == inf);
   CHECK_REJECTED("the temperature must be finite and positive", forward_kl{0});
 }
 
 long double exact_cosine(const exact_row& x, const exact_row& y) {
   return std::inner_product(x.begin(), x.end(), y.begin(), 0.0L) /
-         std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0L) * std::inner_product(y.begin(), y.end(), y.begin(), 0.0L));
+         std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0L) *
+                   std::inner_product(y.begin(), y.end(), y.begin(), 0.0L));
 }
 
 exact_row centred(exact_row x) {

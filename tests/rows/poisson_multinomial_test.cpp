@@ -127,7 +127,8 @@ TEST_CASE("each Poisson-multinomial profile has its own loss and upstream gradie
 }
 
 template <link Link>
-row_result of_profile(const poisson_multinomial<Link>& loss, const numbers& predictions, const numbers& counts) {
+row_result of_profile(const poisson_multinomial<Link>& loss, const numbers& predictions,
+                      const numbers& counts) {
   const array<> x(predictions);
   const double value = mean(make_executor(), loss, with_grad(x, x), array<>(counts));
   return {value, x.read()};
@@ -148,7 +149,8 @@ TEST_CASE("the Poisson-multinomial loss neither overflows nor cancels") {
   CHECK(nothing.gradient == numbers{0, 0});
 
   const numbers counts{1e7, 0, 0, 0, 0, 0, 0, 0};
-  check_close(of_profile(poisson_multinomial{0, 0}, {std::log(1e7), 0, 0, 0, 0, 0, 0, 0}, counts).value, 7, 1e-5);
+  check_close(of_profile(poisson_multinomial{0, 0}, {std::log(1e7), 0, 0, 0, 0, 0, 0, 0}, counts).value, 7,
+              1e-5);
   const poisson_multinomial<link::softplus> linked{0, 0, 0};
   check_close(of_profile(linked, {1e7, 0, 0, 0, 0, 0, 0, 0}, counts).value, 7 * std::log(2.0), 1e-5);
 }
@@ -158,10 +160,12 @@ TEST_CASE("position weights multiply rates and counts, and per_position divides 
   const poisson_multinomial loss{0, total_weight};
   const array<> x{0.5, 1, 7};
   const array<> y{1, 4, 9};
-  const auto want = static_cast<double>(definition(link::log, {0.5L + std::log(0.5L), 1 + std::log(2.0L)}, {0.5, 8}));
+  const auto want =
+      static_cast<double>(definition(link::log, {0.5L + std::log(0.5L), 1 + std::log(2.0L)}, {0.5, 8}));
   check_close(sum(executor, loss, x, array<>{0.5, 2, 0}, y), want, 2e-6);
   check_close(sum(executor, loss.per_position(), x, array<>{0.5, 2, 0}, y), want / 2.5, 2e-6);
-  check_close(of_profile(loss.per_position(), {0.5, 1}, {1, 4}).value, static_cast<double>(definition(link::log, {0.5, 1}, {1, 4})) / 2, 2e-6);
+  check_close(of_profile(loss.per_position(), {0.5, 1}, {1, 4}).value,
+              static_cast<double>(definition(link::log, {0.5, 1}, {1, 4})) / 2, 2e-6);
 }
 
 }  // namespace

@@ -26,7 +26,9 @@ struct small_gpu : detail::executor_base {
   detail::device_properties device = detail::device_properties::of(0);
   std::shared_ptr<detail::workspace> scratch = std::make_shared<detail::workspace>();
 
-  friend detail::device_context open_context(const small_gpu& gpu) { return {nullptr, gpu.device, *gpu.scratch}; }
+  friend detail::device_context open_context(const small_gpu& gpu) {
+    return {nullptr, gpu.device, *gpu.scratch};
+  }
 };
 
 //! The GPU as it is; with little shared memory; and with that and no clusters.

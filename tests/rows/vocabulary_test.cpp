@@ -101,10 +101,12 @@ TEST_CASE("classes that are split over ranks give the whole row's loss") {
   const array<> shards[] = {{2, 0, -1}, {1, -200}};
   for (const int rank : {0, 1}) {
     const auto size = static_cast<index_t>(shards[rank].size());
-    transform_into(executor, per_row(view(gathered.data() + rank, {3}, {2})), rows(shard_statistic{}), shards[rank].as({1, size}),
-                   per_row(array<int>{0, 1, 2}), 3 - 3 * rank);
+    transform_into(executor, per_row(view(gathered.data() + rank, {3}, {2})), rows(shard_statistic{}),
+                   shards[rank].as({1, size}), per_row(array<int>{0, 1, 2}), 3 - 3 * rank);
   }
-  check_close(sum(executor, rows(joined_shards{}), gathered.slice(0, 2), gathered.slice(2, 2), gathered.slice(4, 2)), 6.515189699);
+  check_close(
+      sum(executor, rows(joined_shards{}), gathered.slice(0, 2), gathered.slice(2, 2), gathered.slice(4, 2)),
+      6.515189699);
 }
 
 struct linear_head {
@@ -119,7 +121,9 @@ TEST_CASE("a gradient that is summed over rows is rounded to bf16 once") {
   const array<bf16> first{0.5, 0, -1};
   const array<bf16> second{0, 1, 0.25};
   const array<> h0(numbers(1024, 1));
-  check_close(sum(executor, rows(linear_head{}), with_grad(first.as({1, 3}), first.as({1, 3})), with_grad(second, second), per_row(h0), -0.5), 1482.498399);
+  check_close(sum(executor, rows(linear_head{}), with_grad(first.as({1, 3}), first.as({1, 3})),
+                  with_grad(second, second), per_row(h0), -0.5),
+              1482.498399);
   CHECK(first.read()[0] == 656);    // 654.4004
   CHECK(second.read()[0] == -328);  // -327.2002
 }
@@ -136,7 +140,8 @@ TEST_CASE("a row loss has a derivative by its weights, and rows may be empty or 
   const array<> x{1, 2, 3, 4, nan, 0, 5, 6};
   const array<> w{1, 0, 0, 3};
   const auto total = [&](index_t count, index_t length) {
-    return mean(executor, weighted(rows(scaled_total{})), x.as({count, length}), 2, with_grad(per_row(w.slice(0, count)), w.slice(0, count)));
+    return mean(executor, weighted(rows(scaled_total{})), x.as({count, length}), 2,
+                with_grad(per_row(w.slice(0, count)), w.slice(0, count)));
   };
   CHECK(std::isnan(total(0, 2)));
   CHECK(total(4, 2) == 18);
@@ -150,13 +155,17 @@ TEST_CASE("a row loss refuses shapes that do not fit, before it writes") {
   const labels factors{1, 2, 3};
   const auto out = array<>::poisoned(3);
   const auto call = [&](const dims& output, int axis, const dims& per_row_shape) {
-    sum_into(executor, out.as(output), rows(scaled_total{}, axis), x.as({3, 3}), per_row(factors.as(per_row_shape)));
+    sum_into(executor, out.as(output), rows(scaled_total{}, axis), x.as({3, 3}),
+             per_row(factors.as(per_row_shape)));
   };
   CHECK_REJECTED("the output has shape (3), but the rows have shape (3, 1)", call({3}, -1, {3}));
   CHECK_REJECTED("axis is -3, but the operands have shape (3, 3)", call({1}, -3, {3}));
-  CHECK_REJECTED("operand 2 is per_row and has shape (3, 1), but needs the operands' shape, (3, 3), without axis 1", call({1}, 1, {3, 1}));
+  CHECK_REJECTED(
+      "operand 2 is per_row and has shape (3, 1), but needs the operands' shape, (3, 3), without axis 1",
+      call({1}, 1, {3, 1}));
   CHECK_REJECTED("operand 2 has shape (2, 1), which does not broadcast", call({1}, 1, {2}));
-  CHECK_REJECTED("operand 1 is per_row, but the functor is not", sum(host_executor{}, identity{}, per_row(numbers{1})));
+  CHECK_REJECTED("operand 1 is per_row, but the functor is not",
+                 sum(host_executor{}, identity{}, per_row(numbers{1})));
   CHECK(out.read() == numbers(3, out.poison));
   call({3}, 0, {3});
   CHECK(out.read() == numbers{3, 6, 9});

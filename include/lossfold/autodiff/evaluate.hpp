@@ -62,9 +62,10 @@ template <class F, class... Arguments>
 LOSSFOLD_HD auto evaluate(const F& f, const Arguments&... arguments) {
   if constexpr (detail::uses_own_gradient<F, Arguments...>) {
     using T = cuda::std::common_type_t<Arguments...>;
-    static_assert(T::order == 1 || detail::has_gradient_for<void, F, decltype(detail::with_order<T, 1>(arguments))...>,
-                  "lossfold: with_hessian differentiates the functor's gradient(), so make it a template: "
-                  "template <class T> LOSSFOLD_HD lossfold::values<T, N> gradient(T...) const");
+    static_assert(
+        T::order == 1 || detail::has_gradient_for<void, F, decltype(detail::with_order<T, 1>(arguments))...>,
+        "lossfold: with_hessian differentiates the functor's gradient(), so make it a template: "
+        "template <class T> LOSSFOLD_HD lossfold::values<T, N> gradient(T...) const");
     const auto partials = f.gradient(detail::with_order<T, T::order - 1>(arguments)...);
     static_assert(sizeof(partials) == sizeof...(Arguments) * sizeof(partials[0]),
                   "lossfold: gradient() must return one partial derivative for each argument");

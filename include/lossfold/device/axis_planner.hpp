@@ -198,6 +198,17 @@ class axis_planner {
                                   covering(reach + (b.count - 1) * b.stride)));
   }
 
+  //! Whether one array is contiguous across, and another along.
+  [[nodiscard]] bool transposes(const axis_plan& plan) const {
+    const auto any_contiguous = [&](int axis, int other) {
+      return std::any_of(nest_.arrays.begin(), nest_.arrays.end(), [&](const loop_nest::array& array) {
+        return array.per_element && stride(array, axis) == 1 && stride(array, other) != 0;
+      });
+    };
+    return any_contiguous(plan.across_axis, plan.along_axis) &&
+           any_contiguous(plan.along_axis, plan.across_axis);
+  }
+
   //! What one tile asks of DRAM, the cache and the instruction units.
   struct demand {
     double dram;
@@ -237,6 +248,12 @@ class axis_planner {
           tuning::cycles::per_cache_line * requests *
           granules({warp_lanes(geometry.across), across_stride * geometry.across.lane_pitch},
                    {warp_lanes(along), along_stride * along.lane_pitch}, bytes, tuning::cache_line_bytes);
+      // Between transposed arrays, other blocks complete those sectors, and too late for the cache.
+      const double pitch = std::max(across_stride, along_stride);
+      if (array.stored && transposes(plan) && std::fmod(pitch, tuning::sector_bytes) != 0) {
+        total.dram += tuning::cycles::per_ragged_store * requests *
+                      warp_lanes(pitch == along_stride ? along : geometry.across);
+      }
     }
     return total;
   }

@@ -111,8 +111,8 @@ inline constexpr int strided_batch = 4;
 inline constexpr int strided_run = 32;
 inline constexpr int strided_row_min_blocks = 4;
 
-//! The lanes of such a row: those that leave a block's rows a cache line wide, and the most.
-inline constexpr int usual_strided_lanes = 8;
+//! The lanes of such a row: those that leave a block's rows two cache lines wide, and the most.
+inline constexpr int usual_strided_lanes = 4;
 inline constexpr int most_strided_lanes = 32;
 
 //! The elements that make another lane worth its exchange.
@@ -131,7 +131,7 @@ inline constexpr int most_row_state_bytes = 512;
 
 //! The grid, in multiples of the blocks that are resident at once. Short rows are too brief for more.
 inline constexpr int row_waves = 64;
-inline constexpr int solo_waves = 16;
+inline constexpr int solo_waves = 24;
 
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;
@@ -147,6 +147,7 @@ inline constexpr double unhidden_share = 0.1;
 inline constexpr double scalar_tail = 0.7;      // in tasks: without packets, blocks finish far apart
 inline constexpr double per_byte = 0.05;        // DRAM
 inline constexpr double per_cache_line = 1;     // each line that one warp's request touches
+inline constexpr double per_ragged_store = 2;   // each stretch of one request, if it ends inside sectors
 inline constexpr double per_tile = 450;         // however few of its elements exist
 inline constexpr double per_slot = 50;          // of each step that has elements
 inline constexpr double per_scalar_slot = 60;   // the same, without packets
@@ -158,6 +159,7 @@ inline constexpr double per_launch = 2000;
 }  // namespace cycles
 
 inline constexpr int cached_tiles = 4;
+inline constexpr int sector_bytes = 32;
 inline constexpr int dram_burst_bytes = 64;
 inline constexpr int cache_line_bytes = 128;
 

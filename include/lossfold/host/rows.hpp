@@ -44,7 +44,7 @@ auto reduce_terms(const TermAt& term_at, index_t first, int size) {
     const T lowest = Reducer::template identity<state>()[0];
     LOSSFOLD_INDEPENDENT_ITERATIONS
     for (int i = 0; i < size; ++i) {
-      const term found = term_at(i);
+      term found = term_at(i);
       terms.set(i, found);
       bounds[i] = raised(lowest, found[0]);
     }

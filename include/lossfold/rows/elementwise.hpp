@@ -57,6 +57,7 @@ struct mapped {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is an operator
 #define LOSSFOLD_ROW_OPERATOR(name, symbol)                        \
   struct name {                                                    \
     template <class T, class A, class B>                           \
@@ -69,6 +70,7 @@ struct mapped {
   LOSSFOLD_HD auto operator symbol(const A& a, const B& b) {       \
     return apply_lazily(name{}, a, b);                             \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 LOSSFOLD_ROW_OPERATOR(row_plus, +)
 LOSSFOLD_ROW_OPERATOR(row_minus, -)

@@ -23,8 +23,9 @@ struct weighted_logarithm {
 
   template <class T>
   LOSSFOLD_HD values<T, 2> gradient(T weight, T logarithm) const {
-    return {lossfold::select(is_masked(logarithm), lossfold::select(is_zero(weight), 0, logarithm), logarithm),
-            weight};
+    return {
+        lossfold::select(is_masked(logarithm), lossfold::select(is_zero(weight), 0, logarithm), logarithm),
+        weight};
   }
 };
 

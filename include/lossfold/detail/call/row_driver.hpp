@@ -73,6 +73,7 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
   std::vector<layout> scratch(count);
   for (const axis_set axes : passes) {
     std::vector<row_array> arrays;
+    arrays.reserve(call.inputs.size() + count);
     for (const layout& input : call.inputs)
       arrays.push_back({input, role::skip, input.name.operand != 0 && input.is_array() && !input.per_row});
     const std::vector<int> order = order_axes(arrays, shapes.rows, axes);

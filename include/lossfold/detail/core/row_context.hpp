@@ -13,7 +13,8 @@
 //! - `add(formula, slopes)`, within a replay: adds `slopes(element)` to them;
 //! - `covers(index)`: whether that part has the index.
 //!
-//! The formula only tells it which operands and marks are needed.
+//! The formula only tells it which operands and marks are needed. Within an element's code no dual is const,
+//! as GCC would keep it in memory and not vectorise.
 #pragma once
 
 #include <cuda/std/type_traits>
@@ -151,7 +152,7 @@ class row_context {
           // A row of minus infinities has no shares, and one with NaN has NaN for each.
           const T adjoint = lossfold::isnan(excess) ? excess : entry.adjoint.first;
           add(formula, [&](const auto& element) {
-            const auto term = varied_at(formula, element);
+            auto term = varied_at(formula, element);
             const T share = saturated(quick_exp(below(static_cast<T>(value_of(term)), largest) - excess));
             return slopes(term, true, share * adjoint);
           });
@@ -228,11 +229,11 @@ class row_context {
   //! The formula's value, and then its derivatives by its captures.
   template <class Formula, class Element>
   static LOSSFOLD_HD void write_term(const Formula& formula, const Element& element, T* term) {
-    const auto value = formula.template at<0>(capture_view<Number, Formula::captures, Element>{element});
+    auto value = formula.template at<0>(capture_view<Number, Formula::captures, Element>{element});
     term[0] = static_cast<T>(value_of(value));
     LOSSFOLD_UNROLL
     for (int i = 1; i < term_width<Formula>; ++i) {
-      if constexpr (is_dual<cuda::std::remove_const_t<decltype(value)>>) {
+      if constexpr (is_dual<decltype(value)>) {
         term[i] = value.tangents[i - 1].first;
       } else {
         term[i] = 0;
@@ -313,7 +314,7 @@ class row_context {
     const T elsewhere = undefined ? scalar::nan<T>() : -T(0);
     const T weight = adjoint.first + elsewhere;
     add(formula, [&](const auto& element) {
-      const row_position position{element.position.first, element.position.offset};
+      row_position position{element.position.first, element.position.offset};
       return slopes(varied_at(formula, element), position.covers(index), weight, elsewhere);
     });
   }

@@ -17,6 +17,7 @@ struct loop_nest {
     index_t element_size = 0;
     index_t strides[max_rank] = {};
     bool per_element = false;  //!< Whether it is read or stored at every element.
+    bool stored = false;
   };
 
   int rank = 0;                    //!< At least 1. Axis 0 moves least in memory.
@@ -87,7 +88,8 @@ inline loop_nest make_loop_nest(const call_arrays& call, const dims& space, cons
     array = {source.address(),
              source.element_size,
              {},
-             is_output ? pass.roles[i] == role::store : source.is_array()};
+             is_output ? pass.roles[i] == role::store : source.is_array(),
+             is_output && pass.roles[i] == role::store};
     for (int axis = 0; axis < nest.rank; ++axis)
       array.strides[axis] = aligned_stride(source, axis, nest.rank);
   }

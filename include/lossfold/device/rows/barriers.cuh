@@ -78,15 +78,19 @@ LOSSFOLD_DEVICE void synchronize_cluster() {
   LOSSFOLD_FROM_SM_90("barrier.cluster.arrive; barrier.cluster.wait;" :: : "memory");
 }
 
+LOSSFOLD_DEVICE unsigned load_acquire(const unsigned* counter) {
+  unsigned seen = 0;
+  asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  return seen;
+}
+
 //! Waits, with the whole block, until `counter` has had `arrivals` from it and others in all.
 LOSSFOLD_DEVICE void synchronize_blocks(unsigned* counter, unsigned arrivals) {
   __syncthreads();
   if (threadIdx.x == 0) {
     asm volatile("red.release.gpu.add.u32 [%0], 1;" ::"l"(counter) : "memory");
-    unsigned seen = 0;
-    do {
-      asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-    } while (static_cast<int>(seen - arrivals) < 0);
+    while (static_cast<int>(load_acquire(counter) - arrivals) < 0) {
+    }
   }
   __syncthreads();
 }

@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(tuning::block_threads, Row::min_blocks)
     const index_t task = tile + team.number();
 #pragma unroll 1
     for (index_t skipped = 0; tile + skipped < nest.rows; skipped += nest.tasks) {
-      const bool exists = task < nest.tasks && task + skipped < nest.rows;
+      const bool exists = task < nest.tasks && (!Row::sums_over_rows || task + skipped < nest.rows);
       const auto offsets = nest.offsets_at<Pass::port_count>(task + skipped, strides.items);
       decltype(pass.numbers(offsets, typename Pass::source_indices{})) numbers{};
       if (exists) numbers = pass.numbers(offsets, typename Pass::source_indices{});
@@ -52,6 +52,7 @@ __global__ void __launch_bounds__(tuning::block_threads, Row::min_blocks)
         pass.write(offsets, found);
         total = sink(total, sink.widen(sink.lift(found)));
       }
+      if (!Row::sums_over_rows) break;
     }
   }
   __syncthreads();

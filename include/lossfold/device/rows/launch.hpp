@@ -21,11 +21,11 @@ struct LOSSFOLD_LOCAL row_kernels {
 
 LOSSFOLD_LOCAL inline row_limits limits_for(const device_properties& device, const device_kernel& kernel) {
   const device_kernel::properties code = kernel.on(device);
-  const int blocks = std::min(code.resident_blocks, KNOB("MB", tuning::row_min_blocks));
+  const int blocks = std::min(code.resident_blocks, tuning::row_min_blocks);
   const int room =
       (device.shared_bytes / blocks - tuning::reserved_shared_bytes) / 256 * 256 - code.static_shared_bytes;
   return {blocks * device.multiprocessors, room,
-          device.has_clusters && code.architecture >= 90 ? KNOB("CL", tuning::most_cluster_blocks) : 1,
+          device.has_clusters && code.architecture >= 90 ? tuning::most_cluster_blocks : 1,
           code.architecture >= 80};
 }
 

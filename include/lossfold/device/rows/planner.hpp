@@ -10,12 +10,6 @@
 #include <lossfold/device/rows/geometry.hpp>
 #include <lossfold/device/tuning.hpp>
 
-#ifdef LF_KNOBS
-#define KNOB(n, v) (std::getenv("LF_" n) ? std::atoi(std::getenv("LF_" n)) : (v))
-#else
-#define KNOB(n, v) (v)
-#endif
-
 namespace lossfold::detail {
 
 //! What a GPU offers one row kernel.
@@ -33,8 +27,7 @@ class row_planner {
         traits_(traits),
         limits_(limits),
         most_steps_(steps_in(limits.staging_bytes)),
-        usual_steps_(std::clamp(steps_in(KNOB("TB", tuning::row_thread_bytes) * threads), 1,
-                                std::max(most_steps_, 1))) {
+        usual_steps_(std::clamp(steps_in(tuning::row_thread_bytes * threads), 1, std::max(most_steps_, 1))) {
     if (most_steps_ == 0) reject("a row loss has too many arrays for this GPU's shared memory");
     for (std::size_t i = 0; i < pass.arrays.size(); ++i) {
       if (pass.arrays[i].is_row && (main_ < 0 || rank_of(i) > rank_of(main_))) main_ = static_cast<int>(i);
@@ -51,10 +44,9 @@ class row_planner {
   //! Each group of `plan.blocks` blocks takes turns at the tasks. A grid's teams must all be resident.
   [[nodiscard]] index_t grid(const row_geometry& plan) const {
     const index_t tiles = std::max<index_t>(ceil_div(plan.nest.tasks, plan.teams()), 1);
-    const int waves =
-        plan.kind == team_kind::grid
-            ? 1
-            : KNOB("WAVES", plan.kind == team_kind::solo ? tuning::solo_waves : tuning::row_waves);
+    const int waves = plan.kind == team_kind::grid
+                          ? 1
+                          : (plan.kind == team_kind::solo ? tuning::solo_waves : tuning::row_waves);
     const index_t most = index_t{limits_.resident_blocks} * waves / plan.blocks;
     return ceil_div(tiles, ceil_div(tiles, std::max<index_t>(most, 1))) * plan.blocks;
   }
@@ -120,21 +112,29 @@ class row_planner {
     return share(team_threads) > (fills_gpu(team_threads) ? usual_steps_ : 2);
   }
 
+  //! Whether an array's rows lie end to end, from the start of a packet.
+  [[nodiscard]] bool is_one_stretch(std::size_t array) const {
+    const row_nest& nest = pass_.nest;
+    const layout& where = pass_.arrays[array].where;
+    return nest.rank == 1 && pass_.strides[array].along == 1 &&
+           pass_.strides[array].across[0] == nest.length &&
+           where.address() % (where.element_size * traits_.slots) == 0;
+  }
+
   //! None if a row is too long for one thread.
   [[nodiscard]] std::optional<row_geometry> solo(bool is_strided) const {
     const row_nest& nest = pass_.nest;
-    row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, false, 0, false, false};
-    const row_strides& strides = pass_.strides[main_];
-    plan.together =
-        nest.rank == 1 && nest.length > 0 && strides.along == 1 && strides.across[0] == nest.length;
+    row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, 0, 0, false, false};
+    for (std::size_t i = 0; i < std::min<std::size_t>(pass_.arrays.size(), 64); ++i)
+      plan.together |= cuda::std::uint64_t{is_one_stretch(i)} << i;
+    if (!is_one_stretch(main_)) plan.together = 0;
     // Rows of an even number of packets would all start in the same few banks.
-    const bool is_padded = plan.together && nest.length % (index_t{2} * traits_.slots) == 0;
+    const bool is_padded = plan.together != 0 && nest.length % (index_t{2} * traits_.slots) == 0;
     const index_t pitch = nest.length + (is_padded ? traits_.slots : 0);
-    const bool suits = plan.together || is_strided || nest.length <= tuning::most_scattered_solo;
-    if (!suits || pitch > KNOB("SOLO", limits_.staging_bytes / (threads * traits_.element_bytes)))
-      return std::nullopt;
+    const bool suits = plan.together != 0 || is_strided || nest.length <= tuning::most_scattered_solo;
+    if (!suits || pitch > limits_.staging_bytes / (threads * traits_.element_bytes)) return std::nullopt;
     plan.staged = threads * static_cast<int>(pitch);
-    if (plan.together) {
+    if (plan.together != 0) {
       plan.thread_pitch = static_cast<int>(pitch);
       plan.element_pitch = 1;
     }
@@ -154,7 +154,7 @@ class row_planner {
       return pass_.nest.length > index_t{lanes} * tuning::strided_lane_elements;
     };
     const auto most = [&](int lanes) {
-      return fills_gpu(lanes) ? KNOB("SL", tuning::usual_strided_lanes) : tuning::most_strided_lanes;
+      return fills_gpu(lanes) ? tuning::usual_strided_lanes : tuning::most_strided_lanes;
     };
     int lanes = 1;
     while (limits_.interleaves && is_long(lanes) && lanes < most(lanes)) lanes *= 2;
@@ -170,7 +170,7 @@ class row_planner {
       if (const auto plan = solo(is_strided)) return *plan;
       if (const auto plan = is_strided ? along_strided_axis() : std::nullopt) return *plan;
     }
-    int lanes = share(1) <= 2 ? 1 : KNOB("LANES", tuning::least_row_lanes);
+    int lanes = share(1) <= 2 ? 1 : tuning::least_row_lanes;
     while (lanes < tuning::warp_threads && wants_more(lanes)) lanes *= 2;
     if (share(lanes) <= (fills_gpu(lanes) ? most_steps_ : usual_steps_))
       return team(team_kind::warp, lanes, 1);
@@ -181,8 +181,7 @@ class row_planner {
     int blocks = 1;
     const auto team_threads = [&] { return index_t{blocks} * threads; };
     while (blocks < limits_.cluster_blocks &&
-           share(team_threads()) >
-               (fills_gpu(team_threads()) ? std::min(most_steps_, KNOB("CS", 99)) : usual_steps_))
+           share(team_threads()) > (fills_gpu(team_threads()) ? most_steps_ : usual_steps_))
       blocks *= 2;
 
     // Rows that are too few, or too long, for such teams are spread over the whole GPU.

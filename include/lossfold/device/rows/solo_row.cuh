@@ -22,11 +22,11 @@ template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pa
           class = typename Pass::evaluator::row_variables>
 class solo_row;
 
-//! It stores every gradient, and sums none over rows.
 template <class Pass, int... Is, int... Gradients, int... Variables>
 class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...>> {
  public:
   using team_type = solo_team;
+  static constexpr bool sums_over_rows = false;
   static constexpr int min_blocks = tuning::row_min_blocks;
 
   //! The whole warp calls it. Unless it is `kept`, it touches nothing of the row.
@@ -110,13 +110,14 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     }
   }
 
-  //! The warp's rows, if they are one aligned stretch; else null.
+  [[nodiscard]] LOSSFOLD_DEVICE bool moves_together(int array) const {
+    return array < 64 && (place_.geometry.together >> array & 1U) != 0;
+  }
+
+  //! The start of the warp's rows.
   template <class Item>
   [[nodiscard]] LOSSFOLD_DEVICE Item* stretch_of(int array) const {
-    Item* const first = place_.template start_of<Item>(array) - lane() * length();
-    const row_strides& strides = place_.strides[array];
-    const bool is_one = place_.geometry.together && strides.along == 1 && strides.across[0] == size();
-    return is_one && is_aligned<values<Item, slots>>(first) ? first : nullptr;
+    return place_.template start_of<Item>(array) - lane() * length();
   }
 
   //! Calls `move(global, shared)` for this thread's share of a stretch's packets.
@@ -133,10 +134,11 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     if constexpr (Pass::template is_row<I>) {
       using item = item_of<I>;
       constexpr int array = Pass::source_port(I);
-      if (const item* const stretch = stretch_of<const item>(array); all_kept && stretch != nullptr) {
-        move_together(stretch, staged<I>(0), [](const item* from, packet<item, slots>* to) {
-          start_copy(to, reinterpret_cast<const packet<item, slots>*>(from));
-        });
+      if (all_kept && moves_together(array)) {
+        move_together(stretch_of<const item>(array), staged<I>(0),
+                      [](const item* from, packet<item, slots>* to) {
+                        start_copy(to, reinterpret_cast<const packet<item, slots>*>(from));
+                      });
       } else if (kept) {
         const item* from = place_.template start_of<const item>(array);
 #pragma unroll 4
@@ -146,18 +148,18 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     }
   }
 
-  //! Where a gradient goes as one stretch, or null. Until then it waits in its operand's place.
+  //! Until it goes, such a gradient waits in its operand's place.
   template <int Gradient, int Variable>
-  [[nodiscard]] LOSSFOLD_DEVICE gradient_of<Gradient>* gradient_stretch() const {
-    const bool fits = sizeof(gradient_of<Gradient>) == sizeof(item_of<Variable>) && all_exist_;
-    return fits ? stretch_of<gradient_of<Gradient>>(Pass::gradient_port(Gradient)) : nullptr;
+  [[nodiscard]] LOSSFOLD_DEVICE bool leaves_together() const {
+    return sizeof(gradient_of<Gradient>) == sizeof(item_of<Variable>) && all_exist_ &&
+           moves_together(Pass::gradient_port(Gradient));
   }
 
   template <int Gradient, int Variable>
   LOSSFOLD_DEVICE void store_together() const {
     using item = gradient_of<Gradient>;
-    if (item* const stretch = gradient_stretch<Gradient, Variable>()) {
-      move_together(stretch, staged<Variable, item>(0),
+    if (leaves_together<Gradient, Variable>()) {
+      move_together(stretch_of<item>(Pass::gradient_port(Gradient)), staged<Variable, item>(0),
                     [](item* to, const packet<item, slots>* from) { store_packet<true>(to, *from); });
     }
   }
@@ -190,7 +192,7 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
   [[nodiscard]] LOSSFOLD_DEVICE target<gradient_of<Gradient>> target_of() const {
     using item = gradient_of<Gradient>;
     constexpr int array = Pass::gradient_port(Gradient);
-    if (gradient_stretch<Gradient, Variable>() != nullptr) return {staged<Variable, item>(0), 1};
+    if (leaves_together<Gradient, Variable>()) return {staged<Variable, item>(0), 1};
     return {place_.template start_of<item>(array), place_.strides[array].along};
   }
 

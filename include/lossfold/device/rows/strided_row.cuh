@@ -3,79 +3,20 @@
 #pragma once
 
 #include <lossfold/detail/core/row_pass.hpp>
-#include <lossfold/device/block_reduce.cuh>
 #include <lossfold/device/rows/absorb.cuh>
-#include <lossfold/device/rows/barriers.cuh>
+#include <lossfold/device/rows/interleaved_team.cuh>
 #include <lossfold/device/rows/staging.cuh>
 
 namespace lossfold::detail {
 
-//! As `row_team`. The teams of a warp may branch apart, so each has a barrier of its own.
-class interleaved_team {
- public:
-  LOSSFOLD_DEVICE interleaved_team(const row_geometry& geometry, const grid_mail& /*mail*/)
-      : geometry_(geometry) {
-    if (geometry.lane_bits == 0) return;
-    if (lane() == 0) barrier().initialize(geometry.lanes());
-    __syncthreads();
-  }
-
-  [[nodiscard]] LOSSFOLD_DEVICE int number() const { return thread() & (geometry_.teams() - 1); }
-  [[nodiscard]] LOSSFOLD_DEVICE int lane() const {
-    return (thread() << geometry_.lane_bits) / tuning::block_threads;
-  }
-  static LOSSFOLD_DEVICE int group() { return static_cast<int>(blockIdx.x); }
-  static LOSSFOLD_DEVICE int rank() { return 0; }
-
-  //! As in a warp, with packets that pass through shared memory. The last round is from the first lane.
-  template <class Reducer, class State>
-  LOSSFOLD_DEVICE State all_reduce(State state) {
-    if (geometry_.lane_bits == 0) return state;
-#pragma unroll 1
-    for (int offset = tuning::block_threads / 2;; offset /= 2) {
-      const bool is_last = offset < geometry_.teams();
-      const State other = move_words<uint4>(
-          state, [&](const uint4& words) { return exchange(words, is_last ? number() : thread() ^ offset); });
-      if (is_last) return other;
-      state = row_combine<Reducer>{}(state, other);
-    }
-  }
-
-  LOSSFOLD_DEVICE void synchronize() {
-    if (geometry_.lane_bits == 0) return;
-    barrier().arrive();
-    barrier().wait(turn_++);
-  }
-
- private:
-  static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
-
-  [[nodiscard]] LOSSFOLD_DEVICE phase_barrier& barrier() const {
-    __shared__ phase_barrier barriers[tuning::block_threads / 2];
-    return barriers[number()];
-  }
-
-  //! A box is written again only after the next barrier, which all its readers have then reached.
-  LOSSFOLD_DEVICE uint4 exchange(const uint4& words, int source) {
-    __shared__ uint4 boxes[2][tuning::block_threads];
-    uint4* const box = boxes[turn_ & 1U];
-    box[thread()] = words;
-    synchronize();
-    return box[source];
-  }
-
-  const row_geometry& geometry_;
-  unsigned turn_ = 0;
-};
-
 template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pass::gradient_count>>
 class strided_row;
 
-//! It stores every gradient, and sums none over rows.
 template <class Pass, int... Is, int... Gradients>
 class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
  public:
   using team_type = interleaved_team;
+  static constexpr bool sums_over_rows = false;
   static constexpr int min_blocks = tuning::strided_row_min_blocks;
 
   LOSSFOLD_DEVICE strided_row(const row_place<Pass>& place, team_type& team, bool /*exists*/, bool /*kept*/)
@@ -183,7 +124,7 @@ class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
       const auto count = static_cast<int>(least(size() - first, batch));
       load<Operands>(first, part_, count);
       LOSSFOLD_UNROLL
-      for (int slot = 0; slot < batch; ++slot) gradients_[slot] = {{repeat<T, Gradients>(zero)...}};
+      for (auto& slopes : gradients_) slopes = {{repeat<T, Gradients>(zero)...}};
       run(*this);
       (store<Gradients>(first, count), ...);
     }

@@ -15,6 +15,7 @@ template <class Pass, int... Is, int... Gradients>
 class team_row<Pass, indices<Is...>, indices<Gradients...>> {
  public:
   using team_type = row_team<typename Pass::sink_type::backend_type>;
+  static constexpr bool sums_over_rows = true;  //!< Whether its tasks may have several rows.
   static constexpr int min_blocks = tuning::row_min_blocks;
 
   //! Unless it is `kept`, it touches nothing of the row.
