@@ -164,15 +164,18 @@ class call {
     return device;
   }
 
-  //! The core's rule, with PyTorch's kind of exception.
+  //! The core's rule, with PyTorch's kind of exception and its notation for shapes.
   static at::DimVector common_shape(at::TensorList operands) {
     dims space;
-    try {
-      int position = 0;
-      for (const at::Tensor& operand : operands)
-        space = detail::broadcast_shape(space, operand.sizes(), {"operand", ++position});
-    } catch (const std::invalid_argument& error) {
-      TORCH_CHECK(false, error.what());
+    for (const at::Tensor& operand : operands) {
+      TORCH_CHECK(operand.dim() <= max_rank, "lossfold: an operand has shape ", operand.sizes(),
+                  "; the most axes is ", max_rank);
+      try {
+        space = detail::broadcast_shape(space, operand.sizes(), {"an operand"});
+      } catch (const std::invalid_argument&) {
+        TORCH_CHECK(false, "lossfold: shapes ", at::IntArrayRef(space.begin(), space.end()), " and ",
+                    operand.sizes(), " do not broadcast");
+      }
     }
     return {space.begin(), space.end()};
   }
