@@ -33,10 +33,11 @@ inline compiled_program compile_loss(const std::string& text, int architecture) 
     }
     using namespace lossfold::detail;
   )";
-  return compile(source,
-                 {"&loss_traits", "flat_kernel<loss_pass>", "finalize_totals<loss_pass::sink_type>",
-                  "axis_kernel<loss_pass>", "finalize_outputs<loss_pass::sink_type>"},
-                 architecture, text);
+  return compile(
+      source,
+      {"&loss_traits", "flat_kernel<loss_pass>", "finalize_totals<loss_pass::sink_type>",
+       "axis_kernel<loss_pass>", "finalize_outputs<loss_pass::sink_type>", "short_row_kernel<loss_pass>"},
+      architecture, text);
 }
 
 class LOSSFOLD_LOCAL runtime_loss {
@@ -64,13 +65,9 @@ class LOSSFOLD_LOCAL runtime_loss {
  private:
   explicit runtime_loss(const compiled_program& program)
       : library_(load(program.cubin), cudaLibraryUnload),
-        kernels_{lossfold::detail::launch_shaped,
-                 traits(program.symbols[0]),
-                 kernel(program.symbols[1]),
-                 kernel(program.symbols[2]),
-                 kernel(program.symbols[3]),
-                 kernel(program.symbols[4]),
-                 {}} {}
+        kernels_{lossfold::detail::launch_shaped, traits(program.symbols[0]), kernel(program.symbols[1]),
+                 kernel(program.symbols[2]),      kernel(program.symbols[3]), kernel(program.symbols[4]),
+                 kernel(program.symbols[5])} {}
 
   static int current_architecture() {
     using lossfold::detail::device_attribute;

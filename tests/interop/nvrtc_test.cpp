@@ -173,7 +173,7 @@ TEST_CASE("a fault in a loss's text is reported with its line") {
                     Catch::Matchers::ContainsSubstring("user.hpp(2)"));
   CHECK_THROWS_WITH(example::compile_loss("struct loss { float operator()(float x, float y) const; };", 90),
                     Catch::Matchers::ContainsSubstring("this functor cannot be differentiated"));
-  CHECK(example::compile_loss(cubic, 90).symbols.size() == 5);
+  CHECK(example::compile_loss(cubic, 90).symbols.size() == 6);
 }
 
 TEST_CASE("a loss compiled at run time gives its mean and gradient over any axes") {

@@ -149,7 +149,7 @@ def test_meta_tensors():
         ({"target": None}, TypeError, "not None"),
         ({"target": torch.ones(3, dtype=torch.complex64)}, RuntimeError, "must be real"),
         ({"target": torch.ones(3).to_sparse()}, RuntimeError, "must be dense"),
-        ({"weight": torch.ones(2)}, RuntimeError, r"shape \(2\), which does not broadcast with \(3\)"),
+        ({"weight": torch.ones(2)}, RuntimeError, r"\[3\] and \[2\]"),
         ({"dim": 1}, IndexError, "out of range"),
         ({"dim": 0, "reduction": "none"}, ValueError, "dim and group need"),
         ({"link": "probit"}, ValueError, "probit is not a valid value for link"),
