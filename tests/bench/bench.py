@@ -121,15 +121,18 @@ def measure(library: Library, work: Workload, *, peers: bool) -> Result:
     return Result(work.name, times, work.targets, value_error, max(gradient_errors, default=None), workspace)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("library", help="the path of liblossfold_bench.so")
     parser.add_argument("--sweep", action="store_true", help="sweep the row length instead")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the rows whose names match")
-    parser.add_argument("--no-torch", action="store_true", help="do not time PyTorch")
+    parser.add_argument("--no-torch", action="store_true", help="do not time PyTorch or its extensions")
     parser.add_argument("--json", type=Path, help="also save the results, for plot.py")
-    options = parser.parse_args()
+    return parser.parse_args()
 
+
+def main() -> None:
+    options = parse_options(__doc__)
     library = Library(options.library)
     device = f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, PyTorch {torch.__version__}"
     headings = ["work", *COLUMNS, "error", "workspace KiB", "peer's time / lossfold's"]

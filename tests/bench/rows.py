@@ -1,6 +1,5 @@
 """Times row losses, with their gradients, beside a copy, PyTorch and Liger on one GPU."""
 
-import argparse
 import json
 import math
 import re
@@ -10,12 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 import timing
 import torch
 import torch.nn.functional as F
-from bench import table_row, torch_step
+from bench import parse_options, table_row, torch_step
 from native import Library
 from torch import Tensor
 from workloads import Inputs
@@ -200,14 +198,7 @@ def measure(library: Library, work: RowWork, *, peers: bool, counts_labels: bool
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", help="the path of liblossfold_bench.so")
-    parser.add_argument("--sweep", action="store_true", help="sweep cross-entropy's row length instead")
-    parser.add_argument("--only", default="", metavar="REGEX", help="run the rows whose names match")
-    parser.add_argument("--no-torch", action="store_true", help="do not time PyTorch or Liger")
-    parser.add_argument("--json", type=Path, help="also save the results, for plot.py")
-    options = parser.parse_args()
-
+    options = parse_options(__doc__)
     library = Library(options.library)
     device = f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, PyTorch {torch.__version__}"
     headings = ["work", *COLUMNS, "lossfold / floor", "error", "workspace KiB"]
