@@ -1,26 +1,16 @@
 // Sizes beyond 32 bits, and accuracy at the benchmark's sizes.
 #include <cstdint>
 
+#include "support/device_zeros.cuh"
 #include "support/executors.hpp"
 
 namespace lossfold::test {
 namespace {
 
-template <class T>
-std::shared_ptr<T> zeros(index_t size) {
-  T* memory = nullptr;
-  if (cudaMalloc(&memory, size * sizeof(T)) != cudaSuccess) {
-    cudaGetLastError();
-    SKIP("the GPU has too little free memory");
-  }
-  cuda_ok(cudaMemset(memory, 0, size * sizeof(T)));
-  return {memory, cudaFree};
-}
-
 TEMPLATE_LIST_TEST_CASE("sizes beyond 32 bits are counted whole", "[large]", executors) {
   const auto gpu = make_executor<TestType>();
   for (const index_t size : {(index_t{1} << 31) - 1, (index_t{1} << 32) + 5}) {
-    const auto x = zeros<std::uint8_t>(size);
+    const auto x = device_zeros<std::uint8_t>(size);
     cuda_ok(cudaMemset(x.get(), 1, 1));
     cuda_ok(cudaMemset(x.get() + size / 2, 2, 1));
     cuda_ok(cudaMemset(x.get() + size - 1, 4, 1));
@@ -35,7 +25,7 @@ TEST_CASE("offsets beyond 32 bits reach every row and column", "[large]") {
   const auto gpu = make_executor();
   constexpr index_t rows = 65537;
   constexpr index_t columns = 32768;
-  const auto x = zeros<std::uint8_t>(rows * columns);
+  const auto x = device_zeros<std::uint8_t>(rows * columns);
   cuda_ok(cudaMemset(x.get() + 1, 2, 1));
   cuda_ok(cudaMemset(x.get() + rows * columns - 1, 3, 1));
   const auto matrix = view(x.get(), {rows, columns});
@@ -83,8 +73,8 @@ __global__ void draw_and_sum(float* x, float* y, index_t size, poisson_options o
 
 TEST_CASE("the mean is within 2e-7 of double on the benchmark's inputs", "[large]") {
   const auto gpu = make_executor();
-  const auto x = zeros<float>(1 << 28);
-  const auto y = zeros<float>(1 << 28);
+  const auto x = device_zeros<float>(1 << 28);
+  const auto y = device_zeros<float>(1 << 28);
   const auto sums = array<double>::poisoned(1 << 18);
   for (const index_t size : {1 << 12, 1 << 16, 1 << 21, 1 << 28}) {
     for (const poisson_options options :

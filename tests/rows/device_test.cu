@@ -1,19 +1,9 @@
 // What row losses promise on a GPU: graphs, repeatable bits, rows that are not read, and 64-bit sizes.
 #include "rows/support.hpp"
+#include "support/device_zeros.cuh"
 
 namespace lossfold::test {
 namespace {
-
-template <class T>
-std::shared_ptr<T> cleared(index_t size) {
-  T* memory = nullptr;
-  if (cudaMalloc(&memory, size * sizeof(T)) != cudaSuccess) {
-    cudaGetLastError();
-    SKIP("the GPU has too little free memory");
-  }
-  cuda_ok(cudaMemset(memory, 0, size * sizeof(T)));
-  return {memory, cudaFree};
-}
 
 void sum_entropy(const device_executor<>& gpu, const array<>& total, const strided_view<bf16>& x,
                  const strided_view<bf16>& dx, const labels& chosen) {
@@ -73,7 +63,7 @@ TEST_CASE("a row loss reaches more than 2^32 elements, in many rows or in one", 
   const auto gpu = make_executor();
   for (const dims& shape : {dims{65537, 65536}, dims{1, (index_t{1} << 32) + 5}}) {
     const index_t size = shape[0] * shape[1];
-    const auto x = cleared<bf16>(size);
+    const auto x = device_zeros<bf16>(size);
     const bf16 peak = 16.0F;
     cuda_ok(cudaMemcpy(x.get() + size - 2, &peak, sizeof(peak), cudaMemcpyHostToDevice));
     const auto total = array<>::poisoned(1);
