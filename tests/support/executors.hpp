@@ -13,10 +13,7 @@
 #include <vector>
 
 #include "support.hpp"
-
-#if defined(__CUDACC__)
-#include "support/gpu.cuh"
-#endif
+#include "support/processor.hpp"
 
 namespace lf = lossfold;
 
@@ -30,12 +27,9 @@ using default_executor = host_executor;
 using executors = std::tuple<host_executor>;
 #endif
 
-//! Skips the test if it needs a GPU and there is none.
 template <class Executor = default_executor>
 Executor make_executor() {
-#if defined(__CUDACC__)
-  require_gpu();
-#endif
+  require_processor();
   return Executor{};
 }
 
@@ -58,7 +52,7 @@ inline constexpr double rounding = std::is_same_v<T, bf16>     ? 0x1p-8
 template <class T = float>
 class array : public example::buffer<T> {
  public:
-  explicit array(const numbers& items) : example::buffer<T>(placement{}, narrowed(items)) {}
+  explicit array(const numbers& items) : example::buffer<T>(placement(), narrowed(items)) {}
   array(std::initializer_list<double> items) : array(numbers(items)) {}
 
   //! For outputs: a value that no test expects.
@@ -81,6 +75,7 @@ class array : public example::buffer<T> {
  private:
   struct placement {
     static constexpr bool on_device = default_executor::on_device;
+    placement() { require_processor(); }
   };
 
   static std::vector<T> narrowed(const numbers& items) {

@@ -13,16 +13,11 @@
 #include <lossfold/host/simd.hpp>
 #include <lossfold/values.hpp>
 
-#if defined(__CUDACC__)
-#include "support/gpu.cuh"
-#endif
+#include "support/processor.hpp"
 
 namespace lossfold::test {
 
 #if defined(__CUDACC__)
-
-//! Comes first in every test that evaluates a functor: a skip from inside an assertion would fail it.
-inline void require_processor() { require_gpu(); }
 
 template <class Op, class In, class Out>
 __global__ void map_kernel(Op op, const In* in, Out* out, std::size_t size) {
@@ -56,8 +51,6 @@ std::vector<Out> map(Op op, const std::vector<In>& inputs) {
 #define LOSSFOLD_TEST_SIDE __device__
 
 #else
-
-inline void require_processor() {}
 
 //! `op` of each input, in a loop like the host executor's: whole blocks, and one array for each number, so
 //! that the vector library is what gets tested.
