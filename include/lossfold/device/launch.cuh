@@ -10,7 +10,7 @@ namespace lossfold::detail {
 
 template <class Pass>
 LOSSFOLD_LOCAL device_kernel short_row_kernel_if_fit() {
-  if constexpr (traits_of<Pass>.fits_short_rows) {
+  if constexpr (fits_short_rows<Pass>) {
     return device_kernel(short_row_kernel<Pass>);
   } else {
     return {};

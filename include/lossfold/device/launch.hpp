@@ -22,7 +22,7 @@ struct LOSSFOLD_LOCAL pass_kernels {
   device_kernel finalize_totals;
   device_kernel axis;
   device_kernel finalize_outputs;
-  device_kernel short_rows;  //!< Only if the traits say that it fits.
+  device_kernel short_rows;  //!< Without it the axis kernel takes short rows too.
 };
 
 //! Room for each block's total, unless there is no total or a lone block writes it.
@@ -83,8 +83,8 @@ LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const pass_kerne
 LOSSFOLD_LOCAL inline void launch_shaped(device_context& context, const pass_kernels& code,
                                          const pass_data& pass) {
   if (pass.nest.is_flat()) return launch_flat(context, code, pass);
-  const auto rows =
-      code.traits.fits_short_rows ? plan_short_rows(pass.nest, code.traits.flat_tile) : std::nullopt;
+  const auto rows = code.short_rows.function() != nullptr ? plan_short_rows(pass.nest, code.traits.flat_tile)
+                                                          : std::nullopt;
   if (!rows) return launch_axis(context, code, pass);
   context.launch(code.short_rows, {short_row_blocks(*rows)},
                  {pass.functor, pass.reducer, pass.ports.data(), &*rows});

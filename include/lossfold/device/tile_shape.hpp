@@ -45,14 +45,15 @@ struct pass_traits {
   tuning::tile flat_tile;
   tuning::tile axis_tile;
   int state_bytes;
-  bool fits_short_rows;
 };
 
-template <class Pass, class Shape = tile_shape<Pass>, class Sink = typename Pass::sink_type>
-inline constexpr pass_traits traits_of{
-    {Shape::flat_steps, Shape::flat_slots},
-    {Shape::axis_steps, Shape::axis_slots},
-    sizeof(typename Sink::state),
-    sizeof(typename Sink::value_sink::narrow_state) <= tuning::most_short_row_state_bytes};
+template <class Pass, class Shape = tile_shape<Pass>>
+inline constexpr pass_traits traits_of{{Shape::flat_steps, Shape::flat_slots},
+                                       {Shape::axis_steps, Shape::axis_slots},
+                                       sizeof(typename Pass::sink_type::state)};
+
+template <class Pass>
+inline constexpr bool fits_short_rows =
+    sizeof(typename Pass::sink_type::value_sink::narrow_state) <= tuning::most_short_row_state_bytes;
 
 }  // namespace lossfold::detail

@@ -26,13 +26,18 @@ struct call_description {
   const void* rule;
 };
 
+//! The few numbers to which each output is reduced first, if its derivatives depend on the result.
+struct summary_format {
+  int numbers = 0;
+  index_t number_bytes = 0;
+};
+
 //! The compiled passes of a call. `Code` is an executor's, and has `run(context, code, pass_data)`.
 template <class Code>
 struct call_code {
   const Code* main;
-  const Code* summary = nullptr;  //!< For derivatives that depend on the result.
-  int summary_size = 0;           //!< Numbers for each output,
-  index_t number_bytes = 0;       //!< each of this size.
+  const Code* summary = nullptr;
+  summary_format format = {};
 };
 
 template <class Context>
@@ -59,6 +64,15 @@ LOSSFOLD_LOCAL void run_passes(Context& context, const Code& code, const void* f
     code.run(context, code, {functor, reducer, arrays, space, pass});
 }
 
+//! Has `reduce(arrays)` compute each output's summary, whose numbers then join the call's inputs.
+template <class Context, class Reduce>
+LOSSFOLD_LOCAL void add_summary(Context& context, call_arrays& call, summary_format format,
+                                const Reduce& reduce) {
+  const layout summary = allocate_planes(context, call.outputs[0].shape, format.numbers, format.number_bytes);
+  reduce(call_arrays{{summary}, call.inputs, call.arity});
+  for (int i = 0; i < format.numbers; ++i) call.inputs.push_back(summary.plane(i));
+}
+
 //! Nothing is written before every check has passed.
 template <class Context, class Code>
 LOSSFOLD_LOCAL void run_call(Context& context, call_description call, const call_code<Code>& code) {
@@ -74,15 +88,12 @@ LOSSFOLD_LOCAL void run_call(Context& context, call_description call, const call
   const scaled_sum mean(static_cast<double>(reduced_count(shape, space)));
   if (call.kind == reduction::mean_by_count) call.reducer = &mean;
 
-  // Reduce each output to the few numbers that its derivatives depend on. They become inputs.
-  if (code.summary != nullptr) {
-    const layout summary = allocate_planes(context, shape, code.summary_size, code.number_bytes);
-    run_passes(context, *code.summary, call.functor, call.rule, {{summary}, arrays.inputs, arrays.arity},
-               space);
-    for (int i = 0; i < code.summary_size; ++i) arrays.inputs.push_back(summary.plane(i));
-  }
-
   // Run.
+  if (code.summary != nullptr) {
+    add_summary(context, arrays, code.format, [&](const call_arrays& first) {
+      run_passes(context, *code.summary, call.functor, call.rule, first, space);
+    });
+  }
   for (const scheduled_pass& pass : passes)
     code.main->run(context, *code.main, {call.functor, call.reducer, arrays, space, pass});
 }

@@ -37,12 +37,14 @@ auto place_result([[maybe_unused]] Context& context, [[maybe_unused]] const Outp
   }
 }
 
+template <class Types>
+inline constexpr summary_format summary_of{Types::rule::summary_size, sizeof(typename Types::number)};
+
 template <class Types, class Result, loops Loops, class Backend, class Context>
 LOSSFOLD_LOCAL auto compile_passes(const Context& context) {
   const auto* main =
       code_for(context, pass_tag<typename Types::template main_pass<Backend, Result>, Loops>{});
-  call_code<std::decay_t<decltype(*main)>> code{main, nullptr, Types::rule::summary_size,
-                                                sizeof(typename Types::number)};
+  call_code<std::decay_t<decltype(*main)>> code{main, nullptr, summary_of<Types>};
   if constexpr (Types::rule::summary_size > 0) {
     code.summary = code_for(context, pass_tag<typename Types::template summary_pass<Backend>, Loops>{});
   }
@@ -78,8 +80,7 @@ LOSSFOLD_LOCAL auto compile_row_passes(const Context& context) {
     summary =
         compile_row_stage<typename Types::template summary_pass<Backend>, Reduced>(context, type_list<>{});
   }
-  return row_call_code{std::move(main), std::move(summary), Types::rule::summary_size,
-                       sizeof(typename Types::number)};
+  return row_call_code{std::move(main), std::move(summary), summary_of<Types>};
 }
 
 template <class F, class Call>

@@ -28,13 +28,12 @@ struct row_stage {
 template <class RowCode, class Code>
 struct row_call_code {
   row_stage<RowCode, Code> main;
-  row_stage<RowCode, Code> summary;  //!< For derivatives that depend on the result.
-  int summary_size;
-  index_t number_bytes;
+  row_stage<RowCode, Code> summary;
+  summary_format format;
 };
 
 template <class RowCode, class Code>
-row_call_code(row_stage<RowCode, Code>, row_stage<RowCode, Code>, int, index_t)
+row_call_code(row_stage<RowCode, Code>, row_stage<RowCode, Code>, summary_format)
     -> row_call_code<RowCode, Code>;
 
 //! Where the tasks of a pass leave their sums of a gradient: a row for each task, in the order of the tasks.
@@ -127,15 +126,12 @@ LOSSFOLD_LOCAL void run_row_call(Context& context, call_description call, int ax
   const scaled_sum mean(static_cast<double>(reduced_count(shape, shapes.rows)));
   if (call.kind == reduction::mean_by_count) call.reducer = &mean;
 
-  // Reduce each output to the few numbers that its derivatives depend on. They become inputs.
-  if (code.summary.rows != nullptr) {
-    const layout summary = allocate_planes(context, shape, code.summary_size, code.number_bytes);
-    run_rows(context, code.summary, call.functor, call.rule, {{summary}, arrays.inputs, arrays.arity},
-             shapes);
-    for (int i = 0; i < code.summary_size; ++i) arrays.inputs.push_back(summary.plane(i));
-  }
-
   // Run.
+  if (code.summary.rows != nullptr) {
+    add_summary(context, arrays, code.format, [&](const call_arrays& first) {
+      run_rows(context, code.summary, call.functor, call.rule, first, shapes);
+    });
+  }
   run_rows(context, code.main, call.functor, call.reducer, arrays, shapes);
 }
 
