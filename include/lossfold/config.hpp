@@ -49,6 +49,13 @@
 #define LOSSFOLD_COLD LOSSFOLD_HD
 #endif
 
+// For host code that checks and plans a call. Optimising a copy at each use would cost seconds a file.
+#if defined(__GNUC__)
+#define LOSSFOLD_OUT_OF_LINE __attribute__((noinline))
+#else
+#define LOSSFOLD_OUT_OF_LINE
+#endif
+
 namespace lossfold {
 
 //! Sizes, strides and offsets, in elements.

@@ -48,7 +48,7 @@ class dims {
 
  private:
   template <class Range>
-  static std::string describe(const Range& items) {
+  LOSSFOLD_OUT_OF_LINE static std::string describe(const Range& items) {
     std::string text;
     for (const auto item : items) text += (text.empty() ? "" : ", ") + std::to_string(item);
     return "(" + text + ")";
@@ -84,7 +84,7 @@ inline bool product_fits(index_t a, index_t b) {
 }
 
 //! The number of elements. Throws if it, or a row-major stride, would overflow.
-inline index_t element_count(const dims& shape) {
+LOSSFOLD_OUT_OF_LINE inline index_t element_count(const dims& shape) {
   index_t count = 1;
   bool empty = false;
   for (const index_t extent : shape) {

@@ -150,6 +150,11 @@ def test_meta_tensors():
         ({"target": torch.ones(3, dtype=torch.complex64)}, RuntimeError, "must be real"),
         ({"target": torch.ones(3).to_sparse()}, RuntimeError, "must be dense"),
         ({"weight": torch.ones(2)}, RuntimeError, r"\[3\] and \[2\]"),
+        (
+            {"input": torch.ones(1).expand(2**40, 1), "target": torch.ones(1).expand(2**40)},
+            ValueError,
+            "overflows 64 bits",
+        ),
         ({"dim": 1}, IndexError, "out of range"),
         ({"dim": 0, "reduction": "none"}, ValueError, "dim and group need"),
         ({"link": "probit"}, ValueError, "probit is not a valid value for link"),

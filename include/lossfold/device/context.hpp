@@ -41,7 +41,7 @@ class LOSSFOLD_LOCAL device_kernel {
 
   [[nodiscard]] const void* function() const { return function_; }
 
-  [[nodiscard]] properties on(const device_properties& device) const {
+  [[nodiscard]] LOSSFOLD_OUT_OF_LINE properties on(const device_properties& device) const {
     const std::scoped_lock lock(mutex_);
     by_device_.resize(std::max<std::size_t>(by_device_.size(), device.id + 1));
     properties& known = by_device_[device.id];
@@ -137,8 +137,8 @@ class LOSSFOLD_LOCAL device_context {
   }
 
   //! `arguments` point to the kernel's parameters, or to arrays that begin with them.
-  void launch(const device_kernel& kernel, const launch_shape& shape,
-              std::initializer_list<const void*> arguments) const {
+  LOSSFOLD_OUT_OF_LINE void launch(const device_kernel& kernel, const launch_shape& shape,
+                                   std::initializer_list<const void*> arguments) const {
     if (shape.shared_bytes > 0) static_cast<void>(kernel.on(device_));  // Its first query raises its limit.
     cudaLaunchAttribute special{};
     if (shape.cluster_blocks > 1) {

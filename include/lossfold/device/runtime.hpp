@@ -11,10 +11,13 @@
 
 namespace lossfold::detail {
 
-inline void check(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
+[[noreturn]] LOSSFOLD_OUT_OF_LINE inline void throw_cuda_error(cudaError_t status, const char* action) {
   cudaGetLastError();  // The exception reports it; the caller's next check should not.
   throw cuda_error(status, std::string("lossfold: ") + action + " failed: " + cudaGetErrorString(status));
+}
+
+inline void check(cudaError_t status, const char* action) {
+  if (status != cudaSuccess) throw_cuda_error(status, action);
 }
 
 inline int current_device() {

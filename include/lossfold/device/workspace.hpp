@@ -39,7 +39,7 @@ inline device_block allocate_block(index_t bytes) {
 //! allowed, so its blocks wait here until the next executor is made or the next call is captured.
 class graph_references {
  public:
-  static void add(cudaGraph_t graph, const device_block& block) {
+  LOSSFOLD_OUT_OF_LINE static void add(cudaGraph_t graph, const device_block& block) {
     free_released();
     auto reference = std::make_unique<device_block>(block);
     cudaUserObject_t object = nullptr;
@@ -51,7 +51,7 @@ class graph_references {
     check(status, "tying the workspace to a graph");
   }
 
-  static void free_released() {
+  LOSSFOLD_OUT_OF_LINE static void free_released() {
     std::vector<device_block> released;
     const std::scoped_lock lock(shared().mutex_);
     released.swap(shared().released_);

@@ -64,7 +64,7 @@ layout layout_of(Number number, label name) {
 }
 
 //! Throws unless the layout describes an array whose byte offsets fit comfortably in 64 bits.
-inline void check_layout(const layout& array) {
+LOSSFOLD_OUT_OF_LINE inline void check_layout(const layout& array) {
   if (array.shape.rank() != array.strides.rank()) {
     reject(array.name, " has shape ", array.shape, " but strides ", array.strides,
            "; their ranks must match");
@@ -101,10 +101,9 @@ inline index_t aligned_stride(const layout& array, int axis, int rank) {
 }
 
 //! Whether `shape` broadcasts to `space` without changing it. Leading axes of extent 1 do not matter.
-inline bool broadcasts_to(const dims& shape, const dims& space) {
-  for (int axis = 0; axis < max_rank; ++axis) {
-    const index_t extent = aligned_extent(shape, axis, max_rank);
-    if (extent != 1 && extent != aligned_extent(space, axis, max_rank)) return false;
+LOSSFOLD_OUT_OF_LINE inline bool broadcasts_to(const dims& shape, const dims& space) {
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] != 1 && shape[axis] != aligned_extent(space, axis, shape.rank())) return false;
   }
   return true;
 }

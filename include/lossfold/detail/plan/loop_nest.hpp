@@ -39,7 +39,7 @@ struct loop_nest {
     return flat;
   }
 
-  void swap_axes(int i, int j) {
+  LOSSFOLD_OUT_OF_LINE void swap_axes(int i, int j) {
     std::swap(extents[i], extents[j]);
     std::swap(reduced[i], reduced[j]);
     for (array& a : arrays) std::swap(a.strides[i], a.strides[j]);
@@ -54,7 +54,7 @@ struct loop_nest {
     return joined;
   }
 
-  [[nodiscard]] index_t bytes_per_step(int axis) const {
+  [[nodiscard]] LOSSFOLD_OUT_OF_LINE index_t bytes_per_step(int axis) const {
     index_t bytes = 0;
     for (const array& a : arrays) bytes += a.per_element ? std::abs(a.strides[axis]) * a.element_size : 0;
     return bytes;

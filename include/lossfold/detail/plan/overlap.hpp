@@ -13,7 +13,7 @@ namespace lossfold::detail {
 //! The sums of `stride * count` over some terms, each count running from 0 to its own limit.
 class offset_set {
  public:
-  void add(index_t stride, index_t limit) {
+  LOSSFOLD_OUT_OF_LINE void add(index_t stride, index_t limit) {
     if (stride == 0 || limit == 0) return;
     int place = 0;
     while (place < size_ && terms_[place].stride < stride) ++place;
@@ -37,7 +37,7 @@ class offset_set {
   };
 
   // NOLINTNEXTLINE(misc-no-recursion): one level a term
-  bool search(int terms, index_t offset, int& budget) const {
+  LOSSFOLD_OUT_OF_LINE bool search(int terms, index_t offset, int& budget) const {
     if (terms == 0 || offset < 0) return offset == 0;
     const term& largest = terms_[terms - 1];
     index_t reach_of_rest = 0;
@@ -74,7 +74,7 @@ struct byte_range {
 };
 
 //! Whether a byte belongs to both arrays.
-inline bool overlap(const layout& a, const layout& b) {
+LOSSFOLD_OUT_OF_LINE inline bool overlap(const layout& a, const layout& b) {
   if (!a.has_elements() || !b.has_elements()) return false;
   // Walk up from the lowest byte of `a` and down from the highest of `b`: can the two walks meet?
   const byte_range of_a(a);
@@ -114,7 +114,7 @@ inline bool overlaps_itself(const layout& array) {
 }
 
 //! Whether the arrays have the same element at every index.
-inline bool coincide(const layout& a, const layout& b) {
+LOSSFOLD_OUT_OF_LINE inline bool coincide(const layout& a, const layout& b) {
   bool same = a.data == b.data && a.element_size == b.element_size;
   for (int axis = 0; same && axis < max_rank; ++axis) {
     same = aligned_extent(a.shape, axis, max_rank) == aligned_extent(b.shape, axis, max_rank) &&

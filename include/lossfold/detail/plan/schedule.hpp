@@ -31,12 +31,11 @@ inline dims broadcast_shape(const dims& before, const dims& shape, const label& 
     reject(name, " has shape ", shape, ", which does not broadcast with ", before,
            ", the shape of the operands before it");
   }
-  element_count(space);
   return space;
 }
 
 //! The axes of `space` that are reduced to make an output of this shape.
-inline axis_set reduced_axes(const dims& shape, const dims& space) {
+LOSSFOLD_OUT_OF_LINE inline axis_set reduced_axes(const dims& shape, const dims& space) {
   axis_set axes = 0;
   for (int axis = 0; axis < space.rank(); ++axis) {
     if (aligned_extent(shape, axis, space.rank()) != space[axis]) axes |= 1U << axis;
@@ -50,7 +49,7 @@ inline index_t reduced_count(const dims& shape, const dims& space) {
   return outputs == 0 ? 0 : element_count(space) / outputs;
 }
 
-inline role role_of(const layout& output, const dims& space) {
+LOSSFOLD_OUT_OF_LINE inline role role_of(const layout& output, const dims& space) {
   if (!output.has_elements()) return role::skip;
   if (reduced_axes(output.shape, space) == 0) return role::store;
   return element_count(output.shape) == 1 ? role::total : role::per_output;
@@ -101,6 +100,7 @@ inline dims check_operands(const call_arrays& call) {
   dims space;
   for (std::size_t i = 0; i < call.arity; ++i)
     space = broadcast_shape(space, call.inputs[i].shape, call.inputs[i].name);
+  element_count(space);
   return space;
 }
 

@@ -177,6 +177,7 @@ class call {
                     operand.sizes(), " do not broadcast");
       }
     }
+    detail::element_count(space);
     return {space.begin(), space.end()};
   }
 
