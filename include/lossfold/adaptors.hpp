@@ -5,8 +5,6 @@
 //! do not see it. A mean divides by the weight that was kept.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/math.hpp>
@@ -61,7 +59,7 @@ class ignoring_target : public adaptor {
 
   template <class Number>
   LOSSFOLD_HD explicit ignoring_target(Number ignored) : real_(static_cast<double>(ignored)) {
-    if constexpr (cuda::std::is_integral_v<Number>) {
+    if constexpr (stl::is_integral_v<Number>) {
       bits_ = static_cast<bits>(ignored);
     } else if (is_finite(real_) && real_ >= -0x1p63 && real_ < 0x1p64 && real_ == scalar::rint(real_)) {
       bits_ = real_ < 0 ? static_cast<bits>(static_cast<index_t>(real_)) : static_cast<bits>(real_);
@@ -76,12 +74,12 @@ class ignoring_target : public adaptor {
   }
 
  private:
-  using bits = cuda::std::uint64_t;
+  using bits = stl::uint64_t;
 
   template <class Target>
   [[nodiscard]] LOSSFOLD_HD bool matches(const Target& target) const {
-    if constexpr (cuda::std::is_integral_v<Target>) {
-      const bool is_negative = cuda::std::is_signed_v<Target> && static_cast<index_t>(target) < 0;
+    if constexpr (stl::is_integral_v<Target>) {
+      const bool is_negative = stl::is_signed_v<Target> && static_cast<index_t>(target) < 0;
       return is_whole_ && static_cast<bits>(target) == bits_ && is_negative == is_negative_;
     } else {
       return is_equal(target, Target(real_));
@@ -96,14 +94,14 @@ class ignoring_target : public adaptor {
 
 template <class Chosen>
 struct computing_in : adaptor {
-  static_assert(cuda::std::is_same_v<Chosen, float> || cuda::std::is_same_v<Chosen, double>,
+  static_assert(stl::is_same_v<Chosen, float> || stl::is_same_v<Chosen, double>,
                 "lossfold: compute takes float or double");
   using compute_type = Chosen;
 
   template <class T, int Arity, class F, class Operands>
   static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
     static_assert(
-        cuda::std::is_same_v<value_t<T>, Chosen>,
+        stl::is_same_v<value_t<T>, Chosen>,
         "lossfold: the precision is already chosen: by another compute, by a kernel matrix's points "
         "or by the tensors' type");
     return invoke_in<T, Arity>(f, operands);
@@ -137,7 +135,7 @@ detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, double ign
   return {detail::ignoring_target(ignored), f};
 }
 
-template <class F, class Integer, cuda::std::enable_if_t<cuda::std::is_integral_v<Integer>, int> = 0>
+template <class F, class Integer, detail::stl::enable_if_t<detail::stl::is_integral_v<Integer>, int> = 0>
 detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, Integer ignored) {
   return {detail::ignoring_target(ignored), f};
 }

@@ -1,7 +1,26 @@
 //! Macros that let one header serve nvcc and a plain C++17 compiler.
 #pragma once
 
+// `stl` is the toolkit's standard library, which GPUs and NVRTC can use, or the host's without a toolkit.
+#if __has_include(<cuda/std/type_traits>)
+#include <cuda/std/cstddef>
 #include <cuda/std/cstdint>
+#include <cuda/std/limits>
+#include <cuda/std/type_traits>
+#include <cuda/std/utility>
+namespace lossfold::detail {
+namespace stl = cuda::std;
+}
+#else
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+#include <utility>
+namespace lossfold::detail {
+namespace stl = std;
+}
+#endif
 
 #if defined(__CUDACC__)
 //! Marks a functor's call operator as callable, and inlined, on the host and the GPU.
@@ -59,7 +78,7 @@
 namespace lossfold {
 
 //! Sizes, strides and offsets, in elements.
-using index_t = cuda::std::int64_t;
+using index_t = detail::stl::int64_t;
 
 //! The most dimensions that a view may have.
 inline constexpr int max_rank = 8;

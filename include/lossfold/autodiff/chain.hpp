@@ -1,9 +1,6 @@
 //! The chain rule, for functions whose derivatives are written by hand.
 #pragma once
 
-#include <cuda/std/cstddef>
-#include <cuda/std/utility>
-
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/values.hpp>
@@ -23,11 +20,11 @@ struct expansion {
 // Packs and recursion take the place of loops here: GCC leaves a long one rolled, and then does not vectorise
 // the loop around it.
 template <int... Is>
-using position_list = cuda::std::integer_sequence<int, Is...>;
+using position_list = stl::integer_sequence<int, Is...>;
 template <int K>
-using slope_positions = cuda::std::make_integer_sequence<int, K>;
+using slope_positions = stl::make_integer_sequence<int, K>;
 template <int K>
-using curvature_positions = cuda::std::make_integer_sequence<int, K*(K + 1) / 2>;
+using curvature_positions = stl::make_integer_sequence<int, K*(K + 1) / 2>;
 
 //! The row and the column of the curvature at a position.
 LOSSFOLD_HD constexpr int row_at(int position) {
@@ -112,7 +109,7 @@ struct derivative_list {
 };
 
 //! As a parameter's type, it takes no part in deducing `T` or `K`.
-template <class T, cuda::std::size_t K, int Order>
+template <class T, stl::size_t K, int Order>
 using derivatives_for = derivative_list<value_t<T>, static_cast<int>(K), Order>;
 
 template <class T, int... Is, int... Js>
@@ -127,7 +124,7 @@ LOSSFOLD_HD T chain_arrays(const T* arguments, value_t<T> value, const value_t<T
 //! A function of one's own, from its `value` and derivatives at the `arguments`, all as plain numbers.
 //! `first` has one derivative for each argument. `second` is the Hessian's lower triangle, row by row:
 //! `with_derivatives({x, y}, f, {fx, fy}, {fxx, fxy, fyy})`.
-template <class T, cuda::std::size_t K>
+template <class T, detail::stl::size_t K>
 LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value,
                                const detail::derivatives_for<T, K, 1>& first,
                                const detail::derivatives_for<T, K, 2>& second) {
@@ -136,7 +133,7 @@ LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value
 }
 
 //! The same without second derivatives. It does not compile under `with_hessian`.
-template <class T, cuda::std::size_t K>
+template <class T, detail::stl::size_t K>
 LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value,
                                const detail::derivatives_for<T, K, 1>& first) {
   if constexpr (detail::is_dual<T>) {

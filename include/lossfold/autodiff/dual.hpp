@@ -1,9 +1,6 @@
 //! The number type of forward-mode differentiation.
 #pragma once
 
-#include <cuda/std/type_traits>
-#include <cuda/std/utility>
-
 #include <lossfold/config.hpp>
 
 namespace lossfold {
@@ -13,7 +10,7 @@ template <class...>
 inline constexpr bool dependent_false = false;
 
 template <class T>
-inline constexpr bool is_long_double = cuda::std::is_same_v<T, long double>;
+inline constexpr bool is_long_double = stl::is_same_v<T, long double>;
 
 //! The first and second derivative with respect to one operand.
 //!
@@ -58,10 +55,10 @@ struct dual {
   dual() = default;
 
   //! A constant. Implicit, so that duals mix with literals.
-  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0>
+  template <class U, stl::enable_if_t<stl::is_arithmetic_v<U>, int> = 0>
   LOSSFOLD_HD dual(U constant) : value(static_cast<V>(constant)) {}  // NOLINT(*-explicit-constructor)
 
-  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U> && !is_long_double<U>, int> = 0>
+  template <class U, stl::enable_if_t<stl::is_arithmetic_v<U> && !is_long_double<U>, int> = 0>
   LOSSFOLD_HD explicit operator U() const {
     static_assert(dependent_false<U>,
                   "lossfold: this cast would drop the derivative; keep the value as a T, and use "
@@ -70,7 +67,7 @@ struct dual {
   }
 
   //! Every function of <cmath> has an overload for long double, so a call to one ends at this message.
-  template <class U, cuda::std::enable_if_t<is_long_double<U>, int> = 0>
+  template <class U, stl::enable_if_t<is_long_double<U>, int> = 0>
   LOSSFOLD_HD operator U() const {  // NOLINT(*-explicit-constructor)
     static_assert(dependent_false<U>,
                   "lossfold: the functions of <cmath> cannot be differentiated. Write lossfold::exp for "
@@ -132,14 +129,14 @@ struct dual {
   friend LOSSFOLD_HD bool operator>=(const dual& a, const dual& b) { return a.value >= b.value; }
 
 // Exact matches for a dual and a constant, so that the built-in operators on long double never compete.
-#define LOSSFOLD_WITH_CONSTANT(result, op)                                           \
-  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0> \
-  friend LOSSFOLD_HD result operator op(const dual& a, U b) {                        \
-    return a op dual(b);                                                             \
-  }                                                                                  \
-  template <class U, cuda::std::enable_if_t<cuda::std::is_arithmetic_v<U>, int> = 0> \
-  friend LOSSFOLD_HD result operator op(U a, const dual& b) {                        \
-    return dual(a) op b;                                                             \
+#define LOSSFOLD_WITH_CONSTANT(result, op)                               \
+  template <class U, stl::enable_if_t<stl::is_arithmetic_v<U>, int> = 0> \
+  friend LOSSFOLD_HD result operator op(const dual& a, U b) {            \
+    return a op dual(b);                                                 \
+  }                                                                      \
+  template <class U, stl::enable_if_t<stl::is_arithmetic_v<U>, int> = 0> \
+  friend LOSSFOLD_HD result operator op(U a, const dual& b) {            \
+    return dual(a) op b;                                                 \
   }
   LOSSFOLD_WITH_CONSTANT(dual, +)
   LOSSFOLD_WITH_CONSTANT(dual, -)
@@ -171,7 +168,7 @@ LOSSFOLD_HD auto value_of(const T& x) {
 
 //! The plain type under `T`.
 template <class T>
-using value_t = decltype(value_of(cuda::std::declval<T>()));
+using value_t = decltype(value_of(stl::declval<T>()));
 
 //! `value` with the derivatives of `x`: for a formula that differentiates well but evaluates badly.
 template <class T>

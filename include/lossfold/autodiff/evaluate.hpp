@@ -1,9 +1,6 @@
 //! Functors that supply their own derivative.
 #pragma once
 
-#include <cuda/std/type_traits>
-#include <cuda/std/utility>
-
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/values.hpp>
@@ -15,8 +12,7 @@ template <class Void, class F, class... Args>
 inline constexpr bool has_gradient_for = false;
 template <class F, class... Args>
 inline constexpr bool has_gradient_for<
-    cuda::std::void_t<decltype(cuda::std::declval<const F&>().gradient(cuda::std::declval<Args>()...))>, F,
-    Args...> = true;
+    stl::void_t<decltype(stl::declval<const F&>().gradient(stl::declval<Args>()...))>, F, Args...> = true;
 
 //! Whether calling `F` on these duals should go through its `gradient` member.
 template <class F, class... Arguments>
@@ -26,7 +22,7 @@ inline constexpr bool uses_own_gradient =
 //! An argument of a call on `Dual`s, with `Order` orders of derivatives. An integer stays one.
 template <class Dual, int Order, class Argument>
 LOSSFOLD_HD auto with_order(const Argument& argument) {
-  if constexpr (cuda::std::is_integral_v<Argument>) {
+  if constexpr (stl::is_integral_v<Argument>) {
     return argument;
   } else if constexpr (Order == 0) {
     return Dual(argument).value;
@@ -61,7 +57,7 @@ LOSSFOLD_HD void add_partial(Dual& result, const Dual& x, const Partial& partial
 template <class F, class... Arguments>
 LOSSFOLD_HD auto evaluate(const F& f, const Arguments&... arguments) {
   if constexpr (detail::uses_own_gradient<F, Arguments...>) {
-    using T = cuda::std::common_type_t<Arguments...>;
+    using T = detail::stl::common_type_t<Arguments...>;
     static_assert(
         T::order == 1 || detail::has_gradient_for<void, F, decltype(detail::with_order<T, 1>(arguments))...>,
         "lossfold: with_hessian differentiates the functor's gradient(), so make it a template: "

@@ -1,23 +1,21 @@
 //! Moves a tile in packets: a thread's adjacent elements in one access of up to 16 bytes.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/device/tile.cuh>
 #include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {
 
 template <int Bytes>
-using unsigned_of = cuda::std::conditional_t<Bytes == 1, unsigned char,
-                                             cuda::std::conditional_t<Bytes == 2, unsigned short, unsigned>>;
+using unsigned_of =
+    stl::conditional_t<Bytes == 1, unsigned char, stl::conditional_t<Bytes == 2, unsigned short, unsigned>>;
 
 //! Narrow elements stay packed in words until they are used, so that unpacking never waits on a load while
 //! others are still to be issued.
 template <class T, int Slots>
 struct packet {
   static constexpr int bytes = Slots * static_cast<int>(sizeof(T));
-  using word = cuda::std::conditional_t<(sizeof(T) >= sizeof(unsigned)), T, unsigned_of<bytes>>;
+  using word = stl::conditional_t<(sizeof(T) >= sizeof(unsigned)), T, unsigned_of<bytes>>;
   static constexpr int word_count = bytes / static_cast<int>(sizeof(word));
   static constexpr int per_word = Slots / word_count;
 
@@ -53,10 +51,10 @@ struct packet {
     for (int i = 0; i < word_count; ++i) {
       if constexpr (per_word == 1) {
         result.words[i] = convert<T>(items[i]);
-      } else if constexpr (!cuda::std::is_same_v<From, float>) {
+      } else if constexpr (!stl::is_same_v<From, float>) {
         result.words[i] =
             same_bits<word>(values<T, 2>{{convert<T>(items[2 * i]), convert<T>(items[2 * i + 1])}});
-      } else if constexpr (cuda::std::is_same_v<T, __half>) {
+      } else if constexpr (stl::is_same_v<T, __half>) {
         result.words[i] = same_bits<word>(__floats2half2_rn(items[2 * i], items[2 * i + 1]));
       } else {
         result.words[i] = same_bits<word>(__floats2bfloat162_rn(items[2 * i], items[2 * i + 1]));
@@ -78,8 +76,8 @@ LOSSFOLD_DEVICE Packet load_packet(const void* address) {
 //! Uses an intrinsic, as the compiler splits some plain assignments into one store an element.
 template <bool EvictFirst = false, class Packet>
 LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
-  using chunk = cuda::std::conditional_t<(Packet::bytes >= 16), uint4,
-                                         cuda::std::conditional_t<Packet::bytes == 8, uint2, unsigned>>;
+  using chunk = stl::conditional_t<(Packet::bytes >= 16), uint4,
+                                   stl::conditional_t<Packet::bytes == 8, uint2, unsigned>>;
   constexpr int count = sizeof(Packet) / sizeof(chunk);
   const auto chunks = same_bits<values<chunk, count>>(items);
   LOSSFOLD_UNROLL
@@ -161,7 +159,7 @@ struct packet_cursor : scalar_cursor<Place> {
   template <class Destination, class Answer>
   LOSSFOLD_DEVICE void store(int array, const Destination& destination, int step,
                              const values<Answer, slots>& answers) const {
-    using element = cuda::std::remove_pointer_t<Destination>;
+    using element = stl::remove_pointer_t<Destination>;
     if constexpr (is_real<element>) {
       if (!this->splits_packets()) {
         element* first = destination + this->origin(array) + step * this->step_stride(array);

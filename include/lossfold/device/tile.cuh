@@ -4,8 +4,6 @@
 //! which of them exist (`has`) and how each array's are moved (`load`, `store`).
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/pass.hpp>
@@ -122,7 +120,7 @@ template <class Pass, class Cursor, class Tiles>
 LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Cursor& cursor,
                                    const Tiles& tiles) {
   const inlined_elements<Pass, Tiles> element_at{pass, tiles};
-  if constexpr (cuda::std::is_base_of_v<bulky_functor, typename Pass::functor_type>) {
+  if constexpr (stl::is_base_of_v<bulky_functor, typename Pass::functor_type>) {
     tile_items<typename Pass::sink_type::element, Cursor::steps, Cursor::slots> computed{};
 #pragma unroll 1
     for (int i = 0; i < Cursor::steps * Cursor::slots; ++i) {

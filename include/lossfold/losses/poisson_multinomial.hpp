@@ -1,8 +1,6 @@
 //! The Poisson-multinomial loss: a row loss that knows its axis.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/rows/limits.hpp>
@@ -49,9 +47,8 @@ struct profile_loss {
   LOSSFOLD_HD auto operator()(X x, Y y) const {
     const auto counts = lossfold::map(first_argument{}, y, x);  // Either may be one number.
     const auto loss = of(rates(lossfold::map(first_argument{}, x, y)), counts);
-    return per_position
-               ? loss / static_cast<value_t<cuda::std::remove_const_t<decltype(loss)>>>(counts.size())
-               : loss;
+    return per_position ? loss / static_cast<value_t<stl::remove_const_t<decltype(loss)>>>(counts.size())
+                        : loss;
   }
 
   template <class X, class Weights, class Y>

@@ -1,8 +1,6 @@
 //! Functions that choose between their arguments.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
@@ -58,7 +56,7 @@ LOSSFOLD_HD bool is_equal(const T& a, const T& b) {
 
 template <class T>
 LOSSFOLD_HD bool is_zero(const T& x) {
-  if constexpr (cuda::std::is_integral_v<T>) {
+  if constexpr (stl::is_integral_v<T>) {
     return x == 0;
   } else {
     return is_equal(value_of(x), value_t<T>(0));
@@ -68,7 +66,7 @@ LOSSFOLD_HD bool is_zero(const T& x) {
 }  // namespace detail
 
 //! `a` if `condition` holds, else `b`. Nothing of the other one, NaN included, reaches a derivative.
-template <class A, class B, class T = cuda::std::common_type_t<A, B>>
+template <class A, class B, class T = detail::stl::common_type_t<A, B>>
 LOSSFOLD_HD T select(bool condition, const A& a, const B& b) {
   const auto chosen = static_cast<T>(a);
   const auto other = static_cast<T>(b);
@@ -116,19 +114,19 @@ LOSSFOLD_HD T abs(const A& x) {
 }
 
 //! NaN if either is. On a tie each argument gets half the derivative.
-template <class A, class B, class T = cuda::std::common_type_t<A, B>>
+template <class A, class B, class T = detail::stl::common_type_t<A, B>>
 LOSSFOLD_HD T min(const A& a, const B& b) {
   return detail::winner(detail::is_less(T(a), T(b)), T(a), T(b));
 }
 
 //! NaN if either is. On a tie each argument gets half the derivative.
-template <class A, class B, class T = cuda::std::common_type_t<A, B>>
+template <class A, class B, class T = detail::stl::common_type_t<A, B>>
 LOSSFOLD_HD T max(const A& a, const B& b) {
   return detail::winner(detail::is_less(T(b), T(a)), T(a), T(b));
 }
 
 //! `min(max(x, low), high)`, and so NaN if any is. At a bound `x` gets the whole derivative.
-template <class A, class B, class C, class T = cuda::std::common_type_t<A, B, C>>
+template <class A, class B, class C, class T = detail::stl::common_type_t<A, B, C>>
 LOSSFOLD_HD T clamp(const A& x, const B& low, const C& high) {
   const bool too_low = detail::is_less(T(x), T(low));
   const T raised = lossfold::select(too_low | lossfold::isnan(low), T(low), T(x));

@@ -1,15 +1,13 @@
 //! The type in which a math function computes.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/autodiff/dual.hpp>
 
 namespace lossfold::detail {
 
 //! The dual if there is one, else the wider floating-point type; double for integers alone.
-template <class A, class B = A, class Common = cuda::std::common_type_t<A, B>>
-using real_t = cuda::std::conditional_t<cuda::std::is_integral_v<Common>, double, Common>;
+template <class A, class B = A, class Common = stl::common_type_t<A, B>>
+using real_t = stl::conditional_t<stl::is_integral_v<Common>, double, Common>;
 
 //! `x` as a plain number of the precision that `T` computes in.
 template <class T, class U>

@@ -5,9 +5,6 @@
 #include <cmath>
 #endif
 
-#include <cuda/std/limits>
-#include <cuda/std/type_traits>
-
 #include <lossfold/config.hpp>
 #include <lossfold/math/special_values.hpp>
 #include <lossfold/math/vector_library.hpp>
@@ -15,9 +12,9 @@
 namespace lossfold::detail::scalar {
 
 template <class V>
-inline constexpr V largest = cuda::std::numeric_limits<V>::max();
+inline constexpr V largest = stl::numeric_limits<V>::max();
 template <class V>
-inline constexpr V smallest_normal = cuda::std::numeric_limits<V>::min();
+inline constexpr V smallest_normal = stl::numeric_limits<V>::min();
 
 LOSSFOLD_HD float abs(float x) { return ::fabsf(x); }
 LOSSFOLD_HD double abs(double x) { return ::fabs(x); }
@@ -33,8 +30,8 @@ LOSSFOLD_HD double tan(double x) { return ::tan(x); }
 template <class V>
 LOSSFOLD_HD V choose(bool condition, V a, V b) {
 #if defined(LOSSFOLD_VECTOR_MATH)
-  if constexpr (cuda::std::is_same_v<V, float> || cuda::std::is_same_v<V, double>) {
-    using bits = cuda::std::conditional_t<sizeof(V) == 4, cuda::std::int32_t, cuda::std::int64_t>;
+  if constexpr (stl::is_same_v<V, float> || stl::is_same_v<V, double>) {
+    using bits = stl::conditional_t<sizeof(V) == 4, stl::int32_t, stl::int64_t>;
     const bits mask = -static_cast<bits>(condition);
     return __builtin_bit_cast(V,
                               (__builtin_bit_cast(bits, a) & mask) | (__builtin_bit_cast(bits, b) & ~mask));

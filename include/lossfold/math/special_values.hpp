@@ -9,10 +9,6 @@
 #include <cmath>
 #endif
 
-#include <cuda/std/cstdint>
-#include <cuda/std/limits>
-#include <cuda/std/type_traits>
-
 #include <lossfold/config.hpp>
 
 #if defined(__GNUC__) && !defined(__CUDA_ARCH__)
@@ -22,7 +18,7 @@
 namespace lossfold::detail::scalar {
 
 template <class V>
-inline constexpr bool is_float = cuda::std::is_same_v<V, float>;
+inline constexpr bool is_float = stl::is_same_v<V, float>;
 
 //! Whether the compiler assumes that no number is NaN or infinite.
 #if defined(LOSSFOLD_READS_BITS) && defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
@@ -34,11 +30,11 @@ inline constexpr bool assumes_finite = false;
 #if defined(LOSSFOLD_READS_BITS)
 
 template <class V>
-inline constexpr bool has_known_bits = is_float<V> || cuda::std::is_same_v<V, double>;
+inline constexpr bool has_known_bits = is_float<V> || stl::is_same_v<V, double>;
 
 //! Signed, as AVX2 compares only signed integers.
 template <class V>
-using bits_t = cuda::std::conditional_t<is_float<V>, cuda::std::int32_t, cuda::std::int64_t>;
+using bits_t = stl::conditional_t<is_float<V>, stl::int32_t, stl::int64_t>;
 
 template <class V>
 inline constexpr auto infinity_bits = static_cast<bits_t<V>>(is_float<V> ? 0x7f800000 : 0x7ff0000000000000);
@@ -58,7 +54,7 @@ LOSSFOLD_HD Bits opaque(Bits bits) {
 //! These integers are ordered as the magnitudes are, with NaN above infinity.
 template <class V>
 LOSSFOLD_HD bits_t<V> magnitude_bits(const V& x) {
-  return __builtin_bit_cast(bits_t<V>, x) & opaque(cuda::std::numeric_limits<bits_t<V>>::max());
+  return __builtin_bit_cast(bits_t<V>, x) & opaque(stl::numeric_limits<bits_t<V>>::max());
 }
 
 #endif
@@ -71,7 +67,7 @@ LOSSFOLD_HD V nan() {
   } else
 #endif
   {
-    return cuda::std::numeric_limits<V>::quiet_NaN();
+    return stl::numeric_limits<V>::quiet_NaN();
   }
 }
 
@@ -83,7 +79,7 @@ LOSSFOLD_HD V infinity() {
   } else
 #endif
   {
-    return cuda::std::numeric_limits<V>::infinity();
+    return stl::numeric_limits<V>::infinity();
   }
 }
 

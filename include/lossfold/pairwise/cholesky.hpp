@@ -1,9 +1,6 @@
 //! Low-rank approximation by randomly pivoted Cholesky.
 #pragma once
 
-#include <cuda/std/cstdint>
-#include <cuda/std/limits>
-
 #include <lossfold/pairwise/host.hpp>
 #include <lossfold/pairwise/matrix.hpp>
 #include <lossfold/reduce.hpp>
@@ -12,7 +9,7 @@ namespace lossfold {
 namespace detail {
 
 //! A bijection in which every bit of the result depends on every bit of `x` (SplitMix64's).
-LOSSFOLD_HD cuda::std::uint64_t scramble(cuda::std::uint64_t x) {
+LOSSFOLD_HD stl::uint64_t scramble(stl::uint64_t x) {
   x += 0x9e3779b97f4a7c15U;
   x = (x ^ x >> 30U) * 0xbf58476d1ce4e5b9U;
   x = (x ^ x >> 27U) * 0x94d049bb133111ebU;
@@ -20,8 +17,8 @@ LOSSFOLD_HD cuda::std::uint64_t scramble(cuda::std::uint64_t x) {
 }
 
 //! The draw of an exponential variable of rate 1 that belongs to `index` under `key`.
-LOSSFOLD_HD double exponential_draw(cuda::std::uint64_t key, index_t index) {
-  const auto bits = scramble(key + scramble(static_cast<cuda::std::uint64_t>(index)));
+LOSSFOLD_HD double exponential_draw(stl::uint64_t key, index_t index) {
+  const auto bits = scramble(key + scramble(static_cast<stl::uint64_t>(index)));
   return -lossfold::log((static_cast<double>(bits >> 12U) + 0.5) * 0x1p-52);
 }
 
@@ -34,7 +31,7 @@ struct cholesky_column {
   matrix_ref<T> factor;
   index_t column;  //!< -1 runs the first race.
   const index_t* pivot;
-  cuda::std::uint64_t key;
+  stl::uint64_t key;
   double* arrivals;
   index_t* runners;
 
@@ -48,7 +45,7 @@ struct cholesky_column {
 
   //! Dividing by a residual that is mostly rounding would magnify it.
   static LOSSFOLD_HD bool is_signal(double residual, double diagonal) {
-    return is_less(64 * cuda::std::numeric_limits<T>::epsilon() * lossfold::abs(diagonal), residual);
+    return is_less(64 * stl::numeric_limits<T>::epsilon() * lossfold::abs(diagonal), residual);
   }
 
   //! Returns the squared norm of the row so far.
@@ -88,7 +85,7 @@ struct with_index {
 template <class Executor, class Factor, class Kernel, class T>
 LOSSFOLD_LOCAL void pivoted_cholesky_into(const Executor& executor, Factor&& factor,
                                           const kernel_matrix<Kernel, T>& matrix,
-                                          cuda::std::uint64_t seed = 0) {
+                                          detail::stl::uint64_t seed = 0) {
   using namespace detail;
   expect_square(matrix, "pivoted_cholesky_into");
   const auto columns = output_matrix<T>(factor, "the factor");

@@ -33,8 +33,7 @@ struct extreme_index : index_reducer {
   template <class T>
   LOSSFOLD_HD indexed<T> combine(const indexed<T>& a, const indexed<T>& b) const {
     // As unsigned, the identity's index is the last of all.
-    const bool a_is_earlier =
-        static_cast<cuda::std::uint64_t>(a.index) < static_cast<cuda::std::uint64_t>(b.index);
+    const bool a_is_earlier = static_cast<stl::uint64_t>(a.index) < static_cast<stl::uint64_t>(b.index);
     const bool a_wins = a_is_earlier ? !beats(b.value, a.value) : beats(a.value, b.value);
     return {a_wins ? a.value : b.value, a_wins ? a.index : b.index};
   }

@@ -1,8 +1,6 @@
 //! Row losses of one distribution, given by its logits.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/rows/limits.hpp>
 #include <lossfold/rows/reductions.hpp>
@@ -24,7 +22,7 @@ LOSSFOLD_HD auto odds_of(const Logits& logits, Label label) {
   const auto logit = logits[label];
   const auto others = lossfold::split_logsumexp(
       lossfold::select(lossfold::index(logits) == label, -scalar::infinity<T>(), logits));
-  return label_odds<cuda::std::remove_const_t<decltype(logit)>>{
+  return label_odds<stl::remove_const_t<decltype(logit)>>{
       logit, others.excess + others.largest, lossfold::softplus((others.largest - logit) + others.excess)};
 }
 
@@ -88,7 +86,7 @@ class cross_entropy {
 
   template <class Logits, class Weights, class Target>
   LOSSFOLD_HD auto operator()(Logits logits, Weights class_weights, Target target) const {
-    static_assert(detail::is_row<Target> || cuda::std::is_integral_v<Target>,
+    static_assert(detail::is_row<Target> || detail::stl::is_integral_v<Target>,
                   "lossfold: cross_entropy's target is per_row integer labels, or a row of probabilities");
     static_assert(!detail::is_integer_array<Target>,
                   "lossfold: cross_entropy's labels must be lossfold::per_row(labels)");
@@ -104,7 +102,7 @@ class cross_entropy {
   }
 
   //! With class weights and labels, a mean divides by the labels' weights.
-  template <class Weights, class Label, cuda::std::enable_if_t<cuda::std::is_integral_v<Label>, int> = 0>
+  template <class Weights, class Label, detail::stl::enable_if_t<detail::stl::is_integral_v<Label>, int> = 0>
   LOSSFOLD_HD auto mean_weight(Weights class_weights, Label label) const {
     return class_weights[label];
   }
@@ -126,7 +124,8 @@ class cross_entropy {
     return lossfold::select(weight == 0, 0, weight * log_total * log_total);
   }
 
-  template <class Logits, class Weights, class Label, cuda::std::enable_if_t<!detail::is_row<Label>, int> = 0>
+  template <class Logits, class Weights, class Label,
+            detail::stl::enable_if_t<!detail::is_row<Label>, int> = 0>
   LOSSFOLD_HD auto of(const Logits& logits, const Weights& class_weights, Label label) const {
     const auto odds = detail::odds_of(logits, label);
     auto weight = decltype(odds.loss)(class_weights[label]);
@@ -145,7 +144,7 @@ class cross_entropy {
   }
 
   template <class Logits, class Weights, class Target,
-            cuda::std::enable_if_t<detail::is_row<Target>, int> = 0>
+            detail::stl::enable_if_t<detail::is_row<Target>, int> = 0>
   LOSSFOLD_HD auto of(const Logits& logits, const Weights& class_weights, const Target& probabilities) const {
     const auto total = lossfold::split_logsumexp(logits);
     const auto against = [&](const auto& target) {

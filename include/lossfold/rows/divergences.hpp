@@ -2,8 +2,6 @@
 //! both by a temperature, and are in nats. None is multiplied by the temperature's square.
 #pragma once
 
-#include <cuda/std/limits>
-
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/rows/reductions.hpp>
 
@@ -15,7 +13,7 @@ namespace detail {
 struct kl_term {
   template <class T>
   LOSSFOLD_HD T operator()(T log_p, T log_q) const {
-    return quick_exp(log_q) * raised(cuda::std::numeric_limits<T>::lowest(), log_q - log_p);
+    return quick_exp(log_q) * raised(stl::numeric_limits<T>::lowest(), log_q - log_p);
   }
 
   template <class T>
@@ -46,8 +44,7 @@ struct jensen_shannon_term {
 
   template <class T>
   LOSSFOLD_HD values<T, 2> gradient(T log_p, T log_q) const {
-    constexpr T tiny =
-        cuda::std::numeric_limits<T>::min();  // Keeps a probability of zero from the logarithm.
+    constexpr T tiny = stl::numeric_limits<T>::min();  // Keeps a probability of zero from the logarithm.
     const values<T, 2> both{quick_exp(log_p), quick_exp(log_q)};
     const T inverse = 2 * scalar::fast_reciprocal(both[0] + both[1] + tiny);
     const auto half = [&](T p) {

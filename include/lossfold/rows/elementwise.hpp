@@ -1,8 +1,6 @@
 //! Arithmetic, comparisons and math functions on rows. Each takes rows and numbers, and gives a lazy row.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/lazy_row.hpp>
 #include <lossfold/detail/core/row_reducers.hpp>
@@ -12,7 +10,7 @@ namespace lossfold {
 namespace detail {
 
 template <class... Arguments>
-using if_any_row = cuda::std::enable_if_t<(is_row<Arguments> || ...), int>;
+using if_any_row = stl::enable_if_t<(is_row<Arguments> || ...), int>;
 
 template <class First, class... Rest>
 LOSSFOLD_HD auto* context_of([[maybe_unused]] const First& first, [[maybe_unused]] const Rest&... rest) {
@@ -28,10 +26,10 @@ template <class T, class Argument>
 LOSSFOLD_HD auto formula_of(const Argument& argument) {
   if constexpr (is_row<Argument>) {
     return argument.formula;
-  } else if constexpr (is_dual<Argument> || cuda::std::is_same_v<Argument, bool>) {
+  } else if constexpr (is_dual<Argument> || stl::is_same_v<Argument, bool>) {
     return number_formula<Argument>{{}, argument};
   } else {
-    using number = cuda::std::conditional_t<cuda::std::is_integral_v<Argument>, index_t, T>;
+    using number = stl::conditional_t<stl::is_integral_v<Argument>, index_t, T>;
     return number_formula<number>{{}, static_cast<number>(argument)};
   }
 }
@@ -39,7 +37,7 @@ LOSSFOLD_HD auto formula_of(const Argument& argument) {
 template <class Operation, class... Arguments>
 LOSSFOLD_HD auto apply_lazily(const Operation& operation, const Arguments&... arguments) {
   auto* const context = context_of(arguments...);
-  using context_type = cuda::std::remove_pointer_t<cuda::std::remove_const_t<decltype(context)>>;
+  using context_type = stl::remove_pointer_t<stl::remove_const_t<decltype(context)>>;
   using T = typename context_type::compute_type;
   using formula = applied_formula<Operation, tuple<decltype(formula_of<T>(arguments))...>>;
   return lazy_row<context_type, formula>{context, {operation, {{formula_of<T>(arguments)}...}}};
@@ -52,7 +50,7 @@ struct mapped {
 
   template <class T, class... Values>
   LOSSFOLD_HD auto apply(const Values&... items) const {
-    using real = cuda::std::common_type_t<T, Values...>;
+    using real = stl::common_type_t<T, Values...>;
     return static_cast<real>(invoke_in<real, sizeof...(Values)>(f, tuple_of(items...)));
   }
 };
@@ -62,7 +60,7 @@ struct mapped {
   struct name {                                                    \
     template <class T, class A, class B>                           \
     static LOSSFOLD_HD auto apply(const A& a, const B& b) {        \
-      using common = cuda::std::common_type_t<A, B>;               \
+      using common = stl::common_type_t<A, B>;                     \
       return static_cast<common>(a) symbol static_cast<common>(b); \
     }                                                              \
   };                                                               \
@@ -117,7 +115,7 @@ struct row_quotient {
 
   template <class T, class A, class B>
   LOSSFOLD_HD auto apply(const A& a, const B& divisor) const {
-    using common = cuda::std::common_type_t<A, B>;
+    using common = stl::common_type_t<A, B>;
     const V quotient = static_cast<V>(value_of(a)) * inverse;
     return chain({quotient, {inverse, -quotient * inverse}, {}}, static_cast<common>(a),
                  static_cast<common>(divisor));
@@ -125,14 +123,14 @@ struct row_quotient {
 };
 
 template <class Context, class Formula, class Number,
-          cuda::std::enable_if_t<is_dual<Number> || cuda::std::is_floating_point_v<Number>, int> = 0>
+          stl::enable_if_t<is_dual<Number> || stl::is_floating_point_v<Number>, int> = 0>
 LOSSFOLD_HD auto operator/(const lazy_row<Context, Formula>& row, const Number& divisor) {
   using T = typename Context::compute_type;
   return apply_lazily(row_quotient<T>{1 / static_cast<T>(value_of(divisor))}, row, divisor);
 }
 
 //! The usual test of an index takes 32 bits for each element, and not 64.
-template <class Context, class Integer, cuda::std::enable_if_t<cuda::std::is_integral_v<Integer>, int> = 0>
+template <class Context, class Integer, stl::enable_if_t<stl::is_integral_v<Integer>, int> = 0>
 LOSSFOLD_HD auto operator==(const lazy_row<Context, index_formula>& row, const Integer& index) {
   return lazy_row<Context, index_test_formula>{row.context, {{}, static_cast<index_t>(index)}};
 }
@@ -201,20 +199,20 @@ LOSSFOLD_HD auto exp(const detail::lazy_row<Context, Formula>& row) {
   return lossfold::map(detail::row_exp{}, row);
 }
 
-#define LOSSFOLD_ROW_FUNCTION(name, arity)                                                                \
-  namespace detail {                                                                                      \
-  struct row_##name {                                                                                     \
-    template <class... Values>                                                                            \
-    LOSSFOLD_HD auto operator()(const Values&... items) const {                                           \
-      return lossfold::name(items...);                                                                    \
-    }                                                                                                     \
-  };                                                                                                      \
-  }                                                                                                       \
-  template <class... Arguments,                                                                           \
-            cuda::std::enable_if_t<sizeof...(Arguments) == (arity) && (detail::is_row<Arguments> || ...), \
-                                   int> = 0>                                                              \
-  LOSSFOLD_HD auto name(const Arguments&... arguments) {                                                  \
-    return lossfold::map(detail::row_##name{}, arguments...);                                             \
+#define LOSSFOLD_ROW_FUNCTION(name, arity)                                                                  \
+  namespace detail {                                                                                        \
+  struct row_##name {                                                                                       \
+    template <class... Values>                                                                              \
+    LOSSFOLD_HD auto operator()(const Values&... items) const {                                             \
+      return lossfold::name(items...);                                                                      \
+    }                                                                                                       \
+  };                                                                                                        \
+  }                                                                                                         \
+  template <class... Arguments,                                                                             \
+            detail::stl::enable_if_t<sizeof...(Arguments) == (arity) && (detail::is_row<Arguments> || ...), \
+                                     int> = 0>                                                              \
+  LOSSFOLD_HD auto name(const Arguments&... arguments) {                                                    \
+    return lossfold::map(detail::row_##name{}, arguments...);                                               \
   }
 
 LOSSFOLD_ROW_FUNCTION(abs, 1)

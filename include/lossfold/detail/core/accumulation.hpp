@@ -1,9 +1,6 @@
 //! A reducer bound to a value type, with its optional members filled in.
 #pragma once
 
-#include <cuda/std/type_traits>
-#include <cuda/std/utility>
-
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/reducers.hpp>
@@ -59,19 +56,19 @@ struct weighted_mean : weighted_summation {
 template <class Void, template <class...> class Expression, class... Args>
 inline constexpr bool is_detected = false;
 template <template <class...> class Expression, class... Args>
-inline constexpr bool is_detected<cuda::std::void_t<Expression<Args...>>, Expression, Args...> = true;
+inline constexpr bool is_detected<stl::void_t<Expression<Args...>>, Expression, Args...> = true;
 
 template <template <class...> class Expression, class... Args>
 inline constexpr bool compiles = is_detected<void, Expression, Args...>;
 
 template <class Reducer>
-using plain_identity = decltype(cuda::std::declval<const Reducer&>().identity());
+using plain_identity = decltype(stl::declval<const Reducer&>().identity());
 template <class Reducer, class Value>
-using typed_identity = decltype(cuda::std::declval<const Reducer&>().template identity<Value>());
+using typed_identity = decltype(stl::declval<const Reducer&>().template identity<Value>());
 template <class Reducer, class Value>
-using own_lift = decltype(cuda::std::declval<const Reducer&>().lift(cuda::std::declval<Value>()));
+using own_lift = decltype(stl::declval<const Reducer&>().lift(stl::declval<Value>()));
 template <class Reducer, class State>
-using own_finish = decltype(cuda::std::declval<const Reducer&>().finish(cuda::std::declval<State>()));
+using own_finish = decltype(stl::declval<const Reducer&>().finish(stl::declval<State>()));
 
 template <class Reducer, class Value>
 inline constexpr bool is_reducer =
@@ -88,12 +85,12 @@ LOSSFOLD_HD auto empty_state(const Reducer& reducer) {
 }
 
 template <class Reducer, class Value>
-using state_t = decltype(empty_state<Value>(cuda::std::declval<Reducer>()));
+using state_t = decltype(empty_state<Value>(stl::declval<Reducer>()));
 
 //! The state of one element, in the narrow type if the reducer has one.
 template <class Reducer, class Value>
 LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
-  if constexpr (cuda::std::is_base_of_v<weighted_summation, Reducer>) {
+  if constexpr (stl::is_base_of_v<weighted_summation, Reducer>) {
     if constexpr (is_scaled<Value>) {
       // In double, as weights may have any size.
       const double factor = element.factor;
@@ -108,7 +105,7 @@ LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
   } else if constexpr (is_weighted<Value>) {
     const auto lifted = element_state(reducer, without_weight(element));
     // A dropped element's value is already a sum's identity.
-    const bool counts = cuda::std::is_base_of_v<reducer::sum, Reducer> || !is_zero(weight_of(element));
+    const bool counts = stl::is_base_of_v<reducer::sum, Reducer> || !is_zero(weight_of(element));
     return counts ? lifted : static_cast<decltype(lifted)>(empty_state<Value>(reducer));
   } else if constexpr (compiles<own_lift, Reducer, Value>) {
     return reducer.lift(element);
@@ -118,7 +115,7 @@ LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
 }
 
 template <class Reducer, class Value>
-using narrow_state_t = decltype(element_state(cuda::std::declval<Reducer>(), cuda::std::declval<Value>()));
+using narrow_state_t = decltype(element_state(stl::declval<Reducer>(), stl::declval<Value>()));
 
 template <class Reducer, class State>
 LOSSFOLD_HD auto answer(const Reducer& reducer, const State& state) {
@@ -130,8 +127,7 @@ LOSSFOLD_HD auto answer(const Reducer& reducer, const State& state) {
 }
 
 template <class Reducer, class Value>
-using answer_t =
-    decltype(answer(cuda::std::declval<Reducer>(), cuda::std::declval<state_t<Reducer, Value>>()));
+using answer_t = decltype(answer(stl::declval<Reducer>(), stl::declval<state_t<Reducer, Value>>()));
 
 //! Out of line: a final step can be long, and a kernel would hold a copy for each element of its tile.
 template <class Reducer, class Value>
@@ -142,9 +138,9 @@ LOSSFOLD_COLD auto finish_one(const Reducer& reducer, Value element) {
 //! The answer for an output that one element makes alone. Sums and means skip the trip through double.
 template <class Reducer, class Value>
 LOSSFOLD_HD auto lone_answer(const Reducer& reducer, const Value& element) {
-  if constexpr (cuda::std::is_same_v<Reducer, scaled_sum>) {
+  if constexpr (stl::is_same_v<Reducer, scaled_sum>) {
     return without_weight(element);
-  } else if constexpr (cuda::std::is_same_v<Reducer, weighted_mean>) {
+  } else if constexpr (stl::is_same_v<Reducer, weighted_mean>) {
     return reducer.finish(element_state(reducer, element));
   } else if constexpr (compiles<own_finish, Reducer, state_t<Reducer, Value>>) {
     return finish_one(reducer, element);

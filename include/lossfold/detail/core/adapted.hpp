@@ -1,9 +1,6 @@
 //! A functor inside adaptors, and what can be read off their types.
 #pragma once
 
-#include <cuda/std/type_traits>
-#include <cuda/std/utility>
-
 #include <lossfold/config.hpp>
 
 namespace lossfold::detail {
@@ -34,8 +31,8 @@ struct adaptors_of<adapted<Adaptor, F>> {
   static constexpr int own_operands = Adaptor::own_operands + adaptors_of<F>::own_operands;
   static constexpr bool reads_target = Adaptor::reads_target || adaptors_of<F>::reads_target;
   using compute_type =
-      cuda::std::conditional_t<cuda::std::is_void_v<typename Adaptor::compute_type>,
-                               typename adaptors_of<F>::compute_type, typename Adaptor::compute_type>;
+      stl::conditional_t<stl::is_void_v<typename Adaptor::compute_type>,
+                         typename adaptors_of<F>::compute_type, typename Adaptor::compute_type>;
 };
 
 //! How many operands follow the loss's own: weights and masks.
@@ -53,7 +50,7 @@ LOSSFOLD_HD const auto& innermost(const F& f) {
 }
 
 template <class F>
-using innermost_t = cuda::std::decay_t<decltype(innermost(cuda::std::declval<F>()))>;
+using innermost_t = stl::decay_t<decltype(innermost(stl::declval<F>()))>;
 
 //! The adaptors of `f` around another loss.
 LOSSFOLD_CALLS_EITHER_SIDE

@@ -1,8 +1,6 @@
 //! From the types of a call to the types of its passes. The template front and NVRTC both name kernels so.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/chain_rule.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/detail/core/evaluators.hpp>
@@ -17,9 +15,9 @@ struct unreduced {};
 
 template <class Value, class Request>
 constexpr auto resolve([[maybe_unused]] const Request& request) {
-  if constexpr (cuda::std::is_same_v<Request, as_mean> && is_weighted<Value>) {
+  if constexpr (stl::is_same_v<Request, as_mean> && is_weighted<Value>) {
     return weighted_mean{};
-  } else if constexpr (cuda::std::is_same_v<Request, as_mean> || cuda::std::is_same_v<Request, unreduced>) {
+  } else if constexpr (stl::is_same_v<Request, as_mean> || stl::is_same_v<Request, unreduced>) {
     return scaled_sum{};
   } else {
     static_assert(is_reducer<Request, unweighted_t<Value>>,
@@ -30,7 +28,7 @@ constexpr auto resolve([[maybe_unused]] const Request& request) {
 
 //! What kernels read for an argument that arrives as a `T`: a pointer, or a number.
 template <class Argument, class T>
-using source_t = cuda::std::conditional_t<Argument::is_array, const typename Argument::number*, T>;
+using source_t = stl::conditional_t<Argument::is_array, const typename Argument::number*, T>;
 
 //! `Request` is a reducer, or a stand-in for one. `Signature` is a `signature`.
 template <class F, class Request, class Signature, class = typename Signature::variables,
@@ -43,7 +41,7 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>, in
   using number = compute_t<F, call>;
   using operands = operands_t<F, call>;
   using value = result_t<F, number, call::arity, operands>;
-  using reducer = decltype(resolve<value>(cuda::std::declval<Request>()));
+  using reducer = decltype(resolve<value>(stl::declval<Request>()));
   using answer = answer_t<reducer, value>;
 
   static constexpr auto make_rule([[maybe_unused]] const reducer& chosen) {
@@ -54,7 +52,7 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>, in
       return chain_rule_for<number, value, item_count<operand_key<number, operands>>, free_weights>(chosen);
     }
   }
-  using rule = decltype(make_rule(cuda::std::declval<reducer>()));
+  using rule = decltype(make_rule(stl::declval<reducer>()));
   static_assert(call::order <= rule::max_order,
                 "lossfold: with_hessian needs a sum, or a mean whose weights are not differentiated");
 
@@ -63,12 +61,12 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>, in
 
   template <class Result>
   using destinations =
-      cuda::std::conditional_t<call::order == 2,
-                               type_list<Result, typename call::template argument<Variables>::gradient*...,
-                                         typename call::template argument<Variables>::hessian*...>,
-                               type_list<Result, typename call::template argument<Variables>::gradient*...>>;
+      stl::conditional_t<call::order == 2,
+                         type_list<Result, typename call::template argument<Variables>::gradient*...,
+                                   typename call::template argument<Variables>::hessian*...>,
+                         type_list<Result, typename call::template argument<Variables>::gradient*...>>;
 
-  using evaluator = cuda::std::conditional_t<
+  using evaluator = stl::conditional_t<
       call::directions == 0, value_evaluator<F, number, operands>,
       derivative_evaluator<F, number, operands, rule, call::scaled, call::order, Variables...>>;
 

@@ -13,8 +13,8 @@ namespace lossfold::detail {
 
 template <class Reducer>
 inline constexpr bool is_linear =
-    cuda::std::is_same_v<Reducer, scaled_sum> || cuda::std::is_same_v<Reducer, reducer::sum> ||
-    cuda::std::is_same_v<Reducer, reducer::partial> || cuda::std::is_same_v<Reducer, discard>;
+    stl::is_same_v<Reducer, scaled_sum> || stl::is_same_v<Reducer, reducer::sum> ||
+    stl::is_same_v<Reducer, reducer::partial> || stl::is_same_v<Reducer, discard>;
 
 struct linear_rule {
   static constexpr int summary_size = 0;
@@ -48,8 +48,7 @@ struct fixed_weights_rule : reducer::sum {
 
   template <class Result, class Operands>
   static LOSSFOLD_HD auto observe(const Result& result, const Operands& /*operands*/) {
-    return static_cast<cuda::std::conditional_t<Scaled, double, decltype(weight_of(result))>>(
-        weight_of(result));
+    return static_cast<stl::conditional_t<Scaled, double, decltype(weight_of(result))>>(weight_of(result));
   }
 
   LOSSFOLD_HD values<double, summary_size> finish(double weight) const {
@@ -179,7 +178,7 @@ struct final_step_rule : reducer::sum, observes_result {
 
   LOSSFOLD_HD values<double, N> finish(const values<double, N>& sums) const {
     using number = dual<double, N, 1>;
-    static_assert(cuda::std::is_invocable_r_v<number, const FinalStep&, values<number, N>>,
+    static_assert(stl::is_invocable_r_v<number, const FinalStep&, values<number, N>>,
                   "lossfold: to be differentiated, the final step must be a template: template <class T> "
                   "LOSSFOLD_HD T operator()(const lossfold::values<T, N>&) const");
     values<number, N> variables;
@@ -210,15 +209,15 @@ inline constexpr bool is_sum_then<reducer::sum_then<FinalStep>> = true;
 //! The rule for `reducer` over results of type `Value`, computed in `T`. The operands take `Arity` numbers.
 template <class T, class Value, int Arity, bool FreeWeights, class Reducer>
 constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
-  using cuda::std::is_same_v;
+  using stl::is_same_v;
   constexpr int terms = item_count<unweighted_t<Value>>;
-  static_assert(is_sum_then<Reducer> ? terms > 0 : cuda::std::is_arithmetic_v<unweighted_t<Value>>,
+  static_assert(is_sum_then<Reducer> ? terms > 0 : stl::is_arithmetic_v<unweighted_t<Value>>,
                 "lossfold: derivatives need one number as the result: return a T, or return "
                 "lossfold::values and combine their sums with lossfold::reducer::sum_then");
   if constexpr (is_linear<Reducer>) {
     return linear_rule{};
   } else if constexpr (is_same_v<Reducer, weighted_mean>) {
-    return cuda::std::conditional_t<FreeWeights, free_weights_rule, fixed_weights_rule<is_scaled<Value>>>{};
+    return stl::conditional_t<FreeWeights, free_weights_rule, fixed_weights_rule<is_scaled<Value>>>{};
   } else if constexpr (is_same_v<Reducer, reducer::logsumexp>) {
     return logsumexp_rule{};
   } else if constexpr (is_same_v<Reducer, reducer::min> || is_same_v<Reducer, reducer::max>) {

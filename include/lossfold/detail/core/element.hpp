@@ -4,27 +4,22 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/config.hpp>
 
 namespace lossfold::detail {
 
 template <class T>
-inline constexpr bool is_16_bit_float =
-    cuda::std::is_same_v<T, __half> || cuda::std::is_same_v<T, __nv_bfloat16>;
+inline constexpr bool is_16_bit_float = stl::is_same_v<T, __half> || stl::is_same_v<T, __nv_bfloat16>;
 
 template <class T>
-inline constexpr bool is_real =
-    cuda::std::is_same_v<T, float> || cuda::std::is_same_v<T, double> || is_16_bit_float<T>;
+inline constexpr bool is_real = stl::is_same_v<T, float> || stl::is_same_v<T, double> || is_16_bit_float<T>;
 
 template <class T>
-inline constexpr bool is_element = is_real<T> || (cuda::std::is_integral_v<T> && sizeof(T) <= 8);
+inline constexpr bool is_element = is_real<T> || (stl::is_integral_v<T> && sizeof(T) <= 8);
 
 template <class Element, class Answer>
 inline constexpr bool can_hold =
-    cuda::std::is_floating_point_v<Answer> ? is_real<Element>
-                                           : cuda::std::is_constructible_v<Element, Answer>;
+    stl::is_floating_point_v<Answer> ? is_real<Element> : stl::is_constructible_v<Element, Answer>;
 
 template <class To, class From>
 LOSSFOLD_HD To same_bits(const From& from) {
@@ -58,7 +53,7 @@ LOSSFOLD_HD float to_float(const __half& x) {
 //! Converts with a single rounding, also where half types have their operators turned off.
 template <class To, class From>
 LOSSFOLD_HD To convert(const From& x) {
-  using cuda::std::is_same_v;
+  using stl::is_same_v;
   if constexpr (is_16_bit_float<From>) {
     return convert<To>(to_float(x));
   } else if constexpr (is_same_v<To, __half>) {

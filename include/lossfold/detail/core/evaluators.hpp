@@ -23,7 +23,7 @@ struct value_evaluator {
 
 template <class T, class Item>
 LOSSFOLD_HD void append_to_key(T* key, int& size, Item item) {
-  if constexpr (cuda::std::is_integral_v<Item>) {
+  if constexpr (stl::is_integral_v<Item>) {
     const auto bits = static_cast<index_t>(item);
     constexpr index_t piece = (1 << 22) - 1;
     key[size++] = static_cast<T>(bits >> 44);
@@ -37,7 +37,7 @@ LOSSFOLD_HD void append_to_key(T* key, int& size, Item item) {
 //! The operands as `T`s that tell any two elements apart: an integer takes three, of 22 bits each.
 template <class T, class Sources, int... Is, class... Items>
 LOSSFOLD_HD auto key_of(const Sources& sources, indexed_tuple<indices<Is...>, Items...> /*operands*/) {
-  values<T, ((cuda::std::is_integral_v<Items> ? 3 : 1) + ...)> key{};
+  values<T, ((stl::is_integral_v<Items> ? 3 : 1) + ...)> key{};
   int size = 0;
   (append_to_key(key.items, size, at<Is>(sources)), ...);
   return key;
@@ -109,7 +109,7 @@ template <class T, int Scale, class Reducer, class Sources>
 LOSSFOLD_HD T derivative_factor([[maybe_unused]] const Reducer& reducer,
                                 [[maybe_unused]] const Sources& sources) {
   T factor = 1;
-  if constexpr (cuda::std::is_same_v<Reducer, scaled_sum>) factor = reducer.reciprocal.template as<T>();
+  if constexpr (stl::is_same_v<Reducer, scaled_sum>) factor = reducer.reciprocal.template as<T>();
   if constexpr (Scale >= 0) factor *= at<Scale>(sources);
   return factor;
 }
@@ -127,8 +127,7 @@ struct derivative_evaluator {
 
   template <class Sources, int... Is>
   static LOSSFOLD_HD auto seeded(const Sources& sources, indices<Is...> /*operands*/) {
-    tuple<cuda::std::conditional_t<cuda::std::is_integral_v<item_at_t<Is, Operands>>, item_at_t<Is, Operands>,
-                                   number>...>
+    tuple<stl::conditional_t<stl::is_integral_v<item_at_t<Is, Operands>>, item_at_t<Is, Operands>, number>...>
         duals{{at<Is>(sources)}...};
     int direction = 0;
     ((at<Variables>(duals) = variable<number>(at<Variables>(sources), direction++)), ...);

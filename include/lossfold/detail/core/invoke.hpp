@@ -1,8 +1,6 @@
 //! The one place where the pipeline calls a user's functor, and what that call may return.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/autodiff/evaluate.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/adapted.hpp>
@@ -33,8 +31,7 @@ constexpr bool accepts_arguments() {
   } else if constexpr (is_device_lambda<Loss>) {
     return true;  // Host code cannot inspect it.
   } else {
-    return cuda::std::is_invocable_v<const Loss&, const Arguments&...> ||
-           uses_own_gradient<Loss, Arguments...>;
+    return stl::is_invocable_v<const Loss&, const Arguments&...> || uses_own_gradient<Loss, Arguments...>;
   }
 }
 
@@ -46,7 +43,7 @@ constexpr bool accepts(indices<Is...> /*operands*/) {
 
 //! Converts to integers only. In braces it deduces nothing, so it instantiates no template's body.
 struct integer_probe {
-  template <class Integer, cuda::std::enable_if_t<cuda::std::is_integral_v<Integer>, int> = 0>
+  template <class Integer, stl::enable_if_t<stl::is_integral_v<Integer>, int> = 0>
   LOSSFOLD_HD operator Integer() const {  // NOLINT(*-explicit-constructor)
     return 0;
   }
@@ -54,11 +51,11 @@ struct integer_probe {
 
 template <class Loss, class T, int... Before, int... After>
 auto probe_parameter(indices<Before...> /*before*/, indices<After...> /*after*/, int /*preferred*/)
-    -> decltype(static_cast<void>(cuda::std::declval<const Loss&>()(repeat<T, Before>{}..., {integer_probe{}},
-                                                                    repeat<T, After>{}...)),
-                cuda::std::true_type{});
+    -> decltype(static_cast<void>(stl::declval<const Loss&>()(repeat<T, Before>{}..., {integer_probe{}},
+                                                              repeat<T, After>{}...)),
+                stl::true_type{});
 template <class Loss, class T, class Before, class After>
-cuda::std::false_type probe_parameter(Before /*before*/, After /*after*/, long /*otherwise*/);
+stl::false_type probe_parameter(Before /*before*/, After /*after*/, long /*otherwise*/);
 
 //! Whether parameter `I` of `Arity` is declared as an integer.
 template <class Loss, class T, int I, int Arity>
@@ -66,7 +63,7 @@ LOSSFOLD_HD constexpr bool takes_integer() {
 #if defined(__CUDA_ARCH__)
   using inspected = Loss;
 #else
-  using inspected = cuda::std::conditional_t<is_device_lambda<Loss>, integer_probe, Loss>;
+  using inspected = stl::conditional_t<is_device_lambda<Loss>, integer_probe, Loss>;
 #endif
   return decltype(probe_parameter<inspected, T>(make_indices<I>{}, make_indices<Arity - I - 1>{}, 0))::value;
 }
@@ -74,8 +71,8 @@ LOSSFOLD_HD constexpr bool takes_integer() {
 //! What `Loss` receives for an operand of type `Operand`: an integer if it has and takes one, else a `T`.
 template <class Loss, class T, int I, int Arity, class Operand>
 LOSSFOLD_HD auto argument_type() {
-  if constexpr (cuda::std::is_integral_v<Operand>) {
-    return cuda::std::conditional_t<takes_integer<Loss, value_t<T>, I, Arity>(), Operand, T>{};
+  if constexpr (stl::is_integral_v<Operand>) {
+    return stl::conditional_t<takes_integer<Loss, value_t<T>, I, Arity>(), Operand, T>{};
   } else {
     return T{};
   }
@@ -90,9 +87,8 @@ using loss_operands = make_indices<(Arity > adaptor_operands<F> ? Arity - adapto
 //! A functor's result as the pipeline carries it: integers, and numbers narrower than `T`, become `T`s.
 template <class T, class Result>
 LOSSFOLD_HD auto promote(const Result& result) {
-  if constexpr (cuda::std::is_arithmetic_v<item_t<Result>>) {
-    using item =
-        cuda::std::conditional_t<is_dual<T> || !cuda::std::is_same_v<item_t<Result>, double>, T, double>;
+  if constexpr (stl::is_arithmetic_v<item_t<Result>>) {
+    using item = stl::conditional_t<is_dual<T> || !stl::is_same_v<item_t<Result>, double>, T, double>;
     return static_cast<rebind_t<Result, item>>(result);
   } else {
     return result;
@@ -138,6 +134,6 @@ LOSSFOLD_HD auto invoke(const F& f, const values<T, N>& operands) {
 }
 
 template <class F, class T, int Arity, class Operands = values<T, Arity>>
-using result_t = decltype(invoke_in<T, Arity>(cuda::std::declval<F>(), Operands{}));
+using result_t = decltype(invoke_in<T, Arity>(stl::declval<F>(), Operands{}));
 
 }  // namespace lossfold::detail

@@ -1,8 +1,6 @@
 //! The type in which an array reaches a row's functor.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/row_formula.hpp>
 
 namespace lossfold::detail {
@@ -20,7 +18,7 @@ struct lazy_row {
   //! One element, or NaN if there is no such.
   template <class Integer>
   LOSSFOLD_HD typename Context::number operator[](Integer index) const {
-    static_assert(cuda::std::is_integral_v<Integer>,
+    static_assert(stl::is_integral_v<Integer>,
                   "lossfold: a row's index must be an integer; pass labels as lossfold::per_row(integers)");
     return context->element(formula, static_cast<index_t>(index));
   }
@@ -41,7 +39,7 @@ template <class T>
 inline constexpr bool is_integer_array = false;
 template <class Context, int I, class Stored>
 inline constexpr bool is_integer_array<lazy_row<Context, operand_formula<I, Stored>>> =
-    cuda::std::is_integral_v<Stored>;
+    stl::is_integral_v<Stored>;
 
 //! Base of the functors that `rows` makes.
 struct row_loss_base {};
@@ -53,11 +51,11 @@ struct row_loss : row_loss_base {
 };
 
 template <class F>
-inline constexpr bool is_row_loss = cuda::std::is_base_of_v<row_loss_base, F>;
+inline constexpr bool is_row_loss = stl::is_base_of_v<row_loss_base, F>;
 
 }  // namespace lossfold::detail
 
 //! Rows have no common type, which keeps them from the math functions on numbers.
 template <class Context, class Formula>
-struct cuda::std::common_type<lossfold::detail::lazy_row<Context, Formula>,
-                              lossfold::detail::lazy_row<Context, Formula>> {};
+struct lossfold::detail::stl::common_type<lossfold::detail::lazy_row<Context, Formula>,
+                                          lossfold::detail::lazy_row<Context, Formula>> {};

@@ -5,8 +5,6 @@
 //! so.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/core/element.hpp>
@@ -54,7 +52,7 @@ struct sink {
   using element = channels<Value, Compute, derivative_count>;
   using narrow_state = channels<narrow_state_t<Reducer, Value>, Compute, derivative_count>;
   using state = channels<state_t<Reducer, Value>, double, derivative_count>;
-  static_assert(cuda::std::is_trivially_copyable_v<state>,
+  static_assert(stl::is_trivially_copyable_v<state>,
                 "lossfold: a reducer's state must be trivially copyable");
 
   const Reducer& reducer;
@@ -127,7 +125,7 @@ struct sink {
 
   template <int Channel>
   LOSSFOLD_HD bool stores() const {
-    return (Channel > 0 || !cuda::std::is_same_v<Reducer, discard>) && ports[Channel].part == role::store;
+    return (Channel > 0 || !stl::is_same_v<Reducer, discard>) && ports[Channel].part == role::store;
   }
 
   LOSSFOLD_HD bool has(role wanted) const {
@@ -141,7 +139,7 @@ struct sink {
 //! The type in which source `I` reaches an evaluator: its operand's, or `T` if it follows the operands.
 template <int I, class Operands, class T>
 using arrives_as =
-    cuda::std::conditional_t<(I < Operands::size), item_at_t<(I < Operands::size ? I : 0), Operands>, T>;
+    stl::conditional_t<(I < Operands::size), item_at_t<(I < Operands::size ? I : 0), Operands>, T>;
 
 //! `Sources` is a `type_list` of pointer or number types. `Evaluator` makes a `Sink::element` of one value
 //! from each. A pass refers to a kernel's parameters, and copies none.

@@ -1,8 +1,6 @@
 //! How a kernel learns of its arrays and numbers: as plain data, which host code fills without their types.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/config.hpp>
 
 namespace lossfold::detail {
@@ -38,13 +36,13 @@ struct planes {
 //! A port as the pointer, the `planes` or the number that it is.
 template <class Typed>
 LOSSFOLD_HD Typed typed(const port& untyped) {
-  if constexpr (cuda::std::is_pointer_v<Typed>) {
+  if constexpr (stl::is_pointer_v<Typed>) {
     return static_cast<Typed>(untyped.data);
-  } else if constexpr (cuda::std::is_same_v<Typed, float>) {
+  } else if constexpr (stl::is_same_v<Typed, float>) {
     return untyped.narrow_number;
-  } else if constexpr (cuda::std::is_same_v<Typed, double>) {
+  } else if constexpr (stl::is_same_v<Typed, double>) {
     return untyped.number;
-  } else if constexpr (cuda::std::is_integral_v<Typed>) {
+  } else if constexpr (stl::is_integral_v<Typed>) {
     return static_cast<Typed>(untyped.whole);
   } else {
     return {static_cast<decltype(Typed::data)>(untyped.data), untyped.whole};

@@ -1,8 +1,6 @@
 //! From the types of a call on a row loss to the types of its passes.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/call_types.hpp>
 #include <lossfold/detail/core/row_evaluator.hpp>
 #include <lossfold/detail/core/row_pass.hpp>
@@ -22,9 +20,9 @@ struct row_signature<F, Signature, indices<Is...>> : Signature {
   static constexpr operand_mask rows = mask_of<positions_of<operand<Is>::is_row...>>;
   using row_variables = positions_of<(operand<Is>::order > 0 && operand<Is>::is_row)...>;
   using number_variables = positions_of<(operand<Is>::order > 0 && !operand<Is>::is_row)...>;
-  using operands = tuple<cuda::std::conditional_t<cuda::std::is_integral_v<typename operand<Is>::number> &&
-                                                      !operand<Is>::is_row && operand<Is>::order == 0,
-                                                  typename operand<Is>::number, compute_type>...>;
+  using operands = tuple<stl::conditional_t<stl::is_integral_v<typename operand<Is>::number> &&
+                                                !operand<Is>::is_row && operand<Is>::order == 0,
+                                            typename operand<Is>::number, compute_type>...>;
 
   static constexpr int own = Signature::arity - adaptor_operands<F>;
   static constexpr bool has_free_weights = Signature::last_variable >= own;
@@ -39,14 +37,12 @@ struct row_signature<F, Signature, indices<Is...>> : Signature {
 //! The pass that reduces what a pass over rows left in scratch. Sums stay in double.
 template <class Backend, class Reducer, class Value, class Result>
 struct scratch_pass {
-  static constexpr bool is_sum =
-      cuda::std::is_base_of_v<reducer::sum, Reducer> || cuda::std::is_same_v<Reducer, discard>;
+  static constexpr bool is_sum = stl::is_base_of_v<reducer::sum, Reducer> || stl::is_same_v<Reducer, discard>;
   static constexpr int planes = is_weighted<Value> && !is_sum ? 2 : 1;
-  using number = cuda::std::conditional_t<is_sum || cuda::std::is_base_of_v<weighted_summation, Reducer>,
-                                          double, unweighted_t<Value>>;
-  using evaluator =
-      value_evaluator<from_scratch, number,
-                      cuda::std::conditional_t<planes == 2, tuple<number, number>, tuple<number>>>;
+  using number = stl::conditional_t<is_sum || stl::is_base_of_v<weighted_summation, Reducer>, double,
+                                    unweighted_t<Value>>;
+  using evaluator = value_evaluator<from_scratch, number,
+                                    stl::conditional_t<planes == 2, tuple<number, number>, tuple<number>>>;
   using type = pass<evaluator, typename extended<type_list<>, const double*, planes>::type,
                     sink<Backend, Reducer, typename evaluator::value_type, number, type_list<Result>>>;
 };
@@ -62,9 +58,9 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
   using call = Call;
   using number = typename Call::compute_type;
   static constexpr bool divides =
-      cuda::std::is_same_v<Request, as_mean> || cuda::std::is_base_of_v<weighted_summation, Request>;
+      stl::is_same_v<Request, as_mean> || stl::is_base_of_v<weighted_summation, Request>;
   using value = row_result_t<F, Call, divides>;
-  using reducer = decltype(resolve<value>(cuda::std::declval<Request>()));
+  using reducer = decltype(resolve<value>(stl::declval<Request>()));
   using answer = answer_t<reducer, value>;
 
   //! A `mean_weight` may depend on any operand but the first.
@@ -78,13 +74,13 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
     if constexpr (Call::directions == 0) {
       return linear_rule{};
     } else {
-      static_assert(!cuda::std::is_same_v<reducer, lossfold::reducer::min> &&
-                        !cuda::std::is_same_v<reducer, lossfold::reducer::max>,
+      static_assert(!stl::is_same_v<reducer, lossfold::reducer::min> &&
+                        !stl::is_same_v<reducer, lossfold::reducer::max>,
                     "lossfold: a row loss has no gradient under reducer::min or reducer::max");
       return chain_rule_for<number, value, 1, has_free_weights>(chosen);
     }
   }
-  using rule = decltype(make_rule(cuda::std::declval<reducer>()));
+  using rule = decltype(make_rule(stl::declval<reducer>()));
 
  private:
   template <int I>
@@ -93,11 +89,11 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
   static type_list<typename argument<Variables>::gradient...> gradients_of(
       indices<Variables...> /*in order*/);
   using sources = type_list<source_t<argument<Is>, arrives_as<Is, typename Call::operands, number>>...>;
-  using evaluator = cuda::std::conditional_t<Call::directions == 0,
-                                             row_evaluator<F, Call, row_job::value, divides, observes_itself>,
-                                             row_evaluator<F, Call, row_job::derivatives, divides, rule>>;
+  using evaluator = stl::conditional_t<Call::directions == 0,
+                                       row_evaluator<F, Call, row_job::value, divides, observes_itself>,
+                                       row_evaluator<F, Call, row_job::derivatives, divides, rule>>;
   static constexpr row_job summary_job =
-      cuda::std::is_same_v<rule, fixed_weights_rule<is_scaled<value>>> ? row_job::weight : row_job::value;
+      stl::is_same_v<rule, fixed_weights_rule<is_scaled<value>>> ? row_job::weight : row_job::value;
 
  public:
   using gradients = decltype(gradients_of(typename Signature::variables{}));

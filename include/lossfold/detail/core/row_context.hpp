@@ -17,8 +17,6 @@
 //! as GCC would keep it in memory and not vectorise.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/row_formula.hpp>
 #include <lossfold/detail/core/row_reducers.hpp>
 #include <lossfold/detail/core/row_tape.hpp>

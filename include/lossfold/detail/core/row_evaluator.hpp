@@ -1,8 +1,6 @@
 //! What a pass does with a row's functor at each row.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/evaluators.hpp>
 #include <lossfold/detail/core/lazy_row.hpp>
 #include <lossfold/detail/core/row_context.hpp>
@@ -20,11 +18,10 @@ struct unit_loss {
 template <class F, class = void>
 inline constexpr int reductions_of = default_reductions;
 template <class F>
-inline constexpr int reductions_of<F, cuda::std::void_t<decltype(F::reductions)>> = F::reductions;
+inline constexpr int reductions_of<F, stl::void_t<decltype(F::reductions)>> = F::reductions;
 
 template <class Loss, class First, class... Rest>
-using own_mean_weight =
-    decltype(cuda::std::declval<const Loss&>().mean_weight(cuda::std::declval<Rest>()...));
+using own_mean_weight = decltype(stl::declval<const Loss&>().mean_weight(stl::declval<Rest>()...));
 
 //! How a row's functor is run: for its `value`, for its `weight` in a mean alone, or with `derivatives`.
 enum class row_job : unsigned char { weight, value, derivatives };
@@ -37,15 +34,13 @@ struct row_run;
 template <class F, class Call, row_job Job, bool Divides, int... Is>
 struct row_run<F, Call, Job, Divides, indices<Is...>> {
   using T = typename Call::compute_type;
-  using loss = decltype(cuda::std::declval<innermost_t<F>>().of_row);
+  using loss = decltype(stl::declval<innermost_t<F>>().of_row);
   static constexpr bool differentiates = Job == row_job::derivatives;
   static constexpr int slots = differentiates ? reductions_of<loss> : 1;
-  using number =
-      cuda::std::conditional_t<differentiates, dual<T, slots + Call::number_variables::size(), 1>, T>;
+  using number = stl::conditional_t<differentiates, dual<T, slots + Call::number_variables::size(), 1>, T>;
   template <class Access>
-  using context =
-      row_context<Access, number, slots,
-                  cuda::std::conditional_t<differentiates, typename Call::row_variables, indices<>>>;
+  using context = row_context<Access, number, slots,
+                              stl::conditional_t<differentiates, typename Call::row_variables, indices<>>>;
 
   //! Operand `I` as an integer, a variable or a `Constant`.
   template <int I, class Constant, class Sources>
@@ -53,7 +48,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     constexpr operand_mask variables = differentiates ? mask_of<typename Call::number_variables> : 0;
     if constexpr ((variables >> I & 1U) != 0) {
       return variable<number>(at<I>(sources), slots + count_below(I, typename Call::number_variables{}));
-    } else if constexpr (cuda::std::is_integral_v<item_at_t<I, Sources>>) {
+    } else if constexpr (stl::is_integral_v<item_at_t<I, Sources>>) {
       return at<I>(sources);
     } else {
       return Constant(at<I>(sources));
@@ -70,12 +65,10 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   }
 
   template <int I, class Constant, class Context>
-  using argument_t =
-      decltype(argument<I, Constant>(cuda::std::declval<Context&>(), typename Call::operands{}));
+  using argument_t = decltype(argument<I, Constant>(stl::declval<Context&>(), typename Call::operands{}));
 
   template <class Constant, class Context>
-  static constexpr bool accepts =
-      cuda::std::is_invocable_v<const loss&, argument_t<Is, Constant, Context>...>;
+  static constexpr bool accepts = stl::is_invocable_v<const loss&, argument_t<Is, Constant, Context>...>;
 
   template <class Context>
   static constexpr bool has_mean_weight =
@@ -111,7 +104,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   static LOSSFOLD_HD number value([[maybe_unused]] const loss& of_row, [[maybe_unused]] Context& run,
                                   [[maybe_unused]] const Sources& sources) {
     // Constants are plain, unless the functor wants them of one type with the variables.
-    using constant = cuda::std::conditional_t<accepts<T, Context>, T, number>;
+    using constant = stl::conditional_t<accepts<T, Context>, T, number>;
     static_assert(accepts<constant, Context>,
                   "lossfold: a row's functor needs a const call operator with a template parameter for each "
                   "array, and a number for each per_row operand (weighted and masked each take one more)");
@@ -120,7 +113,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     } else {
       const auto result = of_row(argument<Is, constant>(run, sources)...);
       static_assert(
-          cuda::std::is_convertible_v<decltype(result), number>,
+          stl::is_convertible_v<decltype(result), number>,
           "lossfold: a row's functor must return one number; reduce the row, as with lossfold::sum");
       return static_cast<number>(result);
     }
@@ -134,9 +127,9 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     if constexpr (has_mean_weight<Context>)
       row.weight = mean_weight(of_row, argument<Is, T>(run, sources)...);
 
-    using weight = cuda::std::conditional_t<Call::has_free_weights, number, T>;
+    using weight = stl::conditional_t<Call::has_free_weights, number, T>;
     [[maybe_unused]] const auto unit = adaptors_weight<weight>(f, sources, make_indices<Call::arity>{});
-    using unit_type = cuda::std::remove_const_t<decltype(unit)>;
+    using unit_type = stl::remove_const_t<decltype(unit)>;
     if constexpr (is_scaled<unit_type> && Call::has_free_weights) {
       return apply_weight(row, unit.factor);
     } else if constexpr (is_scaled<unit_type>) {
@@ -167,9 +160,8 @@ struct no_access {
 
 template <class F, class Call, bool Divides, class Run = row_run<F, Call, row_job::value, Divides>>
 using row_result_t = decltype(Run::result(
-    cuda::std::declval<F>(),
-    cuda::std::declval<
-        typename Run::template context<no_access<typename Call::compute_type, Call::arity>>&>(),
+    stl::declval<F>(),
+    stl::declval<typename Run::template context<no_access<typename Call::compute_type, Call::arity>>&>(),
     typename Call::operands{}));
 
 struct observes_itself {
@@ -187,13 +179,12 @@ struct row_evaluator {
   using T = typename Call::compute_type;
   using functor_type = F;
   using operands = typename Call::operands;
-  using observer = cuda::std::conditional_t<run::differentiates, observes_itself, Rule>;
+  using observer = stl::conditional_t<run::differentiates, observes_itself, Rule>;
   using value_type = decltype(observer::observe(row_result_t<F, Call, Divides>{}, 0));
 
   static constexpr operand_mask rows = Call::rows;
   static constexpr bool reads_rows = Job != row_job::weight;
-  using row_variables =
-      cuda::std::conditional_t<run::differentiates, typename Call::row_variables, indices<>>;
+  using row_variables = stl::conditional_t<run::differentiates, typename Call::row_variables, indices<>>;
   static constexpr int number_variables =
       run::differentiates ? static_cast<int>(Call::number_variables::size()) : 0;
 

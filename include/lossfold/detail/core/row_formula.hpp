@@ -5,8 +5,6 @@
 //! indices that it tests for, such as a label, so that the other elements need not be tested.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/tuple.hpp>
@@ -22,7 +20,7 @@ struct row_position {
 
   //! Whether `index` is among the `count` from here on.
   [[nodiscard]] LOSSFOLD_HD bool covers(index_t index, int count = 1) const {
-    const auto distance = static_cast<cuda::std::uint64_t>(index) - static_cast<cuda::std::uint64_t>(first);
+    const auto distance = static_cast<stl::uint64_t>(index) - static_cast<stl::uint64_t>(first);
     const unsigned near = distance < 1U << 30U ? static_cast<unsigned>(distance) : 1U << 30U;
     return may_be_marked && near - static_cast<unsigned>(offset) < static_cast<unsigned>(count);
   }

@@ -4,8 +4,6 @@
 //! that are rows. An array in the role `per_output` is scratch of doubles, which a later pass reduces.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/pass.hpp>
 #include <lossfold/detail/core/row_formula.hpp>
 #include <lossfold/detail/core/row_nest.hpp>
@@ -72,7 +70,7 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
     using item = typename base::template item<I>;
     if constexpr (is_row<I>) {
       return item(0);
-    } else if constexpr (cuda::std::is_pointer_v<typename Sources::template item<I>>) {
+    } else if constexpr (stl::is_pointer_v<typename Sources::template item<I>>) {
       return convert<item>(this->template source<I>()[row[source_port(I)]]);
     } else {
       return this->template source<I>();

@@ -5,8 +5,6 @@
 //! merges only states of one anchor.
 #pragma once
 
-#include <cuda/std/limits>
-
 #include <lossfold/detail/core/row_formula.hpp>
 #include <lossfold/math.hpp>
 
@@ -84,7 +82,7 @@ struct row_exponentials {
   //! The anchor is finite, so minus infinity stays below it.
   template <class State>
   static LOSSFOLD_HD State identity() {
-    return {{cuda::std::numeric_limits<item_t<State>>::lowest()}};
+    return {{stl::numeric_limits<item_t<State>>::lowest()}};
   }
 
   template <class V, int N>

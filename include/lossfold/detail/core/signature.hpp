@@ -1,8 +1,6 @@
 //! A call's arguments as types alone, what follows from them, and the misuse that they reveal.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 
@@ -35,11 +33,11 @@ struct operand_of {
   using element = Element;
   using number = typename stored<Element>::type;
   static constexpr bool is_array = stored<Element>::is_array;
-  static constexpr bool is_row = cuda::std::is_same_v<Element, number>;  //!< To a row loss.
+  static constexpr bool is_row = stl::is_same_v<Element, number>;  //!< To a row loss.
   using gradient = Gradient;
   //! Where another operand asks for a Hessian, this one's is computed and skipped.
-  using hessian = cuda::std::conditional_t<cuda::std::is_void_v<Hessian>, Gradient, Hessian>;
-  static constexpr int order = int{!cuda::std::is_void_v<Gradient>} + int{!cuda::std::is_void_v<Hessian>};
+  using hessian = stl::conditional_t<stl::is_void_v<Hessian>, Gradient, Hessian>;
+  static constexpr int order = int{!stl::is_void_v<Gradient>} + int{!stl::is_void_v<Hessian>};
   static constexpr bool is_scale = false;
 };
 
@@ -53,9 +51,9 @@ template <class... Arguments>
 struct signature {
   using scales = positions_of<Arguments::is_scale...>;
   using variables = positions_of<(Arguments::order > 0)...>;
-  static constexpr bool has_doubles = ((cuda::std::is_same_v<typename Arguments::number, double> &&
-                                        Arguments::is_array && !Arguments::is_scale) ||
-                                       ...);
+  static constexpr bool has_doubles =
+      ((stl::is_same_v<typename Arguments::number, double> && Arguments::is_array && !Arguments::is_scale) ||
+       ...);
 
   template <int I>
   using argument = typename type_list<Arguments...>::template item<I>;
@@ -75,16 +73,15 @@ struct signature {
 
 //! The type that `F` computes in: the one that it chose, or else the operands'.
 template <class F, class Signature, class Chosen = typename adaptors_of<F>::compute_type>
-using compute_t =
-    cuda::std::conditional_t<cuda::std::is_void_v<Chosen>,
-                             cuda::std::conditional_t<Signature::has_doubles, double, float>, Chosen>;
+using compute_t = stl::conditional_t<stl::is_void_v<Chosen>,
+                                     stl::conditional_t<Signature::has_doubles, double, float>, Chosen>;
 
 //! Whether operand `I` stays an integer: only where that matters, as converting early is faster.
 template <class F, class Signature, int I>
 constexpr bool stays_integer() {
   using operand = typename Signature::template argument<I>;
   constexpr int own = Signature::arity - adaptor_operands<F>;
-  if constexpr (!cuda::std::is_integral_v<typename operand::number> || operand::order > 0 || I >= own) {
+  if constexpr (!stl::is_integral_v<typename operand::number> || operand::order > 0 || I >= own) {
     return false;
   } else if constexpr (is_device_lambda<innermost_t<F>> || (adaptors_of<F>::reads_target && I == own - 1)) {
     return true;
@@ -97,8 +94,8 @@ template <class F, class Signature, class T, class = make_indices<Signature::ari
 struct operands_for;
 template <class F, class Signature, class T, int... Is>
 struct operands_for<F, Signature, T, indices<Is...>> {
-  using type = tuple<cuda::std::conditional_t<stays_integer<F, Signature, Is>(),
-                                              typename Signature::template argument<Is>::number, T>...>;
+  using type = tuple<stl::conditional_t<stays_integer<F, Signature, Is>(),
+                                        typename Signature::template argument<Is>::number, T>...>;
 };
 
 //! The tuple of `T`s and integers that `F` is invoked on.

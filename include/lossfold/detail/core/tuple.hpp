@@ -2,19 +2,16 @@
 //! matches it gets them as a pack.
 #pragma once
 
-#include <cuda/std/type_traits>
-#include <cuda/std/utility>
-
 #include <lossfold/config.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 
 template <int... Is>
-using indices = cuda::std::integer_sequence<int, Is...>;
+using indices = stl::integer_sequence<int, Is...>;
 
 template <int N>
-using make_indices = cuda::std::make_integer_sequence<int, N>;
+using make_indices = stl::make_integer_sequence<int, N>;
 
 //! The greatest index; of none, -1.
 template <int... Is>
@@ -35,8 +32,7 @@ struct find_positions {
 };
 template <int Position, int... Found, bool Flag, bool... Flags>
 struct find_positions<Position, indices<Found...>, Flag, Flags...>
-    : find_positions<Position + 1,
-                     cuda::std::conditional_t<Flag, indices<Found..., Position>, indices<Found...>>,
+    : find_positions<Position + 1, stl::conditional_t<Flag, indices<Found..., Position>, indices<Found...>>,
                      Flags...> {};
 
 //! The positions of the flags that are set.
@@ -80,7 +76,7 @@ LOSSFOLD_HD const T& at(const values<T, N>& items) {
 }
 
 template <int I, class Items>
-using item_at_t = cuda::std::decay_t<decltype(at<I>(cuda::std::declval<Items>()))>;
+using item_at_t = stl::decay_t<decltype(at<I>(stl::declval<Items>()))>;
 
 //! Types alone.
 template <class... Ts>

@@ -1,8 +1,6 @@
 //! Results that carry a weight.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/config.hpp>
 #include <lossfold/math/piecewise.hpp>
 #include <lossfold/values.hpp>
@@ -46,7 +44,7 @@ LOSSFOLD_HD auto without_weight(const Result& result) {
 }
 
 template <class T>
-using unweighted_t = decltype(without_weight(cuda::std::declval<T>()));
+using unweighted_t = decltype(without_weight(stl::declval<T>()));
 
 //! What a weighted `result` adds to a mean's divisor.
 template <class Result>

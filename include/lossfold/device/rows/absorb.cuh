@@ -1,9 +1,6 @@
 //! Adds a thread's terms to its state, a packet or an element at a time.
 #pragma once
 
-#include <cuda/std/limits>
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/row_reducers.hpp>
 
 namespace lossfold::detail {
@@ -22,7 +19,7 @@ LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& stat
   }
   losers[0] = scalar::min_or_nan(top, state[0]);
   const float anchor = fmaxf(top, state[0]);
-  const float bound = fminf(anchor, cuda::std::numeric_limits<float>::max());
+  const float bound = fminf(anchor, stl::numeric_limits<float>::max());
 
   float others = -0.0F;
   LOSSFOLD_UNROLL
@@ -38,8 +35,7 @@ LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& stat
 template <class Reducer, class State, class Term, int Count>
 LOSSFOLD_DEVICE State absorb(State state, const Term (&terms)[Count], row_position first) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  if constexpr (cuda::std::is_same_v<Reducer, row_exponentials> &&
-                cuda::std::is_same_v<Term, values<float, 1>>) {
+  if constexpr (stl::is_same_v<Reducer, row_exponentials> && stl::is_same_v<Term, values<float, 1>>) {
     return absorb_by_knockout(state, terms);
   } else
 #endif

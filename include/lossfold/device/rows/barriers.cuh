@@ -2,8 +2,6 @@
 //! none.
 #pragma once
 
-#include <cuda/std/cstdint>
-
 #include <lossfold/config.hpp>
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -66,7 +64,7 @@ class phase_barrier {
   }
 
  private:
-  cuda::std::uint64_t state_;
+  stl::uint64_t state_;
 };
 
 //! Waits until every block of the cluster has started, and has initialized its barriers.

@@ -1,8 +1,6 @@
 //! What the planner tells the row kernel, and what it knows of a pass's types.
 #pragma once
 
-#include <cuda/std/cstdint>
-
 #include <lossfold/detail/core/row_nest.hpp>
 #include <lossfold/device/tile_shape.hpp>
 
@@ -34,8 +32,8 @@ struct row_geometry {
   //! to end as they do in global memory, perhaps padded by a packet.
   int thread_pitch;
   int element_pitch;
-  cuda::std::uint64_t together;  //!< One bit for each port.
-  unsigned row_reciprocal;       //!< 2^32 over the packets of a padded row, else zero.
+  stl::uint64_t together;   //!< One bit for each port.
+  unsigned row_reciprocal;  //!< 2^32 over the packets of a padded row, else zero.
   bool overwrites_rows;
   bool overwrites_numbers;
 

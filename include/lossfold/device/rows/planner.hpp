@@ -126,7 +126,7 @@ class row_planner {
     const row_nest& nest = pass_.nest;
     row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, 0, 0, false, false};
     for (std::size_t i = 0; i < std::min<std::size_t>(pass_.arrays.size(), 64); ++i)
-      plan.together |= cuda::std::uint64_t{is_one_stretch(i)} << i;
+      plan.together |= stl::uint64_t{is_one_stretch(i)} << i;
     if (!is_one_stretch(main_)) plan.together = 0;
     // Rows of an even number of packets would all start in the same few banks.
     const bool is_padded = plan.together != 0 && nest.length % (index_t{2} * traits_.slots) == 0;

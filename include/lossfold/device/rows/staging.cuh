@@ -2,8 +2,6 @@
 //! they are the same for every stride and alignment.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/device/packet.cuh>
 #include <lossfold/device/rows/barriers.cuh>
 #include <lossfold/device/rows/geometry.hpp>
@@ -46,10 +44,9 @@ LOSSFOLD_DEVICE Item* staging_at(const row_geometry& geometry) {
 template <class Pass>
 struct row_place {
   template <int I>
-  using item =
-      cuda::std::remove_const_t<cuda::std::remove_pointer_t<typename Pass::source_types::template item<I>>>;
+  using item = stl::remove_const_t<stl::remove_pointer_t<typename Pass::source_types::template item<I>>>;
   template <int Gradient>
-  using gradient = cuda::std::remove_pointer_t<typename Pass::gradient_types::template item<Gradient>>;
+  using gradient = stl::remove_pointer_t<typename Pass::gradient_types::template item<Gradient>>;
 
   const Pass& pass;
   const row_geometry& geometry;
@@ -74,7 +71,7 @@ struct row_place {
 
 template <class Packet>
 LOSSFOLD_DEVICE bool is_aligned(const void* address) {
-  return reinterpret_cast<cuda::std::uintptr_t>(address) % sizeof(Packet) == 0;
+  return reinterpret_cast<stl::uintptr_t>(address) % sizeof(Packet) == 0;
 }
 
 //! A thread's packets of one chunk. Packet `step` starts at element `first + step * stride`, and the row has

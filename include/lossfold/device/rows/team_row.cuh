@@ -124,7 +124,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     if constexpr (Pass::template is_row<I>) {
       if (geometry().aligned_port != Pass::source_port(I)) return;
       const auto address =
-          reinterpret_cast<cuda::std::uintptr_t>(place_.template start_of<item_of<I>>(Pass::source_port(I)));
+          reinterpret_cast<stl::uintptr_t>(place_.template start_of<item_of<I>>(Pass::source_port(I)));
       head_ = static_cast<int>(address / sizeof(item_of<I>) & (geometry().alignment - 1));
     }
   }

@@ -1,8 +1,6 @@
 //! The one place where a kernel is called, and a kernel matrix as the executors see it.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/pairwise/detail/matrix_ref.hpp>
 
@@ -15,7 +13,7 @@ struct parameter_slope {
 };
 
 template <class Kernel>
-using own_parameters = decltype(cuda::std::declval<const Kernel&>().parameters());
+using own_parameters = decltype(stl::declval<const Kernel&>().parameters());
 
 template <class Kernel, bool = compiles<own_parameters, Kernel>>
 inline constexpr int parameter_count = 0;
@@ -24,7 +22,7 @@ inline constexpr int parameter_count<Kernel, true> = item_count<own_parameters<K
 
 template <class Kernel, class T, int... Is>
 constexpr bool accepts_points(indices<Is...> /*parameters*/) {
-  return cuda::std::is_invocable_v<const Kernel&, point<T>, point<T>, repeat<T, Is>...>;
+  return stl::is_invocable_v<const Kernel&, point<T>, point<T>, repeat<T, Is>...>;
 }
 
 //! A row point and a column point. `swapped` says that the kernel takes them the other way round.

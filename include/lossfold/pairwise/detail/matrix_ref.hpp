@@ -1,8 +1,6 @@
 //! A vector or a matrix, as kernels see it.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/pairwise/point.hpp>
 
 namespace lossfold::detail {
@@ -19,7 +17,7 @@ struct matrix_ref {
     return data[row * row_stride + column * column_stride];
   }
 
-  [[nodiscard]] LOSSFOLD_HD coordinates<cuda::std::remove_const_t<T>> point_at(index_t row) const {
+  [[nodiscard]] LOSSFOLD_HD coordinates<stl::remove_const_t<T>> point_at(index_t row) const {
     return {data + row * row_stride, columns, column_stride};
   }
 

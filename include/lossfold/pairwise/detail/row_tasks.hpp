@@ -8,8 +8,6 @@
 //! - `write(row, group, state)`.
 #pragma once
 
-#include <cuda/std/type_traits>
-
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/pairwise/detail/binding.hpp>
@@ -25,13 +23,12 @@ struct row_task {
   using number = typename Matrix::number;
   using state = state_t<Reducer, Value>;
   //! Short runs of terms are combined in this type, and the runs in `state`.
-  using run_state =
-      cuda::std::conditional_t<cuda::std::is_constructible_v<narrow_state_t<Reducer, Value>, state> ||
-                                   cuda::std::is_same_v<Reducer, reducer::sum>,
-                               narrow_state_t<Reducer, Value>, state>;
+  using run_state = stl::conditional_t<stl::is_constructible_v<narrow_state_t<Reducer, Value>, state> ||
+                                           stl::is_same_v<Reducer, reducer::sum>,
+                                       narrow_state_t<Reducer, Value>, state>;
   static constexpr bool takes_points = Matrix::takes_points;
 
-  static_assert(cuda::std::is_trivially_copyable_v<state>,
+  static_assert(stl::is_trivially_copyable_v<state>,
                 "lossfold: a reducer's state must be trivially copyable");
 
   Matrix matrix;
@@ -167,8 +164,8 @@ struct gradient_task : row_task<Matrix, reducer::sum, values<T, Width>> {
 };
 
 template <class Reducer, class F, class T>
-using reduced_t = cuda::std::conditional_t<cuda::std::is_base_of_v<index_reducer, Reducer>,
-                                           indexed<result_t<F, T, 2>>, result_t<F, T, 2>>;
+using reduced_t = stl::conditional_t<stl::is_base_of_v<index_reducer, Reducer>, indexed<result_t<F, T, 2>>,
+                                     result_t<F, T, 2>>;
 
 //! Any reducer over `f(entry, the column's operand)`.
 template <class Matrix, class Reducer, class F, class Element, class T = typename Matrix::number>
@@ -184,7 +181,7 @@ struct reduction_task : row_task<Matrix, Reducer, reduced_t<Reducer, F, T>> {
   [[nodiscard]] LOSSFOLD_HD reduced_t<Reducer, F, T> term(T entry, no_items /*row*/, T item,
                                                           [[maybe_unused]] index_t column) const {
     const auto value = detail::invoke<2>(f, values{entry, item});
-    if constexpr (cuda::std::is_base_of_v<index_reducer, Reducer>) {
+    if constexpr (stl::is_base_of_v<index_reducer, Reducer>) {
       return {value, column};
     } else {
       return value;
@@ -198,8 +195,8 @@ struct reduction_task : row_task<Matrix, Reducer, reduced_t<Reducer, F, T>> {
 };
 
 template <class Task>
-using row_items_t = decltype(cuda::std::declval<const Task&>().row_items(0, 0));
+using row_items_t = decltype(stl::declval<const Task&>().row_items(0, 0));
 template <class Task>
-using column_items_t = decltype(cuda::std::declval<const Task&>().column_items(0, 0));
+using column_items_t = decltype(stl::declval<const Task&>().column_items(0, 0));
 
 }  // namespace lossfold::detail

@@ -1,8 +1,6 @@
 //! How a thread adds up its rows: runs of terms in a narrow type, and the runs without drift.
 #pragma once
 
-#include <cuda/std/limits>
-
 #include <lossfold/pairwise/detail/row_tasks.hpp>
 #include <lossfold/pairwise/tuning.hpp>
 
@@ -86,7 +84,7 @@ class row_accumulators<wide_product_task<Matrix>, Rows, indices<Rs...>> {
   static LOSSFOLD_DEVICE void carry(float& run, float& total) {
     const float sum = total + run;
     // Compensating an infinite sum would make it NaN.
-    if (fabsf(sum) <= cuda::std::numeric_limits<float>::max()) run -= sum - total;
+    if (fabsf(sum) <= stl::numeric_limits<float>::max()) run -= sum - total;
     total = sum;
   }
 
