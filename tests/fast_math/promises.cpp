@@ -187,22 +187,42 @@ void check_refuses(const std::string& name) {
   }
 }
 
-struct root {
-  LOSSFOLD_HD float operator()(float x) const { return lf::sqrt(x); }
-};
+//! On the host, `f` of each argument.
+template <class F>
+void check_function(const std::string& name, F f, const std::string& arguments, const std::string& want) {
+  const std::vector<float> x = parse<float>(arguments);
+  std::vector<float> y(x.size());
+  lf::detail::run_vectorized([&]() LOSSFOLD_IN_LOOP {
+    for (std::size_t i = 0; i < x.size(); ++i) y[i] = f(x[i]);
+  });
+  expect(name, print(y), want);
+}
 
-void check_roots() {
-  const std::vector<float> squares = parse<float>("nan inf -inf -1 0 4 9 16");
-  std::vector<float> roots(squares.size());
-  lf::transform_into(lf::host_executor{}, roots, root{}, squares);
-  expect("sqrt", print(roots), "nan inf nan nan 0 2 3 4");
+//! Reordered arithmetic must not undo a range reduction, nor lose a special value.
+void check_functions() {
+#define CHECK_FUNCTION(call, arguments, want) \
+  check_function(#call, [](float x) LOSSFOLD_IN_LOOP { return lf::call; }, "nan inf -inf " arguments, want)
+  CHECK_FUNCTION(sqrt(x), "-1 0 4 9 16", "nan inf nan nan 0 2 3 4");
+  CHECK_FUNCTION(exp(x), "0 0.3 -80 80 100", "nan inf 0 1 1.35 1.805e-35 5.541e+34 inf");
+  CHECK_FUNCTION(exp(static_cast<double>(x)), "0 0.3 -80 80 -800", "nan inf 0 1 1.35 1.805e-35 5.541e+34 0");
+  CHECK_FUNCTION(expm1(x), "0 1e-20 -1 80 100", "nan inf -1 0 1e-20 -0.6321 5.541e+34 inf");
+  CHECK_FUNCTION(log(x), "-1 0 1 3 1e30", "nan inf nan nan -inf 0 1.099 69.08");
+  CHECK_FUNCTION(log1p(x), "-2 -1 1e-20 3 1e30", "nan inf nan nan -inf 1e-20 1.386 69.08");
+  CHECK_FUNCTION(tanh(x), "0 1e-20 -1 3 100", "nan 1 -1 0 1e-20 -0.7616 0.9951 1");
+  CHECK_FUNCTION(pow(x, 2.5F), "-1 0 1 3 1e10", "nan inf inf nan 0 1 15.59 1e+25");
+  CHECK_FUNCTION(sin(x), "0 1e-20 2 -5 1000", "nan nan nan 0 1e-20 0.9093 0.9589 0.8269");
+  CHECK_FUNCTION(cos(static_cast<double>(x)), "0 1e-20 2 -5 1000", "nan nan nan 1 1 -0.4161 0.2837 0.5624");
+  CHECK_FUNCTION(atan(x), "0 1e-20 1 -5 1e30", "nan 1.571 -1.571 0 1e-20 0.7854 -1.373 1.571");
+  CHECK_FUNCTION(erfc(x), "0 -1 2 9 100", "nan 0 2 1 1.843 0.004678 4.137e-37 0");
+  CHECK_FUNCTION(lgamma(x), "0 -3 -2.5 0.5 100", "nan inf inf inf inf -0.05624 0.5724 359.1");
+#undef CHECK_FUNCTION
 }
 
 }  // namespace
 
 int main() {
   return example::guarded([] {
-    check_roots();
+    check_functions();
     check_refuses<lf::huber>("huber");
     check_refuses<lf::quantile>("quantile");
     check_refuses<lf::poisson_nll<>>("poisson_nll");

@@ -10,6 +10,7 @@
 #include <lossfold/host/planner.hpp>
 #include <lossfold/host/simd.hpp>
 
+LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
 //! `size` consecutive elements along the vector axis.
@@ -22,8 +23,8 @@ struct block_place {
 
 //! A block of one source, as adjacent `T`s. Copied only if it is not that already.
 template <class T, class Source>
-const T* load_block(Source source, [[maybe_unused]] index_t offset, [[maybe_unused]] index_t stride, int size,
-                    T* copy) {
+LOSSFOLD_IN_LOOP inline const T* load_block(Source source, [[maybe_unused]] index_t offset,
+                                            [[maybe_unused]] index_t stride, int size, T* copy) {
   if constexpr (!std::is_pointer_v<Source>) {
     std::fill_n(copy, size, source);
   } else if (stride == 0) {
@@ -41,8 +42,8 @@ const T* load_block(Source source, [[maybe_unused]] index_t offset, [[maybe_unus
 //! Asks for a strip of the next block, so that memory works while the functor does. It may lie past the
 //! array.
 template <class Source>
-void prefetch_strip([[maybe_unused]] Source source, [[maybe_unused]] index_t offset,
-                    [[maybe_unused]] index_t stride) {
+LOSSFOLD_IN_LOOP inline void prefetch_strip([[maybe_unused]] Source source, [[maybe_unused]] index_t offset,
+                                            [[maybe_unused]] index_t stride) {
   if constexpr (std::is_pointer_v<Source>) {
     if (stride != 1) return;
     const std::uintptr_t strip = reinterpret_cast<std::uintptr_t>(source) + offset * sizeof(*source);
@@ -79,8 +80,9 @@ struct block_results {
 };
 
 template <class Pass, int... Sources>
-void evaluate_block(const Pass& pass, const block_place<Pass::array_count>& place,
-                    block_results<typename Pass::sink_type>& results, indices<Sources...> /*sources*/) {
+LOSSFOLD_IN_LOOP inline void evaluate_block(const Pass& pass, const block_place<Pass::array_count>& place,
+                                            block_results<typename Pass::sink_type>& results,
+                                            indices<Sources...> /*sources*/) {
   constexpr int first = Pass::sink_type::channel_count;
   tuple<values<typename Pass::template item<Sources>, host_block>...> copies;
   const auto inputs =
@@ -92,13 +94,14 @@ void evaluate_block(const Pass& pass, const block_place<Pass::array_count>& plac
                     place.strides[first + Sources]),
      ...);
     const int end = std::min(begin + host_strip, size);
-    LOSSFOLD_INDEPENDENT_ITERATIONS
+    LOSSFOLD_FUNCTOR_LOOP
     for (int i = begin; i < end; ++i) results.set(i, pass(at<Sources>(inputs)[i]...));
   }
 }
 
 template <int Channel = 0, class Sink, int Arrays>
-void store_block(const Sink& sink, const block_place<Arrays>& place, const block_results<Sink>& results) {
+LOSSFOLD_IN_LOOP inline void store_block(const Sink& sink, const block_place<Arrays>& place,
+                                         const block_results<Sink>& results) {
   if (sink.template stores<Channel>()) {
     const auto destination = sink.template destination<Channel>();
     const index_t offset = place.offsets[Channel];
@@ -112,7 +115,7 @@ void store_block(const Sink& sink, const block_place<Arrays>& place, const block
 
 //! Halves `count` states by combining pairs until at most `most` are left; returns how many that is.
 template <class State, class Sink>
-int fold_in_place(const Sink& sink, State* states, int count, int most) {
+LOSSFOLD_IN_LOOP inline int fold_in_place(const Sink& sink, State* states, int count, int most) {
   while (count > most) {
     const int half = count / 2;
     count -= half;
@@ -124,8 +127,8 @@ int fold_in_place(const Sink& sink, State* states, int count, int most) {
 
 //! Lifts a whole block, and combines each `sizeof...(Parts)` of its states before they reach memory.
 template <class Sink, int... Parts>
-int lift_in_parts(const Sink& sink, const block_results<Sink>& results, typename Sink::narrow_state* states,
-                  indices<Parts...> /*parts*/) {
+LOSSFOLD_IN_LOOP inline int lift_in_parts(const Sink& sink, const block_results<Sink>& results,
+                                          typename Sink::narrow_state* states, indices<Parts...> /*parts*/) {
   constexpr int count = host_block / sizeof...(Parts);
   for (int i = 0; i < count; ++i) {
     const typename Sink::narrow_state parts[] = {sink.lift(results[i + Parts * count])...};
@@ -136,8 +139,8 @@ int lift_in_parts(const Sink& sink, const block_results<Sink>& results, typename
 
 //! Adds a block to `lanes` independent accumulators. With fewer lanes than elements, it is folded to fit.
 template <class Sink>
-void accumulate_block(const Sink& sink, const block_results<Sink>& results, int size,
-                      typename Sink::state* accumulators, int lanes) {
+LOSSFOLD_IN_LOOP inline void accumulate_block(const Sink& sink, const block_results<Sink>& results, int size,
+                                              typename Sink::state* accumulators, int lanes) {
   typename Sink::narrow_state states[host_block];
   // Wider states cost more to combine than to move, and would be slow to compile.
   constexpr int parts = sizeof(states[0]) <= 8 ? 8 : 1;
@@ -151,3 +154,4 @@ void accumulate_block(const Sink& sink, const block_results<Sink>& results, int 
 }
 
 }  // namespace lossfold::detail
+LOSSFOLD_END_FUNCTOR_LOOPS

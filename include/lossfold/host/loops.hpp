@@ -134,7 +134,7 @@ class host_run {
     const int outputs = outputs_at(kept);
     const int lanes = nest_.reduced[plan_.vector_axis] ? lanes_of_one_output : outputs;
     const bool accumulates = nest_.has_per_output || sink_.has(role::total);
-    run_vectorized([&] {
+    run_vectorized([&]() LOSSFOLD_IN_LOOP {
       std::fill_n(accumulators, lanes, sink_.identity());
       for (index_t block = 0; block < count; ++block, reduced.next()) {
         const block_place<arrays> place{kept.offsets() + reduced.offsets(), strides_,

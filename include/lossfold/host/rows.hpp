@@ -12,6 +12,7 @@
 #include <lossfold/host/block.hpp>
 #include <lossfold/host/parallel.hpp>
 
+LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
 inline constexpr int row_block = 1024;
@@ -32,7 +33,7 @@ struct state_columns<State, indices<Is...>> {
 
 //! The state of the terms `term_at(0)` to `term_at(size - 1)`, of which the first is at index `first`.
 template <class Reducer, class TermAt>
-auto reduce_terms(const TermAt& term_at, index_t first, int size) {
+LOSSFOLD_IN_LOOP inline auto reduce_terms(const TermAt& term_at, index_t first, int size) {
   using term = decltype(term_at(0));
   using state = row_state_t<Reducer, term>;
   using T = item_t<term>;
@@ -42,7 +43,7 @@ auto reduce_terms(const TermAt& term_at, index_t first, int size) {
     state_columns<term> terms;
     T* const bounds = states.columns[0];
     const T lowest = Reducer::template identity<state>()[0];
-    LOSSFOLD_INDEPENDENT_ITERATIONS
+    LOSSFOLD_FUNCTOR_LOOP
     for (int i = 0; i < size; ++i) {
       term found = term_at(i);
       terms.set(i, found);
@@ -50,9 +51,10 @@ auto reduce_terms(const TermAt& term_at, index_t first, int size) {
     }
     fold_in_place([](T a, T b) { return raised(a, b); }, bounds, size, 1);
     const T anchor = bounds[0];
+    LOSSFOLD_FUNCTOR_LOOP
     for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(terms[i], anchor, {first, i}));
   } else {
-    LOSSFOLD_INDEPENDENT_ITERATIONS
+    LOSSFOLD_FUNCTOR_LOOP
     for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(term_at(i), T(0), {first, i}));
   }
   while (size > 1) {
@@ -100,11 +102,11 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
     std::vector<wide> segments(size() > row_segment ? ceil_div(size(), row_segment) : 0, nothing);
     for_each_block([&](host_row& part, index_t first) {
       wide found;
-      run_vectorized([&] {
+      run_vectorized([&]() LOSSFOLD_IN_LOOP {
         part.hold<Formula::operands>(first);
         const auto element_at = part.elements<Formula::operands>();
-        found = static_cast<wide>(
-            reduce_terms<Reducer>([&](int i) { return term(element_at(i)); }, first, part.size_));
+        found = static_cast<wide>(reduce_terms<Reducer>(
+            [&](int i) LOSSFOLD_IN_LOOP { return term(element_at(i)); }, first, part.size_));
       });
       wide& sum = segments.empty() ? total : segments[first / row_segment];
       sum = first % row_segment == 0 ? found : combine(sum, found);
@@ -119,7 +121,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
       part.hold<0>(first);
       (std::fill_n(part.gradients_.columns[Gradients], part.size_, T(0)), ...);
       run(part);
-      run_vectorized([&] { (part.store<Gradients>(), ...); });
+      run_vectorized([&]() LOSSFOLD_IN_LOOP { (part.store<Gradients>(), ...); });
     });
   }
 
@@ -127,11 +129,11 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   template <class Formula, class Slopes>
   void add(const Formula& /*formula*/, const Slopes& slopes) {
-    run_vectorized([&] {
+    run_vectorized([&]() LOSSFOLD_IN_LOOP {
       hold<Formula::operands>(first_);
       const auto element_at = elements<Formula::operands>();
       const int size = size_;
-      LOSSFOLD_INDEPENDENT_ITERATIONS
+      LOSSFOLD_FUNCTOR_LOOP
       for (int i = 0; i < size; ++i) gradients_.set(i, gradients_[i] + slopes(element_at(i)));
     });
   }
@@ -154,7 +156,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   //! Makes the block at `first` current. A row of one block is converted only once.
   template <operand_mask Operands>
-  void hold(index_t first) {
+  LOSSFOLD_IN_LOOP void hold(index_t first) {
     if (first != first_) held_ = 0;
     first_ = first;
     size_ = static_cast<int>(std::min<index_t>(size() - first, row_block));
@@ -163,7 +165,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
   }
 
   template <int I, operand_mask Operands>
-  void load() {
+  LOSSFOLD_IN_LOOP void load() {
     if constexpr (Pass::template is_row<I, Operands>) {
       if ((held_ >> I & 1U) != 0) return;
       const index_t stride = where_.data.strides[Pass::source_port(I)].along;
@@ -182,7 +184,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
   }
 
   template <int Gradient>
-  void store() const {
+  LOSSFOLD_IN_LOOP void store() const {
     constexpr int array = Pass::gradient_port(Gradient);
     const port& target = where_.data.ports[array];
     const T* const slopes = gradients_.columns[Gradient];
@@ -253,3 +255,4 @@ void run_rows_on_host(const row_pass_data& data, int thread_limit) {
 }
 
 }  // namespace lossfold::detail
+LOSSFOLD_END_FUNCTOR_LOOPS

@@ -18,10 +18,32 @@
 #define LOSSFOLD_VECTORIZE
 #endif
 
+// Marks each function and lambda between `run_vectorized` and a loop. One that is not inlined would be
+// compiled for the oldest CPU, and Clang flattens only one level of calls.
+#if defined(__clang__) && defined(__OPTIMIZE__)
+#define LOSSFOLD_IN_LOOP __attribute__((always_inline))
+#else
+#define LOSSFOLD_IN_LOOP
+#endif
+
 #if defined(__GNUC__) && !defined(__clang__)
 #define LOSSFOLD_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
 #else
 #define LOSSFOLD_INDEPENDENT_ITERATIONS
+#endif
+
+// Precedes a loop around a functor. The math functions are faster at AVX-512's full width, which Clang takes
+// only if a loop asks for it. It then warns of a functor that cannot be vectorised, which is no fault, so
+// such loops stand between the last two macros.
+#if defined(__clang__) && defined(__AVX512F__)
+#define LOSSFOLD_FUNCTOR_LOOP _Pragma("clang loop vectorize_width(16)")
+#define LOSSFOLD_BEGIN_FUNCTOR_LOOPS \
+  _Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \"-Wpass-failed\"")
+#define LOSSFOLD_END_FUNCTOR_LOOPS _Pragma("clang diagnostic pop")
+#else
+#define LOSSFOLD_FUNCTOR_LOOP LOSSFOLD_INDEPENDENT_ITERATIONS
+#define LOSSFOLD_BEGIN_FUNCTOR_LOOPS
+#define LOSSFOLD_END_FUNCTOR_LOOPS
 #endif
 
 namespace lossfold::detail {
@@ -49,14 +71,17 @@ void run_vectorized(const Loops& loops) {
 
 #else
 
-// The vector library is faster at full width, which GCC does not choose by itself.
+LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 template <class Loops>
-#if defined(__AVX512F__) && !defined(__clang__)
+#if defined(__AVX512F__) && defined(__clang__)
+__attribute__((min_vector_width(512), noinline))
+#elif defined(__AVX512F__)
 __attribute__((target("prefer-vector-width=512")))
 #endif
 LOSSFOLD_VECTORIZE void run_vectorized(const Loops& loops) {
   loops();
 }
+LOSSFOLD_END_FUNCTOR_LOOPS
 
 #endif
 

@@ -39,7 +39,7 @@ struct poisson_rate {
 template <link Link, class V>
 LOSSFOLD_HD poisson_rate<V> rate_of(V x, [[maybe_unused]] V eps) {
   constexpr auto cap = V(beyond_overflow);
-  const V rate = mean_of<Link>(x);
+  const V rate = Link == link::log ? scalar::exp_or_zero(x) : mean_of<Link>(x);
   if constexpr (Link == link::log) {
     const V log = at_most(x, cap);
     return {rate, rate, rate, log, log * V(1 / ln_2), lossfold::select(x > cap, x - cap, 0), 1, 0};

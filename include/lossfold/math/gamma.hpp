@@ -38,17 +38,12 @@ LOSSFOLD_HD V positive_polygamma(V x) {
   }
 }
 
-//! Derivative number `Order`, at most 3, of digamma.
+//! Derivative number `Order` of digamma by the reflection formula, given it at `1 - x`.
 template <int Order, class V>
-LOSSFOLD_HD V polygamma(V x) {
-  const V positive = positive_polygamma<Order>(lossfold::select(x < 0, 1 - x, x));
-  if (!(x < 0)) return positive;
-
-  // The reflection formula. The period is removed exactly, before pi rounds the argument.
-  constexpr auto pi = V(3.14159265358979324);
-  const V offset = x - scalar::rint(x);
-  const V cot = pi / scalar::tan(pi * offset);
-  const V csc_squared = pi * pi + cot * cot;
+LOSSFOLD_HD V reflected_polygamma(V x, V positive) {
+  const V offset = x - scalar::rint(x);  // The period is removed exactly, before pi rounds the argument.
+  const V cot = V(pi) / scalar::tan_pi(offset);
+  const V csc_squared = V(pi) * V(pi) + cot * cot;
   if constexpr (Order == 0) {
     return lossfold::select(offset == 0, scalar::nan<V>(), positive - cot);
   } else if constexpr (Order == 1) {
@@ -58,6 +53,18 @@ LOSSFOLD_HD V polygamma(V x) {
   } else {
     return 2 * csc_squared * (csc_squared + 2 * cot * cot) - positive;
   }
+}
+
+//! Derivative number `Order`, at most 3, of digamma.
+template <int Order, class V>
+LOSSFOLD_HD V polygamma(V x) {
+  const V positive = positive_polygamma<Order>(lossfold::select(x < 0, 1 - x, x));
+#if defined(LOSSFOLD_VECTOR_MATH)
+  return lossfold::select(x < 0, reflected_polygamma<Order>(x, positive), positive);
+#else
+  if (!(x < 0)) return positive;
+  return reflected_polygamma<Order>(x, positive);
+#endif
 }
 
 //! `value` with the derivatives of a function whose slope is `polygamma<Order>`.

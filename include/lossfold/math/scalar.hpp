@@ -1,4 +1,4 @@
-//! Every call into the math library or the GPU's special function unit. All else is built on these.
+//! The math library and the GPU's special function unit, on plain numbers. All else is built on these.
 #pragma once
 
 #if !defined(__CUDACC_RTC__)
@@ -6,8 +6,9 @@
 #endif
 
 #include <lossfold/config.hpp>
+#include <lossfold/math/library.hpp>
 #include <lossfold/math/special_values.hpp>
-#include <lossfold/math/vector_library.hpp>
+#include <lossfold/math/vectorize.hpp>
 
 namespace lossfold::detail::scalar {
 
@@ -20,25 +21,6 @@ LOSSFOLD_HD float abs(float x) { return ::fabsf(x); }
 LOSSFOLD_HD double abs(double x) { return ::fabs(x); }
 LOSSFOLD_HD float rint(float x) { return ::rintf(x); }
 LOSSFOLD_HD double rint(double x) { return ::rint(x); }
-LOSSFOLD_HD float pow(float x, float y) { return ::powf(x, y); }
-LOSSFOLD_HD double pow(double x, double y) { return ::pow(x, y); }
-LOSSFOLD_HD float tan(float x) { return ::tanf(x); }
-LOSSFOLD_HD double tan(double x) { return ::tan(x); }
-
-//! `condition ? a : b`. The host blends the bits, as its compiler would make branches of a chain of choices
-//! and then not vectorise the loop around them.
-template <class V>
-LOSSFOLD_HD V choose(bool condition, V a, V b) {
-#if defined(LOSSFOLD_VECTOR_MATH)
-  if constexpr (stl::is_same_v<V, float> || stl::is_same_v<V, double>) {
-    using bits = stl::conditional_t<sizeof(V) == 4, stl::int32_t, stl::int64_t>;
-    const bits mask = -static_cast<bits>(condition);
-    return __builtin_bit_cast(V,
-                              (__builtin_bit_cast(bits, a) & mask) | (__builtin_bit_cast(bits, b) & ~mask));
-  }
-#endif
-  return condition ? a : b;
-}
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 LOSSFOLD_DEVICE float min_or_nan(float x, float y) {
@@ -57,21 +39,6 @@ LOSSFOLD_HD bool worth_computing([[maybe_unused]] bool needed) {
   return true;
 #endif
 }
-
-// POSIX's lgamma writes the global signgam, which is a data race between threads.
-#if defined(__CUDA_ARCH__) || defined(_WIN32)
-LOSSFOLD_HD float lgamma(float x) { return ::lgammaf(x); }
-LOSSFOLD_HD double lgamma(double x) { return ::lgamma(x); }
-#else
-LOSSFOLD_HD float lgamma(float x) {
-  int sign = 0;
-  return ::lgammaf_r(x, &sign);
-}
-LOSSFOLD_HD double lgamma(double x) {
-  int sign = 0;
-  return ::lgamma_r(x, &sign);
-}
-#endif
 
 // The functions below are approximate for float on the GPU, and accurate elsewhere.
 
@@ -106,7 +73,7 @@ LOSSFOLD_HD float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 #else
-  return ::exp2f(x);
+  return exp2_or_zero(x);
 #endif
 }
 
@@ -129,7 +96,7 @@ LOSSFOLD_HD float fast_log2_of_normal(float x) {
   asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 #else
-  return log2(x);
+  return log2_of_normal(x);
 #endif
 }
 LOSSFOLD_HD double fast_log2_of_normal(double x) { return log2(x); }

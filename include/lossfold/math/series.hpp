@@ -3,23 +3,12 @@
 
 #include <lossfold/config.hpp>
 #include <lossfold/math/coefficients.hpp>
+#include <lossfold/math/constants.hpp>
+#include <lossfold/math/horner.hpp>
 #include <lossfold/math/scalar.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {
-
-inline constexpr double ln_2 = 0.69314718055994531;
-inline constexpr double half_log_two_pi = 0.91893853320467274;
-
-//! Recursive, so that every compiler unrolls it.
-template <int From = 0, class V, int N>
-LOSSFOLD_HD V horner(const values<V, N>& coefficients, [[maybe_unused]] V x) {
-  if constexpr (From + 1 == N) {
-    return coefficients[From];
-  } else {
-    return horner<From + 1>(coefficients, x) * x + coefficients[From];
-  }
-}
 
 //! `log(1 + t)` for `t` in [0, 1].
 template <class V>

@@ -13,6 +13,7 @@
 #include <lossfold/pairwise/detail/row_tasks.hpp>
 #include <lossfold/pairwise/tuning.hpp>
 
+LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
 //! An estimate of work, which may be too large to count.
@@ -38,7 +39,7 @@ class host_sweep {
         rows_(static_cast<int>(std::min<index_t>(tile_rows, task.matrix.rows() - first_row))) {}
 
   //! Combines the columns from `first` to `end` into `totals`, which has one state for each row.
-  void run(index_t first, index_t end, state* totals) {
+  LOSSFOLD_IN_LOOP void run(index_t first, index_t end, state* totals) {
     for (; first < end; first += tile_columns) {
       const int count = static_cast<int>(std::min<index_t>(tile_columns, end - first));
       for (int j = 0; j < count; ++j) items_[j] = task_.column_items(first + j, group_);
@@ -50,7 +51,7 @@ class host_sweep {
   }
 
  private:
-  void measure(index_t first, int count) {
+  LOSSFOLD_IN_LOOP void measure(index_t first, int count) {
     const auto& points = task_.matrix.points;
     for (int row = 0; row < rows_; ++row) std::fill_n(squared_distances_[row], tile_columns, number(0));
     number others[tile_columns] = {};
@@ -74,13 +75,15 @@ class host_sweep {
   }
 
   template <int... Lanes>
-  [[nodiscard]] state reduce_row(int row, index_t first, int count, indices<Lanes...> /*lanes*/) const {
+  [[nodiscard]] LOSSFOLD_IN_LOOP state reduce_row(int row, index_t first, int count,
+                                                  indices<Lanes...> /*lanes*/) const {
     decltype(entry(0, 0, 0)) entries[tile_columns];
+    LOSSFOLD_FUNCTOR_LOOP
     for (int j = 0; j < count; ++j) entries[j] = entry(row, first, j);
 
     const auto own = task_.row_items(first_row_ + row, group_);
     typename Task::run_state runs[] = {(static_cast<void>(Lanes), task_.empty_run())...};
-    const auto add = [&](int lane, int j) {
+    const auto add = [&](int lane, int j) LOSSFOLD_IN_LOOP {
       runs[lane] = task_.extend(runs[lane], task_.term(entries[j], own, items_[j], first + j));
     };
     const int whole = count - count % lanes;
@@ -126,7 +129,7 @@ void sweep_rows(const host_executor& executor, const Task& task) {
     const index_t first_row = index % row_tiles * host_rows;
     const index_t group = index % strips / row_tiles;
     const index_t split = index / strips;
-    run_vectorized([&] {
+    run_vectorized([&]() LOSSFOLD_IN_LOOP {
       host_sweep<Task>(task, group, first_row)
           .run(split * span, std::min(columns, (split + 1) * span),
                shares.at(split, group * rows + first_row));
@@ -148,3 +151,4 @@ void for_each_item(const host_executor& executor, index_t count, index_t cost, c
 }
 
 }  // namespace lossfold::detail
+LOSSFOLD_END_FUNCTOR_LOOPS

@@ -10,19 +10,14 @@
 
 namespace lossfold::detail {
 
-//! `exp(x)`; in float, zero if that is subnormal. On a GPU it then takes two instructions, and errs as if `x`
-//! had been rounded again.
+//! `exp(x)`; a subnormal result may count as zero. In float on a GPU it takes two instructions, and errs as
+//! if `x` had been rounded again.
 template <class V>
 LOSSFOLD_HD V quick_exp(V x) {
 #if defined(__CUDA_ARCH__)
   if constexpr (scalar::is_float<V>) return scalar::fast_exp2(x * 1.44269504088896341F);
-#else
-  if constexpr (scalar::is_float<V>) {
-    const bool vanishes = is_less(x, -87.3F);  // The vector library would take its scalar path.
-    return lossfold::select(vanishes, 0, scalar::exp(lossfold::select(vanishes, 0, x)));
-  }
 #endif
-  return scalar::exp(x);
+  return scalar::exp_or_zero(x);
 }
 
 //! `x - bound` for an `x` that does not exceed it: exactly zero where they are equal, if infinite too.
