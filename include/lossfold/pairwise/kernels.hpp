@@ -23,7 +23,7 @@ LOSSFOLD_HD V decay(V x, V rate) {
   } else
 #endif
   {
-    return scalar::exp(x * -rate);
+    return scalar::exp_or_zero(x * -rate);
   }
 }
 
