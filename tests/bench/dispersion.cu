@@ -6,6 +6,7 @@ namespace {
 
 template <class Loss>
 struct times {
+  static constexpr int column_operand = Loss::column_operand;
   float factor;
 
   template <class... T>

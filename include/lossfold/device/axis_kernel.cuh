@@ -3,38 +3,12 @@
 #pragma once
 
 #include <lossfold/detail/core/row_nest.hpp>
+#include <lossfold/device/axis_tile.cuh>
 #include <lossfold/device/finalize.cuh>
 #include <lossfold/device/geometry.hpp>
-#include <lossfold/device/packet.cuh>
-#include <lossfold/device/tile.cuh>
 #include <lossfold/device/tile_shape.hpp>
 
 namespace lossfold::detail {
-
-//! A `Full` tile has every element, and tests for none.
-template <class Shape, int Arrays, bool Full = false>
-struct axis_place {
-  static constexpr int steps = Shape::axis_steps;
-  static constexpr int slots = Shape::axis_slots;
-
-  static constexpr bool may_split = tuning::may_split_packets({steps, slots});
-  static constexpr bool reads_lines = false;
-
-  const axis_strides* strides;
-  bool halves;
-  values<index_t, Arrays> origins;
-  unsigned existing;  //!< One bit for each element of the tile.
-
-  LOSSFOLD_DEVICE bool has(int step, int slot) const {
-    return Full || (existing >> (step * slots + slot) & 1U) != 0;
-  }
-  LOSSFOLD_DEVICE bool is_uniform(int /*array*/) const { return false; }
-  LOSSFOLD_DEVICE bool splits_packets() const { return may_split && halves; }
-  LOSSFOLD_DEVICE bool repeats(int array) const { return strides[array].slot == 0; }
-  LOSSFOLD_DEVICE index_t origin(int array) const { return origins[array]; }
-  LOSSFOLD_DEVICE index_t step_stride(int array) const { return strides[array].step; }
-  LOSSFOLD_DEVICE index_t slot_stride(int array) const { return strides[array].slot; }
-};
 
 //! A thread's position on one of the block's two axes.
 struct lane_position {
@@ -95,20 +69,6 @@ LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sin
   return state;
 }
 
-template <class Pass, class Shape, int Arrays, int Slots>
-LOSSFOLD_DEVICE void run_scalar_tile(const Pass& pass, const axis_place<Shape, Arrays>& tile,
-                                     typename Pass::sink_type::state (&accumulators)[Slots]) {
-  if constexpr (tuning::has_full_axis_tiles(sizeof(typename Pass::compute_type), sizeof(accumulators[0]))) {
-    constexpr unsigned all = (1U << (Shape::axis_steps * Slots)) - 1;
-    if (__all_sync(~0U, (tile.existing & all) == all)) {
-      using full_place = axis_place<Shape, Arrays, true>;
-      return run_tile(pass, scalar_cursor<full_place>{{tile.strides, false, tile.origins, all}},
-                      accumulators);
-    }
-  }
-  run_tile(pass, scalar_cursor<axis_place<Shape, Arrays>>{tile}, accumulators);
-}
-
 //! One block's piece of the work: see `axis_geometry`.
 struct axis_task {
   index_t batch;
@@ -135,16 +95,24 @@ LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geom
     const index_t first_along = along.first(geometry.along, task.tile_split);
     LOSSFOLD_UNROLL
     for (int array = 0; array < arrays; ++array) tile.origins[array] += first_along * strides[array].along;
+    index_t index = task.tile_split;
+    if constexpr (column_source<Pass> >= 0) {
+      const index_t full_tiles = geometry.along.tiles - ((~along.last_tile & place::all) != 0 ? 1 : 0);
+      if (geometry.packet_slots == Slots && (~task.existing & place::all) == 0 && index < full_tiles &&
+          column_tiles<Pass>::suit(pass, strides)) {
+        const index_t count = ceil_div(full_tiles - index, geometry.tile_splits);
+        column_tiles<Pass>::run(pass, tile, count, accumulators);
+        index += count * geometry.tile_splits;
+      }
+    }
 #pragma unroll 1
-    for (index_t index = task.tile_split; index < geometry.along.tiles; index += geometry.tile_splits) {
+    for (; index < geometry.along.tiles; index += geometry.tile_splits, tile.advance()) {
       tile.existing = task.existing & along.existing(geometry.along, index);
       if (geometry.packet_slots > 1) {
         run_tile(pass, packet_cursor<place, evicts_first<Pass>>{{tile}}, accumulators);
       } else {
         run_scalar_tile(pass, tile, accumulators);
       }
-      LOSSFOLD_UNROLL
-      for (int array = 0; array < arrays; ++array) tile.origins[array] += strides[array].tile;
     }
   }
 }

@@ -96,6 +96,13 @@ LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
 template <class Pass>
 inline constexpr bool evicts_first = Pass::sink_type::derivative_count == 0;
 
+template <class T, int Steps, int Slots>
+struct tile_packets {
+  packet<T, Slots> packets[Steps];
+
+  LOSSFOLD_DEVICE T operator()(int step, int slot) const { return packets[step][slot]; }
+};
+
 //! `Place` is as for `scalar_cursor`. Each array's slots are aligned and adjacent, or else one element that
 //! it `repeats`. A step's slots exist together. If `Place::may_split` and it `splits_packets`, all of that
 //! holds only for each half of them.
@@ -105,11 +112,7 @@ struct packet_cursor : scalar_cursor<Place> {
   using Place::steps;
 
   template <class T>
-  struct tile {
-    packet<T, slots> packets[steps];
-
-    LOSSFOLD_DEVICE T operator()(int step, int slot) const { return packets[step][slot]; }
-  };
+  using tile = tile_packets<T, steps, slots>;
 
   LOSSFOLD_DEVICE bool has(int step, int slot) const {
     return Place::has(step, Place::may_split && slot >= slots / 2 ? slots / 2 : 0);

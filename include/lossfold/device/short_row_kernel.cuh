@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::short_row_min_b
     const index_t start = full ? geometry.tile_start(first) : first * geometry.length;
     const auto skipped = static_cast<int>(first * geometry.length - start);
     const scalar_cursor<place> cursor{{ports.items, start + own, rows * geometry.length - own}};
-    evaluate_tile(pass, typename Pass::source_indices{}, cursor, [&](int step, const auto* states) {
+    evaluate_tile(pass, cursor, load_tile(pass, cursor), [&](int step, const auto* states) {
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < place::slots; ++slot)
         staged[own + (step * place::slots + slot) * place::lanes] = {states[slot].value};

@@ -134,19 +134,26 @@ LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Curs
   }
 }
 
+//! Every load comes before any store: they are all in flight at once, and an output may be its input.
+template <class Pass, class Cursor, int... Sources>
+LOSSFOLD_DEVICE auto load_tile(const Pass& pass, indices<Sources...> /*sources*/, const Cursor& cursor) {
+  return tuple_of(cursor.load(Pass::sink_type::channel_count + Sources, pass.template source<Sources>())...);
+}
+
+template <class Pass, class Cursor>
+LOSSFOLD_DEVICE auto load_tile(const Pass& pass, const Cursor& cursor) {
+  return load_tile(pass, typename Pass::source_indices{}, cursor);
+}
+
 //! Runs `pass` on the tile at `cursor`, and calls `consume(step, states)` for each step that has elements.
 //! There is a narrow state for each slot: the identity where no element is.
-template <class Pass, class Cursor, class Consume, int... Sources>
-LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, indices<Sources...> /*sources*/, const Cursor& cursor,
+template <class Pass, class Cursor, class Tiles, class Consume>
+LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const Tiles& tiles,
                                    const Consume& consume) {
   using sink_type = typename Pass::sink_type;
   using narrow_state = typename sink_type::narrow_state;
   constexpr int slots = Cursor::slots;
   const sink_type& sink = pass.sink;
-
-  // Every load comes before any store: they are all in flight at once, and an output may be its input.
-  const auto tiles =
-      tuple_of(cursor.load(sink_type::channel_count + Sources, pass.template source<Sources>())...);
   const auto element_at = tile_elements(pass, cursor, tiles);
 
   LOSSFOLD_UNROLL
@@ -168,9 +175,9 @@ LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, indices<Sources...> /*sourc
 }
 
 //! Evaluates the tile at `cursor`, and adds it to one accumulator, or to one for each slot.
-template <int Accumulators, class Pass, class Cursor>
-LOSSFOLD_DEVICE void run_tile(const Pass& pass, const Cursor& cursor,
-                              typename Pass::sink_type::state (&accumulators)[Accumulators]) {
+template <int Accumulators, class Pass, class Cursor, class Tiles>
+LOSSFOLD_DEVICE void accumulate_tile(const Pass& pass, const Cursor& cursor, const Tiles& tiles,
+                                     typename Pass::sink_type::state (&accumulators)[Accumulators]) {
   using narrow_state = typename Pass::sink_type::narrow_state;
   static_assert(Accumulators == 1 || Accumulators == Cursor::slots);
   const auto& sink = pass.sink;
@@ -178,7 +185,7 @@ LOSSFOLD_DEVICE void run_tile(const Pass& pass, const Cursor& cursor,
   narrow_state states[Accumulators];
   LOSSFOLD_UNROLL
   for (narrow_state& state : states) state = sink.template identity<narrow_state>();
-  evaluate_tile(pass, typename Pass::source_indices{}, cursor, [&](int step, const narrow_state* lifted) {
+  evaluate_tile(pass, cursor, tiles, [&](int step, const narrow_state* lifted) {
     LOSSFOLD_UNROLL
     for (int i = 0; i < Accumulators; ++i) {
       const narrow_state part = fold<Cursor::slots / Accumulators>(lifted + i, sink);
@@ -187,6 +194,12 @@ LOSSFOLD_DEVICE void run_tile(const Pass& pass, const Cursor& cursor,
   });
   LOSSFOLD_UNROLL
   for (int i = 0; i < Accumulators; ++i) accumulators[i] = sink(accumulators[i], sink.widen(states[i]));
+}
+
+template <int Accumulators, class Pass, class Cursor>
+LOSSFOLD_DEVICE void run_tile(const Pass& pass, const Cursor& cursor,
+                              typename Pass::sink_type::state (&accumulators)[Accumulators]) {
+  accumulate_tile(pass, cursor, load_tile(pass, cursor), accumulators);
 }
 
 }  // namespace lossfold::detail

@@ -1,6 +1,7 @@
 //! A thread's tile in each kernel, from the types that a pass moves.
 #pragma once
 
+#include <lossfold/detail/core/adapted.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/device/tuning.hpp>
 
@@ -12,12 +13,33 @@ inline constexpr int element_bytes = 0;
 template <class T>
 inline constexpr int element_bytes<T*> = sizeof(T);
 
-template <class Sources, class Destinations, int StateBytes>
+template <class Loss, class = void>
+inline constexpr int column_operand_of = -1;
+template <class Loss>
+inline constexpr int column_operand_of<Loss, stl::void_t<decltype(Loss::column_operand)>> =
+    Loss::column_operand;
+
+template <class Pass>
+constexpr int find_column_source() {
+  constexpr int operand = column_operand_of<innermost_t<typename Pass::functor_type>>;
+  if constexpr (operand >= 0 && operand < Pass::source_count &&
+                stl::is_same_v<typename Pass::compute_type, float>) {
+    return element_bytes<typename Pass::source_types::template item<operand>> != 0 ? operand : -1;
+  } else {
+    return -1;
+  }
+}
+
+//! The array that a float pass's functor expects to have one number for each column, or -1.
+template <class Pass>
+inline constexpr int column_source = find_column_source<Pass>();
+
+template <class Sources, class Destinations, int StateBytes, bool HasColumns>
 struct tile_shape_for;
 
 //! The value's destination has no say, as it is usually reduced.
-template <class... Sources, class Result, class... Derivatives, int StateBytes>
-struct tile_shape_for<type_list<Sources...>, type_list<Result, Derivatives...>, StateBytes> {
+template <class... Sources, class Result, class... Derivatives, int StateBytes, bool HasColumns>
+struct tile_shape_for<type_list<Sources...>, type_list<Result, Derivatives...>, StateBytes, HasColumns> {
   static constexpr int widest() {
     int bytes = 2;
     ((bytes = element_bytes<Sources> > bytes ? element_bytes<Sources> : bytes), ...);
@@ -31,14 +53,14 @@ struct tile_shape_for<type_list<Sources...>, type_list<Result, Derivatives...>, 
 
   static constexpr int flat_steps = tuning::flat_tile(widest(), arrays).steps;
   static constexpr int flat_slots = tuning::flat_tile(widest(), arrays).slots;
-  static constexpr int axis_steps = tuning::axis_tile(words, StateBytes).steps;
-  static constexpr int axis_slots = tuning::axis_tile(words, StateBytes).slots;
+  static constexpr int axis_steps = tuning::axis_tile(words, StateBytes, HasColumns).steps;
+  static constexpr int axis_slots = tuning::axis_tile(words, StateBytes, HasColumns).slots;
   static constexpr int axis_min_blocks = tuning::axis_min_blocks(words, StateBytes);
 };
 
 template <class Pass>
 using tile_shape = tile_shape_for<typename Pass::source_types, typename Pass::sink_type::destination_types,
-                                  sizeof(typename Pass::sink_type::state)>;
+                                  sizeof(typename Pass::sink_type::state), (column_source<Pass> >= 0)>;
 
 //! All that the planners know of a pass's types.
 struct pass_traits {

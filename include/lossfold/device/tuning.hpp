@@ -26,9 +26,10 @@ constexpr tile flat_tile(int widest_bytes, int arrays) {
 }
 
 //! Registers bound the axis kernel: one element of every array takes `words`, and each slot has a state.
-constexpr tile axis_tile(int words, int state_bytes) {
+//! An operand that is the same in all steps leaves room for more of them.
+constexpr tile axis_tile(int words, int state_bytes, bool has_columns = false) {
   if (state_bytes <= 8) return {words <= 4 ? 4 : 2, 4};
-  return {words <= 4 && state_bytes <= 24 ? 8 : (words <= 6 ? 4 : 2), 2};
+  return {words <= 4 && state_bytes <= 24 ? 8 : (words <= (has_columns ? 8 : 6) ? 4 : 2), 2};
 }
 
 //! Whether rows that hold whole half packets, but not whole packets, are loaded by halves.

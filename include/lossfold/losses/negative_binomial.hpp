@@ -3,6 +3,7 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/core/element.hpp>
 #include <lossfold/math/gamma.hpp>
 #include <lossfold/math/limits.hpp>
 #include <lossfold/math/logistic.hpp>
@@ -14,6 +15,40 @@
 namespace lossfold {
 namespace detail {
 
+//! A GPU first evaluates a short form that holds for moderate arguments, and replaces the few results that it
+//! cannot give. On the host that branch would keep loops from being vectorised.
+#if defined(__CUDA_ARCH__)
+inline constexpr bool tries_moderate_form = true;
+#else
+inline constexpr bool tries_moderate_form = false;
+#endif
+
+template <class V>
+LOSSFOLD_HD bool is_moderate(V logarithm) {
+  return scalar::abs(logarithm) <= 32;
+}
+
+template <class V>
+LOSSFOLD_HD bool is_moderate(V log_mean, V log_size, V count) {
+  // The mean's rounding is magnified as by the lesser of the count and the size; see `magnifies_exp`.
+  const V end = is_moderate(log_size) ? V(scalar::is_float<V> && log_size > V(6.9) ? 1024 : 1e18) : 0;
+  // By their bits, negative numbers and NaN come after all others.
+  using bits = stl::conditional_t<scalar::is_float<V>, stl::uint32_t, stl::uint64_t>;
+  return (same_bits<bits>(count) < same_bits<bits>(end)) & is_moderate(log_mean);
+}
+
+//! `exp(x)` for a finite `x` that does not overflow. In float that takes half the instructions.
+template <class V>
+LOSSFOLD_HD V exp_of_moderate(V x) {
+  if constexpr (scalar::is_float<V>) {
+    const V exponent = x * V(1 / ln_2);
+    const V power = scalar::fast_exp2(exponent);
+    return ::fmaf(power, ::fmaf(exponent, V(-ln_2), x), power);
+  } else {
+    return scalar::exp(x);
+  }
+}
+
 //! The negative binomial loss in a form whose large terms are all positive.
 //!
 //! With size r, count y, n = r + y, p = r / (r + mean) and q = 1 - p, the loss is
@@ -23,32 +58,29 @@ namespace detail {
 //! Expanding each log z! by Stirling's formula about z + 1, which is never below one, gathers the large terms
 //! into r log a + y log b, for a = p (n + 1) / (r + 1) and b = q (n + 1) / (y + 1). Their first-order parts
 //! cancel on paper, which leaves two divergences. The derivatives follow from the same expansion.
-template <class V>
+template <class V, bool Moderate>
 class negative_binomial {
  public:
   LOSSFOLD_HD negative_binomial(V log_mean, V log_size, V count)
       : r_(scalar::exp(log_size)), y_(count), n_(r_ + y_) {
-    const V logit = log_mean - log_size;
     const V scale_p = (n_ + 1) * over_r1_;
     const V scale_q = (n_ + 1) * over_y1_;
-    V mean = scalar::exp(log_mean);
+    V mean = Moderate ? exp_of_moderate(log_mean) : scalar::exp(log_mean);
     V inverse_total = scalar::fast_reciprocal(r_ + mean);
     V excess = mean - y_;
     V log2_a = scalar::fast_log2_of_normal(scale_p * (r_ * inverse_total));
     V log2_b = scalar::fast_log2_of_normal(scale_q * (mean * inverse_total));
 
-    // Extreme means and huge counts need more care, and share one branch that the usual elements skip.
-    const bool lopsided = scalar::abs(logit) > -log_floor;
-    const bool out_of_reach = scalar::abs(log_mean) > mean_reach;
-    if (scalar::worth_computing(lopsided | out_of_reach | magnifies_exp(y_))) {
+    if constexpr (!Moderate) {
+      const V logit = log_mean - log_size;
       const V capped = at_most(log_mean, mean_reach);
       mean = scalar::exp(capped);
       inverse_total = scalar::fast_reciprocal(r_ + mean);
       excess = excess_of_exp(capped, mean, y_);
       log2_a = log2_scaled(r_ * inverse_total, -logit, log_mean > mean_reach, scale_p);
       log2_b = log2_scaled(mean * inverse_total, logit, log_mean < -mean_reach, scale_q);
+      uncap_ = scalar::exp(lossfold::select(log_mean > mean_reach, mean_reach - log_mean, 0));
     }
-    above_cap_ = lossfold::select(log_mean > mean_reach, log_mean - mean_reach, 0);
     p_ = r_ * inverse_total;
     q_ = mean * inverse_total;
     d_ = -r_ * (excess * inverse_total);
@@ -59,10 +91,9 @@ class negative_binomial {
   LOSSFOLD_HD V size() const { return r_; }
 
   LOSSFOLD_HD expansion<V, 3> expand() const {
-    const V uncap = scalar::exp(-above_cap_);
     return {value(),
             {-d_, by_size(), by_count()},
-            {n_ * p_ * q_ * uncap, -q_ * d_, by_size_twice(), -p_ * uncap, by_count_and_size(),
+            {n_ * p_ * q_ * uncap_, -q_ * d_, by_size_twice(), -p_ * uncap_, by_count_and_size(),
              by_count_twice()}};
   }
 
@@ -70,6 +101,14 @@ class negative_binomial {
   //! Beyond this log mean, either way, p or q is too small to matter except through its logarithm.
   static constexpr V mean_reach = scalar::is_float<V> ? 86 : 700;
   static constexpr V log_floor = scalar::is_float<V> ? -64 : -640;
+
+  //! The compiler computes this once for a column, which it would not do for `fast_reciprocal`'s PTX.
+  static LOSSFOLD_HD V column_reciprocal(V x) {
+#if defined(__CUDA_ARCH__)
+    if constexpr (scalar::is_float<V>) return __fdividef(1, x);
+#endif
+    return scalar::fast_reciprocal(x);
+  }
 
   //! `log2(scale * probability)`. Where the probability could underflow, or the mean is out of reach, its
   //! logit is its logarithm.
@@ -90,8 +129,8 @@ class negative_binomial {
     const V positive_count = logarithms * V(ln_2) + V(half_log_two_pi - 1) + stirling + p_ * y_ * over_r1_ +
                              q_ * r_ * over_y1_ + b_.divergence(y_, y_ * b_.offset);
     // At zero the constants cancel; leaving them out keeps a tiny loss accurate.
-    const V otherwise = lossfold::select(y_ == 0, r_ * q_, scalar::nan<V>());
-    return size_divergence() + lossfold::select(y_ > 0, positive_count, otherwise);
+    const V otherwise = lossfold::select(Moderate || y_ == 0, r_ * q_, scalar::nan<V>());
+    return size_divergence() + lossfold::select(Moderate ? y_ != 0 : y_ > 0, positive_count, otherwise);
   }
 
   //! A derivative of Stirling's error at r + 1 less that at n + 1: exactly zero at y = 0, however it is
@@ -136,10 +175,10 @@ class negative_binomial {
   V y_;
   V n_;
   V over_n_ = scalar::fast_reciprocal(n_);
-  V over_r1_ = scalar::fast_reciprocal(r_ + 1);
+  V over_r1_ = column_reciprocal(r_ + 1);
   V over_y1_ = scalar::fast_reciprocal(y_ + 1);
   V over_n1_ = scalar::fast_reciprocal(n_ + 1);
-  V above_cap_{};
+  V uncap_ = 1;  //!< The capped mean over the true one.
   V p_{};
   V q_{};
   V d_{};  //!< p (y - mean)
@@ -188,9 +227,9 @@ LOSSFOLD_HD expansion<V, 3> elementary_negative_binomial(V log_mean, V log_size,
            select(tiny, p - rest / n, -q), select(tiny, -1 / n / n, positive_polygamma<1>(y + 1))}};
 }
 
-//! The loss at any size.
+//! The loss at any arguments.
 template <class V>
-LOSSFOLD_HD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V count) {
+LOSSFOLD_COLD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V count) {
   // The general form holds for log sizes from `lowest` to `highest`. A larger size changes only the
   // derivatives by it, unless the mean is within rounding of mattering beside exp(highest).
   constexpr V lowest = scalar::is_float<V> ? -60 : -400;
@@ -199,7 +238,7 @@ LOSSFOLD_HD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V c
 
   const V capped = at_most(log_size, highest);
   // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
-  negative_binomial general(log_mean, capped, count);
+  negative_binomial<V, false> general(log_mean, capped, count);
   expansion<V, 3> loss = general.expand();
   if (scalar::worth_computing(scalar::abs(log_size) > highest)) {
     const bool tiny = log_size < lowest;
@@ -221,11 +260,19 @@ LOSSFOLD_HD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V c
 //! The full negative log-likelihood of a count whose variance is `mean + mean^2 / size`. Accurate in float
 //! for counts from 0 to 1e6, at any mean and size.
 struct negative_binomial_nll {
+  static constexpr int column_operand = 1;
+
   template <class T>
   LOSSFOLD_HD T operator()(T log_mean, T log_size, T count) const {
-    return detail::chain_loss<3>(
-        detail::expand_negative_binomial(value_of(log_mean), value_of(log_size), value_of(count)), log_mean,
-        log_size, count);
+    using V = detail::value_t<T>;
+    const V m = value_of(log_mean);
+    const V s = value_of(log_size);
+    const V y = value_of(count);
+    detail::expansion<V, 3> loss{};
+    if constexpr (detail::tries_moderate_form) loss = detail::negative_binomial<V, true>(m, s, y).expand();
+    if (detail::scalar::worth_computing(!detail::is_moderate(m, s, y)))
+      loss = detail::expand_negative_binomial(m, s, y);
+    return detail::chain_loss<3>(loss, log_mean, log_size, count);
   }
 };
 

@@ -64,6 +64,36 @@ LOSSFOLD_HD expansion<V, K + 1> inflate_zeros(const expansion<V, K>& nll, V g, b
                            slope_positions<K>{}, curvature_positions<K>{});
 }
 
+//! The same for a moderate gate logit, whose odds cannot overflow.
+template <class V, int K>
+LOSSFOLD_HD expansion<V, K + 1> inflate_zeros_moderately(const expansion<V, K>& nll, V g, bool is_zero) {
+  using lossfold::select;
+  const V m = nll.value;
+  const V odds = exp_of_moderate(-g);           // That the gate lets the count through,
+  const V zero_odds = exp_of_moderate(-g - m);  // and that a zero came through.
+  const V gate = scalar::fast_reciprocal(1 + odds);
+  const V inverse = scalar::fast_reciprocal(select(is_zero, 1 + zero_odds, odds));
+
+  const V t = select(is_zero, odds * one_minus_exp(m), 1) * inverse;
+  const V logarithm = select(t <= 1, log1p_to_one(t), scalar::fast_log2_of_normal(1 + t) * V(ln_2));
+  const V by_nll = select(is_zero, zero_odds * inverse, 1);
+  const V by_gate = select(is_zero, -t, 1) * gate;
+  const V by_both = select(is_zero, -by_nll * inverse, 0);
+  const V by_gate_twice = by_gate * select(is_zero, by_nll - gate, odds * gate);
+  return compose_with_gate(
+      expansion<V, 2>{
+          logarithm + select(is_zero, 0, m), {by_nll, by_gate}, {by_both, by_both, by_gate_twice}},
+      nll, slope_positions<K>{}, curvature_positions<K>{});
+}
+
+template <class V>
+LOSSFOLD_COLD expansion<V, 4> expand_inflated_negative_binomial(V log_mean, V log_size, V gate_logit,
+                                                                V count) {
+  // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
+  auto nll = expand_negative_binomial(log_mean, log_size, count);
+  return inflate_zeros(nll, gate_logit, count == 0);
+}
+
 }  // namespace detail
 
 //! The full negative log-likelihood of a zero-inflated Poisson count.
@@ -80,11 +110,22 @@ struct zero_inflated_poisson_nll {
 
 //! The full negative log-likelihood of a zero-inflated negative binomial count.
 struct zero_inflated_negative_binomial_nll {
+  static constexpr int column_operand = 1;
+
   template <class T>
   LOSSFOLD_HD T operator()(T log_mean, T log_size, T gate_logit, T count) const {
-    auto nll = detail::expand_negative_binomial(value_of(log_mean), value_of(log_size), value_of(count));
-    return detail::chain_loss<5>(detail::inflate_zeros(nll, value_of(gate_logit), count == 0), log_mean,
-                                 log_size, count, gate_logit);
+    using V = detail::value_t<T>;
+    const V m = value_of(log_mean);
+    const V s = value_of(log_size);
+    const V g = value_of(gate_logit);
+    const V y = value_of(count);
+    detail::expansion<V, 4> loss{};
+    if constexpr (detail::tries_moderate_form)
+      loss =
+          detail::inflate_zeros_moderately(detail::negative_binomial<V, true>(m, s, y).expand(), g, y == 0);
+    if (detail::scalar::worth_computing(!(detail::is_moderate(m, s, y) & detail::is_moderate(g))))
+      loss = detail::expand_inflated_negative_binomial(m, s, g, y);
+    return detail::chain_loss<5>(loss, log_mean, log_size, count, gate_logit);
   }
 };
 

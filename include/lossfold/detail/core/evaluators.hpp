@@ -13,6 +13,9 @@ struct value_evaluator {
   using functor_type = F;
   using operands = Operands;
   using value_type = result_t<F, T, Operands::size, Operands>;
+  //! The channel of an operand's first derivative, or 0 if it has none.
+  template <int Operand>
+  static constexpr int channel_of = 0;
 
   template <class Reducer, class Sources>
   static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const F& f, const Reducer& /*reducer*/,
@@ -53,6 +56,8 @@ struct summary_evaluator {
   using operands = Operands;
   using value_type =
       decltype(Rule::observe(result_t<F, T, Operands::size, Operands>{}, operand_key<T, Operands>{}));
+  template <int Operand>
+  static constexpr int channel_of = 0;
 
   template <class Reducer, class Sources>
   static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const F& f, const Reducer& /*reducer*/,
@@ -124,6 +129,8 @@ struct derivative_evaluator {
   using number = dual<T, directions, Order>;
   using functor_type = F;
   using operands = Operands;
+  template <int Operand>
+  static constexpr int channel_of = ((Variables == Operand) || ...) ? (int{Variables <= Operand} + ...) : 0;
 
   template <class Sources, int... Is>
   static LOSSFOLD_HD auto seeded(const Sources& sources, indices<Is...> /*operands*/) {

@@ -145,6 +145,7 @@ using arrives_as =
 //! from each. A pass refers to a kernel's parameters, and copies none.
 template <class Evaluator, class Sources, class Sink>
 struct pass {
+  using evaluator = Evaluator;
   using functor_type = typename Evaluator::functor_type;
   using reducer_type = typename Sink::reducer_type;
   using source_types = Sources;

@@ -14,7 +14,6 @@ namespace lossfold::detail {
 template <class Evaluator, class Sources, class Sink, class Gradients>
 struct row_pass : pass<Evaluator, Sources, Sink> {
   using base = pass<Evaluator, Sources, Sink>;
-  using evaluator = Evaluator;
   using gradient_types = Gradients;
   using T = typename Sink::compute_type;
   static constexpr int arity = Evaluator::operands::size;
