@@ -140,10 +140,16 @@ class LOSSFOLD_LOCAL device_context {
   LOSSFOLD_OUT_OF_LINE void launch(const device_kernel& kernel, const launch_shape& shape,
                                    std::initializer_list<const void*> arguments) const {
     if (shape.shared_bytes > 0) static_cast<void>(kernel.on(device_));  // Its first query raises its limit.
-    cudaLaunchAttribute special{};
+    cudaLaunchAttribute attributes[2]{};
+    cudaLaunchAttribute& special = attributes[0];
     if (shape.cluster_blocks > 1) {
       special.id = cudaLaunchAttributeClusterDimension;
       special.val.clusterDim = {static_cast<unsigned>(shape.cluster_blocks), 1, 1};
+      attributes[1].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;
+      attributes[1].val.clusterSchedulingPolicyPreference =
+          shape.cluster_blocks <= tuning::most_packed_cluster_blocks
+              ? cudaClusterSchedulingPolicyLoadBalancing
+              : cudaClusterSchedulingPolicySpread;
     } else if (shape.cooperative) {
       special.id = cudaLaunchAttributeCooperative;
       special.val.cooperative = 1;
@@ -151,12 +157,13 @@ class LOSSFOLD_LOCAL device_context {
       special.id = cudaLaunchAttributeProgrammaticStreamSerialization;
       special.val.programmaticStreamSerializationAllowed = 1;
     }
-    const cudaLaunchConfig_t config{shape.grid,
-                                    tuning::block_threads,
-                                    static_cast<std::size_t>(shape.shared_bytes),
-                                    stream_,
-                                    &special,
-                                    special.id == cudaLaunchAttributeIgnore ? 0U : 1U};
+    const cudaLaunchConfig_t config{
+        shape.grid,
+        tuning::block_threads,
+        static_cast<std::size_t>(shape.shared_bytes),
+        stream_,
+        attributes,
+        shape.cluster_blocks > 1 ? 2U : (special.id == cudaLaunchAttributeIgnore ? 0U : 1U)};
     check(cudaLaunchKernelExC(&config, kernel.function(), const_cast<void**>(arguments.begin())),
           "launching a kernel");
   }

@@ -108,12 +108,11 @@ inline constexpr int most_scattered_solo = 8;
 inline constexpr int least_row_lanes = 4;
 
 //! Along a strided axis a thread loads a batch of elements at once, and sums a run of batches in float.
-inline constexpr int strided_batch = 4;
+inline constexpr int strided_batch = 8;
 inline constexpr int strided_run = 32;
-inline constexpr int strided_row_min_blocks = 4;
+inline constexpr int strided_row_min_blocks = 3;
 
-//! The lanes of such a row: those that leave a block's rows two cache lines wide, and the most.
-inline constexpr int usual_strided_lanes = 4;
+//! Such a row gets more lanes only to fill the GPU, as each halves the width of what a block reads.
 inline constexpr int most_strided_lanes = 32;
 
 //! The elements that make another lane worth its exchange.
@@ -125,6 +124,9 @@ inline constexpr int most_row_chunks = 64;
 //! The largest cluster that every GPU with clusters runs.
 inline constexpr int most_cluster_blocks = 8;
 
+//! Clusters up to this size may put several blocks on one multiprocessor, so that none stays idle.
+inline constexpr int most_packed_cluster_blocks = 4;
+
 //! The shared memory that CUDA keeps for itself in each block.
 inline constexpr int reserved_shared_bytes = 1024;
 
@@ -133,6 +135,9 @@ inline constexpr int most_row_state_bytes = 512;
 //! The grid, in multiples of the blocks that are resident at once. Short rows are too brief for more.
 inline constexpr int row_waves = 64;
 inline constexpr int solo_waves = 24;
+
+//! The share of the resident blocks' rows that is prefetched. Much more would leave the cache before its use.
+inline constexpr double prefetched_row_share = 0.15;
 
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;

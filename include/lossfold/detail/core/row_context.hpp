@@ -11,7 +11,7 @@
 //! - `reduce<Reducer>(formula, term)`: the state of `term(element)` over the row;
 //! - `replay(run)`: calls `run(access)` for each part, and stores the part's gradients;
 //! - `add(formula, slopes)`, within a replay: adds `slopes(element)` to them;
-//! - `covers(index)`: whether that part has the index.
+//! - `covers(index)`: true at least if that part has the index.
 //!
 //! The formula only tells it which operands and marks are needed. Within an element's code no dual is const,
 //! as GCC would keep it in memory and not vectorise.

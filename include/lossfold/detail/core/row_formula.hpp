@@ -24,6 +24,12 @@ struct row_position {
     const unsigned near = distance < 1U << 30U ? static_cast<unsigned>(distance) : 1U << 30U;
     return may_be_marked && near - static_cast<unsigned>(offset) < static_cast<unsigned>(count);
   }
+
+  //! The same in two instructions, but also true for an index that is off by a multiple of 2^32.
+  [[nodiscard]] LOSSFOLD_HD bool may_cover(index_t index, int count) const {
+    return static_cast<unsigned>(index) - static_cast<unsigned>(first) - static_cast<unsigned>(offset) <
+           static_cast<unsigned>(count);
+  }
 };
 
 //! One element of each operand that is a row.
@@ -99,7 +105,7 @@ struct index_test_formula : leaf_formula {
   index_t index;
 
   [[nodiscard]] LOSSFOLD_HD bool marks(row_position first, int count) const {
-    return first.covers(index, count);
+    return first.may_cover(index, count);
   }
 
   template <int First, class View>

@@ -36,6 +36,7 @@ struct row_geometry {
   unsigned row_reciprocal;  //!< 2^32 over the packets of a padded row, else zero.
   bool overwrites_rows;
   bool overwrites_numbers;
+  int ahead;  //!< If not zero, a team prefetches the row that many after its own.
 
   [[nodiscard]] LOSSFOLD_HD int lanes() const { return 1 << lane_bits; }
   [[nodiscard]] LOSSFOLD_HD int teams() const { return tuning::block_threads >> lane_bits; }

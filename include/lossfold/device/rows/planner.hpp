@@ -38,6 +38,7 @@ class row_planner {
     row_geometry plan = choose();
     plan.overwrites_rows = pass_.overwrites(true);
     plan.overwrites_numbers = pass_.overwrites(false);
+    plan.ahead = rows_ahead(plan);
     return plan;
   }
 
@@ -60,6 +61,14 @@ class row_planner {
 
   [[nodiscard]] int steps_in(int bytes) const {
     return bytes / (threads * traits_.slots * traits_.element_bytes);
+  }
+
+  //! Blocks start in order, so this is the row that a block will begin a moment later.
+  [[nodiscard]] int rows_ahead(const row_geometry& plan) const {
+    if ((plan.kind != team_kind::block && plan.kind != team_kind::cluster) || plan.chunks > 1) return 0;
+    const index_t turns = ceil_div(std::max<index_t>(plan.nest.rows, 1), grid(plan) / plan.blocks);
+    return static_cast<int>(tuning::prefetched_row_share * limits_.resident_blocks /
+                            static_cast<double>(plan.blocks * turns));
   }
 
   //! The plan follows the first array that moves along the rows and, better still, across them.
@@ -124,7 +133,7 @@ class row_planner {
   //! None if a row is too long for one thread.
   [[nodiscard]] std::optional<row_geometry> solo(bool is_strided) const {
     const row_nest& nest = pass_.nest;
-    row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, 0, 0, false, false};
+    row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, 0, 0, false, false, 0};
     for (std::size_t i = 0; i < std::min<std::size_t>(pass_.arrays.size(), 64); ++i)
       plan.together |= stl::uint64_t{is_one_stretch(i)} << i;
     if (!is_one_stretch(main_)) plan.together = 0;
@@ -153,11 +162,9 @@ class row_planner {
     const auto is_long = [&](int lanes) {
       return pass_.nest.length > index_t{lanes} * tuning::strided_lane_elements;
     };
-    const auto most = [&](int lanes) {
-      return fills_gpu(lanes) ? tuning::usual_strided_lanes : tuning::most_strided_lanes;
-    };
     int lanes = 1;
-    while (limits_.interleaves && is_long(lanes) && lanes < most(lanes)) lanes *= 2;
+    while (limits_.interleaves && is_long(lanes) && !fills_gpu(lanes) && lanes < tuning::most_strided_lanes)
+      lanes *= 2;
     if (!fills_gpu(lanes) && is_long(threads)) return std::nullopt;
     return interleaved(lanes);
   }

@@ -31,6 +31,18 @@ LOSSFOLD_DEVICE void wait_for_copies() {
 #endif
 }
 
+//! Asks the L2 cache for the whole packets between two addresses.
+LOSSFOLD_DEVICE void prefetch_stretch([[maybe_unused]] const void* begin, [[maybe_unused]] const void* end) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  constexpr stl::uintptr_t rest = tuning::packet_bytes - 1;
+  const auto first = (reinterpret_cast<stl::uintptr_t>(begin) + rest) & ~rest;
+  const auto last = reinterpret_cast<stl::uintptr_t>(end) & ~rest;
+  if (first < last)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first),
+                 "r"(static_cast<unsigned>(last - first)));
+#endif
+}
+
 //! A block's room for operand `I`.
 template <class Pass, int I, class Item>
 LOSSFOLD_DEVICE Item* staging_at(const row_geometry& geometry) {
@@ -86,6 +98,8 @@ struct chunk_place {
   [[nodiscard]] LOSSFOLD_DEVICE bool is_full(int offset) const {
     return offset >= begin && offset + Slots <= end;
   }
+  //! How many offsets, from `begin` on, are full.
+  [[nodiscard]] LOSSFOLD_DEVICE unsigned full_starts() const { return ::max(end - begin - Slots + 1, 0); }
   [[nodiscard]] LOSSFOLD_DEVICE bool has(int offset) const { return offset >= begin && offset < end; }
 
   //! Starts to copy the packets of an array whose element `first` is at `from`. Whole ones go first, as the

@@ -9,6 +9,25 @@
 
 namespace lossfold::detail {
 
+//! A block's rows are a few cache lines wide. This gets the next block's lines in the same DRAM request.
+template <class T>
+LOSSFOLD_DEVICE T load_with_neighbours(const T* item) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) == 4) {
+    unsigned bits = 0;
+    asm volatile("ld.global.L2::256B.u32 %0, [%1];" : "=r"(bits) : "l"(item) : "memory");
+    return same_bits<T>(bits);
+  } else if constexpr (sizeof(T) == 2) {
+    unsigned short bits = 0;
+    asm volatile("ld.global.L2::256B.u16 %0, [%1];" : "=h"(bits) : "l"(item) : "memory");
+    return same_bits<T>(bits);
+  } else
+#endif
+  {
+    return *item;
+  }
+}
+
 template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pass::gradient_count>>
 class strided_row;
 
@@ -107,7 +126,7 @@ class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
       item items[batch] = {};
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < batch; ++slot, from += along) {
-        if (slot < count) items[slot] = *from;
+        if (slot < count) items[slot] = load_with_neighbours(from);
       }
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < batch; ++slot) elements[slot].items[I] = convert<T>(items[slot]);

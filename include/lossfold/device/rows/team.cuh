@@ -36,21 +36,15 @@ class row_team {
     static_assert(sizeof(State) <= tuning::most_row_state_bytes,
                   "lossfold: too many sums in one sweep; split the call of sums");
     const row_combine<Reducer> combine;
-    const int lanes = is(team_kind::warp) ? geometry_.lanes() : tuning::warp_threads;
-    const unsigned members = members_of(lanes);
-    if constexpr (Reducer::anchored) {
-      // With one anchor for the warp, each step of its tree is a plain sum.
-      auto anchor = state[0];
-      LOSSFOLD_UNROLL
-      for (int offset = tuning::warp_threads / 2; offset > 0; offset /= 2) {
-        if (offset < lanes) anchor = raised(anchor, __shfl_xor_sync(members, anchor, offset));
-      }
-      state = Reducer::rebase(state, anchor);
-    }
-    if (is(team_kind::warp))
+    if (is(team_kind::warp)) {
+      const int lanes = geometry_.lanes();
+      const unsigned members = members_of(lanes);
+      state = with_one_anchor<Reducer>(state, lanes, members);
       return from_lane(reduce_in_warp(state, lanes, row_merge<Reducer>{}, members), thread() & -lanes,
                        members);
+    }
 
+    state = with_one_anchor<Reducer>(state, tuning::warp_threads, ~0U);
     __shared__ shared_states<State, 1> result;
     state = Backend::template reduce<tuning::block_threads>(state, combine);
     if (is(team_kind::grid)) {
@@ -90,6 +84,34 @@ class row_team {
     return ~0U >> (tuning::warp_threads - lanes) << (thread() & (tuning::warp_threads - lanes));
   }
 
+  //! With one anchor for a warp's lanes, each step of their tree is a plain sum.
+  template <class Reducer, class State>
+  static LOSSFOLD_DEVICE State with_one_anchor(const State& state, [[maybe_unused]] int lanes,
+                                               [[maybe_unused]] unsigned members) {
+    if constexpr (Reducer::anchored) {
+      return Reducer::rebase(state, highest(state[0], lanes, members));
+    } else {
+      return state;
+    }
+  }
+
+  template <class V>
+  static LOSSFOLD_DEVICE V highest(V anchor, int lanes, unsigned members) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    if constexpr (scalar::is_float<V>) {
+      // One instruction finds the greatest integer. Negative floats are in order once their bits are flipped.
+      const auto flipped = [](int bits) { return bits < 0 ? bits ^ stl::numeric_limits<int>::max() : bits; };
+      if (members == ~0U)
+        return same_bits<V>(flipped(__reduce_max_sync(~0U, flipped(same_bits<int>(anchor)))));
+    }
+#endif
+    LOSSFOLD_UNROLL
+    for (int offset = tuning::warp_threads / 2; offset > 0; offset /= 2) {
+      if (offset < lanes) anchor = raised(anchor, __shfl_xor_sync(members, anchor, offset));
+    }
+    return anchor;
+  }
+
   template <class State>
   static LOSSFOLD_DEVICE State from_lane(const State& state, int lane, unsigned members) {
     return move_words(state, [&](unsigned word) { return __shfl_sync(members, word, lane); });
@@ -110,7 +132,7 @@ class row_team {
       if (thread() < geometry_.blocks) arrivals.send(thread(), place++, word);
       return word;
     });
-    arrivals.wait(turn_++ / 2);
+    arrivals.wait_as_warp(turn_++ / 2);
     return reduce_in_warp(inbox[thread() & (geometry_.blocks - 1)], geometry_.blocks, combine);
   }
 

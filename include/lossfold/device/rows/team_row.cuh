@@ -24,6 +24,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     if (geometry().alignment > 1) (find_head<Is>(), ...);
     chunk_ = place_of(0);
     if (kept) hold<all_rows>(0);
+    if (geometry().ahead > 0 && team_.lane() == 0) prefetch_row(place_.task + geometry().ahead);
   }
 
   [[nodiscard]] LOSSFOLD_DEVICE index_t size() const { return geometry().nest.length; }
@@ -40,16 +41,18 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     state total{};
     for_each_chunk<Formula::operands>([&](bool is_first_chunk) {
       auto own = Reducer::template identity<state>();
-      for_each_packet([&](int offset, int step) {
-        const row_position first{chunk_.first, offset};
-        if (chunk_.is_full(offset) && !formula.marks(first, slots)) {
-          unpack<Formula::operands>(offset, step);
-          term_type terms[slots];
-          LOSSFOLD_UNROLL
-          for (int slot = 0; slot < slots; ++slot) terms[slot] = term(unmarked(part_[slot]));
-          own = absorb<Reducer>(own, terms, first);
-          return;
-        }
+      const auto is_marked = [&](int offset) { return formula.marks({chunk_.first, offset}, slots); };
+      const int tail = for_each_full_packet([&](int offset, int step) {
+        if (is_marked(offset)) return;
+        unpack<Formula::operands>(offset, step);
+        term_type terms[slots];
+        LOSSFOLD_UNROLL
+        for (int slot = 0; slot < slots; ++slot) terms[slot] = term(unmarked(part_[slot]));
+        own = absorb<Reducer>(own, terms, {chunk_.first, offset});
+      });
+      const bool only_tail = chunk_.begin == 0 && !formula.marks({chunk_.first, 0}, chunk_.end);
+      for_each_packet(only_tail ? tail : 0, [&](int offset, int step) {
+        if (chunk_.is_full(offset) && !is_marked(offset)) return;
 #pragma unroll 1
         for (int slot = ::max(chunk_.begin - offset, 0); slot < ::min(chunk_.end - offset, slots); ++slot) {
           const row_position position{chunk_.first, offset + slot};
@@ -69,7 +72,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   }
 
   [[nodiscard]] LOSSFOLD_DEVICE bool covers(index_t index) const {
-    return part_[0].position.covers(index, slots);
+    return part_[0].position.may_cover(index, slots);
   }
 
   template <class Formula, class Slopes>
@@ -139,6 +142,24 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
             left < 0 ? 0 : static_cast<int>(least(left, span))};
   }
 
+  //! Brings this block's share of a later row to the L2 cache, so that DRAM is busy while blocks compute.
+  LOSSFOLD_DEVICE void prefetch_row(index_t row) const {
+    if (row >= geometry().nest.rows) return;
+    const Pass& pass = place_.pass;
+    const auto offsets = geometry().nest.template offsets_at<Pass::port_count>(row, place_.strides);
+    if (Pass::evaluator::keeps(pass.f, pass.numbers(offsets, typename Pass::source_indices{})))
+      (prefetch<Is>(offsets[Pass::source_port(Is)] + chunk_.first), ...);
+  }
+
+  template <int I>
+  LOSSFOLD_DEVICE void prefetch([[maybe_unused]] index_t offset) const {
+    if constexpr (Pass::template is_row<I>) {
+      const auto* first = place_.pass.template source<I>() + offset;
+      if (place_.strides[Pass::source_port(I)].along == 1)
+        prefetch_stretch(first + chunk_.begin, first + chunk_.end);
+    }
+  }
+
   //! Makes a chunk current, and starts to copy what is missing of its `Operands`.
   template <operand_mask Operands>
   LOSSFOLD_DEVICE void hold(int chunk) {
@@ -173,9 +194,20 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   }
 
   template <class Visit>
-  LOSSFOLD_DEVICE void for_each_packet(const Visit& visit) const {
+  LOSSFOLD_DEVICE void for_each_packet(int step, const Visit& visit) const {
 #pragma unroll 1
-    for (int offset = 0, step = 0; offset < chunk_.end; offset += chunk_.stride, ++step) visit(offset, step);
+    for (int offset = step * chunk_.stride; offset < chunk_.end; offset += chunk_.stride, ++step)
+      visit(offset, step);
+  }
+
+  //! Returns the step that follows them.
+  template <class Visit>
+  LOSSFOLD_DEVICE int for_each_full_packet(const Visit& visit) const {
+    int step = chunk_.begin > 0 ? 1 : 0;
+#pragma unroll 1
+    for (int offset = step * chunk_.stride; offset <= chunk_.end - slots; offset += chunk_.stride, ++step)
+      visit(offset, step);
+    return step;
   }
 
   template <int I, operand_mask Operands>
@@ -209,13 +241,16 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     if (geometry().overwrites_rows) team_.synchronize();
     for_each_chunk<Operands>([&](bool /*is_first_chunk*/) {
       const auto targets = tuple_of(chunk_of<gradient_of<Gradients>>(Pass::gradient_port(Gradients))...);
-      const bool in_packets[] = {stores_packets<Gradients>(detail::at<Gradients>(targets))...};
-      for_each_packet([&](int offset, int step) {
+      const unsigned starts[] = {
+          (stores_packets<Gradients>(detail::at<Gradients>(targets)) ? chunk_.full_starts() : 0)...};
+      for_each_packet(0, [&](int offset, int step) {
         unpack<Operands>(offset, step);
         LOSSFOLD_UNROLL
         for (int slot = 0; slot < slots; ++slot) gradients_[slot] = {{repeat<T, Gradients>(zero)...}};
         run(*this);
-        (store<Gradients>(detail::at<Gradients>(targets), in_packets[Gradients], offset), ...);
+        (store<Gradients>(detail::at<Gradients>(targets),
+                          static_cast<unsigned>(offset - chunk_.begin) < starts[Gradients], offset),
+         ...);
       });
     });
   }
@@ -228,14 +263,14 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   }
 
   template <int Gradient>
-  LOSSFOLD_DEVICE void store(gradient_of<Gradient>* target, bool in_packets, int offset) const {
+  LOSSFOLD_DEVICE void store(gradient_of<Gradient>* target, bool as_packet, int offset) const {
     constexpr int array = Pass::gradient_port(Gradient);
     values<T, slots> slopes;
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < slots; ++slot) slopes[slot] = gradients_[slot][Gradient];
     const auto items = packet<gradient_of<Gradient>, slots>::converted(slopes);
 
-    if (in_packets && chunk_.is_full(offset)) {
+    if (as_packet) {
       store_packet<true>(target + offset, items);
     } else if (place_.part(array) == role::store) {
       const index_t along = place_.strides[array].along;
