@@ -1,6 +1,9 @@
 // Sums, means and transforms of flat arrays.
 #include <cstdint>
+
+#if __has_include(<cuda/std/span>)
 #include <cuda/std/span>
+#endif
 
 #include "support/executors.hpp"
 
@@ -66,9 +69,9 @@ TEMPLATE_LIST_TEST_CASE("sums, means and transforms match double at every size, 
   const auto executor = make_executor<TestType>();
   check_against_double<float, float>(executor);
   check_against_double<double, std::int32_t>(executor);
-  check_against_double<bf16, __half>(executor);
+  check_against_double<bf16, fp16>(executor);
   check_against_double<float, std::uint8_t>(executor);
-  check_against_double<__half, std::int64_t>(executor);
+  check_against_double<fp16, std::int64_t>(executor);
 }
 
 TEMPLATE_LIST_TEST_CASE("every element is counted once around the grid's boundaries", "", executors) {
@@ -104,11 +107,11 @@ double misaligned_sum(const default_executor& executor) {
 TEST_CASE("misaligned slices work in every element type") {
   const auto executor = make_executor();
   check_close({misaligned_sum<float, float>(executor), misaligned_sum<double, double>(executor),
-               misaligned_sum<__half, __half>(executor), misaligned_sum<bf16, bf16>(executor),
+               misaligned_sum<fp16, fp16>(executor), misaligned_sum<bf16, bf16>(executor),
                misaligned_sum<float, std::uint8_t>(executor), misaligned_sum<bf16, std::int8_t>(executor),
                misaligned_sum<double, std::uint16_t>(executor), misaligned_sum<float, std::int16_t>(executor),
                misaligned_sum<double, std::int32_t>(executor), misaligned_sum<float, std::uint32_t>(executor),
-               misaligned_sum<__half, std::int64_t>(executor)},
+               misaligned_sum<fp16, std::int64_t>(executor)},
               numbers(11, 32.74346085));
 }
 
@@ -135,7 +138,7 @@ TEST_CASE("the Poisson loss keeps its edge cases through the pipeline") {
   const auto out = array<>::poisoned(2);
   const poisson_nll<link::identity> rate_input;
 
-  transform_into(executor, out, rate_input, array<__half>{0, 0}, array<__half>{0, 4});
+  transform_into(executor, out, rate_input, array<fp16>{0, 0}, array<fp16>{0, 4});
   check_close(out.read(), {0, 73.682723});
 
   transform_into(executor, out, rate_input, array<>{-1, 2}, array<>{0, 3});
@@ -146,8 +149,7 @@ TEST_CASE("the Poisson loss keeps its edge cases through the pipeline") {
   transform_into(executor, out, poisson_nll<link::identity, constant::stirling>{}, large, large);
   check_close(out.read(), {7.826693802, 8.977986349});
 
-  check_close(mean(executor, poisson_nll{}, array<__half>{12, 0, 0, 0}, array<__half>{1, 0, 0, 0}),
-              40686.448);
+  check_close(mean(executor, poisson_nll{}, array<fp16>{12, 0, 0, 0}, array<fp16>{1, 0, 0, 0}), 40686.448);
 }
 
 TEST_CASE("an empty sum is 0 and an empty mean is NaN") {
@@ -173,22 +175,30 @@ struct is_positive {
   LOSSFOLD_HD bool operator()(float x) const { return x > 0; }
 };
 
-TEST_CASE("numbers, one-element arrays and spans are operands, in any number") {
+TEST_CASE("numbers, one-element arrays and views are operands, in any number") {
   const auto executor = make_executor();
   constexpr index_t size = 10001;
   const array<> x(numbers(size, 2));
   const array<bf16> scalar{3};
   const array<std::uint8_t> small_scalar{7};
-  const cuda::std::span<const float> span(x.data(), x.size());
-  CHECK(sum(executor, affine{}, span, scalar, 0.5, x, small_scalar) == size * (6 + 1 + 7));
+  CHECK(sum(executor, affine{}, x.slice(0, size), scalar, 0.5, x, small_scalar) == size * (6 + 1 + 7));
   CHECK(sum(executor, square{}, 3) == 9);
   CHECK(mean(executor, is_positive{}, array<>{1, -1, 2, 3}) == 0.75F);
+}
+
+TEST_CASE("a span is an operand") {
+#if __has_include(<cuda/std/span>)
+  const array<> x{1, 2, 4};
+  CHECK(sum(make_executor(), identity{}, cuda::std::span<const float>(x.data(), 2)) == 3);
+#else
+  SKIP("no span without the CUDA Toolkit");
+#endif
 }
 
 TEST_CASE("a result is narrowed once, to the output's type") {
   const auto executor = make_executor();
   const array<> x(numbers(20000, 1000));
-  const array<__half> narrow{0};
+  const array<fp16> narrow{0};
   mean_into(executor, narrow, identity{}, x);
   CHECK(narrow.read()[0] == 1000);  // The sum is far beyond a half.
 

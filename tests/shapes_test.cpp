@@ -1,21 +1,32 @@
 // Views, broadcasting and axes: the cases with known answers, and the errors.
+#if __has_include(<cuda/std/mdspan>)
 #include <cuda/std/mdspan>
+#endif
 
 #include "support/tensor.hpp"
 
 namespace lossfold::test {
 namespace {
 
-TEST_CASE("every operand's strides count, for views and mdspans alike") {
+TEST_CASE("every operand's strides count") {
   const auto executor = make_executor();
   const array<> x{0, 1, 2, -1, 0.5, 1.5};
   const array<> y{1, 0, 2, 3, 0, 4};
   check_close(sum(executor, poisson_nll{}, view(x.data(), {3, 2}, {1, 3}), y.as({3, 2})), 8.105627710, 1e-6);
+}
 
+TEST_CASE("an mdspan's strides count") {
+#if __has_include(<cuda/std/mdspan>)
+  const auto executor = make_executor();
+  const array<> x{0, 1, 2, -1, 0.5, 1.5};
+  const array<> y{1, 0, 2, 3, 0, 4};
   using matrix = cuda::std::dextents<int, 2>;
   const cuda::std::mdspan<const float, matrix, cuda::std::layout_left> transposed(x.data(), 3, 2);
   const cuda::std::mdspan<const float, matrix> counts(y.data(), 3, 2);
   check_close(sum(executor, poisson_nll{}, transposed, counts), 8.105627710, 1e-6);
+#else
+  SKIP("no mdspan without the CUDA Toolkit");
+#endif
 }
 
 TEST_CASE("an upstream gradient may have stride 0") {

@@ -22,6 +22,10 @@ namespace stl = std;
 }
 #endif
 
+#if !defined(__CUDACC_RTC__)
+#include <cstring>
+#endif
+
 #if defined(__CUDACC__)
 //! Marks a functor's call operator as callable, and inlined, on the host and the GPU.
 #define LOSSFOLD_HD __host__ __device__ __forceinline__
@@ -87,6 +91,14 @@ namespace detail {
 
 LOSSFOLD_HD constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 LOSSFOLD_HD constexpr index_t least(index_t a, index_t b) { return a < b ? a : b; }
+
+template <class To, class From>
+LOSSFOLD_HD To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
+  return to;
+}
 
 }  // namespace detail
 }  // namespace lossfold

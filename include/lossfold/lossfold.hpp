@@ -1,6 +1,7 @@
 //! All of lossfold that runs on the host, for any C++17 compiler.
 #pragma once
 
+#include <lossfold/float16.hpp>
 #include <lossfold/host/executor.hpp>
 #include <lossfold/losses.hpp>
 #include <lossfold/math.hpp>

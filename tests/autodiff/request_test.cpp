@@ -54,15 +54,15 @@ TEMPLATE_LIST_TEST_CASE("gradients and Hessians match their formulas", "", execu
 
 TEST_CASE("a gradient is scaled before it is narrowed") {
   const auto executor = make_executor();
-  const auto dx = array<__half>::poisoned(4);
-  const array<__half> y{1, 0, 0, 0};
-  const auto gradient = [&](const array<__half>& x, double scale) {
+  const auto dx = array<fp16>::poisoned(4);
+  const array<fp16> y{1, 0, 0, 0};
+  const auto gradient = [&](const array<fp16>& x, double scale) {
     mean(executor, poisson_nll{}, with_grad(x, dx), y, grad_scale(array<>{scale}));
     return dx.read();
   };
   CHECK(gradient({12, 0, 0, 0}, 1)[0] == 40704);  // The half nearest to 40688.448.
   CHECK(gradient({0, -20, 0, 0}, 1)[1] == 0);
-  check_close(gradient({0, -20, 0, 0}, 0x1p20)[1], 0x1p18 * std::exp(-20.0), rounding<__half>);
+  check_close(gradient({0, -20, 0, 0}, 0x1p20)[1], 0x1p18 * std::exp(-20.0), rounding<fp16>);
 }
 
 TEST_CASE("each element can have its own upstream gradient") {

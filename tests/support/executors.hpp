@@ -33,20 +33,28 @@ Executor make_executor() {
   return Executor{};
 }
 
+// The toolkit's 16-bit types where there is one, so that a run with it and a run without cover all four.
+#if __has_include(<cuda_bf16.h>)
+using fp16 = __half;
 using bf16 = __nv_bfloat16;
+#else
+using fp16 = float16;
+using bf16 = bfloat16;
+#endif
+
 using numbers = std::vector<double>;
 inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double inf = std::numeric_limits<double>::infinity();
 
 template <class T>
-inline constexpr bool is_narrow = std::is_same_v<T, __half> || std::is_same_v<T, bf16>;
+inline constexpr bool is_narrow = std::is_class_v<T> && sizeof(T) == 2;
 
 //! The largest relative error of rounding to `T`.
 template <class T>
-inline constexpr double rounding = std::is_same_v<T, bf16>     ? 0x1p-8
-                                   : std::is_same_v<T, __half> ? 0x1p-11
-                                   : std::is_same_v<T, float>  ? 0x1p-24
-                                                               : 0x1p-53;
+inline constexpr double rounding = std::is_same_v<T, bf16>    ? 0x1p-8
+                                   : std::is_same_v<T, fp16>  ? 0x1p-11
+                                   : std::is_same_v<T, float> ? 0x1p-24
+                                                              : 0x1p-53;
 
 //! An array where the default executor runs, filled from and read as doubles.
 template <class T = float>

@@ -54,7 +54,7 @@ struct packet {
       } else if constexpr (!stl::is_same_v<From, float>) {
         result.words[i] =
             same_bits<word>(values<T, 2>{{convert<T>(items[2 * i]), convert<T>(items[2 * i + 1])}});
-      } else if constexpr (stl::is_same_v<T, __half>) {
+      } else if constexpr (stl::is_same_v<portable_t<T>, float16>) {
         result.words[i] = same_bits<word>(__floats2half2_rn(items[2 * i], items[2 * i + 1]));
       } else {
         result.words[i] = same_bits<word>(__floats2bfloat162_rn(items[2 * i], items[2 * i + 1]));

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.25)
 
 set(layers
-    "(config|values|error|view)\\.hpp"
+    "(config|float16|values|error|view)\\.hpp"
     "autodiff/"
     "math(/|\\.hpp)"
     "reducers\\.hpp"

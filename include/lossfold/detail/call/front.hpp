@@ -128,7 +128,7 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
     using result_view = std::remove_const_t<decltype(result)>;
     static_assert(can_hold<typename result_view::element_type, answer>,
                   "lossfold: the output's element type cannot hold the result; a number needs float, double, "
-                  "__half or __nv_bfloat16");
+                  "float16, bfloat16, __half or __nv_bfloat16");
 
     constexpr reduction kind = std::is_same_v<Request, unreduced> ? reduction::none
                                : std::is_same_v<Request, as_mean> && !is_weighted<typename types::value>

@@ -97,8 +97,8 @@ auto as_input(T& x) {
   using operand = decltype(as_operand(x));
   if constexpr (is_view<operand>) {
     static_assert(is_element<std::remove_const_t<typename operand::element_type>>,
-                  "lossfold: an input's elements must be float, double, __half, __nv_bfloat16, bool or "
-                  "integers");
+                  "lossfold: an input's elements must be float, double, float16, bfloat16, __half, "
+                  "__nv_bfloat16, bool or integers");
   }
   return as_operand(x);
 }

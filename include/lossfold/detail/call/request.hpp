@@ -11,7 +11,8 @@ namespace lossfold::detail {
 template <class Input, class Gradient, class Hessian, int Order>
 struct differentiated {
   static_assert(is_real<typename Gradient::element_type> && is_real<typename Hessian::element_type>,
-                "lossfold: a derivative's elements must be float, double, __half or __nv_bfloat16");
+                "lossfold: a derivative's elements must be float, double, float16, bfloat16, __half or "
+                "__nv_bfloat16");
   Input input;
   Gradient gradient;
   Hessian hessian;

@@ -1,15 +1,38 @@
 //! The types that arrays may hold, and conversions to and from the type that functors compute in.
 #pragma once
 
+#if __has_include(<cuda_bf16.h>)
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#endif
 
 #include <lossfold/config.hpp>
+#include <lossfold/float16.hpp>
 
 namespace lossfold::detail {
 
 template <class T>
-inline constexpr bool is_16_bit_float = stl::is_same_v<T, __half> || stl::is_same_v<T, __nv_bfloat16>;
+struct portable {
+  using type = T;
+};
+#if __has_include(<cuda_bf16.h>)
+template <>
+struct portable<__half> {
+  using type = float16;
+};
+template <>
+struct portable<__nv_bfloat16> {
+  using type = bfloat16;
+};
+#endif
+
+//! `T`, or for a type of the toolkit's, the library's own with the same bits.
+template <class T>
+using portable_t = typename portable<T>::type;
+
+template <class T>
+inline constexpr bool is_16_bit_float =
+    stl::is_same_v<portable_t<T>, float16> || stl::is_same_v<portable_t<T>, bfloat16>;
 
 template <class T>
 inline constexpr bool is_real = stl::is_same_v<T, float> || stl::is_same_v<T, double> || is_16_bit_float<T>;
@@ -21,47 +44,43 @@ template <class Element, class Answer>
 inline constexpr bool can_hold =
     stl::is_floating_point_v<Answer> ? is_real<Element> : stl::is_constructible_v<Element, Answer>;
 
-template <class To, class From>
-LOSSFOLD_HD To same_bits(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
-  return to;
+// On the host the toolkit's conversions branch, which keeps loops from being vectorised. A GPU has
+// instructions for them, but widens a bfloat16 faster by a shift, which merges with the unpacking of a word.
+
+template <class Narrow>
+LOSSFOLD_HD float to_float(const Narrow& x) {
+  return portable_t<Narrow>::from_bits(same_bits<stl::uint16_t>(x));
 }
 
-// On the host the toolkit's conversions to float branch, which keeps loops from being vectorised.
-
-//! On a GPU, too, the compiler merges a shift with the unpacking of a word, which it cannot do for an
-//! intrinsic.
-LOSSFOLD_HD float to_float(const __nv_bfloat16& x) {
-  return same_bits<float>(unsigned{same_bits<unsigned short>(x)} << 16U);
-}
-
-LOSSFOLD_HD float to_float(const __half& x) {
 #if defined(__CUDA_ARCH__)
-  return __half2float(x);
+LOSSFOLD_HD float to_float(const __half& x) { return __half2float(x); }
+LOSSFOLD_HD float to_float(const float16& x) { return __half2float(__ushort_as_half(x.bits())); }
+#endif
+
+template <class Narrow, class Real>
+LOSSFOLD_HD Narrow to_16_bits(Real x) {
+#if defined(__CUDA_ARCH__)
+  constexpr bool from_float = stl::is_same_v<Real, float>;
+  if constexpr (stl::is_same_v<Narrow, __half>) {
+    return from_float ? __float2half(static_cast<float>(x)) : __double2half(x);
+  } else if constexpr (stl::is_same_v<Narrow, __nv_bfloat16>) {
+    return from_float ? __float2bfloat16(static_cast<float>(x)) : __double2bfloat16(x);
+  } else {
+    using toolkit_type = stl::conditional_t<stl::is_same_v<Narrow, float16>, __half, __nv_bfloat16>;
+    return same_bits<Narrow>(to_16_bits<toolkit_type>(x));
+  }
 #else
-  const unsigned bits = same_bits<unsigned short>(x);
-  const unsigned magnitude = bits & 0x7FFFU;
-  // The exponent's bias grows by 112, and by as much again for infinities and NaN.
-  const unsigned normal = (magnitude << 13U) + (magnitude >= 0x7C00U ? 224U << 23U : 112U << 23U);
-  const auto subnormal = same_bits<unsigned>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
-  return same_bits<float>((magnitude < 0x0400U ? subnormal : normal) | (bits & 0x8000U) << 16U);
+  return same_bits<Narrow>(portable_t<Narrow>(x));
 #endif
 }
 
 //! Converts with a single rounding, also where half types have their operators turned off.
 template <class To, class From>
 LOSSFOLD_HD To convert(const From& x) {
-  using stl::is_same_v;
   if constexpr (is_16_bit_float<From>) {
     return convert<To>(to_float(x));
-  } else if constexpr (is_same_v<To, __half>) {
-    return is_same_v<From, float> ? __float2half(static_cast<float>(x))
-                                  : __double2half(static_cast<double>(x));
-  } else if constexpr (is_same_v<To, __nv_bfloat16>) {
-    return is_same_v<From, float> ? __float2bfloat16(static_cast<float>(x))
-                                  : __double2bfloat16(static_cast<double>(x));
+  } else if constexpr (is_16_bit_float<To>) {
+    return to_16_bits<To>(static_cast<stl::conditional_t<stl::is_same_v<From, float>, float, double>>(x));
   } else {
     return static_cast<To>(x);
   }
