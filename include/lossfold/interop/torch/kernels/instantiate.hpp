@@ -25,8 +25,8 @@ constexpr element element_of() {
   using std::is_same_v;
   if constexpr (is_same_v<T, std::uint8_t>) return element::boolean;
   if constexpr (is_same_v<T, std::int64_t>) return element::int64;
-  if constexpr (is_same_v<T, __half>) return element::float16;
-  if constexpr (is_same_v<T, __nv_bfloat16>) return element::bfloat16;
+  if constexpr (is_same_v<detail::portable_t<T>, float16>) return element::float16;
+  if constexpr (is_same_v<detail::portable_t<T>, bfloat16>) return element::bfloat16;
   return is_same_v<T, float> ? element::float32 : element::float64;
 }
 
