@@ -1,7 +1,9 @@
 //! Exceptions. Bad arguments throw `std::invalid_argument`; CUDA failures throw `cuda_error`.
 #pragma once
 
+#if __has_include(<driver_types.h>)
 #include <driver_types.h>
+#endif
 
 #include <sstream>
 #include <stdexcept>
@@ -9,6 +11,7 @@
 
 namespace lossfold {
 
+#if __has_include(<driver_types.h>)
 //! A call into the CUDA runtime failed.
 class cuda_error : public std::runtime_error {
  public:
@@ -19,6 +22,7 @@ class cuda_error : public std::runtime_error {
  private:
   cudaError_t code_;
 };
+#endif
 
 namespace detail {
 

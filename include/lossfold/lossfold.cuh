@@ -1,6 +1,10 @@
 //! All of lossfold, for nvcc.
 #pragma once
 
+#if !defined(__CUDACC__)
+#error "lossfold: lossfold.cuh needs a CUDA compiler; for the CPU alone, include <lossfold/lossfold.hpp>"
+#endif
+
 #include <lossfold/device/executor.cuh>
 #include <lossfold/lossfold.hpp>
 #include <lossfold/pairwise/device/launch.cuh>
