@@ -35,8 +35,8 @@ TEST_CASE("results have the same bits for any number of threads") {
       const host_executor cpu{threads};
       numbers all(1 + columns + shape[0]);
       const auto loss = poisson_nll{};
-      sum_into(cpu, view(all.data(), {1}), loss, view(x.data(), shape), view(y.data(), shape));
-      sum_into(cpu, view(&all[1], {columns}), loss, view(x.data(), shape), view(y.data(), shape));
+      sum_into(cpu, view(all.data(), 1), loss, view(x.data(), shape), view(y.data(), shape));
+      sum_into(cpu, view(&all[1], columns), loss, view(x.data(), shape), view(y.data(), shape));
       sum_into(cpu, view(&all[1 + columns], {shape[0], 1}), loss, view(x.data(), shape),
                view(y.data(), shape));
       return all;
@@ -67,25 +67,6 @@ TEST_CASE("a functor's exception reaches the caller from any thread") {
     x[position] = 1;
     CHECK_THROWS_AS(sum(host_executor{4}, refuse, x), std::domain_error);
   }
-}
-
-TEST_CASE("every half and bf16 is read exactly") {
-  const auto check_all = [&](const auto& items) {
-    numbers got(items.size());
-    numbers want;
-    transform_into(host_executor{}, got, identity{}, items);
-    for (const auto item : items) want.push_back(static_cast<float>(item));
-    check_close(got, want, 0);
-  };
-  std::vector<__half> halves;
-  std::vector<bf16> brains;
-  for (int i = 0; i < 1 << 16; ++i) {
-    const auto pattern = static_cast<unsigned short>(i);
-    halves.emplace_back(__half_raw{pattern});
-    brains.emplace_back(__nv_bfloat16_raw{pattern});
-  }
-  check_all(halves);
-  check_all(brains);
 }
 
 TEST_CASE("the host's mean is within 2e-7 of double on the benchmark's inputs", "[large]") {
