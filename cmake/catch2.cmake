@@ -6,7 +6,7 @@ set(catch2_prefix "${PROJECT_BINARY_DIR}/catch2")
 
 find_package(Catch2 ${catch2_version} CONFIG QUIET PATHS "${catch2_prefix}")
 
-if(NOT Catch2_FOUND)
+if(NOT Catch2_FOUND AND NOT CMAKE_CROSSCOMPILING)
   find_program(LOSSFOLD_CONDA NAMES micromamba conda DOC "Installs Catch2; OFF builds it from source instead")
   if(LOSSFOLD_CONDA)
     message(STATUS "lossfold: installing Catch2 ${catch2_version} from conda-forge")
@@ -31,6 +31,7 @@ else()
     URL_HASH SHA256=${catch2_sha256})
   FetchContent_MakeAvailable(Catch2)
   set_target_properties(Catch2 PROPERTIES SYSTEM ON) # FetchContent's own SYSTEM breaks URL_HASH in CMake 3.25.1.
+  set_target_properties(Catch2 PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   # Its support for string_view and other C++17 types is compiled into the library.
   target_compile_features(Catch2 PUBLIC cxx_std_17)
   include("${catch2_SOURCE_DIR}/extras/Catch.cmake")

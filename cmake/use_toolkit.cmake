@@ -1,6 +1,9 @@
 # The part of the lossfold target that depends on the consumer's toolchain, so the installed package calls
 # this too. It adds headers and no libraries: lossfold.hpp needs none, and CMake links CUDA sources itself.
 function(lossfold_use_toolkit target)
+  if(NOT CUDAToolkit_FOUND)
+    return()
+  endif()
   foreach(dir IN LISTS CUDAToolkit_INCLUDE_DIRS)
     target_include_directories(${target} SYSTEM INTERFACE "$<BUILD_INTERFACE:${dir}>")
     if(IS_DIRECTORY "${dir}/cccl") # A folder of its own since CUDA 13.

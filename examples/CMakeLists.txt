@@ -1,4 +1,5 @@
-# Every source here is a program of the same name, and a test.
+# Every source here is a program of the same name, and a test. Without the toolkit, those that can run
+# anywhere are compiled as C++.
 file(GLOB sources CONFIGURE_DEPENDS *.cu *.cpp)
 if(NOT TARGET lossfold_nccl)
   list(FILTER sources EXCLUDE REGEX "/multi_gpu\\.cu$")
@@ -9,6 +10,13 @@ endif()
 
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
+  if(NOT CUDAToolkit_FOUND)
+    file(STRINGS "${source}" needs_gpu REGEX "run_on_gpu")
+    if(needs_gpu)
+      continue()
+    endif()
+    set_source_files_properties("${source}" PROPERTIES LANGUAGE CXX)
+  endif()
   add_executable(lossfold_example_${name} "${source}")
   set_target_properties(lossfold_example_${name} PROPERTIES OUTPUT_NAME ${name})
   lossfold_configure_target(lossfold_example_${name})

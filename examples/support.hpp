@@ -153,6 +153,16 @@ int run_on_gpu(const Body& body) {
     return 0;
   });
 }
+#else
+//! Calls `body(executor)` on the CPU.
+template <class Body>
+int run_anywhere(const Body& body) {
+  return guarded([&] {
+    std::printf("This was built without the CUDA Toolkit, so it runs on the CPU.\n");
+    body(lossfold::host_executor{});
+    return 0;
+  });
+}
 #endif
 
 }  // namespace example

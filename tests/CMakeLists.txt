@@ -1,11 +1,12 @@
 # A unit test's name says who compiles it:
 #   *_host_test.cpp  the C++ compiler      *_test.cu  nvcc      any other *_test.cpp  both
-include("${PROJECT_SOURCE_DIR}/cmake/catch2.cmake")
-find_package(Threads REQUIRED)
 
 # Assertions are slow to optimise. Kernels, and the host executor's loops, are optimised fully regardless.
 string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
+
+include("${PROJECT_SOURCE_DIR}/cmake/catch2.cmake")
+find_package(Threads REQUIRED)
 
 # Parsing the headers is most of a file's compile time, so each folder's tests compile as one file. Replaces
 # the list of sources with those files, whose `extension` decides the compiler.
@@ -41,6 +42,9 @@ endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *_test.cpp *_test.cu)
 list(FILTER sources EXCLUDE REGEX "^(bench|compile_fail|package)/")
+if(NOT CUDAToolkit_FOUND)
+  list(FILTER sources EXCLUDE REGEX "^device/") # Even its host tests use the runtime's types.
+endif()
 
 foreach(source IN LISTS sources)
   if(source STREQUAL "interop/nccl_test.cu")
@@ -58,9 +62,14 @@ foreach(source IN LISTS sources)
 endforeach()
 
 lossfold_join_by_folder(host_sources cpp)
-lossfold_join_by_folder(gpu_sources cu)
 lossfold_add_suite(host ${host_sources})
-lossfold_add_suite(gpu ${gpu_sources})
+if(CUDAToolkit_FOUND)
+  lossfold_join_by_folder(gpu_sources cu)
+  lossfold_add_suite(gpu ${gpu_sources})
+else()
+  add_test(NAME "gpu/left out, for lack of the CUDA Toolkit" COMMAND "${CMAKE_COMMAND}" -E false)
+  set_tests_properties("gpu/left out, for lack of the CUDA Toolkit" PROPERTIES SKIP_RETURN_CODE 1)
+endif()
 if(nccl_sources AND TARGET lossfold_nccl)
   lossfold_add_suite(nccl ${nccl_sources})
   target_link_libraries(lossfold_nccl_tests PRIVATE lossfold_nccl)
@@ -71,9 +80,11 @@ if(nvrtc_sources AND TARGET lossfold_nvrtc)
 endif()
 
 # For tests that call a compiler themselves: the least that a user without CMake has to pass, and warnings.
-list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE toolkit_flags)
-list(APPEND toolkit_flags ${CUDAToolkit_INCLUDE_DIRS})
-list(TRANSFORM toolkit_flags PREPEND -isystem)
+if(CUDAToolkit_FOUND)
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE toolkit_flags)
+  list(APPEND toolkit_flags ${CUDAToolkit_INCLUDE_DIRS})
+  list(TRANSFORM toolkit_flags PREPEND -isystem)
+endif()
 set(lossfold_cxx "${CMAKE_CXX_COMPILER}" -I "${PROJECT_SOURCE_DIR}/include" ${toolkit_flags}
                  ${lossfold_cxx_warnings} -Werror)
 set(lossfold_nvcc "${CMAKE_CUDA_COMPILER}" -I "${PROJECT_SOURCE_DIR}/include" ${lossfold_cuda_warnings}

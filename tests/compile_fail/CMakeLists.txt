@@ -2,6 +2,9 @@
 #   #ifdef CASE  // lossfold: start of the message
 # opens a case. With no case chosen the source has to compile, so it is the misuse that fails.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+if(NOT CUDAToolkit_FOUND)
+  list(FILTER sources EXCLUDE REGEX "\\.cu$")
+endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
 
 # Parsing the library is most of a case's time.

@@ -1,17 +1,15 @@
 #include <complex>
-#include <cuda/std/mdspan>
 #include <lossfold/lossfold.hpp>
 #include <vector>
 
 namespace lf = lossfold;
 
-// A layout that does not promise strides.
-struct scattered {
-  template <class Extents>
-  struct mapping : cuda::std::layout_right::mapping<Extents> {
-    using layout_type = scattered;
-    static constexpr bool is_always_strided() { return false; }
-  };
+// An mdspan whose layout does not promise strides.
+struct scattered_mdspan {
+  using data_handle_type = const float*;
+  static constexpr int rank() { return 0; }
+  static constexpr bool is_always_strided() { return false; }
+  [[nodiscard]] data_handle_type data_handle() const;
 };
 
 void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vector<float>& out) {
@@ -31,7 +29,7 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
   lf::sum(cpu, loss, std::vector<std::complex<float>>(), x);
 #endif
 #ifdef MDSPAN_WITHOUT_STRIDES  // lossfold: an mdspan operand needs a strided layout
-  lf::sum(cpu, loss, cuda::std::mdspan<float, cuda::std::dextents<int, 1>, scattered>(), x);
+  lf::sum(cpu, loss, scattered_mdspan{}, x);
 #endif
 #ifdef NUMBER_AS_OUTPUT  // lossfold: an output must be an array
   lf::sum_into(cpu, out[0], loss, x, x);

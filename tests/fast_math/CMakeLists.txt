@@ -23,8 +23,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU") # Clang deprecates the flag, and means 
   lossfold_add_fast_math_test(ofast promises.cpp -Ofast)
 endif()
 
-file(CONFIGURE OUTPUT promises.cu CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/promises.cpp\"\n")
-lossfold_add_fast_math_test(use_fast_math "${CMAKE_CURRENT_BINARY_DIR}/promises.cu" --use_fast_math)
+if(CUDAToolkit_FOUND)
+  file(CONFIGURE OUTPUT promises.cu CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/promises.cpp\"\n")
+  lossfold_add_fast_math_test(use_fast_math "${CMAKE_CURRENT_BINARY_DIR}/promises.cu" --use_fast_math)
+endif()
 
 find_program(LOSSFOLD_CLANG NAMES clang++-22 clang++)
 if(LOSSFOLD_CLANG AND NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang")

@@ -11,18 +11,25 @@ add_test(NAME package/repository
                  "-DREPOSITORY=${work}/repository" -P "${CMAKE_CURRENT_SOURCE_DIR}/repository.cmake")
 set_tests_properties(package/repository PROPERTIES FIXTURES_SETUP repository)
 
-# Configures the project in the folder of this name afresh, with the options that follow, builds it and runs
-# it with the same toolchain as this build.
-function(lossfold_add_consumer name)
+# Consumers use this build's toolchain.
+set(environment "CXX=${CMAKE_CXX_COMPILER}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}")
+if(CUDAToolkit_FOUND)
   string(REPLACE ";" "$<SEMICOLON>" architectures "${CMAKE_CUDA_ARCHITECTURES}")
-  set(environment "CXX=${CMAKE_CXX_COMPILER}" "CUDACXX=${CMAKE_CUDA_COMPILER}"
-                  "CUDAHOSTCXX=${CMAKE_CUDA_HOST_COMPILER}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}")
+  list(APPEND environment "CUDACXX=${CMAKE_CUDA_COMPILER}" "CUDAHOSTCXX=${CMAKE_CUDA_HOST_COMPILER}"
+       "CUDAARCHS=${architectures}")
+  set(toolkit_options "-DWITH_CUDA=ON;-DCUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..")
+elseif(CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit)
+  set(toolkit_options -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON)
+endif()
+
+# Configures the project in the folder of this name afresh, with the options that follow, builds it and runs it.
+function(lossfold_add_consumer name)
+  list(APPEND ARGN ${toolkit_options})
   add_test(
     NAME package/${name}
-    COMMAND "${CMAKE_COMMAND}" -E env ${environment} "CUDAARCHS=${architectures}"
+    COMMAND "${CMAKE_COMMAND}" -E env ${environment}
             "${CMAKE_COMMAND}" "-DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/${name}" "-DBINARY=${work}/${name}"
-            "-DOPTIONS=-DCUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..;${ARGN}"
-            -P "${CMAKE_CURRENT_SOURCE_DIR}/consume.cmake")
+            "-DOPTIONS=${ARGN}" -P "${CMAKE_CURRENT_SOURCE_DIR}/consume.cmake")
 endfunction()
 
 lossfold_add_consumer(find_package "-DCMAKE_PREFIX_PATH=${work}/prefix")
@@ -35,8 +42,10 @@ if(NOT Git_FOUND)
   set_tests_properties(package/repository package/fetch_content PROPERTIES DISABLED ON)
 endif()
 
-add_test(NAME package/plain_nvcc
-         COMMAND ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/consumer.cu" -o plain_nvcc --run)
-
+if(CUDAToolkit_FOUND)
+  add_test(NAME package/plain_nvcc
+           COMMAND ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/consumer.cu" -o plain_nvcc --run)
+  add_subdirectory(two_libraries)
+endif()
 add_subdirectory(headers)
-add_subdirectory(two_libraries)
+add_subdirectory(toolkit)

@@ -1,9 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(consumer LANGUAGES CXX CUDA)
+project(consumer LANGUAGES CXX)
+include(../program.cmake)
 
 add_subdirectory("${LOSSFOLD_PATH}" lossfold)
 
-add_executable(consumer ../consumer.cu)
 target_link_libraries(consumer PRIVATE lossfold::lossfold)
 
 get_directory_property(targets DIRECTORY "${LOSSFOLD_PATH}" BUILDSYSTEM_TARGETS)

@@ -1,10 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
-project(consumer LANGUAGES CXX CUDA)
+project(consumer LANGUAGES CXX)
+include(../program.cmake)
 
 find_package(lossfold 0.1 REQUIRED)
 find_package(lossfold 0.1 REQUIRED) # As when a dependency asks for it too.
 
-add_executable(consumer ../consumer.cu exported_flags.cu)
+if(WITH_CUDA)
+  target_sources(consumer PRIVATE exported_flags.cu)
+endif()
 target_link_libraries(consumer PRIVATE lossfold::lossfold)
 
 get_target_property(options lossfold::lossfold INTERFACE_COMPILE_OPTIONS)

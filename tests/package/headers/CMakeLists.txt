@@ -6,6 +6,9 @@ if(TARGET lossfold_nccl)
 else()
   list(FILTER headers EXCLUDE REGEX "^interop/nccl")
 endif()
+if(NOT CUDAToolkit_FOUND)
+  list(FILTER headers EXCLUDE REGEX "(^|/)device/|\\.cuh$")
+endif()
 # These include PyTorch's headers. The Python package and its tests compile them.
 list(FILTER headers EXCLUDE REGEX "^interop/torch(\\.cuh|/[^/]+)$")
 
@@ -23,16 +26,6 @@ foreach(header IN LISTS headers)
   endforeach()
 endforeach()
 
-# Templates show most faults only when instantiated, and code for newer GPUs only when compiled for older ones.
-set(instantiate ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/instantiate.cu")
-add_test(NAME header/instantiate/c++20 COMMAND ${instantiate} -std=c++20 -arch=compute_90 -c -o c++20.o)
-foreach(arch sm_75 sm_80 sm_90 sm_100 sm_120)
-  add_test(NAME header/instantiate/${arch} COMMAND ${instantiate} -std=c++17 -arch=${arch} -cubin -o ${arch}.cubin)
-endforeach()
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
-  set_tests_properties(header/instantiate/sm_100 header/instantiate/sm_120 PROPERTIES DISABLED ON)
-endif()
-
 set(check_layers -P "${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake")
 add_test(NAME header/layers COMMAND "${CMAKE_COMMAND}" "-DROOT=${include_dir}" ${check_layers})
 
@@ -47,6 +40,20 @@ add_test(NAME header/layers/faults_are_found
          COMMAND "${CMAKE_COMMAND}" "-DROOT=${CMAKE_CURRENT_BINARY_DIR}/tangled" ${check_layers})
 set_tests_properties(header/layers/faults_are_found
                      PROPERTIES PASS_REGULAR_EXPRESSION "includes CUB.*later layer.*other executor.*needs nvcc.*CMake Error")
+
+if(NOT CUDAToolkit_FOUND)
+  return()
+endif()
+
+# Templates show most faults only when instantiated, and code for newer GPUs only when compiled for older ones.
+set(instantiate ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/instantiate.cu")
+add_test(NAME header/instantiate/c++20 COMMAND ${instantiate} -std=c++20 -arch=compute_90 -c -o c++20.o)
+foreach(arch sm_75 sm_80 sm_90 sm_100 sm_120)
+  add_test(NAME header/instantiate/${arch} COMMAND ${instantiate} -std=c++17 -arch=${arch} -cubin -o ${arch}.cubin)
+endforeach()
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+  set_tests_properties(header/instantiate/sm_100 header/instantiate/sm_120 PROPERTIES DISABLED ON)
+endif()
 
 # Newer toolkits cannot target such a GPU, so the preprocessor alone plays their device pass.
 add_test(NAME header/old_architecture COMMAND ${lossfold_cxx} -E -o /dev/null -x c++ -D__CUDA_ARCH__=520

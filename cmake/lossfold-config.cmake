@@ -1,5 +1,9 @@
-include(CMakeFindDependencyMacro)
-find_dependency(CUDAToolkit @lossfold_cuda_minimum@)
+include("${CMAKE_CURRENT_LIST_DIR}/find_toolkit.cmake")
+if(lossfold_toolkit_error)
+  set(lossfold_NOT_FOUND_MESSAGE "${lossfold_toolkit_error}")
+  set(lossfold_FOUND FALSE)
+  return()
+endif()
 
 if(NOT TARGET lossfold::lossfold)
   include("${CMAKE_CURRENT_LIST_DIR}/lossfold-targets.cmake")
