@@ -46,7 +46,7 @@ struct jensen_shannon_term {
   LOSSFOLD_HD values<T, 2> gradient(T log_p, T log_q) const {
     constexpr T tiny = stl::numeric_limits<T>::min();  // Keeps a probability of zero from the logarithm.
     const values<T, 2> both{quick_exp(log_p), quick_exp(log_q)};
-    const T inverse = 2 * scalar::fast_reciprocal(both[0] + both[1] + tiny);
+    const T inverse = scalar::fast_reciprocal(both[0] / 2 + (both[1] / 2 + tiny));
     const auto half = [&](T p) {
       return p * T(0.34657359027997265) * scalar::fast_log2_of_normal(p * inverse + tiny);
     };
