@@ -43,7 +43,12 @@ namespace stl = std;
 #define LOSSFOLD_UNROLL _Pragma("unroll")
 #define LOSSFOLD_NO_UNROLL _Pragma("unroll 1")
 #else
+// A host loop is vectorised only if those inside it are gone. Unrolling more would slow the compiler.
+#if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)
+#define LOSSFOLD_UNROLL _Pragma("GCC unroll 8")
+#else
 #define LOSSFOLD_UNROLL
+#endif
 #define LOSSFOLD_NO_UNROLL
 #endif
 
@@ -58,6 +63,7 @@ namespace stl = std;
 // send one shared library's call to another's kernels, which may be built for other GPUs.
 #if defined(__GNUC__) && !defined(_WIN32)
 #if defined(__NVCC__)
+#pragma nv_diag_suppress 1675  // It does not know "GCC unroll", but passes it on.
 #pragma nv_diag_suppress 1407  // It is redundant, not wrong, for functors in unnamed namespaces.
 #endif
 #define LOSSFOLD_LOCAL __attribute__((visibility("hidden")))
