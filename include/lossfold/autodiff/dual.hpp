@@ -1,6 +1,7 @@
 //! The number type of forward-mode differentiation.
 #pragma once
 
+#include <lossfold/autodiff/choose.hpp>
 #include <lossfold/config.hpp>
 
 namespace lossfold {
@@ -30,7 +31,8 @@ struct tangent {
   }
 
   friend LOSSFOLD_HD tangent operator*(const tangent& t, V factor) {
-    return {t.active, t.active ? t.first * factor : -V(0), t.curved ? t.second * factor : -V(0), t.curved};
+    return {t.active, scalar::choose(t.active, t.first * factor, -V(0)),
+            scalar::choose(t.curved, t.second * factor, -V(0)), t.curved};
   }
 };
 
@@ -38,7 +40,7 @@ struct tangent {
 template <class V>
 LOSSFOLD_HD tangent<V> cross_term(const tangent<V>& a, const tangent<V>& b, V curvature) {
   const bool active = a.active && b.active;
-  return {active, -V(0), active ? curvature * a.first * b.first : -V(0), active};
+  return {active, -V(0), scalar::choose(active, curvature * a.first * b.first, -V(0)), active};
 }
 
 //! A value with its derivatives with respect to `N` operands: the first if `Order` is 1, and also the

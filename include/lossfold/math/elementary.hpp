@@ -63,10 +63,16 @@ namespace detail {
 //! A literal exponent of 0, 1 or 2 leaves no call to the library.
 template <class V>
 LOSSFOLD_HD V power(V base, V exponent) {
+#if defined(LOSSFOLD_VECTOR_MATH)
+  const V general = lossfold::select(is_equal(exponent, V(2)), base * base, scalar::pow(base, exponent));
+  return lossfold::select(is_equal(exponent, V(0)), 1,
+                          lossfold::select(is_equal(exponent, V(1)), base, general));
+#else
   if (is_equal(exponent, V(0))) return 1;
   if (is_equal(exponent, V(1))) return base;
   if (is_equal(exponent, V(2))) return base * base;
   return scalar::pow(base, exponent);
+#endif
 }
 
 }  // namespace detail
@@ -83,11 +89,11 @@ LOSSFOLD_HD T pow(const A& base, const B& exponent) {
     const bool vanishes = detail::is_equal(x, detail::value_t<T>(0));
     const auto log_x = select(vanishes & (y == 0), 0, detail::scalar::log(x));
     const auto by_exponent = unless_zero(value, log_x);
-    const T result = detail::chain({value,
-                                    {unless_zero(y, lowered), by_exponent},
-                                    {unless_zero(y * (y - 1), detail::power(x, y - 2)),
-                                     unless_zero(lowered, 1 + y * log_x), unless_zero(by_exponent, log_x)}},
-                                   T(base), T(exponent));
+    T result = detail::chain({value,
+                              {unless_zero(y, lowered), by_exponent},
+                              {unless_zero(y * (y - 1), detail::power(x, y - 2)),
+                               unless_zero(lowered, 1 + y * log_x), unless_zero(by_exponent, log_x)}},
+                             T(base), T(exponent));
     return detail::still_unless_moved(vanishes & (y > 0) & (y < 2), result, T(base));
   } else {
     return value;

@@ -6,10 +6,10 @@
 #include <cmath>
 #endif
 
+#include <lossfold/autodiff/choose.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/math/constants.hpp>
 #include <lossfold/math/special_values.hpp>
-#include <lossfold/math/vectorize.hpp>
 
 #if defined(LOSSFOLD_VECTOR_MATH)
 #include <lossfold/math/branch_free/error_function.hpp>

@@ -14,6 +14,20 @@ LOSSFOLD_HD V unless_zero(V factor, V x) {
   return lossfold::select(is_equal(factor, V(0)), 0, factor * x);
 }
 
+//! `x * factor`. On the host it may be zero where a factor below one makes it subnormal, as a CPU takes a
+//! hundred cycles over such a product.
+template <class V>
+LOSSFOLD_HD V flushed_product(V x, V factor) {
+#if defined(LOSSFOLD_VECTOR_MATH)
+  // A number's bits are its logarithm, to within a tenth of a binade.
+  using scalar::magnitude_bits;
+  const auto shrinkage = magnitude_bits(V(1)) - magnitude_bits(factor);
+  const auto least = magnitude_bits(scalar::smallest_normal<V>) / 4 * 3;
+  x = scalar::choose((shrinkage > 0) & (magnitude_bits(x) < least + shrinkage), V(0), x);
+#endif
+  return x * factor;
+}
+
 //! The lesser of `x` and `bound`, which is not NaN. NaN stays. One instruction in float on a GPU.
 template <class V>
 LOSSFOLD_HD V at_most(V x, V bound) {
@@ -97,8 +111,7 @@ LOSSFOLD_HD T still_unless_moved([[maybe_unused]] bool steep, T result, [[maybe_
     LOSSFOLD_UNROLL
     for (int i = 0; i < T::directions; ++i) {
       auto& out = result.tangents[i];
-      if (!x.tangents[i].active) continue;
-      const bool still = steep & (x.tangents[i].first == 0);
+      const bool still = x.tangents[i].active & steep & (x.tangents[i].first == 0);
       out.first = lossfold::select(still, 0, out.first);
       out.second = lossfold::select(still & (x.tangents[i].second == 0), 0, out.second);
     }

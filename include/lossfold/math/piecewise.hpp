@@ -68,18 +68,19 @@ LOSSFOLD_HD bool is_zero(const T& x) {
 //! `a` if `condition` holds, else `b`. Nothing of the other one, NaN included, reaches a derivative.
 template <class A, class B, class T = detail::stl::common_type_t<A, B>>
 LOSSFOLD_HD T select(bool condition, const A& a, const B& b) {
-  const auto chosen = static_cast<T>(a);
-  const auto other = static_cast<T>(b);
-  T result = detail::scalar::choose(condition, detail::value_of(chosen), detail::value_of(other));
+  using detail::scalar::choose;
+  // Not const: GCC would then keep a dual in memory, and not vectorise the loop around it.
+  auto chosen = static_cast<T>(a);
+  auto other = static_cast<T>(b);
+  T result = choose(condition, detail::value_of(chosen), detail::value_of(other));
   if constexpr (detail::is_dual<T>) {
     // Member by member, so that flags which agree stay compile-time constants.
     LOSSFOLD_UNROLL
     for (int i = 0; i < T::directions; ++i) {
-      const auto s = chosen.tangents[i];
-      const auto t = other.tangents[i];
-      result.tangents[i] = {
-          condition ? s.active : t.active, detail::scalar::choose(condition, s.first, t.first),
-          detail::scalar::choose(condition, s.second, t.second), condition ? s.curved : t.curved};
+      const auto& s = chosen.tangents[i];
+      const auto& t = other.tangents[i];
+      result.tangents[i] = {choose(condition, s.active, t.active), choose(condition, s.first, t.first),
+                            choose(condition, s.second, t.second), choose(condition, s.curved, t.curved)};
     }
   }
   return result;
@@ -96,7 +97,7 @@ LOSSFOLD_HD V sign(V x) {
 //! `a` if it wins or is NaN, else `b`; on a tie, with the mean of their derivatives.
 template <class T>
 LOSSFOLD_HD T winner(bool a_wins, const T& a, const T& b) {
-  const T result = lossfold::select(a_wins | lossfold::isnan(a), a, b);
+  T result = lossfold::select(a_wins | lossfold::isnan(a), a, b);
   if constexpr (is_dual<T>) {
     return lossfold::select(is_equal(a, b), with_value((a + b) * 0.5, b.value), result);
   } else {
@@ -129,7 +130,7 @@ LOSSFOLD_HD T max(const A& a, const B& b) {
 template <class A, class B, class C, class T = detail::stl::common_type_t<A, B, C>>
 LOSSFOLD_HD T clamp(const A& x, const B& low, const C& high) {
   const bool too_low = detail::is_less(T(x), T(low));
-  const T raised = lossfold::select(too_low | lossfold::isnan(low), T(low), T(x));
+  T raised = lossfold::select(too_low | lossfold::isnan(low), T(low), T(x));
   const bool too_high = detail::is_less(T(high), raised);
   return lossfold::select(too_high | lossfold::isnan(high), T(high), raised);
 }

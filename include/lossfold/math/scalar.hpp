@@ -5,10 +5,10 @@
 #include <cmath>
 #endif
 
+#include <lossfold/autodiff/choose.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/math/library.hpp>
 #include <lossfold/math/special_values.hpp>
-#include <lossfold/math/vectorize.hpp>
 
 namespace lossfold::detail::scalar {
 

@@ -111,6 +111,13 @@ struct logsumexp_rule : exponential_summation, observes_result {
   }
 };
 
+template <class T, int Arity>
+struct extremum_candidate {
+  T value;
+  values<T, Arity> operands;
+  double copies;
+};
+
 //! The minimum (`Sign` -1) or maximum (`Sign` 1). The second pass knows the winner by its operands, not by
 //! its value, which another kernel may round differently. Elements with those same operands share the
 //! derivative; between other ties the one with the greater operands wins.
@@ -119,22 +126,28 @@ struct extremum_rule {
   static constexpr int summary_size = 1 + Arity;
   static constexpr int max_order = 1;
 
-  struct candidate {
-    T value;
-    values<T, Arity> operands;
-    double copies;
-  };
+  using candidate = extremum_candidate<T, Arity>;
 
   //! A total order in which NaN is the greatest: -1, 0 or 1.
   static LOSSFOLD_HD int compare(T a, T b) {
+#if defined(LOSSFOLD_VECTOR_MATH)
+    return (int{is_less(b, a)} | int{lossfold::isnan(a)}) - (int{is_less(a, b)} | int{lossfold::isnan(b)});
+#else
     return static_cast<int>(is_less(b, a) || lossfold::isnan(a)) -
            static_cast<int>(is_less(a, b) || lossfold::isnan(b));
+#endif
   }
 
   static LOSSFOLD_HD int compare(const T* a, const T* b) {
     int order = 0;
     LOSSFOLD_UNROLL
-    for (int i = 0; i < Arity; ++i) order = order != 0 ? order : compare(a[i], b[i]);
+    for (int i = 0; i < Arity; ++i) {
+#if defined(LOSSFOLD_VECTOR_MATH)
+      order += int{order == 0} * compare(a[i], b[i]);
+#else
+      order = order != 0 ? order : compare(a[i], b[i]);
+#endif
+    }
     return order;
   }
 
@@ -149,11 +162,26 @@ struct extremum_rule {
   LOSSFOLD_HD candidate identity() const { return {}; }
 
   LOSSFOLD_HD candidate combine(const candidate& a, const candidate& b) const {
+#if defined(LOSSFOLD_VECTOR_MATH)  // The same without branches.
+    const int by_operands = compare(a.operands.items, b.operands.items);
+    const bool same = by_operands == 0;
+    const bool a_wins =
+        (a.copies != 0) & ((b.copies == 0) | same | (2 * compare(a.value, b.value) + by_operands > 0));
+    candidate winner{
+        lossfold::select(a_wins, a.value, b.value),
+        {},
+        lossfold::select(same, a.copies + b.copies, lossfold::select(a_wins, a.copies, b.copies))};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Arity; ++i)
+      winner.operands[i] = lossfold::select(a_wins, a.operands[i], b.operands[i]);
+    return winner;
+#else
     if (a.copies == 0 || b.copies == 0) return a.copies == 0 ? b : a;
     const int by_operands = compare(a.operands.items, b.operands.items);
     if (by_operands == 0) return {a.value, a.operands, a.copies + b.copies};
     const int by_value = compare(a.value, b.value);
     return (by_value != 0 ? by_value : by_operands) > 0 ? a : b;
+#endif
   }
 
   LOSSFOLD_HD values<double, summary_size> finish(const candidate& winner) const {
@@ -165,8 +193,13 @@ struct extremum_rule {
 
   template <class Result, class Operands>
   static LOSSFOLD_HD auto linearize(const Result& result, const Operands& operands, const T* summary) {
+#if defined(LOSSFOLD_VECTOR_MATH)
+    const bool matches = compare(operands.items, summary + 1) == 0;
+    return lossfold::select(matches & !is_dropped(result), without_weight(result) * summary[0], 0);
+#else
     const bool won = !is_dropped(result) && compare(operands.items, summary + 1) == 0;
     return won ? without_weight(result) * summary[0] : unweighted_t<Result>(0);
+#endif
   }
 };
 

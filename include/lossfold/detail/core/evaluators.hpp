@@ -1,9 +1,11 @@
-//! Evaluators: what a pass does with the user's functor at each element.
+//! Evaluators: what a pass does with the user's functor at each element. `evaluate` takes that functor, or
+//! one that gives the same results.
 #pragma once
 
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/pass.hpp>
+#include <lossfold/math/limits.hpp>
 
 namespace lossfold::detail {
 
@@ -17,8 +19,8 @@ struct value_evaluator {
   template <int Operand>
   static constexpr int channel_of = 0;
 
-  template <class Reducer, class Sources>
-  static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const F& f, const Reducer& /*reducer*/,
+  template <class Functor, class Reducer, class Sources>
+  static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const Functor& f, const Reducer& /*reducer*/,
                                                          const Sources& sources) {
     return {invoke_in<T, Operands::size>(f, sources)};
   }
@@ -59,8 +61,8 @@ struct summary_evaluator {
   template <int Operand>
   static constexpr int channel_of = 0;
 
-  template <class Reducer, class Sources>
-  static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const F& f, const Reducer& /*reducer*/,
+  template <class Functor, class Reducer, class Sources>
+  static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const Functor& f, const Reducer& /*reducer*/,
                                                          const Sources& sources) {
     return {Rule::observe(invoke_in<T, Operands::size>(f, sources), key_of<T>(sources, Operands{}))};
   }
@@ -144,22 +146,28 @@ struct derivative_evaluator {
   using value_type =
       decltype(primal(result_t<F, number, arity, decltype(seeded(Operands{}, make_indices<arity>{}))>{}));
 
-  template <class Reducer, class Sources>
-  static LOSSFOLD_HD channels<value_type, T, directions * Order> evaluate(const F& f, const Reducer& reducer,
+  static LOSSFOLD_HD T scaled(const tangent<T>& derivative, bool second, T factor) {
+    return scalar::choose(derivative.active,
+                          flushed_product(second ? derivative.second : derivative.first, factor), T(0));
+  }
+
+  // A pack, as after a loop Clang would keep the channels in memory, and not vectorise the loop around it.
+  template <int... Ds>
+  static LOSSFOLD_HD channels<value_type, T, sizeof...(Ds)> scaled(const value_type& value,
+                                                                   const number& share, T factor,
+                                                                   indices<Ds...> /*derivatives*/) {
+    return {value, {{scaled(share.tangents[Ds % directions], Ds >= directions, factor)...}}};
+  }
+
+  template <class Functor, class Reducer, class Sources>
+  static LOSSFOLD_HD channels<value_type, T, directions * Order> evaluate(const Functor& f,
+                                                                          const Reducer& reducer,
                                                                           const Sources& sources) {
-    const auto result = invoke_in<number, arity>(f, seeded(sources, make_indices<arity>{}));
-    const number share = share_of<Rule>(result, key_of<T>(sources, Operands{}), sources);
+    // Not const: GCC would then keep them in memory, and not vectorise the loop around them.
+    auto result = invoke_in<number, arity>(f, seeded(sources, make_indices<arity>{}));
+    number share = share_of<Rule>(result, key_of<T>(sources, Operands{}), sources);
     const T factor = derivative_factor<T, (Scaled ? arity : -1)>(reducer, sources);
-    channels<value_type, T, directions * Order> element{primal(result), {}};
-    LOSSFOLD_UNROLL
-    for (int i = 0; i < directions; ++i) {
-      const tangent<T>& derivative = share.tangents[i];
-      element.derivatives[i] = derivative.active ? derivative.first * factor : T(0);
-      if constexpr (Order == 2) {
-        element.derivatives[directions + i] = derivative.active ? derivative.second * factor : T(0);
-      }
-    }
-    return element;
+    return scaled(primal(result), share, factor, make_indices<directions * Order>{});
   }
 };
 

@@ -101,11 +101,34 @@ LOSSFOLD_HD values<T, N> constant_or_zero(bool finite, values<T, N> items) {
   return items;
 }
 
+//! `x`, but as a constant if `freezes`, and zero if `clears`.
+template <class T>
+LOSSFOLD_HD T frozen(bool freezes, bool clears, const T& x) {
+  return with_value(lossfold::select(freezes, 0, x), lossfold::select(clears, 0, value_of(x)));
+}
+
+template <class T, int N>
+LOSSFOLD_HD values<T, N> frozen(bool freezes, bool clears, values<T, N> items) {
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < N; ++i) items[i] = frozen(freezes, clears, items[i]);
+  return items;
+}
+
 //! `result` times `weight`. Nothing that is not finite survives in an element that is dropped. If all is
 //! finite, the derivative by a weight of zero is still the loss.
 template <class Result, class T>
 LOSSFOLD_HD auto apply_weight(const Result& result, T weight) {
   auto scaled = as_scaled<T>(result);
+#if defined(LOSSFOLD_VECTOR_MATH)  // The same without branches.
+  const bool was_dropped = is_zero(weight_of(scaled));
+  weight = lossfold::select(was_dropped & !is_finite(weight), 0, weight);
+  const bool drops = is_zero(weight);
+  const bool has_finite_weight = is_finite(weight_of(scaled));
+  const bool clears = drops & !(all_finite(without_weight(scaled)) & has_finite_weight);
+  return decltype(scaled){
+      {frozen(drops, clears, scaled.unscaled.value), frozen(drops, clears, scaled.unscaled.weight)},
+      lossfold::select(clears, 0, scaled.factor) * weight};
+#else
   if (is_zero(weight_of(scaled)) && !is_finite(weight)) weight = 0;
   if (is_zero(weight)) {
     const bool finite = all_finite(without_weight(scaled)) && is_finite(weight_of(scaled));
@@ -115,6 +138,7 @@ LOSSFOLD_HD auto apply_weight(const Result& result, T weight) {
   }
   scaled.factor *= weight;
   return scaled;
+#endif
 }
 
 }  // namespace lossfold::detail

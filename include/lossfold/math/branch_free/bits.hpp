@@ -5,8 +5,8 @@
 //! of numbers with few bits. Integers are read from the bits, where -ffast-math cannot simplify them away.
 #pragma once
 
+#include <lossfold/autodiff/choose.hpp>
 #include <lossfold/math/special_values.hpp>
-#include <lossfold/math/vectorize.hpp>
 
 #if defined(LOSSFOLD_VECTOR_MATH)
 namespace lossfold::detail::branch_free {

@@ -30,7 +30,7 @@ struct split_exponential {
 
 //! Of `head + tail`, where the tail is small.
 template <class V>
-LOSSFOLD_HD split_exponential<V> split_exp(V head, V tail = -V(0)) {
+LOSSFOLD_HD split_exponential<V> split_exp(V head, V tail = -V{}) {
   const word_t<V> twos = to_word((head + tail) * V(1 / ln_2) + shifter<V>);
   const auto n = static_cast<V>(static_cast<stl::int32_t>(twos - to_word(shifter<V>)));
   const V rest = head - n * ln_2_head<V> - n * ln_2_tail<V> + tail;
@@ -54,7 +54,7 @@ LOSSFOLD_HD V join(split_exponential<V> parts, V x) {
 
 //! `exp(head + tail)`, where the tail is small.
 template <class V>
-LOSSFOLD_HD V exp(V head, V tail = -V(0)) {
+LOSSFOLD_HD V exp(V head, V tail = -V{}) {
   return join<true>(split_exp(head, tail), head + tail);
 }
 

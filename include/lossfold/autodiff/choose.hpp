@@ -1,22 +1,23 @@
-//! What lets a host compiler vectorise a loop around the math functions.
+//! A choice that does not keep a host compiler from vectorising the loop around it.
 #pragma once
 
 #include <lossfold/config.hpp>
-#include <lossfold/math/special_values.hpp>
 
+// Defined where the library's functions are written to be vectorised: they compute both sides of each choice.
 #if defined(__GNUC__) && !defined(__CUDA_ARCH__) && !defined(LOSSFOLD_NO_VECTOR_MATH)
 #define LOSSFOLD_VECTOR_MATH 1
 #endif
 
 namespace lossfold::detail::scalar {
 
-//! `condition ? a : b`. GCC gets a blend of the bits, as it would make branches of a chain of choices and
-//! then not vectorise the loop around them.
+//! `condition ? a : b`. GCC gets a blend of the bits, as it would make branches of a chain of choices.
 template <class V>
 LOSSFOLD_HD V choose(bool condition, V a, V b) {
 #if defined(LOSSFOLD_VECTOR_MATH) && !defined(__clang__)
-  if constexpr (has_known_bits<V>) {
-    using bits = bits_t<V>;
+  if constexpr (stl::is_same_v<V, bool>) {
+    return (condition & a) | (!condition & b);
+  } else if constexpr (stl::is_same_v<V, float> || stl::is_same_v<V, double>) {
+    using bits = stl::conditional_t<sizeof(V) == 4, stl::int32_t, stl::int64_t>;
     const bits mask = -static_cast<bits>(condition);
     return __builtin_bit_cast(V,
                               (__builtin_bit_cast(bits, a) & mask) | (__builtin_bit_cast(bits, b) & ~mask));
