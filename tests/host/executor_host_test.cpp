@@ -1,4 +1,7 @@
 // What only the host executor needs tested.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cstdint>
 #include <cstdlib>
 
@@ -58,6 +61,20 @@ TEST_CASE("large inputs use threads up to the limit, and small ones none") {
   CHECK(team_size(host_executor{1}, 1 << 20) == 1);
   CHECK(team_size(host_executor{3}, 10000) == 1);
 #endif
+}
+
+TEST_CASE("a child of fork can call after its parent has used threads") {
+  const std::vector<float> x(1 << 20, 2);
+  REQUIRE(sum(host_executor{2}, square{}, x) == 1 << 22);
+  const pid_t child = fork();
+  REQUIRE(child >= 0);
+  if (child == 0) {
+    alarm(120);  // Ends a child that hangs.
+    _exit(sum(host_executor{2}, square{}, x) == 1 << 22 ? 0 : 1);
+  }
+  int status = -1;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  CHECK(status == 0);
 }
 
 TEST_CASE("a functor's exception reaches the caller from any thread") {

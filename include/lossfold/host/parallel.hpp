@@ -7,6 +7,9 @@
 
 #if defined(_OPENMP)
 #include <omp.h>
+#if __has_include(<unistd.h>)
+#include <unistd.h>
+#endif
 #endif
 
 #include <lossfold/config.hpp>
@@ -15,6 +18,19 @@ namespace lossfold::detail {
 
 //! The elements that make it worth waking one more thread.
 inline constexpr index_t work_per_thread = index_t{1} << 15;
+
+//! False in a child that was forked after the first call. GCC's OpenMP would wait there for ever, for threads
+//! that only the parent has.
+inline bool may_start_threads() {
+#if defined(_OPENMP) && __has_include(<unistd.h>)
+  static std::atomic<pid_t> first_caller{0};
+  const pid_t caller = getpid();
+  pid_t earlier = 0;
+  return first_caller.compare_exchange_strong(earlier, caller) || earlier == caller;
+#else
+  return true;
+#endif
+}
 
 //! Calls `body(task)` for each task, in no promised order. `work` is the number of elements in all tasks;
 //! a `thread_limit` of 0 leaves the limit to OpenMP. After an exception no further task starts, and the
@@ -25,7 +41,7 @@ void parallel_for([[maybe_unused]] int thread_limit, index_t tasks, [[maybe_unus
 #if defined(_OPENMP)
   const index_t limit = thread_limit == 0 ? omp_get_max_threads() : thread_limit;
   const int threads = static_cast<int>(std::min({limit, tasks, work / work_per_thread}));
-  if (threads > 1) {
+  if (threads > 1 && may_start_threads()) {
     std::exception_ptr failure;
     std::atomic<bool> failed{false};
 #pragma omp parallel for num_threads(threads) schedule(guided)
