@@ -35,25 +35,38 @@ struct weighting : adaptor {
   }
 };
 
-struct masking : adaptor {
+//! Base of the adaptors that have `keeps<T, Arity, F>(operands)`, and call the loss only where it holds.
+struct dropping : adaptor {};
+
+struct masking : dropping {
   static constexpr int own_operands = 1;
 
   template <class T, int Arity, class F, class Operands>
-  static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
-    return invoke_if<T, Arity - 1>(!is_zero(at<Arity - 1>(operands)), f, operands);
+  static LOSSFOLD_HD bool keeps(const Operands& operands) {
+    return !is_zero(at<Arity - 1>(operands));
   }
-};
-
-struct ignoring_nan : adaptor {
-  static constexpr bool reads_target = true;
 
   template <class T, int Arity, class F, class Operands>
   static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
-    return invoke_if<T, Arity>(!lossfold::isnan(static_cast<T>(target_of<F, Arity>(operands))), f, operands);
+    return invoke_if<T, Arity - 1>(keeps<T, Arity, F>(operands), f, operands);
   }
 };
 
-class ignoring_target : public adaptor {
+struct ignoring_nan : dropping {
+  static constexpr bool reads_target = true;
+
+  template <class T, int Arity, class F, class Operands>
+  static LOSSFOLD_HD bool keeps(const Operands& operands) {
+    return !lossfold::isnan(static_cast<T>(target_of<F, Arity>(operands)));
+  }
+
+  template <class T, int Arity, class F, class Operands>
+  static LOSSFOLD_HD auto apply(const F& f, const Operands& operands) {
+    return invoke_if<T, Arity>(keeps<T, Arity, F>(operands), f, operands);
+  }
+};
+
+class ignoring_target : public dropping {
  public:
   static constexpr bool reads_target = true;
 
@@ -69,8 +82,13 @@ class ignoring_target : public adaptor {
   }
 
   template <class T, int Arity, class F, class Operands>
+  LOSSFOLD_HD bool keeps(const Operands& operands) const {
+    return !matches(target_of<F, Arity>(operands));
+  }
+
+  template <class T, int Arity, class F, class Operands>
   LOSSFOLD_HD auto apply(const F& f, const Operands& operands) const {
-    return invoke_if<T, Arity>(!matches(target_of<F, Arity>(operands)), f, operands);
+    return invoke_if<T, Arity>(keeps<T, Arity, F>(operands), f, operands);
   }
 
  private:

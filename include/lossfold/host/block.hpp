@@ -7,6 +7,10 @@
 #include <type_traits>
 
 #include <lossfold/detail/core/pass.hpp>
+#include <lossfold/detail/core/row_evaluator.hpp>
+#include <lossfold/host/columns.hpp>
+#include <lossfold/host/dropping.hpp>
+#include <lossfold/host/packing.hpp>
 #include <lossfold/host/planner.hpp>
 #include <lossfold/host/simd.hpp>
 
@@ -16,10 +20,17 @@ namespace lossfold::detail {
 //! `size` consecutive elements along the vector axis.
 template <int Arrays>
 struct block_place {
+  const port* ports;
   values<index_t, Arrays> offsets;
   values<index_t, Arrays> strides;
+  values<index_t, Arrays> ahead;  //!< From these offsets to those of a block that comes soon.
   int size;
 };
+
+template <int Channel, class Sink, int Arrays>
+LOSSFOLD_IN_LOOP inline auto destination_of(const block_place<Arrays>& place) {
+  return typed<typename Sink::destination_types::template item<Channel>>(place.ports[Channel]);
+}
 
 //! A block of one source, as adjacent `T`s. Copied only if it is not that already.
 template <class T, class Source>
@@ -33,124 +44,221 @@ LOSSFOLD_IN_LOOP inline const T* load_block(Source source, [[maybe_unused]] inde
     for (int i = 0; i < size; ++i) copy[i] = convert<T>(source[offset + i * stride]);
   } else if constexpr (std::is_same_v<Source, const T*>) {
     return source + offset;
+  } else if constexpr (std::is_same_v<Source, const bool*>) {
+    const auto* const bytes = reinterpret_cast<const unsigned char*>(source);  // GCC has no vector of bools.
+    for (int i = 0; i < size; ++i) copy[i] = static_cast<T>(bytes[offset + i]);
   } else {
     for (int i = 0; i < size; ++i) copy[i] = convert<T>(source[offset + i]);
   }
   return copy;
 }
 
-//! Asks for a strip of the next block, so that memory works while the functor does. It may lie past the
+//! Asks for a strip of a block to come, so that memory works while the functor does. It may lie past the
 //! array.
-template <class Source>
-LOSSFOLD_IN_LOOP inline void prefetch_strip([[maybe_unused]] Source source, [[maybe_unused]] index_t offset,
-                                            [[maybe_unused]] index_t stride) {
-  if constexpr (std::is_pointer_v<Source>) {
-    if (stride != 1) return;
-    const std::uintptr_t strip = reinterpret_cast<std::uintptr_t>(source) + offset * sizeof(*source);
-    for (std::size_t byte = 0; byte < host_strip * sizeof(*source); byte += host_cache_line)
+template <class Data, int Arrays>
+LOSSFOLD_IN_LOOP inline void prefetch_strip([[maybe_unused]] Data data,
+                                            [[maybe_unused]] const block_place<Arrays>& place,
+                                            [[maybe_unused]] int array, [[maybe_unused]] int begin) {
+  if constexpr (std::is_pointer_v<Data>) {
+    if (place.strides[array] != 1) return;
+    const index_t offset = place.offsets[array] + place.ahead[array] + begin;
+    const std::uintptr_t strip = reinterpret_cast<std::uintptr_t>(data) + offset * sizeof(*data);
+    for (std::size_t byte = 0; byte < host_strip * sizeof(*data); byte += host_cache_line)
       prefetch(strip + byte);
   }
 }
 
-//! The functor's results for a block, one array for each channel.
-template <class Sink>
-struct block_results {
-  using element = typename Sink::element;
+template <int Channel = 0, class Sink, int Arrays>
+LOSSFOLD_IN_LOOP inline void prefetch_destinations(const Sink& sink, const block_place<Arrays>& place,
+                                                   int begin) {
+  if (sink.template stores<Channel>())
+    prefetch_strip(destination_of<Channel, Sink>(place), place, Channel, begin);
+  if constexpr (Channel + 1 < Sink::channel_count) prefetch_destinations<Channel + 1>(sink, place, begin);
+}
 
-  decltype(element::value) value[host_block];
-  typename Sink::compute_type derivatives[Sink::derivative_count + 1][host_block];
+template <class T>
+using block_of = columns<T, host_block>;
 
-  template <int... Ds>
-  void set(int i, const element& item, indices<Ds...> /*derivatives*/) {
-    value[i] = item.value;
-    ((derivatives[Ds][i] = item.derivatives[Ds]), ...);
-  }
+//! Runs a pass's functor on blocks.
+template <class Pass, class = typename Pass::source_indices>
+class block_evaluator;
 
-  template <int... Ds>
-  [[nodiscard]] element get(int i, indices<Ds...> /*derivatives*/) const {
-    if constexpr (sizeof...(Ds) == 0) {
-      return {value[i]};
+template <class Pass, int... Sources>
+class block_evaluator<Pass, indices<Sources...>> {
+  using evaluator = typename Pass::evaluator;
+  using element = typename Pass::sink_type::element;
+  using place_type = block_place<Pass::array_count>;
+  using inputs_type = tuple<const typename Pass::template item<Sources>*...>;
+  using copies_type = tuple<values<typename Pass::template item<Sources>, host_block>...>;
+  static constexpr bool packs = drops_elements<typename Pass::functor_type> && !only_weighs<evaluator>;
+  static constexpr int first_source = Pass::sink_type::channel_count;
+
+ public:
+  explicit block_evaluator(const Pass& pass) : pass_(pass), f_(functor_of(pass)) {}
+
+  LOSSFOLD_IN_LOOP void operator()(const place_type& place, block_of<element>& results) const {
+    copies_type copies;
+    inputs_type inputs{
+        {load_block(source<Sources>(place), place.offsets[first_source + Sources],
+                    place.strides[first_source + Sources], place.size, at<Sources>(copies).items)}...};
+    const int size = std::min(place.size, host_block);  // GCC cannot tell that it is no more, and warns.
+    if constexpr (packs) {
+      const block_subset kept(
+          size, [&](int i) LOSSFOLD_IN_LOOP { return keeps(tuple_of(at<Sources>(inputs)[i]...)); });
+      if (!kept.is_whole()) {
+        (kept.pack(at<Sources>(copies).items, at<Sources>(inputs)), ...);
+        inputs = {{at<Sources>(copies).items}...};
+      }
+      block_of<element> packed;
+      evaluate(place, inputs, kept.count(), kept.is_whole() ? results : packed);
+      if (!kept.is_whole())
+        results.zip(packed, [&](auto* to, const auto* from) LOSSFOLD_IN_LOOP { kept.unpack(to, from); });
     } else {
-      return {value[i], {{derivatives[Ds][i]...}}};
+      evaluate(place, inputs, size, results);
     }
   }
 
-  void set(int i, const element& item) { set(i, item, make_indices<Sink::derivative_count>{}); }
-  element operator[](int i) const { return get(i, make_indices<Sink::derivative_count>{}); }
-};
-
-template <class Pass, int... Sources>
-LOSSFOLD_IN_LOOP inline void evaluate_block(const Pass& pass, const block_place<Pass::array_count>& place,
-                                            block_results<typename Pass::sink_type>& results,
-                                            indices<Sources...> /*sources*/) {
-  constexpr int first = Pass::sink_type::channel_count;
-  tuple<values<typename Pass::template item<Sources>, host_block>...> copies;
-  const auto inputs =
-      tuple_of(load_block(pass.template source<Sources>(), place.offsets[first + Sources],
-                          place.strides[first + Sources], place.size, at<Sources>(copies).items)...);
-  const int size = std::min(place.size, host_block);  // GCC cannot tell that it is no more, and warns.
-  for (int begin = 0; begin < size; begin += host_strip) {
-    (prefetch_strip(pass.template source<Sources>(), place.offsets[first + Sources] + host_block + begin,
-                    place.strides[first + Sources]),
-     ...);
-    const int end = std::min(begin + host_strip, size);
-    LOSSFOLD_FUNCTOR_LOOP
-    for (int i = begin; i < end; ++i) results.set(i, pass(at<Sources>(inputs)[i]...));
+ private:
+  static decltype(auto) functor_of(const Pass& pass) {
+    if constexpr (only_weighs<evaluator>) {
+      return without_tests(with_innermost(pass.f, unit_loss{}));
+    } else if constexpr (packs) {
+      return without_tests(pass.f);
+    } else {
+      return (pass.f);
+    }
   }
-}
+
+  template <int I>
+  LOSSFOLD_IN_LOOP static auto source(const place_type& place) {
+    return typed<typename Pass::source_types::template item<I>>(place.ports[first_source + I]);
+  }
+
+  template <class Items>
+  LOSSFOLD_IN_LOOP bool keeps(const Items& sources) const {
+    return is_kept<typename Pass::compute_type, evaluator::operands::size>(pass_.f, sources);
+  }
+
+  LOSSFOLD_IN_LOOP void evaluate(const place_type& place, const inputs_type inputs, int count,
+                                 block_of<element>& results) const {
+    const auto& f = f_;
+    const auto& reducer = pass_.sink.reducer;
+    for (int begin = 0; begin < std::min(place.size, host_block); begin += host_strip) {
+      (prefetch_strip(source<Sources>(place), place, first_source + Sources, begin), ...);
+      prefetch_destinations(pass_.sink, place, begin);
+      const int end = std::min(begin + host_strip, count);
+      LOSSFOLD_FUNCTOR_LOOP
+      for (int i = begin; i < end; ++i) {
+        const auto sources = tuple_of(at<Sources>(inputs)[i]...);
+        element found = evaluator::evaluate(f, reducer, sources);
+        if constexpr (only_weighs<evaluator>) found.value = lossfold::select(keeps(sources), found.value, 0);
+        results.set(i, found);
+      }
+    }
+  }
+
+  const Pass& pass_;
+  decltype(functor_of(std::declval<Pass>())) f_;
+};
 
 template <int Channel = 0, class Sink, int Arrays>
 LOSSFOLD_IN_LOOP inline void store_block(const Sink& sink, const block_place<Arrays>& place,
-                                         const block_results<Sink>& results) {
+                                         const block_of<typename Sink::element>& results) {
   if (sink.template stores<Channel>()) {
-    const auto destination = sink.template destination<Channel>();
+    const auto destination = destination_of<Channel, Sink>(place);
     const index_t offset = place.offsets[Channel];
     const index_t stride = place.strides[Channel];
+    const int size = place.size;
     // The compiler makes a second, vectorised loop for stride 1.
-    for (int i = 0; i < place.size; ++i)
-      put(destination, offset + i * stride, sink.template lone<Channel>(results[i]));
+    for (int i = 0; i < size; ++i) {
+      if constexpr (Channel == 0) {
+        put(destination, offset + i * stride, lone_answer(sink.reducer, results.value[i]));
+      } else {
+        put(destination, offset + i * stride, results.derivatives.parts[Channel - 1][i]);
+      }
+    }
   }
   if constexpr (Channel + 1 < Sink::channel_count) store_block<Channel + 1>(sink, place, results);
 }
 
 //! Halves `count` states by combining pairs until at most `most` are left; returns how many that is.
-template <class State, class Sink>
-LOSSFOLD_IN_LOOP inline int fold_in_place(const Sink& sink, State* states, int count, int most) {
+template <class States, class Combine>
+LOSSFOLD_IN_LOOP inline int fold_in_place(const Combine& combine, States& states, int count, int most) {
   while (count > most) {
     const int half = count / 2;
     count -= half;
     LOSSFOLD_INDEPENDENT_ITERATIONS
-    for (int i = 0; i < half; ++i) states[i] = sink(states[i], states[count + i]);
+    for (int i = 0; i < half; ++i) states.set(i, combine(states[i], states[count + i]));
   }
   return count;
 }
 
 //! Lifts a whole block, and combines each `sizeof...(Parts)` of its states before they reach memory.
-template <class Sink, int... Parts>
-LOSSFOLD_IN_LOOP inline int lift_in_parts(const Sink& sink, const block_results<Sink>& results,
-                                          typename Sink::narrow_state* states, indices<Parts...> /*parts*/) {
+template <class Channel, class Items, class State, int... Parts>
+LOSSFOLD_IN_LOOP inline int lift_in_parts(const Channel& channel, const Items& items, block_of<State>& states,
+                                          indices<Parts...> /*parts*/) {
   constexpr int count = host_block / sizeof...(Parts);
   for (int i = 0; i < count; ++i) {
-    const typename Sink::narrow_state parts[] = {sink.lift(results[i + Parts * count])...};
-    states[i] = fold<sizeof...(Parts)>(parts, sink);
+    const State parts[] = {channel.lift(items[i + Parts * count])...};
+    states.set(i, fold<sizeof...(Parts)>(parts, channel));
   }
   return count;
 }
 
-//! Adds a block to `lanes` independent accumulators. With fewer lanes than elements, it is folded to fit.
-template <class Sink>
-LOSSFOLD_IN_LOOP inline void accumulate_block(const Sink& sink, const block_results<Sink>& results, int size,
-                                              typename Sink::state* accumulators, int lanes) {
-  typename Sink::narrow_state states[host_block];
+//! Adds one channel of a block to `lanes` independent accumulators. With fewer lanes than elements, it is
+//! folded to fit.
+template <class Channel, class Item, class Wide>
+LOSSFOLD_IN_LOOP inline void accumulate_channel(const Channel& channel, const block_of<Item>& items, int size,
+                                                block_of<Wide>& accumulators, int lanes) {
+  using narrow = decltype(channel.lift(items[0]));
+  block_of<narrow> states;
   // Wider states cost more to combine than to move, and would be slow to compile.
-  constexpr int parts = sizeof(states[0]) <= 8 ? 8 : 1;
+  constexpr int parts = sizeof(narrow) <= 8 ? 8 : 1;
   if (parts > 1 && size == host_block && lanes <= host_block / parts) {
-    size = lift_in_parts(sink, results, states, make_indices<parts>{});
+    size = lift_in_parts(channel, items, states, make_indices<parts>{});
   } else {
-    for (int i = 0; i < size; ++i) states[i] = sink.lift(results[i]);
+    for (int i = 0; i < size; ++i) states.set(i, channel.lift(items[i]));
   }
-  size = fold_in_place(sink, states, size, lanes);
-  for (int i = 0; i < size; ++i) accumulators[i] = sink(accumulators[i], sink.widen(states[i]));
+  size = fold_in_place(channel, states, size, lanes);
+  for (int i = 0; i < size; ++i) accumulators.set(i, channel(accumulators[i], static_cast<Wide>(states[i])));
+}
+
+//! One channel's reducer, as a function that combines two states.
+template <class Reducer>
+struct channel_reducer {
+  const Reducer& reducer;
+
+  template <class Item>
+  LOSSFOLD_HD auto lift(const Item& item) const {
+    return element_state(reducer, item);
+  }
+
+  template <class State>
+  LOSSFOLD_HD State operator()(const State& a, const State& b) const {
+    return reducer.combine(a, b);
+  }
+};
+
+inline bool is_reduced(const port& channel) {
+  return channel.part == role::total || channel.part == role::per_output;
+}
+
+//! Adds the channels of a block that this pass reduces to `lanes` independent accumulators.
+template <class Sink>
+LOSSFOLD_IN_LOOP inline void accumulate_block(const Sink& sink,
+                                              const block_of<typename Sink::element>& results, int size,
+                                              block_of<typename Sink::state>& accumulators, int lanes) {
+  if (is_reduced(sink.ports[0])) {
+    accumulate_channel(channel_reducer<typename Sink::reducer_type>{sink.reducer}, results.value, size,
+                       accumulators.value, lanes);
+  }
+  if constexpr (Sink::derivative_count > 0) {
+    for (int d = 0; d < Sink::derivative_count; ++d) {
+      if (!is_reduced(sink.ports[1 + d])) continue;
+      accumulate_channel(channel_reducer<reducer::sum>{{}}, results.derivatives.parts[d], size,
+                         accumulators.derivatives.parts[d], lanes);
+    }
+  }
 }
 
 }  // namespace lossfold::detail

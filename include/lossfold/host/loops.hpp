@@ -7,6 +7,7 @@
 
 #include <lossfold/detail/core/partials.hpp>
 #include <lossfold/host/block.hpp>
+#include <lossfold/host/panels.hpp>
 #include <lossfold/host/parallel.hpp>
 #include <lossfold/host/planner.hpp>
 #include <lossfold/host/simd.hpp>
@@ -48,6 +49,9 @@ class odometer {
 
   [[nodiscard]] const values<index_t, Arrays>& offsets() const { return offsets_; }
 
+  //! The indices that are left along the first axis, this one included.
+  [[nodiscard]] index_t left_in_first() const { return axes_.extents[0] - digits_[0]; }
+
   //! The index along the vector axis; 0 if that is not among these axes.
   [[nodiscard]] index_t vector_index() const { return digits_[vector_digit_] * host_block; }
 
@@ -63,13 +67,16 @@ template <class Pass>
 class host_run {
  public:
   host_run(const Pass& pass, const loop_nest& nest)
-      : pass_(pass),
+      : evaluate_(pass),
         sink_(pass.sink),
         nest_(nest),
         plan_(plan_host(nest)),
         totals_(plan_.tasks, sink_.identity()) {
-    for (int array = 0; array < arrays; ++array)
-      strides_[array] = nest.arrays[array].strides[plan_.vector_axis];
+    for (int array = 0; array < arrays; ++array) {
+      const index_t* const strides = nest.arrays[array].strides;
+      strides_[array] = strides[plan_.vector_axis];
+      ahead_[array] = plan_.cross_axis < 0 ? host_block : strides[plan_.cross_axis];
+    }
     if (nest.has_per_output && plan_.splits > 1)
       partials_.resize(plan_.jobs() * plan_.width, sink_.identity());
   }
@@ -101,6 +108,7 @@ class host_run {
     const index_t last = share_begin(plan_.jobs(), plan_.tasks, task + 1);
     odometer<arrays> kept(nest_, plan_, plan_.kept);
     odometer<arrays> reduced(nest_, plan_, plan_.reduced);
+    panel_set panels(nest_, plan_, sink_.ports, sink_.template stores<0>());
     kept.seek(first % plan_.kept.size);
     state total = sink_.identity();
     for (index_t job = first; job < last; ++job, kept.next()) {
@@ -111,12 +119,12 @@ class host_run {
         count = share_begin(plan_.reduced.size, plan_.splits, split + 1) - begin;
         reduced.seek(begin);
       }
-      state accumulators[host_block];
-      run_job(kept, reduced, count, accumulators);
+      block_of<state> accumulators;
+      run_job(kept, reduced, count, panels, accumulators);
 
       const int outputs = outputs_at(kept);
       if (!partials_.empty()) {
-        std::copy_n(accumulators, outputs, &partials_[job * plan_.width]);
+        for (int i = 0; i < outputs; ++i) partials_[job * plan_.width + i] = accumulators[i];
       } else if (nest_.has_per_output) {
         finish_outputs(kept, [&](int i) { return accumulators[i]; });
       }
@@ -129,20 +137,24 @@ class host_run {
   }
 
   //! Runs `count` blocks, and leaves one state for each output at the start of `accumulators`.
-  void run_job(const odometer<arrays>& kept, odometer<arrays>& reduced, index_t count,
-               state* accumulators) const {
+  void run_job(const odometer<arrays>& kept, odometer<arrays>& reduced, index_t count, panel_set& panels,
+               block_of<state>& accumulators) const {
     const int outputs = outputs_at(kept);
     const int lanes = nest_.reduced[plan_.vector_axis] ? lanes_of_one_output : outputs;
-    const bool accumulates = nest_.has_per_output || sink_.has(role::total);
     run_vectorized([&]() LOSSFOLD_IN_LOOP {
-      std::fill_n(accumulators, lanes, sink_.identity());
+      for (int i = 0; i < lanes; ++i) accumulators.set(i, sink_.identity());
       for (index_t block = 0; block < count; ++block, reduced.next()) {
-        const block_place<arrays> place{kept.offsets() + reduced.offsets(), strides_,
-                                        block_size(kept.vector_index() + reduced.vector_index())};
-        block_results<sink_type> results;
-        evaluate_block(pass_, place, results, typename Pass::source_indices{});
+        block_place<arrays> place{panels.ports(), kept.offsets() + reduced.offsets(), strides_, ahead_,
+                                  block_size(kept.vector_index() + reduced.vector_index())};
+        if (!panels.empty()) {
+          panels.enter(place.offsets.items, place.strides.items, place.size,
+                       std::min(reduced.left_in_first(), count - block));
+        }
+        block_of<typename sink_type::element> results;
+        evaluate_(place, results);
         store_block(sink_, place, results);
-        if (accumulates) accumulate_block(sink_, results, place.size, accumulators, lanes);
+        if (!panels.empty()) panels.leave();
+        accumulate_block(sink_, results, place.size, accumulators, lanes);
       }
       fold_in_place(sink_, accumulators, lanes, outputs);
     });
@@ -162,11 +174,12 @@ class host_run {
       finish_outputs(kept, [&](int i) { return shares.combined(sink_, job * plan_.width + i); });
   }
 
-  const Pass& pass_;
+  block_evaluator<Pass> evaluate_;
   const sink_type& sink_;
   const loop_nest& nest_;
   host_plan plan_;
   values<index_t, arrays> strides_{};
+  values<index_t, arrays> ahead_{};
   std::vector<state> totals_;
   std::vector<state> partials_;
 };

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
+#include <utility>
 
 #include <lossfold/detail/plan/loop_nest.hpp>
 
@@ -36,6 +38,8 @@ struct axis_list {
 //! kept index moving fastest, so that neighbours share cache lines, and a task is a run of jobs.
 struct host_plan {
   int vector_axis = 0;
+  int cross_axis =
+      -1;  //!< If an array is transposed, the axis along which it is adjacent: the first reduced.
   axis_list kept;
   axis_list reduced;
   index_t splits = 1;
@@ -50,19 +54,48 @@ inline index_t share_begin(index_t size, index_t parts, index_t part) {
   return size / parts * part + std::min(part, size % parts);
 }
 
-inline host_plan plan_host(const loop_nest& nest) {
+//! Whether the array takes a cache line for each step `along` one axis, and shares lines `across` another.
+inline bool is_transposed(const loop_nest::array& array, int along, int across) {
+  const auto bytes = [&](int axis) { return std::abs(array.strides[axis]) * array.element_size; };
+  const bool is_number = array.element_size <= 8 && (array.element_size & (array.element_size - 1)) == 0;
+  return array.per_element && is_number && bytes(along) >= host_cache_line && bytes(across) > 0 &&
+         bytes(across) < host_cache_line;
+}
+
+//! Chooses the vector axis, which should be long, and a cross axis if one helps.
+inline void choose_axes(host_plan& plan, const loop_nest& nest) {
   constexpr index_t shortest_vector = 16;
+  for (int axis = 1; axis < nest.rank && nest.extents[plan.vector_axis] < shortest_vector; ++axis) {
+    if (nest.extents[axis] > nest.extents[plan.vector_axis]) plan.vector_axis = axis;
+  }
+  if (nest.size() < host_task_elements) return;  // It all stays in the cache.
+
+  const auto has_transposed = [&](int along, int across) {
+    return std::any_of(nest.arrays.begin(), nest.arrays.end(),
+                       [&](const loop_nest::array& array) { return is_transposed(array, along, across); });
+  };
+  for (int axis = 0; axis < nest.rank && plan.cross_axis < 0; ++axis) {
+    if (!has_transposed(plan.vector_axis, axis)) continue;
+    // A job walks only reduced axes, so the two trade places if that makes the cross axis one.
+    if (nest.reduced[axis]) {
+      plan.cross_axis = axis;
+    } else if (nest.reduced[plan.vector_axis] && nest.extents[axis] >= shortest_vector) {
+      plan.cross_axis = std::exchange(plan.vector_axis, axis);
+    }
+  }
+}
+
+inline host_plan plan_host(const loop_nest& nest) {
   constexpr index_t most_partials = index_t{1} << 16;
   constexpr index_t enough_jobs = 256;
 
   host_plan plan;
-  for (int axis = 1; axis < nest.rank && nest.extents[plan.vector_axis] < shortest_vector; ++axis) {
-    if (nest.extents[axis] > nest.extents[plan.vector_axis]) plan.vector_axis = axis;
-  }
+  choose_axes(plan, nest);
+  if (plan.cross_axis >= 0) plan.reduced.add(plan.cross_axis, nest.extents[plan.cross_axis]);
   for (int axis = 0; axis < nest.rank; ++axis) {
     const index_t extent =
         axis == plan.vector_axis ? ceil_div(nest.extents[axis], host_block) : nest.extents[axis];
-    (nest.reduced[axis] ? plan.reduced : plan.kept).add(axis, extent);
+    if (axis != plan.cross_axis) (nest.reduced[axis] ? plan.reduced : plan.kept).add(axis, extent);
   }
   if (!nest.reduced[plan.vector_axis]) {
     plan.width = static_cast<int>(std::min<index_t>(nest.extents[plan.vector_axis], host_block));

@@ -20,16 +20,8 @@ inline constexpr int row_block = 1024;
 //! States combine within a segment and then across segments, with any number of threads.
 inline constexpr index_t row_segment = 64 * index_t{row_block};
 
-//! A block of states, one array for each of their numbers.
-template <class State, class = make_indices<item_count<State>>>
-struct state_columns;
-template <class State, int... Is>
-struct state_columns<State, indices<Is...>> {
-  item_t<State> columns[sizeof...(Is)][row_block];
-
-  State operator[](int i) const { return {{columns[Is][i]...}}; }
-  void set(int i, const State& state) { ((columns[Is][i] = state[Is]), ...); }
-};
+template <class State>
+using state_columns = columns<State, row_block>;
 
 //! The state of the terms `term_at(0)` to `term_at(size - 1)`, of which the first is at index `first`.
 template <class Reducer, class TermAt>
@@ -41,13 +33,13 @@ LOSSFOLD_IN_LOOP inline auto reduce_terms(const TermAt& term_at, index_t first, 
   state_columns<state> states;
   if constexpr (Reducer::anchored) {
     state_columns<term> terms;
-    T* const bounds = states.columns[0];
+    state_columns<T>& bounds = states.parts[0];
     const T lowest = Reducer::template identity<state>()[0];
     LOSSFOLD_FUNCTOR_LOOP
     for (int i = 0; i < size; ++i) {
       term found = term_at(i);
       terms.set(i, found);
-      bounds[i] = raised(lowest, found[0]);
+      bounds.set(i, raised(lowest, found[0]));
     }
     fold_in_place([](T a, T b) { return raised(a, b); }, bounds, size, 1);
     const T anchor = bounds[0];
@@ -57,12 +49,7 @@ LOSSFOLD_IN_LOOP inline auto reduce_terms(const TermAt& term_at, index_t first, 
     LOSSFOLD_FUNCTOR_LOOP
     for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(term_at(i), T(0), {first, i}));
   }
-  while (size > 1) {
-    const int half = size / 2;
-    size -= half;
-    LOSSFOLD_INDEPENDENT_ITERATIONS
-    for (int i = 0; i < half; ++i) states.set(i, Reducer::merge(states[i], states[size + i]));
-  }
+  fold_in_place(row_merge<Reducer>{}, states, size, 1);
   return states[0];
 }
 
@@ -119,7 +106,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
   void replay(const Run& run) {
     for_each_block([&](host_row& part, index_t first) {
       part.hold<0>(first);
-      (std::fill_n(part.gradients_.columns[Gradients], part.size_, T(0)), ...);
+      (std::fill_n(part.gradients_.parts[Gradients].items, part.size_, T(0)), ...);
       run(part);
       run_vectorized([&]() LOSSFOLD_IN_LOOP { (part.store<Gradients>(), ...); });
     });
@@ -187,7 +174,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
   LOSSFOLD_IN_LOOP void store() const {
     constexpr int array = Pass::gradient_port(Gradient);
     const port& target = where_.data.ports[array];
-    const T* const slopes = gradients_.columns[Gradient];
+    const T* const slopes = gradients_.parts[Gradient].items;
     const int count = size_;
     if (target.part == role::store) {
       const index_t stride = where_.data.strides[array].along;
