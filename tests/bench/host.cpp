@@ -8,6 +8,38 @@
 namespace lf = lossfold;
 using lf::index_t;
 
+namespace {
+
+//! The losses of counts take this many columns, each with a size of its own.
+constexpr index_t genes = 2048;
+
+template <class T>
+auto cells(T* data, index_t size) {
+  return lf::view(data, {size / genes, genes});
+}
+
+auto with_gradient(const float* x, float* dx, index_t size) {
+  return lf::with_grad(lf::view(x, size), lf::view(dx, size));
+}
+
+template <class Loss, class... Extra>
+float mean_of_counts(const Loss& loss, const float* x, const float* log_size, float* dx, float* d_size,
+                     index_t size, int threads, const Extra&... rest) {
+  return lf::mean(lf::host_executor{threads}, loss, lf::with_grad(cells(x, size), cells(dx, size)),
+                  lf::with_grad(lf::view(log_size, genes), lf::view(d_size, genes)), rest...);
+}
+
+//! A Gaussian peak on a sloping background.
+struct peak_nll {
+  template <class T>
+  LOSSFOLD_HD T operator()(T x, T height, T centre, T width, T base, T slope) const {
+    const T z = (x - centre) / width;
+    return -lf::log(height * lf::exp(-z * z / 2) + base + slope * x);
+  }
+};
+
+}  // namespace
+
 extern "C" {
 
 //! Reads both arrays and does nothing else.
@@ -34,8 +66,66 @@ float stirling(const float* x, const float* y, index_t size, int threads) {
 }
 
 float gradient(const float* x, const float* y, float* dx, index_t size, int threads) {
+  return lf::mean(lf::host_executor{threads}, lf::poisson_nll{}, with_gradient(x, dx, size),
+                  lf::view(y, size));
+}
+
+float masked(const float* x, const float* y, const bool* mask, float* dx, index_t size, int threads) {
+  return lf::mean(lf::host_executor{threads}, lf::masked(lf::poisson_nll{}), with_gradient(x, dx, size),
+                  lf::view(y, size), lf::view(mask, size));
+}
+
+float nan_targets(const float* x, const float* y, float* dx, index_t size, int threads) {
+  return lf::mean(lf::host_executor{threads}, lf::ignore_nan(lf::poisson_nll{}), with_gradient(x, dx, size),
+                  lf::view(y, size));
+}
+
+//! Of square arrays, of which `y` is stored by columns.
+float transposed(const float* x, const float* y, float* dx, index_t size, int threads) {
+  const auto side = static_cast<index_t>(std::sqrt(size));
   return lf::mean(lf::host_executor{threads}, lf::poisson_nll{},
-                  lf::with_grad(lf::view(x, size), lf::view(dx, size)), lf::view(y, size));
+                  lf::with_grad(lf::view(x, {side, side}), lf::view(dx, {side, side})),
+                  lf::view(y, {side, side}, {1, side}));
+}
+
+float maximum(const float* x, const float* y, float* dx, index_t size, int threads) {
+  return lf::reduce(lf::host_executor{threads}, lf::reducer::max{}, lf::poisson_nll{},
+                    with_gradient(x, dx, size), lf::view(y, size));
+}
+
+float nb(const float* x, const float* log_size, const float* y, float* dx, float* d_size, index_t size,
+         int threads) {
+  return mean_of_counts(lf::negative_binomial_nll{}, x, log_size, dx, d_size, size, threads, cells(y, size));
+}
+
+float nb_masked_weighted(const float* x, const float* log_size, const float* y, const bool* mask,
+                         const float* weight, float* dx, float* d_size, index_t size, int threads) {
+  return mean_of_counts(lf::weighted(lf::masked(lf::negative_binomial_nll{})), x, log_size, dx, d_size, size,
+                        threads, cells(y, size), cells(mask, size), cells(weight, size));
+}
+
+float zinb(const float* x, const float* log_size, const float* gate, const float* y, float* dx, float* d_size,
+           float* d_gate, index_t size, int threads) {
+  return mean_of_counts(lf::zero_inflated_negative_binomial_nll{}, x, log_size, dx, d_size, size, threads,
+                        lf::with_grad(cells(gate, size), cells(d_gate, size)), cells(y, size));
+}
+
+float zinb_masked_weighted(const float* x, const float* log_size, const float* gate, const float* y,
+                           const bool* mask, const float* weight, float* dx, float* d_size, float* d_gate,
+                           index_t size, int threads) {
+  return mean_of_counts(lf::weighted(lf::masked(lf::zero_inflated_negative_binomial_nll{})), x, log_size, dx,
+                        d_size, size, threads, lf::with_grad(cells(gate, size), cells(d_gate, size)),
+                        cells(y, size), cells(mask, size), cells(weight, size));
+}
+
+//! By five parameters. `derivatives` gets the first and the second by each.
+float hessian(const double* x, const double* parameters, double* derivatives, index_t size, int threads) {
+  const auto parameter = [&](int k) {
+    return lf::with_hessian(lf::view(parameters + k, 1), lf::view(derivatives + 2 * k, 1),
+                            lf::view(derivatives + 2 * k + 1, 1));
+  };
+  return static_cast<float>(lf::mean(lf::host_executor{threads}, peak_nll{}, lf::view(x, size), parameter(0),
+                                     parameter(1), parameter(2), parameter(3), parameter(4)));
 }
 
 float cross_entropy(const float* logits, const std::int64_t* labels, float* gradient, index_t rows,

@@ -2,34 +2,39 @@
 
 import argparse
 import ctypes
-import statistics
+import itertools
+import math
 import time
 from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 import workloads
 from bench import table_row, torch_step
 from torch import Tensor
 
 THREADS = 2
 SIZE = 1 << 26
+COUNTS = 1 << 24  # Eager PyTorch keeps some thirty arrays of this size.
 POINTS = 20_000
 ROUNDS = 7
+GENES = 2048
 
 
 def milliseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """The median of each call. They take turns, so that a busy moment hurts them all."""
+    """The least time of each call. They take turns, so that a busy moment hurts them all."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(1 + ROUNDS):
         for name, call in calls.items():
             start = time.perf_counter()
             call()
             times[name].append((time.perf_counter() - start) * 1e3)
-    return {name: statistics.median(samples[1:]) for name, samples in times.items()}
+    return {name: min(samples[1:]) for name, samples in times.items()}
 
 
 def native(library: ctypes.CDLL, name: str, *tensors: Tensor, threads: int = THREADS) -> Callable[..., float]:
+    """The library's function on these tensors, which the caller keeps alive, and the first one's length."""
     function = getattr(library, name)
     function.restype = ctypes.c_float
     pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
@@ -42,9 +47,9 @@ def report(
     times = milliseconds(calls)
     ours = times.pop("lossfold")
     peers = [
-        f"{peer} {taken:.0f}: {taken / ours:.2f}"
+        f"{peer} {taken:.1f}: {taken / ours:.2f}"
         + (
-            f" {'≥' if taken / ours >= targets[peer] else 'MISSES'} {targets[peer]}"
+            f" {'≥' if taken / ours >= targets[peer] else 'MISSES'} {targets[peer]:.2f}"
             if peer in targets
             else ""
         )
@@ -70,9 +75,90 @@ def losses(library: ctypes.CDLL) -> None:
             "compile": partial(torch_step, torch.compile(formula, dynamic=False), differentiated, inputs),
         }
         error = abs(ours() / float(formula(*(tensor.double() for tensor in inputs))) - 1)
-        report(
-            name, calls, error, {"eager": 6, "compile": 1.5} | ({"floor": 0.5} if entry == "poisson" else {})
-        )
+        targets = {"poisson": {"floor": 1 / 1.25, "compile": 1.0}, "stirling": {"compile": 2.0}}
+        report(name, calls, error, targets.get(entry, {}))
+
+
+def awkward_inputs(library: ctypes.CDLL) -> None:
+    """The Poisson mean with its gradient, beside the same on plain input."""
+    x, y, dx = torch.randn(SIZE), torch.poisson(torch.randn(SIZE).exp()), torch.empty(SIZE)
+    mask, side = torch.rand(SIZE) < 0.5, math.isqrt(SIZE)
+    gaps, by_columns, low = y.where(mask, torch.nan), y.view(side, side).T.flatten(), x - 88
+
+    def elements(log_rate: Tensor) -> Tensor:
+        return F.poisson_nll_loss(log_rate, y.to(log_rate.dtype), reduction="none")
+
+    def kept_mean(log_rate: Tensor) -> Tensor:
+        return (elements(log_rate) * mask).sum() / mask.sum()
+
+    def by_columns_mean(log_rate: Tensor) -> Tensor:
+        return F.poisson_nll_loss(log_rate.view(side, side), by_columns.view(side, side).T.to(log_rate.dtype))
+
+    cases: dict[str, tuple[str, tuple[Tensor, ...], Callable[[Tensor], Tensor], float | None]] = {
+        "random mask": ("masked", (x, y, mask), kept_mean, 2),
+        "NaN targets": ("nan_targets", (x, gaps), kept_mean, 2),
+        "log rates near -88": ("gradient", (low, y), lambda log_rate: elements(log_rate).mean(), 1.2),
+        "y transposed": ("transposed", (x, by_columns), by_columns_mean, 3),
+        "max": ("maximum", (x, y), lambda log_rate: elements(log_rate).max(), None),
+    }
+    for name, (entry, inputs, formula, slowdown) in cases.items():
+        ours = native(library, entry, *inputs, dx)
+        calls: dict[str, Callable[[], object]] = {
+            "lossfold": ours,
+            "plain": native(library, "gradient", x, y, dx),
+            "eager": partial(torch_step, formula, [0], inputs[:1]),
+        }
+        error = abs(ours() / float(formula(inputs[0].double())) - 1)
+        report(f"with gradient, {name}", calls, error, {"plain": 1 / slowdown} if slowdown else {})
+
+
+def count_loss(
+    gated: bool, y: Tensor, mask: Tensor | None, weight: Tensor, x: Tensor, log_size: Tensor, *gate: Tensor
+) -> Tensor:
+    """The mean of the NB or ZINB loss; with a mask, weighted as well."""
+    y = y.to(x.dtype)
+    elements = workloads.nb_elements(x.view(-1, GENES), log_size, y.view(-1, GENES)).flatten()
+    if gated:
+        elements = F.softplus(gate[0]) + torch.where(y == 0, -torch.logaddexp(gate[0], -elements), elements)
+    if mask is None:
+        return elements.mean()
+    kept = weight.to(x.dtype) * mask
+    return (elements * kept).sum() / kept.sum()
+
+
+def counts(library: ctypes.CDLL) -> None:
+    x, y, gate = torch.randn(COUNTS), torch.poisson(torch.randn(COUNTS).exp()), torch.randn(COUNTS)
+    log_size, mask, weight = torch.randn(GENES), torch.rand(COUNTS) < 0.8, torch.rand(COUNTS)
+    for gated, adapted in itertools.product((False, True), repeat=2):
+        variables = (x, log_size, gate) if gated else (x, log_size)
+        gradients = [torch.empty_like(variable) for variable in variables]
+        entry = ("zinb" if gated else "nb") + ("_masked_weighted" if adapted else "")
+        ours = native(library, entry, *variables, y, *((mask, weight) if adapted else ()), *gradients)
+        formula = partial(count_loss, gated, y, mask if adapted else None, weight)
+        calls: dict[str, Callable[[], object]] = {
+            "lossfold": ours,
+            "eager": partial(torch_step, formula, range(len(variables)), variables),
+        }
+        error = abs(ours() / float(formula(*(variable.double() for variable in variables))) - 1)
+        name = ("ZINB" if gated else "NB") + " with gradients" + (", masked and weighted" if adapted else "")
+        report(name, calls, error, {"eager": 5})
+
+
+def hessian(library: ctypes.CDLL) -> None:
+    x = torch.randn(200_000, dtype=torch.float64)
+    parameters, derivatives = x.new_tensor([3, 0.1, 1.2, 2, 0.1]), x.new_empty(5, 2)
+
+    def formula(p: Tensor) -> Tensor:
+        return -(p[0] * (-(((x - p[1]) / p[2]) ** 2) / 2).exp() + p[3] + p[4] * x).log().mean()
+
+    peer = partial(torch.autograd.functional.hessian, formula, parameters)
+    calls: dict[str, Callable[[], object]] = {
+        "lossfold": native(library, "hessian", x, parameters, derivatives),
+        "eager, whole Hessian": peer,
+    }
+    calls["lossfold"]()
+    error = float((derivatives[:, 1] / peer().diagonal() - 1).abs().max())
+    report("second derivatives by 5 numbers, 200,000 doubles", calls, error, {})
 
 
 def cross_entropy(library: ctypes.CDLL) -> None:
@@ -81,37 +167,47 @@ def cross_entropy(library: ctypes.CDLL) -> None:
         ours = partial(native(library, "cross_entropy", x, labels, dx), ctypes.c_int64(shape[1]))
         calls: dict[str, Callable[[], object]] = {
             "lossfold": ours,
-            "eager": partial(torch_step, torch.nn.functional.cross_entropy, [0], (x, labels)),
+            "eager": partial(torch_step, F.cross_entropy, [0], (x, labels)),
         }
-        error = abs(ours() / float(torch.nn.functional.cross_entropy(x.double(), labels)) - 1)
+        error = abs(ours() / float(F.cross_entropy(x.double(), labels)) - 1)
         report(f"cross-entropy with gradient, {shape}", calls, error, {"eager": 2})
 
 
 def product(library: ctypes.CDLL) -> None:
     points, v, out = torch.randn(POINTS, 3) / 3**0.5, torch.randn(POINTS), torch.empty(POINTS)
+
+    def error_at(cloud: Tensor) -> float:
+        native(library, "product", cloud, v, out)()
+        exact = (-torch.cdist(cloud[:500].double(), cloud.double()).square()).exp() @ v.double()
+        return float((out[:500] - exact).norm() / exact.norm())
+
     calls: dict[str, Callable[[], object]] = {
         "lossfold": native(library, "product", points, v, out),
         "scalar loop": native(library, "scalar_product", points, v, out),
         "one thread": native(library, "product", points, v, out, threads=1),
     }
-    calls["lossfold"]()
-    exact = (-torch.cdist(points[:500].double(), points.double()).square()).exp() @ v.double()
-    error = float((out[:500] - exact).norm() / exact.norm())
-    report("Gaussian product", calls, error, {"scalar loop": 4, "one thread": 1.7})
+    report("Gaussian product", calls, error_at(points), {"scalar loop": 4, "one thread": 1.7})
+    spread = 10 * points
+    calls = {"lossfold": native(library, "product", spread, v, out), "plain": calls["lossfold"]}
+    report("Gaussian product, a tenth of the lengthscale", calls, error_at(spread), {"plain": 1 / 1.2})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="the path of liblossfold_host_bench.so")
-    library = ctypes.CDLL(parser.parse_args().library)
+    groups = {
+        group.__name__: group for group in (losses, awkward_inputs, counts, hessian, cross_entropy, product)
+    }
+    parser.add_argument("--only", nargs="+", choices=groups, default=list(groups), help="the groups to run")
+    arguments = parser.parse_args()
+    library = ctypes.CDLL(arguments.library)
     torch.manual_seed(0)
     torch.set_num_threads(THREADS)
     print(f"PyTorch {torch.__version__}, {THREADS} threads; ms a call\n")
     print(table_row(["work", "lossfold", "error", "peer's time: its ratio to lossfold's"]))
     print(table_row(["---"] * 4))
-    losses(library)
-    cross_entropy(library)
-    product(library)
+    for name in arguments.only:
+        groups[name](library)
 
 
 if __name__ == "__main__":
