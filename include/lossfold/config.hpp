@@ -78,6 +78,13 @@ namespace stl = std;
 #define LOSSFOLD_COLD LOSSFOLD_HD
 #endif
 
+// Precedes a statement that calls a functor. Clang would leave a long one out of line, and its loop scalar.
+#if defined(__clang__) && __clang_major__ >= 15 && !defined(__CUDACC__) && defined(__OPTIMIZE__)
+#define LOSSFOLD_INLINE_CALLS [[clang::always_inline]]
+#else
+#define LOSSFOLD_INLINE_CALLS
+#endif
+
 // For host code that checks and plans a call. Optimising a copy at each use would cost seconds a file.
 #if defined(__GNUC__)
 #define LOSSFOLD_OUT_OF_LINE __attribute__((noinline))

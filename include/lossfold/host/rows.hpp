@@ -93,7 +93,8 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
         part.hold<Formula::operands>(first);
         const auto element_at = part.elements<Formula::operands>();
         found = static_cast<wide>(reduce_terms<Reducer>(
-            [&](int i) LOSSFOLD_IN_LOOP { return term(element_at(i)); }, first, part.size_));
+            [&](int i) LOSSFOLD_IN_LOOP { LOSSFOLD_INLINE_CALLS return term(element_at(i)); }, first,
+            part.size_));
       });
       wide& sum = segments.empty() ? total : segments[first / row_segment];
       sum = first % row_segment == 0 ? found : combine(sum, found);
@@ -121,7 +122,8 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
       const auto element_at = elements<Formula::operands>();
       const int size = size_;
       LOSSFOLD_FUNCTOR_LOOP
-      for (int i = 0; i < size; ++i) gradients_.set(i, gradients_[i] + slopes(element_at(i)));
+      for (int i = 0; i < size; ++i)
+        LOSSFOLD_INLINE_CALLS gradients_.set(i, gradients_[i] + slopes(element_at(i)));
     });
   }
 
@@ -164,7 +166,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   template <operand_mask Operands>
   [[nodiscard]] auto elements() const {
-    return [inputs = inputs_, first = first_](int i) {
+    return [inputs = inputs_, first = first_](int i) LOSSFOLD_IN_LOOP {
       return typename Pass::element{{{(Pass::template is_row<Is, Operands> ? inputs[Is][i] : T(0))...}},
                                     {first, i}};
     };

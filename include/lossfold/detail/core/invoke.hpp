@@ -108,10 +108,7 @@ LOSSFOLD_HD auto call_loss([[maybe_unused]] const F& f, [[maybe_unused]] const A
   } else if constexpr (uses_own_gradient<F, Arguments...>) {
     return lossfold::evaluate(f, arguments...);
   } else {
-#if defined(__clang__) && __clang_major__ >= 15 && defined(LOSSFOLD_VECTOR_MATH) && !defined(__NVCC__)
-    [[clang::always_inline]]  // Else it leaves a long lambda out of line, and the loop scalar.
-#endif
-    return promote<T>(f(arguments...));
+    LOSSFOLD_INLINE_CALLS return promote<T>(f(arguments...));
   }
 }
 
