@@ -108,7 +108,7 @@ inline constexpr int most_scattered_solo = 8;
 inline constexpr int least_row_lanes = 4;
 
 //! Along a strided axis a thread loads a batch of elements at once, and sums a run of batches in float.
-inline constexpr int strided_batch = 8;
+constexpr int strided_batch(int number_bytes, int rows) { return number_bytes == 4 && rows <= 2 ? 8 : 4; }
 inline constexpr int strided_run = 32;
 inline constexpr int strided_row_min_blocks = 3;
 

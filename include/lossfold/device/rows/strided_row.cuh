@@ -102,7 +102,7 @@ class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
 
  private:
   using T = typename Pass::compute_type;
-  static constexpr int batch = tuning::strided_batch;
+  static constexpr int batch = tuning::strided_batch(sizeof(T), (int{Pass::template is_row<Is>} + ...));
 
   [[nodiscard]] LOSSFOLD_DEVICE int stride() const { return batch << place_.geometry.lane_bits; }
 
