@@ -65,13 +65,13 @@ class phase_barrier {
 
   //! For a whole warp, which then sleeps and leaves its turns to others.
   LOSSFOLD_DEVICE void wait_as_warp([[maybe_unused]] unsigned phase) const {
-    int is_over = 1;
-    do {
+    for (int is_over = 1;;) {
       LOSSFOLD_FROM_SM_90(
           "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.s32 %0, 1, 0, p; }" : "=r"(
               is_over) : "r"(shared_address(&state_)),
           "r"(phase & 1U) : "memory");
-    } while (is_over == 0);
+      if (is_over != 0) return;
+    }
   }
 
  private:
