@@ -1,8 +1,13 @@
 # A unit test's name says who compiles it:
 #   *_host_test.cpp  the C++ compiler      *_test.cu  nvcc      any other *_test.cpp  both
 
-# Assertions are slow to optimise. Kernels, and the host executor's loops, are optimised fully regardless.
-string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+# Assertions are slow to optimise. Kernels, and under GCC the host executor's loops, are optimised fully
+# regardless; Clang vectorises those from -O2.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+else()
+  string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+endif()
 string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 
 include("${PROJECT_SOURCE_DIR}/cmake/catch2.cmake")
@@ -63,6 +68,9 @@ endforeach()
 
 lossfold_join_by_folder(host_sources cpp)
 lossfold_add_suite(host ${host_sources})
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURCE_DIR}/too_slow_to_emulate.cmake")
+endif()
 if(CUDAToolkit_FOUND)
   lossfold_join_by_folder(gpu_sources cu)
   lossfold_add_suite(gpu ${gpu_sources})

@@ -1,4 +1,5 @@
-# Every header compiles alone and without a warning, under both standards.
+# Every header compiles alone and without a warning, under both standards. Without the toolkit, one header
+# that includes the rest stands for them as C++20.
 set(include_dir "${PROJECT_SOURCE_DIR}/include/lossfold")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include_dir}" "${include_dir}/*.hpp" "${include_dir}/*.cuh")
 if(TARGET lossfold_nccl)
@@ -21,7 +22,11 @@ foreach(header IN LISTS headers)
     set(compile ${lossfold_nvcc} -ptx -o /dev/null -x cu)
   endif()
   file(CONFIGURE OUTPUT ${stem}.in CONTENT "#include <lossfold/${header}>\n")
-  foreach(standard c++17 c++20)
+  set(standards c++17)
+  if(CUDAToolkit_FOUND OR header STREQUAL "lossfold.hpp")
+    list(APPEND standards c++20)
+  endif()
+  foreach(standard IN LISTS standards)
     add_test(NAME header/${standard}/${header} COMMAND ${compile} ${nccl_flags} -std=${standard} ${stem}.in)
   endforeach()
 endforeach()

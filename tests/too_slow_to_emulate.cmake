@@ -1,0 +1,10 @@
+# CTest reads this when tests run under an emulator, and lists these as not run. Each would take minutes.
+set_tests_properties(
+  "host/a failed solve leaves its best estimate"
+  "host/a row of more than 2^24 elements is right"
+  "host/each Poisson-multinomial profile has its own loss and upstream gradient"
+  "host/row losses are right at the lengths around each path's boundary"
+  "host/row losses in bf16, on the other backend, are one rounding from that"
+  "host/the host counts 2^32 + 5 elements"
+  "host/the Poisson-multinomial mean and its gradient match the definition"
+  PROPERTIES DISABLED ON)
