@@ -34,7 +34,9 @@ LOSSFOLD_HD bool is_moderate(V log_mean, V log_size, V count) {
   const V end = is_moderate(log_size) ? V(scalar::is_float<V> && log_size > V(6.9) ? 1024 : 1e18) : 0;
   // By their bits, negative numbers and NaN come after all others.
   using bits = stl::conditional_t<scalar::is_float<V>, stl::uint32_t, stl::uint64_t>;
-  return (same_bits<bits>(count) < same_bits<bits>(end)) & is_moderate(log_mean);
+  const bool moderate_count = same_bits<bits>(count) < same_bits<bits>(end);
+  const bool moderate_mean = is_moderate(log_mean);
+  return moderate_count & moderate_mean;
 }
 
 //! `exp(x)` for a finite `x` that does not overflow. In float that takes half the instructions.

@@ -123,7 +123,9 @@ struct zero_inflated_negative_binomial_nll {
     if constexpr (detail::tries_moderate_form)
       loss =
           detail::inflate_zeros_moderately(detail::negative_binomial<V, true>(m, s, y).expand(), g, y == 0);
-    if (detail::scalar::worth_computing(!(detail::is_moderate(m, s, y) & detail::is_moderate(g))))
+    const bool moderate_counts = detail::is_moderate(m, s, y);
+    const bool moderate_gate = detail::is_moderate(g);
+    if (detail::scalar::worth_computing(!(moderate_counts & moderate_gate)))
       loss = detail::expand_inflated_negative_binomial(m, s, g, y);
     return detail::chain_loss<5>(loss, log_mean, log_size, count, gate_logit);
   }
