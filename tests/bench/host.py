@@ -18,7 +18,7 @@ THREADS = 2
 SIZE = 1 << 26
 COUNTS = 1 << 24  # Eager PyTorch keeps some thirty arrays of this size.
 POINTS = 20_000
-ROUNDS = 7
+ROUNDS = 5
 GENES = 2048
 
 

@@ -19,8 +19,8 @@ LOSSFOLD_HD V choose(bool condition, V a, V b) {
   } else if constexpr (stl::is_same_v<V, float> || stl::is_same_v<V, double>) {
     using bits = stl::conditional_t<sizeof(V) == 4, stl::int32_t, stl::int64_t>;
     const bits mask = -static_cast<bits>(condition);
-    return __builtin_bit_cast(V,
-                              (__builtin_bit_cast(bits, a) & mask) | (__builtin_bit_cast(bits, b) & ~mask));
+    const auto other = __builtin_bit_cast(bits, b);
+    return __builtin_bit_cast(V, other ^ ((__builtin_bit_cast(bits, a) ^ other) & mask));
   }
 #endif
   return condition ? a : b;

@@ -106,8 +106,13 @@ class block_evaluator<Pass, indices<Sources...>> {
       const block_subset kept(
           size, [&](int i) LOSSFOLD_IN_LOOP { return keeps(tuple_of(at<Sources>(inputs)[i]...)); });
       if (!kept.is_whole()) {
-        (kept.pack(at<Sources>(copies).items, at<Sources>(inputs)), ...);
-        inputs = {{at<Sources>(copies).items}...};
+        // A source that is the same throughout the block is packed as it is.
+        const auto pack = [&](auto* copy, auto& input, index_t stride) LOSSFOLD_IN_LOOP {
+          if (stride == 0) return;
+          kept.pack(copy, input);
+          input = copy;
+        };
+        (pack(at<Sources>(copies).items, at<Sources>(inputs), place.strides[first_source + Sources]), ...);
       }
       block_of<element> packed;
       evaluate(place, inputs, kept.count(), kept.is_whole() ? results : packed);
@@ -134,6 +139,13 @@ class block_evaluator<Pass, indices<Sources...>> {
     return typed<typename Pass::source_types::template item<I>>(place.ports[first_source + I]);
   }
 
+  //! Weights depend on the adaptors' operands, and perhaps on the target before them.
+  LOSSFOLD_IN_LOOP static constexpr bool is_read(int source) {
+    using adaptors = adaptors_of<typename Pass::functor_type>;
+    return !only_weighs<evaluator> ||
+           source >= evaluator::operands::size - adaptors::own_operands - int{adaptors::reads_target};
+  }
+
   template <class Items>
   LOSSFOLD_IN_LOOP bool keeps(const Items& sources) const {
     return is_kept<typename Pass::compute_type, evaluator::operands::size>(pass_.f, sources);
@@ -144,7 +156,9 @@ class block_evaluator<Pass, indices<Sources...>> {
     const auto& f = f_;
     const auto& reducer = pass_.sink.reducer;
     for (int begin = 0; begin < std::min(place.size, host_block); begin += host_strip) {
-      (prefetch_strip(source<Sources>(place), place, first_source + Sources, begin), ...);
+      ((is_read(Sources) ? prefetch_strip(source<Sources>(place), place, first_source + Sources, begin)
+                         : void()),
+       ...);
       prefetch_destinations(pass_.sink, place, begin);
       const int end = std::min(begin + host_strip, count);
       LOSSFOLD_FUNCTOR_LOOP
