@@ -105,19 +105,10 @@ class block_evaluator<Pass, indices<Sources...>> {
     if constexpr (packs) {
       const block_subset kept(
           size, [&](int i) LOSSFOLD_IN_LOOP { return keeps(tuple_of(at<Sources>(inputs)[i]...)); });
-      if (!kept.is_whole()) {
-        // A source that is the same throughout the block is packed as it is.
-        const auto pack = [&](auto* copy, auto& input, index_t stride) LOSSFOLD_IN_LOOP {
-          if (stride == 0) return;
-          kept.pack(copy, input);
-          input = copy;
-        };
-        (pack(at<Sources>(copies).items, at<Sources>(inputs), place.strides[first_source + Sources]), ...);
-      }
+      if (!kept.is_whole()) pack(kept, place, inputs, copies);
       block_of<element> packed;
       evaluate(place, inputs, kept.count(), kept.is_whole() ? results : packed);
-      if (!kept.is_whole())
-        results.zip(packed, [&](auto* to, const auto* from) LOSSFOLD_IN_LOOP { kept.unpack(to, from); });
+      if (!kept.is_whole()) unpack(kept, packed, results);
     } else {
       evaluate(place, inputs, size, results);
     }
@@ -149,6 +140,36 @@ class block_evaluator<Pass, indices<Sources...>> {
   template <class Items>
   LOSSFOLD_IN_LOOP bool keeps(const Items& sources) const {
     return is_kept<typename Pass::compute_type, evaluator::operands::size>(pass_.f, sources);
+  }
+
+  //! Moves the kept elements of `inputs` to the start of `copies`, and points `inputs` there.
+  LOSSFOLD_IN_LOOP static void pack(const block_subset& kept, const place_type& place, inputs_type& inputs,
+                                    copies_type& copies) {
+    if (place.size % packing_group != 0)
+      (pad_to_groups(at<Sources>(copies).items, at<Sources>(inputs), place.size), ...);
+    // A mask is not read again, and a source without a stride is already the same throughout its copy.
+    const bool moves[] = {(!is_mask<typename Pass::functor_type, evaluator::operands::size>(Sources) &&
+                           place.strides[first_source + Sources] != 0)...};
+    const inputs_type from = inputs;
+    kept.for_each_group(
+        [&](index_t first, index_t packed_first, const packing_pattern& pattern) LOSSFOLD_IN_LOOP {
+          ((moves[Sources]
+                ? pack_group(at<Sources>(copies).items + packed_first, at<Sources>(from) + first, pattern)
+                : void()),
+           ...);
+        });
+    inputs = {{moves[Sources] ? at<Sources>(copies).items : at<Sources>(from)}...};
+  }
+
+  //! A dropped element's results are all zero.
+  LOSSFOLD_IN_LOOP static void unpack(const block_subset& kept, const block_of<element>& packed,
+                                      block_of<element>& results) {
+    kept.for_each_group([&](index_t first, index_t packed_first, const packing_pattern& pattern)
+                            LOSSFOLD_IN_LOOP {
+                              results.zip(packed, [&](auto* to, const auto* from) LOSSFOLD_IN_LOOP {
+                                permute_group<true>(to + first, from + packed_first, pattern.ranks);
+                              });
+                            });
   }
 
   LOSSFOLD_IN_LOOP void evaluate(const place_type& place, const inputs_type inputs, int count,

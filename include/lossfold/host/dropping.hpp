@@ -38,6 +38,19 @@ LOSSFOLD_IN_LOOP inline bool is_kept([[maybe_unused]] const F& f, [[maybe_unused
   }
 }
 
+//! Whether one of the `Arity` operands of `F` serves only to drop elements.
+template <class F, int Arity>
+LOSSFOLD_IN_LOOP constexpr bool is_mask([[maybe_unused]] int operand) {
+  if constexpr (drops_elements<F>) {
+    using how = decltype(F::how);
+    constexpr int inner_arity = Arity - how::own_operands;
+    return operand >= inner_arity ? is_dropping<how> && operand < Arity
+                                  : is_mask<decltype(F::inner), inner_arity>(operand);
+  } else {
+    return false;
+  }
+}
+
 //! Stands for an adaptor that drops elements, where all are known to be kept.
 template <int OwnOperands>
 struct keeping_all : adaptor {

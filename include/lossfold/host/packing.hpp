@@ -1,6 +1,7 @@
 //! Moves the chosen elements of a block together, and back, eight at a time and without a branch.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -60,6 +61,20 @@ LOSSFOLD_IN_LOOP inline void permute_group(T* to, const T* from, const std::int3
   for (int i = 0; i < packing_group; ++i) to[i] = choices[1 + picks[i]];
 }
 
+template <class T>
+LOSSFOLD_IN_LOOP inline void pack_group(T* packed, const T* items, const packing_pattern& pattern) {
+  prefetch(reinterpret_cast<std::uintptr_t>(items) + sizeof(T) * host_block);  // Memory is idle meanwhile.
+  permute_group<false>(packed, items, pattern.origins);
+}
+
+//! Points `items` to `copy`, which holds them and then zeros to the end of their last group.
+template <class T>
+LOSSFOLD_OUT_OF_LINE void pad_to_groups(T* copy, const T*& items, int size) {
+  if (items != copy) std::copy_n(items, size, copy);
+  std::fill(copy + size, copy + ceil_div(size, packing_group) * packing_group, T{});
+  items = copy;
+}
+
 //! Some of a block's elements.
 class block_subset {
  public:
@@ -81,31 +96,16 @@ class block_subset {
   [[nodiscard]] int count() const { return count_; }
   [[nodiscard]] bool is_whole() const { return count_ == size_; }
 
-  //! `packed` has room for a block, and may be `items`.
-  template <class T>
-  LOSSFOLD_IN_LOOP void pack(T* packed, const T* items) const {
-    const int whole_groups = size_ / packing_group;
-    for (int group = 0; group < whole_groups; ++group, items += packing_group) {
+  //! Calls `visit(first, packed_first, pattern)` for each group, with its place in the block and when packed.
+  //! The last group may reach past the block's size.
+  template <class Visit>
+  LOSSFOLD_IN_LOOP void for_each_group(const Visit& visit) const {
+    const index_t groups = ceil_div(size_, packing_group);
+    index_t packed_first = 0;
+    for (index_t group = 0; group < groups; ++group) {
       const int bits = bits_[group];
-      prefetch(reinterpret_cast<std::uintptr_t>(items) +
-               sizeof(T) * host_block);  // Memory is idle meanwhile.
-      permute_group<false>(packed, items, packing_patterns.patterns[bits].origins);
-      packed += packing_patterns.counts[bits];
-    }
-    if (size_ % packing_group == 0) return;
-    const int bits = bits_[whole_groups];
-    for (int i = 0; i < packing_patterns.counts[bits]; ++i)
-      packed[i] = items[packing_patterns.patterns[bits].origins[i]];
-  }
-
-  //! Both have room for a block. Elements that are not chosen become zero.
-  template <class T>
-  LOSSFOLD_IN_LOOP void unpack(T* items, const T* packed) const {
-    const int groups = (size_ + packing_group - 1) / packing_group;
-    for (int group = 0; group < groups; ++group, items += packing_group) {
-      const int bits = bits_[group];
-      permute_group<true>(items, packed, packing_patterns.patterns[bits].ranks);
-      packed += packing_patterns.counts[bits];
+      visit(group * packing_group, packed_first, packing_patterns.patterns[bits]);
+      packed_first += packing_patterns.counts[bits];
     }
   }
 
