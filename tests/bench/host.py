@@ -18,15 +18,21 @@ THREADS = 2
 SIZE = 1 << 26
 COUNTS = 1 << 24  # Eager PyTorch keeps some thirty arrays of this size.
 POINTS = 20_000
-ROUNDS = 5
+ROUNDS = 15
+PATIENCE_MS = 3000
 GENES = 2048
 
 
 def milliseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """The least time of each call. They take turns, so that a busy moment hurts them all."""
+    """The least time of each call. They take turns, so that a busy moment hurts them all.
+
+    The first round only warms up. From the fourth on, a call that has used up the patience sits out.
+    """
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(1 + ROUNDS):
+    for round_number in range(1 + ROUNDS):
         for name, call in calls.items():
+            if round_number > 2 and sum(times[name][1:]) > PATIENCE_MS:
+                continue
             start = time.perf_counter()
             call()
             times[name].append((time.perf_counter() - start) * 1e3)
