@@ -1,9 +1,13 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
 
+#include <vector>
+
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/autodiff/evaluate.hpp>
+#include <lossfold/detail/core/mixed_derivative.hpp>
+#include <lossfold/math.hpp>
 
 #include "support/pointwise.hpp"
 #include "support/sweep.hpp"
@@ -82,6 +86,26 @@ struct calls_own_function {
   }
 };
 
+struct root_and_logarithm {
+  template <class T>
+  LOSSFOLD_HD T operator()(T x, T y) const {
+    return lf::sqrt(x * y) + lf::log(x + y) + lf::exp(20 * x);
+  }
+};
+
+template <class F>
+struct mixed_second {
+  template <class V>
+  LOSSFOLD_HD V operator()(V x, V y) const {
+    return lf::detail::mixed_derivative(F{}, lf::values{x, y}, 1, 2).second;
+  }
+};
+
+template <class F, class V>
+V mixed_at(V x, V y) {
+  return values_at(mixed_second<F>{}, std::vector<lf::values<V, 2>>{{{x, y}}})[0];
+}
+
 }  // namespace
 
 TEMPLATE_TEST_CASE("Arithmetic on duals carries first and second derivatives", "[autodiff]", float, double) {
@@ -144,4 +168,12 @@ TEMPLATE_TEST_CASE("with_derivatives applies the chain rule to a function of one
   CHECK(result.second[0] == 1296);
   CHECK(result.second[1] == 288);
   CHECK(result.along_diagonal == 1296 + 288 + 2 * 864);
+}
+
+TEST_CASE("A mixed derivative is exact beside a huge unmixed one", "[autodiff]") {
+  require_processor();
+  CHECK(mixed_at<rational>(3.0, 2.0) == 6.75);
+  CHECK(mixed_at<calls_own_gradient>(2.0, 3.0) == 864);
+  CHECK(mixed_at<calls_own_function>(2.0, 3.0) == 864);
+  CHECK(mixed_at<root_and_logarithm>(2.0, 2.0) == 0.125 - 0.0625);
 }

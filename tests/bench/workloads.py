@@ -1,5 +1,6 @@
 """What is measured: inputs, the same loss in PyTorch, and the targets."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -58,8 +59,9 @@ def narrow_counts() -> Inputs:
     return x.bfloat16(), y.half()
 
 
-def cells(*, gated: bool) -> Inputs:
-    x, y = counts(4096, 16384)
+def cells(*, gated: bool, log_mean: float = 0) -> Inputs:
+    x, y = (normal(4096, 16384) + log_mean for _ in range(2))
+    y = torch.poisson(y.exp())
     return (x, normal(16384), normal(4096, 16384), y) if gated else (x, normal(16384), y)
 
 
@@ -214,21 +216,20 @@ def likelihoods() -> list[Workload]:
             softplus_link,
             targets={"compile": 2.3},
         ),
-        Workload(
-            "NB, 2 gradients",
-            "negative_binomial",
-            partial(cells, gated=False),
-            nb,
-            differentiated=(0, 1),
-            targets={"compile": 4},
-        ),
-        Workload(
-            "ZINB, 3 gradients",
-            "zero_inflated",
-            partial(cells, gated=True),
-            zinb,
-            differentiated=(0, 1, 2),
-            targets={"compile": 4},
+        *(
+            Workload(
+                f"{name}{suffix}",
+                entry,
+                partial(cells, gated=formula is zinb, log_mean=log_mean),
+                formula,
+                differentiated=differentiated,
+                targets={"compile": 4},
+            )
+            for name, entry, formula, differentiated in (
+                ("NB, 2 gradients", "negative_binomial", nb, (0, 1)),
+                ("ZINB, 3 gradients", "zero_inflated", zinb, (0, 1, 2)),
+            )
+            for suffix, log_mean in (("", 0), (", counts near 100", math.log(100)))
         ),
         gradient(
             "multinomial, gradient",

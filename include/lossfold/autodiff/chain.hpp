@@ -38,15 +38,15 @@ template <int Position>
 inline constexpr int curvature_column =
     Position - curvature_row<Position> * (curvature_row<Position> + 1) / 2;
 
-template <int Row, int Column, class V, int K>
-LOSSFOLD_HD tangent<V> hessian_terms(const expansion<V, K>& f, const values<tangent<V>, K>& arguments) {
+template <int Direction, int Row, int Column, class V, int K, class T>
+LOSSFOLD_HD tangent<V> hessian_terms(const expansion<V, K>& f, const values<const T*, K>& arguments) {
   const V curvature = f.curvatures[Row * (Row + 1) / 2 + Column];
   const tangent<V> term =
-      cross_term(arguments[Row], arguments[Column], Row == Column ? curvature : 2 * curvature);
+      cross_term(*arguments[Row], *arguments[Column], Direction, Row == Column ? curvature : 2 * curvature);
   if constexpr (Column < Row) {
-    return term + hessian_terms<Row, Column + 1>(f, arguments);
+    return term + hessian_terms<Direction, Row, Column + 1>(f, arguments);
   } else if constexpr (Row + 1 < K) {
-    return term + hessian_terms<Row + 1, 0>(f, arguments);
+    return term + hessian_terms<Direction, Row + 1, 0>(f, arguments);
   } else {
     return term;
   }
@@ -58,9 +58,8 @@ LOSSFOLD_HD void chain_from(T& result, const expansion<value_t<T>, 1 + sizeof...
   auto sum = first.tangents[Direction] * f.slopes[0];
   [[maybe_unused]] int argument = 0;
   ((sum = sum + rest.tangents[Direction] * f.slopes[++argument]), ...);
-  if constexpr (T::order == 2) {
-    sum = sum + hessian_terms<0, 0>(f, values{first.tangents[Direction], rest.tangents[Direction]...});
-  }
+  if constexpr (T::order == 2)
+    sum = sum + hessian_terms<Direction, 0, 0>(f, values<const T*, 1 + sizeof...(Rest)>{{&first, &rest...}});
   result.tangents[Direction] = sum;
   if constexpr (Direction + 1 < T::directions) chain_from<Direction + 1>(result, f, first, rest...);
 }
@@ -82,9 +81,8 @@ LOSSFOLD_HD T chain_log(value_t<T> logarithm, [[maybe_unused]] value_t<T> invers
   if constexpr (is_dual<T>) {
     LOSSFOLD_UNROLL
     for (int i = 0; i < T::directions; ++i) {
-      auto relative = x.tangents[i] * inverse;
-      if constexpr (T::order == 2) relative = relative + cross_term(relative, relative, value_t<T>(-1));
-      result.tangents[i] = relative;
+      auto& relative = result.tangents[i] = x.tangents[i] * inverse;
+      if constexpr (T::order == 2) relative = relative + cross_term(result, result, i, value_t<T>(-1));
     }
   }
   return result;

@@ -43,13 +43,25 @@ LOSSFOLD_HD tangent<V> cross_term(const tangent<V>& a, const tangent<V>& b, V cu
   return {active, -V(0), scalar::choose(active, curvature * a.first * b.first, -V(0)), active};
 }
 
-//! A value with its derivatives with respect to `N` operands: the first if `Order` is 1, and also the
-//! unmixed second if it is 2.
-template <class V, int N, int Order>
+//! That term of the duals `a` and `b`, for their tangent `i`.
+template <class A, class B, class V>
+LOSSFOLD_HD tangent<V> cross_term(const A& a, const B& b, int i, V curvature) {
+  if constexpr (A::mixed) {
+    return cross_term(a.tangents[i], b.tangents[0], curvature / 2) +
+           cross_term(a.tangents[0], b.tangents[i], curvature / 2);
+  } else {
+    return cross_term(a.tangents[i], b.tangents[i], curvature);
+  }
+}
+
+//! A value with its derivatives in `N` directions: the first if `Order` is 1, and also a second if it is 2.
+//! That one is in the same direction again or, if `Mixed`, in direction 0.
+template <class V, int N, int Order, bool Mixed = false>
 struct dual {
   using value_type = V;
   static constexpr int directions = N;
   static constexpr int order = Order;
+  static constexpr bool mixed = Mixed;
 
   V value = V(0);
   tangent<V> tangents[N];
@@ -89,9 +101,7 @@ struct dual {
     LOSSFOLD_UNROLL
     for (int i = 0; i < N; ++i) {
       product.tangents[i] = a.tangents[i] * b.value + b.tangents[i] * a.value;
-      if constexpr (Order == 2) {
-        product.tangents[i] = product.tangents[i] + cross_term(a.tangents[i], b.tangents[i], V(2));
-      }
+      if constexpr (Order == 2) product.tangents[i] = product.tangents[i] + cross_term(a, b, i, V(2));
     }
     return product;
   }
@@ -103,7 +113,7 @@ struct dual {
     for (int i = 0; i < N; ++i) {
       tangent<V>& q = quotient.tangents[i];
       q = (a.tangents[i] + b.tangents[i] * -quotient.value) * inverse;
-      if constexpr (Order == 2) q = q + cross_term(q, b.tangents[i], V(-2) * inverse);
+      if constexpr (Order == 2) q = q + cross_term(quotient, b, i, V(-2) * inverse);
     }
     return quotient;
   }
@@ -155,8 +165,8 @@ struct dual {
 
 template <class T>
 inline constexpr bool is_dual = false;
-template <class V, int N, int Order>
-inline constexpr bool is_dual<dual<V, N, Order>> = true;
+template <class V, int N, int Order, bool Mixed>
+inline constexpr bool is_dual<dual<V, N, Order, Mixed>> = true;
 
 //! The plain number in `x`, which is a dual or already plain.
 template <class T>

@@ -42,9 +42,8 @@ LOSSFOLD_HD void add_partial(Dual& result, const Dual& x, const Partial& partial
   LOSSFOLD_UNROLL
   for (int i = 0; i < Dual::directions; ++i) {
     result.tangents[i] = result.tangents[i] + x.tangents[i] * static_cast<value_type>(value_of(partial));
-    if constexpr (is_dual<Partial>) {
-      result.tangents[i] = result.tangents[i] + cross_term(x.tangents[i], partial.tangents[i], value_type(1));
-    }
+    if constexpr (is_dual<Partial>)
+      result.tangents[i] = result.tangents[i] + cross_term(x, partial, i, value_type(1));
   }
 }
 

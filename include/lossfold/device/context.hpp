@@ -32,6 +32,13 @@ class LOSSFOLD_LOCAL device_kernel {
   explicit device_kernel(void (*function)(Parameters...))
       : function_(reinterpret_cast<const void*>(function)) {}
 
+  //! A kernel that is compiled when it is first needed.
+  struct late {
+    [[nodiscard]] virtual const void* function() const = 0;
+    virtual ~late() = default;
+  };
+  explicit device_kernel(const late* source) : source_(source) {}
+
   //! For a kernel that takes dynamic shared memory, up to all that a block can have.
   struct takes_shared_memory {};
   template <class Function>
@@ -39,7 +46,8 @@ class LOSSFOLD_LOCAL device_kernel {
     takes_shared_memory_ = true;
   }
 
-  [[nodiscard]] const void* function() const { return function_; }
+  [[nodiscard]] bool exists() const { return function_ != nullptr || source_ != nullptr; }
+  [[nodiscard]] const void* function() const { return source_ != nullptr ? source_->function() : function_; }
 
   [[nodiscard]] LOSSFOLD_OUT_OF_LINE properties on(const device_properties& device) const {
     const std::scoped_lock lock(mutex_);
@@ -48,14 +56,14 @@ class LOSSFOLD_LOCAL device_kernel {
     if (known.resident_blocks == 0) {
       cudaFuncAttributes attributes{};
       int blocks = 0;
-      check(cudaFuncGetAttributes(&attributes, function_), "loading a kernel");
+      check(cudaFuncGetAttributes(&attributes, function()), "loading a kernel");
       if (takes_shared_memory_) {
         const int most = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.id);
-        check(cudaFuncSetAttribute(function_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+        check(cudaFuncSetAttribute(function(), cudaFuncAttributeMaxDynamicSharedMemorySize,
                                    most - static_cast<int>(attributes.sharedSizeBytes)),
               "reserving shared memory");
       }
-      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function_, tuning::block_threads, 0),
+      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function(), tuning::block_threads, 0),
             "sizing a grid");
       known = {std::max(blocks, 1), attributes.ptxVersion, static_cast<int>(attributes.sharedSizeBytes)};
     }
@@ -64,6 +72,7 @@ class LOSSFOLD_LOCAL device_kernel {
 
  private:
   const void* function_ = nullptr;
+  const late* source_ = nullptr;
   bool takes_shared_memory_ = false;
   mutable std::mutex mutex_;
   mutable std::vector<properties> by_device_;

@@ -83,8 +83,8 @@ LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const pass_kerne
 LOSSFOLD_LOCAL inline void launch_shaped(device_context& context, const pass_kernels& code,
                                          const pass_data& pass) {
   if (pass.nest.is_flat()) return launch_flat(context, code, pass);
-  const auto rows = code.short_rows.function() != nullptr ? plan_short_rows(pass.nest, code.traits.flat_tile)
-                                                          : std::nullopt;
+  const auto rows =
+      code.short_rows.exists() ? plan_short_rows(pass.nest, code.traits.flat_tile) : std::nullopt;
   if (!rows) return launch_axis(context, code, pass);
   context.launch(code.short_rows, {short_row_blocks(*rows)},
                  {pass.functor, pass.reducer, pass.ports.data(), &*rows});

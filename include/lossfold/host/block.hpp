@@ -53,6 +53,13 @@ LOSSFOLD_IN_LOOP inline const T* load_block(Source source, [[maybe_unused]] inde
   return copy;
 }
 
+//! Writes `item_at(0)` to `item_at(size - 1)`. The compiler makes a second, vectorised loop for stride 1.
+template <class Destination, class ItemAt>
+LOSSFOLD_IN_LOOP inline void store_block(Destination destination, index_t offset, index_t stride, int size,
+                                         const ItemAt& item_at) {
+  for (int i = 0; i < size; ++i) put(destination, offset + i * stride, item_at(i));
+}
+
 //! Asks for a strip of a block to come, so that memory works while the functor does. It may lie past the
 //! array.
 template <class Data, int Arrays>
@@ -197,23 +204,19 @@ class block_evaluator<Pass, indices<Sources...>> {
 };
 
 template <int Channel = 0, class Sink, int Arrays>
-LOSSFOLD_IN_LOOP inline void store_block(const Sink& sink, const block_place<Arrays>& place,
-                                         const block_of<typename Sink::element>& results) {
+LOSSFOLD_IN_LOOP inline void store_channels(const Sink& sink, const block_place<Arrays>& place,
+                                            const block_of<typename Sink::element>& results) {
   if (sink.template stores<Channel>()) {
-    const auto destination = destination_of<Channel, Sink>(place);
-    const index_t offset = place.offsets[Channel];
-    const index_t stride = place.strides[Channel];
-    const int size = place.size;
-    // The compiler makes a second, vectorised loop for stride 1.
-    for (int i = 0; i < size; ++i) {
-      if constexpr (Channel == 0) {
-        put(destination, offset + i * stride, lone_answer(sink.reducer, results.value[i]));
-      } else {
-        put(destination, offset + i * stride, results.derivatives.parts[Channel - 1][i]);
-      }
-    }
+    store_block(destination_of<Channel, Sink>(place), place.offsets[Channel], place.strides[Channel],
+                place.size, [&](int i) LOSSFOLD_IN_LOOP {
+                  if constexpr (Channel == 0) {
+                    return lone_answer(sink.reducer, results.value[i]);
+                  } else {
+                    return results.derivatives.parts[Channel - 1][i];
+                  }
+                });
   }
-  if constexpr (Channel + 1 < Sink::channel_count) store_block<Channel + 1>(sink, place, results);
+  if constexpr (Channel + 1 < Sink::channel_count) store_channels<Channel + 1>(sink, place, results);
 }
 
 //! Halves `count` states by combining pairs until at most `most` are left; returns how many that is.

@@ -152,7 +152,7 @@ class host_run {
         }
         block_of<typename sink_type::element> results;
         evaluate_(place, results);
-        store_block(sink_, place, results);
+        store_channels(sink_, place, results);
         if (!panels.empty()) panels.leave();
         accumulate_block(sink_, results, place.size, accumulators, lanes);
       }

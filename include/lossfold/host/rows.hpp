@@ -180,9 +180,9 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
     const int count = size_;
     if (target.part == role::store) {
       const index_t stride = where_.data.strides[array].along;
-      auto* const first = typed<typename Pass::gradient_types::template item<Gradient>>(target) +
-                          where_.offsets[array] + first_ * stride;
-      for (int i = 0; i < count; ++i) put(first, i * stride, slopes[i]);
+      store_block(typed<typename Pass::gradient_types::template item<Gradient>>(target),
+                  where_.offsets[array] + first_ * stride, stride, count,
+                  [slopes](int i) LOSSFOLD_IN_LOOP { return slopes[i]; });
     } else if (target.part == role::per_output) {
       double* const sums = typed<double*>(target) + where_.task * size() + first_;
       if (where_.row == where_.task) std::fill_n(sums, count, 0.0);

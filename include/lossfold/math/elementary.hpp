@@ -50,9 +50,8 @@ LOSSFOLD_HD T sqrt(const A& x) {
     LOSSFOLD_UNROLL
     for (int i = 0; i < T::directions; ++i) {
       // Not through `chain`: the curvature overflows long before its product with small tangents.
-      const auto scaled = x.tangents[i] * (inverse / 2);
-      result.tangents[i] = scaled;
-      if constexpr (T::order == 2) result.tangents[i] = scaled + detail::cross_term(scaled, scaled, -inverse);
+      auto& scaled = result.tangents[i] = x.tangents[i] * (inverse / 2);
+      if constexpr (T::order == 2) scaled = scaled + detail::cross_term(result, result, i, -inverse);
     }
   }
   return detail::still_unless_moved(detail::is_equal(root, detail::value_t<T>(0)), result, T(x));

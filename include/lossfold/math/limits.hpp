@@ -113,7 +113,8 @@ LOSSFOLD_HD T still_unless_moved([[maybe_unused]] bool steep, T result, [[maybe_
       auto& out = result.tangents[i];
       const bool still = x.tangents[i].active & steep & (x.tangents[i].first == 0);
       out.first = lossfold::select(still, 0, out.first);
-      out.second = lossfold::select(still & (x.tangents[i].second == 0), 0, out.second);
+      const bool still_across = T::mixed & steep & (x.tangents[0].first == 0);
+      out.second = lossfold::select((still | still_across) & (x.tangents[i].second == 0), 0, out.second);
     }
   }
   return result;

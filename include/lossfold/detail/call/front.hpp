@@ -55,17 +55,14 @@ LOSSFOLD_LOCAL auto compile_passes(const Context& context) {
 template <class Pass, bool Reduced, class Context, class... Gradients>
 LOSSFOLD_LOCAL auto compile_row_stage(const Context& context, type_list<Gradients...> /*in order*/) {
   using sink_type = typename Pass::sink_type;
-  using backend = typename sink_type::backend_type;
-  using of_value =
-      scratch_pass<backend, typename sink_type::reducer_type, decltype(sink_type::element::value),
-                   typename sink_type::destination_types::template item<0>>;
+  using of_value = value_scratch<sink_type>;
   using value_tag = pass_tag<typename of_value::type, loops::scratch>;
   const auto* rows = code_for(context, row_pass_tag<Pass>{});
   row_stage<std::decay_t<decltype(*rows)>, std::decay_t<decltype(*code_for(context, value_tag{}))>> stage{
       rows,
       {nullptr,
-       code_for(context, pass_tag<typename scratch_pass<backend, scaled_sum, double, Gradients*>::type,
-                                  loops::scratch>{})...},
+       code_for(context,
+                pass_tag<typename gradient_scratch<sink_type, Gradients>::type, loops::scratch>{})...},
       of_value::planes};
   if constexpr (Reduced) stage.reducers[0] = code_for(context, value_tag{});
   return stage;
@@ -92,15 +89,6 @@ constexpr bool is_sound() {
   }
 }
 
-template <class F, class Request, class Call, bool OfRows>
-struct types_of {
-  using type = call_types<F, Request, Call>;
-};
-template <class F, class Request, class Call>
-struct types_of<F, Request, Call, true> {
-  using type = row_call_types<F, Request, Call>;
-};
-
 //! Every public call on a loss. `request` is a reducer, `as_mean` or `unreduced`.
 template <class Executor, class Output, class Request, class F, class... Operands>
 LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const Request& request, const F& f,
@@ -119,7 +107,7 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
     return 0.0F;  // A static_assert has fired; this keeps it the only error.
   } else {
     constexpr bool of_rows = is_row_loss<innermost_t<F>>;
-    using types = typename types_of<F, Request, call, of_rows>::type;
+    using types = typename types_of<F, Request, call>::type;
     using answer = typename types::answer;
     auto context = open_context(executor);
     const auto result =

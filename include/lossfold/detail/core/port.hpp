@@ -23,8 +23,13 @@ struct port {
   index_t whole;        //!< An integer, or the pitch of `planes`.
   float narrow_number;  //!< So that a float kernel neither converts nor touches a double.
   role part;
-  bool uniform;  //!< Whether it stays in one place along the innermost loop.
+  bool uniform;          //!< Whether it stays in one place along the innermost loop.
+  unsigned char format;  //!< Of an array of `late_element`s.
 };
+
+//! Base of element types that stand for whichever a port's `format` names. Each has a type `pointer`, which
+//! is made from the port and overloads `put`, `load_block` and `store_block`. Only the host takes them.
+struct late_element {};
 
 //! A destination that spreads the items of `values` over arrays `pitch` elements apart.
 template <class T>
@@ -35,8 +40,10 @@ struct planes {
 
 //! A port as the pointer, the `planes` or the number that it is.
 template <class Typed>
-LOSSFOLD_HD Typed typed(const port& untyped) {
-  if constexpr (stl::is_pointer_v<Typed>) {
+LOSSFOLD_HD auto typed(const port& untyped) {
+  if constexpr (stl::is_base_of_v<late_element, stl::remove_pointer_t<Typed>>) {
+    return typename stl::remove_pointer_t<Typed>::pointer(untyped);
+  } else if constexpr (stl::is_pointer_v<Typed>) {
     return static_cast<Typed>(untyped.data);
   } else if constexpr (stl::is_same_v<Typed, float>) {
     return untyped.narrow_number;
@@ -45,7 +52,7 @@ LOSSFOLD_HD Typed typed(const port& untyped) {
   } else if constexpr (stl::is_integral_v<Typed>) {
     return static_cast<Typed>(untyped.whole);
   } else {
-    return {static_cast<decltype(Typed::data)>(untyped.data), untyped.whole};
+    return Typed{static_cast<decltype(Typed::data)>(untyped.data), untyped.whole};
   }
 }
 

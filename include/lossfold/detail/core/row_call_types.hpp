@@ -47,6 +47,14 @@ struct scratch_pass {
                     sink<Backend, Reducer, typename evaluator::value_type, number, type_list<Result>>>;
 };
 
+template <class Sink>
+using value_scratch =
+    scratch_pass<typename Sink::backend_type, typename Sink::reducer_type, decltype(Sink::element::value),
+                 typename Sink::destination_types::template item<0>>;
+
+template <class Sink, class Gradient>
+using gradient_scratch = scratch_pass<typename Sink::backend_type, scaled_sum, double, Gradient*>;
+
 template <class F, class Request, class Signature, class Call = row_signature<F, Signature>,
           class = typename Call::row_variables, class = typename Call::number_variables,
           class = make_indices<Signature::arity + Signature::scaled>>
@@ -109,6 +117,16 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
       row_pass<Evaluator, sources,
                sink<Backend, rule, typename Evaluator::value_type, number, type_list<planes<number>>>,
                type_list<>>;
+};
+
+//! Whichever of the two suits `F`.
+template <class F, class Request, class Call, bool = is_row_loss<innermost_t<F>>>
+struct types_of {
+  using type = call_types<F, Request, Call>;
+};
+template <class F, class Request, class Call>
+struct types_of<F, Request, Call, true> {
+  using type = row_call_types<F, Request, Call>;
 };
 
 }  // namespace lossfold::detail

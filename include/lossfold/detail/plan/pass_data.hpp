@@ -16,7 +16,8 @@ inline port port_of(const layout& array, role part, bool uniform) {
               array.is_array() ? array.plane_pitch : array.integer,
               static_cast<float>(array.number),
               part,
-              uniform};
+              uniform,
+              array.format};
   if (array.data == nullptr) filled.number = array.number;
   return filled;
 }

@@ -1,11 +1,14 @@
 //! Makes an operation differentiable, twice. Needs PyTorch's headers, but not nvcc.
 #pragma once
 
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <cstddef>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -30,21 +33,22 @@ struct memory : ::torch::CustomClassHolder {
                       operand_set wanted) {
     context->save_for_backward(tensors.vec());
     context->set_materialize_grads(false);
-    const auto kept = c10::make_intrusive<memory>(op, wanted);
-    context->saved_data["op"] = at::IValue::make_capsule(kept);
+    // A tensor owns it, since compiled autograd refuses a capsule.
+    const auto kept = std::make_shared<memory>(op, wanted);
+    context->saved_data["op"] = at::from_blob(kept.get(), {1}, [kept](void* /*data*/) {}, at::kByte);
     return *kept;
   }
 
   static memory& of(AutogradContext* context) {
-    return static_cast<memory&>(*context->saved_data.at("op").toCapsule());
+    return *static_cast<memory*>(context->saved_data.at("op").toTensor().mutable_data_ptr());
   }
 };
 
 //! `call::along`, as a node so that a third derivative is an error and not zero.
 struct lossfold_along : Function<lossfold_along> {
   static variable_list forward(AutogradContext* /*context*/, at::TensorList operands, const operation& op,
-                               operand_set direction) {
-    return call(op, operands).along(direction);
+                               operand_set direction, operand_set across = 0) {
+    return call(op, operands).along(direction, across);
   }
 
   static variable_list backward(AutogradContext* /*context*/, const variable_list& /*upstream*/) {
@@ -60,13 +64,8 @@ class partials {
 
   const at::Tensor& first(std::size_t i) { return unmixed(i)[0]; }
 
-  //! The second derivative along two operands at once is f_ii + 2 f_ij + f_jj.
   at::Tensor second(std::size_t i, std::size_t j) {
-    if (i == j) return unmixed(i)[1];
-    return lossfold_along::apply(operands_, op_, only(i) | only(j))[1]
-        .sub(unmixed(i)[1])
-        .sub(unmixed(j)[1])
-        .div(2);
+    return i == j ? unmixed(i)[1] : lossfold_along::apply(operands_, op_, only(i), only(j))[1];
   }
 
  private:
@@ -131,7 +130,10 @@ struct lossfold_gradients : Function<lossfold_gradients> {
 struct lossfold_loss : Function<lossfold_loss> {
   static at::Tensor forward(AutogradContext* context, at::TensorList operands, const operation& op,
                             operand_set wanted) {
-    return call(op, operands).value(wanted, memory::save(context, op, operands, wanted).gradients);
+    memory& kept = memory::save(context, op, operands, wanted);
+    // Hooks, as of checkpointing, would not see a gradient that is computed now.
+    if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return call(op, operands).value();
+    return call(op, operands).value(wanted, kept.gradients);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& upstreams) {

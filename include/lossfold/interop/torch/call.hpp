@@ -133,12 +133,12 @@ class call {
   }
 
   //! The functor's first and second derivative at every element, as the operands in `direction` move
-  //! together.
-  [[nodiscard]] std::vector<at::Tensor> along(operand_set direction) const {
+  //! together. Given operands `across`, the second is the first's derivative as those move.
+  [[nodiscard]] std::vector<at::Tensor> along(operand_set direction, operand_set across = 0) const {
     const operation total{op_.kernels, op_.state, at::Reduction::Sum, {}, at::kDouble};
     const at::TensorOptions wide = options(element::float64);
     std::vector<at::Tensor> derivatives{at::empty(space_, wide), at::empty(space_, wide)};
-    call(total, operands_).run(require(job::along), derivatives, at::ones({}, wide), direction);
+    call(total, operands_).run(require(job::along), derivatives, at::ones({}, wide), direction, across);
     return derivatives;
   }
 
@@ -308,7 +308,7 @@ class call {
 
   //! Returns the value in the kernel's type; nothing for derivatives, which take an `upstream` gradient.
   at::Tensor run(const kernel& chosen, at::TensorList derivatives, const at::Tensor& upstream,
-                 operand_set direction = 0) const {
+                 operand_set direction = 0, operand_set across = 0) const {
     c10::SmallVector<at::Tensor, 6> inputs;
     for (std::size_t i = 0; i < operands_.size(); ++i)
       inputs.push_back(readable(operands_[i], chosen.operands[i]));
@@ -327,6 +327,7 @@ class call {
     work.output = output.defined() ? aligned(output) : array{nullptr, kept_shape(), {}};
     if (scale.defined()) work.upstream = aligned(scale);
     work.direction = direction;
+    work.across = across;
     chosen.run(work);
     return output;
   }

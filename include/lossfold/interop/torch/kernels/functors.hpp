@@ -3,6 +3,7 @@
 
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/core/mixed_derivative.hpp>
 #include <lossfold/interop/torch/kernels/kernel.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>
@@ -90,5 +91,23 @@ struct displaced {
 };
 
 }  // namespace lossfold::pytorch
+
+namespace lossfold::detail {
+
+//! Its derivatives by its first operand are the `mixed_derivative` of `f` at the others. Its value is zero.
+template <class F>
+struct differentiated_twice {
+  F f;
+  pytorch::operand_set along;
+  pytorch::operand_set across;
+
+  template <class T, class... Rest>
+  LOSSFOLD_HD T operator()(T step, Rest... rest) const {
+    const auto found = mixed_derivative(f, values{value_of(rest)...}, along, across);
+    return lossfold::with_derivatives({step}, 0, {found.first}, {found.second});
+  }
+};
+
+}  // namespace lossfold::detail
 
 #undef LOSSFOLD_OUT_OF_LINE_ON_HOST

@@ -53,7 +53,7 @@ class LOSSFOLD_LOCAL kernels_of {
 
   //! Serves every derivative that no other kernel does.
   static kernel along() {
-    static_assert(std::is_same_v<compute, double>, "lossfold: mixed derivatives cancel, so they need double");
+    static_assert(std::is_same_v<compute, double>, "lossfold: along() needs operands of double");
     return describe(job::along, first_operands(sizeof...(Elements)), run<job::along, 0>);
   }
 
@@ -87,7 +87,8 @@ class LOSSFOLD_LOCAL kernels_of {
     auto f = Make(call.state);
     [[maybe_unused]] const detail::no_output<compute> no_value{call.output.shape};
     if constexpr (Job == job::along) {
-      fold(call, no_value, bulky<displaced<decltype(f)>>({f, call.direction}),
+      const operand_set across = call.across != 0 ? call.across : call.direction;
+      fold(call, no_value, bulky<detail::differentiated_twice<decltype(f)>>({f, call.direction, across}),
            with_hessian(0.0, call.derivatives[0].as<compute>(), call.derivatives[1].as<compute>()),
            operand<Elements, false>(call, Is)..., grad_scale(call.upstream.as<const compute>()));
     } else if constexpr (Job == job::gradients) {

@@ -51,6 +51,8 @@ struct request {
   int threads = 1;
   void* stream = nullptr;
   std::shared_ptr<void> (*allocate)(std::size_t bytes) = nullptr;
+
+  operand_set across = 0;  //!< Those that move for the second derivative, if others than `direction`.
 };
 
 struct kernel {

@@ -9,10 +9,11 @@ template <class T>
 inline constexpr int packet_slots = tuning::packet_bytes / sizeof(T);
 
 //! The factor is usually 1, which only the GPU knows without waiting; then nothing else is touched.
-template <class T, class Factor>
-__global__ void rescale_kernel(T* data, index_t size, const Factor* upstream) {
+template <class T, class Upstream>
+__global__ void rescale_kernel(T* data, index_t size, const Upstream* upstream) {
+  using Factor = stl::conditional_t<stl::is_same_v<Upstream, double>, double, float>;
   constexpr int slots = packet_slots<T>;
-  const Factor factor = *upstream;
+  const auto factor = convert<Factor>(*upstream);
   if (factor == 1) return;
   const auto scaled = [factor](T item) { return convert<Factor>(item) * factor; };
 
