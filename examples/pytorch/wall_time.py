@@ -27,8 +27,8 @@ class Work:
 
 
 WORKS = [
-    Work("4096×512 f32, forward", (4096, 512), False, 300, {"eager": 3, "torch.compile": 4}),
-    Work("4096×512 f32, forward and backward", (4096, 512), True, 300, {"eager": 2.3}),
+    Work("4096×512 f32, forward", (4096, 512), False, 300, {"eager": 3}),
+    Work("4096×512 f32, forward and backward", (4096, 512), True, 300, {"eager": 1.5}),
     Work("2^28 f32, forward and backward", (2**28,), True, 10, {"eager": 6, "torch.compile": 1.4}),
 ]
 

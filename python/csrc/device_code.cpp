@@ -1,0 +1,168 @@
+#include <algorithm>
+#include <deque>
+#include <mutex>
+
+#include <lossfold/device/launch.hpp>
+#include <lossfold/device/rows/launch.hpp>
+
+#include "../lossfold/kernels/device_facts.hpp"
+#include "code.hpp"
+#include "streams.hpp"
+
+namespace lossfold::python {
+namespace {
+
+using detail::check;
+using detail::device_kernel;
+
+//! Compiles and loads what `expression` names. It stays loaded, since a captured graph may use it.
+std::pair<cudaLibrary_t, std::string> load(const device_compiler& compile, const std::string& expression) {
+  const auto [cubin, symbol] = compile(expression);
+  const detail::relaxed_capture_scope relaxed;
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading a kernel");
+  return {library, symbol};
+}
+
+class late_kernel final : public device_kernel::late {
+ public:
+  late_kernel(device_compiler compile, std::string expression)
+      : compile_(std::move(compile)), expression_(std::move(expression)) {}
+
+  [[nodiscard]] const void* function() const override {
+    const std::scoped_lock lock(mutex_);
+    if (kernel_ == nullptr) {
+      const auto [library, symbol] = load(compile_, expression_);
+      check(cudaLibraryGetKernel(&kernel_, library, symbol.c_str()), "finding a kernel");
+    }
+    return kernel_;
+  }
+
+ private:
+  device_compiler compile_;
+  std::string expression_;
+  mutable std::mutex mutex_;
+  mutable cudaKernel_t kernel_ = nullptr;
+};
+
+//! On a stream of its own, so that it waits for no other work and ends no capture.
+call_facts read_facts(const device_compiler& compile) {
+  const auto [library, symbol] = load(compile, "&facts");
+  const detail::relaxed_capture_scope relaxed;
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  const std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> owner(stream, cudaStreamDestroy);
+  void* address = nullptr;
+  call_facts facts{};
+  check(cudaLibraryGetGlobal(&address, nullptr, library, symbol.c_str()), "finding a call's facts");
+  check(cudaMemcpyAsync(&facts, address, sizeof(facts), cudaMemcpyDeviceToHost, stream),
+        "reading a call's facts");
+  check(cudaStreamSynchronize(stream), "reading a call's facts");
+  return facts;
+}
+
+workspace_allocator pool_of(cudaStream_t stream) {
+  return [stream](std::size_t bytes) {
+    void* data = nullptr;
+    check(cudaMallocAsync(&data, bytes, stream), "allocating the workspace");
+    return std::shared_ptr<void>(data, [stream](void* block) { cudaFreeAsync(block, stream); });
+  };
+}
+
+class device_code final : public code {
+ public:
+  device_code(int device, device_compiler compile)
+      : device_(detail::device_properties::of(device)),
+        compile_(std::move(compile)),
+        facts_(read_facts(compile_)) {
+    const detail::summary_format format{facts_.summary_numbers, facts_.number_bytes};
+    const bool has_summary = format.numbers > 0;
+    compiled_.functor_bytes = facts_.functor_bytes;
+    if (facts_.of_rows) {
+      compiled_.rows = {stage(main_stage, facts_.gradients),
+                        has_summary ? stage(summary_stage, 0) : row_stage{}, format};
+    } else {
+      compiled_.elements = {pass(main_stage), has_summary ? pass(summary_stage) : nullptr, format};
+    }
+  }
+
+  [[nodiscard]] bool on_device() const override { return true; }
+  [[nodiscard]] std::size_t functor_bytes() const override { return compiled_.functor_bytes; }
+
+  void run(detail::call_description call, std::optional<int> axis, placement where) const override {
+    cudaStream_t stream = as_stream(where.stream_or_threads);
+    const detail::device_scope current(device_.id);
+    detail::workspace scratch(where.allocate ? std::move(where.allocate) : pool_of(stream));
+    detail::device_context context(stream, device_, scratch);
+    drive(context, std::move(call), axis, compiled_);
+  }
+
+ private:
+  using row_stage = detail::row_stage<detail::row_kernels, detail::pass_kernels>;
+
+  static std::string pass_name(int number) { return "call::pass<" + std::to_string(number) + ">"; }
+  static std::string sink_name(int number) { return "call::sink<" + std::to_string(number) + ">"; }
+
+  const device_kernel::late* late(const std::string& kernel, const std::string& arguments) {
+    return &kernels_.emplace_back(compile_, kernel + "<" + arguments + ">");
+  }
+
+  const detail::pass_kernels* pass(int number) {
+    const pass_facts& known = facts_.passes[number];
+    const std::string name = pass_name(number);
+    passes_.emplace_back(new detail::pass_kernels{
+        number < first_value_scratch ? detail::launch_shaped : detail::launch_axis, known.elements,
+        device_kernel(late("flat_kernel", name)), device_kernel(late("finalize_totals", sink_name(number))),
+        device_kernel(late("axis_kernel", name)), device_kernel(late("finalize_outputs", sink_name(number))),
+        device_kernel(known.fits_short_rows ? late("short_row_kernel", name) : nullptr)});
+    return passes_.back().get();
+  }
+
+  row_stage stage(int number, int gradients) {
+    const auto reaching = [&, name = pass_name(number)](const char* row) {
+      return late("row_loss_kernel", name + ", " + row + "<" + name + ">");
+    };
+    const device_kernel::takes_shared_memory holds_rows;
+    row_passes_.emplace_back(new detail::row_kernels{
+        detail::launch_rows, facts_.passes[number].rows, device_kernel(reaching("strided_row")),
+        device_kernel(reaching("solo_row"), holds_rows), device_kernel(reaching("team_row"), holds_rows),
+        device_kernel(late("finalize_totals", sink_name(number)))});
+    row_stage made{
+        row_passes_.back().get(), {pass(first_value_scratch + number)}, facts_.value_planes[number]};
+    for (int i = 0; i < gradients; ++i) made.reducers.push_back(pass(first_gradient_scratch + i));
+    return made;
+  }
+
+  detail::device_properties device_;
+  device_compiler compile_;
+  call_facts facts_;
+  std::deque<late_kernel> kernels_;
+  std::vector<std::unique_ptr<detail::pass_kernels>> passes_;
+  std::vector<std::unique_ptr<detail::row_kernels>> row_passes_;
+  compiled_call<detail::pass_kernels, detail::row_kernels> compiled_{};
+};
+
+}  // namespace
+
+std::shared_ptr<code> load_device_code(int device, const device_compiler& compile) {
+  const detail::device_scope current(device);
+  return std::make_shared<device_code>(device, compile);
+}
+
+rescaler::rescaler(int device, const device_compiler& compile, const std::string& kernel)
+    : device_(device),
+      kernel_([source = std::make_shared<late_kernel>(compile, kernel)] { return source->function(); }) {}
+
+void rescaler::run(std::uintptr_t data, index_t size, std::uintptr_t factor, std::uintptr_t stream) const {
+  constexpr index_t threads = 512;
+  constexpr index_t most_blocks = 1024;  // Fills any GPU, yet exits in a few microseconds.
+  if (size == 0) return;
+  const detail::device_scope current(device_);
+  const auto blocks = static_cast<unsigned>(std::min(detail::ceil_div(size, 4 * threads), most_blocks));
+  void* arguments[] = {&data, &size, &factor};
+  check(cudaLaunchKernel(kernel_(), blocks, threads, static_cast<void**>(arguments), 0, as_stream(stream)),
+        "rescaling a gradient");
+}
+
+}  // namespace lossfold::python

@@ -1,0 +1,89 @@
+#include "foreign.hpp"
+
+#include <pybind11/stl.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <lossfold/device/workspace.hpp>
+
+#include "streams.hpp"
+
+namespace lossfold::python {
+namespace {
+
+namespace py = pybind11;
+using detail::check;
+
+//! What a DLPack capsule says of its array. From version 1 on, 32 bytes come before it.
+struct dlpack_array {
+  char* data;
+  std::int32_t device_type;
+  std::int32_t device;
+  std::int32_t rank;
+  std::uint8_t type_code;
+  std::uint8_t type_bits;
+  std::uint16_t type_lanes;
+  const index_t* shape;
+  const index_t* strides;
+  std::uint64_t byte_offset;
+};
+
+py::tuple read_dlpack(const py::capsule& capsule) {
+  const bool is_versioned = std::string(capsule.name()) == "dltensor_versioned";
+  const auto& array =
+      *reinterpret_cast<const dlpack_array*>(capsule.get_pointer<char>() + (is_versioned ? 32 : 0));
+  const auto listed = [&](const index_t* items) {
+    return std::vector(items, items + (items == nullptr ? 0 : array.rank));
+  };
+  return py::make_tuple(reinterpret_cast<std::uintptr_t>(array.data) + array.byte_offset, listed(array.shape),
+                        listed(array.strides), array.type_code, array.type_bits * array.type_lanes);
+}
+
+int device_of(std::uintptr_t address) {
+  if (address == 0) return detail::current_device();
+  cudaPointerAttributes memory{};
+  check(cudaPointerGetAttributes(&memory, as_pointer(address)), "locating an array");
+  return memory.device >= 0 ? memory.device : detail::current_device();
+}
+
+void order_streams(int device, std::uintptr_t first, std::uintptr_t then) {
+  if (first == then) return;
+  const detail::device_scope current(device);
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  const std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> owner(event, cudaEventDestroy);
+  check(cudaEventRecord(event, as_stream(first)), "ordering two streams");
+  check(cudaStreamWaitEvent(as_stream(then), event), "ordering two streams");
+}
+
+void synchronize(int device, std::uintptr_t stream) {
+  const detail::device_scope current(device);
+  check(cudaStreamSynchronize(as_stream(stream)), "waiting for a stream");
+}
+
+struct device_memory {
+  detail::device_block block;
+
+  device_memory(int device, index_t bytes) {
+    const detail::device_scope current(device);
+    block = detail::allocate_block(bytes);
+  }
+};
+
+}  // namespace
+
+void bind_foreign(py::module_& module) {
+  module.def("read_dlpack", read_dlpack);
+  module.def("device_of", device_of);
+  module.def("order_streams", order_streams);
+  module.def("synchronize", synchronize, py::call_guard<py::gil_scoped_release>());
+  py::class_<device_memory>(module, "DeviceMemory")
+      .def(py::init<int, index_t>())
+      .def("data_ptr",
+           [](const device_memory& memory) { return reinterpret_cast<std::uintptr_t>(memory.block.get()); });
+}
+
+}  // namespace lossfold::python

@@ -1,0 +1,215 @@
+#include "plan.hpp"
+
+#include <array>
+#include <string>
+
+#include "streams.hpp"
+
+namespace lossfold::python {
+namespace {
+
+using detail::layout;
+
+constexpr std::size_t most_inputs = 16;
+
+//! Interned once, and never freed.
+PyObject* name_of(const char* text) { return PyUnicode_InternFromString(text); }
+
+py::object checked(PyObject* result) {
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+void* address_of(py::handle array) {
+  static PyObject* const data_ptr = name_of("data_ptr");
+  return as_pointer(checked(PyObject_CallMethodNoArgs(array.ptr(), data_ptr)).cast<std::uintptr_t>());
+}
+
+struct extents {
+  index_t items[max_rank];
+  std::size_t count = 0;
+
+  void push_back(index_t item) { items[count++] = item; }
+  [[nodiscard]] const index_t* begin() const { return items; }
+  [[nodiscard]] const index_t* end() const { return items + count; }
+  [[nodiscard]] std::size_t size() const { return count; }
+};
+
+dims dims_of(const py::tuple& items) {
+  if (items.size() > max_rank) {
+    throw too_many_axes("lossfold: an array has " + std::to_string(items.size()) + " axes; the most is " +
+                        std::to_string(max_rank));
+  }
+  extents found{};
+  for (const py::handle item : items) found.push_back(PyLong_AsLongLong(item.ptr()));
+  return found;
+}
+
+dims shape_of(py::handle array) {
+  static PyObject* const shape = name_of("shape");
+  return dims_of(checked(PyObject_GetAttr(array.ptr(), shape)));
+}
+
+layout layout_of(py::handle array, element_format format, detail::label name) {
+  static PyObject* const stride = name_of("stride");
+  layout found{
+      name,         address_of(array), format.bytes,
+      format.bytes, shape_of(array),   dims_of(checked(PyObject_CallMethodNoArgs(array.ptr(), stride)))};
+  found.format = format.code;
+  return found;
+}
+
+std::string spelled(const dims& shape) {
+  std::string text;
+  for (const index_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return "[" + text + "]";
+}
+
+//! The core's rule, with PyTorch's kind of exception and its notation for shapes.
+dims broadcast(const dims& before, const dims& shape) {
+  try {
+    return detail::broadcast_shape(before, shape, {"an operand"});
+  } catch (const std::invalid_argument&) {
+    throw std::runtime_error("lossfold: shapes " + spelled(before) + " and " + spelled(shape) +
+                             " do not broadcast");
+  }
+}
+
+int wrapped(int axis, int rank) {
+  if (axis < -rank || axis >= rank) {
+    throw py::index_error("lossfold: axis " + std::to_string(axis) + " is out of range for " +
+                          std::to_string(rank) + " axes");
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+//! The shape of a call's elements or rows, and which of its axes are reduced.
+struct result_space {
+  dims whole;
+  detail::axis_set reduced = 0;
+
+  template <class ShapeAt>
+  result_space(const plan& call, const ShapeAt& shape_at) {
+    const auto join = [&](bool per_row) {
+      for (std::size_t i = 0; i < call.operands.size(); ++i) {
+        if (call.operands[i].per_row == per_row) whole = broadcast(whole, shape_at(i));
+      }
+    };
+    join(false);
+    if (call.axis) {
+      const int along = wrapped(*call.axis, whole.rank());
+      extents rows{};
+      for (int axis = 0; axis < whole.rank(); ++axis) {
+        if (axis != along) rows.push_back(whole[axis]);
+      }
+      whole = rows;
+      join(true);
+    }
+    detail::element_count(whole);
+    if (call.kind != detail::reduction::none && call.reduced.empty()) reduced = ~0U;
+    for (const int given : call.reduced) {
+      const int axis = wrapped(given, std::max(whole.rank(), 1));
+      if (is_reduced(axis))
+        throw std::runtime_error("lossfold: dim names axis " + std::to_string(axis) + " twice");
+      reduced |= 1U << axis;
+    }
+  }
+
+  [[nodiscard]] bool is_reduced(int axis) const { return (reduced >> axis & 1U) != 0; }
+
+  [[nodiscard]] dims shape(bool keeps_reduced) const {
+    extents kept{};
+    for (int axis = 0; axis < whole.rank(); ++axis) {
+      if (keeps_reduced || !is_reduced(axis)) kept.push_back(is_reduced(axis) ? 1 : whole[axis]);
+    }
+    return kept;
+  }
+};
+
+//! An array of the result's shape, or None, with the reduced axes put back.
+layout aligned(const plan& call, const result_space& space, py::handle array, detail::label name) {
+  const dims kept = space.shape(true);
+  layout found =
+      array.is_none() ? layout{name, nullptr, 0, 1, kept, kept} : layout_of(array, call.result, name);
+  found.per_row = call.axis.has_value();
+  if (array.is_none()) return found;
+  if (const dims expected = space.shape(call.keeps_reduced); found.shape != expected)
+    detail::reject(name, " has shape ", found.shape, ", but the result has shape ", expected);
+  if (call.keeps_reduced) return found;
+  const dims strides = found.strides;
+  found.shape = found.strides = kept;
+  for (int axis = 0, own = 0; axis < kept.rank(); ++axis)
+    found.strides[axis] = space.is_reduced(axis) ? 0 : strides[own++];
+  return found;
+}
+
+std::shared_ptr<void> allocate_by(py::handle allocate, std::size_t bytes) {
+  const py::gil_scoped_acquire locked;
+  py::object array = allocate(bytes);
+  void* const data = address_of(array);
+  return {data, [owner = array.release()](void* /*data*/) {
+            const py::gil_scoped_acquire locked_again;
+            owner.dec_ref();
+          }};
+}
+
+}  // namespace
+
+py::tuple plan::result_shape(const py::tuple& inputs) const {
+  const result_space space(*this, [&](std::size_t i) {
+    const int position = operands[i].position;
+    return position < 0 || PyFloat_Check(inputs[position].ptr()) ? dims{} : shape_of(inputs[position]);
+  });
+  py::list shape;
+  for (const index_t extent : space.shape(keeps_reduced)) shape.append(extent);
+  return shape;
+}
+
+void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& derivatives, py::handle upstream,
+               std::uintptr_t stream_or_threads, py::handle allocate) const {
+  detail::call_arrays arrays;
+  arrays.arity = operands.size();
+  arrays.inputs.reserve(operands.size() + 4);
+  arrays.outputs.reserve(1 + gradients.size());
+
+  // The CPU's kernels take every operand as an array.
+  std::array<double, most_inputs> numbers{};
+  const auto number = [&](double given, detail::label name) {
+    if (compiled->on_device()) return detail::layout_of(given, name);
+    layout held = detail::layout_of(view(&(numbers.at(arrays.inputs.size()) = given), dims{}), name);
+    held.format = own_format<double>;
+    return held;
+  };
+  for (const slot& operand : operands) {
+    const detail::label name{"operand", static_cast<int>(arrays.inputs.size()) + 1};
+    const py::handle given = operand.position < 0 ? py::handle() : inputs[operand.position].ptr();
+    layout found = !given                       ? number(1, name)
+                   : PyFloat_Check(given.ptr()) ? number(PyFloat_AsDouble(given.ptr()), name)
+                                                : layout_of(given, operand.format, name);
+    found.per_row = operand.per_row && found.is_array();
+    arrays.inputs.push_back(found);
+  }
+
+  const result_space space(*this, [&](std::size_t i) { return arrays.inputs[i].shape; });
+  if (takes_scale) {
+    const detail::label name{"the upstream gradient"};
+    arrays.inputs.push_back(upstream.is_none() ? number(1, name) : aligned(*this, space, upstream, name));
+  }
+  arrays.outputs.push_back(aligned(*this, space, value, {"the result"}));
+  for (const slot& gradient : gradients) {
+    const detail::label name{"the gradient of operand", gradient.operand};
+    arrays.outputs.push_back(gradient.position < 0
+                                 ? layout{name, nullptr, 0, 1, {}, {}}
+                                 : layout_of(derivatives[gradient.position], gradient.format, name));
+  }
+
+  placement where{stream_or_threads, nullptr};
+  if (!allocate.is_none())
+    where.allocate = [allocate](std::size_t bytes) { return allocate_by(allocate, bytes); };
+  // The package's other reducers, and its chain rules, are empty, so this stands for them too.
+  static constexpr detail::scaled_sum plain_sum;
+  const py::gil_scoped_release unlocked;
+  compiled->run({std::move(arrays), kind, functor.data(), &plain_sum, &plain_sum}, axis, std::move(where));
+}
+
+}  // namespace lossfold::python

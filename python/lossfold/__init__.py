@@ -1,0 +1,110 @@
+"""Fused losses: write a formula, and get its value and gradients from one read of the arrays."""
+
+from typing import TYPE_CHECKING, Any
+
+from . import math as math
+from ._custom import CustomLoss
+from ._elementwise import (
+    bce_loss,
+    bce_with_logits_loss,
+    gamma_deviance_loss,
+    huber_loss,
+    kl_divergence_loss,
+    l1_loss,
+    log_cosh_loss,
+    mse_loss,
+    negative_binomial_mean_nll_loss,
+    negative_binomial_nll_loss,
+    normal_nll_loss,
+    poisson_nll_loss,
+    quantile_loss,
+    smooth_l1_loss,
+    soft_margin_loss,
+    tweedie_deviance_loss,
+    zinb_nll_loss,
+    zip_nll_loss,
+)
+from ._formula import TraceError
+from ._loss import HAS_TORCH as _HAS_TORCH
+from ._loss import Loss
+from ._loss import needs_torch as _needs_torch
+from ._rows import (
+    cosine_distance,
+    cross_entropy,
+    entropy,
+    forward_kl,
+    jensen_shannon,
+    log_probability,
+    pearson_distance,
+    poisson_multinomial_loss,
+    reverse_kl,
+)
+from ._toolchain import CompileError, get_include
+from ._traced import loss, row_loss
+
+__version__ = "0.2.0"
+
+__all__ = [
+    "CompileError",
+    "CustomLoss",
+    "Loss",
+    "TraceError",
+    "bce_loss",
+    "bce_with_logits_loss",
+    "cosine_distance",
+    "cross_entropy",
+    "entropy",
+    "forward_kl",
+    "gamma_deviance_loss",
+    "get_include",
+    "huber_loss",
+    "jensen_shannon",
+    "kl_divergence_loss",
+    "l1_loss",
+    "log_cosh_loss",
+    "log_probability",
+    "loss",
+    "mse_loss",
+    "negative_binomial_mean_nll_loss",
+    "negative_binomial_nll_loss",
+    "normal_nll_loss",
+    "pearson_distance",
+    "poisson_multinomial_loss",
+    "poisson_nll_loss",
+    "quantile_loss",
+    "reverse_kl",
+    "row_loss",
+    "smooth_l1_loss",
+    "soft_margin_loss",
+    "tweedie_deviance_loss",
+    "zinb_nll_loss",
+    "zip_nll_loss",
+]
+
+_FOR_TORCH = [
+    "CrossEntropyLoss",
+    "LossModule",
+    "NegativeBinomialNLLLoss",
+    "PoissonMultinomialLoss",
+    "PoissonNLLLoss",
+    "ZINBNLLLoss",
+    "linear_loss",
+]
+
+if TYPE_CHECKING or _HAS_TORCH:
+    from ._modules import CrossEntropyLoss as CrossEntropyLoss
+    from ._modules import LossModule as LossModule
+    from ._modules import NegativeBinomialNLLLoss as NegativeBinomialNLLLoss
+    from ._modules import PoissonMultinomialLoss as PoissonMultinomialLoss
+    from ._modules import PoissonNLLLoss as PoissonNLLLoss
+    from ._modules import ZINBNLLLoss as ZINBNLLLoss
+    from ._torch import stored_graphs as _stored_graphs  # noqa: F401
+    from ._torch.linear import linear_loss as linear_loss
+
+    __all__ += _FOR_TORCH
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in _FOR_TORCH:
+            raise _needs_torch(f"lossfold.{name}")
+        raise AttributeError(f"module 'lossfold' has no attribute {name!r}")

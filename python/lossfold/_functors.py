@@ -1,0 +1,22 @@
+"""The library's functors that the wheel has CPU kernels for."""
+
+from ._call import CONSTANTS, LINKS, ONE, Functor
+
+POISSON = {
+    (link, constant): Functor("poisson_nll_loss", f"poisson_nll<link::{link}, constant::{constant}>", "ee")
+    for link in LINKS
+    for constant in CONSTANTS
+}
+NEGATIVE_BINOMIAL = Functor("negative_binomial_nll_loss", "negative_binomial_nll", "eee")
+ZINB = Functor("zinb_nll_loss", "zero_inflated_negative_binomial_nll", "eeee")
+MULTINOMIAL = {
+    link: Functor("poisson_multinomial_loss", f"detail::profile_loss<link::{link}>", "rr") for link in LINKS
+}
+
+# By shared library, the slowest to compile first.
+READY = (
+    tuple(MULTINOMIAL.values()),
+    *(tuple(POISSON[link, constant] for constant in CONSTANTS) for link in reversed(LINKS)),
+    (ZINB,),
+    (NEGATIVE_BINOMIAL, ONE),
+)

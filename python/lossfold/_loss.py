@@ -1,0 +1,81 @@
+"""What every loss can do, given a function that describes its calls."""
+
+import functools
+import importlib.util
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+
+from . import _arrays
+from ._call import CLASS_WEIGHTS, PARAMETER, Array, Call
+
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+if TYPE_CHECKING or HAS_TORCH:
+    from torch import Tensor
+    from torch.overrides import handle_torch_function, has_torch_function
+
+    from ._torch import fold
+
+_P = ParamSpec("_P")
+
+
+def needs_torch(what: str) -> ImportError:
+    return ImportError(f"{what} needs PyTorch, which is not installed; a loss's value_and_grad does not")
+
+
+class Loss(Generic[_P]):
+    """A loss. Calling it gives a tensor that PyTorch can differentiate."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, describe: Callable[_P, Call]) -> None:
+        functools.update_wrapper(self, describe)
+        self._describe = describe
+
+    def __repr__(self) -> str:
+        return f"<lossfold loss {self.__name__}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.__qualname__  # As a function is: by its name.
+
+    def __call__(self, /, *operands: _P.args, **keywords: _P.kwargs) -> "Tensor":
+        if not HAS_TORCH:
+            raise needs_torch("calling a loss")
+        given = (*operands, *keywords.values()) if keywords else operands
+        if has_torch_function(given):
+            overridden: Tensor = handle_torch_function(self, given, *operands, **keywords)
+            return overridden
+        return fold.fold(self._describe(*operands, **keywords))
+
+    def value_and_grad(
+        self, /, *operands: Any, wrt: int | Sequence[int] | None = None, **keywords: Any
+    ) -> tuple[Array, tuple[Array, ...]]:
+        """The loss and its gradients, from one pass, in arrays of the operands' library.
+
+        Args:
+            wrt: The positions of the operands to differentiate by; by default the predictions.
+
+        With several results, the gradients are those of their sum.
+        """
+        call = self._describe(*operands, **keywords)
+        functor = call.recipe.functor
+        wanted = functor.predictions()
+        if wrt is not None:
+            given = [i for i, kind in enumerate(functor.kinds) if kind not in (PARAMETER, CLASS_WEIGHTS)]
+            positions = [operator.index(i) for i in (wrt if isinstance(wrt, Sequence) else [wrt])]
+            if not set(positions) <= set(range(len(given))) or len(set(positions)) < len(positions):
+                raise ValueError(f"wrt must be distinct positions from 0 to {len(given) - 1}, not {wrt}")
+            wanted = tuple(given[i] for i in positions)
+        in_order = tuple(sorted(wanted))
+        has_tensors = HAS_TORCH and any(isinstance(array, Tensor) for array in call.arrays)
+        value, gradients = (fold if has_tensors else _arrays).value_and_grad(call, in_order)
+        return value, tuple(gradients[in_order.index(position)] for position in wanted)
+
+    def module(self, **keywords: Any) -> Any:
+        """The loss as a `torch.nn.Module` that holds these keywords. See `LossModule`."""
+        if not HAS_TORCH:
+            raise needs_torch("a module")
+        from ._modules import LossModule
+
+        return LossModule(self, **keywords)

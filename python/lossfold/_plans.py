@@ -1,0 +1,165 @@
+"""From a recipe and its arrays' types to a plan that the extension module runs."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+
+from . import _C, _source, _toolchain
+from ._cache import cached
+from ._call import LABEL, MEAN, NONE, Recipe
+from ._source import INTEGERS, NUMBER, REALS, Kernel
+
+HOST = -1  # In place of a GPU's number.
+
+
+def _announce(name: str, side: str) -> None:
+    print(f"lossfold: compiling {name} for the {side}", file=sys.stderr, flush=True)
+
+
+@functools.cache
+def _host_library(source: str, name: str) -> str:
+    """The path to load it from."""
+    ready = _toolchain.ready_path(source)
+    if ready.exists() and set(_toolchain.READY_FEATURES) <= set(_toolchain.cpu_features()):
+        return str(ready)
+
+    def build() -> bytes:
+        _announce(name, "CPU")
+        return _toolchain.compile_for_host(source, name)
+
+    library = cached(f"{_toolchain.digest(source, _toolchain.host_identity())}.so", build)
+    # From memory, so that nothing done to the cache can harm a running process. The file is never closed.
+    descriptor = os.memfd_create("lossfold")
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(library)
+    return f"/proc/self/fd/{descriptor}"
+
+
+def device_compiler(source: str, name: str | None, architecture: int) -> Callable[[str], tuple[bytes, str]]:
+    """Gives the cubin and the symbol for a C++ expression. Given a name, it says once that it is compiling."""
+    announce = functools.cache(_announce)
+
+    def load(expression: str) -> tuple[bytes, str]:
+        def build() -> bytes:
+            if name is not None:
+                announce(name, "GPU")
+            cubin, symbol = _toolchain.compile_for_device(
+                source, expression, architecture, name or expression
+            )
+            return symbol.encode() + b"\n" + cubin
+
+        key = _toolchain.digest(source, expression, architecture, _toolchain.device_identity())
+        symbol, cubin = cached(f"{key}.cubin", build).split(b"\n", 1)
+        return cubin, symbol.decode()
+
+    return load
+
+
+@functools.cache
+def _code(kernel: Kernel, device: int) -> tuple[Kernel, _C.Code]:
+    name = kernel.functor.name
+    if device != HOST:
+        compiler = device_compiler(_source.device_source(kernel), name, _C.architecture(device))
+        return kernel, _C.load_device_code(device, compiler)
+    kernel, library = _source.host_kernel(kernel)
+    return kernel, _C.load_host_code(_host_library(_source.host_source(library), name), library.index(kernel))
+
+
+@functools.cache
+def rescaler(gradient: str, upstream: str, device: int) -> _C.Rescaler:
+    source, kernel = _source.rescale_source(gradient, upstream)
+    return _C.Rescaler(device, device_compiler(source, None, _C.architecture(device)), kernel)
+
+
+def _check_types(recipe: Recipe, elements: tuple[str, ...], wanted: tuple[int, ...]) -> None:
+    functor = recipe.functor
+    for position, element in enumerate(elements):
+        where = f"{functor.name}: operand {position + 1 - functor.kinds.count('p')}"
+        if element != NUMBER and element not in _source.ELEMENTS:
+            raise NotImplementedError(
+                f"{where} must be real, with 16 bits or more if it is floating-point, not {element}"
+            )
+        if functor.kinds[position : position + 1] == LABEL and element not in INTEGERS:
+            raise TypeError(f"{where} indexes a row, so it must be an array of integers, not {element}")
+        if functor.is_row(position) and element == NUMBER:
+            raise TypeError(f"{where} is a row, so it must be an array, not a number")
+        if position in wanted and element not in REALS:
+            raise TypeError(f"{where} has a gradient only if it is a floating-point array, not {element}")
+
+
+def kernel_for(
+    recipe: Recipe,
+    elements: tuple[str, ...],
+    result: str,
+    wanted: tuple[int, ...],
+    scaled: bool,
+    partial: bool,
+) -> Kernel:
+    return Kernel(
+        recipe.functor,
+        elements,
+        result,
+        in_double=partial or result == "float64",
+        variables=wanted,
+        scaled=scaled,
+        weighted=recipe.weighted,
+        masked=recipe.masked,
+        ignores_nan=recipe.ignore_nan,
+        ignores_label=recipe.ignored is not None,
+        divides=recipe.reduction == MEAN and recipe.filters(),
+        partial=partial,
+    )
+
+
+def _adapted(loss: _C.Record, recipe: Recipe, kernel: Kernel, by: tuple[int, ...]) -> _C.Record:
+    """The bytes of the type that `_source` spells."""
+    empty = _C.Record.flag(False)
+    if recipe.functor.of_rows():
+        loss = loss.then(_C.Record.integer(recipe.axis))
+    if recipe.ignored is not None:
+        loss = _C.Record.ignoring(recipe.ignored).then(loss)
+    if kernel.ignores_nan:
+        loss = _C.Record.flag(recipe.ignore_nan).then(loss)
+    for _ in range(kernel.weighted + kernel.masked + (not by)):
+        loss = empty.then(loss)
+    return loss.then(_C.Record.integer(by[0]).then(_C.Record.integer((*by, -1)[1]))) if by else loss
+
+
+def make_plan(
+    recipe: Recipe,
+    elements: tuple[str, ...],
+    result: str,
+    device: int,
+    wanted: tuple[int, ...] = (),
+    scaled: bool = False,
+    by: tuple[int, ...] = (),
+) -> _C.Plan:
+    """For the value and the `wanted` gradients, or for the derivative `by` one or two arrays in its place."""
+    _check_types(recipe, elements, wanted)
+    loss = _C.Record.functor(recipe.functor.type, recipe.parameters)
+    kernel, code = _code(kernel_for(recipe, elements, result, wanted, scaled, bool(by)), device)
+
+    # The kernel may take a weight and a mask that the call lacks.
+    positions = list(range(len(recipe.functor.kinds)))
+    if kernel.weighted:
+        positions.append(len(positions) if recipe.weighted else -1)
+    if kernel.masked:
+        positions.append(len(elements) - 1 if recipe.masked else -1)
+    formats = [
+        "float64" if position < 0 or elements[position] == NUMBER else elements[position]
+        for position in positions
+    ]
+    by_count = recipe.reduction == MEAN and not kernel.divides
+    return _C.Plan(
+        code,
+        _adapted(loss, recipe, kernel, by),
+        [(position, formats[i], kernel.is_per_row(i), 0) for i, position in enumerate(positions)],
+        [(wanted.index(i) if i in wanted else -1, formats[i], False, i + 1) for i in kernel.variables],
+        result,
+        kernel.scaled,
+        _C.Kind.mean_by_count if by_count else _C.Kind.none if recipe.reduction == NONE else _C.Kind.any,
+        recipe.dims,
+        recipe.keepdim,
+        recipe.axis if recipe.functor.of_rows() else None,
+    )

@@ -1,0 +1,155 @@
+"""The C++ text that names a call's kernels. It holds nothing that a user wrote but a CustomLoss's expression."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ._call import LABEL, Functor
+from ._functors import MULTINOMIAL, READY
+
+NUMBER = "number"  # In place of an element type: a float that is passed by value.
+ANY = "any"  # Whichever type the array has.
+INTEGERS = {
+    f"{sign}int{bits}": f"detail::stl::{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+REALS = {"float16": "float16", "bfloat16": "bfloat16", "float32": "float", "float64": "double"}
+ELEMENTS = {**INTEGERS, **REALS, "bool": "bool"}
+_SPELLING = {**ELEMENTS, NUMBER: "detail::plain_number<double>", ANY: "any_element"}
+
+
+class Kernel(NamedTuple):
+    """The types of a call."""
+
+    functor: Functor
+    elements: tuple[str, ...]  # Of the operands, the weight and the mask.
+    result: str
+    in_double: bool
+    variables: tuple[int, ...] = ()
+    scaled: bool = False  # Whether it takes an upstream gradient.
+    weighted: bool = False
+    masked: bool = False
+    ignores_nan: bool = False
+    ignores_label: bool = False
+    divides: bool = False  # Whether it is a mean over the weight that is kept.
+    partial: bool = False  # Whether its value is one of the functor's derivatives.
+
+    def is_per_row(self, position: int) -> bool:
+        return self.functor.of_rows() and not self.functor.is_row(position)
+
+
+def has_general_kernels(functor: Functor) -> bool:
+    """Whether a few CPU kernels serve all its calls but a mean that `divides`. They are compiled together."""
+    return not functor.of_rows() or functor in MULTINOMIAL.values()
+
+
+def general_kernels(functors: Sequence[Functor]) -> list[Kernel]:
+    return [kernel for functor in functors for kernel in _general_kernels(functor)]
+
+
+def _general_kernels(functor: Functor) -> list[Kernel]:
+    arity = len(functor.kinds)
+    value = Kernel(
+        functor,
+        (ANY,) * (arity + 2),
+        ANY,
+        False,
+        weighted=True,
+        masked=True,
+        ignores_nan=not functor.of_rows(),
+    )
+    wide = value._replace(in_double=True)
+    return [
+        value,
+        value._replace(variables=functor.predictions(), scaled=True),
+        wide,
+        wide._replace(variables=tuple(range(arity + 1)), scaled=True),
+        *([] if functor.of_rows() else [wide._replace(partial=True)]),
+    ]
+
+
+def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
+    """The CPU kernel that does the work of `wanted`, and all those in its library."""
+    if has_general_kernels(wanted.functor) and not wanted.divides:
+        library = general_kernels(next((each for each in READY if wanted.functor in each), [wanted.functor]))
+        return next(
+            kernel
+            for kernel in library
+            if (kernel.functor, kernel.partial) == (wanted.functor, wanted.partial)
+            and kernel.in_double >= wanted.in_double
+            and set(kernel.variables) >= set(wanted.variables)
+        ), library
+    kinds = wanted.functor.kinds.ljust(len(wanted.elements))
+    elements = tuple(own if kind == LABEL else ANY for own, kind in zip(wanted.elements, kinds, strict=True))
+    kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables))
+    return kernel, [kernel]
+
+
+def _functor_type(kernel: Kernel) -> str:
+    spelled = f"detail::row_loss<{kernel.functor.type}>" if kernel.functor.of_rows() else kernel.functor.type
+    for adaptor, applies in (
+        ("detail::ignoring_target", kernel.ignores_label),
+        ("ignoring_nan_if", kernel.ignores_nan),
+        ("detail::weighting", kernel.weighted),
+        ("detail::masking", kernel.masked),
+        (f"detail::computing_in<{'double' if kernel.in_double else 'float'}>", not kernel.partial),
+    ):
+        if applies:
+            spelled = f"detail::adapted<{adaptor}, {spelled}>"
+    return f"partial_derivative<{spelled}>" if kernel.partial else spelled
+
+
+def _template_arguments(kernel: Kernel) -> str:
+    def stored(element: str, per_row: bool) -> str:
+        return (
+            f"detail::one_per_row<{_SPELLING[element]}>"
+            if per_row and element != NUMBER
+            else _SPELLING[element]
+        )
+
+    arguments = [
+        f"detail::operand_of<{stored(element, kernel.is_per_row(position))}"
+        + (f", {_SPELLING[element]}>" if position in kernel.variables else ">")
+        for position, element in enumerate(kernel.elements)
+    ]
+    if kernel.scaled:
+        arguments.append(f"detail::scale_of<{stored(kernel.result, kernel.functor.of_rows())}>")
+    request = "detail::as_mean" if kernel.divides else "detail::scaled_sum"
+    signature = f"detail::signature<{', '.join(arguments)}>"
+    return f"{_functor_type(kernel)}, {request}, {signature}, {_SPELLING[kernel.result]}"
+
+
+def host_source(kernels: Sequence[Kernel]) -> str:
+    calls = "".join(f"    compile_for_host<{_template_arguments(kernel)}>(),\n" for kernel in kernels)
+    return f"""\
+#include <host.hpp>
+{kernels[0].functor.source}
+#line 1 "kernels"
+const lossfold::python::host_call* lossfold_calls(const lossfold::python::block_converters* given) {{
+  using namespace lossfold;
+  using namespace lossfold::python;
+  converters = given;
+  static const host_call calls[] = {{
+{calls}  }};
+  return calls;
+}}
+"""
+
+
+_DEVICE_HEADERS = "#include <device.cuh>\n#pragma nv_hdrstop\n"
+_DEVICE_NAMES = "using namespace lossfold;\nusing namespace lossfold::detail;\n"
+
+
+def device_source(kernel: Kernel) -> str:
+    return f"""\
+{_DEVICE_HEADERS}{kernel.functor.source}
+#line 1 "kernels"
+namespace lossfold::python {{
+using call = device_call<{_template_arguments(kernel)}>;
+}}
+{_DEVICE_NAMES}using lossfold::python::call;
+__device__ python::call_facts facts = call::facts();
+"""
+
+
+def rescale_source(gradient: str, upstream: str) -> tuple[str, str]:
+    """The source, and its kernel."""
+    return _DEVICE_HEADERS + _DEVICE_NAMES, f"rescale_kernel<{REALS[gradient]}, {REALS[upstream]}>"

@@ -1,0 +1,168 @@
+"""The two compilers: the system's for the CPU, and NVRTC. The package's build uses the first too."""
+
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+PACKAGE = Path(__file__).parent
+
+# The kernels in the wheel are for any x86-64 processor with these, and for any other processor.
+READY_FEATURES = ("avx2", "fma") if platform.machine() == "x86_64" else ()
+_HOST_FLAGS = ("-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fopenmp", "-shared")
+_ONE_AT_A_TIME = threading.Lock()  # NVRTC's compilations share the precompiled headers.
+
+
+class CompileError(RuntimeError):
+    """A compiler is missing or failed. The message holds what it printed."""
+
+
+def get_include() -> str:
+    """The folder of lossfold's C++ headers, for building an extension of your own."""
+    return str(PACKAGE / "include")
+
+
+def _own_includes() -> list[str]:
+    return [f"-I{get_include()}", f"-I{PACKAGE / 'kernels'}"]
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def ready_path(source: str) -> Path:
+    """Where the wheel has the library of that source, if it does."""
+    return PACKAGE / "ready" / f"{digest(source)}.so"
+
+
+def _stamp(path: str) -> tuple[str, int, int]:
+    """Tells one release of a file from another, sooner than asking it would."""
+    status = os.stat(path)
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns
+
+
+@functools.cache
+def _headers_digest() -> str:
+    hashed = hashlib.sha256()
+    for root in (get_include(), PACKAGE / "kernels"):
+        for folder, _, names in sorted(os.walk(root)):
+            for name in sorted(names):
+                with open(os.path.join(folder, name), "rb") as header:
+                    hashed.update(header.read())
+    return hashed.hexdigest()
+
+
+@functools.cache
+def cpu_features() -> list[str]:
+    with open("/proc/cpuinfo") as lines:
+        return next(
+            (line.split(":")[1].split() for line in lines if line.startswith(("flags", "Features"))), []
+        )
+
+
+def cxx() -> list[str]:
+    command = shlex.split(os.environ.get("CXX") or "c++")
+    if shutil.which(command[0]) is None:
+        raise CompileError(
+            f"lossfold needs a C++17 compiler for this loss on the CPU, but found no {command[0]!r}. "
+            "Install g++, or set CXX."
+        )
+    return command
+
+
+def host_identity() -> object:
+    command = cxx()
+    programs = [_stamp(found) for word in command if (found := shutil.which(word))]
+    return command, programs, _HOST_FLAGS, platform.machine(), cpu_features(), _headers_digest()
+
+
+def compile_for_host(source: str, what: str, target: Sequence[str] = ("-march=native",)) -> bytes:
+    """A shared library."""
+    with tempfile.TemporaryDirectory(prefix="lossfold") as folder:
+        library = Path(folder, "kernels.so")
+        command = [
+            *cxx(),
+            *_HOST_FLAGS,
+            *target,
+            *_own_includes(),
+            "-s",
+            "-o",
+            str(library),
+            "-x",
+            "c++",
+            "-",
+        ]
+        done = subprocess.run(
+            command, input=source.encode(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        if done.returncode != 0:
+            raise CompileError(f"compiling {what} failed:\n{done.stdout.decode(errors='replace')}")
+        return library.read_bytes()
+
+
+@functools.cache
+def _find_nvrtc() -> tuple[str, list[str]]:
+    """The library, and the folders of the headers that it needs."""
+    from cuda import pathfinder
+
+    advice = "Install the CUDA Toolkit 13 and set CUDA_HOME, or run: pip install"
+    try:
+        library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    except pathfinder.DynamicLibNotFoundError as error:
+        raise CompileError(f"lossfold needs NVRTC for a GPU. {advice} nvidia-cuda-nvrtc") from error
+    folders = [pathfinder.find_nvidia_header_directory(name) for name in ("cccl", "cudart")]
+    if None in folders:
+        raise CompileError(
+            f"lossfold needs CUDA's headers for a GPU. {advice} nvidia-cuda-cccl nvidia-cuda-crt nvidia-cuda-runtime"
+        )
+    return str(library), [str(folder) for folder in folders]
+
+
+@functools.cache
+def device_identity() -> object:
+    library, (cccl, runtime) = _find_nvrtc()
+    files = (library, f"{cccl}/cuda/std/version", f"{runtime}/cuda_fp16.h")
+    return [_stamp(file) for file in files], _headers_digest()
+
+
+@functools.cache
+def _precompiled_headers(_process: int) -> "tempfile.TemporaryDirectory[str]":
+    """Parsing the headers is most of a kernel's time. NVRTC keeps them, in 100 MB, until the process ends."""
+    return tempfile.TemporaryDirectory(prefix="lossfold")
+
+
+def compile_for_device(source: str, expression: str, architecture: int, what: str) -> tuple[bytes, str]:
+    """A cubin with the kernel or variable that `expression` names, and its symbol."""
+    folders = _find_nvrtc()[1]
+    from cuda.bindings import nvrtc
+
+    def checked(returned: tuple[Any, ...]) -> Any:
+        if returned[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise CompileError(f"compiling {what} failed: {returned[0].name}")
+        return returned[-1]
+
+    flags = ["-std=c++17", "-default-device", "-minimal", f"-arch=sm_{architecture}", *_own_includes()]
+    flags += ["--pch", f"--pch-dir={_precompiled_headers(os.getpid()).name}"]
+    options = [os.fsencode(flag) for flag in (*flags, *(f"-I{folder}" for folder in folders))]
+    program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"loss.cu", 0, [], []))
+    try:
+        checked(nvrtc.nvrtcAddNameExpression(program, expression.encode()))
+        with _ONE_AT_A_TIME:
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytes(checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            checked(nvrtc.nvrtcGetProgramLog(program, log))
+            raise CompileError(f"compiling {what} failed:\n{log[:-1].decode(errors='replace')}")
+        cubin = bytes(checked(nvrtc.nvrtcGetCUBINSize(program)))
+        checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+        return cubin, checked(nvrtc.nvrtcGetLoweredName(program, expression.encode())).decode()
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,160 @@
+"""What every loss does with its tensors."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import profiler
+from torch.compiler import is_compiling
+
+from .._call import LABEL, MEAN, NONE, ONE, PARAMETER, SUM, Call, Recipe
+from .._source import has_general_kernels
+from . import foreign, fused, launch, means, sharded
+from .launch import Arrays
+
+_WIDE = (torch.float32, torch.float64)
+_USUAL = {Recipe(ONE, (), reduction)[2:] for reduction in (NONE, MEAN, SUM)}
+_has_storage = torch._C._has_storage
+
+
+def result_type(recipe: Recipe, arrays: Arrays) -> torch.dtype:
+    """That of PyTorch's losses. Integer predictions count as the default type, tensors with no axes yield to
+    the others, and autocast widens to float32."""
+    predictions = recipe.functor.predictions()
+    counted = [
+        array
+        for position, (array, kind) in enumerate(zip(arrays, recipe.functor.kinds, strict=False))
+        if isinstance(array, Tensor)
+        and kind not in (PARAMETER, LABEL)
+        and (position in predictions or array.is_floating_point())
+    ]
+    deciding = [tensor for tensor in counted if tensor.dim() > 0] or counted
+    dtypes = [
+        tensor.dtype if tensor.is_floating_point() else torch.get_default_dtype() for tensor in deciding
+    ]
+    if torch.is_autocast_enabled("cuda" if launch.tensors_of(arrays)[0].is_cuda else "cpu"):
+        dtypes.append(torch.float32)
+    return functools.reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
+
+
+def _on_one_device(arrays: Arrays) -> Arrays:
+    """Numbers become floats. As in PyTorch, a CPU tensor with no axes may join tensors on a GPU."""
+    tensors = launch.tensors_of(arrays)
+    if not tensors:
+        raise TypeError("at least one operand must be an array")
+    device = next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0]).device
+    for tensor in tensors:
+        if tensor.device != device and not (tensor.is_cpu and tensor.dim() == 0):
+            raise RuntimeError(
+                f"lossfold: expected all tensors to be on the same device, but found {device} and {tensor.device}"
+            )
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise NotImplementedError("lossfold: tensors must be dense, not sparse or nested")
+    return tuple(
+        float(a) if not isinstance(a, Tensor) else a if a.device == device else a.to(device) for a in arrays
+    )
+
+
+def prepared(call: Call) -> Call:
+    """The call as the kernels take it."""
+    call = Call(call.recipe, _on_one_device(call.arrays), call.group, call.class_group)
+    recipe, mask = call.recipe, call.mask()
+    if isinstance(mask, Tensor) and (
+        mask.requires_grad
+        or mask.dtype == torch.float64
+        or (mask.is_floating_point() and fused.is_transformed())
+    ):
+        call = call.with_mask(mask != 0, recipe.ignore_nan)
+    if recipe.ignore_nan and recipe.functor.of_rows():
+        last = len(recipe.functor.kinds) - 1
+        missing = torch.as_tensor(call.arrays[last]).isnan()
+        if recipe.functor.is_row(last):
+            rank = max(array.dim() for i, array in enumerate(call.arrays) if recipe.functor.is_row(i))
+            missing = missing[(None,) * (rank - missing.dim())].any(recipe.axis)
+        call = call.with_mask(means.both(call.mask(), ~missing), ignore_nan=False)
+    return call
+
+
+def _fold_any(call: Call) -> Tensor:
+    if any(foreign.is_foreign(array) for array in call.arrays):
+        return foreign.call_with_tensors(_fold_any, call)
+    call = prepared(call)
+    recipe, arrays, group, class_group = call
+    dtype = result_type(recipe, arrays)
+    if any(sharded.is_dtensor(array) for array in arrays):
+        if group is not None or class_group is not None:
+            raise ValueError("a DTensor knows its ranks, so it takes no process group")
+        return sharded.on_shards(recipe, arrays, dtype)
+    if class_group is not None:
+        return sharded.split_cross_entropy(call, dtype)
+
+    is_mean = recipe.reduction == MEAN
+    # So the CPU's few general kernels serve a mean that filters, too.
+    as_sums = (
+        is_mean
+        and recipe.filters()
+        and launch.tensors_of(arrays)[0].is_cpu
+        and has_general_kernels(recipe.functor)
+    )
+    if group is None and not as_sums:
+        result: Tensor = fused.reduce(recipe, arrays, dtype)
+        return result
+    wide = means.widened(dtype)
+    total = fused.reduce(recipe.summed(), arrays, wide)
+    kept = fused.reduce(*means.divisor_call(recipe, arrays), wide) if is_mean else None
+    return means.finish(total, kept, group).to(dtype)
+
+
+def fold(call: Call) -> Any:
+    recipe, arrays, group, class_group = call
+    if is_compiling():
+        return _fold_any(call)
+    if profiler._is_profiler_enabled:
+        with profiler.record_function(f"lossfold::{recipe.functor.name}"):
+            return _fold_any(call)
+
+    # A small call on a GPU takes as long as the host does, so the usual one skips what it does not need.
+    first = arrays[0]
+    if (
+        type(first) is not Tensor
+        or group is not None
+        or recipe[2:] not in _USUAL
+        or recipe.functor.kinds[0] != "e"
+    ):
+        return _fold_any(call)
+    dtype, device = first.dtype, first.device
+    is_recorded = False
+    for array in arrays:
+        if (
+            type(array) is not Tensor
+            or array.dtype is not dtype
+            or array.device != device
+            or array.is_neg()
+            or not _has_storage(array)
+        ):
+            return _fold_any(call)
+        is_recorded = is_recorded or array.requires_grad
+    if dtype not in _WIDE or first.is_meta or fused.is_transformed() or not fused.is_unwatched():
+        return _fold_any(call)
+    if is_recorded and torch.is_grad_enabled():
+        return fused.apply_directly(recipe, dtype, True, *arrays)
+    return launch.evaluate(recipe, arrays, dtype)[0]
+
+
+def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
+    if any(foreign.is_foreign(array) for array in call.arrays):
+        return foreign.call_with_tensors(lambda call: value_and_grad(call, wanted), call)
+    for position in wanted:
+        if not (isinstance(call.arrays[position], Tensor) and call.arrays[position].is_floating_point()):
+            raise TypeError("only a floating-point array has a gradient; choose others with wrt=")
+    arrays = tuple(
+        array.detach().requires_grad_(i in wanted) if isinstance(array, Tensor) else array
+        for i, array in enumerate(call.arrays)
+    )
+    with torch.enable_grad():
+        value = fold(call._replace(arrays=arrays))
+    gradients = (
+        torch.autograd.grad(value, [arrays[i] for i in wanted], torch.ones_like(value)) if wanted else ()
+    )
+    return value.detach(), gradients

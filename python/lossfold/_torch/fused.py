@@ -1,0 +1,119 @@
+"""A loss as one step of autograd, whose first derivatives come from one kernel."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from .._call import NONE, Recipe
+from . import launch, ops, transforms
+from .launch import Arrays
+
+_ORDINARY = (Tensor, torch.nn.Parameter)
+_transforms_active = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_tracing = torch._C._is_tracing
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+
+
+def is_transformed() -> bool:
+    return _transforms_active() or forward_ad._current_level >= 0
+
+
+def is_unwatched() -> bool:
+    """Whether nothing needs to see a call pass through the dispatcher."""
+    return not (is_compiling() or _dispatch_modes() or _is_tracing())
+
+
+def is_ordinary(tensor: Any) -> bool:
+    return type(tensor) in _ORDINARY and not (tensor.is_meta or tensor.is_neg() or tensor._is_zerotensor())
+
+
+def _is_batched(upstream: Tensor) -> bool:
+    return is_transformed() or torch._C._functorch.is_legacy_batchedtensor(upstream)
+
+
+def _differentiable_gradients(
+    recipe: Recipe, arrays: Arrays, dtype: torch.dtype, wanted: tuple[int, ...], upstream: Tensor
+) -> tuple[Tensor, ...]:
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views, so that an operand which depends on another is not counted twice.
+        arrays = tuple(array.view_as(array) if i in wanted else array for i, array in enumerate(arrays))
+        value = transforms.composed(recipe, arrays, dtype)
+    return torch.autograd.grad(value, [arrays[i] for i in wanted], upstream, create_graph=create_graph)
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, recipe: Recipe, dtype: torch.dtype, is_direct: bool, *arrays: Any) -> Any:
+        ctx.call = (recipe, dtype, is_direct, [array if type(array) is float else None for array in arrays])
+        ctx.save_for_backward(*[None if type(array) is float else array for array in arrays])
+        ctx.early = None
+        if not is_direct:
+            with torch._C._AutoDispatchBelowAutograd():
+                return torch.ops.lossfold.reduce(*ops.packed(recipe, arrays, dtype))
+
+        # For one number the gradients can come now, from the same read. But hooks, as of checkpointing, would
+        # not see them, and in float16 they would underflow before a loss scale reached them.
+        wanted = tuple([i for i, is_wanted in enumerate(ctx.needs_input_grad[3:]) if is_wanted])
+        if (
+            recipe.reduction == NONE
+            or recipe.dims
+            or _saved_tensor_hooks(False) is not None
+            or torch.float16 in [arrays[i].dtype for i in wanted]
+        ):
+            return launch.evaluate(recipe, arrays, dtype)[0]
+        value, ctx.early = launch.evaluate(recipe, arrays, dtype, wanted)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        recipe, dtype, is_direct, numbers = ctx.call
+        tensors = ctx.saved_tensors
+        wanted = tuple([i for i, is_wanted in enumerate(ctx.needs_input_grad[3:]) if is_wanted])
+        is_plain = is_compiling() or not (torch.is_grad_enabled() or _is_batched(upstream))
+        is_direct = is_direct and is_unwatched() and is_plain and is_ordinary(upstream)
+        arrays = tuple([number if tensor is None else tensor for tensor, number in zip(tensors, numbers, strict=True)])
+        if is_direct and ctx.early is not None:
+            # They are handed over, so another pass computes them anew, to the same bits.
+            gradients, ctx.early = ctx.early or launch.evaluate(recipe, arrays, dtype, wanted)[1], ()
+            for gradient in gradients:
+                launch.rescale(gradient, upstream)
+        elif is_direct:
+            gradients = launch.evaluate(recipe, arrays, dtype, wanted, upstream)[1]
+        elif is_plain:
+            gradients = torch.ops.lossfold.gradients(upstream, list(wanted), *ops.packed(recipe, arrays, dtype))
+        else:
+            gradients = _differentiable_gradients(recipe, arrays, dtype, wanted, upstream)
+        results: list[Tensor | None] = [None] * (3 + len(numbers))
+        for position, gradient in zip(wanted, gradients, strict=True):
+            results[3 + position] = gradient
+        return tuple(results)
+
+
+# Without Function.apply's checks for torch.func, which its callers have made.
+apply_directly = super(torch.autograd.Function, _Fused).apply
+
+
+def _through_autograd(*call: Any) -> Any:
+    recipe, arrays, dtype = ops.unpacked(*call)
+    return _Fused.apply(recipe, dtype, False, *arrays)
+
+
+# Even without a gradient, so that forward mode on an exported graph is an error, and not zero.
+ops.LIBRARY.impl("reduce", _through_autograd, "Autograd")
+
+
+def reduce(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Any:
+    """One differentiable call, by the quickest way that suits what is watching it."""
+    if is_transformed():
+        return transforms.composed(recipe, arrays, dtype)
+    tensors = launch.tensors_of(arrays)
+    if not (is_unwatched() and all(map(is_ordinary, tensors))):
+        return torch.ops.lossfold.reduce(*ops.packed(recipe, arrays, dtype))
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return apply_directly(recipe, dtype, True, *arrays)
+    return launch.evaluate(recipe, arrays, dtype)[0]

@@ -1,0 +1,142 @@
+"""Runs kernels on ordinary tensors: picks a plan and allocates. It knows no autograd."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from .. import _C, _plans
+from .._call import NONE, Recipe
+from .._plans import HOST
+from .._source import NUMBER
+
+Arrays: TypeAlias = tuple[Any, ...]  # Tensors on one device, and floats.
+
+
+def _name(dtype: torch.dtype | None) -> str:
+    return NUMBER if dtype is None else str(dtype).removeprefix("torch.")
+
+
+class Launcher:
+    """A plan, with what it needs of PyTorch on its device."""
+
+    def __init__(self, plan: _C.Plan, device: torch.device, dtype: torch.dtype) -> None:
+        self.run = plan.run
+        self.result_shape = plan.result_shape
+        self.new = functools.partial(torch.empty, dtype=dtype, device=device)
+        self.place: Callable[[], int] = torch.get_num_threads
+        self.allocate = None
+        if device.type == "cuda":
+            self.place = functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
+            self.allocate = functools.partial(
+                torch._C.StorageBase.__new__, torch.UntypedStorage, device=device
+            )
+
+
+@functools.lru_cache(maxsize=1024)
+def launcher_for(
+    recipe: Recipe,
+    types: tuple[torch.dtype | None, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+    wanted: tuple[int, ...] = (),
+    scaled: bool = False,
+    by: tuple[int, ...] = (),
+) -> Launcher:
+    if device.type not in ("cpu", "cuda"):
+        raise NotImplementedError(f"lossfold: tensors must be on the CPU or a CUDA device, not on {device}")
+    number = device.index if device.type == "cuda" else HOST
+    plan = _plans.make_plan(recipe, tuple(map(_name, types)), _name(dtype), number, wanted, scaled, by)
+    return Launcher(plan, device, dtype)
+
+
+def tensors_of(arrays: Arrays) -> list[Tensor]:
+    return [array for array in arrays if isinstance(array, Tensor)]
+
+
+def new_elements(arrays: Arrays, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """For a value of each element, in the memory format of an operand of that shape."""
+    tensors = tensors_of(arrays)
+    model = next((tensor for tensor in tensors if tensor.shape == shape), None)
+    return tensors[0].new_empty(shape, dtype=dtype) if model is None else torch.empty_like(model, dtype=dtype)
+
+
+def readable(array: Any) -> Any:
+    """The array as plain memory."""
+    if isinstance(array, Tensor) and (array.is_neg() or array._is_zerotensor()):
+        return torch.empty_like(array).copy_(array)
+    return array
+
+
+def evaluate(
+    recipe: Recipe,
+    arrays: Arrays,
+    dtype: torch.dtype,
+    wanted: tuple[int, ...] = (),
+    upstream: Tensor | None = None,
+    by: tuple[int, ...] = (),
+    gradients: tuple[Tensor, ...] | None = None,
+) -> tuple[Any, tuple[Tensor, ...]]:
+    """The value and the `wanted` gradients, or given an `upstream` gradient those alone.
+
+    With `by`, the value is the derivative by those one or two arrays.
+    """
+    types = tuple([None if type(array) is float else array.dtype for array in arrays])
+    device = next(array for array in arrays if type(array) is not float).device
+    launcher = launcher_for(recipe, types, dtype, device, wanted, upstream is not None, by)
+    if gradients is None:
+        gradients = tuple([torch.empty_like(arrays[position]) for position in wanted])
+    try:
+        if upstream is not None:
+            value = None
+        elif recipe.reduction == NONE:
+            value = new_elements(arrays, launcher.result_shape(arrays), dtype)
+        else:
+            value = launcher.new(launcher.result_shape(arrays) if recipe.dims or recipe.keepdim else ())
+        launcher.run(arrays, value, gradients, upstream, launcher.place(), launcher.allocate)
+    except _C.TooManyAxes:
+        if recipe.dims or recipe.keepdim or recipe.functor.of_rows():
+            raise
+        return _evaluate_flattened(recipe, arrays, dtype, wanted, upstream, by, gradients)
+    return value, gradients
+
+
+def _evaluate_flattened(
+    recipe: Recipe,
+    arrays: Arrays,
+    dtype: torch.dtype,
+    wanted: tuple[int, ...],
+    upstream: Tensor | None,
+    by: tuple[int, ...],
+    gradients: tuple[Tensor, ...],
+) -> tuple[Any, tuple[Tensor, ...]]:
+    shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors_of(arrays)))
+    flat = tuple(array.expand(shape).flatten() if isinstance(array, Tensor) else array for array in arrays)
+    is_unreduced = recipe.reduction == NONE
+    if upstream is not None and is_unreduced:
+        upstream = upstream.flatten()
+    value, found = evaluate(recipe, flat, dtype, wanted, upstream, by)
+    for gradient, elements in zip(gradients, found, strict=True):
+        gradient.copy_(elements.view(shape).sum_to_size(gradient.shape))
+    if value is not None and is_unreduced:
+        value = new_elements(arrays, shape, dtype).copy_(value.view(shape))
+    return value, gradients
+
+
+@functools.cache
+def _rescaler(gradient: torch.dtype, upstream: torch.dtype, device: int) -> _C.Rescaler:
+    return _plans.rescaler(_name(gradient), _name(upstream), device)
+
+
+def rescale(gradient: Tensor, upstream: Tensor) -> None:
+    """Multiplies a gradient from `evaluate` in place, without waiting. A factor of 1 touches no memory."""
+    if gradient.is_cuda:
+        device = gradient.get_device()
+        stream = torch._C._cuda_getCurrentRawStream(device)
+        _rescaler(gradient.dtype, upstream.dtype, device).run(
+            gradient.data_ptr(), gradient.numel(), upstream.data_ptr(), stream
+        )
+    elif (factor := upstream.item()) != 1:
+        gradient.mul_(factor)

@@ -1,0 +1,70 @@
+"""A mean as a quotient of two sums, which gives it every derivative and lets ranks share it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._call import CLASS_WEIGHTS, LABEL, ONE, Group, Recipe
+from .launch import Arrays, tensors_of
+from .ops import element_shape
+
+
+def widened(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def divisor_call(recipe: Recipe, arrays: Arrays) -> tuple[Recipe, Arrays]:
+    """The call that sums the weights which a mean divides by."""
+    kinds = recipe.functor.kinds
+    target = arrays[len(kinds) - 1]
+    weight = arrays[len(kinds)] if recipe.weighted else None
+    mask = arrays[-1] if recipe.masked else None
+    if recipe.ignored is not None:
+        mask = both(mask, target.long() != recipe.ignored)
+    if kinds.endswith(CLASS_WEIGHTS + LABEL):
+        # Where a label is out of range the loss is NaN anyway.
+        class_weights = arrays[len(kinds) - 2].reshape(-1)
+        of_labels = class_weights[target.long().clamp(0, class_weights.shape[0] - 1)]
+        weight = of_labels if weight is None else of_labels * weight
+
+    if not recipe.ignore_nan or not isinstance(target, Tensor):
+        target = tensors_of(arrays)[0].new_full((), target if recipe.ignore_nan else 0, dtype=torch.float32)
+    filters = tuple(array for array in (weight, mask) if array is not None)
+    summing = recipe.summed()
+    counting = Recipe(ONE, (), *summing[2:5], weight is not None, mask is not None, recipe.ignore_nan)
+    return counting, (target.detach().expand(element_shape(recipe, arrays)), *filters)
+
+
+def both(mask: Any, keep: Tensor) -> Tensor:
+    return keep if mask is None else keep & (mask != 0)
+
+
+class SumOverRanks(torch.autograd.Function):
+    """Its gradient is multiplied by `factor`."""
+
+    @staticmethod
+    def forward(ctx: Any, local: Tensor, group: Group, factor: int) -> Tensor:
+        ctx.factor = factor
+        total = local.clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total, group=group)
+        return total.clone()  # torch.compile loses the gradient of an output that was changed in place.
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        return upstream * ctx.factor, None, None
+
+
+def finish(total: Tensor, kept: Tensor | None, group: Group) -> Tensor:
+    """`total / kept`, or `total` alone, over all the ranks of `group`."""
+    if group is not None:
+        local = torch.stack([total] if kept is None else [total, kept]).double()
+        # Each rank holds a part of the gradient, and DDP averages the parts where they should be added.
+        shared = SumOverRanks.apply(local, group, torch.distributed.get_world_size(group))
+        total, kept = shared[0], None if kept is None else shared[1]
+    if kept is None:
+        return total
+    # With nothing kept the mean is NaN, yet its gradient is zero.
+    nothing = kept == 0
+    return (total / kept.masked_fill(nothing, 1)).masked_fill(nothing, math.nan)

@@ -1,0 +1,66 @@
+//! A call, for NVRTC: the types that name its kernels, and its facts.
+#pragma once
+
+#include <lossfold/device/kernels.cuh>
+#include <lossfold/interop/torch/kernels/rescale_kernel.cuh>
+
+#include "device_facts.hpp"
+#include "functors.hpp"
+
+namespace lossfold::python {
+
+template <class F, class Request, class Signature, class Result>
+class device_call {
+  using types = typename detail::types_of<F, Request, Signature>::type;
+  static constexpr bool of_rows = detail::is_row_loss<detail::innermost_t<F>>;
+  static constexpr int gradients = of_rows ? Signature::directions : 0;
+
+  template <int I>
+  static auto* find_pass() {
+    if constexpr (I >= first_gradient_scratch) {
+      using gradient = typename types::gradients::template item<I - first_gradient_scratch>;
+      return static_cast<typename detail::gradient_scratch<sink<main_stage>, gradient>::type*>(nullptr);
+    } else if constexpr (I >= first_value_scratch) {
+      return static_cast<typename detail::value_scratch<sink<I - first_value_scratch>>::type*>(nullptr);
+    } else if constexpr (I == summary_stage && types::rule::summary_size > 0) {
+      return static_cast<typename types::template summary_pass<backend::shared_memory>*>(nullptr);
+    } else {
+      return static_cast<typename types::template main_pass<backend::shared_memory, Result*>*>(nullptr);
+    }
+  }
+
+ public:
+  //! Without a summary, the main stage stands in its place.
+  template <int I>
+  using pass = detail::stl::remove_pointer_t<decltype(find_pass<I>())>;
+  template <int I>
+  using sink = typename pass<I>::sink_type;
+
+  static constexpr call_facts facts() {
+    return facts(detail::make_indices<(of_rows ? first_gradient_scratch + gradients : 2)>{});
+  }
+
+ private:
+  template <int I>
+  static constexpr pass_facts facts_of() {
+    if constexpr (of_rows && I < first_value_scratch) {
+      return {{}, detail::row_traits_of<pass<I>>, false};
+    } else {
+      return {detail::traits_of<pass<I>>, {}, detail::fits_short_rows<pass<I>>};
+    }
+  }
+
+  template <int... Is>
+  static constexpr call_facts facts(detail::indices<Is...> /*passes*/) {
+    return {
+        sizeof(F),
+        of_rows,
+        types::rule::summary_size,
+        sizeof(typename types::number),
+        gradients,
+        {detail::value_scratch<sink<main_stage>>::planes, detail::value_scratch<sink<summary_stage>>::planes},
+        {facts_of<Is>()...}};
+  }
+};
+
+}  // namespace lossfold::python

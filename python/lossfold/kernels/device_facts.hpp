@@ -1,0 +1,32 @@
+//! What the planners need to know of a call's types, which only NVRTC has seen.
+#pragma once
+
+#include <lossfold/device/rows/geometry.hpp>
+#include <lossfold/device/tile_shape.hpp>
+
+namespace lossfold::python {
+
+//! A call's passes are numbered: two stages, then for a row loss the passes that reduce their scratch.
+inline constexpr int main_stage = 0;
+inline constexpr int summary_stage = 1;
+inline constexpr int first_value_scratch = 2;
+inline constexpr int first_gradient_scratch = 4;
+inline constexpr int most_passes = 20;
+
+struct pass_facts {
+  detail::pass_traits elements;
+  detail::row_traits rows;
+  bool fits_short_rows;
+};
+
+struct call_facts {
+  int functor_bytes;
+  bool of_rows;
+  int summary_numbers;
+  int number_bytes;
+  int gradients;
+  int value_planes[2];
+  pass_facts passes[most_passes];
+};
+
+}  // namespace lossfold::python

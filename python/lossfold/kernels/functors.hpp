@@ -1,0 +1,125 @@
+//! What the sources that the package generates are written with, on the CPU and under NVRTC.
+#pragma once
+
+#include <lossfold/adaptors.hpp>
+#include <lossfold/detail/core/mixed_derivative.hpp>
+#include <lossfold/detail/core/row_call_types.hpp>
+#include <lossfold/losses.hpp>
+#include <lossfold/rows.hpp>
+
+namespace lossfold::python {
+
+//! `ignore_nan`, with a switch that spares the CPU a second set of kernels.
+struct ignoring_nan_if : detail::dropping {
+  static constexpr bool reads_target = true;
+  bool ignores;
+
+  template <class T, int Arity, class F, class Operands>
+  LOSSFOLD_HD bool keeps(const Operands& operands) const {
+    return detail::scalar::choose(ignores, detail::ignoring_nan::keeps<T, Arity, F>(operands), true);
+  }
+
+  template <class T, int Arity, class F, class Operands>
+  LOSSFOLD_HD auto apply(const F& f, const Operands& operands) const {
+    return detail::invoke_if<T, Arity>(keeps<T, Arity, F>(operands), f, operands);
+  }
+};
+
+//! The derivative of `f` by operand `first` and then, unless that is negative, by operand `second`.
+template <class F>
+struct partial_derivative : detail::bulky_functor {
+  F f;
+  int first;
+  int second;
+
+  template <class... Operands>
+  LOSSFOLD_HD double operator()(Operands... operands) const {
+    return at(values{operands...});
+  }
+
+ private:
+  template <int N>
+#if defined(__CUDA_ARCH__)
+  LOSSFOLD_HD
+#else
+  LOSSFOLD_OUT_OF_LINE  // Vectorising it would take long, and gain little.
+#endif
+  double at(values<double, N> operands) const {
+    const auto found = detail::mixed_derivative(f, operands, 1U << first, second < 0 ? 0U : 1U << second);
+    return second < 0 ? found.first : found.second;
+  }
+};
+
+//! The negative binomial loss of a mean and a size, not of their logarithms.
+struct negative_binomial_of_mean {
+  template <class T>
+  LOSSFOLD_HD T operator()(T mean, T size, T count) const {
+    // At a count of zero nothing in the textbook's formula cancels, and it holds at a mean of zero.
+    const T factorials =
+        lossfold::lgamma(size) - lossfold::lgamma(count + size) + lossfold::lgamma(count + 1);
+    const T at_zero = size * lossfold::log1p(mean / size) + factorials +
+                      (lossfold::xlogy(count, mean + size) - lossfold::xlogy(count, mean));
+    return lossfold::select(count == 0, at_zero,
+                            negative_binomial_nll{}(lossfold::log(mean), lossfold::log(size), count));
+  }
+};
+
+//! 1 for a row without NaN, else 0.
+struct is_complete {
+  template <class Row>
+  LOSSFOLD_HD auto operator()(Row row) const {
+    using T = typename Row::context_type::compute_type;
+    return lossfold::min(lossfold::select(lossfold::isnan(row), T(0), T(1)));
+  }
+};
+
+//! Cross-entropy's logits, scaled and perhaps capped, for `use`.
+template <class Row, class T, class Use>
+LOSSFOLD_HD auto with_final_logits(const Row& logits, T scale, T cap, const Use& use) {
+  if (cap != 0) return use(cap * lossfold::tanh(logits * scale / cap));
+  return use(logits * scale);
+}
+
+//! Of the classes that one rank holds.
+struct shard_logsumexp {
+  template <class T, class Row>
+  LOSSFOLD_HD auto operator()(T scale, T cap, Row logits) const {
+    return with_final_logits(logits, scale, cap, [](const auto& z) { return lossfold::logsumexp(z); });
+  }
+};
+
+//! One rank's share of a cross-entropy, with the whole's gradient by that rank's logits. `total` is the
+//! logsumexp of all classes, and `pull` the loss's derivative by it. The label, which may be another rank's,
+//! has the weight `on_label` and adds `penalty`, and each class has its weight times `on_each`.
+struct shard_cross_entropy {
+  static constexpr int reductions = 2;
+
+  template <class T, class Row, class Weights, class Label>
+  LOSSFOLD_HD auto operator()(T scale, T cap, T on_each, Row logits, Weights weights, T total, T pull,
+                              T on_label, T penalty, Label label) const {
+    const auto share = with_final_logits(logits, scale, cap, [&](const auto& z) {
+      const auto target = lossfold::select(lossfold::index(z) == label, on_label, 0) + on_each * weights;
+      const auto power = lossfold::exp(z - total);
+      return lossfold::sum(lossfold::select(target == 0, 0, target * (total - z)) +
+                           pull * (power - lossfold::stop_gradient(power)));
+    });
+    return share + (label >= 0 && label < logits.size() ? penalty : T(0));
+  }
+};
+
+//! An operand of a traced row loss that is used as a real number, whatever its array holds.
+template <class T, class Number>
+LOSSFOLD_HD auto as_real(const Number& number) {
+  if constexpr (detail::stl::is_integral_v<Number>) {
+    return static_cast<T>(number);
+  } else {
+    return number;
+  }
+}
+
+}  // namespace lossfold::python
+
+template <class F>
+struct lossfold::detail::adaptors_of<lossfold::python::partial_derivative<F>> : adaptor {
+  using compute_type = double;
+};

@@ -1,0 +1,38 @@
+//! A call, compiled for the CPU.
+#pragma once
+
+#include <cstddef>
+
+#include <lossfold/detail/call/front.hpp>
+#include <lossfold/host/executor.hpp>
+
+#include "any_element.hpp"
+#include "functors.hpp"
+
+namespace lossfold::python {
+
+template <class Code, class RowCode>
+struct compiled_call {
+  std::size_t functor_bytes;
+  detail::call_code<Code> elements;  //!< Either this is filled, or the next.
+  detail::row_call_code<RowCode, Code> rows;
+};
+
+using host_call = compiled_call<detail::pass_loops, detail::row_loops>;
+
+template <class F, class Request, class Signature, class Result>
+host_call compile_for_host() {
+  using types = typename detail::types_of<F, Request, Signature>::type;
+  const detail::host_context context(1);
+  if constexpr (detail::is_row_loss<detail::innermost_t<F>>) {
+    return {sizeof(F), {}, detail::compile_row_passes<types, Result*, true, void>(context)};
+  } else {
+    return {sizeof(F), detail::compile_passes<types, Result*, detail::loops::shaped, void>(context), {}};
+  }
+}
+
+}  // namespace lossfold::python
+
+//! What a library of kernels exports: its calls.
+extern "C" __attribute__((visibility("default"))) const lossfold::python::host_call* lossfold_calls(
+    const lossfold::python::block_converters* given);

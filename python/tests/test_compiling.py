@@ -1,0 +1,107 @@
+"""The cache and the two compilers. NVRTC needs no GPU."""
+
+import os
+import subprocess
+import sys
+
+import lossfold
+import pytest
+import torch
+from lossfold import _plans, _source
+from lossfold._cache import cached
+from traced import focal, policy
+
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None\nimport lossfold, numpy as np\n"
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOSSFOLD_CACHE_DIR", str(tmp_path))
+    return tmp_path
+
+
+def start(program, **environment):
+    command = [sys.executable, "-c", WITHOUT_TORCH + program]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={**os.environ, **environment})
+
+
+def test_of_eight_ranks_one_compiles(cache):
+    program = "assert lossfold.loss(lambda x: 3 * x).value_and_grad(np.ones(2))[0] == 3"
+    ranks = [start(program) for _ in range(8)]
+    printed = "".join(rank.communicate()[1] for rank in ranks)
+    assert printed == "lossfold: compiling <lambda> for the CPU\n"
+    assert [rank.returncode for rank in ranks] == [0] * 8
+    assert len(list(cache.glob("*.so"))) == 1
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda stored: b"", lambda stored: stored[:-1], lambda stored: b"x" + stored[1:]]
+)
+def test_damaged_entry_is_built_anew(cache, damage):
+    assert cached("entry.so", lambda: b"first") == cached("entry.so", lambda: b"unused") == b"first"
+    (cache / "entry.so").write_bytes(damage((cache / "entry.so").read_bytes()))
+    assert cached("entry.so", lambda: b"second") == cached("entry.so", lambda: b"unused") == b"second"
+
+
+def test_killed_writer_leaves_nothing_in_the_way(cache):
+    writer = start("import os; lossfold._cache.cached('entry.so', lambda: os.kill(os.getpid(), 9))")
+    writer.communicate()
+    assert writer.returncode == -9
+    (cache / "entry.part").write_bytes(b"half of it")
+    assert cached("entry.so", lambda: b"whole") == cached("entry.so", lambda: b"unused") == b"whole"
+
+
+def test_folder_that_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()  # Permissions would not stop root.
+    monkeypatch.setenv("LOSSFOLD_CACHE_DIR", str(tmp_path / "file/cache"))
+    assert cached("entry.so", lambda: b"built") == b"built"
+
+
+def test_missing_compiler_is_one_clear_error(cache, monkeypatch):
+    monkeypatch.setenv("CXX", "absent++")
+    with pytest.raises(lossfold.CompileError, match=r"C\+\+17 compiler.*'absent\+\+'.*set CXX"):
+        lossfold.loss(lambda x: 5 * x)(torch.ones(2))
+
+
+def test_released_losses_need_no_compiler():
+    program = """
+import lossfold, torch
+for dtype in (torch.bfloat16, torch.float32, torch.float64):
+    x = torch.ones(2, 3, dtype=dtype, requires_grad=True)
+    for keywords in ({}, {"mask": x[0, :1], "weight": x[0, :1], "ignore_nan": True, "dim": 0}):
+        for link in ("log", "identity", "softplus"):
+            losses = [lossfold.poisson_nll_loss(x, x, link=link, constant=c, **keywords) for c in ("none", "stirling", "exact", "deviance")]
+            losses += [lossfold.negative_binomial_nll_loss(x, x, x, **keywords), lossfold.zinb_nll_loss(x, x, x, x, **keywords)]
+            total = sum(losses).sum() + lossfold.poisson_multinomial_loss(x, x, link=link, **keywords)
+            total.backward(retain_graph=True)
+            torch.autograd.grad(total, x, create_graph=True)[0].sum().backward()
+assert x.grad.isfinite().all()
+"""
+    subprocess.run([sys.executable, "-c", program], env={**os.environ, "CXX": "absent++"}, check=True)
+
+
+@pytest.mark.parametrize(
+    ("loss", "elements", "wanted", "kernel"),
+    [
+        (focal, ("number", "bfloat16", "uint8", "bool"), (1,), "flat_kernel<call::pass<0>>"),
+        (focal, ("number", "float16", "float64", "bool"), (), "axis_kernel<call::pass<0>>"),
+        (
+            policy,
+            ("bfloat16", "int32", "number", "bool"),
+            (0,),
+            "row_loss_kernel<call::pass<0>, team_row<call::pass<0>>>",
+        ),
+    ],
+)
+def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kernel):
+    recipe = loss._describe(*range(len(loss._operands)), mask=1).recipe
+    source = _source.device_source(
+        _plans.kernel_for(recipe, elements, "float32", wanted, False, partial=not wanted)
+    )
+    for announcements in (1, 0):
+        load = _plans.device_compiler(source, "it", 90)
+        assert load("&facts")[1] == "facts"
+        cubin, symbol = load(kernel)
+        assert cubin.startswith(b"\x7fELF")
+        assert kernel.partition("<")[0] in symbol
+        assert capfd.readouterr().err.count("compiling it for the GPU") == announcements
