@@ -83,16 +83,15 @@ class BuildExtension(build_ext):
                 [*command, "-x", "c++", os.devnull, "-x", "none", *linked, "-o", str(target)], check=True
             )
 
-        def build_kernels(library: Sequence[object]) -> None:
-            text = source.host_source(source.general_kernels(library))
-            target = [f"-m{feature}" for feature in toolchain.READY_FEATURES]
-            toolchain.ready_path(text).write_bytes(
-                toolchain.compile_for_host(text, "the wheel's kernels", target)
-            )
+        def build_kernels(group: Sequence[object], in_double: bool, features: Sequence[str]) -> None:
+            text = source.host_source(source.general_kernels(group, in_double))
+            target = [f"-m{feature}" for feature in features]
+            library = toolchain.compile_for_host(text, "the wheel's kernels", target)
+            toolchain.ready_path(text, features).write_bytes(library)
 
+        variants = [(True, toolchain.READY_TARGETS[-1]), *((False, each) for each in toolchain.READY_TARGETS)]
         with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS", len(os.sched_getaffinity(0))))) as pool:
-            for job in [
-                pool.submit(build_module),
-                *(pool.submit(build_kernels, each) for each in functors.READY),
-            ]:
+            jobs = [pool.submit(build_module)]
+            jobs += [pool.submit(build_kernels, group, *how) for group in functors.READY for how in variants]
+            for job in jobs:
                 job.result()

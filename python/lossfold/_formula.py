@@ -20,7 +20,7 @@ _LIBRARIES = ("lossfold", "torch", "numpy")
 
 
 class TraceError(TypeError):
-    """A function does something that cannot become a fused loss. The message says where, and what to write."""
+    """A function does what cannot become a fused loss. The message says where, and what to write."""
 
     def __init__(self, problem: str) -> None:
         frame = sys._getframe(1)

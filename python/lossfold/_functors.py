@@ -13,10 +13,9 @@ MULTINOMIAL = {
     link: Functor("poisson_multinomial_loss", f"detail::profile_loss<link::{link}>", "rr") for link in LINKS
 }
 
-# By shared library, the slowest to compile first.
+# Those that are compiled together, the slowest first.
 READY = (
+    (*POISSON.values(), ONE),
+    (NEGATIVE_BINOMIAL, ZINB),
     tuple(MULTINOMIAL.values()),
-    *(tuple(POISSON[link, constant] for constant in CONSTANTS) for link in reversed(LINKS)),
-    (ZINB,),
-    (NEGATIVE_BINOMIAL, ONE),
 )

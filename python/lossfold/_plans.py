@@ -20,9 +20,10 @@ def _announce(name: str, side: str) -> None:
 @functools.cache
 def _host_library(source: str, name: str) -> str:
     """The path to load it from."""
-    ready = _toolchain.ready_path(source)
-    if ready.exists() and set(_toolchain.READY_FEATURES) <= set(_toolchain.cpu_features()):
-        return str(ready)
+    for features in _toolchain.READY_TARGETS:
+        ready = _toolchain.ready_path(source, features)
+        if ready.exists() and set(features) <= set(_toolchain.cpu_features()):
+            return str(ready)
 
     def build() -> bytes:
         _announce(name, "CPU")
@@ -37,7 +38,7 @@ def _host_library(source: str, name: str) -> str:
 
 
 def device_compiler(source: str, name: str | None, architecture: int) -> Callable[[str], tuple[bytes, str]]:
-    """Gives the cubin and the symbol for a C++ expression. Given a name, it says once that it is compiling."""
+    """Gives the cubin and symbol for a C++ expression. Given a name, it says once that it is compiling."""
     announce = functools.cache(_announce)
 
     def load(expression: str) -> tuple[bytes, str]:

@@ -1,6 +1,7 @@
 """The library's row losses. docs/rows.md has their formulas.
 
-The rows lie along `axis`. The keywords of every loss refer to the shape without it, and drop or weight whole rows.
+The rows lie along `axis`. The keywords of every loss refer to the shape without it, and drop or weight
+whole rows.
 """
 
 from __future__ import annotations

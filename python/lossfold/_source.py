@@ -1,4 +1,4 @@
-"""The C++ text that names a call's kernels. It holds nothing that a user wrote but a CustomLoss's expression."""
+"""The C++ text that names a call's kernels. Of what users write, it holds only a CustomLoss's expression."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -37,12 +37,13 @@ class Kernel(NamedTuple):
 
 
 def has_general_kernels(functor: Functor) -> bool:
-    """Whether a few CPU kernels serve all its calls but a mean that `divides`. They are compiled together."""
+    """Whether a few CPU kernels serve all its calls but a mean that `divides`."""
     return not functor.of_rows() or functor in MULTINOMIAL.values()
 
 
-def general_kernels(functors: Sequence[Functor]) -> list[Kernel]:
-    return [kernel for functor in functors for kernel in _general_kernels(functor)]
+def general_kernels(functors: Sequence[Functor], in_double: bool) -> list[Kernel]:
+    """Those of one shared library."""
+    return [each for functor in functors for each in _general_kernels(functor) if each.in_double == in_double]
 
 
 def _general_kernels(functor: Functor) -> list[Kernel]:
@@ -69,14 +70,15 @@ def _general_kernels(functor: Functor) -> list[Kernel]:
 def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
     """The CPU kernel that does the work of `wanted`, and all those in its library."""
     if has_general_kernels(wanted.functor) and not wanted.divides:
-        library = general_kernels(next((each for each in READY if wanted.functor in each), [wanted.functor]))
-        return next(
+        kernel = next(
             kernel
-            for kernel in library
-            if (kernel.functor, kernel.partial) == (wanted.functor, wanted.partial)
+            for kernel in _general_kernels(wanted.functor)
+            if kernel.partial == wanted.partial
             and kernel.in_double >= wanted.in_double
             and set(kernel.variables) >= set(wanted.variables)
-        ), library
+        )
+        functors = next((each for each in READY if wanted.functor in each), [wanted.functor])
+        return kernel, general_kernels(functors, kernel.in_double)
     kinds = wanted.functor.kinds.ljust(len(wanted.elements))
     elements = tuple(own if kind == LABEL else ANY for own, kind in zip(wanted.elements, kinds, strict=True))
     kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables))

@@ -15,8 +15,10 @@ from typing import Any
 
 PACKAGE = Path(__file__).parent
 
-# The kernels in the wheel are for any x86-64 processor with these, and for any other processor.
-READY_FEATURES = ("avx2", "fma") if platform.machine() == "x86_64" else ()
+# The processor features that the wheel has kernels for, the fastest first. Those in double are for the last.
+_AVX2 = ("avx2", "fma")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+READY_TARGETS = (_AVX512, _AVX2) if platform.machine() == "x86_64" else ((),)
 _HOST_FLAGS = ("-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fopenmp", "-shared")
 _ONE_AT_A_TIME = threading.Lock()  # NVRTC's compilations share the precompiled headers.
 
@@ -38,9 +40,9 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def ready_path(source: str) -> Path:
+def ready_path(source: str, features: Sequence[str]) -> Path:
     """Where the wheel has the library of that source, if it does."""
-    return PACKAGE / "ready" / f"{digest(source)}.so"
+    return PACKAGE / "ready" / f"{digest(source, *features)}.so"
 
 
 def _stamp(path: str) -> tuple[str, int, int]:
@@ -121,7 +123,8 @@ def _find_nvrtc() -> tuple[str, list[str]]:
     folders = [pathfinder.find_nvidia_header_directory(name) for name in ("cccl", "cudart")]
     if None in folders:
         raise CompileError(
-            f"lossfold needs CUDA's headers for a GPU. {advice} nvidia-cuda-cccl nvidia-cuda-crt nvidia-cuda-runtime"
+            f"lossfold needs CUDA's headers for a GPU. {advice} "
+            "nvidia-cuda-cccl nvidia-cuda-crt nvidia-cuda-runtime"
         )
     return str(library), [str(folder) for folder in folders]
 

@@ -116,9 +116,10 @@ if HAS_TORCH:
 def loss(function: Callable[..., Any]) -> Loss[...]:
     """Makes a fused, differentiable loss of a function of one element of each operand, target last.
 
-    Parameters with a default, or after `*`, are keywords. One may be a number or an array, and changes without
-    compiling; a bool, a string or None chooses a formula. The loss also takes `reduction`, and the keywords
-    that `poisson_nll_loss` lists. The function is run at the first call, which fixes any globals that it reads.
+    Parameters with a default, or after `*`, are keywords. One may be a number or an array, and changes
+    without compiling; a bool, a string or None chooses a formula. The loss also takes `reduction`, and the
+    keywords that `poisson_nll_loss` lists. The function is run at the first call, which fixes any globals
+    that it reads.
     """
     return TracedLoss(function, None)
 

@@ -72,8 +72,8 @@ def _call_named(name: str, spelled: str, /, *operands: Any, **keywords: Any) -> 
         raise TraceError(f"{spelled} changes a value in place. Write `x = x.{name[:-1]}(...)`.")
     if function is None:
         raise TraceError(
-            f"{spelled} is not supported in a loss. Write it with the functions of lossfold.math, or compute it "
-            "beforehand and pass it as an operand."
+            f"{spelled} is not supported in a loss. Write it with the functions of lossfold.math, "
+            "or compute it beforehand and pass it as an operand."
         )
     try:
         return function(*operands, **keywords)
@@ -159,12 +159,14 @@ class Value:
         return Value(Node("{}[{}]", (self.node, position), reduces=True))
 
     __bool__ = _refusal(
-        "`if`, `while`, `and`, `or`, `not`, `min` and `max` need a value that is not known while a loss is traced. "
-        "Write `torch.where(condition, a, b)` or `lossfold.math.where`, with &, |, ~, `minimum` and `maximum`."
+        "`if`, `while`, `and`, `or`, `not`, `min` and `max` need a value that is not known while a loss is "
+        "traced. Write `torch.where(condition, a, b)` or `lossfold.math.where`, with &, |, ~, `minimum` and "
+        "`maximum`."
     )
     __float__ = __int__ = __index__ = __round__ = _refusal(
-        "Python's `math` functions, `float`, `int` and `range` need a number that is not known while a loss is "
-        "traced. Write `torch.exp` or `lossfold.math.exp` for `math.exp`, and take a loop's length from a closure."
+        "Python's `math` functions, `float`, `int` and `range` need a number that is not known while a "
+        "loss is traced. Write `torch.exp` or `lossfold.math.exp` for `math.exp`, and take a loop's length "
+        "from a closure."
     )
     __iter__ = __len__ = _refusal(
         "a row has no `len` and cannot be looped over. Write `row.size(-1)`, or `row.sum(-1)`."

@@ -111,7 +111,7 @@ def view_of(array: Any) -> View:
 
 @contextlib.contextmanager
 def in_stream_order(views: Sequence[View], stream: int) -> Iterator[None]:
-    """Work on `stream` in this block follows what the producers have queued, and precedes their later work."""
+    """Work on `stream` in this block follows what the producers queued, and precedes their later work."""
     producers = {(view.device, view.stream) for view in views if view.device != HOST}
     for device, theirs in producers:
         _C.order_streams(device, theirs or DEFAULT_STREAM, stream)

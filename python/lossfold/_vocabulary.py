@@ -114,7 +114,7 @@ def _norm(
 
 
 def _converted(input: Value, to: Any = None, *, dtype: Any = None) -> Value:
-    """The call's arrays decide the precision, so only a conversion to a truth or an integer means anything."""
+    """The arrays decide the precision, so only a conversion to a truth or an integer means anything."""
     kind = str(to if dtype is None else dtype).removeprefix("torch.")
     if kind == "bool":
         return Value(condition(input))
@@ -149,7 +149,8 @@ def _gather(input: Value, dim: int, index: Value) -> Value:
 def _bce_with_logits(input: Value, target: Operand, *, reduction: str = "mean", **others: Any) -> Value:
     _require(
         reduction == "none" and all(other is None for other in others.values()),
-        "binary_cross_entropy_with_logits is supported with reduction='none' alone. Multiply it by any weights.",
+        "binary_cross_entropy_with_logits is supported with reduction='none' alone. "
+        "Multiply it by any weights.",
     )
     return target * math.softplus(-input) + (1 - target) * math.softplus(input)
 

@@ -1,4 +1,4 @@
-"""The functions that a traced loss is written with. They have torch's names and meanings, and need no PyTorch.
+"""What a traced loss is written with. The functions have torch's names and meanings, and need no PyTorch.
 
 Each takes numbers and the values that `lossfold.loss` and `lossfold.row_loss` pass to a function.
 """
@@ -150,8 +150,8 @@ def _row(input: Operand, dim: object, what: str) -> _formula.Node:
     node = _value.real(input)
     if not node.is_row:
         raise _formula.TraceError(
-            f"{what} needs a row, and this is one number. A `lossfold.loss` returns one element's loss, which the "
-            "call reduces; for a formula over a row write `@lossfold.row_loss`."
+            f"{what} needs a row, and this is one number. A `lossfold.loss` returns one element's loss, "
+            "which the call reduces; for a formula over a row write `@lossfold.row_loss`."
         )
     if dim not in (None, -1, (-1,), [-1]):
         raise _formula.TraceError(

@@ -70,8 +70,10 @@ for dtype in (torch.bfloat16, torch.float32, torch.float64):
     x = torch.ones(2, 3, dtype=dtype, requires_grad=True)
     for keywords in ({}, {"mask": x[0, :1], "weight": x[0, :1], "ignore_nan": True, "dim": 0}):
         for link in ("log", "identity", "softplus"):
-            losses = [lossfold.poisson_nll_loss(x, x, link=link, constant=c, **keywords) for c in ("none", "stirling", "exact", "deviance")]
-            losses += [lossfold.negative_binomial_nll_loss(x, x, x, **keywords), lossfold.zinb_nll_loss(x, x, x, x, **keywords)]
+            constants = ("none", "stirling", "exact", "deviance")
+            losses = [lossfold.poisson_nll_loss(x, x, link=link, constant=c, **keywords) for c in constants]
+            losses += [lossfold.negative_binomial_nll_loss(x, x, x, **keywords)]
+            losses += [lossfold.zinb_nll_loss(x, x, x, x, **keywords)]
             total = sum(losses).sum() + lossfold.poisson_multinomial_loss(x, x, link=link, **keywords)
             total.backward(retain_graph=True)
             torch.autograd.grad(total, x, create_graph=True)[0].sum().backward()

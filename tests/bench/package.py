@@ -47,9 +47,13 @@ def report(name: str, times: dict[str, float], note: str = "") -> None:
     print(table_row([name, f"{ours:.3f}", peers, note]), flush=True)
 
 
-def steps_of(losses: dict[str, Callable[..., Tensor]], variables: Sequence[int], inputs: tuple[Tensor, ...]) -> dict[str, Step]:
+def steps_of(
+    losses: dict[str, Callable[..., Tensor]], variables: Sequence[int], inputs: tuple[Tensor, ...]
+) -> dict[str, Step]:
     """Forward and backward. Each value is checked against the last contender's."""
-    steps: dict[str, Step] = {name: partial(torch_step, loss, variables, inputs) for name, loss in losses.items()}
+    steps: dict[str, Step] = {
+        name: partial(torch_step, loss, variables, inputs) for name, loss in losses.items()
+    }
     values = [loss(*inputs).double() for loss in losses.values()]
     for value in values:
         torch.testing.assert_close(value, values[-1], rtol=1e-2 if inputs[0].itemsize == 2 else 1e-4, atol=0)
@@ -67,7 +71,11 @@ def row_losses(library: Library) -> None:
     inputs = rows.labelled((8192, 128256), torch.bfloat16)
     advantage = torch.randn(8192, device="cuda")
     cases: dict[str, tuple[tuple[Tensor, ...], str, dict[str, Callable[..., Tensor]]]] = {
-        "policy": ((*inputs, advantage), "policy", {"lossfold": policy, "compile": torch.compile(rows.policy)}),
+        "policy": (
+            (*inputs, advantage),
+            "policy",
+            {"lossfold": policy, "compile": torch.compile(rows.policy)},
+        ),
         "cross_entropy": (
             inputs,
             "cross_entropy_bf16",
@@ -81,7 +89,9 @@ def row_losses(library: Library) -> None:
     outputs = torch.empty(1, device="cuda"), torch.empty_like(inputs[0])
     for name, (tensors, entry, losses) in cases.items():
         steps = {"C++": partial(library.run, entry, tensors + outputs), **steps_of(losses, [0], tensors)}
-        report(f"{name}, bf16 (8192, 128256)", {peer: rows.milliseconds(step) for peer, step in steps.items()})
+        report(
+            f"{name}, bf16 (8192, 128256)", {peer: rows.milliseconds(step) for peer, step in steps.items()}
+        )
 
 
 def linear() -> None:
@@ -107,7 +117,10 @@ def linear() -> None:
 def mixed_types() -> None:
     x, y = workloads.counts(2, 6144, 7611)
     softplus = partial(lossfold.poisson_nll_loss, link="softplus")
-    times = {name: rows.milliseconds(partial(torch_step, softplus, [0], (own, y))) for name, own in (("lossfold", x.bfloat16()), ("f32", x))}
+    times = {
+        name: rows.milliseconds(partial(torch_step, softplus, [0], (own, y)))
+        for name, own in (("lossfold", x.bfloat16()), ("f32", x))
+    }
     report("softplus Poisson, bf16 (2, 6144, 7611)", times)
 
     def eager(x: Tensor, y: Tensor) -> Tensor:
@@ -115,16 +128,33 @@ def mixed_types() -> None:
         return (F.poisson_nll_loss(x, y.nan_to_num(), reduction="none") * keep).sum() / keep.sum()
 
     x, y = workloads.counts(64, 140, 182)
-    steps = steps_of({"lossfold": partial(lossfold.poisson_nll_loss, ignore_nan=True), "eager": eager}, [0], (x, y.masked_fill(x > 1, torch.nan)))
+    steps = steps_of(
+        {"lossfold": partial(lossfold.poisson_nll_loss, ignore_nan=True), "eager": eager},
+        [0],
+        (x, y.masked_fill(x > 1, torch.nan)),
+    )
     report("ignore_nan, (64, 140, 182)", {name: rows.milliseconds(step, 100) for name, step in steps.items()})
 
 
 def first_calls() -> None:
-    for call in ("poisson_nll_loss(x, x.detach())", "zinb_nll_loss(x, x[0], x, x.detach())", "cross_entropy(x, labels)"):
+    for call in (
+        "poisson_nll_loss(x, x.detach())",
+        "zinb_nll_loss(x, x[0], x, x.detach())",
+        "cross_entropy(x, labels)",
+    ):
         with tempfile.TemporaryDirectory() as cache:
-            run = partial(subprocess.check_output, [sys.executable, "-c", FIRST_CALL.format(call=call)], env={**os.environ, "LOSSFOLD_CACHE_DIR": cache})
+            run = partial(
+                subprocess.check_output,
+                [sys.executable, "-c", FIRST_CALL.format(call=call)],
+                env={**os.environ, "LOSSFOLD_CACHE_DIR": cache},
+            )
             cold, warm = float(run()), float(run())
-        print(table_row([f"first {call} and backward", f"{1e3 * cold:.0f}", "", f"from the cache {1e3 * warm:.0f}"]), flush=True)
+        print(
+            table_row(
+                [f"first {call} and backward", f"{1e3 * cold:.0f}", "", f"from the cache {1e3 * warm:.0f}"]
+            ),
+            flush=True,
+        )
 
 
 def on_the_cpu() -> None:
@@ -163,8 +193,11 @@ def main() -> None:
     parser.add_argument("library", nargs="?", help="the path of liblossfold_bench.so")
     library = parser.parse_args().library
     torch.manual_seed(0)
-    print(f"{torch.cuda.get_device_name() if library else 'One thread'}, PyTorch {torch.__version__}; ms with backward\n")
-    print(f"{table_row(['work', 'lossfold', 'peer: its ratio to lossfold', 'notes'])}\n{table_row(['---'] * 4)}")
+    place = torch.cuda.get_device_name() if library else "One thread"
+    print(f"{place}, PyTorch {torch.__version__}; ms with backward\n")
+    print(
+        f"{table_row(['work', 'lossfold', 'peer: its ratio to lossfold', 'notes'])}\n{table_row(['---'] * 4)}"
+    )
     if library is None:
         return on_the_cpu()
     row_losses(Library(library))

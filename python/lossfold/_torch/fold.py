@@ -6,16 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import profiler
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
-from .._call import LABEL, MEAN, NONE, ONE, PARAMETER, SUM, Call, Recipe
+from .._call import LABEL, MEAN, PARAMETER, Call, Recipe
 from .._source import has_general_kernels
-from . import foreign, fused, launch, means, sharded
+from . import foreign, fused, launch, means, sharded, usual
 from .launch import Arrays
-
-_WIDE = (torch.float32, torch.float64)
-_USUAL = {Recipe(ONE, (), reduction)[2:] for reduction in (NONE, MEAN, SUM)}
-_has_storage = torch._C._has_storage
 
 
 def result_type(recipe: Recipe, arrays: Arrays) -> torch.dtype:
@@ -47,7 +43,8 @@ def _on_one_device(arrays: Arrays) -> Arrays:
     for tensor in tensors:
         if tensor.device != device and not (tensor.is_cpu and tensor.dim() == 0):
             raise RuntimeError(
-                f"lossfold: expected all tensors to be on the same device, but found {device} and {tensor.device}"
+                f"lossfold: expected all tensors to be on the same device, "
+                f"but found {device} and {tensor.device}"
             )
         if tensor.layout != torch.strided or tensor.is_nested:
             raise NotImplementedError("lossfold: tensors must be dense, not sparse or nested")
@@ -106,40 +103,14 @@ def _fold_any(call: Call) -> Tensor:
     return means.finish(total, kept, group).to(dtype)
 
 
-def fold(call: Call) -> Any:
-    recipe, arrays, group, class_group = call
-    if is_compiling():
+def fold(call: Call) -> Tensor:
+    if is_dynamo_compiling():
         return _fold_any(call)
     if profiler._is_profiler_enabled:
-        with profiler.record_function(f"lossfold::{recipe.functor.name}"):
+        with profiler.record_function(f"lossfold::{call.recipe.functor.name}"):
             return _fold_any(call)
-
-    # A small call on a GPU takes as long as the host does, so the usual one skips what it does not need.
-    first = arrays[0]
-    if (
-        type(first) is not Tensor
-        or group is not None
-        or recipe[2:] not in _USUAL
-        or recipe.functor.kinds[0] != "e"
-    ):
-        return _fold_any(call)
-    dtype, device = first.dtype, first.device
-    is_recorded = False
-    for array in arrays:
-        if (
-            type(array) is not Tensor
-            or array.dtype is not dtype
-            or array.device != device
-            or array.is_neg()
-            or not _has_storage(array)
-        ):
-            return _fold_any(call)
-        is_recorded = is_recorded or array.requires_grad
-    if dtype not in _WIDE or first.is_meta or fused.is_transformed() or not fused.is_unwatched():
-        return _fold_any(call)
-    if is_recorded and torch.is_grad_enabled():
-        return fused.apply_directly(recipe, dtype, True, *arrays)
-    return launch.evaluate(recipe, arrays, dtype)[0]
+    result = usual.try_usual(call)
+    return _fold_any(call) if result is None else result
 
 
 def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:

@@ -1,11 +1,12 @@
 """A loss as one step of autograd, whose first derivatives come from one kernel."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from .._call import NONE, Recipe
 from . import launch, ops, transforms
@@ -14,6 +15,7 @@ from .launch import Arrays
 _ORDINARY = (Tensor, torch.nn.Parameter)
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_batched = torch._C._functorch.is_legacy_batchedtensor
 _is_tracing = torch._C._is_tracing
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
@@ -24,15 +26,11 @@ def is_transformed() -> bool:
 
 def is_unwatched() -> bool:
     """Whether nothing needs to see a call pass through the dispatcher."""
-    return not (is_compiling() or _dispatch_modes() or _is_tracing())
+    return not (is_dynamo_compiling() or _dispatch_modes() or _is_tracing())
 
 
 def is_ordinary(tensor: Any) -> bool:
     return type(tensor) in _ORDINARY and not (tensor.is_meta or tensor.is_neg() or tensor._is_zerotensor())
-
-
-def _is_batched(upstream: Tensor) -> bool:
-    return is_transformed() or torch._C._functorch.is_legacy_batchedtensor(upstream)
 
 
 def _differentiable_gradients(
@@ -46,11 +44,26 @@ def _differentiable_gradients(
     return torch.autograd.grad(value, [arrays[i] for i in wanted], upstream, create_graph=create_graph)
 
 
+class Step(NamedTuple):
+    recipe: Recipe
+    dtype: torch.dtype
+    is_direct: bool
+    wanted: tuple[int, ...]
+    numbers: tuple[float | None, ...]  # In the arrays' places; empty if all are tensors.
+    usual: launch.Launcher | None = None  # Gives the value and the gradients, where it is known to.
+
+
+def _step(recipe: Recipe, arrays: Arrays, dtype: torch.dtype, is_direct: bool) -> Step:
+    wanted = tuple([i for i, array in enumerate(arrays) if type(array) is not float and array.requires_grad])
+    numbers = tuple([array if type(array) is float else None for array in arrays])
+    return Step(recipe, dtype, is_direct, wanted, numbers)
+
+
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, recipe: Recipe, dtype: torch.dtype, is_direct: bool, *arrays: Any) -> Any:
-        ctx.call = (recipe, dtype, is_direct, [array if type(array) is float else None for array in arrays])
-        ctx.save_for_backward(*[None if type(array) is float else array for array in arrays])
+    def forward(ctx: Any, step: Step, *arrays: Any) -> Any:
+        recipe, dtype, is_direct, wanted, numbers, usual = ctx.step = step
+        ctx.save_for_backward(*([None if type(a) is float else a for a in arrays] if numbers else arrays))
         ctx.early = None
         if not is_direct:
             with torch._C._AutoDispatchBelowAutograd():
@@ -58,25 +71,31 @@ class _Fused(torch.autograd.Function):
 
         # For one number the gradients can come now, from the same read. But hooks, as of checkpointing, would
         # not see them, and in float16 they would underflow before a loss scale reached them.
-        wanted = tuple([i for i, is_wanted in enumerate(ctx.needs_input_grad[3:]) if is_wanted])
-        if (
-            recipe.reduction == NONE
-            or recipe.dims
-            or _saved_tensor_hooks(False) is not None
-            or torch.float16 in [arrays[i].dtype for i in wanted]
-        ):
-            return launch.evaluate(recipe, arrays, dtype)[0]
-        value, ctx.early = launch.evaluate(recipe, arrays, dtype, wanted)
-        return value
+        if _saved_tensor_hooks(False) is None:
+            if usual is not None:
+                ctx.early = gradients = tuple([torch.empty_like(arrays[i]) for i in wanted])
+                return usual.total(arrays, gradients)
+            if (
+                recipe.reduction != NONE
+                and not recipe.dims
+                and torch.float16 not in [arrays[i].dtype for i in wanted]
+            ):
+                value, ctx.early = launch.evaluate(recipe, arrays, dtype, wanted)
+                return value
+        return launch.evaluate(recipe, arrays, dtype)[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        recipe, dtype, is_direct, numbers = ctx.call
-        tensors = ctx.saved_tensors
-        wanted = tuple([i for i, is_wanted in enumerate(ctx.needs_input_grad[3:]) if is_wanted])
-        is_plain = is_compiling() or not (torch.is_grad_enabled() or _is_batched(upstream))
+        recipe, dtype, is_direct, wanted, numbers, _ = ctx.step
+        arrays = ctx.saved_tensors
+        if numbers:
+            arrays = tuple(
+                [a if a is not None else number for a, number in zip(arrays, numbers, strict=True)]
+            )
+        is_plain = is_dynamo_compiling() or not (
+            torch.is_grad_enabled() or is_transformed() or _is_batched(upstream)
+        )
         is_direct = is_direct and is_unwatched() and is_plain and is_ordinary(upstream)
-        arrays = tuple([number if tensor is None else tensor for tensor, number in zip(tensors, numbers, strict=True)])
         if is_direct and ctx.early is not None:
             # They are handed over, so another pass computes them anew, to the same bits.
             gradients, ctx.early = ctx.early or launch.evaluate(recipe, arrays, dtype, wanted)[1], ()
@@ -85,22 +104,24 @@ class _Fused(torch.autograd.Function):
         elif is_direct:
             gradients = launch.evaluate(recipe, arrays, dtype, wanted, upstream)[1]
         elif is_plain:
-            gradients = torch.ops.lossfold.gradients(upstream, list(wanted), *ops.packed(recipe, arrays, dtype))
+            gradients = torch.ops.lossfold.gradients(
+                upstream, list(wanted), *ops.packed(recipe, arrays, dtype)
+            )
         else:
             gradients = _differentiable_gradients(recipe, arrays, dtype, wanted, upstream)
-        results: list[Tensor | None] = [None] * (3 + len(numbers))
-        for position, gradient in zip(wanted, gradients, strict=True):
-            results[3 + position] = gradient
+        results: list[Tensor | None] = [None] * (1 + len(arrays))
+        for i, position in enumerate(wanted):
+            results[1 + position] = gradients[i]
         return tuple(results)
 
 
 # Without Function.apply's checks for torch.func, which its callers have made.
-apply_directly = super(torch.autograd.Function, _Fused).apply
+apply_directly: Callable[..., Tensor] = super(torch.autograd.Function, _Fused).apply
 
 
 def _through_autograd(*call: Any) -> Any:
     recipe, arrays, dtype = ops.unpacked(*call)
-    return _Fused.apply(recipe, dtype, False, *arrays)
+    return _Fused.apply(_step(recipe, arrays, dtype, is_direct=False), *arrays)
 
 
 # Even without a gradient, so that forward mode on an exported graph is an error, and not zero.
@@ -115,5 +136,5 @@ def reduce(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Any:
     if not (is_unwatched() and all(map(is_ordinary, tensors))):
         return torch.ops.lossfold.reduce(*ops.packed(recipe, arrays, dtype))
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        return apply_directly(recipe, dtype, True, *arrays)
+        return apply_directly(_step(recipe, arrays, dtype, is_direct=True), *arrays)
     return launch.evaluate(recipe, arrays, dtype)[0]

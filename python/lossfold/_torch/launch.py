@@ -30,9 +30,14 @@ class Launcher:
         self.allocate = None
         if device.type == "cuda":
             self.place = functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
-            self.allocate = functools.partial(
-                torch._C.StorageBase.__new__, torch.UntypedStorage, device=device
-            )
+            new_storage: Callable[..., object] = torch._C.StorageBase.__new__
+            self.allocate = functools.partial(new_storage, torch.UntypedStorage, device=device)
+
+    def total(self, arrays: Arrays, gradients: tuple[Tensor, ...] = ()) -> Tensor:
+        """Of a plan for one number, in the first array's type."""
+        value: Tensor = arrays[0].new_empty(())
+        self.run(arrays, value, gradients, None, self.place(), self.allocate)
+        return value
 
 
 @functools.lru_cache(maxsize=1024)

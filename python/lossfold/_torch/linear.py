@@ -24,7 +24,7 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor, is_first: bool) -> None:
 
 
 def _results(hidden: Tensor, weight: Tensor, wanted: list[bool], dtype: torch.dtype) -> list[Tensor]:
-    """Each row's loss, and the gradients by the hidden state, the weight and the bias; empty if not wanted."""
+    """Each row's loss, and the gradients by the hidden state, weight and bias; empty if not wanted."""
     shapes = (hidden.shape, weight.shape, weight.shape[:1])
     return [
         hidden.new_empty(hidden.shape[:1], dtype=dtype),
@@ -87,7 +87,8 @@ def _sweep_without_autocast(hidden: Tensor, *rest: Any) -> list[Tensor]:
 
 ops.define(
     "linear_sweep",
-    "(Tensor hidden, Tensor weight, Tensor? bias, Tensor? upstream, bool[] wanted, int chunk, ScalarType product, "
+    "(Tensor hidden, Tensor weight, Tensor? bias, Tensor? upstream, bool[] wanted, int chunk, "
+    "ScalarType product, "
     f"{ops.CALL}) -> Tensor[]",
     _sweep_without_autocast,
     lambda hidden, weight, bias, upstream, wanted, chunk, product, *call: _results(
@@ -97,7 +98,7 @@ ops.define(
 
 
 class _LinearLoss(torch.autograd.Function):
-    """The rows' losses, or their sum. For the sum the gradients come with it, and backward only scales them."""
+    """The rows' losses, or their sum. The gradients come with the sum, and backward only scales them."""
 
     @staticmethod
     def forward(
@@ -113,6 +114,7 @@ class _LinearLoss(torch.autograd.Function):
         ctx.save_for_backward(hidden, weight, bias, *tensors)
         ctx.options, ctx.wanted = options, wanted
         early = wanted if is_sum else [False] * 3
+        losses: Tensor
         losses, *gradients = torch.ops.lossfold.linear_sweep(
             hidden, weight, bias, None, early, *options[:2], list(tensors), *options[2:]
         )
@@ -173,7 +175,7 @@ def linear_loss(
     chunk_size: int | None = None,
     **keywords: Any,
 ) -> Tensor:
-    """`loss(F.linear(hidden, weight, bias), *operands, **keywords)` for a row loss, never holding all the logits.
+    """`loss(F.linear(hidden, weight, bias), *operands, **keywords)` for a row loss, in chunks of rows.
 
     The rows lie along the last axis. The result, and the sum that makes the weight's gradient, are in float32
     or float64.

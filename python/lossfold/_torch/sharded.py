@@ -40,8 +40,9 @@ def on_shards(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
     def local_part(position: int, array: Any) -> Any:
         if not isinstance(array, Tensor):
             return array
-        whole = array if is_dtensor(array) else DTensor.from_local(array, mesh, [Replicate()] * mesh.ndim)
-        return whole.redistribute(mesh, placements(functor.is_row(position))).to_local()
+        if not isinstance(array, DTensor):
+            array = DTensor.from_local(array, mesh, [Replicate()] * mesh.ndim)
+        return array.redistribute(mesh, placements(functor.is_row(position))).to_local()
 
     def joined(part: Recipe, operands: Arrays) -> Tensor:
         values = fused.reduce(part, operands, means.widened(dtype)).contiguous()

@@ -51,7 +51,7 @@ def _saved(ctx: Any) -> Arrays:
 
 
 class _Derivative(torch.autograd.Function):
-    """Each element's or row's derivative `by` some arrays; by none, its value. The arrays have full shapes."""
+    """Each element's or row's derivative `by` some arrays; by none, its value. No array is broadcast."""
 
     @staticmethod
     def forward(recipe: Recipe, dtype: torch.dtype, by: tuple[int, ...], *arrays: Any) -> Any:
@@ -117,7 +117,7 @@ class _Derivative(torch.autograd.Function):
 
 
 def _profiles(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
-    """The Poisson-multinomial loss in PyTorch's operations, for the second derivatives that row kernels lack."""
+    """The Poisson-multinomial loss in PyTorch's operations, as row kernels have no second derivatives."""
     total_weight, eps, per_position = recipe.parameters
     axis = recipe.axis
 

@@ -1,0 +1,72 @@
+"""The usual call, with as little Python as can be: a small one on a GPU takes as long as the host does.
+
+It reduces an elementwise loss to one number, on ordinary tensors that are all float32 or all float64.
+"""
+
+import functools
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+
+from .._call import NONE, Call, Recipe
+from . import fused, launch
+
+MAX_RANK = 8
+
+
+@functools.lru_cache(maxsize=1024)
+def _step(
+    recipe: Recipe, dtype: torch.dtype, device: torch.device, wanted: tuple[int, ...]
+) -> fused.Step | None:
+    if (
+        recipe.reduction == NONE
+        or recipe.dims
+        or recipe.keepdim
+        or recipe.filters()
+        or recipe.functor.of_rows()
+        or dtype not in (torch.float32, torch.float64)
+        or device.type not in ("cpu", "cuda")
+    ):
+        return None
+    launcher = launch.launcher_for(recipe, (dtype,) * len(recipe.functor.kinds), dtype, device, wanted)
+    return fused.Step(recipe, dtype, True, wanted, (), launcher)
+
+
+def try_usual(call: Call) -> Tensor | None:
+    """The result, or None if the call is not usual."""
+    recipe, arrays, group, _ = call
+    first = arrays[0]
+    if (
+        type(first) is not Tensor
+        or group is not None
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+    ):
+        return None
+    dtype, device = first.dtype, first.device
+    wanted: tuple[int, ...] = ()
+    for position, array in enumerate(arrays):
+        if (
+            type(array) is not Tensor
+            or array.is_neg()
+            or (position and (array.dtype is not dtype or array.device != device))
+        ):
+            return None
+        if array.requires_grad and torch.is_grad_enabled():
+            wanted += (position,)
+    step = _step(recipe, dtype, device, wanted)
+    if step is None or step.usual is None:
+        return None
+    try:
+        return fused.apply_directly(step, *arrays) if wanted else step.usual.total(arrays)
+    except RuntimeError:
+        if all(
+            torch._C._has_storage(array) and not array.is_nested and array.dim() <= MAX_RANK
+            for array in arrays
+        ):
+            raise
+        return None
