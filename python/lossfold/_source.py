@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ._call import LABEL, Functor
-from ._functors import MULTINOMIAL, READY
+from ._functors import MULTINOMIAL, READY, WITH_MEANS
 
 NUMBER = "number"  # In place of an element type: a float that is passed by value.
 ANY = "any"  # Whichever type the array has.
@@ -37,7 +37,7 @@ class Kernel(NamedTuple):
 
 
 def has_general_kernels(functor: Functor) -> bool:
-    """Whether a few CPU kernels serve all its calls but a mean that `divides`."""
+    """Whether a few CPU kernels serve all its calls, though for most functors no mean that `divides`."""
     return not functor.of_rows() or functor in MULTINOMIAL.values()
 
 
@@ -57,10 +57,11 @@ def _general_kernels(functor: Functor) -> list[Kernel]:
         masked=True,
         ignores_nan=not functor.of_rows(),
     )
+    narrow = [value, value._replace(variables=functor.predictions(), scaled=True)]
     wide = value._replace(in_double=True)
     return [
-        value,
-        value._replace(variables=functor.predictions(), scaled=True),
+        *narrow,
+        *(kernel._replace(divides=True) for kernel in narrow if functor in WITH_MEANS),
         wide,
         wide._replace(variables=tuple(range(arity + 1)), scaled=True),
         *([] if functor.of_rows() else [wide._replace(partial=True)]),
@@ -69,16 +70,14 @@ def _general_kernels(functor: Functor) -> list[Kernel]:
 
 def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
     """The CPU kernel that does the work of `wanted`, and all those in its library."""
-    if has_general_kernels(wanted.functor) and not wanted.divides:
-        kernel = next(
-            kernel
-            for kernel in _general_kernels(wanted.functor)
-            if kernel.partial == wanted.partial
+    for kernel in _general_kernels(wanted.functor) if has_general_kernels(wanted.functor) else ():
+        if (
+            (kernel.partial, kernel.divides) == (wanted.partial, wanted.divides)
             and kernel.in_double >= wanted.in_double
             and set(kernel.variables) >= set(wanted.variables)
-        )
-        functors = next((each for each in READY if wanted.functor in each), [wanted.functor])
-        return kernel, general_kernels(functors, kernel.in_double)
+        ):
+            functors = next((each for each in READY if wanted.functor in each), [wanted.functor])
+            return kernel, general_kernels(functors, kernel.in_double)
     kinds = wanted.functor.kinds.ljust(len(wanted.elements))
     elements = tuple(own if kind == LABEL else ANY for own, kind in zip(wanted.elements, kinds, strict=True))
     kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables))

@@ -1,7 +1,6 @@
 """What every loss does with its tensors."""
 
 import functools
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
 from .._call import LABEL, MEAN, PARAMETER, Call, Recipe
+from .._functors import WITH_MEANS
 from .._source import has_general_kernels
 from . import foreign, fused, launch, means, sharded, usual
 from .launch import Arrays
@@ -73,6 +73,17 @@ def prepared(call: Call) -> Call:
     return call
 
 
+def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bool:
+    """Whether the CPU's general kernels serve the call only as two sums, which is sooner than compiling."""
+    if not (launch.tensors_of(arrays)[0].is_cpu and has_general_kernels(recipe.functor)):
+        return False
+    return (
+        recipe.functor not in WITH_MEANS
+        or dtype == torch.float64
+        or any(tensor.requires_grad for tensor in launch.tensors_of(arrays[1:]))
+    )
+
+
 def _fold_any(call: Call) -> Tensor:
     if any(foreign.is_foreign(array) for array in call.arrays):
         return foreign.call_with_tensors(_fold_any, call)
@@ -87,14 +98,7 @@ def _fold_any(call: Call) -> Tensor:
         return sharded.split_cross_entropy(call, dtype)
 
     is_mean = recipe.reduction == MEAN
-    # So the CPU's few general kernels serve a mean that filters, too.
-    as_sums = (
-        is_mean
-        and recipe.filters()
-        and launch.tensors_of(arrays)[0].is_cpu
-        and has_general_kernels(recipe.functor)
-    )
-    if group is None and not as_sums:
+    if group is None and not (is_mean and recipe.filters() and _lacks_mean_kernel(recipe, arrays, dtype)):
         result: Tensor = fused.reduce(recipe, arrays, dtype)
         return result
     wide = means.widened(dtype)

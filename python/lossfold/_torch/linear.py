@@ -114,12 +114,12 @@ class _LinearLoss(torch.autograd.Function):
         ctx.save_for_backward(hidden, weight, bias, *tensors)
         ctx.options, ctx.wanted = options, wanted
         early = wanted if is_sum else [False] * 3
-        losses: Tensor
         losses, *gradients = torch.ops.lossfold.linear_sweep(
             hidden, weight, bias, None, early, *options[:2], list(tensors), *options[2:]
         )
         ctx.early = gradients if is_sum else None
-        return losses.sum() if is_sum else losses
+        result: Tensor = losses.sum() if is_sum else losses
+        return result
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:

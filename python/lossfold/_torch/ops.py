@@ -48,17 +48,23 @@ def define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..
     torch.library.register_fake(f"lossfold::{name}", fake, lib=LIBRARY)
 
 
+def _broadcast(shapes: list[list[int]]) -> list[int]:
+    """Equal shapes are spared PyTorch's function, which takes as long as a small loss."""
+    return shapes[0] if all(shape == shapes[0] for shape in shapes) else list(torch.broadcast_shapes(*shapes))
+
+
 def element_shape(recipe: Recipe, arrays: Arrays) -> list[int]:
     """The shape of the call's elements, or of its rows without their axis."""
     functor = recipe.functor
     shapes = [(functor.is_row(i), array.shape) for i, array in enumerate(arrays) if isinstance(array, Tensor)]
-    rows: list[int] = []
+    elements = [list(shape) for is_row, shape in shapes if not is_row]
     if functor.of_rows():
-        rows = list(torch.broadcast_shapes(*(shape for is_row, shape in shapes if is_row)))
+        rows = _broadcast([list(shape) for is_row, shape in shapes if is_row])
         if not -len(rows) <= recipe.axis < len(rows):
             raise IndexError(f"lossfold: axis {recipe.axis} is out of range for {len(rows)} axes")
         del rows[recipe.axis]
-    return list(torch.broadcast_shapes(rows, *(shape for is_row, shape in shapes if not is_row)))
+        elements.append(rows)
+    return _broadcast(elements)
 
 
 def _evaluate(call: Sequence[Any], **options: Any) -> tuple[Any, tuple[Tensor, ...]]:
