@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <mutex>
 
 #include <lossfold/device/launch.hpp>
@@ -62,12 +63,28 @@ call_facts read_facts(const device_compiler& compile) {
   return facts;
 }
 
-workspace_allocator pool_of(cudaStream_t stream) {
-  return [stream](std::size_t bytes) {
-    void* data = nullptr;
-    check(cudaMallocAsync(&data, bytes, stream), "allocating the workspace");
-    return std::shared_ptr<void>(data, [stream](void* block) { cudaFreeAsync(block, stream); });
-  };
+//! A small block that this thread keeps for the stream, whose order makes reuse safe; or else null. Asking
+//! Python for memory would be a fifth of a small call's time.
+detail::device_block kept_block(int device, cudaStream_t stream, std::size_t bytes) {
+  constexpr std::size_t kept_bytes = 1 << 16;
+  constexpr std::size_t most_streams = 32;
+  thread_local std::map<std::pair<int, unsigned long long>, detail::device_block> blocks;
+  if (bytes > kept_bytes || detail::capturing_graph(stream) != nullptr) return nullptr;
+  std::pair key(device, 0ULL);
+  check(cudaStreamGetId(stream, &key.second), "querying the stream");
+  if (const auto found = blocks.find(key); found != blocks.end())
+    return found->second.use_count() == 1 ? found->second : nullptr;
+  if (blocks.size() == most_streams) return nullptr;
+  return blocks.emplace(key, detail::allocate_block(kept_bytes)).first->second;
+}
+
+detail::device_block allocate(int device, const placement& where, std::size_t bytes) {
+  cudaStream_t stream = as_stream(where.stream_or_threads);
+  if (detail::device_block kept = kept_block(device, stream, bytes)) return kept;
+  if (where.allocate) return where.allocate(bytes);
+  void* data = nullptr;
+  check(cudaMallocAsync(&data, bytes, stream), "allocating the workspace");
+  return {data, [stream](void* block) { cudaFreeAsync(block, stream); }};
 }
 
 class device_code final : public code {
@@ -93,7 +110,7 @@ class device_code final : public code {
   void run(detail::call_description call, std::optional<int> axis, placement where) const override {
     cudaStream_t stream = as_stream(where.stream_or_threads);
     const detail::device_scope current(device_.id);
-    detail::workspace scratch(where.allocate ? std::move(where.allocate) : pool_of(stream));
+    detail::workspace scratch([&](std::size_t bytes) { return allocate(device_.id, where, bytes); });
     detail::device_context context(stream, device_, scratch);
     drive(context, std::move(call), axis, compiled_);
   }

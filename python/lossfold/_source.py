@@ -76,8 +76,8 @@ def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
             and kernel.in_double >= wanted.in_double
             and set(kernel.variables) >= set(wanted.variables)
         ):
-            functors = next((each for each in READY if wanted.functor in each), [wanted.functor])
-            return kernel, general_kernels(functors, kernel.in_double)
+            ready = next((each for each in READY if wanted.functor in each), None)
+            return kernel, general_kernels(ready, kernel.in_double) if ready else [kernel]
     kinds = wanted.functor.kinds.ljust(len(wanted.elements))
     elements = tuple(own if kind == LABEL else ANY for own, kind in zip(wanted.elements, kinds, strict=True))
     kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables))

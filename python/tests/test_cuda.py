@@ -1,6 +1,7 @@
 """Devices, streams, graphs and memory."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import lossfold
 import pytest
@@ -28,6 +29,24 @@ def test_runs_on_the_current_stream(cuda):
         torch.cuda._sleep(100_000_000)
         x.fill_(1)
         assert_close(lossfold.poisson_nll_loss(x, x), F.poisson_nll_loss(x.double(), x))
+
+
+def test_threads_and_streams_share_no_scratch(cuda):
+    streams = [torch.cuda.Stream(priority=-(i % 2)) for i in range(40)]
+    inputs = [torch.full((2**20,), float(i), device=cuda) for i in range(4)]
+    torch.cuda.synchronize()
+
+    def losses(x):
+        found = []
+        for stream in 5 * streams:
+            with torch.cuda.stream(stream):
+                found.append(lossfold.poisson_nll_loss(x, x))
+        torch.cuda.synchronize()
+        return torch.stack(found)
+
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        for i, found in enumerate(pool.map(losses, inputs)):
+            assert found.tolist() == pytest.approx([math.exp(i) - i * i] * 200)
 
 
 @pytest.mark.parametrize("size", [100, 2**20])

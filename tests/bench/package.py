@@ -13,6 +13,7 @@ from typing import Any
 import host
 import lossfold
 import rows
+import timing
 import torch
 import torch.nn.functional as F
 import workloads
@@ -200,7 +201,8 @@ def main() -> None:
     )
     if library is None:
         return on_the_cpu()
-    row_losses(Library(library))
+    with torch.cuda.stream(timing.stream()):
+        row_losses(Library(library))
     linear()
     mixed_types()
     first_calls()
