@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._call import ELEMENT, Array, Call, Functor, describe
+from ._functors import EXPRESSION
 from ._loss import Loss
 
 _MAX_ARGUMENTS = 8
@@ -32,7 +33,7 @@ struct custom_loss {{
 }};
 }}"""
     name = f"({', '.join(arguments)}) {expression}"
-    return Functor(name, "lossfold::expression::custom_loss", ELEMENT * len(arguments), source)
+    return Functor(name, EXPRESSION, ELEMENT * len(arguments), source)
 
 
 def _check_for_traps(expression: str) -> None:

@@ -22,3 +22,5 @@ READY = (
     (NEGATIVE_BINOMIAL, ZINB),
     tuple(MULTINOMIAL.values()),
 )
+
+EXPRESSION = "lossfold::expression::custom_loss"  # The type of every CustomLoss's functor.

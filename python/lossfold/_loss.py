@@ -2,12 +2,13 @@
 
 import functools
 import importlib.util
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 from . import _arrays
-from ._call import CLASS_WEIGHTS, PARAMETER, Array, Call
+from ._call import CLASS_WEIGHTS, PARAMETER, Array, Call, describe
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if TYPE_CHECKING or HAS_TORCH:
@@ -23,15 +24,27 @@ def needs_torch(what: str) -> ImportError:
     return ImportError(f"{what} needs PyTorch, which is not installed; a loss's value_and_grad does not")
 
 
+def _with_shared_keywords(function: Callable[..., Call]) -> inspect.Signature:
+    """Its signature as callers see it: `**keywords` spelled out, and a tensor for the result."""
+    own = inspect.signature(function).parameters
+    shared = inspect.signature(describe).parameters.values()
+    return inspect.Signature(
+        [each for each in own.values() if each.kind != each.VAR_KEYWORD]
+        + [each for each in shared if each.kind == each.KEYWORD_ONLY and each.name not in own],
+        return_annotation="Tensor",
+    )
+
+
 class Loss(Generic[_P]):
     """A loss. Calling it gives a tensor that PyTorch can differentiate."""
 
     __name__: str
     __qualname__: str
 
-    def __init__(self, describe: Callable[_P, Call]) -> None:
-        functools.update_wrapper(self, describe)
-        self._describe = describe
+    def __init__(self, describe_call: Callable[_P, Call]) -> None:
+        functools.update_wrapper(self, describe_call)
+        self.__signature__ = _with_shared_keywords(describe_call)
+        self._describe = describe_call
 
     def __repr__(self) -> str:
         return f"<lossfold loss {self.__name__}>"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ._call import LABEL, Functor
-from ._functors import MULTINOMIAL, READY, WITH_MEANS
+from ._functors import EXPRESSION, MULTINOMIAL, READY, WITH_MEANS
 
 NUMBER = "number"  # In place of an element type: a float that is passed by value.
 ANY = "any"  # Whichever type the array has.
@@ -76,6 +76,8 @@ def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
             and kernel.in_double >= wanted.in_double
             and set(kernel.variables) >= set(wanted.variables)
         ):
+            if wanted.functor.type == EXPRESSION:
+                return kernel, _general_kernels(wanted.functor)  # A CustomLoss is compiled once.
             ready = next((each for each in READY if wanted.functor in each), None)
             return kernel, general_kernels(ready, kernel.in_double) if ready else [kernel]
     kinds = wanted.functor.kinds.ljust(len(wanted.elements))

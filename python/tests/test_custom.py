@@ -11,7 +11,7 @@ from reference import assert_matches, predictions
 GAMMA = ("log_mean + y * exp(-log_mean)", ["log_mean", "y"])
 
 
-def test_is_differentiable(device):
+def test_is_differentiable(device, capfd):
     gamma = lossfold.CustomLoss(*GAMMA)
     tensors = [predictions(5, 6, device=device), predictions(6, device=device)]
     for function in (gamma, torch.compile(lambda x, y: gamma(x, y), fullgraph=True, backend="aot_eager")):
@@ -20,6 +20,8 @@ def test_is_differentiable(device):
         lambda x, y: gamma(x, y, mask=y > 1, dim=1), lambda x, y: (x + y / x.exp())[:, y > 1].mean(1), tensors
     )
     assert torch.autograd.gradgradcheck(gamma, [tensor.double() for tensor in tensors])
+    if device == "cpu":
+        assert capfd.readouterr().err.count("lossfold: compiling (log_mean, y)") <= 1
 
 
 def test_shows_the_compilers_message(device):

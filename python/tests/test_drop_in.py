@@ -44,6 +44,13 @@ def test_signature(ours, theirs):
     assert positional(ours) == positional(theirs)
 
 
+@pytest.mark.parametrize("loss", [lossfold.poisson_nll_loss, lossfold.zinb_nll_loss, lossfold.entropy])
+def test_signature_names_the_shared_keywords(loss):
+    parameters = inspect.signature(loss).parameters
+    defaults = {"weight": None, "mask": None, "ignore_nan": False, "dim": None, "group": None}
+    assert {name: parameters[name].default for name in defaults} == defaults
+
+
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.int32], ids=str)
 def test_pytorch_samples(device, dtype):
     from torch.testing._internal.common_methods_invocations import sample_inputs_poisson_nll_loss
