@@ -74,8 +74,8 @@ constexpr block_converter<T> by_format{
 const block_converters all_formats{by_format<float>, by_format<double>};
 
 element_format format_named(const std::string& name) {
-  for (unsigned char code = 0; code < std::size(formats); ++code) {
-    if (name == formats[code].name) return {code, formats[code].bytes};
+  for (std::size_t code = 0; code < std::size(formats); ++code) {
+    if (name == formats[code].name) return {static_cast<unsigned char>(code), formats[code].bytes};
   }
   detail::reject("an array cannot hold ", name);
 }

@@ -16,7 +16,7 @@ class _SharesGroups(torch.nn.Module):
     """A process group cannot be copied, so a deep copy has the same one."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_SharesGroups":
-        state = self.__getstate__()
+        state: Any = self.__getstate__()
         for name in ("group", "class_group"):
             memo[id(state.get(name))] = state.get(name)
         twin = memo[id(self)] = type(self).__new__(type(self))

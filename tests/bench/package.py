@@ -89,7 +89,8 @@ def row_losses(library: Library) -> None:
     }
     outputs = torch.empty(1, device="cuda"), torch.empty_like(inputs[0])
     for name, (tensors, entry, losses) in cases.items():
-        steps = {"C++": partial(library.run, entry, tensors + outputs), **steps_of(losses, [0], tensors)}
+        steps = steps_of(losses, [0], tensors)
+        steps["C++"] = partial(library.run, entry, tensors + outputs)
         report(
             f"{name}, bf16 (8192, 128256)", {peer: rows.milliseconds(step) for peer, step in steps.items()}
         )
@@ -177,11 +178,15 @@ def on_the_cpu() -> None:
             (x,),
         ),
         "NB, dim=-1": (
-            lambda *t: lossfold.negative_binomial_nll_loss(*t, y, dim=-1).sum(),
+            lambda x, size: lossfold.negative_binomial_nll_loss(x, size, y, dim=-1).sum(),
             lambda x, size: workloads.nb_elements(x, size, y).mean(-1).sum(),
             (x, size),
         ),
-        "ZINB, dim=-1": (lambda *t: lossfold.zinb_nll_loss(*t, y, dim=-1).sum(), zinb, (x, size, gate)),
+        "ZINB, dim=-1": (
+            lambda x, size, gate: lossfold.zinb_nll_loss(x, size, gate, y, dim=-1).sum(),
+            zinb,
+            (x, size, gate),
+        ),
         "multinomial": (lambda x: lossfold.poisson_multinomial_loss(x, y), multinomial, (x,)),
     }
     for name, (ours, eager, inputs) in cases.items():

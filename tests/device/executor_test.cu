@@ -38,7 +38,7 @@ std::function<void()> capture(cudaStream_t stream, const std::function<void()>& 
   return [owner, stream] { cuda_ok(cudaGraphLaunch(owner.get(), stream)); };
 }
 
-TEMPLATE_LIST_TEST_CASE("a sum has the same bits 1,000 times", "", executors) {
+TEMPLATE_LIST_TEST_CASE("a sum has the same bits 1,000 times", "[repeated]", executors) {
   const auto gpu = make_executor<TestType>();
   numbers xs(size + 1);
   numbers ys(size + 1);
