@@ -9,6 +9,7 @@
 
 #include <lossfold/device/workspace.hpp>
 
+#include "dlpack.hpp"
 #include "streams.hpp"
 
 namespace lossfold::python {
@@ -17,20 +18,7 @@ namespace {
 namespace py = pybind11;
 using detail::check;
 
-//! What a DLPack capsule says of its array. From version 1 on, 32 bytes come before it.
-struct dlpack_array {
-  char* data;
-  std::int32_t device_type;
-  std::int32_t device;
-  std::int32_t rank;
-  std::uint8_t type_code;
-  std::uint8_t type_bits;
-  std::uint16_t type_lanes;
-  const index_t* shape;
-  const index_t* strides;
-  std::uint64_t byte_offset;
-};
-
+//! From version 1 on, 32 bytes come before the array.
 py::tuple read_dlpack(const py::capsule& capsule) {
   const bool is_versioned = std::string(capsule.name()) == "dltensor_versioned";
   const auto& array =
@@ -38,8 +26,8 @@ py::tuple read_dlpack(const py::capsule& capsule) {
   const auto listed = [&](const index_t* items) {
     return std::vector(items, items + (items == nullptr ? 0 : array.rank));
   };
-  return py::make_tuple(reinterpret_cast<std::uintptr_t>(array.data) + array.byte_offset, listed(array.shape),
-                        listed(array.strides), array.type_code, array.type_bits * array.type_lanes);
+  return py::make_tuple(array.address(), listed(array.shape), listed(array.strides), array.type_code,
+                        array.type_bits * array.type_lanes);
 }
 
 int device_of(std::uintptr_t address) {

@@ -70,6 +70,7 @@ void bind(py::module_& module) {
       .value("any", detail::reduction::any)
       .value("mean_by_count", detail::reduction::mean_by_count)
       .value("none", detail::reduction::none);
+  module.def("read_directly", read_directly);
   py::class_<plan>(module, "Plan")
       .def(py::init(&make_plan))
       .def("result_shape", &plan::result_shape)

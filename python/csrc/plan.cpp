@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 
+#include "dlpack.hpp"
 #include "streams.hpp"
 
 namespace lossfold::python {
@@ -11,6 +12,11 @@ namespace {
 using detail::layout;
 
 constexpr std::size_t most_inputs = 16;
+
+struct {
+  py::handle type;
+  const dlpack_exchange* exchange = nullptr;
+} tensors;
 
 //! Interned once, and never freed.
 PyObject* name_of(const char* text) { return PyUnicode_InternFromString(text); }
@@ -35,11 +41,21 @@ struct extents {
   [[nodiscard]] std::size_t size() const { return count; }
 };
 
+void check_rank(std::size_t rank) {
+  if (rank <= max_rank) return;
+  throw too_many_axes("lossfold: an array has " + std::to_string(rank) + " axes; the most is " +
+                      std::to_string(max_rank));
+}
+
+dims dims_of(const index_t* items, int rank) {
+  check_rank(rank);
+  extents found{};
+  for (int axis = 0; axis < rank; ++axis) found.push_back(items[axis]);
+  return found;
+}
+
 dims dims_of(const py::tuple& items) {
-  if (items.size() > max_rank) {
-    throw too_many_axes("lossfold: an array has " + std::to_string(items.size()) + " axes; the most is " +
-                        std::to_string(max_rank));
-  }
+  check_rank(items.size());
   extents found{};
   for (const py::handle item : items) found.push_back(PyLong_AsLongLong(item.ptr()));
   return found;
@@ -52,10 +68,19 @@ dims shape_of(py::handle array) {
 
 layout layout_of(py::handle array, element_format format, detail::label name) {
   static PyObject* const stride = name_of("stride");
-  layout found{
-      name,         address_of(array), format.bytes,
-      format.bytes, shape_of(array),   dims_of(checked(PyObject_CallMethodNoArgs(array.ptr(), stride)))};
+  layout found{name, nullptr, format.bytes, format.bytes, {}, {}};
   found.format = format.code;
+  if (py::type::handle_of(array).is(tensors.type)) {
+    dlpack_array described{};
+    if (tensors.exchange->describe(array.ptr(), &described) != 0) throw py::error_already_set();
+    found.data = as_pointer(described.address());
+    found.shape = dims_of(described.shape, described.rank);
+    found.strides = dims_of(described.strides, described.rank);
+  } else {
+    found.data = address_of(array);
+    found.shape = shape_of(array);
+    found.strides = dims_of(checked(PyObject_CallMethodNoArgs(array.ptr(), stride)));
+  }
   return found;
 }
 
@@ -154,6 +179,11 @@ std::shared_ptr<void> allocate_by(py::handle allocate, std::size_t bytes) {
 }
 
 }  // namespace
+
+void read_directly(const py::type& type) {
+  const auto* exchange = py::capsule(type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack_exchange>();
+  if (exchange->version[0] == 1 && exchange->describe != nullptr) tensors = {type, exchange};
+}
 
 py::tuple plan::result_shape(const py::tuple& inputs) const {
   const result_space space(*this, [&](std::size_t i) {

@@ -1,6 +1,6 @@
 """The C++ text that names a call's kernels. Of what users write, it holds only a CustomLoss's expression."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ._call import LABEL, Functor
@@ -36,17 +36,15 @@ class Kernel(NamedTuple):
         return self.functor.of_rows() and not self.functor.is_row(position)
 
 
-def has_general_kernels(functor: Functor) -> bool:
-    """Whether a few CPU kernels serve all its calls, though for most functors no mean that `divides`."""
-    return not functor.of_rows() or functor in MULTINOMIAL.values()
-
-
 def general_kernels(functors: Sequence[Functor], in_double: bool) -> list[Kernel]:
     """Those of one shared library."""
     return [each for functor in functors for each in _general_kernels(functor) if each.in_double == in_double]
 
 
 def _general_kernels(functor: Functor) -> list[Kernel]:
+    """A few CPU kernels that serve all its calls, but for most means that `divide`; for most row losses none."""
+    if functor.of_rows() and functor not in MULTINOMIAL.values():
+        return []
     arity = len(functor.kinds)
     value = Kernel(
         functor,
@@ -68,14 +66,23 @@ def _general_kernels(functor: Functor) -> list[Kernel]:
     ]
 
 
+def _covers(kernel: Kernel, in_double: bool, variables: Collection[int]) -> bool:
+    return kernel.in_double >= in_double and all(position in kernel.variables for position in variables)
+
+
+def lacks_mean_kernel(functor: Functor, in_double: bool, variables: Collection[int]) -> bool:
+    """Whether it has general kernels, but none for such a mean that `divides`."""
+    kernels = _general_kernels(functor)
+    return len(kernels) > 0 and not any(
+        each.divides and _covers(each, in_double, variables) for each in kernels
+    )
+
+
 def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
     """The CPU kernel that does the work of `wanted`, and all those in its library."""
-    for kernel in _general_kernels(wanted.functor) if has_general_kernels(wanted.functor) else ():
-        if (
-            (kernel.partial, kernel.divides) == (wanted.partial, wanted.divides)
-            and kernel.in_double >= wanted.in_double
-            and set(kernel.variables) >= set(wanted.variables)
-        ):
+    for kernel in _general_kernels(wanted.functor):
+        is_alike = (kernel.partial, kernel.divides) == (wanted.partial, wanted.divides)
+        if is_alike and _covers(kernel, wanted.in_double, wanted.variables):
             if wanted.functor.type == EXPRESSION:
                 return kernel, _general_kernels(wanted.functor)  # A CustomLoss is compiled once.
             ready = next((each for each in READY if wanted.functor in each), None)

@@ -1,1 +1,6 @@
 """The losses as PyTorch's operations."""
+
+import torch
+
+if torch.__version__ < "2.11.0.dev":
+    raise ImportError(f"lossfold needs PyTorch 2.11 or later, or none, but {torch.__version__} is installed")

@@ -8,8 +8,7 @@ from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
 from .._call import LABEL, MEAN, PARAMETER, Call, Recipe
-from .._functors import WITH_MEANS
-from .._source import has_general_kernels
+from .._source import lacks_mean_kernel
 from . import foreign, fused, launch, means, sharded, usual
 from .launch import Arrays
 
@@ -75,13 +74,9 @@ def prepared(call: Call) -> Call:
 
 def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bool:
     """Whether the CPU's general kernels serve the call only as two sums, which is sooner than compiling."""
-    if not (launch.tensors_of(arrays)[0].is_cpu and has_general_kernels(recipe.functor)):
-        return False
-    return (
-        recipe.functor not in WITH_MEANS
-        or dtype == torch.float64
-        or any(tensor.requires_grad for tensor in launch.tensors_of(arrays[1:]))
-    )
+    wanted = [i for i, array in enumerate(arrays) if isinstance(array, Tensor) and array.requires_grad]
+    is_cpu = launch.tensors_of(arrays)[0].is_cpu
+    return is_cpu and lacks_mean_kernel(recipe.functor, dtype == torch.float64, wanted)
 
 
 def _fold_any(call: Call) -> Tensor:

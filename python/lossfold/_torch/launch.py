@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda
 
 from .. import _C, _plans
 from .._call import NONE, Recipe
@@ -13,6 +14,8 @@ from .._plans import HOST
 from .._source import NUMBER
 
 Arrays: TypeAlias = tuple[Any, ...]  # Tensors on one device, and floats.
+
+_C.read_directly(Tensor)
 
 
 def _name(dtype: torch.dtype | None) -> str:
@@ -26,6 +29,9 @@ class Launcher:
         self.run = plan.run
         self.result_shape = plan.result_shape
         self.new = functools.partial(torch.empty, dtype=dtype, device=device)
+        # As torch.compile allocates: on the current device, and in a third of the dispatcher's time.
+        empty = _empty_strided_cuda if device.type == "cuda" else _empty_strided_cpu
+        self.new_number: Callable[[], Tensor] = functools.partial(empty, (), (), dtype)
         self.place: Callable[[], int] = torch.get_num_threads
         self.allocate = None
         if device.type == "cuda":
@@ -34,8 +40,8 @@ class Launcher:
             self.allocate = functools.partial(new_storage, torch.UntypedStorage, device=device)
 
     def total(self, arrays: Arrays, gradients: tuple[Tensor, ...] = ()) -> Tensor:
-        """Of a plan for one number, in the first array's type."""
-        value: Tensor = arrays[0].new_empty(())
+        """Of a plan for one number, on the CPU or the current GPU."""
+        value = self.new_number()
         self.run(arrays, value, gradients, None, self.place(), self.allocate)
         return value
 

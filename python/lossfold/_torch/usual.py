@@ -1,13 +1,19 @@
 """The usual call, with as little Python as can be: a small one on a GPU takes as long as the host does.
 
-It reduces an elementwise loss to one number, on ordinary tensors that are all float32 or all float64.
+It reduces an elementwise loss to one number, on ordinary tensors that are all float32 or all float64,
+on the CPU or the current GPU.
 """
 
 import functools
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 
 from .._call import NONE, Call, Recipe
@@ -48,18 +54,18 @@ def try_usual(call: Call) -> Tensor | None:
     ):
         return None
     dtype, device = first.dtype, first.device
-    wanted: tuple[int, ...] = ()
-    for position, array in enumerate(arrays):
+    for array in arrays:
         if (
             type(array) is not Tensor
             or array.is_neg()
-            or (position and (array.dtype is not dtype or array.device != device))
+            or (array is not first and (array.dtype is not dtype or array.device != device))
         ):
             return None
-        if array.requires_grad and torch.is_grad_enabled():
-            wanted += (position,)
+    wanted: tuple[int, ...] = ()
+    if _any_requires_grad(*arrays) and torch.is_grad_enabled():
+        wanted = tuple([position for position, array in enumerate(arrays) if array.requires_grad])
     step = _step(recipe, dtype, device, wanted)
-    if step is None or step.usual is None:
+    if step is None or step.usual is None or (first.is_cuda and device.index != torch._C._cuda_getDevice()):
         return None
     try:
         return fused.apply_directly(step, *arrays) if wanted else step.usual.total(arrays)
