@@ -13,7 +13,7 @@ MULTINOMIAL = {
     link: Functor("poisson_multinomial_loss", f"detail::profile_loss<link::{link}>", "rr") for link in LINKS
 }
 
-# These have kernels in float for a mean that filters. The others' is the quotient of two sums.
+# These have kernels in float for a mean that drops elements. The others' is the quotient of two sums.
 WITH_MEANS = frozenset(POISSON["log", constant] for constant in CONSTANTS)
 
 # Those that are compiled together, the slowest first.

@@ -1,6 +1,6 @@
 """The C++ text that names a call's kernels. Of what users write, it holds only a CustomLoss's expression."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ._call import LABEL, Functor
@@ -57,36 +57,45 @@ def _general_kernels(functor: Functor) -> list[Kernel]:
     )
     narrow = [value, value._replace(variables=functor.predictions(), scaled=True)]
     wide = value._replace(in_double=True)
+    unweighted = (ANY,) * (arity + 1)
     return [
         *narrow,
-        *(kernel._replace(divides=True) for kernel in narrow if functor in WITH_MEANS),
+        *(
+            kernel._replace(elements=unweighted, weighted=False, divides=True)
+            for kernel in narrow
+            if functor in WITH_MEANS
+        ),
         wide,
         wide._replace(variables=tuple(range(arity + 1)), scaled=True),
         *([] if functor.of_rows() else [wide._replace(partial=True)]),
     ]
 
 
-def _covers(kernel: Kernel, in_double: bool, variables: Collection[int]) -> bool:
-    return kernel.in_double >= in_double and all(position in kernel.variables for position in variables)
+def _general_kernel(wanted: Kernel) -> Kernel | None:
+    for kernel in _general_kernels(wanted.functor):
+        if (
+            (kernel.partial, kernel.divides) == (wanted.partial, wanted.divides)
+            and kernel.in_double >= wanted.in_double
+            and kernel.weighted >= wanted.weighted
+            and set(kernel.variables) >= set(wanted.variables)
+        ):
+            return kernel
+    return None
 
 
-def lacks_mean_kernel(functor: Functor, in_double: bool, variables: Collection[int]) -> bool:
-    """Whether it has general kernels, but none for such a mean that `divides`."""
-    kernels = _general_kernels(functor)
-    return len(kernels) > 0 and not any(
-        each.divides and _covers(each, in_double, variables) for each in kernels
-    )
+def needs_two_sums(functor: Functor, in_double: bool, weighted: bool, variables: tuple[int, ...]) -> bool:
+    """Whether its general kernels serve a mean that `divides` only so, which is sooner than compiling."""
+    mean = Kernel(functor, (), ANY, in_double, variables, weighted=weighted, divides=True)
+    return len(_general_kernels(functor)) > 0 and _general_kernel(mean) is None
 
 
 def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
     """The CPU kernel that does the work of `wanted`, and all those in its library."""
-    for kernel in _general_kernels(wanted.functor):
-        is_alike = (kernel.partial, kernel.divides) == (wanted.partial, wanted.divides)
-        if is_alike and _covers(kernel, wanted.in_double, wanted.variables):
-            if wanted.functor.type == EXPRESSION:
-                return kernel, _general_kernels(wanted.functor)  # A CustomLoss is compiled once.
-            ready = next((each for each in READY if wanted.functor in each), None)
-            return kernel, general_kernels(ready, kernel.in_double) if ready else [kernel]
+    if (kernel := _general_kernel(wanted)) is not None:
+        if wanted.functor.type == EXPRESSION:
+            return kernel, _general_kernels(wanted.functor)  # A CustomLoss is compiled once.
+        ready = next((each for each in READY if wanted.functor in each), None)
+        return kernel, general_kernels(ready, kernel.in_double) if ready else [kernel]
     kinds = wanted.functor.kinds.ljust(len(wanted.elements))
     elements = tuple(own if kind == LABEL else ANY for own, kind in zip(wanted.elements, kinds, strict=True))
     kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables))

@@ -243,12 +243,37 @@ LOSSFOLD_IN_LOOP inline int lift_in_parts(const Channel& channel, const Items& i
   return count;
 }
 
+template <class Items, class States>
+LOSSFOLD_IN_LOOP inline bool changes_nothing(const Items& /*items*/, int /*size*/,
+                                             const States& /*accumulators*/, int /*lanes*/) {
+  return false;
+}
+
+//! Most blocks hold no new extremum, and finding that out is far cheaper than combining their candidates.
+template <class T, int Arity>
+LOSSFOLD_IN_LOOP inline bool changes_nothing(const block_of<extremum_candidate<T, Arity>>& items, int size,
+                                             const block_of<extremum_candidate<T, Arity>>& accumulators,
+                                             int lanes) {
+  if (lanes >= size) return false;  // Each lane may be an output.
+  int best = 0;
+  for (int i = 1; i < lanes; ++i) best = accumulators.value[i] > accumulators.value[best] ? i : best;
+  const extremum_candidate<T, Arity> leader = accumulators[best];
+  int beaten = 0;
+  for (int i = 0; i < size; ++i) {
+    int equal = 0;  // The leader's operands may give a value that is rounded differently.
+    for (int k = 0; k < Arity; ++k) equal += int{items.operands.parts[k][i] == leader.operands[k]};
+    beaten += int{is_less(items.value[i], leader.value)} & int{equal < Arity};
+  }
+  return leader.copies != 0 && beaten == size;
+}
+
 //! Adds one channel of a block to `lanes` independent accumulators. With fewer lanes than elements, it is
 //! folded to fit.
 template <class Channel, class Item, class Wide>
 LOSSFOLD_IN_LOOP inline void accumulate_channel(const Channel& channel, const block_of<Item>& items, int size,
                                                 block_of<Wide>& accumulators, int lanes) {
   using narrow = decltype(channel.lift(items[0]));
+  if (changes_nothing(items, size, accumulators, lanes)) return;
   block_of<narrow> states;
   // Wider states cost more to combine than to move, and would be slow to compile.
   constexpr int parts = sizeof(narrow) <= 8 ? 8 : 1;

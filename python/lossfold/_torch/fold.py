@@ -8,7 +8,7 @@ from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
 from .._call import LABEL, MEAN, PARAMETER, Call, Recipe
-from .._source import lacks_mean_kernel
+from .._source import needs_two_sums
 from . import foreign, fused, launch, means, sharded, usual
 from .launch import Arrays
 
@@ -73,10 +73,10 @@ def prepared(call: Call) -> Call:
 
 
 def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bool:
-    """Whether the CPU's general kernels serve the call only as two sums, which is sooner than compiling."""
-    wanted = [i for i, array in enumerate(arrays) if isinstance(array, Tensor) and array.requires_grad]
-    is_cpu = launch.tensors_of(arrays)[0].is_cpu
-    return is_cpu and lacks_mean_kernel(recipe.functor, dtype == torch.float64, wanted)
+    if not launch.tensors_of(arrays)[0].is_cpu:
+        return False
+    wanted = tuple([i for i, array in enumerate(arrays) if isinstance(array, Tensor) and array.requires_grad])
+    return needs_two_sums(recipe.functor, dtype == torch.float64, recipe.weighted, wanted)
 
 
 def _fold_any(call: Call) -> Tensor:
