@@ -1,4 +1,4 @@
-// Draws counts from a known model, and recovers its coefficients.
+// Draws counts from a known model, and recovers its coefficients, with their standard errors.
 #include "poisson_regression.hpp"
 
 int main() {
@@ -16,9 +16,9 @@ int main() {
       data.counts.push_back(random.poisson(std::exp(log_rate)));
     }
 
-    const example::poisson_fit fit = example::fit_poisson(executor, data);
-    std::printf("log-likelihood %.3f after %d iterations\n", fit.log_likelihood, fit.iterations);
+    const example::fit_result fit = example::fit_poisson(executor, data);
+    std::printf("log-likelihood %.3f after %d iterations\n", -fit.minimum, fit.iterations);
     for (std::size_t i = 0; i < data.terms; ++i)
-      std::printf("true %+.3f, fitted %+.3f\n", truth[i], fit.coefficients[i]);
+      std::printf("true %+.3f, fitted %+.4f +- %.4f\n", truth[i], fit.estimates[i], fit.errors[i]);
   });
 }

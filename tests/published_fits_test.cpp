@@ -1,10 +1,12 @@
 // Fits of two public data sets against the results of Stata and R, as recorded by statsmodels: the RAND
 // Health Insurance Experiment (Cameron and Trivedi, 2005) and the British doctors (Doll and Hill, 1966).
+// And a peak fit against iminuit.
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
 #include <string>
 
+#include "peak_fit.hpp"
 #include "poisson_regression.hpp"
 #include "support/executors.hpp"
 
@@ -38,17 +40,22 @@ example::count_data doctor_visits() {
   return data;
 }
 
-void check_fit(const example::poisson_fit& fit, double log_likelihood, const numbers& coefficients) {
-  check_close(fit.log_likelihood, log_likelihood, 1e-9);
+//! The standard errors are those of statsmodels 0.15.
+void check_fit(const example::fit_result& fit, double log_likelihood, const numbers& coefficients,
+               const numbers& errors) {
+  check_close(-fit.minimum, log_likelihood, 1e-9);
   for (std::size_t i = 0; i < coefficients.size(); ++i)
-    CHECK(std::abs(fit.coefficients[i] - coefficients[i]) < 1e-6);
+    CHECK(std::abs(fit.estimates[i] - coefficients[i]) < 1e-6);
+  check_close(fit.errors, errors, 1e-6);
 }
 
 TEST_CASE("the Poisson fit of the RAND data is the published one") {
   const auto executor = make_executor();
   check_fit(example::fit_poisson(executor, doctor_visits()), -62419.588535018,
             {-0.052535114675, -0.247086797633, 0.035290201794, -0.03457750643, 0.271713973711, 0.033941474461,
-             -0.012635035534, 0.054056326828, 0.206115121809, 0.700352877227});
+             -0.012635035534, 0.054056326828, 0.206115121809, 0.700352877227},
+            {0.002883989, 0.010617252, 0.001828337, 0.001612849, 0.012239138, 0.000564765, 0.009250611,
+             0.015309871, 0.026279283, 0.011162667});
 }
 
 TEST_CASE("the Poisson fit of the doctors' deaths, with exposure, is the published one") {
@@ -62,7 +69,15 @@ TEST_CASE("the Poisson fit of the doctors' deaths, with exposure, is the publish
     data.counts.push_back(row[2]);
   }
   check_fit(example::fit_poisson(executor, data), -33.6001534405213,
-            {0.35453563725, 1.48400700631, 2.62750511846, 3.35049278516, 3.70009645182, -7.91932571182});
+            {0.35453563725, 1.48400700631, 2.62750511846, 3.35049278516, 3.70009645182, -7.91932571182},
+            {0.107374118, 0.195103373, 0.183727269, 0.184799181, 0.192219512, 0.191761819});
+}
+
+TEST_CASE("the peak fit is iminuit's") {  // fits/make_reference.py prints these, with iminuit 2.33.
+  const example::fit_result fit = example::fit_peak(make_executor(), example::draw_masses());
+  check_close(fit.minimum, -181268.544164, 1e-11);
+  check_close(fit.estimates, {1957.77856, 18042.2215, 0.501564827, 0.0283129764, 2.00065604}, 1e-6);
+  check_close(fit.errors, {69.560101, 144.645022, 0.00110537606, 0.00104153658, 0.0291461245}, 1e-3);
 }
 
 TEST_CASE("the NB2 log-likelihood of the RAND data is the published one") {

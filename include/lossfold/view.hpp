@@ -83,6 +83,10 @@ inline bool product_fits(index_t a, index_t b) {
   return (a < small && b < small) || a == 0 || b <= std::numeric_limits<index_t>::max() / a;
 }
 
+inline index_t saturated_product(index_t a, index_t b) {
+  return product_fits(a, b) ? a * b : std::numeric_limits<index_t>::max();
+}
+
 //! The number of elements. Throws if it, or a row-major stride, would overflow.
 LOSSFOLD_OUT_OF_LINE inline index_t element_count(const dims& shape) {
   index_t count = 1;

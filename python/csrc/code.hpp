@@ -32,6 +32,8 @@ class code {
   template <class Context, class Compiled>
   static void drive(Context& context, detail::call_description call, std::optional<int> axis,
                     const Compiled& compiled) {
+    if (compiled.predictor.main != nullptr)
+      return detail::run_predictor_call(context, std::move(call), compiled.predictor);
     if (axis) return detail::run_row_call(context, std::move(call), *axis, compiled.rows);
     detail::run_call(context, std::move(call), compiled.elements);
   }

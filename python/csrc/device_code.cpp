@@ -5,6 +5,7 @@
 
 #include <lossfold/device/launch.hpp>
 #include <lossfold/device/rows/launch.hpp>
+#include <lossfold/device/rows/predictor_launch.hpp>
 
 #include "../lossfold/kernels/device_facts.hpp"
 #include "code.hpp"
@@ -99,6 +100,8 @@ class device_code final : public code {
     if (facts_.of_rows) {
       compiled_.rows = {stage(main_stage, facts_.gradients),
                         has_summary ? stage(summary_stage, 0) : row_stage{}, format};
+    } else if (facts_.has_predictor) {
+      compiled_.predictor = {predictor(main_stage), has_summary ? predictor(summary_stage) : nullptr, format};
     } else {
       compiled_.elements = {pass(main_stage), has_summary ? pass(summary_stage) : nullptr, format};
     }
@@ -136,6 +139,16 @@ class device_code final : public code {
     return passes_.back().get();
   }
 
+  const detail::predictor_kernels* predictor(int number) {
+    const std::string name = "call::linear<" + std::to_string(number) + ">";
+    predictors_.emplace_back(new detail::predictor_kernels{
+        detail::launch_predictor, facts_.passes[number].predictor,
+        device_kernel(late("predictor_kernel", name), device_kernel::takes_shared_memory{}),
+        device_kernel(late("finalize_totals", sink_name(number))),
+        device_kernel(late("finalize_predictor", name + "::argument"))});
+    return predictors_.back().get();
+  }
+
   row_stage stage(int number, int gradients) {
     const auto reaching = [&, name = pass_name(number)](const char* row) {
       return late("row_loss_kernel", name + ", " + row + "<" + name + ">");
@@ -157,7 +170,8 @@ class device_code final : public code {
   std::deque<late_kernel> kernels_;
   std::vector<std::unique_ptr<detail::pass_kernels>> passes_;
   std::vector<std::unique_ptr<detail::row_kernels>> row_passes_;
-  compiled_call<detail::pass_kernels, detail::row_kernels> compiled_{};
+  std::vector<std::unique_ptr<detail::predictor_kernels>> predictors_;
+  compiled_call<detail::pass_kernels, detail::row_kernels, detail::predictor_kernels> compiled_{};
 };
 
 }  // namespace

@@ -25,7 +25,7 @@ std::vector<slot> slots_of(const std::vector<slot_tuple>& given) {
 plan make_plan(std::shared_ptr<code> compiled, const record& functor, const std::vector<slot_tuple>& operands,
                const std::vector<slot_tuple>& gradients, const std::string& result, bool takes_scale,
                detail::reduction kind, const std::vector<int>& reduced, bool keeps_reduced,
-               std::optional<int> axis) {
+               std::optional<int> axis, const std::optional<slot_tuple>& coefficients) {
   if (functor.size() != compiled->functor_bytes())
     detail::reject("the kernel's functor has ", compiled->functor_bytes(), " bytes, not ", functor.size());
   return {std::move(compiled),
@@ -37,7 +37,8 @@ plan make_plan(std::shared_ptr<code> compiled, const record& functor, const std:
           kind,
           reduced,
           keeps_reduced,
-          axis};
+          axis,
+          coefficients ? std::optional(slots_of({*coefficients})[0]) : std::nullopt};
 }
 
 int architecture(int device) {

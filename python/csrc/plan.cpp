@@ -117,7 +117,11 @@ struct result_space {
   result_space(const plan& call, const ShapeAt& shape_at) {
     const auto join = [&](bool per_row) {
       for (std::size_t i = 0; i < call.operands.size(); ++i) {
-        if (call.operands[i].per_row == per_row) whole = broadcast(whole, shape_at(i));
+        if (call.operands[i].per_row != per_row) continue;
+        const dims shape = shape_at(i);
+        const bool is_linear =
+            call.coefficients && static_cast<std::size_t>(call.coefficients->operand) == i + 1;
+        whole = broadcast(whole, is_linear && shape.rank() > 0 ? dims{shape[0]} : shape);
       }
     };
     join(false);
@@ -218,6 +222,11 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
                                                 : layout_of(given, operand.format, name);
     found.per_row = operand.per_row && found.is_array();
     arrays.inputs.push_back(found);
+  }
+
+  if (coefficients) {
+    arrays.companions.push_back(layout_of(inputs[coefficients->position], coefficients->format,
+                                          {"the coefficients of operand", coefficients->operand}));
   }
 
   const result_space space(*this, [&](std::size_t i) { return arrays.inputs[i].shape; });

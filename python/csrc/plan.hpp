@@ -26,7 +26,7 @@ struct slot {
                  //!< skipped.
   element_format format;
   bool per_row;
-  int operand;  //!< Of a gradient, counted from 1.
+  int operand;  //!< Of a gradient or of coefficients, counted from 1.
 };
 
 //! Has plans read arrays of exactly this type through DLPack's C functions, ten times as fast as through
@@ -45,6 +45,7 @@ struct plan {
   std::vector<int> reduced;  //!< The axes of the elements, or of the rows without theirs; none for all.
   bool keeps_reduced;
   std::optional<int> axis;
+  std::optional<slot> coefficients;  //!< If its operand is `linear`, whose own slot has the matrix.
 
   [[nodiscard]] py::tuple result_shape(const py::tuple& inputs) const;
 

@@ -48,6 +48,7 @@ class Plan:
         reduced: Sequence[int],
         keeps_reduced: bool,
         axis: int | None,
+        coefficients: _Slot | None,
         /,
     ) -> None: ...
     def result_shape(self, inputs: tuple[Any, ...], /) -> tuple[int, ...]: ...

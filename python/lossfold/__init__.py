@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from . import math as math
+from ._call import linear
 from ._custom import CustomLoss
 from ._elementwise import (
     bce_loss,
@@ -61,6 +62,7 @@ __all__ = [
     "jensen_shannon",
     "kl_divergence_loss",
     "l1_loss",
+    "linear",
     "log_cosh_loss",
     "log_probability",
     "loss",

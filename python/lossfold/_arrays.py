@@ -9,10 +9,10 @@ from numbers import Real
 from typing import Any
 
 from . import _C
-from ._call import NONE, ONE, PARAMETER, ROW, Array, Call, Functor, Recipe
+from ._call import NONE, ONE, PARAMETER, ROW, Array, Call, Functor, Linear, Recipe
 from ._plans import HOST, make_plan
 from ._source import NUMBER
-from ._views import DEFAULT_STREAM, View, in_stream_order, view_of, without_masked_arrays
+from ._views import DEFAULT_STREAM, View, in_stream_order, is_masked_array, view_of, without_masked_arrays
 
 _IS_COMPLETE = Functor("ignore_nan", "python::is_complete", ROW)
 _plan = functools.lru_cache(maxsize=1024)(make_plan)
@@ -39,9 +39,13 @@ class DeviceArray:
 
 def _allocator(array: Array, view: View) -> Callable[[tuple[int, ...], str], Array]:
     """Makes arrays, from a shape and an element type, in the library and on the device of `array`."""
-    library = "numpy" if view.device == HOST else type(array).__module__.partition(".")[0]
+    library = type(array).__module__.partition(".")[0]
+    if view.device == HOST and library != "torch":
+        library = "numpy"
 
     def allocate(shape: tuple[int, ...], element: str) -> Array:
+        if library == "torch":
+            return array.new_empty(shape, dtype=getattr(importlib.import_module(library), element))
         if library in ("numpy", "cupy"):
             with contextlib.nullcontext() if view.device == HOST else array.device:
                 return importlib.import_module(library).empty(shape, element)
@@ -70,6 +74,22 @@ def _without_nan_rows(call: Call) -> Call:
     return call.with_mask(value_and_grad(Call(finding, arrays), ())[0], ignore_nan=False)
 
 
+def _without_linear(call: Call) -> tuple[tuple[Array, ...], int | None]:
+    """The arrays, with a linear operand's matrix in its place and its coefficients last; and that place."""
+    places = [i for i, array in enumerate(call.arrays) if isinstance(array, Linear)]
+    if not places:
+        return call.arrays, None
+    if len(places) > 1 or call.recipe.functor.of_rows():
+        raise NotImplementedError("a call takes one linear operand, and only for an elementwise loss")
+    product = call.arrays[places[0]]
+    if any(
+        isinstance(part, Real) or is_masked_array(part) for part in (product.matrix, product.coefficients)
+    ):
+        raise TypeError("linear takes two plain arrays, not numbers or masked arrays")
+    arrays = (*(product.matrix if array is product else array for array in call.arrays), product.coefficients)
+    return tuple(array.detach() if hasattr(array, "requires_grad") else array for array in arrays), places[0]
+
+
 def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Array, tuple[Array, ...]]:
     if call.group is not None or call.class_group is not None:
         raise ValueError("a process group needs PyTorch's tensors")
@@ -77,8 +97,9 @@ def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Array, tuple[Ar
     if call.recipe.ignore_nan and call.recipe.functor.of_rows():
         call = _without_nan_rows(call)
 
+    arrays, place = _without_linear(call)
     inputs: tuple[Any, ...] = tuple(
-        float(array) if isinstance(array, Real) else view_of(array) for array in call.arrays
+        float(array) if isinstance(array, Real) else view_of(array) for array in arrays
     )
     views = [view for view in inputs if isinstance(view, View)]
     if not views:
@@ -93,14 +114,16 @@ def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Array, tuple[Ar
     is_wide = any(
         element == "float64" and kind != PARAMETER for element, kind in zip(elements, kinds, strict=False)
     )
-    result = "float64" if is_wide else "float32"
-    plan = _plan(call.recipe, elements, result, first.device, wanted)
+    linear = None if place is None else (place, elements[-1])
+    result = "float64" if is_wide or (linear and linear[1] == "float64") else "float32"
+    plan = _plan(call.recipe, elements[: len(call.arrays)], result, first.device, wanted, linear=linear)
 
     allocate = _allocator(
-        next(array for array, view in zip(call.arrays, inputs, strict=True) if view is first), first
+        next(array for array, view in zip(arrays, inputs, strict=True) if view is first), first
     )
     value = allocate(plan.result_shape(inputs), result)
-    gradients = tuple(allocate(inputs[position].shape, elements[position]) for position in wanted)
+    variables = [-1 if position == place else position for position in wanted]
+    gradients = tuple(allocate(inputs[i].shape, elements[i]) for i in variables)
     outputs = [view_of(array) for array in (value, *gradients)]
     stream = first.stream or DEFAULT_STREAM
     with in_stream_order([*views, *outputs], stream):

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 Array: TypeAlias = Any  # A tensor, another library's array, or a number.
@@ -81,6 +82,20 @@ class Call(NamedTuple):
         recipe = Recipe(*self.recipe[:6], True, ignore_nan, *self.recipe[8:])
         arrays = self.arrays[:-1] if self.recipe.masked else self.arrays
         return Call(recipe, (*arrays, mask), self.group, self.class_group)
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    matrix: Array
+    coefficients: Array
+
+
+def linear(matrix: Array, coefficients: Array) -> Linear:
+    """An operand of an elementwise loss's `value_and_grad`, whose element `i` is `matrix[i] @ coefficients`.
+
+    Its gradient is by the coefficients, and comes from the same read of the matrix.
+    """
+    return Linear(matrix, coefficients)
 
 
 class Keywords(TypedDict, total=False):

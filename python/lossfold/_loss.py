@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 from . import _arrays
-from ._call import CLASS_WEIGHTS, PARAMETER, Array, Call, describe
+from ._call import CLASS_WEIGHTS, PARAMETER, Array, Call, Linear, describe
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if TYPE_CHECKING or HAS_TORCH:
@@ -82,7 +82,10 @@ class Loss(Generic[_P]):
             wanted = tuple(given[i] for i in positions)
         in_order = tuple(sorted(wanted))
         has_tensors = HAS_TORCH and any(isinstance(array, Tensor) for array in call.arrays)
-        value, gradients = (fold if has_tensors else _arrays).value_and_grad(call, in_order)
+        has_linear = any(isinstance(array, Linear) for array in call.arrays)
+        value, gradients = (fold if has_tensors and not has_linear else _arrays).value_and_grad(
+            call, in_order
+        )
         return value, tuple(gradients[in_order.index(position)] for position in wanted)
 
     def module(self, **keywords: Any) -> Any:

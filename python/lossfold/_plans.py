@@ -135,11 +135,18 @@ def make_plan(
     wanted: tuple[int, ...] = (),
     scaled: bool = False,
     by: tuple[int, ...] = (),
+    linear: tuple[int, str] | None = None,
 ) -> _C.Plan:
-    """For the value and the `wanted` gradients, or for the derivative `by` one or two arrays in its place."""
-    _check_types(recipe, elements, wanted)
+    """For the value and the `wanted` gradients, or for the derivative `by` one or two arrays in its place.
+
+    `linear` is as for a `Kernel`. That operand's array is its matrix, and the coefficients follow all others.
+    """
+    variables = [linear[1] if linear and i == linear[0] else element for i, element in enumerate(elements)]
+    _check_types(recipe, elements, ())
+    _check_types(recipe, tuple(variables), wanted)
     loss = _C.Record.functor(recipe.functor.type, recipe.parameters)
-    kernel, code = _code(kernel_for(recipe, elements, result, wanted, scaled, bool(by)), device)
+    exact = kernel_for(recipe, elements, result, wanted, scaled, bool(by))._replace(linear=linear)
+    kernel, code = _code(exact, device)
 
     # The kernel may take a weight and a mask that the call lacks.
     positions = list(range(len(recipe.functor.kinds)))
@@ -156,11 +163,15 @@ def make_plan(
         code,
         _adapted(loss, recipe, kernel, by),
         [(position, formats[i], kernel.is_per_row(i), 0) for i, position in enumerate(positions)],
-        [(wanted.index(i) if i in wanted else -1, formats[i], False, i + 1) for i in kernel.variables],
+        [
+            (wanted.index(i), variables[i], False, i + 1) if i in wanted else (-1, formats[i], False, i + 1)
+            for i in kernel.variables
+        ],
         result,
         kernel.scaled,
         _C.Kind.mean_by_count if by_count else _C.Kind.none if recipe.reduction == NONE else _C.Kind.any,
         recipe.dims,
         recipe.keepdim,
         recipe.axis if recipe.functor.of_rows() else None,
+        linear and (len(elements), linear[1], False, linear[0] + 1),
     )

@@ -31,6 +31,7 @@ class Kernel(NamedTuple):
     ignores_label: bool = False
     divides: bool = False  # Whether it is a mean over the weight that is kept.
     partial: bool = False  # Whether its value is one of the functor's derivatives.
+    linear: tuple[int, str] | None = None  # The position of a linear operand, and its coefficients' type.
 
     def is_per_row(self, position: int) -> bool:
         return self.functor.of_rows() and not self.functor.is_row(position)
@@ -42,7 +43,7 @@ def general_kernels(functors: Sequence[Functor], in_double: bool) -> list[Kernel
 
 
 def _general_kernels(functor: Functor) -> list[Kernel]:
-    """A few CPU kernels that serve all its calls, but for most means that `divide`; for most row losses none."""
+    """A few CPU kernels that serve its calls, but for most means that `divide`. Most row losses have none."""
     if functor.of_rows() and functor not in MULTINOMIAL.values():
         return []
     arity = len(functor.kinds)
@@ -74,7 +75,7 @@ def _general_kernels(functor: Functor) -> list[Kernel]:
 def _general_kernel(wanted: Kernel) -> Kernel | None:
     for kernel in _general_kernels(wanted.functor):
         if (
-            (kernel.partial, kernel.divides) == (wanted.partial, wanted.divides)
+            (kernel.partial, kernel.divides, kernel.linear) == (wanted.partial, wanted.divides, wanted.linear)
             and kernel.in_double >= wanted.in_double
             and kernel.weighted >= wanted.weighted
             and set(kernel.variables) >= set(wanted.variables)
@@ -98,7 +99,8 @@ def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
         return kernel, general_kernels(ready, kernel.in_double) if ready else [kernel]
     kinds = wanted.functor.kinds.ljust(len(wanted.elements))
     elements = tuple(own if kind == LABEL else ANY for own, kind in zip(wanted.elements, kinds, strict=True))
-    kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables))
+    linear = wanted.linear and (wanted.linear[0], ANY)
+    kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables), linear=linear)
     return kernel, [kernel]
 
 
@@ -124,11 +126,14 @@ def _template_arguments(kernel: Kernel) -> str:
             else _SPELLING[element]
         )
 
-    arguments = [
-        f"detail::operand_of<{stored(element, kernel.is_per_row(position))}"
-        + (f", {_SPELLING[element]}>" if position in kernel.variables else ">")
-        for position, element in enumerate(kernel.elements)
-    ]
+    def operand(position: int, element: str) -> str:
+        spelled, gradient = stored(element, kernel.is_per_row(position)), _SPELLING[element]
+        if kernel.linear is not None and position == kernel.linear[0]:
+            gradient = _SPELLING[kernel.linear[1]]
+            spelled = f"detail::predictor<{spelled}, {gradient}>"
+        return f"detail::operand_of<{spelled}" + (f", {gradient}>" if position in kernel.variables else ">")
+
+    arguments = [operand(position, element) for position, element in enumerate(kernel.elements)]
     if kernel.scaled:
         arguments.append(f"detail::scale_of<{stored(kernel.result, kernel.functor.of_rows())}>")
     request = "detail::as_mean" if kernel.divides else "detail::scaled_sum"

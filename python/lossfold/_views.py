@@ -123,11 +123,16 @@ def in_stream_order(views: Sequence[View], stream: int) -> Iterator[None]:
             _C.order_streams(device, stream, theirs)
 
 
+def is_masked_array(array: Any) -> bool:
+    ma = sys.modules.get("numpy.ma")
+    return ma is not None and isinstance(array, ma.MaskedArray)
+
+
 def without_masked_arrays(call: Call) -> Call:
     """The call with NumPy's masked arrays as plain ones, and their masks in its own."""
-    ma = sys.modules.get("numpy.ma")
-    if ma is None or not any(isinstance(array, ma.MaskedArray) for array in call.arrays):
+    if not any(map(is_masked_array, call.arrays)):
         return call
+    ma = sys.modules["numpy.ma"]
     keep: list[Array] = [] if call.mask() is None else [ma.getdata(call.mask()) != 0]
     for position, array in enumerate(call.arrays):
         if ma.is_masked(array):

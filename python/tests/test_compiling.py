@@ -107,3 +107,12 @@ def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kern
         assert cubin.startswith(b"\x7fELF")
         assert kernel.partition("<")[0] in symbol
         assert capfd.readouterr().err.count("compiling it for the GPU") == announcements
+
+
+def test_nvrtc_compiles_a_linear_operand():
+    recipe = lossfold.poisson_nll_loss._describe(0, 1, mask=1).recipe
+    kernel = _plans.kernel_for(recipe, ("bfloat16", "int32", "bool"), "float32", (0,), False, False)
+    load = _plans.device_compiler(_source.device_source(kernel._replace(linear=(0, "float32"))), None, 90)
+    assert load("&facts")[1] == "facts"
+    for name in ("predictor_kernel<call::linear<0>>", "finalize_predictor<call::linear<0>::argument>"):
+        assert name.partition("<")[0] in load(name)[1]

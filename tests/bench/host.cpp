@@ -32,7 +32,8 @@ float mean_of_counts(const Loss& loss, const float* x, const float* log_size, fl
 //! A Gaussian peak on a sloping background.
 struct peak_nll {
   template <class T>
-  LOSSFOLD_HD T operator()(T x, T height, T centre, T width, T base, T slope) const {
+  LOSSFOLD_HD T operator()(T x, const lf::values<T, 5>& p) const {
+    const auto& [height, centre, width, base, slope] = p.items;
     const T z = (x - centre) / width;
     return -lf::log(height * lf::exp(-z * z / 2) + base + slope * x);
   }
@@ -58,6 +59,13 @@ unsigned read_floor(const float* x, const float* y, index_t size, int threads) {
 
 float poisson(const float* x, const float* y, index_t size, int threads) {
   return lf::mean(lf::host_executor{threads}, lf::poisson_nll{}, lf::view(x, size), lf::view(y, size));
+}
+
+float regression(const float* x, const float* beta, const float* y, float* gradient, index_t rows,
+                 int threads, index_t columns) {
+  const auto product = lf::linear(lf::view(x, {rows, columns}), lf::view(beta, columns));
+  return lf::sum(lf::host_executor{threads}, lf::poisson_nll{},
+                 lf::with_grad(product, lf::view(gradient, columns)), lf::view(y, rows));
 }
 
 float stirling(const float* x, const float* y, index_t size, int threads) {
@@ -118,14 +126,11 @@ float zinb_masked_weighted(const float* x, const float* log_size, const float* g
                         cells(y, size), cells(mask, size), cells(weight, size));
 }
 
-//! By five parameters. `derivatives` gets the first and the second by each.
+//! By five parameters. `derivatives` gets the gradient, and then the Hessian.
 float hessian(const double* x, const double* parameters, double* derivatives, index_t size, int threads) {
-  const auto parameter = [&](int k) {
-    return lf::with_hessian(lf::view(parameters + k, 1), lf::view(derivatives + 2 * k, 1),
-                            lf::view(derivatives + 2 * k + 1, 1));
-  };
-  return static_cast<float>(lf::mean(lf::host_executor{threads}, peak_nll{}, lf::view(x, size), parameter(0),
-                                     parameter(1), parameter(2), parameter(3), parameter(4)));
+  const auto request = lf::with_full_hessian(lf::parameters<5>(lf::view(parameters, 5)),
+                                             lf::view(derivatives, 5), lf::view(derivatives + 5, 25));
+  return static_cast<float>(lf::mean(lf::host_executor{threads}, peak_nll{}, lf::view(x, size), request));
 }
 
 float cross_entropy(const float* logits, const std::int64_t* labels, float* gradient, index_t rows,

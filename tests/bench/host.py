@@ -7,6 +7,8 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -152,7 +154,7 @@ def counts(library: ctypes.CDLL) -> None:
 
 def hessian(library: ctypes.CDLL) -> None:
     x = torch.randn(200_000, dtype=torch.float64)
-    parameters, derivatives = x.new_tensor([3, 0.1, 1.2, 2, 0.1]), x.new_empty(5, 2)
+    parameters, derivatives = x.new_tensor([3, 0.1, 1.2, 2, 0.1]), x.new_empty(6, 5)
 
     def formula(p: Tensor) -> Tensor:
         return -(p[0] * (-(((x - p[1]) / p[2]) ** 2) / 2).exp() + p[3] + p[4] * x).log().mean()
@@ -160,11 +162,33 @@ def hessian(library: ctypes.CDLL) -> None:
     peer = partial(torch.autograd.functional.hessian, formula, parameters)
     calls: dict[str, Callable[[], object]] = {
         "lossfold": native(library, "hessian", x, parameters, derivatives),
-        "eager, whole Hessian": peer,
+        "eager": peer,
     }
     calls["lossfold"]()
-    error = float((derivatives[:, 1] / peer().diagonal() - 1).abs().max())
-    report("second derivatives by 5 numbers, 200,000 doubles", calls, error, {})
+    error = float((derivatives[1:] / peer() - 1).abs().max())
+    report("Hessian by 5 parameters, 200,000 doubles", calls, error, {})
+
+
+def regression(library: ctypes.CDLL) -> None:
+    def by_numpy(x: Any, beta: Any, y: Any) -> tuple[Any, Any]:
+        eta = x @ beta
+        rate = numpy.exp(eta)
+        return (rate - y * eta).sum(), (rate - y) @ x
+
+    numpy = import_module("numpy")
+    for columns in (16, 64, 1024):
+        x, beta = torch.randn(SIZE // columns, columns), torch.randn(columns) / columns
+        y, gradient = torch.poisson(torch.ones(len(x))), torch.empty(columns)
+        arrays = x.numpy(), beta.numpy(), y.numpy()
+        calls: dict[str, Callable[[], object]] = {
+            "lossfold": partial(native(library, "regression", x, beta, y, gradient), ctypes.c_int64(columns)),
+            "NumPy": partial(by_numpy, *arrays),
+            "its two products": partial(lambda x, beta, y: (x @ beta, y @ x), *arrays),
+        }
+        calls["lossfold"]()
+        exact = torch.from_numpy(by_numpy(*(array.astype(float) for array in arrays))[1])
+        error = float((gradient - exact).norm() / exact.norm())
+        report(f"Poisson regression with gradient, {tuple(x.shape)}", calls, error, {"its two products": 1})
 
 
 def cross_entropy(library: ctypes.CDLL) -> None:
@@ -202,7 +226,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="the path of liblossfold_host_bench.so")
     groups = {
-        group.__name__: group for group in (losses, awkward_inputs, counts, hessian, cross_entropy, product)
+        group.__name__: group
+        for group in (losses, awkward_inputs, counts, hessian, regression, cross_entropy, product)
     }
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups), help="the groups to run")
     arguments = parser.parse_args()

@@ -46,22 +46,29 @@ LOSSFOLD_HD tangent<V> cross_term(const tangent<V>& a, const tangent<V>& b, V cu
 //! That term of the duals `a` and `b`, for their tangent `i`.
 template <class A, class B, class V>
 LOSSFOLD_HD tangent<V> cross_term(const A& a, const B& b, int i, V curvature) {
-  if constexpr (A::mixed) {
-    return cross_term(a.tangents[i], b.tangents[0], curvature / 2) +
-           cross_term(a.tangents[0], b.tangents[i], curvature / 2);
-  } else {
-    return cross_term(a.tangents[i], b.tangents[i], curvature);
+  if constexpr (A::variables < A::directions) {
+    if (i >= A::variables) {
+      const int one = A::first_variable(i);
+      const int other = A::second_variable(i);
+      return cross_term(a.tangents[one], b.tangents[other], curvature / 2) +
+             cross_term(a.tangents[other], b.tangents[one], curvature / 2);
+    }
   }
+  return cross_term(a.tangents[i], b.tangents[i], curvature);
 }
 
 //! A value with its derivatives in `N` directions: the first if `Order` is 1, and also a second if it is 2.
-//! That one is in the same direction again or, if `Mixed`, in direction 0.
-template <class V, int N, int Order, bool Mixed = false>
+//! The tangents past the first `Variables` have only a second derivative, by two of those.
+template <class V, int N, int Order, int Variables = N>
 struct dual {
   using value_type = V;
   static constexpr int directions = N;
   static constexpr int order = Order;
-  static constexpr bool mixed = Mixed;
+  static constexpr int variables = Variables;
+
+  //! Each variable is paired with itself, then each with the next, and so on, cyclically.
+  static LOSSFOLD_HD constexpr int first_variable(int i) { return i % Variables; }
+  static LOSSFOLD_HD constexpr int second_variable(int i) { return (i + i / Variables) % Variables; }
 
   V value = V(0);
   tangent<V> tangents[N];
@@ -165,8 +172,12 @@ struct dual {
 
 template <class T>
 inline constexpr bool is_dual = false;
-template <class V, int N, int Order, bool Mixed>
-inline constexpr bool is_dual<dual<V, N, Order, Mixed>> = true;
+template <class V, int N, int Order, int Variables>
+inline constexpr bool is_dual<dual<V, N, Order, Variables>> = true;
+
+//! A dual with the whole Hessian by `N` variables.
+template <class V, int N>
+using full_dual = dual<V, N*(N + 1) / 2, 2, N>;
 
 //! The plain number in `x`, which is a dual or already plain.
 template <class T>

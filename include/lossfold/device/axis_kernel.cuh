@@ -42,33 +42,6 @@ LOSSFOLD_DEVICE values<index_t, Count> offsets_at(const axis_geometry& geometry,
   return offsets;
 }
 
-//! Combines each group of `lanes` threads, `pitch` apart, into its lane 0. The whole block must call it.
-//! Threads in no group pass a `lane` of `lanes` or more.
-template <class Sink>
-LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sink::state state, int lane,
-                                                  int lanes, int pitch) {
-  if (lanes == 1) return state;
-  if (pitch == 1 && lanes <= tuning::warp_threads) return reduce_in_warp(state, lanes, sink);
-  if (lanes == tuning::block_threads) {
-    state = reduce_block(sink, state);
-    __syncthreads();
-    return state;
-  }
-  __shared__ shared_states<typename Sink::state, tuning::block_threads> states;
-  const int thread = static_cast<int>(threadIdx.x);
-  // Each round the upper half hands over and retires, so no slot is written twice.
-#pragma unroll 1
-  for (int live = lanes; live > 1;) {
-    const int half = (live + 1) / 2;
-    if (lane >= half && lane < live) states[thread] = state;
-    __syncthreads();
-    if (lane + half < live) state = sink(state, states[thread + half * pitch]);
-    live = half;
-  }
-  __syncthreads();
-  return state;
-}
-
 //! One block's piece of the work: see `axis_geometry`.
 struct axis_task {
   index_t batch;
@@ -159,10 +132,6 @@ __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_
                 const partials<typename Pass::sink_type::state> block_totals,
                 const partials<typename Pass::sink_type::state> shares) {
   using state = typename Pass::sink_type::state;
-  static_assert(
-      sizeof(state) <= tuning::most_axis_state_bytes,
-      "lossfold: with shaped operands, a reducer's state and 8 bytes for each derivative must fit in 88 "
-      "bytes; ask for fewer sums or derivatives in one call");
   constexpr int slots = tile_shape<Pass>::axis_slots;
   const Pass pass = begin_pass<Pass>(f, reducer, ports);
   const auto& sink = pass.sink;
@@ -170,10 +139,12 @@ __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_
   const lane_position across(geometry.across);
   const lane_position along(geometry.along);
   const bool idle = static_cast<int>(threadIdx.x) >= geometry.across.lanes * geometry.along.lanes;
-  // Touched once a task, so not worth registers.
-  __shared__ shared_states<state, tuning::block_threads> totals;
-  state& total = totals[static_cast<int>(threadIdx.x)];
-  total = sink.identity();
+  // Touched once a task, so not worth registers if shared memory has room.
+  constexpr bool is_shared = sizeof(state) <= tuning::most_shared_state_bytes;
+  __shared__ shared_states<state, is_shared ? tuning::block_threads : 1> totals;
+  state own = sink.identity();
+  state& total = is_shared ? totals[static_cast<int>(threadIdx.x)] : own;
+  total = own;
 
 #pragma unroll 1
   for (index_t group = blockIdx.z; group < geometry.batches * geometry.outer_splits; group += gridDim.z) {

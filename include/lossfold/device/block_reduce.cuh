@@ -30,6 +30,12 @@ LOSSFOLD_DEVICE State shuffle_down(const State& state, int offset, unsigned memb
   return move_words(state, [&](unsigned word) { return __shfl_down_sync(members, word, offset); });
 }
 
+//! The state of the thread `offset` lanes down, or else its own. The whole warp must call it.
+template <class State>
+LOSSFOLD_DEVICE State shuffle_up(const State& state, int offset) {
+  return move_words(state, [&](unsigned word) { return __shfl_up_sync(~0U, word, offset); });
+}
+
 //! Combines each aligned group of `lanes` threads, a power of two within a warp, into its first thread. The
 //! threads of `members`, which holds whole groups, must all call it.
 template <class State, class Combine>

@@ -27,7 +27,8 @@ LOSSFOLD_DEVICE void wait_for_predecessor() {
 template <class T, class Loss, int... Is>
 LOSSFOLD_DEVICE void require_device_callable([[maybe_unused]] const Loss& loss, indices<Is...> /*operands*/) {
 #if defined(__CUDA_ARCH__)
-  if (false) static_cast<void>(loss(repeat<T, Is>{}...));  // NOLINT(readability-simplify-boolean-expr)
+  // NOLINTNEXTLINE(readability-simplify-boolean-expr)
+  if (false) static_cast<void>(as_written<Loss>::in(loss)(written_argument<Loss, T, Is>{}...));
 #endif
 }
 
@@ -45,6 +46,46 @@ LOSSFOLD_DEVICE Pass begin_pass(const typename Pass::functor_type& f,
 template <class Sink>
 LOSSFOLD_DEVICE typename Sink::state reduce_block(const Sink& sink, const typename Sink::state& state) {
   return Sink::backend_type::template reduce<tuning::block_threads>(state, sink);
+}
+
+//! Combines each group of `lanes` threads, `pitch` apart, into its lane 0. The whole block must call it.
+//! Threads in no group pass a `lane` of `lanes` or more.
+template <class Sink>
+LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sink::state state, int lane,
+                                                  int lanes, int pitch) {
+  if (lanes == 1) return state;
+  if (pitch == 1 && lanes <= tuning::warp_threads) return reduce_in_warp(state, lanes, sink);
+  if (lanes == tuning::block_threads) {
+    state = reduce_block(sink, state);
+    __syncthreads();
+    return state;
+  }
+  constexpr bool is_whole = sizeof(state) <= tuning::most_shared_state_bytes;
+  using piece = stl::conditional_t<is_whole, typename Sink::state, double>;
+  __shared__ shared_states<piece, tuning::block_threads> states;
+  const int thread = static_cast<int>(threadIdx.x);
+  // Each round the upper half hands over and retires, so no slot is written twice. A large state goes a
+  // word at a time.
+#pragma unroll 1
+  for (int live = lanes; live > 1;) {
+    const int half = (live + 1) / 2;
+    if constexpr (is_whole) {
+      if (lane >= half && lane < live) states[thread] = state;
+      __syncthreads();
+      if (lane + half < live) state = sink(state, states[thread + half * pitch]);
+    } else {
+      const auto handed = move_words<piece>(state, [&](piece word) {
+        __syncthreads();
+        states[thread] = word;
+        __syncthreads();
+        return lane + half < live ? states[thread + half * pitch] : word;
+      });
+      if (lane + half < live) state = sink(state, handed);
+    }
+    live = half;
+  }
+  __syncthreads();
+  return state;
 }
 
 //! Reduces the block. A lone block writes the totals; others leave their share for `finish_totals`.

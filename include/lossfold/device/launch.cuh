@@ -1,10 +1,16 @@
 //! Compiles the kernels of a pass.
 #pragma once
 
+#include <algorithm>
+
 #include <lossfold/detail/call/executor.hpp>
+#include <lossfold/device/executor.hpp>
+#include <lossfold/device/item_kernel.cuh>
 #include <lossfold/device/kernels.cuh>
 #include <lossfold/device/launch.hpp>
 #include <lossfold/device/rows/launch.hpp>
+#include <lossfold/device/rows/predictor_launch.hpp>
+#include <lossfold/device/segments/launch.hpp>
 
 namespace lossfold::detail {
 
@@ -69,6 +75,49 @@ LOSSFOLD_LOCAL const row_kernels* code_for(const device_context& /*context*/, ro
                                 holding_kernel_if_needed<Pass, team_row<Pass>>(),
                                 device_kernel(finalize_totals<typename Pass::sink_type>)};
   return &code;
+}
+
+template <class Pass, int Position, class Argument>
+LOSSFOLD_LOCAL const predictor_kernels* code_for(const device_context& /*context*/,
+                                                 predictor_pass<Pass, Position, Argument> /*pass*/) {
+  using linear = predictor_pass<Pass, Position, Argument>;
+  const void* finalize_coefficients = nullptr;
+  if constexpr (linear::order > 0)
+    finalize_coefficients = reinterpret_cast<const void*>(finalize_predictor<Argument>);
+  static const predictor_kernels code{launch_predictor,
+                                      predictor_traits_of<linear>,
+                                      {predictor_kernel<linear>, device_kernel::takes_shared_memory{}},
+                                      device_kernel(finalize_totals<typename Pass::sink_type>),
+                                      device_kernel(finalize_coefficients)};
+  return &code;
+}
+
+template <class Pass, class Signature, bool SummaryIsSegmented>
+LOSSFOLD_LOCAL const segment_kernels* code_for(const device_context& /*context*/,
+                                               segment_pass<Pass, Signature, SummaryIsSegmented> /*pass*/) {
+  using sink_type = typename Pass::sink_type;
+  static const segment_kernels code{
+      launch_segments,
+      segment_items<Pass>,
+      sizeof(typename sink_type::state),
+      sizeof(segment_carry<typename sink_type::state>),
+      device_kernel(find_tiles<sink_type>),
+      device_kernel(segment_kernel<segment_pass<Pass, Signature, SummaryIsSegmented>>),
+      device_kernel(finalize_totals<sink_type>),
+      device_kernel(finalize_segments<sink_type>)};
+  return &code;
+}
+
+//! Calls `action(i)` for every `i` below `count`, in any order.
+template <class Backend, class Action>
+LOSSFOLD_LOCAL void for_each_item(const device_executor<Backend>& executor, index_t count, index_t /*cost*/,
+                                  const Action& action) {
+  if (count == 0) return;
+  static const device_kernel kernel(item_kernel<Action>);
+  const auto context = open_context(executor);
+  const index_t blocks =
+      std::min<index_t>(ceil_div(count, tuning::block_threads), context.resident_blocks(kernel));
+  context.launch(kernel, {blocks}, {&action, &count});
 }
 
 }  // namespace lossfold::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lossfold/detail/core/adapted.hpp>
+#include <lossfold/detail/core/parameter_vector.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/device/tuning.hpp>
 
@@ -34,12 +35,13 @@ constexpr int find_column_source() {
 template <class Pass>
 inline constexpr int column_source = find_column_source<Pass>();
 
-template <class Sources, class Destinations, int StateBytes, bool HasColumns>
+template <class Sources, class Destinations, int StateBytes, bool HasColumns, bool IsLong>
 struct tile_shape_for;
 
 //! The value's destination has no say, as it is usually reduced.
-template <class... Sources, class Result, class... Derivatives, int StateBytes, bool HasColumns>
-struct tile_shape_for<type_list<Sources...>, type_list<Result, Derivatives...>, StateBytes, HasColumns> {
+template <class... Sources, class Result, class... Derivatives, int StateBytes, bool HasColumns, bool IsLong>
+struct tile_shape_for<type_list<Sources...>, type_list<Result, Derivatives...>, StateBytes, HasColumns,
+                      IsLong> {
   static constexpr int widest() {
     int bytes = 2;
     ((bytes = element_bytes<Sources> > bytes ? element_bytes<Sources> : bytes), ...);
@@ -51,16 +53,20 @@ struct tile_shape_for<type_list<Sources...>, type_list<Result, Derivatives...>, 
   static constexpr int words =
       ((0 + ... + ((element_bytes<Sources> + 3) / 4)) + ... + ((element_bytes<Derivatives> + 3) / 4));
 
-  static constexpr int flat_steps = tuning::flat_tile(widest(), arrays).steps;
-  static constexpr int flat_slots = tuning::flat_tile(widest(), arrays).slots;
-  static constexpr int axis_steps = tuning::axis_tile(words, StateBytes, HasColumns).steps;
-  static constexpr int axis_slots = tuning::axis_tile(words, StateBytes, HasColumns).slots;
+  static constexpr tuning::tile flat = IsLong ? tuning::smallest_tile : tuning::flat_tile(widest(), arrays);
+  static constexpr tuning::tile axis =
+      IsLong ? tuning::smallest_tile : tuning::axis_tile(words, StateBytes, HasColumns);
+  static constexpr int flat_steps = flat.steps;
+  static constexpr int flat_slots = flat.slots;
+  static constexpr int axis_steps = axis.steps;
+  static constexpr int axis_slots = axis.slots;
   static constexpr int axis_min_blocks = tuning::axis_min_blocks(words, StateBytes);
 };
 
 template <class Pass>
 using tile_shape = tile_shape_for<typename Pass::source_types, typename Pass::sink_type::destination_types,
-                                  sizeof(typename Pass::sink_type::state), (column_source<Pass> >= 0)>;
+                                  sizeof(typename Pass::sink_type::state), (column_source<Pass> >= 0),
+                                  is_long_loss<innermost_t<typename Pass::functor_type>>>;
 
 //! All that the planners know of a pass's types.
 struct pass_traits {

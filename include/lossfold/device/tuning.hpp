@@ -17,6 +17,12 @@ struct tile {
   int slots;
 };
 
+//! Up to this size, the axis kernel keeps two states for each thread in 48 KiB of shared memory.
+inline constexpr int most_shared_state_bytes = 88;
+
+//! For a functor that is too long to copy many times, which also hides the latency of few loads.
+inline constexpr tile smallest_tile{1, 2};
+
 //! A packet of the widest array fills one access.
 constexpr tile flat_tile(int widest_bytes, int arrays) {
   const int slots = packet_bytes / widest_bytes;
@@ -56,11 +62,11 @@ constexpr bool suits_short_row_kernel(index_t length, index_t width) {
 //! Blocks on a multiprocessor that the short-row kernel leaves registers for.
 inline constexpr int short_row_min_blocks = 4;
 
-//! The axis kernel keeps two states for each thread in 48 KiB of shared memory.
-inline constexpr int most_axis_state_bytes = 88;
-
 //! Blocks on a multiprocessor that the axis kernel leaves registers for.
-constexpr int axis_min_blocks(int words, int state_bytes) { return words <= 2 && state_bytes <= 8 ? 3 : 2; }
+constexpr int axis_min_blocks(int words, int state_bytes) {
+  if (state_bytes > most_shared_state_bytes) return 1;
+  return words <= 2 && state_bytes <= 8 ? 3 : 2;
+}
 
 //! Whether the axis kernel has separate code for scalar tiles with no element missing. It pays for its
 //! compile time where wide states leave few warps, and double arithmetic does not hide the tests.
@@ -138,6 +144,30 @@ inline constexpr int solo_waves = 24;
 
 //! The share of the resident blocks' rows that is prefetched. Much more would leave the cache before its use.
 inline constexpr double prefetched_row_share = 0.15;
+
+//! The rows of a matrix that a block of the predictor kernel holds take at most this, and with the
+//! coefficients at most the next, which every GPU has.
+inline constexpr int predictor_tile_bytes = 36 << 10;
+inline constexpr int most_predictor_bytes = 52 << 10;
+
+//! Rows that are too long to hold are read twice, two to this power at a time.
+inline constexpr int unheld_row_bits = 3;
+
+//! Blocks on a multiprocessor that the predictor kernel leaves registers for.
+constexpr int predictor_min_blocks(int order) { return order == 2 ? 3 : 4; }
+
+//! The segment kernel keeps a narrow state for each element of its tile in this much shared memory.
+inline constexpr int segment_tile_bytes = 32 << 10;
+
+//! The elements and segments' ends that its thread takes at a time: an odd number, for the memory's banks.
+constexpr int segment_items(int words, int state_bytes) {
+  const int in_registers = words <= 2 ? 15 : (words <= 4 ? 11 : 7);
+  const int in_memory = segment_tile_bytes / block_threads / state_bytes;
+  return in_registers <= in_memory ? in_registers : (in_memory - 1) | 1;
+}
+
+//! One block combines what all the others leave open, so there are few.
+inline constexpr int segment_waves = 2;
 
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;

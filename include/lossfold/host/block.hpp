@@ -137,13 +137,6 @@ class block_evaluator<Pass, indices<Sources...>> {
     return typed<typename Pass::source_types::template item<I>>(place.ports[first_source + I]);
   }
 
-  //! Weights depend on the adaptors' operands, and perhaps on the target before them.
-  LOSSFOLD_IN_LOOP static constexpr bool is_read(int source) {
-    using adaptors = adaptors_of<typename Pass::functor_type>;
-    return !only_weighs<evaluator> ||
-           source >= evaluator::operands::size - adaptors::own_operands - int{adaptors::reads_target};
-  }
-
   template <class Items>
   LOSSFOLD_IN_LOOP bool keeps(const Items& sources) const {
     return is_kept<typename Pass::compute_type, evaluator::operands::size>(pass_.f, sources);
@@ -184,8 +177,9 @@ class block_evaluator<Pass, indices<Sources...>> {
     const auto& f = f_;
     const auto& reducer = pass_.sink.reducer;
     for (int begin = 0; begin < std::min(place.size, host_block); begin += host_strip) {
-      ((is_read(Sources) ? prefetch_strip(source<Sources>(place), place, first_source + Sources, begin)
-                         : void()),
+      ((needs_source<evaluator>(Sources)
+            ? prefetch_strip(source<Sources>(place), place, first_source + Sources, begin)
+            : void()),
        ...);
       prefetch_destinations(pass_.sink, place, begin);
       const int end = std::min(begin + host_strip, count);

@@ -19,12 +19,6 @@ inline constexpr bool drops_elements = false;
 template <class Adaptor, class F>
 inline constexpr bool drops_elements<adapted<Adaptor, F>> = is_dropping<Adaptor> || drops_elements<F>;
 
-//! Whether a pass only adds up weights. It needs no loss, so it leaves the elements where they are.
-template <class Evaluator>
-inline constexpr bool only_weighs = false;
-template <class F, class T, class Operands, bool Scaled>
-inline constexpr bool only_weighs<summary_evaluator<F, T, Operands, fixed_weights_rule<Scaled>>> = true;
-
 //! Whether every adaptor of `f` keeps the element, whose first `Arity` operands are those of `f`.
 template <class T, int Arity, class F, class Operands>
 LOSSFOLD_IN_LOOP inline bool is_kept([[maybe_unused]] const F& f, [[maybe_unused]] const Operands& operands) {

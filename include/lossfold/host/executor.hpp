@@ -1,6 +1,7 @@
 //! The executor that runs calls on the CPU.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -8,7 +9,9 @@
 #include <lossfold/detail/call/executor.hpp>
 #include <lossfold/detail/plan/pass_data.hpp>
 #include <lossfold/host/loops.hpp>
+#include <lossfold/host/predictor.hpp>
 #include <lossfold/host/rows.hpp>
+#include <lossfold/host/segments.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -16,9 +19,11 @@ namespace detail {
 //! Never called: compiling it makes a device-only functor an error.
 template <class T, class Loss, int... Is>
 void require_host_callable([[maybe_unused]] const Loss& loss, indices<Is...> /*operands*/) {
-  static_assert(!is_device_lambda<Loss>,
+  constexpr bool is_for_device = is_device_lambda<typename as_written<Loss>::type>;
+  static_assert(!is_for_device,
                 "lossfold: a host_executor cannot call a __device__ lambda; make it __host__ __device__");
-  if constexpr (!is_device_lambda<Loss>) static_cast<void>(loss(repeat<T, Is>{}...));
+  if constexpr (!is_for_device)
+    static_cast<void>(as_written<Loss>::in(loss)(written_argument<Loss, T, Is>{}...));
 }
 
 class host_context {
@@ -58,14 +63,20 @@ struct pass_loops {
   void (*run)(host_context&, const pass_loops&, const pass_data&);
 };
 
-template <class Pass>
-void run_on_host(host_context& context, const pass_loops& /*code*/, const pass_data& data) {
+//! The pass that plain data describes.
+template <class Pass, class Data>
+Pass host_pass(const Data& data) {
   const Pass pass{*static_cast<const typename Pass::functor_type*>(data.functor),
                   {*static_cast<const typename Pass::reducer_type*>(data.reducer), data.ports.data()}};
   if (false) {  // NOLINT(readability-simplify-boolean-expr)
     require_host_callable<typename Pass::compute_type>(innermost(pass.f), typename Pass::loss_indices{});
   }
-  host_run<Pass>{pass, data.nest}(context.thread_limit());
+  return pass;
+}
+
+template <class Pass>
+void run_on_host(host_context& context, const pass_loops& /*code*/, const pass_data& data) {
+  host_run<Pass>{host_pass<Pass>(data), data.nest}(context.thread_limit());
 }
 
 template <class Pass, loops Loops>
@@ -86,6 +97,29 @@ const row_loops* code_for(const host_context& /*context*/, row_pass_tag<Pass> /*
         run_rows_on_host<Pass>(data, context.thread_limit());
       }};
   return &code;
+}
+
+//! A pass along one axis, compiled for the CPU.
+template <class Extra>
+struct line_loops {
+  void (*run)(host_context&, const line_loops&, const line_pass_data<Extra>&);
+};
+
+template <class Run, class Extra>
+inline constexpr line_loops<Extra> line_loops_of{
+    [](host_context& context, const line_loops<Extra>& /*code*/, const line_pass_data<Extra>& data) {
+      Run{host_pass<typename Run::pass_type>(data), data}(context.thread_limit());
+    }};
+
+template <class Pass, int Position, class Argument>
+const auto* code_for(const host_context& /*context*/, predictor_pass<Pass, Position, Argument> /*pass*/) {
+  return &line_loops_of<predictor_run<predictor_pass<Pass, Position, Argument>>, predictor_arrays>;
+}
+
+template <class Pass, class Signature, bool SummaryIsSegmented>
+const auto* code_for(const host_context& /*context*/,
+                     segment_pass<Pass, Signature, SummaryIsSegmented> /*pass*/) {
+  return &line_loops_of<segment_run<segment_pass<Pass, Signature, SummaryIsSegmented>>, segment_offsets>;
 }
 
 }  // namespace detail
@@ -116,4 +150,16 @@ class host_executor : public detail::executor_base {
   int threads_ = 0;
 };
 
+namespace detail {
+
+//! Calls `action(i)` for every `i` below `count`, in any order. Each call reads about `cost` numbers.
+template <class Action>
+void for_each_item(const host_executor& executor, index_t count, index_t cost, const Action& action) {
+  constexpr index_t items = 1024;
+  parallel_for(executor.threads(), ceil_div(count, items), saturated_product(count, cost), [&](index_t task) {
+    for (index_t i = task * items; i < std::min(count, (task + 1) * items); ++i) action(i);
+  });
+}
+
+}  // namespace detail
 }  // namespace lossfold

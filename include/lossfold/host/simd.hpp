@@ -32,6 +32,13 @@
 #define LOSSFOLD_INDEPENDENT_ITERATIONS
 #endif
 
+// Precedes a loop of one or two vectors. GCC would unroll it first, and then vectorise the loop around it.
+#if defined(__GNUC__) && !defined(__clang__)
+#define LOSSFOLD_SPAN_LOOP _Pragma("GCC unroll 2")
+#else
+#define LOSSFOLD_SPAN_LOOP
+#endif
+
 // Precedes a loop around a functor. The math functions are faster at AVX-512's full width, which Clang takes
 // only if a loop asks for it. It then warns of a functor that cannot be vectorised, which is no fault, so
 // such loops stand between the last two macros.

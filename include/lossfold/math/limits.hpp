@@ -111,9 +111,10 @@ LOSSFOLD_HD T still_unless_moved([[maybe_unused]] bool steep, T result, [[maybe_
     LOSSFOLD_UNROLL
     for (int i = 0; i < T::directions; ++i) {
       auto& out = result.tangents[i];
-      const bool still = x.tangents[i].active & steep & (x.tangents[i].first == 0);
+      const auto& along = x.tangents[T::first_variable(i)];
+      const bool still = along.active & steep & (along.first == 0);
       out.first = lossfold::select(still, 0, out.first);
-      const bool still_across = T::mixed & steep & (x.tangents[0].first == 0);
+      const bool still_across = (i >= T::variables) & steep & (x.tangents[T::second_variable(i)].first == 0);
       out.second = lossfold::select((still | still_across) & (x.tangents[i].second == 0), 0, out.second);
     }
   }

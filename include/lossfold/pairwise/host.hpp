@@ -17,10 +17,6 @@ LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
 //! An estimate of work, which may be too large to count.
-inline index_t saturated_product(index_t a, index_t b) {
-  return product_fits(a, b) ? a * b : std::numeric_limits<index_t>::max();
-}
-
 //! Reduces a few rows of one group over a range of columns, a tile at a time. Each stage is a plain loop over
 //! adjacent numbers, for the compiler to vectorise.
 template <class Task>
@@ -139,15 +135,6 @@ void sweep_rows(const host_executor& executor, const Task& task) {
     for (index_t row = 0; row < rows; ++row)
       task.write(row, group, shares.combined(task, group * rows + row));
   }
-}
-
-//! Calls `action(i)` for every `i` below `count`, in any order. Each call reads about `cost` numbers.
-template <class Action>
-void for_each_item(const host_executor& executor, index_t count, index_t cost, const Action& action) {
-  constexpr index_t items = tuning::pairwise::host_task_items;
-  parallel_for(executor.threads(), ceil_div(count, items), saturated_product(count, cost), [&](index_t task) {
-    for (index_t i = task * items; i < std::min(count, (task + 1) * items); ++i) action(i);
-  });
 }
 
 }  // namespace lossfold::detail

@@ -70,7 +70,4 @@ constexpr int host_lanes(int state_bytes) { return state_bytes <= 16 ? 16 : host
 inline constexpr int host_tasks = 256;
 inline constexpr int host_task_columns = 16 * host_columns;
 
-//! Items in one task of the host's `for_each`.
-inline constexpr int host_task_items = 1024;
-
 }  // namespace lossfold::detail::tuning::pairwise

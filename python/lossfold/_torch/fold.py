@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
-from .._call import LABEL, MEAN, PARAMETER, Call, Recipe
+from .._call import LABEL, MEAN, PARAMETER, Call, Linear, Recipe
 from .._source import needs_two_sums
 from . import foreign, fused, launch, means, sharded, usual
 from .launch import Arrays
@@ -80,6 +80,8 @@ def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bo
 
 
 def _fold_any(call: Call) -> Tensor:
+    if any(isinstance(array, Linear) for array in call.arrays):
+        raise TypeError("lossfold.linear is for value_and_grad; under autograd write matrix @ coefficients")
     if any(foreign.is_foreign(array) for array in call.arrays):
         return foreign.call_with_tensors(_fold_any, call)
     call = prepared(call)

@@ -13,6 +13,7 @@ template <class F, class Request, class Signature, class Result>
 class device_call {
   using types = typename detail::types_of<F, Request, Signature>::type;
   static constexpr bool of_rows = detail::is_row_loss<detail::innermost_t<F>>;
+  static constexpr bool has_predictor = Signature::predictors::size() > 0;
   static constexpr int gradients = of_rows ? Signature::directions : 0;
 
   template <int I>
@@ -35,6 +36,8 @@ class device_call {
   using pass = detail::stl::remove_pointer_t<decltype(find_pass<I>())>;
   template <int I>
   using sink = typename pass<I>::sink_type;
+  template <int I, class Call = Signature>
+  using linear = detail::predictor_pass_of<pass<I>, Call>;
 
   static constexpr call_facts facts() {
     return facts(detail::make_indices<(of_rows ? first_gradient_scratch + gradients : 2)>{});
@@ -44,9 +47,11 @@ class device_call {
   template <int I>
   static constexpr pass_facts facts_of() {
     if constexpr (of_rows && I < first_value_scratch) {
-      return {{}, detail::row_traits_of<pass<I>>, false};
+      return {{}, detail::row_traits_of<pass<I>>, false, {}};
+    } else if constexpr (has_predictor) {
+      return {{}, {}, false, detail::predictor_traits_of<linear<I>>};
     } else {
-      return {detail::traits_of<pass<I>>, {}, detail::fits_short_rows<pass<I>>};
+      return {detail::traits_of<pass<I>>, {}, detail::fits_short_rows<pass<I>>, {}};
     }
   }
 
@@ -55,6 +60,7 @@ class device_call {
     return {
         sizeof(F),
         of_rows,
+        has_predictor,
         types::rule::summary_size,
         sizeof(typename types::number),
         gradients,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lossfold/device/rows/geometry.hpp>
+#include <lossfold/device/rows/predictor_geometry.hpp>
 #include <lossfold/device/tile_shape.hpp>
 
 namespace lossfold::python {
@@ -17,11 +18,13 @@ struct pass_facts {
   detail::pass_traits elements;
   detail::row_traits rows;
   bool fits_short_rows;
+  detail::predictor_traits predictor;
 };
 
 struct call_facts {
   int functor_bytes;
   bool of_rows;
+  bool has_predictor;
   int summary_numbers;
   int number_bytes;
   int gradients;

@@ -11,23 +11,34 @@
 
 namespace lossfold::python {
 
-template <class Code, class RowCode>
+//! One of its three kinds of code is filled.
+template <class Code, class RowCode, class PredictorCode>
 struct compiled_call {
   std::size_t functor_bytes;
-  detail::call_code<Code> elements;  //!< Either this is filled, or the next.
+  detail::call_code<Code> elements;
   detail::row_call_code<RowCode, Code> rows;
+  detail::call_code<PredictorCode> predictor;
 };
 
-using host_call = compiled_call<detail::pass_loops, detail::row_loops>;
+using host_call =
+    compiled_call<detail::pass_loops, detail::row_loops, detail::line_loops<detail::predictor_arrays>>;
 
 template <class F, class Request, class Signature, class Result>
 host_call compile_for_host() {
   using types = typename detail::types_of<F, Request, Signature>::type;
   const detail::host_context context(1);
   if constexpr (detail::is_row_loss<detail::innermost_t<F>>) {
-    return {sizeof(F), {}, detail::compile_row_passes<types, Result*, true, void>(context)};
+    return {sizeof(F), {}, detail::compile_row_passes<types, Result*, true, void>(context), {}};
+  } else if constexpr (Signature::predictors::size() > 0) {
+    return {sizeof(F),
+            {},
+            {},
+            detail::compile_passes<types, Result*, detail::with_predictor<Signature>, void>(context)};
   } else {
-    return {sizeof(F), detail::compile_passes<types, Result*, detail::loops::shaped, void>(context), {}};
+    return {sizeof(F),
+            detail::compile_passes<types, Result*, detail::elementwise<detail::loops::shaped>, void>(context),
+            {},
+            {}};
   }
 }
 

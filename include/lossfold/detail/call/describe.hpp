@@ -31,6 +31,24 @@ struct argument_traits<per_row_view<View>> {
   static constexpr bool flat = false;
 };
 
+template <class View, class Offsets>
+struct argument_traits<segments_view<View, Offsets>> {
+  using element = one_per_segment<typename argument_traits<View>::element>;
+  using type = operand_of<element>;
+  static constexpr bool flat = false;
+};
+
+template <class Matrix, class Coefficients>
+struct argument_traits<linear_view<Matrix, Coefficients>> {
+  using element =
+      predictor<typename argument_traits<Matrix>::element, typename argument_traits<Coefficients>::element>;
+  using type = operand_of<element>;
+  static constexpr bool flat = false;
+};
+
+template <int N, class View>
+struct argument_traits<parameters_view<N, View>> : argument_traits<View> {};
+
 template <class Input>
 struct argument_traits<gradient_scale<Input>> : argument_traits<Input> {
   using type = scale_of<typename argument_traits<Input>::element>;
@@ -66,6 +84,35 @@ layout layout_of(const per_row_view<View>& array, label name) {
   return described;
 }
 
+template <class View, class Offsets>
+layout layout_of(const segments_view<View, Offsets>& array, label name) {
+  layout described = layout_of(array.whole, name);
+  described.per_segment = true;
+  return described;
+}
+
+template <class Matrix, class Coefficients>
+layout layout_of(const linear_view<Matrix, Coefficients>& product, label name) {
+  return layout_of(product.matrix, name);
+}
+
+template <int N, class View>
+layout layout_of(const parameters_view<N, View>& array, label name) {
+  return layout_of(array.whole, name);
+}
+
+//! The layout of `array`. What comes with it joins the call's companions.
+template <class Array>
+layout describe_array([[maybe_unused]] call_arrays& call, const Array& array, label name) {
+  if constexpr (is_linear_view<Array>) {
+    call.companions.push_back(layout_of(array.coefficients, {"the coefficients of operand", name.operand}));
+  } else if constexpr (is_segments<Array>) {
+    call.companions.push_back(layout_of(array.offsets, {"the array of offsets"}));
+    call.companions.back().is_signed = std::is_signed_v<typename decltype(array.offsets)::element_type>;
+  }
+  return layout_of(array, name);
+}
+
 template <class Output, class... Arguments>
 call_arrays describe_arrays(const Output& output, const Arguments&... arguments) {
   using types = signature_of<Arguments...>;
@@ -73,19 +120,21 @@ call_arrays describe_arrays(const Output& output, const Arguments&... arguments)
   call.arity = types::arity;
   call.inputs.reserve(sizeof...(Arguments));
   call.outputs.resize(1 + types::directions * types::order);
-  call.outputs[0] = layout_of(output, {"the output"});
+  call.outputs[0] = describe_array(call, output, {"the output"});
   int operand = 0;
   [[maybe_unused]] int channel = 0;
   const auto describe = [&](const auto& argument) {
     using type = std::decay_t<decltype(argument)>;
     const label name = is_gradient_scale<type> ? label{"the gradient scale"} : label{"operand", ++operand};
-    call.inputs.push_back(layout_of(input_of(argument), name));
+    call.inputs.push_back(describe_array(call, input_of(argument), name));
     if constexpr (derivative_order<type> > 0) {
-      call.outputs[++channel] = layout_of(argument.gradient, {"the gradient of operand", operand});
+      call.outputs[++channel] = describe_array(call, argument.gradient, {"the gradient of operand", operand});
+      call.outputs[channel].per_segment |= call.inputs.back().per_segment;
     }
     if constexpr (derivative_order<type> == 2) {
       call.outputs[types::directions + channel] =
-          layout_of(argument.hessian, {"the Hessian of operand", operand});
+          describe_array(call, argument.hessian, {"the Hessian of operand", operand});
+      call.outputs[types::directions + channel].per_segment |= call.inputs.back().per_segment;
     }
   };
   (describe(arguments), ...);

@@ -42,7 +42,7 @@ struct call_code {
 
 template <class Context>
 void check_reachable(const Context& context, const call_arrays& call) {
-  for (const auto* arrays : {&call.inputs, &call.outputs}) {
+  for (const auto* arrays : {&call.inputs, &call.outputs, &call.companions}) {
     for (const layout& array : *arrays) {
       if (array.has_elements()) context.check_reachable(array);
     }

@@ -5,17 +5,18 @@
 #include <type_traits>
 #include <utility>
 
+#include <lossfold/adaptors.hpp>
 #include <lossfold/detail/call/describe.hpp>
 #include <lossfold/detail/call/driver.hpp>
 #include <lossfold/detail/call/executor.hpp>
+#include <lossfold/detail/call/line_driver.hpp>
+#include <lossfold/detail/call/parameter_call.hpp>
+#include <lossfold/detail/call/result.hpp>
 #include <lossfold/detail/call/row_driver.hpp>
 #include <lossfold/detail/core/call_types.hpp>
 #include <lossfold/detail/core/row_call_types.hpp>
 
 namespace lossfold::detail {
-
-//! In place of an output: wait for the result and return it.
-struct returned {};
 
 struct any_call {
   template <class F>
@@ -26,27 +27,36 @@ struct any_call {
 template <class Options>
 using own_dispatch = decltype(std::declval<const Options&>().dispatch(any_call{}));
 
-//! Where the value goes: the caller's array, or scratch from which a `Result` is then fetched.
-template <class Result, class Context, class Output>
-auto place_result([[maybe_unused]] Context& context, [[maybe_unused]] const Output& output) {
-  if constexpr (std::is_same_v<Output, returned>) {
-    context.check_can_wait();
-    return view(context.template allocate<Result>(1), 1);
-  } else {
-    return output;
-  }
-}
-
 template <class Types>
 inline constexpr summary_format summary_of{Types::rule::summary_size, sizeof(typename Types::number)};
 
-template <class Types, class Result, loops Loops, class Backend, class Context>
+template <loops Loops>
+struct elementwise {
+  template <class Pass>
+  using tag = pass_tag<Pass, Loops>;
+};
+
+template <class Signature>
+struct with_predictor {
+  template <class Pass>
+  using tag = predictor_pass_of<Pass, Signature>;
+};
+
+template <class Signature, bool OutputIsSegmented>
+struct with_segments {
+  template <class Pass>
+  using tag = segment_pass<Pass, Signature, OutputIsSegmented>;
+};
+
+//! `Kind` is one of the three above.
+template <class Types, class Result, class Kind, class Backend, class Context>
 LOSSFOLD_LOCAL auto compile_passes(const Context& context) {
   const auto* main =
-      code_for(context, pass_tag<typename Types::template main_pass<Backend, Result>, Loops>{});
+      code_for(context, typename Kind::template tag<typename Types::template main_pass<Backend, Result>>{});
   call_code<std::decay_t<decltype(*main)>> code{main, nullptr, summary_of<Types>};
   if constexpr (Types::rule::summary_size > 0) {
-    code.summary = code_for(context, pass_tag<typename Types::template summary_pass<Backend>, Loops>{});
+    code.summary =
+        code_for(context, typename Kind::template tag<typename Types::template summary_pass<Backend>>{});
   }
   return code;
 }
@@ -80,6 +90,19 @@ LOSSFOLD_LOCAL auto compile_row_passes(const Context& context) {
   return row_call_code{std::move(main), std::move(summary), summary_of<Types>};
 }
 
+//! Submits a call with segments again, with the mask of a `segment_pass` after its operands `Is`.
+template <class Executor, class Output, class Request, class F, class Arguments, int... Is>
+LOSSFOLD_LOCAL auto submit_covered(const Executor& executor, const Output& output, const Request& request,
+                                   const F& f, const Arguments& arguments, indices<Is...> /*operands*/) {
+  constexpr int arity = sizeof...(Is);
+  if constexpr (Arguments::size > arity) {
+    return detail::submit<true>(executor, output, request, masked(f), at<Is>(arguments)..., 1.0,
+                                at<arity>(arguments));
+  } else {
+    return detail::submit<true>(executor, output, request, masked(f), at<Is>(arguments)..., 1.0);
+  }
+}
+
 template <class F, class Call>
 constexpr bool is_sound() {
   if constexpr (is_row_loss<innermost_t<F>>) {
@@ -90,7 +113,7 @@ constexpr bool is_sound() {
 }
 
 //! Every public call on a loss. `request` is a reducer, `as_mean` or `unreduced`.
-template <class Executor, class Output, class Request, class F, class... Operands>
+template <bool Covered, class Executor, class Output, class Request, class F, class... Operands>
 LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const Request& request, const F& f,
                            Operands&&... operands) {
   static_assert(std::is_base_of_v<executor_base, Executor>,
@@ -98,25 +121,32 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
   static_assert(Executor::on_device || !(is_device_vector<std::remove_reference_t<Operands>> || ...),
                 "lossfold: a host_executor cannot read a thrust::device_vector; use a device_executor");
   using call = signature_of<decltype(as_argument(operands))...>;
+  using vectors = positions_of<is_parameters<input_t<decltype(as_argument(operands))>>...>;
+  constexpr bool of_rows = is_row_loss<innermost_t<F>>;
+  constexpr bool has_predictor = call::predictors::size() > 0;
+  constexpr bool segmented = (is_segments<Output> || ... || has_segments<decltype(as_argument(operands))>);
+  static_assert(!of_rows || (vectors::size() == 0 && !has_predictor && !segmented),
+                "lossfold: parameters, linear and segments need an elementwise loss, not a row loss");
+  static_assert(vectors::size() <= 1 && call::predictors::size() + segmented <= 1,
+                "lossfold: a call takes one parameters, and either one linear or segments");
 
   if constexpr (compiles<own_dispatch, innermost_t<F>>) {
     return innermost(f).dispatch([&](const auto& chosen) {
       return detail::submit(executor, output, request, with_innermost(f, chosen), operands...);
     });
+  } else if constexpr (vectors::size() > 0) {
+    return submit_with_parameters<greatest(vectors{})>(
+        executor, output, request, f, tuple_of(as_argument(operands)...), make_indices<call::arity>{});
+  } else if constexpr (segmented && !Covered) {
+    return submit_covered(executor, output, request, f, tuple_of(as_argument(operands)...),
+                          make_indices<call::arity>{});
   } else if constexpr (!is_sound<F, call>()) {
     return 0.0F;  // A static_assert has fired; this keeps it the only error.
   } else {
-    constexpr bool of_rows = is_row_loss<innermost_t<F>>;
     using types = typename types_of<F, Request, call>::type;
-    using answer = typename types::answer;
     auto context = open_context(executor);
-    const auto result =
-        place_result<std::conditional_t<std::is_floating_point_v<item_t<answer>>,
-                                        rebind_t<answer, typename types::number>, answer>>(context, output);
+    const auto result = place_result<typename types::answer, typename types::number>(context, output);
     using result_view = std::remove_const_t<decltype(result)>;
-    static_assert(can_hold<typename result_view::element_type, answer>,
-                  "lossfold: the output's element type cannot hold the result; a number needs float, double, "
-                  "float16, bfloat16, __half or __nv_bfloat16");
 
     constexpr reduction kind = std::is_same_v<Request, unreduced> ? reduction::none
                                : std::is_same_v<Request, as_mean> && !is_weighted<typename types::value>
@@ -133,11 +163,19 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
       constexpr bool reduced = !std::is_same_v<Output, returned> && kind != reduction::none;
       run_row_call(context, std::move(described), innermost(f).axis,
                    compile_row_passes<types, destination, reduced, backend>(context));
+    } else if constexpr (has_predictor) {
+      run_predictor_call(context, std::move(described),
+                         compile_passes<types, destination, with_predictor<call>, backend>(context));
+    } else if constexpr (segmented) {
+      run_segment_call(
+          context, std::move(described),
+          compile_passes<types, destination, with_segments<call, is_segments<Output>>, backend>(context));
     } else {
       constexpr bool flat =
           is_flat_view<result_view> && (argument_traits<decltype(as_argument(operands))>::flat && ...);
       run_call(context, std::move(described),
-               compile_passes<types, destination, (flat ? loops::flat : loops::shaped), backend>(context));
+               compile_passes<types, destination, elementwise<flat ? loops::flat : loops::shaped>, backend>(
+                   context));
     }
     if constexpr (std::is_same_v<Output, returned>) return context.fetch(result.data);
   }

@@ -27,8 +27,46 @@ struct per_row_view {
   View whole;
 };
 
+template <class View, class Offsets>
+struct segments_view {
+  using element_type = typename View::element_type;
+  View whole;
+  Offsets offsets;
+};
+
 template <class T>
-inline constexpr bool is_view = is_flat_view<T> || is_strided_view<T>;
+inline constexpr bool is_segments = false;
+template <class View, class Offsets>
+inline constexpr bool is_segments<segments_view<View, Offsets>> = true;
+
+//! This and the next are inputs only.
+template <class Matrix, class Coefficients>
+struct linear_view {
+  Matrix matrix;
+  Coefficients coefficients;
+};
+
+template <int N, class View>
+struct parameters_view {
+  static constexpr int count = N;
+  View whole;
+};
+
+template <class T>
+inline constexpr bool is_linear_view = false;
+template <class Matrix, class Coefficients>
+inline constexpr bool is_linear_view<linear_view<Matrix, Coefficients>> = true;
+
+template <class T>
+inline constexpr bool is_parameters = false;
+template <int N, class View>
+inline constexpr bool is_parameters<parameters_view<N, View>> = true;
+
+template <class T>
+inline constexpr bool has_coefficients = is_linear_view<T> || is_parameters<T>;
+
+template <class T>
+inline constexpr bool is_view = is_segments<T> || is_flat_view<T> || is_strided_view<T>;
 template <class View>
 inline constexpr bool is_view<per_row_view<View>> = true;
 
@@ -75,7 +113,8 @@ auto view_of_mdspan(const Mdspan& array) {
 template <class T>
 auto as_operand(T& x) {
   using plain = std::remove_cv_t<T>;
-  if constexpr (is_view<plain> || (is_element<plain> && std::is_integral_v<plain>)) {
+  if constexpr (is_view<plain> || has_coefficients<plain> ||
+                (is_element<plain> && std::is_integral_v<plain>)) {
     return x;
   } else if constexpr (is_element<plain>) {
     return convert<double>(x);
@@ -100,6 +139,15 @@ auto as_input(T& x) {
                   "lossfold: an input's elements must be float, double, float16, bfloat16, __half, "
                   "__nv_bfloat16, bool or integers");
   }
+  return as_operand(x);
+}
+
+//! An array with nothing around it.
+template <class T>
+auto as_plain_view(T& x) {
+  using operand = decltype(as_operand(x));
+  static_assert(is_flat_view<operand> || is_strided_view<operand>,
+                "lossfold: parameters, linear and segments take plain arrays");
   return as_operand(x);
 }
 

@@ -13,6 +13,8 @@ struct differentiated {
   static_assert(is_real<typename Gradient::element_type> && is_real<typename Hessian::element_type>,
                 "lossfold: a derivative's elements must be float, double, float16, bfloat16, __half or "
                 "__nv_bfloat16");
+  static_assert(!has_coefficients<Input> || !(is_segments<Gradient> || is_segments<Hessian>),
+                "lossfold: the derivatives by parameters or by linear go to plain arrays");
   Input input;
   Gradient gradient;
   Hessian hessian;
@@ -20,6 +22,7 @@ struct differentiated {
 
 template <class Input>
 struct gradient_scale {
+  static_assert(!has_coefficients<Input>, "lossfold: grad_scale takes a number or an array");
   Input input;
 };
 
@@ -55,5 +58,14 @@ const auto& input_of(const Argument& argument) {
     return argument;
   }
 }
+
+template <class Argument>
+using input_t = std::decay_t<decltype(input_of(std::declval<Argument>()))>;
+
+template <class Argument>
+inline constexpr bool has_segments = is_segments<input_t<Argument>>;
+template <class Input, class Gradient, class Hessian, int Order>
+inline constexpr bool has_segments<differentiated<Input, Gradient, Hessian, Order>> =
+    is_segments<Input> || is_segments<Gradient> || is_segments<Hessian>;
 
 }  // namespace lossfold::detail

@@ -28,7 +28,9 @@ constexpr auto resolve([[maybe_unused]] const Request& request) {
 
 //! What kernels read for an argument that arrives as a `T`: a pointer, or a number.
 template <class Argument, class T>
-using source_t = stl::conditional_t<Argument::is_array, const typename Argument::number*, T>;
+using source_t =
+    stl::conditional_t<is_predictor<typename Argument::element>, const T*,
+                       stl::conditional_t<Argument::is_array, const typename Argument::number*, T>>;
 
 //! `Request` is a reducer, or a stand-in for one. `Signature` is a `signature`.
 template <class F, class Request, class Signature, class = typename Signature::variables,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <lossfold/autodiff/dual.hpp>
+#include <lossfold/detail/core/chain_rule.hpp>
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/pass.hpp>
 #include <lossfold/math/limits.hpp>
@@ -67,6 +68,20 @@ struct summary_evaluator {
     return {Rule::observe(invoke_in<T, Operands::size>(f, sources), key_of<T>(sources, Operands{}))};
   }
 };
+
+//! Whether a pass only adds up weights. It needs no loss, and reads few operands.
+template <class Evaluator>
+inline constexpr bool only_weighs = false;
+template <class F, class T, class Operands, bool Scaled>
+inline constexpr bool only_weighs<summary_evaluator<F, T, Operands, fixed_weights_rule<Scaled>>> = true;
+
+//! Weights depend on the adaptors' operands, and perhaps on the target before them.
+template <class Evaluator>
+LOSSFOLD_HD constexpr bool needs_source(int source) {
+  using adaptors = adaptors_of<typename Evaluator::functor_type>;
+  return !only_weighs<Evaluator> ||
+         source >= Evaluator::operands::size - adaptors::own_operands - int{adaptors::reads_target};
+}
 
 //! A functor's result without its derivatives.
 template <class Result>

@@ -24,8 +24,21 @@ inline constexpr bool is_device_lambda = false;
 template <class T, int>
 using repeat = T;
 
+//! The functor that the user wrote, and what it takes for operand `I` of a call in `T`.
+template <class Loss>
+struct as_written {
+  using type = Loss;
+  template <class T, int I>
+  using argument = T;
+
+  static LOSSFOLD_HD const Loss& in(const Loss& loss) { return loss; }
+};
+
+template <class Loss, class T, int I>
+using written_argument = typename as_written<Loss>::template argument<T, I>;
+
 template <class Loss, class... Arguments>
-constexpr bool accepts_arguments() {
+LOSSFOLD_HD constexpr bool accepts_arguments() {
   if constexpr (sizeof...(Arguments) == 0) {
     return false;
   } else if constexpr (is_device_lambda<Loss>) {
@@ -51,8 +64,9 @@ struct integer_probe {
 
 template <class Loss, class T, int... Before, int... After>
 auto probe_parameter(indices<Before...> /*before*/, indices<After...> /*after*/, int /*preferred*/)
-    -> decltype(static_cast<void>(stl::declval<const Loss&>()(repeat<T, Before>{}..., {integer_probe{}},
-                                                              repeat<T, After>{}...)),
+    -> decltype(static_cast<void>(stl::declval<const typename as_written<Loss>::type&>()(
+                    written_argument<Loss, T, Before>{}..., {integer_probe{}},
+                    written_argument<Loss, T, int{sizeof...(Before)} + 1 + After>{}...)),
                 stl::true_type{});
 template <class Loss, class T, class Before, class After>
 stl::false_type probe_parameter(Before /*before*/, After /*after*/, long /*otherwise*/);
@@ -63,7 +77,8 @@ LOSSFOLD_HD constexpr bool takes_integer() {
 #if defined(__CUDA_ARCH__)
   using inspected = Loss;
 #else
-  using inspected = stl::conditional_t<is_device_lambda<Loss>, integer_probe, Loss>;
+  using inspected =
+      stl::conditional_t<is_device_lambda<typename as_written<Loss>::type>, integer_probe, Loss>;
 #endif
   return decltype(probe_parameter<inspected, T>(make_indices<I>{}, make_indices<Arity - I - 1>{}, 0))::value;
 }

@@ -10,14 +10,16 @@ namespace lossfold::detail {
 template <class F, class V, int N>
 LOSSFOLD_HD tangent<V> mixed_derivative(const F& f, const values<V, N>& operands, unsigned along,
                                         unsigned across) {
-  values<dual<V, 2, 2, true>, N> moving;
+  values<full_dual<V, 2>, N> moving;
   LOSSFOLD_UNROLL
   for (int i = 0; i < N; ++i) {
     moving[i] = operands[i];
     if ((across >> i & 1U) != 0) moving[i].tangents[0] = {true, 1};
     if ((along >> i & 1U) != 0) moving[i].tangents[1] = {true, 1};
   }
-  return without_weight(detail::invoke<N>(f, moving)).tangents[1];
+  const auto found = without_weight(detail::invoke<N>(f, moving));
+  return {found.tangents[1].active, found.tangents[1].first, found.tangents[2].second,
+          found.tangents[2].curved};
 }
 
 }  // namespace lossfold::detail

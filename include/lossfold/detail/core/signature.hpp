@@ -14,6 +14,27 @@ struct plain_number {};
 template <class Element>
 struct one_per_row {};
 
+//! In place of an element type: an array of them with one for each segment.
+template <class Element>
+struct one_per_segment {};
+
+//! In place of an element type: the product of a matrix and a vector, which the pass computes.
+template <class Matrix, class Coefficient>
+struct predictor {
+  using matrix = Matrix;
+  using coefficient = Coefficient;
+};
+
+template <class Element>
+inline constexpr bool is_predictor = false;
+template <class Matrix, class Coefficient>
+inline constexpr bool is_predictor<predictor<Matrix, Coefficient>> = true;
+
+template <class Element>
+inline constexpr bool is_per_segment = false;
+template <class Element>
+inline constexpr bool is_per_segment<one_per_segment<Element>> = true;
+
 template <class Element>
 struct stored {
   using type = Element;
@@ -21,6 +42,12 @@ struct stored {
 };
 template <class Element>
 struct stored<one_per_row<Element>> : stored<Element> {};
+template <class Element>
+struct stored<one_per_segment<Element>> : stored<Element> {};
+template <class Matrix, class Coefficient>
+struct stored<predictor<Matrix, Coefficient>>
+    : stored<stl::conditional_t<stl::is_same_v<Matrix, double> || stl::is_same_v<Coefficient, double>, double,
+                                float>> {};
 template <class Number>
 struct stored<plain_number<Number>> {
   using type = Number;
@@ -51,6 +78,7 @@ template <class... Arguments>
 struct signature {
   using scales = positions_of<Arguments::is_scale...>;
   using variables = positions_of<(Arguments::order > 0)...>;
+  using predictors = positions_of<is_predictor<typename Arguments::element>...>;
   static constexpr bool has_doubles =
       ((stl::is_same_v<typename Arguments::number, double> && Arguments::is_array && !Arguments::is_scale) ||
        ...);

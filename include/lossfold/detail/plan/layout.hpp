@@ -35,6 +35,8 @@ struct layout {
   bool per_row = false;  //!< Whether its shape lacks the axis of a row loss.
   index_t integer = 0;   //!< The bits of `number`, if it was given as an integer.
   unsigned char format = 0;
+  bool per_segment = false;
+  bool is_signed = false;  //!< Of offsets.
 
   [[nodiscard]] layout plane(int i) const {
     return {name,         static_cast<const char*>(data) + i * plane_pitch * element_size,

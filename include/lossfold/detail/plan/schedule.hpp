@@ -18,6 +18,7 @@ struct call_arrays {
   std::vector<layout> outputs;  //!< The value, then derivatives, whose labels name their operands.
   std::vector<layout> inputs;   //!< The operands, then the gradient scale if there is one.
   std::size_t arity = 0;
+  std::vector<layout> companions = {};  //!< Of `linear`, its coefficients; of each `segments`, its offsets.
 };
 
 //! The shape to which operands of the shape `before` broadcast with one more.
@@ -60,22 +61,28 @@ inline bool overwrites_own_input(const call_arrays& call, const layout& output) 
          coincide(output, call.inputs[output.name.operand - 1]);
 }
 
-inline void check_overlaps(const call_arrays& call, const dims& space) {
+inline void refuse_overlap(const layout& output, const layout& other) {
+  if (!overlap(output, other)) return;
+  reject(output.name, ", of shape ", output.shape, ", overlaps ", other.name, ", of shape ", other.shape,
+         "; only a transform, or a derivative of that operand, may overwrite one, element for element");
+}
+
+//! `value` is the role of the first output.
+inline void check_overlaps(const call_arrays& call, role value) {
   for (const layout& output : call.outputs) {
     if (overlaps_itself(output)) {
       reject(output.name, " overlaps itself: shape ", output.shape, ", strides ", output.strides);
     }
-    const auto refuse_overlap = [&](const layout& other) {
-      if (!overlap(output, other)) return;
-      reject(output.name, ", of shape ", output.shape, ", overlaps ", other.name, ", of shape ", other.shape,
-             "; only a transform, or a derivative of that operand, may overwrite one, element for element");
-    };
-    for (const layout* other = call.outputs.data(); other != &output; ++other) refuse_overlap(*other);
-    const bool is_transform = &output == call.outputs.data() && role_of(output, space) == role::store;
-    for (const layout& input : call.inputs) {
-      const bool may_overwrite =
-          is_transform || (output.name.operand != 0 && input.name.operand == output.name.operand);
-      if (!may_overwrite || !coincide(output, input)) refuse_overlap(input);
+    for (const layout* other = call.outputs.data(); other != &output; ++other) refuse_overlap(output, *other);
+    for (const auto* side : {&call.inputs, &call.companions}) {
+      const bool is_transform =
+          &output == call.outputs.data() && value == role::store && side == &call.inputs;
+      for (const layout& input : *side) {
+        const bool may_overwrite =
+            is_transform || (output.name.operand != 0 && input.name.operand == output.name.operand);
+        if (!may_overwrite || output.per_segment != input.per_segment || !coincide(output, input))
+          refuse_overlap(output, input);
+      }
     }
   }
 }
@@ -93,10 +100,23 @@ inline void check_derivative_shapes(const call_arrays& call, const dims& space) 
   }
 }
 
+inline void check_layouts(const call_arrays& call) {
+  for (const auto* side : {&call.inputs, &call.outputs, &call.companions}) {
+    for (const layout& array : *side) check_layout(array);
+  }
+}
+
+inline void refuse_per_row(const call_arrays& call) {
+  for (const auto* side : {&call.inputs, &call.outputs}) {
+    for (const layout& array : *side) {
+      if (array.per_row) reject(array.name, " is per_row, but the functor is not lossfold::rows(f)");
+    }
+  }
+}
+
 //! Throws unless the arrays are sound; returns the shape to which the operands broadcast.
 inline dims check_operands(const call_arrays& call) {
-  for (const layout& input : call.inputs) check_layout(input);
-  for (const layout& output : call.outputs) check_layout(output);
+  check_layouts(call);
   dims space;
   for (std::size_t i = 0; i < call.arity; ++i)
     space = broadcast_shape(space, call.inputs[i].shape, call.inputs[i].name);
@@ -112,16 +132,12 @@ inline void check_outputs(const call_arrays& call, const dims& space) {
     }
   }
   check_derivative_shapes(call, space);
-  check_overlaps(call, space);
+  check_overlaps(call, role_of(call.outputs[0], space));
 }
 
 //! Throws unless a call on an elementwise loss is sound; returns the shape to which its operands broadcast.
 inline dims check_call(const call_arrays& call) {
-  for (const auto* side : {&call.inputs, &call.outputs}) {
-    for (const layout& array : *side) {
-      if (array.per_row) reject(array.name, " is per_row, but the functor is not lossfold::rows(f)");
-    }
-  }
+  refuse_per_row(call);
   const dims space = check_operands(call);
   check_outputs(call, space);
   if (call.inputs.size() > call.arity && !broadcasts_to(call.inputs.back().shape, call.outputs[0].shape)) {

@@ -43,12 +43,16 @@ LOSSFOLD_DEVICE void prefetch_stretch([[maybe_unused]] const void* begin, [[mayb
 #endif
 }
 
+LOSSFOLD_DEVICE void* staging_memory() {
+  // Off a cache line, each copy would take twice the cycles.
+  extern __shared__ __align__(tuning::cache_line_bytes) uint4 staging[];
+  return staging;
+}
+
 //! A block's room for operand `I`.
 template <class Pass, int I, class Item>
 LOSSFOLD_DEVICE Item* staging_at(const row_geometry& geometry) {
-  // Off a cache line, each copy would take twice the cycles.
-  extern __shared__ __align__(tuning::cache_line_bytes) uint4 staging[];
-  return reinterpret_cast<Item*>(reinterpret_cast<char*>(staging) +
+  return reinterpret_cast<Item*>(static_cast<char*>(staging_memory()) +
                                  row_tile<Pass>::template bytes_before<I> * geometry.staged);
 }
 

@@ -1,11 +1,8 @@
 //! From a task on a kernel matrix to kernel launches.
 #pragma once
 
-#include <algorithm>
-
-#include <lossfold/device/executor.hpp>
+#include <lossfold/device/launch.cuh>
 #include <lossfold/pairwise/device/chunked_kernel.cuh>
-#include <lossfold/pairwise/device/item_kernel.cuh>
 #include <lossfold/pairwise/device/planner.hpp>
 #include <lossfold/pairwise/device/register_kernel.cuh>
 
@@ -66,18 +63,6 @@ LOSSFOLD_LOCAL void sweep_rows(const device_executor<Backend>& executor, const T
   } else {
     sweep_distances(context, task, heavy_register_dimensions{});
   }
-}
-
-//! Calls `action(i)` for every `i` below `count`, in any order.
-template <class Backend, class Action>
-LOSSFOLD_LOCAL void for_each_item(const device_executor<Backend>& executor, index_t count, index_t /*cost*/,
-                                  const Action& action) {
-  if (count == 0) return;
-  static const device_kernel kernel(item_kernel<Action>);
-  const auto context = open_context(executor);
-  const index_t blocks =
-      std::min<index_t>(ceil_div(count, tuning::block_threads), context.resident_blocks(kernel));
-  context.launch(kernel, {blocks}, {&action, &count});
 }
 
 }  // namespace lossfold::detail

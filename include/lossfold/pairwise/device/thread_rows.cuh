@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lossfold/device/finalize.cuh>
+#include <lossfold/device/item_kernel.cuh>
 #include <lossfold/pairwise/detail/row_tasks.hpp>
 #include <lossfold/pairwise/device/geometry.hpp>
 #include <lossfold/pairwise/device/row_accumulators.cuh>
@@ -53,14 +54,14 @@ LOSSFOLD_DEVICE void require_device_kernel(const Kernel& kernel, indices<Is...> 
 
 //! Never runs: compiling it makes a host-only kernel or functor an error.
 template <class Work>
-LOSSFOLD_DEVICE void require_device_functors([[maybe_unused]] const Work& work) {
-  if constexpr (compiles<own_matrix, Work>) {
+struct device_functors<Work, stl::void_t<own_matrix<Work>>> {
+  static LOSSFOLD_DEVICE void require(const Work& work) {
     using number = typename own_matrix<Work>::number;
     require_device_kernel<number>(work.matrix.kernel,
                                   typename decltype(work.matrix.kernel)::parameter_indices{});
     if constexpr (compiles<own_functor, Work>) require_device_callable<number>(work.f, indices<0, 1>{});
   }
-}
+};
 
 //! A thread's place in a `sweep_geometry`, and the states of its `Rows` adjacent rows.
 template <class Task, int Rows, class = make_indices<Rows>>
@@ -81,7 +82,7 @@ class thread_rows<Task, Rows, indices<Rs...>> {
                    Rows),
         items_{task.row_items(row(Rs), group_)...},
         sums_(task) {
-    require_device_functors(task);
+    device_functors<Task>::require(task);
   }
 
   [[nodiscard]] LOSSFOLD_DEVICE int group() const { return group_; }

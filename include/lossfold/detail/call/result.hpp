@@ -1,0 +1,31 @@
+//! Where a call's value goes.
+#pragma once
+
+#include <type_traits>
+
+#include <lossfold/detail/core/element.hpp>
+#include <lossfold/values.hpp>
+#include <lossfold/view.hpp>
+
+namespace lossfold::detail {
+
+//! In place of an output: wait for the result and return it.
+struct returned {};
+
+//! The caller's array, or scratch from which the `Answer` is then fetched, as `Number`s if it is real.
+template <class Answer, class Number, class Context, class Output>
+auto place_result([[maybe_unused]] Context& context, [[maybe_unused]] const Output& output) {
+  if constexpr (std::is_same_v<Output, returned>) {
+    using result =
+        std::conditional_t<std::is_floating_point_v<item_t<Answer>>, rebind_t<Answer, Number>, Answer>;
+    context.check_can_wait();
+    return view(context.template allocate<result>(1), 1);
+  } else {
+    static_assert(can_hold<typename Output::element_type, Answer>,
+                  "lossfold: the output's element type cannot hold the result; a number needs float, double, "
+                  "float16, bfloat16, __half or __nv_bfloat16");
+    return output;
+  }
+}
+
+}  // namespace lossfold::detail

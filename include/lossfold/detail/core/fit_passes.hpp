@@ -1,0 +1,163 @@
+//! Passes along one axis whose operands are not all plain arrays, as every executor receives them.
+#pragma once
+
+#include <lossfold/autodiff/chain.hpp>
+#include <lossfold/detail/core/evaluators.hpp>
+#include <lossfold/detail/core/signature.hpp>
+
+namespace lossfold::detail {
+
+//! Where the derivatives by `count` coefficients go.
+struct coefficient_outputs {
+  index_t count;
+  port gradient;
+  port hessian;
+  index_t gradient_stride;
+  index_t hessian_strides[2];
+
+  //! They are numbered: the gradient, and then the Hessian's lower triangle, row by row.
+  [[nodiscard]] LOSSFOLD_HD index_t size(int order) const {
+    return order == 0 ? 0 : (order == 1 ? count : hessian_entry(count, 0));
+  }
+  [[nodiscard]] LOSSFOLD_HD index_t hessian_entry(index_t row, index_t column) const {
+    return count + row * (row + 1) / 2 + column;
+  }
+
+  //! `Argument` is the `operand_of` that asked for them.
+  template <class Argument>
+  LOSSFOLD_HD void put_hessian(index_t row, index_t column, double derivative) const {
+    const auto matrix = typed<typename Argument::hessian*>(hessian);
+    put(matrix, row * hessian_strides[0] + column * hessian_strides[1], derivative);
+    put(matrix, column * hessian_strides[0] + row * hessian_strides[1], derivative);
+  }
+
+  template <class Argument>
+  LOSSFOLD_HD void put_entry(index_t entry, double derivative) const {
+    if (entry < count)
+      return put(typed<typename Argument::gradient*>(gradient), entry * gradient_stride, derivative);
+    if constexpr (Argument::order == 2) {
+      const int row = row_at(static_cast<int>(entry - count));
+      put_hessian<Argument>(row, entry - hessian_entry(row, 0), derivative);
+    }
+  }
+};
+
+//! The arrays of a `linear` operand.
+struct predictor_arrays {
+  port matrix;
+  port coefficients;
+  index_t rows;
+  index_t columns;
+  index_t row_stride;
+  index_t column_stride;
+  index_t coefficient_stride;
+  coefficient_outputs derivatives;
+};
+
+//! A `Pass` whose source `Position` is the `predictor` of `Argument`. The pass skips that operand's channels,
+//! which are derivatives by each element: the executor multiplies them by the rows, and sums them.
+template <class Pass, int Position, class Argument>
+struct predictor_pass {
+  using pass = Pass;
+  using argument = Argument;
+  using matrix = typename Argument::element::matrix;
+  using coefficient = typename Argument::element::coefficient;
+  static constexpr int position = Position;
+  static constexpr int array = Pass::sink_type::channel_count + Position;
+  static constexpr bool reads_matrix = needs_source<typename Pass::evaluator>(Position);
+
+  static constexpr int slope = Pass::evaluator::template channel_of<Position> - 1;
+  static constexpr int curvature = slope + Pass::sink_type::derivative_count / 2;
+  static constexpr int order = slope < 0 ? 0 : Argument::order;
+};
+
+template <class Pass, class Signature, int Position = greatest(typename Signature::predictors{})>
+using predictor_pass_of = predictor_pass<Pass, Position, typename Signature::template argument<Position>>;
+
+//! Each offset is an end: end `j` closes segment `j - 1`, and the elements before the first end or after the
+//! last are in no segment. Work is divided evenly along the list of all elements and ends, in their order.
+struct segment_offsets {
+  const void* data;
+  index_t stride;
+  index_t ends;
+  index_t elements;
+  bool is_wide;
+  bool is_signed;
+
+  [[nodiscard]] LOSSFOLD_HD index_t operator[](index_t end) const {
+    if (is_wide) return read<index_t>(end);
+    const auto narrow = read<stl::int32_t>(end);
+    return is_signed ? index_t{narrow} : index_t{static_cast<stl::uint32_t>(narrow)};
+  }
+
+  [[nodiscard]] LOSSFOLD_HD index_t items() const { return elements + ends; }
+
+ private:
+  template <class Integer>
+  [[nodiscard]] LOSSFOLD_HD Integer read(index_t end) const {
+#if defined(__CUDA_ARCH__)
+    return static_cast<const Integer*>(data)[end * stride];
+#else
+    Integer found = 0;  // The array's type may be another of the same size.
+    memcpy(&found, static_cast<const Integer*>(data) + end * stride, sizeof(found));
+    return found;
+#endif
+  }
+};
+
+//! How many of the first `items` of that list are ends. Whatever the offsets hold, it leaves no more elements
+//! and no more ends than there are.
+template <class Offsets, class Index>
+LOSSFOLD_HD Index ends_among(Index items, const Offsets& offsets, Index ends, Index elements) {
+  Index low = items > elements ? items - elements : 0;
+  Index high = items < ends ? items : ends;
+  while (low < high) {
+    const Index middle = low + (high - low) / 2;
+    if (offsets[middle] < items - middle) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+//! What a run of that list leaves for others: the state of its elements after its last end, and of those
+//! before its first, if it has one.
+template <class State>
+struct segment_carry {
+  State head;
+  State tail;
+  bool has_end;
+};
+
+//! Writes the outputs of the segment that `end` closes.
+template <class Sink>
+LOSSFOLD_HD void close_segment(const Sink& sink, const index_t* strides, index_t end,
+                               const typename Sink::state& state) {
+  values<index_t, Sink::channel_count> offsets{};
+  LOSSFOLD_UNROLL
+  for (int channel = 0; channel < Sink::channel_count; ++channel)
+    offsets[channel] = (end - 1) * strides[channel];
+  if (end > 0) sink.finish(role::per_output, state, offsets);
+}
+
+//! A `Pass` whose `per_output` channels have an element for each segment. So have the sources that
+//! `Signature` marks, and those of a summary if `SummaryIsSegmented`. Its last operand is a mask, which the
+//! executor clears for the elements that are in no segment.
+template <class Pass, class Signature, bool SummaryIsSegmented>
+struct segment_pass {
+  using pass = Pass;
+  static constexpr int mask = Signature::arity - 1;
+
+  template <int Source>
+  static LOSSFOLD_HD constexpr bool is_segmented() {
+    if constexpr (Source < Signature::arity + Signature::scaled) {
+      return is_per_segment<typename Signature::template argument<Source>::element>;
+    } else {
+      return SummaryIsSegmented;
+    }
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,110 @@
+//! The kernel for a pass with a `linear` operand. A block holds a tile of the matrix's rows, multiplies it by
+//! the coefficients, runs the pass on the products, and sweeps the tile again for the derivatives.
+#pragma once
+
+#include <lossfold/device/line_place.cuh>
+#include <lossfold/device/rows/column_sums.cuh>
+#include <lossfold/device/rows/matrix_tile.cuh>
+
+namespace lossfold::detail {
+
+//! Loads every array but the one that is `Computed`.
+template <int Computed>
+struct predictor_cursor : scalar_cursor<line_place<1>> {
+  template <class Source>
+  LOSSFOLD_DEVICE auto load(int array, Source source) const {
+    decltype(scalar_cursor::load(array, source)) loaded{};
+    if (array != Computed) loaded = scalar_cursor::load(array, source);
+    return loaded;
+  }
+};
+
+//! Stands for the sums of an order that is not wanted.
+struct no_column_sums {
+  LOSSFOLD_DEVICE no_column_sums(const predictor_geometry& /*geometry*/, double* /*sums*/) {}
+  static LOSSFOLD_DEVICE void finish() {}
+};
+
+template <class Linear>
+__global__ void __launch_bounds__(tuning::block_threads, tuning::predictor_min_blocks(Linear::order))
+    predictor_kernel(const __grid_constant__ typename Linear::pass::functor_type f,
+                     const __grid_constant__ typename Linear::pass::reducer_type reducer,
+                     const __grid_constant__ values<port, Linear::pass::array_count> ports,
+                     const __grid_constant__ values<index_t, Linear::pass::array_count> strides,
+                     const __grid_constant__ predictor_geometry geometry,
+                     const partials<typename Linear::pass::sink_type::state> totals,
+                     const partials<double> sums) {
+  using Pass = typename Linear::pass;
+  using T = typename Pass::compute_type;
+  constexpr int threads = tuning::block_threads;
+  __shared__ T products[threads];
+  __shared__ T weights[Linear::order > 0 ? Linear::order : 1][threads];
+  const Pass pass = begin_pass<Pass>(f, reducer, ports);
+  const auto& sink = pass.sink;
+  const int thread = static_cast<int>(threadIdx.x);
+  const int tile_rows = 1 << geometry.row_bits;
+
+  matrix_tile<T, typename Linear::matrix, typename Linear::coefficient> tile(geometry);
+  double* const own_sums = sums.at(blockIdx.x, 0);
+  stl::conditional_t<(Linear::order > 0), column_sums<T, gradient_part>, no_column_sums> gradient(geometry,
+                                                                                                  own_sums);
+  stl::conditional_t<(Linear::order > 1), column_sums<T, hessian_part>, no_column_sums> hessian(geometry,
+                                                                                                own_sums);
+  auto total = sink.identity();
+
+#pragma unroll 1
+  for (index_t first = index_t{blockIdx.x} * tile_rows; first < geometry.arrays.rows;
+       first += index_t{gridDim.x} * tile_rows) {
+    const auto count = static_cast<int>(least(geometry.arrays.rows - first, tile_rows));
+    if constexpr (Linear::reads_matrix) tile.start_loading(first, count);
+    const predictor_cursor<Linear::array> cursor{{{ports.items, strides.items, first, count}}};
+    auto operands = load_tile(pass, cursor);
+
+    if constexpr (Linear::reads_matrix) {
+      wait_for_copies();
+      __syncthreads();
+      products[thread] = tile.partial_product(count);
+      __syncthreads();
+    }
+    if (thread < count) {
+      T& product = at<Linear::position>(operands).items[0][0];
+      if constexpr (Linear::reads_matrix) {
+#pragma unroll 4
+        for (int share = thread; share < threads; share += tile_rows) product += products[share];
+      }
+      const typename Pass::sink_type::element found[] = {tile_elements(pass, cursor, operands)(0, 0)};
+      store_step(sink, cursor, 0, found);
+      total = sink(total, sink.widen(sink.lift(found[0])));
+      if constexpr (Linear::order > 0) weights[0][thread] = found[0].derivatives[Linear::slope];
+      if constexpr (Linear::order > 1) weights[1][thread] = found[0].derivatives[Linear::curvature];
+    }
+    if constexpr (Linear::order > 0) {
+      __syncthreads();
+      tile.template with_quads<Linear::order == 1>([&](const auto& quad_of) {
+        gradient.add(weights[0], count, quad_of);
+        if constexpr (Linear::order > 1) hessian.add(weights[1], count, quad_of);
+      });
+      __syncthreads();
+    }
+  }
+  gradient.finish();
+  hessian.finish();
+  if (sink.has(role::total)) end_block(sink, total, totals);
+}
+
+//! Combines the blocks' sums of each derivative. `lanes` threads, a power of two, share one.
+template <class Argument>
+__global__ void __launch_bounds__(tuning::block_threads)
+    finalize_predictor(const __grid_constant__ coefficient_outputs outputs, const partials<double> sums,
+                       int lanes) {
+  const int per_block = tuning::block_threads / lanes;
+  const int lane = static_cast<int>(threadIdx.x) / per_block;
+  const index_t entry = index_t{blockIdx.x} * per_block + static_cast<int>(threadIdx.x) % per_block;
+  let_successor_start();
+  wait_for_predecessor();
+  const double sum =
+      reduce_lanes(double_sum{}, sums.combined(double_sum{}, entry, lane, lanes), lane, lanes, per_block);
+  if (lane == 0 && entry < sums.outputs) outputs.put_entry<Argument>(entry, sum);
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,88 @@
+//! From a pass with a `linear` operand to kernel launches. Plain host code that knows no types.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+
+#include <lossfold/detail/plan/line_pass_data.hpp>
+#include <lossfold/device/context.hpp>
+#include <lossfold/device/rows/predictor_geometry.hpp>
+
+namespace lossfold::detail {
+
+//! Such a pass, compiled for a GPU.
+struct LOSSFOLD_LOCAL predictor_kernels {
+  void (*run)(device_context&, const predictor_kernels&, const line_pass_data<predictor_arrays>&);
+  predictor_traits traits;
+  device_kernel main;
+  device_kernel finalize_totals;
+  device_kernel finalize_coefficients;  //!< Only with derivatives by them.
+};
+
+//! Of the coefficients and a tile.
+inline int shared_bytes_of(const predictor_geometry& plan, const predictor_traits& traits) {
+  return plan.pitch == 0 ? 0 : (plan.quads + (plan.pitch << plan.row_bits)) * quad_size * traits.number_bytes;
+}
+
+inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const predictor_traits& traits) {
+  const auto quads = static_cast<int>(std::max<index_t>(ceil_div(arrays.columns, quad_size), 1));
+  predictor_geometry plan{arrays, quads, 0, 0, copy_order::along_columns};
+  const index_t pitch = quads | 1;  // Odd, so that neighbouring rows lie in different banks.
+  const index_t row_bytes = traits.reads_matrix ? pitch * quad_size * traits.number_bytes : 0;
+  while (2 << plan.row_bits <= tuning::block_threads &&
+         row_bytes << (plan.row_bits + 1) <= tuning::predictor_tile_bytes)
+    ++plan.row_bits;
+  if (row_bytes + (row_bytes << plan.row_bits) > tuning::most_predictor_bytes) {
+    plan.row_bits = tuning::unheld_row_bits;
+  } else if (traits.reads_matrix) {
+    plan.pitch = static_cast<int>(pitch);
+  }
+
+  const int alignment = std::min(quad_size * traits.matrix_bytes, tuning::packet_bytes);
+  if (arrays.column_stride == 1 && arrays.columns > 0 && arrays.columns % quad_size == 0 &&
+      arrays.row_stride % quad_size == 0 &&
+      reinterpret_cast<std::uintptr_t>(arrays.matrix.data) % alignment == 0) {
+    plan.order = copy_order::quads;
+  } else if (arrays.columns > 1 && std::abs(arrays.column_stride) < std::abs(arrays.row_stride)) {
+    plan.order = copy_order::along_rows;
+  }
+  return plan;
+}
+
+//! The grid is one wave, as each block leaves a sum for every derivative.
+LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predictor_kernels& code,
+                                            const line_pass_data<predictor_arrays>& pass) {
+  const workspace::frame reused = context.nested_frame();
+  const predictor_geometry geometry = plan_predictor(pass.extra, code.traits);
+  const device_properties& device = context.device();
+  const device_kernel::properties kernel = code.main.on(device);
+  const int shared_bytes = shared_bytes_of(geometry, code.traits);
+  const int resident = std::clamp(
+      device.shared_bytes / (shared_bytes + kernel.static_shared_bytes + tuning::reserved_shared_bytes), 1,
+      kernel.resident_blocks);
+  const index_t derivatives = pass.extra.derivatives.size(code.traits.order);
+  const index_t blocks = std::clamp<index_t>(
+      ceil_div(pass.extra.rows, index_t{1} << geometry.row_bits), 1,
+      std::min(index_t{resident} * device.multiprocessors, most_predictor_shares(pass.extra, derivatives)));
+
+  const partials<void> totals =
+      context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.traits.state_bytes);
+  const partials<double> sums{derivatives > 0 ? context.allocate<double>(blocks * derivatives) : nullptr,
+                              derivatives, blocks};
+  launch_shape shape(blocks);
+  shape.shared_bytes = shared_bytes;
+  context.launch(
+      code.main, shape,
+      {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &sums});
+  if (derivatives > 0) {
+    const int lanes = tuning::finalize_lanes(static_cast<int>(blocks), tuning::warp_threads);
+    context.launch(code.finalize_coefficients,
+                   {ceil_div(derivatives * lanes, tuning::block_threads), start::early},
+                   {&pass.extra.derivatives, &sums, &lanes});
+  }
+  if (totals.states != nullptr)
+    context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});
+}
+
+}  // namespace lossfold::detail

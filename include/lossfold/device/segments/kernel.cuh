@@ -1,0 +1,206 @@
+//! The kernels for a pass with segments. Every block has as many elements and ends as any other, so the time
+//! does not depend on how the segments' lengths vary.
+#pragma once
+
+#include <lossfold/device/finalize.cuh>
+#include <lossfold/device/segments/scan.cuh>
+#include <lossfold/device/segments/tile.cuh>
+
+namespace lossfold::detail {
+
+//! A template, so that it is compiled only where it is used.
+template <class Sink>
+__global__ void __launch_bounds__(tuning::block_threads)
+    find_tiles(const __grid_constant__ segment_geometry geometry) {
+  const segment_offsets& offsets = geometry.offsets;
+  const index_t tile = index_t{blockIdx.x} * tuning::block_threads + threadIdx.x;
+  if (tile == 0) *geometry.is_invalid = 0;
+  if (tile > geometry.tiles) return;
+  geometry.ends_before[tile] =
+      ends_among(least(tile * geometry.tile_items, offsets.items()), offsets, offsets.ends, offsets.elements);
+}
+
+//! Loads a tile's sources in two goes, as those that are per segment have to wait for the ends.
+template <class Segmented, class = typename Segmented::pass::source_indices>
+struct segment_sources;
+
+template <class Segmented, int... Sources>
+struct segment_sources<Segmented, indices<Sources...>> {
+  using Pass = typename Segmented::pass;
+  using T = typename Pass::compute_type;
+  static constexpr int items = segment_items<Pass>;
+  using cursor_type = scalar_cursor<line_place<items>>;
+  static constexpr int first_source = Pass::sink_type::channel_count;
+
+  //! 1 for the tile's elements from `begin` to before `end`.
+  struct coverage {
+    int begin;
+    int end;
+
+    LOSSFOLD_DEVICE T operator()(int step, int /*slot*/) const {
+      return cursor_type::element(step) >= begin && cursor_type::element(step) < end ? 1 : 0;
+    }
+  };
+
+  template <int I>
+  static LOSSFOLD_DEVICE auto load_one(const Pass& pass, const cursor_type& cursor, const coverage& covered) {
+    if constexpr (I == Segmented::mask) {
+      return covered;
+    } else if constexpr (Segmented::template is_segmented<I>()) {
+      return decltype(cursor.load(0, pass.template source<I>())){};
+    } else {
+      return cursor.load(first_source + I, pass.template source<I>());
+    }
+  }
+
+  static LOSSFOLD_DEVICE auto load(const Pass& pass, const cursor_type& cursor, const coverage& covered) {
+    return tuple_of(load_one<Sources>(pass, cursor, covered)...);
+  }
+
+  //! The whole block calls it.
+  template <class Tiles>
+  static LOSSFOLD_DEVICE void gather([[maybe_unused]] const Pass& pass,
+                                     [[maybe_unused]] const cursor_type& cursor,
+                                     [[maybe_unused]] const segment_tile<items>& tile,
+                                     [[maybe_unused]] Tiles& tiles) {
+    if constexpr ((Segmented::template is_segmented<Sources>() || ...)) {
+      __shared__ short next_ends[segment_tile<items>::size];
+      tile.walk([&](int element, int end) { next_ends[element] = static_cast<short>(end); },
+                [](int /*end*/) {});
+      __syncthreads();
+      LOSSFOLD_UNROLL
+      for (int step = 0; step < items; ++step) {
+        if (!cursor.has(step, 0)) break;
+        const index_t segment = tile.first_end + next_ends[cursor_type::element(step)] - 1;
+        if (tile.has_segment(segment)) (gather_one<Sources>(pass, cursor, segment, step, tiles), ...);
+      }
+    }
+  }
+
+  template <int I, class Tiles>
+  static LOSSFOLD_DEVICE void gather_one(const Pass& pass, const cursor_type& cursor, index_t segment,
+                                         int step, Tiles& tiles) {
+    if constexpr (Segmented::template is_segmented<I>())
+      at<I>(tiles).items[step][0] = pass.template source<I>()[segment * cursor.strides[first_source + I]];
+  }
+};
+
+template <class Segmented>
+__global__ void __launch_bounds__(tuning::block_threads)
+    segment_kernel(const __grid_constant__ typename Segmented::pass::functor_type f,
+                   const __grid_constant__ typename Segmented::pass::reducer_type reducer,
+                   const __grid_constant__ values<port, Segmented::pass::array_count> ports,
+                   const __grid_constant__ values<index_t, Segmented::pass::array_count> strides,
+                   const __grid_constant__ segment_geometry geometry,
+                   const partials<typename Segmented::pass::sink_type::state> totals,
+                   segment_carry<typename Segmented::pass::sink_type::state>* carries) {
+  using Pass = typename Segmented::pass;
+  using sources = segment_sources<Segmented>;
+  using state = typename Pass::sink_type::state;
+  using narrow = typename Pass::sink_type::narrow_state;
+  using tile_type = segment_tile<sources::items>;
+  static_assert(sizeof(narrow) * tuning::block_threads <= tuning::segment_tile_bytes,
+                "lossfold: with segments, a reducer's state and the derivatives must fit in 128 bytes");
+  __shared__ shared_states<narrow, tile_type::size> states;
+  const Pass pass = begin_pass<Pass>(f, reducer, ports);
+  const auto& sink = pass.sink;
+  const index_t covered_from = geometry.offsets[0];
+  const index_t covered_to = geometry.offsets[geometry.offsets.ends - 1];
+
+  state total = sink.identity();
+  open_segment<state> carried{sink.identity(), false};
+  const index_t first_tile = blockIdx.x * geometry.block_tiles;
+#pragma unroll 1
+  for (index_t number = first_tile; number < least(first_tile + geometry.block_tiles, geometry.tiles);
+       ++number) {
+    tile_type tile(geometry, number);
+    const typename sources::cursor_type cursor{
+        {ports.items, strides.items, tile.first_element, tile.elements}};
+    auto tiles = sources::load(pass, cursor, {tile.place_of(covered_from), tile.place_of(covered_to)});
+    if (!tile.load_ends()) {
+      if (threadIdx.x == 0) atomicOr(geometry.is_invalid, 1);
+      break;
+    }
+    sources::gather(pass, cursor, tile, tiles);
+
+    narrow own = sink.template identity<narrow>();
+    evaluate_tile(pass, cursor, tiles, [&](int step, const narrow* lifted) {
+      states[cursor.element(step)] = *lifted;
+      own = sink(own, *lifted);
+    });
+    total = sink(total, sink.widen(own));
+    __syncthreads();
+    if (!sink.has(role::per_output)) continue;
+
+    // A thread closes its segments itself, but for the first, which may have begun before its items.
+    narrow head = own = sink.template identity<narrow>();
+    bool has_end = false;
+    tile.walk([&](int element, int /*end*/) { own = sink(own, states[element]); },
+              [&](int end) {
+                if (has_end) {
+                  close_segment(sink, strides.items, tile.first_end + end, sink.widen(own));
+                } else {
+                  head = own;
+                }
+                has_end = true;
+                own = sink.template identity<narrow>();
+              });
+    const auto before = scan_runs(sink, open_segment<state>{sink.widen(own), has_end}, carried);
+    if (!has_end) continue;
+    const state whole = sink(before.state, sink.widen(head));
+    if (before.has_end) {
+      close_segment(sink, strides.items, tile.first_end + tile.own_end(), whole);
+    } else {
+      carries[blockIdx.x].head = whole;
+    }
+  }
+  if (threadIdx.x == 0) {
+    carries[blockIdx.x].tail = carried.state;
+    carries[blockIdx.x].has_end = carried.has_end;
+  }
+  if (sink.has(role::total)) end_block(sink, total, totals);
+}
+
+//! Sets every bit of the outputs, which makes a floating-point number of any type NaN.
+LOSSFOLD_DEVICE void spoil(const port& output, index_t stride, index_t element_size,
+                           const segment_offsets& offsets) {
+  const index_t count =
+      output.part == role::store ? offsets.elements : (output.part == role::total ? 1 : offsets.ends - 1);
+  for (index_t i = threadIdx.x; output.part != role::skip && i < count; i += tuning::block_threads)
+    memset(static_cast<char*>(output.data) + i * stride * element_size, 0xFF, element_size);
+}
+
+//! One block closes the first segment of each of `blocks`.
+template <class Sink>
+__global__ void __launch_bounds__(tuning::block_threads)
+    finalize_segments(const __grid_constant__ typename Sink::reducer_type reducer,
+                      const __grid_constant__ values<port, Sink::channel_count> ports,
+                      const __grid_constant__ values<index_t, Sink::channel_count> strides,
+                      const __grid_constant__ values<index_t, Sink::channel_count> element_sizes,
+                      const __grid_constant__ segment_geometry geometry,
+                      const segment_carry<typename Sink::state>* carries, int blocks) {
+  using open = open_segment<typename Sink::state>;
+  const Sink sink{reducer, ports.items};
+  wait_for_predecessor();
+  if (*geometry.is_invalid != 0) {
+#pragma unroll 1
+    for (int i = 0; i < Sink::channel_count; ++i)
+      spoil(ports[i], strides[i], element_sizes[i], geometry.offsets);
+    return;
+  }
+  open carried{sink.identity(), false};
+#pragma unroll 1
+  for (int first = 0; first < blocks && sink.has(role::per_output); first += tuning::block_threads) {
+    const int block = first + static_cast<int>(threadIdx.x);
+    const open own =
+        block < blocks ? open{carries[block].tail, carries[block].has_end} : open{sink.identity(), false};
+    const open before = scan_runs(sink, own, carried);
+    if (own.has_end) {
+      close_segment(sink, strides.items, geometry.ends_before[block * geometry.block_tiles],
+                    sink(before.state, carries[block].head));
+    }
+    __syncthreads();
+  }
+}
+
+}  // namespace lossfold::detail
