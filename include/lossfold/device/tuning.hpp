@@ -150,6 +150,9 @@ inline constexpr double prefetched_row_share = 0.15;
 inline constexpr int predictor_tile_bytes = 36 << 10;
 inline constexpr int most_predictor_bytes = 52 << 10;
 
+//! Larger tiles keep DRAM busy by themselves, and would leave the cache before their use.
+inline constexpr int most_prefetched_tile_bytes = 16 << 10;
+
 //! Rows that are too long to hold are read twice, two to this power at a time.
 inline constexpr int unheld_row_bits = 3;
 

@@ -104,10 +104,14 @@ class column_sums {
 
   //! The whole block calls it.
   LOSSFOLD_DEVICE void finish() {
-    LOSSFOLD_UNROLL
-    for (int k = 0; k < Part::size; ++k)
-      totals_[k] = reduce_lanes(double_sum{}, totals_[k], group_, groups_, parts_);
-    if (group_ == 0) for_each_entry(own_, [&](double& sum, int k) { sum = totals_[k]; });
+#pragma unroll 1
+    for (int k = 0; k < Part::size; ++k) {
+      const double total = reduce_lanes(double_sum{}, totals_[0], group_, groups_, parts_);
+      if (const int entry = own_.entry(k, outputs_); group_ == 0 && entry >= 0) sums_[entry] = total;
+      // Registers cannot be indexed, so the next moves to the front.
+      LOSSFOLD_UNROLL
+      for (int next = 1; next < Part::size; ++next) totals_[next - 1] = totals_[next];
+    }
   }
 
  private:

@@ -46,6 +46,15 @@ class matrix_tile {
     }
   }
 
+  //! Brings a later tile to the L2 cache, so that DRAM is busy while the block computes.
+  LOSSFOLD_DEVICE void prefetch(index_t first) const {
+    const predictor_arrays& arrays = geometry_.arrays;
+    if (!geometry_.prefetches || thread() != tuning::block_threads - 1 || first >= arrays.rows) return;
+    const Element* const matrix = typed<const Element*>(arrays.matrix);
+    prefetch_stretch(matrix + first * arrays.columns,
+                     matrix + least(first + (1 << geometry_.row_bits), arrays.rows) * arrays.columns);
+  }
+
   //! Calls `use(quad_of)`, where `quad_of(row, i)` gives a quad of a row that was loaded.
   template <bool MayBeUnheld = true, class Use>
   LOSSFOLD_DEVICE void with_quads(const Use& use) const {

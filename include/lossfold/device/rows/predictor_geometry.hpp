@@ -17,6 +17,7 @@ struct predictor_geometry {
   int pitch;     //!< Between the rows in shared memory, in quads; 0 if rows are too long to hold.
   int row_bits;  //!< A tile has two to this power rows.
   copy_order order;
+  bool prefetches;  //!< Only if a tile is one stretch of memory.
 };
 
 struct predictor_traits {

@@ -62,6 +62,7 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::predictor_min_b
 
     if constexpr (Linear::reads_matrix) {
       wait_for_copies();
+      tile.prefetch(first + index_t{gridDim.x} * tile_rows);
       __syncthreads();
       products[thread] = tile.partial_product(count);
       __syncthreads();

@@ -27,7 +27,7 @@ inline int shared_bytes_of(const predictor_geometry& plan, const predictor_trait
 
 inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const predictor_traits& traits) {
   const auto quads = static_cast<int>(std::max<index_t>(ceil_div(arrays.columns, quad_size), 1));
-  predictor_geometry plan{arrays, quads, 0, 0, copy_order::along_columns};
+  predictor_geometry plan{arrays, quads, 0, 0, copy_order::along_columns, false};
   const index_t pitch = quads | 1;  // Odd, so that neighbouring rows lie in different banks.
   const index_t row_bytes = traits.reads_matrix ? pitch * quad_size * traits.number_bytes : 0;
   while (2 << plan.row_bits <= tuning::block_threads &&
@@ -47,6 +47,9 @@ inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const p
   } else if (arrays.columns > 1 && std::abs(arrays.column_stride) < std::abs(arrays.row_stride)) {
     plan.order = copy_order::along_rows;
   }
+  plan.prefetches =
+      arrays.row_stride == arrays.columns && (arrays.column_stride == 1 || arrays.columns == 1) &&
+      (arrays.columns * traits.matrix_bytes << plan.row_bits) <= tuning::most_prefetched_tile_bytes;
   return plan;
 }
 
