@@ -5,6 +5,7 @@ set_tests_properties(
   "host/each Poisson-multinomial profile has its own loss and upstream gradient"
   "host/row losses are right at the lengths around each path's boundary"
   "host/row losses in bf16, on the other backend, are one rounding from that"
+  "host/segments take many tiles in each block"
   "host/the host counts 2^32 + 5 elements"
   "host/the Poisson-multinomial mean and its gradient match the definition"
   PROPERTIES DISABLED ON)

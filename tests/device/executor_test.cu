@@ -128,6 +128,52 @@ TEST_CASE("calls with several passes and a growing workspace can be captured, an
   }
 }
 
+struct line_error {
+  template <class T>
+  LOSSFOLD_HD T operator()(const values<T, 2>& p, T x) const {
+    return (p[0] + p[1] * x) * (p[0] + p[1] * x);
+  }
+};
+
+TEST_CASE("a captured fit sees new parameters, coefficients and offsets") {
+  const owned_stream stream;
+  const device_executor gpu{stream.handle};
+  const array<> theta{0, 0};
+  const array<std::int64_t> offsets{0, 0, 0};
+  const array<> ones(numbers(2 * size, 1));
+  const auto found = array<double>::poisoned(16);
+  const auto replay = capture(stream.handle, [&] {
+    sum_into(gpu, found.slice(0, 1), line_error{},
+             with_full_hessian(parameters<2>(theta), found.slice(1, 2), found.slice(3, 4)),
+             ones.slice(0, size));
+    sum_into(gpu, found.slice(7, 1), square{},
+             with_full_hessian(linear(ones.as({size, 2}), theta), found.slice(8, 2), found.slice(10, 4)));
+    sum_into(gpu, segments(found.slice(14, 2), offsets), square{}, ones.as({size}));
+  });
+  theta.assign({1, 2});
+  offsets.assign({0, 5, size});
+  constexpr double n = size;
+  for (int run = 0; run < 3; ++run) {
+    replay();
+    CHECK(found.read() == numbers{9 * n, 6 * n, 6 * n, 2 * n, 2 * n, 2 * n, 2 * n, 9 * n, 6 * n, 6 * n, 2 * n,
+                                  2 * n, 2 * n, 2 * n, 5, n - 5});
+  }
+}
+
+TEST_CASE("linear and segments count more than 2^32 elements", "[large]") {
+  const auto gpu = make_executor();
+  constexpr index_t count = (index_t{1} << 32) + 5;
+  constexpr double n = count;
+  const array<> one{1};
+  const auto found = array<double>::poisoned(5);
+  sum_into(gpu, found.slice(0, 1), square{},
+           with_full_hessian(linear(view(one.data(), {count, 1}, {0, 0}), one), found.slice(1, 1),
+                             found.slice(2, 1)));
+  sum_into(gpu, segments(found.slice(3, 2), array<std::int64_t>{1, n - 2, n}), square{},
+           view(one.data(), {count}, {0}));
+  CHECK(found.read() == numbers{n, 2 * n, 2 * n, n - 3, 2});
+}
+
 TEST_CASE("memory that a capture allocates can be used in it") {
   const owned_stream stream;
   const device_executor gpu{stream.handle};

@@ -47,11 +47,11 @@ TEST_CASE("NVRTC compiles every kernel") {
   const char* const source = R"(
     #include <lossfold/adaptors.hpp>
     #include <lossfold/device/cub_backend.cuh>
+    #include <lossfold/device/item_kernel.cuh>
     #include <lossfold/device/kernels.cuh>
     #include <lossfold/interop/torch/kernels/rescale_kernel.cuh>
     #include <lossfold/losses.hpp>
     #include <lossfold/pairwise/device/chunked_kernel.cuh>
-    #include <lossfold/pairwise/device/item_kernel.cuh>
     #include <lossfold/pairwise/device/register_kernel.cuh>
     #include <lossfold/pairwise/kernels.hpp>
     #include <lossfold/rows.hpp>
@@ -69,6 +69,11 @@ TEST_CASE("NVRTC compiles every kernel") {
                                     signature<operand_of<float, float>, operand_of<one_per_row<int>>>>;
     using row_pass_type = labelled::main_pass<backend::cub, float*>;
 
+    using fitted = signature<operand_of<predictor<__half, float>, float, float>, operand_of<int>>;
+    using linear_pass = predictor_pass_of<call_types<mse, scaled_sum, fitted>::main_pass<backend::cub, float*>, fitted>;
+    using ragged = signature<operand_of<one_per_segment<float>>, operand_of<float>, operand_of<plain_number<double>>>;
+    using ragged_pass = call_types<decltype(masked(mse{})), scaled_sum, ragged>::main_pass<backend::cub, float*>;
+
     template <class Kernel>
     using product = product_task<bound_matrix<bound_kernel<Kernel, float>, float>, 1>;
     struct clear {
@@ -83,6 +88,11 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "row_loss_kernel<row_pass_type, solo_row<row_pass_type>>",
                         "row_loss_kernel<row_pass_type, strided_row<row_pass_type>>",
                         "row_loss_kernel<row_pass_type, team_row<row_pass_type>>",
+                        "predictor_kernel<linear_pass>",
+                        "finalize_predictor<linear_pass::argument>",
+                        "find_tiles<ragged_pass::sink_type>",
+                        "segment_kernel<segment_pass<ragged_pass, ragged, true>>",
+                        "finalize_segments<ragged_pass::sink_type>",
                         "finalize_totals<value_pass::sink_type>",
                         "finalize_outputs<gradient_pass::sink_type>",
                         "register_kernel<product<gaussian_kernel>, 3>",
