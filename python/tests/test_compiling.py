@@ -7,7 +7,7 @@ import sys
 import lossfold
 import pytest
 import torch
-from lossfold import _plans, _source
+from lossfold import _plans, _source, _toolchain
 from lossfold._cache import cached
 from traced import focal, policy
 
@@ -61,6 +61,17 @@ def test_missing_compiler_is_one_clear_error(cache, monkeypatch):
     monkeypatch.setenv("CXX", "absent++")
     with pytest.raises(lossfold.CompileError, match=r"C\+\+17 compiler.*'absent\+\+'.*set CXX"):
         lossfold.loss(lambda x: 5 * x)(torch.ones(2))
+
+
+def test_missing_nvrtc_is_one_clear_error(monkeypatch):
+    pathfinder = pytest.importorskip("cuda.pathfinder")
+
+    def find_nothing(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_nothing)
+    with pytest.raises(lossfold.CompileError, match=r"needs NVRTC.*pip install nvidia-cuda-nvrtc"):
+        _toolchain._find_nvrtc.__wrapped__()
 
 
 def test_released_losses_need_no_compiler():

@@ -1,5 +1,4 @@
-# Every header compiles alone and without a warning, under both standards. Without the toolkit, one header
-# that includes the rest stands for them as C++20.
+# Every header compiles without a warning: alone as C++17, and with all the others as C++20.
 set(include_dir "${PROJECT_SOURCE_DIR}/include/lossfold")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include_dir}" "${include_dir}/*.hpp" "${include_dir}/*.cuh")
 if(TARGET lossfold_nccl)
@@ -22,14 +21,17 @@ foreach(header IN LISTS headers)
     set(compile ${lossfold_nvcc} -ptx -o /dev/null -x cu)
   endif()
   file(CONFIGURE OUTPUT ${stem}.in CONTENT "#include <lossfold/${header}>\n")
-  set(standards c++17)
-  if(CUDAToolkit_FOUND OR header STREQUAL "lossfold.hpp")
-    list(APPEND standards c++20)
-  endif()
-  foreach(standard IN LISTS standards)
-    add_test(NAME header/${standard}/${header} COMMAND ${compile} ${nccl_flags} -std=${standard} ${stem}.in)
-  endforeach()
+  add_test(NAME header/c++17/${header} COMMAND ${compile} ${nccl_flags} -std=c++17 ${stem}.in)
+  cmake_path(GET header EXTENSION LAST_ONLY kind)
+  string(APPEND all${kind} "#include <lossfold/${header}>\n")
 endforeach()
+
+file(CONFIGURE OUTPUT all_hpp.in CONTENT "${all.hpp}")
+add_test(NAME header/c++20/hpp COMMAND ${lossfold_cxx} -fsyntax-only -x c++ -std=c++20 all_hpp.in)
+if(CUDAToolkit_FOUND)
+  file(CONFIGURE OUTPUT all_cuh.in CONTENT "${all.cuh}")
+  add_test(NAME header/c++20/cuh COMMAND ${lossfold_nvcc} -ptx -o /dev/null -x cu ${nccl_flags} -std=c++20 all_cuh.in)
+endif()
 
 set(check_layers -P "${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake")
 add_test(NAME header/layers COMMAND "${CMAKE_COMMAND}" "-DROOT=${include_dir}" ${check_layers})

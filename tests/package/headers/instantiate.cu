@@ -15,3 +15,9 @@ void along_rows(const lf::device_executor<lf::backend::shared_memory>& gpu, floa
   lf::sum_into(gpu, lf::view(losses, {rows, 1}), lf::poisson_nll{},
                lf::with_grad(lf::view(x, {rows, cols}), lf::view(dx, {rows, cols})), lf::view(counts, cols));
 }
+
+void fits(const lf::device_executor<>& gpu, lf::flat_view<float> x, lf::strided_view<__half> matrix,
+          lf::flat_view<int> offsets) {
+  lf::sum_into(gpu, x, lf::mse{}, lf::with_grad(lf::linear(matrix, x), x), x);
+  lf::sum_into(gpu, lf::segments(x, offsets), lf::mse{}, x, 0);
+}
