@@ -45,7 +45,7 @@ namespace stl = std;
 #else
 // A host loop is vectorised only if those inside it are gone. Unrolling more would slow the compiler.
 #if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)
-#define LOSSFOLD_UNROLL _Pragma("GCC unroll 8")
+#define LOSSFOLD_UNROLL _Pragma("GCC unroll 15")
 #else
 #define LOSSFOLD_UNROLL
 #endif

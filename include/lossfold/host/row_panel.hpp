@@ -64,16 +64,26 @@ class row_panel {
   //! `coefficients` are padded as the rows are.
   LOSSFOLD_IN_LOOP void multiply(const T* coefficients, T* products) const {
     constexpr index_t run = 256 * span;  // Bounds a float sum's error.
+    T quarters[4 * host_block];
     std::fill_n(products, count_, T(0));
     for (index_t begin = 0; begin < width_; begin += run) {
       const index_t end = std::min(begin + run, width_);
       for (int row = 0; row < count_; ++row) {
         const T* const items = rows_ + row * pitch_;
-        T sums[span] = {};
-        for (index_t column = begin; column < end; column += span)
-          add_span(sums, items + column, coefficients + column);
-        products[row] += total_of(sums);
+        T sums[span];
+        LOSSFOLD_SPAN_LOOP
+        for (int i = 0; i < span; ++i) sums[i] = items[begin + i] * coefficients[begin + i];
+        for (index_t column = begin + span; column < end; column += span) {
+          LOSSFOLD_SPAN_LOOP
+          for (int i = 0; i < span; ++i) sums[i] += items[column + i] * coefficients[column + i];
+        }
+        LOSSFOLD_SPAN_LOOP
+        for (int i = 0; i < 4; ++i)
+          quarters[4 * row + i] = (sums[i] + sums[i + 8]) + (sums[i + 4] + sums[i + 12]);
       }
+      for (int row = 0; row < count_; ++row)
+        products[row] +=
+            (quarters[4 * row] + quarters[4 * row + 1]) + (quarters[4 * row + 2] + quarters[4 * row + 3]);
     }
   }
 
@@ -100,18 +110,6 @@ class row_panel {
  private:
   static constexpr index_t tile_bytes = 64 << 10;
   static constexpr index_t least_rows = 8;
-
-  LOSSFOLD_IN_LOOP static void add_span(T* sums, const T* a, const T* b) {
-    LOSSFOLD_SPAN_LOOP
-    for (int i = 0; i < span; ++i) sums[i] += a[i] * b[i];
-  }
-
-  LOSSFOLD_IN_LOOP static T total_of(const T* sums) {
-    T quarters[4];
-    LOSSFOLD_SPAN_LOOP
-    for (int i = 0; i < 4; ++i) quarters[i] = (sums[i] + sums[i + 8]) + (sums[i + 4] + sums[i + 12]);
-    return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
-  }
 
   const predictor_arrays& arrays_;
   index_t width_;
