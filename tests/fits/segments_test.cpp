@@ -37,7 +37,8 @@ std::vector<ragged> ragged_cases() {
           make_ragged({}, 3),
           make_ragged({{4, 0}}),
           make_ragged({{1, 1}}),
-          make_ragged({{1, 3838}, {1, 3839}, {1, 3840}, {1, 2815}}),
+          make_ragged({{1, 3838}, {1, 3839}, {1, 3840}, {1, 2815}}),  // Ends at the edges of tiles.
+          make_ragged({{1, 5886}, {1, 5887}, {1, 5888}, {1, 5886}}),
           make_ragged({{9000, 10}}),
           make_ragged({{40, 2000}}, 5000, 7),
           make_ragged({{3000, 2}, {1, 60000}, {20000, 0}, {1, 17}, {3000, 1}, {9000, 0}}, 1, 20000)};

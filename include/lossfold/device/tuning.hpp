@@ -148,25 +148,33 @@ inline constexpr double prefetched_row_share = 0.15;
 //! The rows of a matrix that a block of the predictor kernel holds take at most this, and with the
 //! coefficients at most the next, which every GPU has.
 inline constexpr int predictor_tile_bytes = 36 << 10;
-inline constexpr int most_predictor_bytes = 52 << 10;
-
-//! Larger tiles keep DRAM busy by themselves, and would leave the cache before their use.
-inline constexpr int most_prefetched_tile_bytes = 16 << 10;
+inline constexpr int most_predictor_bytes = 48 << 10;
 
 //! Rows that are too long to hold are read twice, two to this power at a time.
 inline constexpr int unheld_row_bits = 3;
 
 //! Blocks on a multiprocessor that the predictor kernel leaves registers for.
-constexpr int predictor_min_blocks(int order) { return order == 2 ? 3 : 4; }
+constexpr int predictor_min_blocks(int order) { return order == 2 ? 2 : 4; }
 
-//! The segment kernel keeps a narrow state for each element of its tile in this much shared memory.
-inline constexpr int segment_tile_bytes = 32 << 10;
+//! A thread's square of the Hessian is this many quads a side. Less would wait for shared memory.
+LOSSFOLD_HD constexpr int hessian_quads(int number_bytes) { return number_bytes == 4 ? 2 : 1; }
+
+//! A thread sums about this many rows in the compute type, before the block adds them to its doubles.
+inline constexpr int predictor_run_rows = 128;
+
+//! One thread adds up the groups that share a derivative, so they are few.
+inline constexpr int most_predictor_groups = 64;
+
+//! The segment kernel keeps a narrow state and two shorts for each item of its tile, in this much shared
+//! memory.
+inline constexpr int segment_tile_bytes = 46 << 10;
+inline constexpr int most_segment_state_bytes = 128;
 
 //! The elements and segments' ends that its thread takes at a time: an odd number, for the memory's banks.
 constexpr int segment_items(int words, int state_bytes) {
-  const int in_registers = words <= 2 ? 15 : (words <= 4 ? 11 : 7);
-  const int in_memory = segment_tile_bytes / block_threads / state_bytes;
-  return in_registers <= in_memory ? in_registers : (in_memory - 1) | 1;
+  const int in_registers = words <= 1 ? 23 : (words <= 2 ? 15 : (words <= 4 ? 11 : 7));
+  const int in_memory = segment_tile_bytes / block_threads / (state_bytes + 4);
+  return in_registers <= in_memory ? in_registers : (in_memory > 0 ? (in_memory - 1) | 1 : 1);
 }
 
 //! One block combines what all the others leave open, so there are few.

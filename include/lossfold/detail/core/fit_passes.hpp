@@ -84,10 +84,17 @@ struct segment_offsets {
   bool is_wide;
   bool is_signed;
 
+  template <bool Wide>
+  [[nodiscard]] LOSSFOLD_HD index_t at(index_t end) const {
+    if constexpr (Wide) {
+      return read<index_t>(end);
+    } else {
+      return read<stl::int32_t>(end) & (is_signed ? index_t{-1} : index_t{0xFFFFFFFF});
+    }
+  }
+
   [[nodiscard]] LOSSFOLD_HD index_t operator[](index_t end) const {
-    if (is_wide) return read<index_t>(end);
-    const auto narrow = read<stl::int32_t>(end);
-    return is_signed ? index_t{narrow} : index_t{static_cast<stl::uint32_t>(narrow)};
+    return is_wide ? at<true>(end) : at<false>(end);
   }
 
   [[nodiscard]] LOSSFOLD_HD index_t items() const { return elements + ends; }

@@ -31,6 +31,7 @@ struct as_written {
   template <class T, int I>
   using argument = T;
 
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter)
   static LOSSFOLD_HD const Loss& in(const Loss& loss) { return loss; }
 };
 

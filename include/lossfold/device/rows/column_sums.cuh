@@ -1,23 +1,10 @@
 //! A block's sums over its rows of the derivatives by a `linear` operand's coefficients.
 #pragma once
 
-#include <lossfold/device/finalize.cuh>
 #include <lossfold/device/rows/predictor_geometry.hpp>
+#include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {
-
-//! Adds doubles, as `reduce_lanes` and `partials` want it.
-struct double_sum {
-  using backend_type = backend::shared_memory;
-  using state = double;
-
-  template <class State = double>
-  static LOSSFOLD_DEVICE State identity() {
-    return 0;
-  }
-  static LOSSFOLD_DEVICE double widen(double sum) { return sum; }
-  LOSSFOLD_DEVICE double operator()(double a, double b) const { return a + b; }
-};
 
 //! A quad of the gradient.
 struct gradient_part {
@@ -25,7 +12,7 @@ struct gradient_part {
   int quad;
 
   static LOSSFOLD_DEVICE int count(int quads) { return quads; }
-  LOSSFOLD_DEVICE explicit gradient_part(int part) : quad(part) {}
+  LOSSFOLD_DEVICE gradient_part(int part, int /*quads*/) : quad(part) {}
 
   template <class T, class QuadOf>
   LOSSFOLD_DEVICE void add(values<T, size>& sums, T slope, int row, const QuadOf& quad_of) const {
@@ -40,77 +27,109 @@ struct gradient_part {
   }
 };
 
-//! A square of the Hessian, on or below its diagonal.
+//! A square of the Hessian, of `Quads` quads a side. Those lie far apart, so that neighbouring threads read
+//! neighbouring quads.
+template <int Quads>
 struct hessian_part {
-  static constexpr int size = quad_size * quad_size;
+  static constexpr int side = Quads * quad_size;
+  static constexpr int size = side * side;
   int down;
   int across;
+  int spacing;
 
-  static LOSSFOLD_DEVICE int count(int quads) { return quads * (quads + 1) / 2; }
-  LOSSFOLD_DEVICE explicit hessian_part(int part) : down(row_at(part)), across(part - count(down)) {}
+  static LOSSFOLD_DEVICE int count(int quads) { return triangle((quads + Quads - 1) / Quads); }
+  LOSSFOLD_DEVICE hessian_part(int part, int quads)
+      : down(row_at(part)), across(part - triangle(down)), spacing((quads + Quads - 1) / Quads) {}
 
   template <class T, class QuadOf>
   LOSSFOLD_DEVICE void add(values<T, size>& sums, T curvature, int row, const QuadOf& quad_of) const {
-    const auto left = quad_of(row, down);
-    const auto right = quad_of(row, across);
+    decltype(quad_of(row, 0)) right[Quads];
     LOSSFOLD_UNROLL
-    for (int k = 0; k < size; ++k) sums[k] += curvature * left[k / quad_size] * right[k % quad_size];
+    for (int i = 0; i < Quads; ++i) right[i] = quad_of(row, across + i * spacing);
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Quads; ++i) {
+      const auto left = quad_of(row, down + i * spacing);
+      LOSSFOLD_UNROLL
+      for (int k = 0; k < quad_size * side; ++k)
+        sums[i * quad_size * side + k] +=
+            curvature * left[k / side] * right[k % side / quad_size][k % quad_size];
+    }
   }
 
+  //! A square on the diagonal has its entries twice.
   [[nodiscard]] LOSSFOLD_DEVICE int entry(int k, const coefficient_outputs& outputs) const {
-    const int row = down * quad_size + k / quad_size;
-    const int column = across * quad_size + k % quad_size;
-    return column <= row && row < outputs.count ? static_cast<int>(outputs.hessian_entry(row, column)) : -1;
+    const int row = index_of(down, k / side);
+    const int column = index_of(across, k % side);
+    if (::max(row, column) >= outputs.count || (down == across && column > row)) return -1;
+    return static_cast<int>(outputs.hessian_entry(::max(row, column), ::min(row, column)));
+  }
+
+ private:
+  static LOSSFOLD_DEVICE int triangle(int rows) { return rows * (rows + 1) / 2; }
+  [[nodiscard]] LOSSFOLD_DEVICE int index_of(int first_quad, int i) const {
+    return (first_quad + i / quad_size * spacing) * quad_size + i % quad_size;
   }
 };
 
-//! A thread sums one part in registers, over the rows of its group. If there are more parts than threads, it
-//! adds the others to the block's `sums` after each tile. A tile is summed in `T`, and the tiles in double.
+//! A thread sums one part in registers, over the rows of its group, and now and then the block adds those to
+//! its `sums`, which start at zero. If there are more parts than threads, the others are added after each
+//! tile.
 template <class T, class Part>
 class column_sums {
  public:
   LOSSFOLD_DEVICE column_sums(const predictor_geometry& geometry, double* sums)
-      : outputs_(geometry.arrays.derivatives),
+      : geometry_(geometry),
         sums_(sums),
         parts_(Part::count(geometry.quads)),
-        groups_(::max(threads / parts_, 1)),
+        groups_(::min(::max(threads / parts_, 1), tuning::most_predictor_groups)),
         group_(thread() / parts_),
-        own_(thread() % parts_) {
-#pragma unroll 1
-    for (int part = thread() + threads; part < parts_; part += threads)
-      for_each_entry(Part(part), [](double& sum, int /*k*/) { sum = 0; });
-  }
+        own_(thread() % parts_, geometry.quads) {}
 
-  //! A row of weight zero is skipped, whatever it holds.
+  //! The whole block calls it. A row of weight zero is skipped, whatever it holds.
   template <class QuadOf>
   LOSSFOLD_DEVICE void add(const T* weights, int rows, const QuadOf& quad_of) {
-    if (group_ >= groups_) return;
-    const auto sum_of = [&](const Part& part) {
-      values<T, Part::size> sums{};
-#pragma unroll 2
+    const auto add_rows = [&](const Part& part, values<T, Part::size>& sums) {
+#pragma unroll(Part::size <= 16 ? 2 : 1)
       for (int row = group_; row < rows; row += groups_) {
         if (const T weight = weights[row]; !is_zero(weight)) part.add(sums, weight, row, quad_of);
       }
-      return sums;
     };
-    totals_ = totals_ + static_cast<decltype(totals_)>(sum_of(own_));
+    pending_rows_ += rows;
+    if (group_ < groups_) add_rows(own_, pending_);
+    if constexpr (Part::size <= 16) {  // Larger parts are never that many.
 #pragma unroll 1
-    for (int number = thread() + threads; number < parts_; number += threads) {
-      const Part part(number);
-      const auto sums = sum_of(part);
-      for_each_entry(part, [&](double& sum, int k) { sum += sums[k]; });
+      for (int number = thread() + threads; number < parts_; number += threads) {
+        const Part part(number, geometry_.quads);
+        values<T, Part::size> sums{};
+        add_rows(part, sums);
+        LOSSFOLD_UNROLL
+        for (int k = 0; k < Part::size; ++k) add_to_block(part, k, sums[k]);
+      }
     }
   }
 
-  //! The whole block calls it.
-  LOSSFOLD_DEVICE void finish() {
+  //! The whole block calls it after each tile. The groups meet in shared memory, a quad at a time.
+  LOSSFOLD_DEVICE void flush_if_due(bool is_last_tile) {
+    if (!is_last_tile && pending_rows_ < groups_ * tuning::predictor_run_rows) return;
+    __shared__ T handed[quad_size][threads];
+    pending_rows_ = 0;
 #pragma unroll 1
-    for (int k = 0; k < Part::size; ++k) {
-      const double total = reduce_lanes(double_sum{}, totals_[0], group_, groups_, parts_);
-      if (const int entry = own_.entry(k, outputs_); group_ == 0 && entry >= 0) sums_[entry] = total;
-      // Registers cannot be indexed, so the next moves to the front.
+    for (int first = 0; first < Part::size; first += quad_size) {
+      // Registers cannot be indexed, so the next quad moves to the front.
       LOSSFOLD_UNROLL
-      for (int next = 1; next < Part::size; ++next) totals_[next - 1] = totals_[next];
+      for (int k = 0; k < Part::size; ++k) {
+        if (k < quad_size) handed[k][thread()] = pending_[k];
+        pending_[k] = k + quad_size < Part::size ? pending_[(k + quad_size) % Part::size] : 0;
+      }
+      __syncthreads();
+#pragma unroll 1
+      for (int k = group_; k < quad_size && group_ < groups_; k += groups_) {
+        double sum = 0;
+#pragma unroll 4
+        for (int group = 0; group < groups_; ++group) sum += handed[k][thread() + (group - group_) * parts_];
+        add_to_block(own_, first + k, sum);
+      }
+      __syncthreads();
     }
   }
 
@@ -118,21 +137,18 @@ class column_sums {
   static constexpr int threads = tuning::block_threads;
   static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
 
-  template <class Visit>
-  LOSSFOLD_DEVICE void for_each_entry(const Part& part, const Visit& visit) const {
-    LOSSFOLD_UNROLL
-    for (int k = 0; k < Part::size; ++k) {
-      if (const int entry = part.entry(k, outputs_); entry >= 0) visit(sums_[entry], k);
-    }
+  LOSSFOLD_DEVICE void add_to_block(const Part& part, int k, double sum) const {
+    if (const int entry = part.entry(k, geometry_.arrays.derivatives); entry >= 0) sums_[entry] += sum;
   }
 
-  const coefficient_outputs& outputs_;
+  const predictor_geometry& geometry_;
   double* sums_;
   int parts_;
   int groups_;
   int group_;
   Part own_;
-  values<double, Part::size> totals_{};
+  int pending_rows_ = 0;
+  values<T, Part::size> pending_{};
 };
 
 }  // namespace lossfold::detail

@@ -14,9 +14,9 @@ class matrix_tile {
   //! The whole block calls it.
   LOSSFOLD_DEVICE explicit matrix_tile(const predictor_geometry& geometry) : geometry_(geometry) {
     if (!is_held()) return;
-    const int size = geometry.quads + (geometry.pitch << geometry.row_bits);
 #pragma unroll 1
-    for (int i = thread(); i < size; i += tuning::block_threads) staging()[i] = read_coefficients(i);
+    for (int i = thread(); i < geometry.staged_quads(); i += tuning::block_threads)
+      staging()[i] = read_coefficients(i);
     __syncthreads();
   }
 
@@ -44,15 +44,6 @@ class matrix_tile {
     } else {
       for_each_cell(columns, count, [&](int column, int row) { copy_item(row, column); });
     }
-  }
-
-  //! Brings a later tile to the L2 cache, so that DRAM is busy while the block computes.
-  LOSSFOLD_DEVICE void prefetch(index_t first) const {
-    const predictor_arrays& arrays = geometry_.arrays;
-    if (!geometry_.prefetches || thread() != tuning::block_threads - 1 || first >= arrays.rows) return;
-    const Element* const matrix = typed<const Element*>(arrays.matrix);
-    prefetch_stretch(matrix + first * arrays.columns,
-                     matrix + least(first + (1 << geometry_.row_bits), arrays.rows) * arrays.columns);
   }
 
   //! Calls `use(quad_of)`, where `quad_of(row, i)` gives a quad of a row that was loaded.

@@ -17,7 +17,9 @@ struct predictor_geometry {
   int pitch;     //!< Between the rows in shared memory, in quads; 0 if rows are too long to hold.
   int row_bits;  //!< A tile has two to this power rows.
   copy_order order;
-  bool prefetches;  //!< Only if a tile is one stretch of memory.
+
+  //! The coefficients, the tile, and one that the Hessian reads, and ignores, past a row of an odd number.
+  [[nodiscard]] LOSSFOLD_HD int staged_quads() const { return quads + (pitch << row_bits) + 1; }
 };
 
 struct predictor_traits {

@@ -2,6 +2,7 @@
 //! the coefficients, runs the pass on the products, and sweeps the tile again for the derivatives.
 #pragma once
 
+#include <lossfold/device/finalize.cuh>
 #include <lossfold/device/line_place.cuh>
 #include <lossfold/device/rows/column_sums.cuh>
 #include <lossfold/device/rows/matrix_tile.cuh>
@@ -22,7 +23,7 @@ struct predictor_cursor : scalar_cursor<line_place<1>> {
 //! Stands for the sums of an order that is not wanted.
 struct no_column_sums {
   LOSSFOLD_DEVICE no_column_sums(const predictor_geometry& /*geometry*/, double* /*sums*/) {}
-  static LOSSFOLD_DEVICE void finish() {}
+  static LOSSFOLD_DEVICE void flush_if_due(bool /*is_last_tile*/) {}
 };
 
 template <class Linear>
@@ -46,10 +47,13 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::predictor_min_b
 
   matrix_tile<T, typename Linear::matrix, typename Linear::coefficient> tile(geometry);
   double* const own_sums = sums.at(blockIdx.x, 0);
+#pragma unroll 1
+  for (index_t entry = thread; entry < sums.outputs; entry += threads) own_sums[entry] = 0;
   stl::conditional_t<(Linear::order > 0), column_sums<T, gradient_part>, no_column_sums> gradient(geometry,
                                                                                                   own_sums);
-  stl::conditional_t<(Linear::order > 1), column_sums<T, hessian_part>, no_column_sums> hessian(geometry,
-                                                                                                own_sums);
+  stl::conditional_t<(Linear::order > 1), column_sums<T, hessian_part<tuning::hessian_quads(sizeof(T))>>,
+                     no_column_sums>
+      hessian(geometry, own_sums);
   auto total = sink.identity();
 
 #pragma unroll 1
@@ -62,7 +66,6 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::predictor_min_b
 
     if constexpr (Linear::reads_matrix) {
       wait_for_copies();
-      tile.prefetch(first + index_t{gridDim.x} * tile_rows);
       __syncthreads();
       products[thread] = tile.partial_product(count);
       __syncthreads();
@@ -86,12 +89,26 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::predictor_min_b
         if constexpr (Linear::order > 1) hessian.add(weights[1], count, quad_of);
       });
       __syncthreads();
+      const bool is_last = first + index_t{gridDim.x} * tile_rows >= geometry.arrays.rows;
+      gradient.flush_if_due(is_last);
+      hessian.flush_if_due(is_last);
     }
   }
-  gradient.finish();
-  hessian.finish();
   if (sink.has(role::total)) end_block(sink, total, totals);
 }
+
+//! Adds doubles, as `reduce_lanes` and `partials` want it.
+struct double_sum {
+  using backend_type = backend::shared_memory;
+  using state = double;
+
+  template <class State = double>
+  static LOSSFOLD_DEVICE State identity() {
+    return 0;
+  }
+  static LOSSFOLD_DEVICE double widen(double sum) { return sum; }
+  LOSSFOLD_DEVICE double operator()(double a, double b) const { return a + b; }
+};
 
 //! Combines the blocks' sums of each derivative. `lanes` threads, a power of two, share one.
 template <class Argument>

@@ -20,14 +20,13 @@ struct LOSSFOLD_LOCAL predictor_kernels {
   device_kernel finalize_coefficients;  //!< Only with derivatives by them.
 };
 
-//! Of the coefficients and a tile.
 inline int shared_bytes_of(const predictor_geometry& plan, const predictor_traits& traits) {
-  return plan.pitch == 0 ? 0 : (plan.quads + (plan.pitch << plan.row_bits)) * quad_size * traits.number_bytes;
+  return plan.pitch == 0 ? 0 : plan.staged_quads() * quad_size * traits.number_bytes;
 }
 
 inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const predictor_traits& traits) {
   const auto quads = static_cast<int>(std::max<index_t>(ceil_div(arrays.columns, quad_size), 1));
-  predictor_geometry plan{arrays, quads, 0, 0, copy_order::along_columns, false};
+  predictor_geometry plan{arrays, quads, 0, 0, copy_order::along_columns};
   const index_t pitch = quads | 1;  // Odd, so that neighbouring rows lie in different banks.
   const index_t row_bytes = traits.reads_matrix ? pitch * quad_size * traits.number_bytes : 0;
   while (2 << plan.row_bits <= tuning::block_threads &&
@@ -47,9 +46,6 @@ inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const p
   } else if (arrays.columns > 1 && std::abs(arrays.column_stride) < std::abs(arrays.row_stride)) {
     plan.order = copy_order::along_rows;
   }
-  plan.prefetches =
-      arrays.row_stride == arrays.columns && (arrays.column_stride == 1 || arrays.columns == 1) &&
-      (arrays.columns * traits.matrix_bytes << plan.row_bits) <= tuning::most_prefetched_tile_bytes;
   return plan;
 }
 

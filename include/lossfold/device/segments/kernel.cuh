@@ -3,6 +3,7 @@
 #pragma once
 
 #include <lossfold/device/finalize.cuh>
+#include <lossfold/device/line_place.cuh>
 #include <lossfold/device/segments/scan.cuh>
 #include <lossfold/device/segments/tile.cuh>
 
@@ -20,6 +21,26 @@ __global__ void __launch_bounds__(tuning::block_threads)
       ends_among(least(tile * geometry.tile_items, offsets.items()), offsets, offsets.ends, offsets.elements);
 }
 
+//! The mask drops the elements that a tile lacks, so only loads and stores test for them.
+template <int Items>
+struct segment_cursor : scalar_cursor<line_place<Items>> {
+  using base = scalar_cursor<line_place<Items>>;
+  using base::load;
+
+  static LOSSFOLD_DEVICE bool has(int /*step*/, int /*slot*/) { return true; }
+
+  template <class T>
+  LOSSFOLD_DEVICE tile_items<T, Items, 1> load(int array, const T* data) const {
+    tile_items<T, Items, 1> loaded{};
+    data += this->origin(array);
+    LOSSFOLD_UNROLL
+    for (int step = 0; step < Items; ++step, data += this->step_stride(array)) {
+      if (base::has(step, 0)) loaded.items[step][0] = *data;
+    }
+    return loaded;
+  }
+};
+
 //! Loads a tile's sources in two goes, as those that are per segment have to wait for the ends.
 template <class Segmented, class = typename Segmented::pass::source_indices>
 struct segment_sources;
@@ -29,7 +50,7 @@ struct segment_sources<Segmented, indices<Sources...>> {
   using Pass = typename Segmented::pass;
   using T = typename Pass::compute_type;
   static constexpr int items = segment_items<Pass>;
-  using cursor_type = scalar_cursor<line_place<items>>;
+  using cursor_type = segment_cursor<items>;
   static constexpr int first_source = Pass::sink_type::channel_count;
 
   //! 1 for the tile's elements from `begin` to before `end`.
@@ -38,7 +59,9 @@ struct segment_sources<Segmented, indices<Sources...>> {
     int end;
 
     LOSSFOLD_DEVICE T operator()(int step, int /*slot*/) const {
-      return cursor_type::element(step) >= begin && cursor_type::element(step) < end ? 1 : 0;
+      return static_cast<unsigned>(cursor_type::element(step) - begin) < static_cast<unsigned>(end - begin)
+                 ? 1
+                 : 0;
     }
   };
 
@@ -70,7 +93,7 @@ struct segment_sources<Segmented, indices<Sources...>> {
       __syncthreads();
       LOSSFOLD_UNROLL
       for (int step = 0; step < items; ++step) {
-        if (!cursor.has(step, 0)) break;
+        if (cursor_type::element(step) >= tile.elements) break;
         const index_t segment = tile.first_end + next_ends[cursor_type::element(step)] - 1;
         if (tile.has_segment(segment)) (gather_one<Sources>(pass, cursor, segment, step, tiles), ...);
       }
@@ -93,13 +116,13 @@ __global__ void __launch_bounds__(tuning::block_threads)
                    const __grid_constant__ values<index_t, Segmented::pass::array_count> strides,
                    const __grid_constant__ segment_geometry geometry,
                    const partials<typename Segmented::pass::sink_type::state> totals,
-                   segment_carry<typename Segmented::pass::sink_type::state>* carries) {
+                   const partials<segment_carry<typename Segmented::pass::sink_type::state>> carries) {
   using Pass = typename Segmented::pass;
   using sources = segment_sources<Segmented>;
   using state = typename Pass::sink_type::state;
   using narrow = typename Pass::sink_type::narrow_state;
   using tile_type = segment_tile<sources::items>;
-  static_assert(sizeof(narrow) * tuning::block_threads <= tuning::segment_tile_bytes,
+  static_assert(sizeof(narrow) <= tuning::most_segment_state_bytes,
                 "lossfold: with segments, a reducer's state and the derivatives must fit in 128 bytes");
   __shared__ shared_states<narrow, tile_type::size> states;
   const Pass pass = begin_pass<Pass>(f, reducer, ports);
@@ -110,20 +133,25 @@ __global__ void __launch_bounds__(tuning::block_threads)
   state total = sink.identity();
   open_segment<state> carried{sink.identity(), false};
   const index_t first_tile = blockIdx.x * geometry.block_tiles;
+  index_t ends_before = geometry.ends_before[first_tile];
+  index_t ends_after = geometry.ends_before[first_tile + 1];
 #pragma unroll 1
   for (index_t number = first_tile; number < least(first_tile + geometry.block_tiles, geometry.tiles);
        ++number) {
-    tile_type tile(geometry, number);
+    tile_type tile(geometry.offsets, number, ends_before, ends_after);
+    ends_before = ends_after;
+    ends_after = geometry.ends_before[least(number + 2, geometry.tiles)];
     const typename sources::cursor_type cursor{
-        {ports.items, strides.items, tile.first_element, tile.elements}};
-    auto tiles = sources::load(pass, cursor, {tile.place_of(covered_from), tile.place_of(covered_to)});
+        {{ports.items, strides.items, tile.first_element, tile.elements}}};
+    const int covered_end = tile.place_of(covered_to);
+    auto tiles = sources::load(pass, cursor, {::min(tile.place_of(covered_from), covered_end), covered_end});
     if (!tile.load_ends()) {
       if (threadIdx.x == 0) atomicOr(geometry.is_invalid, 1);
       break;
     }
     sources::gather(pass, cursor, tile, tiles);
 
-    narrow own = sink.template identity<narrow>();
+    auto own = sink.template identity<narrow>();
     evaluate_tile(pass, cursor, tiles, [&](int step, const narrow* lifted) {
       states[cursor.element(step)] = *lifted;
       own = sink(own, *lifted);
@@ -132,31 +160,35 @@ __global__ void __launch_bounds__(tuning::block_threads)
     __syncthreads();
     if (!sink.has(role::per_output)) continue;
 
-    // A thread closes its segments itself, but for the first, which may have begun before its items.
-    narrow head = own = sink.template identity<narrow>();
-    bool has_end = false;
-    tile.walk([&](int element, int /*end*/) { own = sink(own, states[element]); },
-              [&](int end) {
-                if (has_end) {
-                  close_segment(sink, strides.items, tile.first_end + end, sink.widen(own));
-                } else {
-                  head = own;
-                }
-                has_end = true;
-                own = sink.template identity<narrow>();
-              });
+    // What an end closes waits behind the elements' states, where there is just room.
+    const auto closed_by = [&](int end) -> narrow& { return states[tile_type::size - 1 - end]; };
+    own = sink.template identity<narrow>();
+    const bool has_end = tile.walk([&](int element, int /*end*/) { own = sink(own, states[element]); },
+                                   [&](int end) {
+                                     closed_by(end) = own;
+                                     own = sink.template identity<narrow>();
+                                   });
+
+    // A thread's first segment may have begun before its items. The others are written side by side.
     const auto before = scan_runs(sink, open_segment<state>{sink.widen(own), has_end}, carried);
-    if (!has_end) continue;
-    const state whole = sink(before.state, sink.widen(head));
-    if (before.has_end) {
-      close_segment(sink, strides.items, tile.first_end + tile.own_end(), whole);
-    } else {
-      carries[blockIdx.x].head = whole;
+    if (has_end) {
+      const state whole = sink(before.state, sink.widen(closed_by(tile.own_end())));
+      if (before.has_end) {
+        close_segment(sink, strides.items, tile.first_end + tile.own_end(), whole);
+      } else {
+        carries.states[blockIdx.x].head = whole;
+      }
     }
+#pragma unroll 1
+    for (int end = static_cast<int>(threadIdx.x); end < tile.ends; end += tuning::block_threads) {
+      if (tile_type::follows_another(end))
+        close_segment(sink, strides.items, tile.first_end + end, sink.widen(closed_by(end)));
+    }
+    __syncthreads();
   }
   if (threadIdx.x == 0) {
-    carries[blockIdx.x].tail = carried.state;
-    carries[blockIdx.x].has_end = carried.has_end;
+    carries.states[blockIdx.x].tail = carried.state;
+    carries.states[blockIdx.x].has_end = carried.has_end;
   }
   if (sink.has(role::total)) end_block(sink, total, totals);
 }
@@ -170,7 +202,7 @@ LOSSFOLD_DEVICE void spoil(const port& output, index_t stride, index_t element_s
     memset(static_cast<char*>(output.data) + i * stride * element_size, 0xFF, element_size);
 }
 
-//! One block closes the first segment of each of `blocks`.
+//! One block closes the first segment of each block of the pass.
 template <class Sink>
 __global__ void __launch_bounds__(tuning::block_threads)
     finalize_segments(const __grid_constant__ typename Sink::reducer_type reducer,
@@ -178,7 +210,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
                       const __grid_constant__ values<index_t, Sink::channel_count> strides,
                       const __grid_constant__ values<index_t, Sink::channel_count> element_sizes,
                       const __grid_constant__ segment_geometry geometry,
-                      const segment_carry<typename Sink::state>* carries, int blocks) {
+                      const partials<segment_carry<typename Sink::state>> carries) {
   using open = open_segment<typename Sink::state>;
   const Sink sink{reducer, ports.items};
   wait_for_predecessor();
@@ -190,14 +222,14 @@ __global__ void __launch_bounds__(tuning::block_threads)
   }
   open carried{sink.identity(), false};
 #pragma unroll 1
-  for (int first = 0; first < blocks && sink.has(role::per_output); first += tuning::block_threads) {
+  for (int first = 0; first < carries.splits && sink.has(role::per_output); first += tuning::block_threads) {
     const int block = first + static_cast<int>(threadIdx.x);
-    const open own =
-        block < blocks ? open{carries[block].tail, carries[block].has_end} : open{sink.identity(), false};
+    const open own = block < carries.splits ? open{carries.states[block].tail, carries.states[block].has_end}
+                                            : open{sink.identity(), false};
     const open before = scan_runs(sink, own, carried);
     if (own.has_end) {
       close_segment(sink, strides.items, geometry.ends_before[block * geometry.block_tiles],
-                    sink(before.state, carries[block].head));
+                    sink(before.state, carries.states[block].head));
     }
     __syncthreads();
   }

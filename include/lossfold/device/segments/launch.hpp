@@ -35,7 +35,7 @@ LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segmen
                                   context.allocate<int>(1)};
   const partials<void> totals =
       context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.state_bytes);
-  const void* const carries = context.allocate<char>(index_t{blocks} * code.carry_bytes);
+  const partials<void> carries{context.allocate<char>(index_t{blocks} * code.carry_bytes), 1, blocks};
 
   context.launch(code.find_tiles, {ceil_div(tiles + 1, tuning::block_threads)}, {&geometry});
   context.launch(
@@ -43,9 +43,9 @@ LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segmen
       {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &carries});
   if (totals.states != nullptr)
     context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});
-  context.launch(code.finalize_segments, {1, totals.states == nullptr ? start::early : start::in_turn},
-                 {pass.reducer, pass.ports.data(), pass.strides.data(), pass.element_sizes.data(), &geometry,
-                  &carries, &blocks});
+  context.launch(
+      code.finalize_segments, {1, totals.states == nullptr ? start::early : start::in_turn},
+      {pass.reducer, pass.ports.data(), pass.strides.data(), pass.element_sizes.data(), &geometry, &carries});
 }
 
 }  // namespace lossfold::detail

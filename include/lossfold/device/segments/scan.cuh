@@ -27,11 +27,14 @@ LOSSFOLD_DEVICE Open scan_runs(const Sink& sink, Open own, Open& carried) {
   const int lane = static_cast<int>(threadIdx.x) % lanes;
   const int warp = static_cast<int>(threadIdx.x) / lanes;
 
+  // The lanes back to the nearest end, or past the warp's first.
+  const int reach = __clz(static_cast<int>(__ballot_sync(~0U, own.has_end) << (lanes - 1 - lane)));
   LOSSFOLD_UNROLL
   for (int offset = 1; offset < lanes; offset *= 2) {
-    const Open earlier = shuffle_up(own, offset);
-    if (lane >= offset) own = join_runs(sink, earlier, own);
+    const auto earlier = shuffle_up(own.state, offset);
+    if (offset <= ::min(reach, lane)) own.state = sink(earlier, own.state);
   }
+  own.has_end = reach <= lane;
   if (lane == lanes - 1) of_warps[warp] = own;
   own = shuffle_up(own, 1);
   __syncthreads();

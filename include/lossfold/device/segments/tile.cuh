@@ -1,12 +1,12 @@
 //! One tile of the list of all elements and ends.
 #pragma once
 
-#include <lossfold/device/line_place.cuh>
 #include <lossfold/device/segments/geometry.hpp>
 
 namespace lossfold::detail {
 
 //! The block reads the elements as any tile. Then each thread walks `Items` adjacent items of the list.
+//! Elements and ends are counted within the tile.
 template <int Items>
 class segment_tile {
  public:
@@ -17,60 +17,59 @@ class segment_tile {
   int ends;
   int elements;
 
-  //! Whatever the offsets hold, the tile stays within the arrays.
-  LOSSFOLD_DEVICE segment_tile(const segment_geometry& geometry, index_t tile)
-      : first_end(geometry.ends_before[tile]),
-        first_element(tile * size - first_end),
-        offsets_(geometry.offsets) {
-    const index_t items = least(offsets_.items() - tile * size, size);
-    const index_t found = geometry.ends_before[tile + 1] - first_end;
-    is_valid_ = found >= 0 && found <= items;
-    ends = is_valid_ ? static_cast<int>(found) : 0;
+  //! Tile `number`, which has the ends from `begin` to before `end`. Whatever the offsets hold, it stays
+  //! within the arrays.
+  LOSSFOLD_DEVICE segment_tile(const segment_offsets& offsets, index_t number, index_t begin, index_t end)
+      : first_end(begin), first_element(number * size - begin), offsets_(offsets) {
+    const index_t items = least(offsets.items() - number * size, size);
+    is_valid_ = end >= begin && end - begin <= items;
+    ends = is_valid_ ? static_cast<int>(end - begin) : 0;
     elements = is_valid_ ? static_cast<int>(items) - ends : 0;
   }
 
   //! The whole block calls it. False if the tile's offsets decrease or lie outside it.
   LOSSFOLD_DEVICE bool load_ends() {
-    bool is_bad = !is_valid_;
-#pragma unroll 4
-    for (int i = static_cast<int>(threadIdx.x); i < ends; i += tuning::block_threads) {
-      const index_t end = first_end + i;
-      const index_t offset = offsets_[end];
-      const index_t previous = offsets_[end > 0 ? end - 1 : 0];
-      is_bad |= offset < previous || offset < first_element || offset > first_element + elements;
-      places()[i] = static_cast<short>(offset - first_element);
-    }
-    if (threadIdx.x == 0) places()[ends] = size + 1;
-    if (__syncthreads_or(static_cast<int>(is_bad)) != 0) return false;
-    first_item_ = ::min(static_cast<int>(threadIdx.x) * Items, ends + elements);
-    own_end_ = ends_among(first_item_, places(), ends, elements);
+    const bool are_sound = offsets_.is_wide ? load_places<true>() : load_places<false>();
+    if (thread() == 0) places()[ends] = size + 1;
+    if (__syncthreads_and(static_cast<int>(are_sound && is_valid_)) == 0) return false;
+    const int first_item = ::min(thread() * Items, ends + elements);
+    own_end_ = ends_among(first_item, places(), ends, elements);
+    own_element_ = first_item - own_end_;
     return true;
   }
 
-  //! Calls `at_element(element, end)` and `at_end(end)` along this thread's items. Both count within the
-  //! tile, and an element's `end` is the next one.
+  //! Calls `at_element(element, next_end)` and `at_end(end)` along this thread's items. Returns whether it
+  //! met an end. The whole warp calls it.
   template <class AtElement, class AtEnd>
-  LOSSFOLD_DEVICE void walk(const AtElement& at_element, const AtEnd& at_end) const {
+  LOSSFOLD_DEVICE bool walk(const AtElement& at_element, const AtEnd& at_end) const {
     int end = own_end_;
-    int element = first_item_ - own_end_;
+    int element = own_element_;
     int place = places()[end];
-    if (place >= element + Items && element + Items <= elements) {
+    if (__all_sync(~0U, ::min(place, elements) >= element + Items)) {
       LOSSFOLD_UNROLL
       for (int i = 0; i < Items; ++i) at_element(element + i, end);
-      return;
+      return false;
     }
-#pragma unroll 1
-    for (int left = ::min(Items, ends + elements - first_item_); left > 0; --left) {
-      if (place <= element) {
-        at_end(end);
-        place = places()[++end];
-      } else {
-        at_element(element++, end);
-      }
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Items; ++i) {
+      const bool closes = place <= element;
+      if (closes) at_end(end);
+      if (!closes && element < elements) at_element(element, end);
+      end += int{closes};
+      element += int{!closes};
+      if (closes) place = places()[end];
     }
+    return end != own_end_;
   }
 
+  //! The first end that this thread meets, if it meets any.
   [[nodiscard]] LOSSFOLD_DEVICE int own_end() const { return own_end_; }
+
+  //! Whether the thread that meets `end` has met the one before.
+  static LOSSFOLD_DEVICE bool follows_another(int end) {
+    return end > 0 && static_cast<unsigned>(places()[end] + end) % Items >=
+                          static_cast<unsigned>(places()[end] - places()[end - 1] + 1);
+  }
 
   //! Of an offset, within the tile's elements or at one of their ends.
   [[nodiscard]] LOSSFOLD_DEVICE int place_of(index_t offset) const {
@@ -82,16 +81,43 @@ class segment_tile {
   }
 
  private:
+  static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
+
   //! Each end's offset from the tile's first element, and then one past them all.
   static LOSSFOLD_DEVICE short* places() {
     __shared__ short all[size + 1];
     return all;
   }
 
+  template <bool Wide>
+  [[nodiscard]] LOSSFOLD_DEVICE bool load_places() const {
+    constexpr int batch = 4;
+    bool are_sound = true;
+#pragma unroll 1
+    for (int first = thread(); first < ends; first += batch * tuning::block_threads) {
+      index_t found[batch];
+      index_t previous[batch];
+      LOSSFOLD_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        const index_t end = first_end + ::min(first + k * tuning::block_threads, ends - 1);
+        found[k] = offsets_.at<Wide>(end);
+        previous[k] = offsets_.at<Wide>(end - int{end > 0});
+      }
+      LOSSFOLD_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        const auto place = static_cast<stl::uint64_t>(found[k]) - first_element;
+        are_sound &= found[k] >= previous[k] && place <= static_cast<unsigned>(elements);
+        if (const int i = first + k * tuning::block_threads; i < ends)
+          places()[i] = static_cast<short>(place);
+      }
+    }
+    return are_sound;
+  }
+
   const segment_offsets& offsets_;
   bool is_valid_;
-  int first_item_ = 0;
   int own_end_ = 0;
+  int own_element_ = 0;
 };
 
 }  // namespace lossfold::detail
