@@ -193,6 +193,9 @@ TEST_CASE("bad arrays beside segments are refused", "[fits]") {
   CHECK_REJECTED("the number of segments is 2", sum_into(executor, segments(found, offsets), identity{}, x));
   CHECK_REJECTED("must be one more than",
                  sum_into(executor, segments(found, offsets.slice(0, 0)), identity{}, x));
+  CHECK_REJECTED(
+      "must be contiguous",
+      sum_into(executor, segments(found.slice(0, 1), view(offsets.data(), {2}, {2})), identity{}, x));
   CHECK_REJECTED("segments needs one axis", sum_into(executor, totals, identity{}, x.as({2, 2})));
   CHECK_REJECTED("overlaps operand 1",
                  sum_into(executor, segments(x.slice(0, 2), offsets), identity{}, x.slice(0, 2)));

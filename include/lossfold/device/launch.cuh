@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 
 #include <lossfold/detail/call/executor.hpp>
 #include <lossfold/device/executor.hpp>
@@ -77,6 +78,15 @@ LOSSFOLD_LOCAL const row_kernels* code_for(const device_context& /*context*/, ro
   return &code;
 }
 
+template <class Linear>
+LOSSFOLD_LOCAL device_kernel wide_hessian_kernel_if_needed() {
+  if constexpr (Linear::order == 2 && std::is_same_v<typename Linear::pass::compute_type, float>) {
+    return {predictor_kernel<Linear, 2>, device_kernel::takes_shared_memory{}};
+  } else {
+    return {};
+  }
+}
+
 template <class Pass, int Position, class Argument>
 LOSSFOLD_LOCAL const predictor_kernels* code_for(const device_context& /*context*/,
                                                  predictor_pass<Pass, Position, Argument> /*pass*/) {
@@ -87,14 +97,15 @@ LOSSFOLD_LOCAL const predictor_kernels* code_for(const device_context& /*context
   static const predictor_kernels code{launch_predictor,
                                       predictor_traits_of<linear>,
                                       {predictor_kernel<linear>, device_kernel::takes_shared_memory{}},
+                                      wide_hessian_kernel_if_needed<linear>(),
                                       device_kernel(finalize_totals<typename Pass::sink_type>),
                                       device_kernel(finalize_coefficients)};
   return &code;
 }
 
-template <class Pass, class Signature, bool SummaryIsSegmented>
+template <class Pass, class Signature, bool OutputIsSegmented>
 LOSSFOLD_LOCAL const segment_kernels* code_for(const device_context& /*context*/,
-                                               segment_pass<Pass, Signature, SummaryIsSegmented> /*pass*/) {
+                                               segment_pass<Pass, Signature, OutputIsSegmented> /*pass*/) {
   using sink_type = typename Pass::sink_type;
   static const segment_kernels code{
       launch_segments,
@@ -102,7 +113,7 @@ LOSSFOLD_LOCAL const segment_kernels* code_for(const device_context& /*context*/
       sizeof(typename sink_type::state),
       sizeof(segment_carry<typename sink_type::state>),
       device_kernel(find_tiles<sink_type>),
-      device_kernel(segment_kernel<segment_pass<Pass, Signature, SummaryIsSegmented>>),
+      device_kernel(segment_kernel<segment_pass<Pass, Signature, OutputIsSegmented>>),
       device_kernel(finalize_totals<sink_type>),
       device_kernel(finalize_segments<sink_type>)};
   return &code;

@@ -154,10 +154,11 @@ inline constexpr int most_predictor_bytes = 48 << 10;
 inline constexpr int unheld_row_bits = 3;
 
 //! Blocks on a multiprocessor that the predictor kernel leaves registers for.
-constexpr int predictor_min_blocks(int order) { return order == 2 ? 2 : 4; }
+constexpr int predictor_min_blocks(int order, int hessian_quads) { return order < 2 ? 4 : 4 - hessian_quads; }
 
-//! A thread's square of the Hessian is this many quads a side. Less would wait for shared memory.
-LOSSFOLD_HD constexpr int hessian_quads(int number_bytes) { return number_bytes == 4 ? 2 : 1; }
+//! In float, with more columns than this, a thread's square of the Hessian is two quads a side, not one. That
+//! halves its reads of shared memory, but leaves fewer blocks to hide DRAM's latency.
+inline constexpr int most_narrow_hessian_columns = 24;
 
 //! A thread sums about this many rows in the compute type, before the block adds them to its doubles.
 inline constexpr int predictor_run_rows = 128;
@@ -178,7 +179,7 @@ constexpr int segment_items(int words, int state_bytes) {
 }
 
 //! One block combines what all the others leave open, so there are few.
-inline constexpr int segment_waves = 2;
+inline constexpr int segment_waves = 4;
 
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;

@@ -116,10 +116,10 @@ const auto* code_for(const host_context& /*context*/, predictor_pass<Pass, Posit
   return &line_loops_of<predictor_run<predictor_pass<Pass, Position, Argument>>, predictor_arrays>;
 }
 
-template <class Pass, class Signature, bool SummaryIsSegmented>
+template <class Pass, class Signature, bool OutputIsSegmented>
 const auto* code_for(const host_context& /*context*/,
-                     segment_pass<Pass, Signature, SummaryIsSegmented> /*pass*/) {
-  return &line_loops_of<segment_run<segment_pass<Pass, Signature, SummaryIsSegmented>>, segment_offsets>;
+                     segment_pass<Pass, Signature, OutputIsSegmented> /*pass*/) {
+  return &line_loops_of<segment_run<segment_pass<Pass, Signature, OutputIsSegmented>>, segment_offsets>;
 }
 
 }  // namespace detail

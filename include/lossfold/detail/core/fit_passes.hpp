@@ -78,7 +78,6 @@ using predictor_pass_of = predictor_pass<Pass, Position, typename Signature::tem
 //! last are in no segment. Work is divided evenly along the list of all elements and ends, in their order.
 struct segment_offsets {
   const void* data;
-  index_t stride;
   index_t ends;
   index_t elements;
   bool is_wide;
@@ -103,10 +102,10 @@ struct segment_offsets {
   template <class Integer>
   [[nodiscard]] LOSSFOLD_HD Integer read(index_t end) const {
 #if defined(__CUDA_ARCH__)
-    return static_cast<const Integer*>(data)[end * stride];
+    return static_cast<const Integer*>(data)[end];
 #else
     Integer found = 0;  // The array's type may be another of the same size.
-    memcpy(&found, static_cast<const Integer*>(data) + end * stride, sizeof(found));
+    memcpy(&found, static_cast<const Integer*>(data) + end, sizeof(found));
     return found;
 #endif
   }
@@ -150,11 +149,12 @@ LOSSFOLD_HD void close_segment(const Sink& sink, const index_t* strides, index_t
 }
 
 //! A `Pass` whose `per_output` channels have an element for each segment. So have the sources that
-//! `Signature` marks, and those of a summary if `SummaryIsSegmented`. Its last operand is a mask, which the
+//! `Signature` marks, and those of a summary if `OutputIsSegmented`. Its last operand is a mask, which the
 //! executor clears for the elements that are in no segment.
-template <class Pass, class Signature, bool SummaryIsSegmented>
+template <class Pass, class Signature, bool OutputIsSegmented>
 struct segment_pass {
   using pass = Pass;
+  static constexpr bool may_store_value = !OutputIsSegmented;
   static constexpr int mask = Signature::arity - 1;
 
   template <int Source>
@@ -162,7 +162,7 @@ struct segment_pass {
     if constexpr (Source < Signature::arity + Signature::scaled) {
       return is_per_segment<typename Signature::template argument<Source>::element>;
     } else {
-      return SummaryIsSegmented;
+      return OutputIsSegmented;
     }
   }
 };

@@ -157,6 +157,8 @@ inline segment_offsets check_segments(const call_arrays& call) {
   const layout& offsets = call.companions[0];
   const index_t ends = length_of(offsets, "segments");
   if (ends == 0) reject(offsets.name, " is empty, but its size must be one more than the number of segments");
+  if (ends > 1 && stride_of(offsets) != 1)
+    reject(offsets.name, " has strides ", offsets.strides, ", but must be contiguous");
   for (const layout& other : call.companions) {
     if (!coincide(other, offsets)) reject("all segments of one call must have the same array of offsets");
   }
@@ -165,8 +167,7 @@ inline segment_offsets check_segments(const call_arrays& call) {
       if (array.per_segment) check_length(array, ends - 1, "segments", "segments");
     }
   }
-  return {offsets.data,         stride_of(offsets),        ends,
-          count_elements(call), offsets.element_size == 8, offsets.is_signed};
+  return {offsets.data, ends, count_elements(call), offsets.element_size == 8, offsets.is_signed};
 }
 
 }  // namespace lossfold::detail

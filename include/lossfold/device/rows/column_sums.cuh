@@ -137,8 +137,11 @@ class column_sums {
   static constexpr int threads = tuning::block_threads;
   static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
 
+  //! One thread alone adds to an entry, so the order is fixed. It is atomic only so as not to wait for
+  //! memory.
   LOSSFOLD_DEVICE void add_to_block(const Part& part, int k, double sum) const {
-    if (const int entry = part.entry(k, geometry_.arrays.derivatives); entry >= 0) sums_[entry] += sum;
+    if (const int entry = part.entry(k, geometry_.arrays.derivatives); entry >= 0)
+      atomicAdd(sums_ + entry, sum);
   }
 
   const predictor_geometry& geometry_;

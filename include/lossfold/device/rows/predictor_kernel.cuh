@@ -26,8 +26,9 @@ struct no_column_sums {
   static LOSSFOLD_DEVICE void flush_if_due(bool /*is_last_tile*/) {}
 };
 
-template <class Linear>
-__global__ void __launch_bounds__(tuning::block_threads, tuning::predictor_min_blocks(Linear::order))
+template <class Linear, int HessianQuads = 1>
+__global__ void __launch_bounds__(tuning::block_threads,
+                                  tuning::predictor_min_blocks(Linear::order, HessianQuads))
     predictor_kernel(const __grid_constant__ typename Linear::pass::functor_type f,
                      const __grid_constant__ typename Linear::pass::reducer_type reducer,
                      const __grid_constant__ values<port, Linear::pass::array_count> ports,
@@ -51,9 +52,8 @@ __global__ void __launch_bounds__(tuning::block_threads, tuning::predictor_min_b
   for (index_t entry = thread; entry < sums.outputs; entry += threads) own_sums[entry] = 0;
   stl::conditional_t<(Linear::order > 0), column_sums<T, gradient_part>, no_column_sums> gradient(geometry,
                                                                                                   own_sums);
-  stl::conditional_t<(Linear::order > 1), column_sums<T, hessian_part<tuning::hessian_quads(sizeof(T))>>,
-                     no_column_sums>
-      hessian(geometry, own_sums);
+  stl::conditional_t<(Linear::order > 1), column_sums<T, hessian_part<HessianQuads>>, no_column_sums> hessian(
+      geometry, own_sums);
   auto total = sink.identity();
 
 #pragma unroll 1

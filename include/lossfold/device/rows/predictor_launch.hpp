@@ -16,6 +16,7 @@ struct LOSSFOLD_LOCAL predictor_kernels {
   void (*run)(device_context&, const predictor_kernels&, const line_pass_data<predictor_arrays>&);
   predictor_traits traits;
   device_kernel main;
+  device_kernel wide;  //!< Takes its place for a large Hessian, if it exists.
   device_kernel finalize_totals;
   device_kernel finalize_coefficients;  //!< Only with derivatives by them.
 };
@@ -55,7 +56,9 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
   const workspace::frame reused = context.nested_frame();
   const predictor_geometry geometry = plan_predictor(pass.extra, code.traits);
   const device_properties& device = context.device();
-  const device_kernel::properties kernel = code.main.on(device);
+  const bool is_wide = code.wide.exists() && pass.extra.columns > tuning::most_narrow_hessian_columns;
+  const device_kernel& main = is_wide ? code.wide : code.main;
+  const device_kernel::properties kernel = main.on(device);
   const int shared_bytes = shared_bytes_of(geometry, code.traits);
   const int resident = std::clamp(
       device.shared_bytes / (shared_bytes + kernel.static_shared_bytes + tuning::reserved_shared_bytes), 1,
@@ -72,7 +75,7 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
   launch_shape shape(blocks);
   shape.shared_bytes = shared_bytes;
   context.launch(
-      code.main, shape,
+      main, shape,
       {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &sums});
   if (derivatives > 0) {
     const int lanes = tuning::finalize_lanes(static_cast<int>(blocks), tuning::warp_threads);

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
 }
 
 //! The mask drops the elements that a tile lacks, so only loads and stores test for them.
-template <int Items>
+template <int Items, bool MayStoreValue>
 struct segment_cursor : scalar_cursor<line_place<Items>> {
   using base = scalar_cursor<line_place<Items>>;
   using base::load;
@@ -39,6 +39,12 @@ struct segment_cursor : scalar_cursor<line_place<Items>> {
     }
     return loaded;
   }
+
+  template <class Destination, class Answers>
+  LOSSFOLD_DEVICE void store(int array, const Destination& destination, int step,
+                             const Answers& answers) const {
+    if (MayStoreValue || array > 0) base::store(array, destination, step, answers);
+  }
 };
 
 //! Loads a tile's sources in two goes, as those that are per segment have to wait for the ends.
@@ -50,7 +56,7 @@ struct segment_sources<Segmented, indices<Sources...>> {
   using Pass = typename Segmented::pass;
   using T = typename Pass::compute_type;
   static constexpr int items = segment_items<Pass>;
-  using cursor_type = segment_cursor<items>;
+  using cursor_type = segment_cursor<items, Segmented::may_store_value>;
   static constexpr int first_source = Pass::sink_type::channel_count;
 
   //! 1 for the tile's elements from `begin` to before `end`.

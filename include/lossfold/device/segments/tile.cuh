@@ -95,20 +95,20 @@ class segment_tile {
     bool are_sound = true;
 #pragma unroll 1
     for (int first = thread(); first < ends; first += batch * tuning::block_threads) {
-      index_t found[batch];
-      index_t previous[batch];
+      const index_t end = first_end + first;
+      index_t found[batch] = {};
+      index_t previous[batch] = {};
       LOSSFOLD_UNROLL
-      for (int k = 0; k < batch; ++k) {
-        const index_t end = first_end + ::min(first + k * tuning::block_threads, ends - 1);
-        found[k] = offsets_.at<Wide>(end);
-        previous[k] = offsets_.at<Wide>(end - int{end > 0});
+      for (int k = 0, ahead = 0; k < batch; ++k, ahead += tuning::block_threads) {
+        if (first + ahead < ends) found[k] = offsets_.at<Wide>(end + ahead);
+        if (first + ahead < ends && (k > 0 || end > 0)) previous[k] = offsets_.at<Wide>(end + ahead - 1);
       }
       LOSSFOLD_UNROLL
       for (int k = 0; k < batch; ++k) {
         const auto place = static_cast<stl::uint64_t>(found[k]) - first_element;
-        are_sound &= found[k] >= previous[k] && place <= static_cast<unsigned>(elements);
-        if (const int i = first + k * tuning::block_threads; i < ends)
-          places()[i] = static_cast<short>(place);
+        const int i = first + k * tuning::block_threads;
+        are_sound &= (i >= ends) | ((found[k] >= previous[k]) & (place <= static_cast<unsigned>(elements)));
+        if (i < ends) places()[i] = static_cast<short>(place);
       }
     }
     return are_sound;
