@@ -72,8 +72,8 @@ def _general_kernels(functor: Functor) -> list[Kernel]:
     ]
 
 
-def _general_kernel(wanted: Kernel) -> Kernel | None:
-    for kernel in _general_kernels(wanted.functor):
+def _first_serving(wanted: Kernel, kernels: Sequence[Kernel]) -> Kernel | None:
+    for kernel in kernels:
         if (
             (kernel.partial, kernel.divides, kernel.linear) == (wanted.partial, wanted.divides, wanted.linear)
             and kernel.in_double >= wanted.in_double
@@ -87,14 +87,16 @@ def _general_kernel(wanted: Kernel) -> Kernel | None:
 def needs_two_sums(functor: Functor, in_double: bool, weighted: bool, variables: tuple[int, ...]) -> bool:
     """Whether its general kernels serve a mean that `divides` only so, which is sooner than compiling."""
     mean = Kernel(functor, (), ANY, in_double, variables, weighted=weighted, divides=True)
-    return len(_general_kernels(functor)) > 0 and _general_kernel(mean) is None
+    kernels = _general_kernels(functor)
+    return len(kernels) > 0 and _first_serving(mean, kernels) is None
 
 
 def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
     """The CPU kernel that does the work of `wanted`, and all those in its library."""
-    if (kernel := _general_kernel(wanted)) is not None:
+    general = _general_kernels(wanted.functor)
+    if (kernel := _first_serving(wanted, general)) is not None:
         if wanted.functor.type == EXPRESSION:
-            return kernel, _general_kernels(wanted.functor)  # A CustomLoss is compiled once.
+            return kernel, general  # A CustomLoss is compiled once.
         ready = next((each for each in READY if wanted.functor in each), None)
         return kernel, general_kernels(ready, kernel.in_double) if ready else [kernel]
     kinds = wanted.functor.kinds.ljust(len(wanted.elements))

@@ -54,7 +54,7 @@ class line_stages {
 
  private:
   static constexpr int arrays = Pass::array_count;
-  static constexpr int lanes = 8;
+  static constexpr int lanes = lanes_of_one_output;
 
   block_evaluator<Pass> evaluate_;
   const sink_type& sink_;
@@ -63,10 +63,5 @@ class line_stages {
   values<index_t, arrays> steps_{};  //!< The strides from block to block.
   block_of<typename sink_type::state> totals_;
 };
-
-//! For work on that many numbers.
-inline index_t line_tasks(index_t work) {
-  return std::clamp<index_t>(work / host_task_elements, 1, most_host_tasks);
-}
 
 }  // namespace lossfold::detail

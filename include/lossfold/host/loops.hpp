@@ -92,9 +92,6 @@ class host_run {
   using sink_type = typename Pass::sink_type;
   using state = typename sink_type::state;
 
-  //! Independent accumulators of a job whose blocks all belong to one output.
-  static constexpr int lanes_of_one_output = 8;
-
   [[nodiscard]] int block_size(index_t vector_index) const {
     return static_cast<int>(std::min<index_t>(nest_.extents[plan_.vector_axis] - vector_index, host_block));
   }

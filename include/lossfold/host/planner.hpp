@@ -20,6 +20,14 @@ inline constexpr int host_cache_line = 64;
 inline constexpr index_t host_task_elements = index_t{1} << 14;
 inline constexpr index_t most_host_tasks = 1024;
 
+//! For work on that many elements.
+inline index_t wanted_tasks(index_t work) {
+  return std::clamp<index_t>(work / host_task_elements, 1, most_host_tasks);
+}
+
+//! Independent accumulators for blocks that all belong to one output.
+inline constexpr int lanes_of_one_output = 8;
+
 //! Some of a nest's axes, with the first moving fastest. The vector axis counts blocks.
 struct axis_list {
   int count = 0;
@@ -101,13 +109,12 @@ inline host_plan plan_host(const loop_nest& nest) {
     plan.width = static_cast<int>(std::min<index_t>(nest.extents[plan.vector_axis], host_block));
   }
 
-  const index_t wanted_tasks = std::clamp<index_t>(nest.size() / host_task_elements, 1, most_host_tasks);
   if (plan.kept.size < enough_jobs) {
     const index_t room = most_partials / (plan.kept.size * plan.width);
     plan.splits = std::max<index_t>(1, std::min({nest.size() / (plan.kept.size * host_task_elements),
                                                  most_host_tasks, room, plan.reduced.size}));
   }
-  plan.tasks = std::min(wanted_tasks, plan.jobs());
+  plan.tasks = std::min(wanted_tasks(nest.size()), plan.jobs());
   return plan;
 }
 

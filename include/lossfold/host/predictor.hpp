@@ -21,7 +21,7 @@ class predictor_run {
         data_(data),
         arrays_(data.extra),
         derivatives_(arrays_.derivatives.size(Linear::order)),
-        tasks_(std::min({line_tasks(work()), most_predictor_shares(arrays_, derivatives_),
+        tasks_(std::min({wanted_tasks(work()), most_predictor_shares(arrays_, derivatives_),
                          ceil_div(arrays_.rows + 1, row_panel<T>(arrays_).most_rows())})),
         coefficients_(row_panel<T>(arrays_).width()),
         totals_(tasks_, pass.sink.identity()),

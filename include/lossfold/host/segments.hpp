@@ -35,7 +35,7 @@ class segment_run<Segmented, indices<Sources...>> {
         sink_(pass.sink),
         strides_(data.strides.data()),
         offsets_(data.extra),
-        tasks_(line_tasks(offsets_.items())),
+        tasks_(wanted_tasks(offsets_.items())),
         totals_(tasks_, sink_.identity()),
         carries_(tasks_, {sink_.identity(), sink_.identity(), false}) {}
 
