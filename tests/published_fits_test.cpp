@@ -73,7 +73,7 @@ TEST_CASE("the Poisson fit of the doctors' deaths, with exposure, is the publish
             {0.107374118, 0.195103373, 0.183727269, 0.184799181, 0.192219512, 0.191761819});
 }
 
-TEST_CASE("the peak fit is iminuit's") {  // fits/make_reference.py prints these, with iminuit 2.33.
+TEST_CASE("the peak fit is iminuit's") {  // fits/minuit_reference.py prints these, with iminuit 2.33.
   const example::fit_result fit = example::fit_peak(make_executor(), example::draw_masses());
   check_close(fit.minimum, -181268.544164, 1e-11);
   check_close(fit.estimates, {1957.77856, 18042.2215, 0.501564827, 0.0283129764, 2.00065604}, 1e-6);
