@@ -21,8 +21,7 @@ class predictor_run {
         data_(data),
         arrays_(data.extra),
         derivatives_(arrays_.derivatives.size(Linear::order)),
-        tasks_(std::min({wanted_tasks(work()), most_predictor_shares(arrays_, derivatives_),
-                         ceil_div(arrays_.rows + 1, row_panel<T>(arrays_).most_rows())})),
+        tasks_(count_tasks()),
         coefficients_(row_panel<T>(arrays_).width()),
         totals_(tasks_, pass.sink.identity()),
         sums_(tasks_ * derivatives_) {
@@ -50,6 +49,13 @@ class predictor_run {
   using state = typename pass_type::sink_type::state;
 
   [[nodiscard]] index_t work() const { return saturated_product(arrays_.rows, 1 + arrays_.columns / 4); }
+
+  [[nodiscard]] index_t count_tasks() const {
+    // One thread clears and adds up every task's sums, so beyond enough to share out, a task has many rows.
+    const index_t worthwhile = std::max<index_t>(arrays_.rows / 256, 64);
+    return std::min({wanted_tasks(work()), most_predictor_shares(arrays_, derivatives_), worthwhile,
+                     ceil_div(arrays_.rows + 1, row_panel<T>(arrays_).most_rows())});
+  }
 
   void run_task(index_t task) {
     line_stages<pass_type> stages(pass_, data_.strides.data());

@@ -34,6 +34,10 @@ class row_panel {
     const auto columns = static_cast<int>(arrays_.columns);
     const index_t offset = first * arrays_.row_stride;
     count_ = count;
+    const bool are_adjacent = arrays_.column_stride == 1 && arrays_.row_stride == columns;
+    item_bytes_ = are_adjacent ? sizeof(*matrix) : 0;
+    next_rows_ =
+        reinterpret_cast<std::uintptr_t>(matrix) + (offset + count * arrays_.row_stride) * item_bytes_;
     copies_.resize(std::max<std::size_t>(copies_.size(), count * width_));
     rows_ = copies_.data();
     pitch_ = width_;
@@ -67,21 +71,13 @@ class row_panel {
     T quarters[4 * host_block];
     std::fill_n(products, count_, T(0));
     for (index_t begin = 0; begin < width_; begin += run) {
-      const index_t end = std::min(begin + run, width_);
-      for (int row = 0; row < count_; ++row) {
-        const T* const items = rows_ + row * pitch_;
-        T sums[span];
-        LOSSFOLD_SPAN_LOOP
-        for (int i = 0; i < span; ++i) sums[i] = items[begin + i] * coefficients[begin + i];
-        for (index_t column = begin + span; column < end; column += span) {
-          LOSSFOLD_SPAN_LOOP
-          for (int i = 0; i < span; ++i) sums[i] += items[column + i] * coefficients[column + i];
-        }
-        LOSSFOLD_SPAN_LOOP
-        for (int i = 0; i < 4; ++i)
-          quarters[4 * row + i] = (sums[i] + sums[i + 8]) + (sums[i + 4] + sums[i + 12]);
-      }
-      for (int row = 0; row < count_; ++row)
+      const index_t length = std::min(run, width_ - begin);
+      int row = 0;
+      for (; row + chains <= count_; row += chains)
+        multiply_run(row, begin, length, coefficients, quarters + 4 * row, make_indices<chains>{});
+      for (; row < count_; ++row)
+        multiply_run(row, begin, length, coefficients, quarters + 4 * row, indices<0>{});
+      for (row = 0; row < count_; ++row)
         products[row] +=
             (quarters[4 * row] + quarters[4 * row + 1]) + (quarters[4 * row + 2] + quarters[4 * row + 3]);
     }
@@ -91,25 +87,57 @@ class row_panel {
   //! skipped, whatever it holds.
   template <class WeightOf>
   LOSSFOLD_IN_LOOP void add_rows(const WeightOf& weight_of, index_t columns, double* totals) const {
-    for (index_t column = 0; column < columns; column += span) {
-      T sums[span] = {};
-      for (int row = 0; row < count_; ++row) {
-        const T* const items = rows_ + row * pitch_ + column;
-        prefetch(reinterpret_cast<std::uintptr_t>(items) + count_ * pitch_ * sizeof(T));
-        const T weight = weight_of(row);
-        if (is_zero(weight)) continue;
-        LOSSFOLD_SPAN_LOOP
-        for (int i = 0; i < span; ++i) sums[i] += weight * items[i];
-      }
-      for (int i = 0; i < std::min<index_t>(span, columns - column); ++i) totals[column + i] += sums[i];
-    }
+    index_t column = 0;
+    for (; column + chains * span <= columns; column += chains * span)
+      add_spans(weight_of, column, chains * span, totals, make_indices<chains>{});
+    for (; column < columns; column += span)
+      add_spans(weight_of, column, std::min<index_t>(span, columns - column), totals, indices<0>{});
   }
 
   [[nodiscard]] LOSSFOLD_IN_LOOP T at(int row, index_t column) const { return rows_[row * pitch_ + column]; }
 
  private:
-  static constexpr index_t tile_bytes = 64 << 10;
+  static constexpr index_t tile_bytes = 16 << 10;
   static constexpr index_t least_rows = 8;
+  static constexpr int chains = 4;  //!< Independent sums, which hide the latency of an addition.
+
+  LOSSFOLD_IN_LOOP static void add_quarters(const T* sums, T* quarters) {
+    LOSSFOLD_SPAN_LOOP
+    for (int i = 0; i < 4; ++i) quarters[i] = (sums[i] + sums[i + 8]) + (sums[i + 4] + sums[i + 12]);
+  }
+
+  template <int... Rows>
+  LOSSFOLD_IN_LOOP void multiply_run(int row, index_t begin, index_t length, const T* coefficients,
+                                     T* quarters, indices<Rows...> /*rows*/) const {
+    const T* const items = rows_ + row * pitch_;
+    T sums[sizeof...(Rows)][span];
+    LOSSFOLD_SPAN_LOOP
+    for (int i = 0; i < span; ++i)
+      ((sums[Rows][i] = items[Rows * pitch_ + begin + i] * coefficients[begin + i]), ...);
+    for (index_t column = begin + span; column < begin + length; column += span) {
+      LOSSFOLD_SPAN_LOOP
+      for (int i = 0; i < span; ++i)
+        ((sums[Rows][i] += items[Rows * pitch_ + column + i] * coefficients[column + i]), ...);
+    }
+    (add_quarters(sums[Rows], quarters + 4 * Rows), ...);
+  }
+
+  template <class WeightOf, int... Spans>
+  LOSSFOLD_IN_LOOP void add_spans(const WeightOf& weight_of, index_t column, index_t columns, double* totals,
+                                  indices<Spans...> /*spans*/) const {
+    T sums[sizeof...(Spans) * span] = {};
+    for (int row = 0; row < count_; ++row) {
+      const T* const items = rows_ + row * pitch_ + column;
+      // The next panel is fetched in the order of memory, at the pace of this sweep.
+      const index_t done = column * count_ + row * index_t{sizeof...(Spans)} * span;
+      (prefetch(next_rows_ + (done + Spans * span) * item_bytes_), ...);
+      const T weight = weight_of(row);
+      if (is_zero(weight)) continue;
+      LOSSFOLD_SPAN_LOOP
+      for (int i = 0; i < span; ++i) ((sums[Spans * span + i] += weight * items[Spans * span + i]), ...);
+    }
+    for (int i = 0; i < columns; ++i) totals[column + i] += sums[i];
+  }
 
   const predictor_arrays& arrays_;
   index_t width_;
@@ -118,6 +146,8 @@ class row_panel {
   const T* rows_ = nullptr;
   index_t pitch_ = 0;
   int count_ = 0;
+  std::uintptr_t next_rows_ = 0;  //!< Where the next panel begins in the matrix.
+  index_t item_bytes_ = 0;        //!< Zero, so that nothing is prefetched, unless the rows are adjacent.
 };
 
 template <class T, class Matrix>
