@@ -49,8 +49,15 @@ struct regression {
     return found;
   }
 
-  //! Checks the sums with each row's weight, times `factor`.
-  void check(double value, int order, const numbers& weights = {}, double factor = 1) const {
+  struct reference {
+    int order;
+    reference_sums loss;
+    reference_sums slopes;
+    reference_sums curvatures;
+  };
+
+  //! The sums up to the derivatives of that order, with each row's weight.
+  [[nodiscard]] reference expected(int order, const numbers& weights = {}) const {
     reference_sums loss(1);
     reference_sums slopes(columns);
     reference_sums curvatures(order == 2 ? columns * columns : 0);
@@ -65,14 +72,19 @@ struct regression {
       for (index_t j = 0; j < columns; ++j) {
         slopes.add(j, weight * (rate - counts[i]) * items[j],
                    weight * (rate + counts[i]) * std::abs(items[j]));
+        const long double scaled = weight * rate * items[j];
         for (index_t k = 0; order == 2 && k < columns; ++k)
-          curvatures.add(j * columns + k, weight * rate * items[j] * items[k]);
+          curvatures.add(j * columns + k, scaled * items[k]);
       }
     }
-    loss.check({value}, 32 * rounding<T>, factor);
-    if (order > 0) slopes.check(gradient.read(), 32 * rounding<T>, factor);
-    if (order < 2) return;
-    curvatures.check(hessian.read(), 32 * rounding<T>, factor);
+    return {order, loss, slopes, curvatures};
+  }
+
+  void check(double value, const reference& want, double factor = 1) const {
+    want.loss.check({value}, 32 * rounding<T>, factor);
+    if (want.order > 0) want.slopes.check(gradient.read(), 32 * rounding<T>, factor);
+    if (want.order < 2) return;
+    want.curvatures.check(hessian.read(), 32 * rounding<T>, factor);
     check_symmetric(hessian.read(), columns);
   }
 };
@@ -105,7 +117,8 @@ TEST_CASE("linear has its gradient at any size and layout", "[fits]") {
                       [&](index_t n, index_t p, storage how) {
                         const regression<float, float> fit(n, p, how);
                         fit.check(
-                            sum(executor, poisson_nll{}, with_grad(fit.predictor(), fit.gradient), fit.y), 1);
+                            sum(executor, poisson_nll{}, with_grad(fit.predictor(), fit.gradient), fit.y),
+                            fit.expected(1));
                       });
 }
 
@@ -115,12 +128,13 @@ TEMPLATE_TEST_CASE("linear has its whole Hessian, with the same bits each time",
   for_each_regression({{0, 2}, {3, 1}, {5003, 5}, {1025, 16}, {300, 64}, {150, 91}, {200, 128}},
                       [&](index_t n, index_t p, storage how) {
                         const regression<element, TestType> fit(n, p, how);
-                        fit.check(sum(executor, poisson_nll{}, fit.with_both(), fit.y), 2);
+                        const auto want = fit.expected(2);
+                        fit.check(sum(executor, poisson_nll{}, fit.with_both(), fit.y), want);
                         const numbers before = fit.hessian.read();
                         sum(executor, poisson_nll{}, fit.with_both(), fit.y);
                         CHECK(fit.hessian.read() == before);
                         if (n > 0)
-                          fit.check(mean(executor, poisson_nll{}, fit.with_both(), fit.y), 2, {},
+                          fit.check(mean(executor, poisson_nll{}, fit.with_both(), fit.y), want,
                                     1 / static_cast<double>(n));
                       });
 }
@@ -128,27 +142,31 @@ TEMPLATE_TEST_CASE("linear has its whole Hessian, with the same bits each time",
 TEST_CASE("linear takes many tiles in each block", "[fits][large]") {
   const auto executor = make_executor();
   const regression<bf16, float> narrow(400003, 4, storage::by_rows);
-  narrow.check(sum(executor, poisson_nll{}, narrow.with_both(), narrow.y), 2);
+  narrow.check(sum(executor, poisson_nll{}, narrow.with_both(), narrow.y), narrow.expected(2));
   const regression<float, float> wide(5003, 1100, storage::by_rows);
-  wide.check(sum(executor, poisson_nll{}, with_grad(wide.predictor(), wide.gradient), wide.y), 1);
+  wide.check(sum(executor, poisson_nll{}, with_grad(wide.predictor(), wide.gradient), wide.y),
+             wide.expected(1));
 }
 
 TEST_CASE("a row of linear that is dropped adds nothing, whatever it holds", "[fits]") {
   const auto executor = make_executor();
-  regression<float, float> fit(1000, 6, storage::by_rows);
-  const array<> weights(uniform_numbers(1000, 0.5, 2, 4));
-  numbers kept = weights.read();
-  numbers mask(1000, 1);
-  for (std::size_t i = 0; i < 1000; i += 3) {
-    fit.x.before[6 * i + i % 6] = i % 2 == 0 ? nan : inf;
-    kept[i] = mask[i] = 0;
+  for (const std::size_t columns : {6, 70}) {
+    CAPTURE(columns);
+    regression<float, float> fit(1000, static_cast<index_t>(columns), storage::by_rows);
+    const array<> weights(uniform_numbers(1000, 0.5, 2, 4));
+    numbers kept = weights.read();
+    numbers mask(1000, 1);
+    for (std::size_t i = 0; i < 1000; i += 3) {
+      fit.x.before[columns * i + i % columns] = i % 2 == 0 ? nan : inf;
+      kept[i] = mask[i] = 0;
+    }
+    fit.x.memory = array<>(fit.x.before);
+    const double value = mean(executor, masked(weighted(poisson_nll{})), fit.with_both(), fit.y, weights,
+                              array<std::uint8_t>(mask));
+    fit.check(value, fit.expected(2, kept), 1 / std::accumulate(kept.begin(), kept.end(), 0.0));
+    CHECK(std::isnan(sum(executor, poisson_nll{}, with_grad(fit.predictor(), fit.gradient), fit.y)));
+    CHECK(std::isnan(fit.gradient.read()[0]));
   }
-  fit.x.memory = array<>(fit.x.before);
-  const double value = mean(executor, masked(weighted(poisson_nll{})), fit.with_both(), fit.y, weights,
-                            array<std::uint8_t>(mask));
-  fit.check(value, 2, kept, 1 / std::accumulate(kept.begin(), kept.end(), 0.0));
-  CHECK(std::isnan(sum(executor, poisson_nll{}, with_grad(fit.predictor(), fit.gradient), fit.y)));
-  CHECK(std::isnan(fit.gradient.read()[0]));
 }
 
 struct scaled_error {

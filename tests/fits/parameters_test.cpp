@@ -36,11 +36,11 @@ struct peak_reference {
     value.add(0, at(0, 0, 0, 0), weight);
     for (int i = 0; i < 5; ++i) {
       gradient.add(i, (at(i, 1, 0, 0) - at(i, -1, 0, 0)) / (2 * step), weight);
-      for (int j = 0; j < 5; ++j) {
-        hessian.add(
-            5 * i + j,
-            (at(i, 1, j, 1) - at(i, 1, j, -1) - at(i, -1, j, 1) + at(i, -1, j, -1)) / (4 * step * step),
-            weight);
+      for (int j = 0; j <= i; ++j) {
+        const long double curvature =
+            (at(i, 1, j, 1) - at(i, 1, j, -1) - at(i, -1, j, 1) + at(i, -1, j, -1)) / (4 * step * step);
+        hessian.add(5 * i + j, curvature, weight);
+        if (j < i) hessian.add(5 * j + i, curvature, weight);
       }
     }
   }
