@@ -34,13 +34,10 @@ class row_panel {
     const auto columns = static_cast<int>(arrays_.columns);
     const index_t offset = first * arrays_.row_stride;
     count_ = count;
-    const bool are_adjacent = arrays_.column_stride == 1 && arrays_.row_stride == columns;
-    item_bytes_ = are_adjacent ? sizeof(*matrix) : 0;
-    next_rows_ =
-        reinterpret_cast<std::uintptr_t>(matrix) + (offset + count * arrays_.row_stride) * item_bytes_;
     copies_.resize(std::max<std::size_t>(copies_.size(), count * width_));
     rows_ = copies_.data();
     pitch_ = width_;
+    next_rows_ = reinterpret_cast<std::uintptr_t>(rows_);
     if (columns == 0) return;
     if (std::abs(arrays_.column_stride) > std::abs(arrays_.row_stride) && count > 1) {
       T copy[host_block];
@@ -56,6 +53,8 @@ class row_panel {
       const T* const items =
           load_block(matrix, offset + row * arrays_.row_stride, arrays_.column_stride, columns, copy);
       if (items == copy) continue;
+      if (arrays_.row_stride == columns)
+        next_rows_ = reinterpret_cast<std::uintptr_t>(items) + sizeof(T) * (count - row) * columns;
       if (columns == width_) {
         rows_ = items;
         pitch_ = arrays_.row_stride;
@@ -130,7 +129,7 @@ class row_panel {
       const T* const items = rows_ + row * pitch_ + column;
       // The next panel is fetched in the order of memory, at the pace of this sweep.
       const index_t done = column * count_ + row * index_t{sizeof...(Spans)} * span;
-      (prefetch(next_rows_ + (done + Spans * span) * item_bytes_), ...);
+      (prefetch(next_rows_ + (done + Spans * span) * sizeof(T)), ...);
       const T weight = weight_of(row);
       if (is_zero(weight)) continue;
       LOSSFOLD_SPAN_LOOP
@@ -146,8 +145,7 @@ class row_panel {
   const T* rows_ = nullptr;
   index_t pitch_ = 0;
   int count_ = 0;
-  std::uintptr_t next_rows_ = 0;  //!< Where the next panel begins in the matrix.
-  index_t item_bytes_ = 0;        //!< Zero, so that nothing is prefetched, unless the rows are adjacent.
+  std::uintptr_t next_rows_ = 0;  //!< What to prefetch: the copies, unless the matrix is adjacent `T`s.
 };
 
 template <class T, class Matrix>
