@@ -13,6 +13,7 @@ from ._call import CLASS_WEIGHTS, PARAMETER, Array, Call, Linear, describe
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if TYPE_CHECKING or HAS_TORCH:
     from torch import Tensor
+    from torch.compiler import is_dynamo_compiling
     from torch.overrides import handle_torch_function, has_torch_function
 
     from ._torch import fold
@@ -59,6 +60,11 @@ class Loss(Generic[_P]):
         if has_torch_function(given):
             overridden: Tensor = handle_torch_function(self, given, *operands, **keywords)
             return overridden
+        if is_dynamo_compiling():
+            from ._torch.compiling import unbroken_under_transforms
+
+            with unbroken_under_transforms():
+                return fold.fold(self._describe(*operands, **keywords))
         return fold.fold(self._describe(*operands, **keywords))
 
     def value_and_grad(
@@ -71,6 +77,13 @@ class Loss(Generic[_P]):
 
         With several results, the gradients are those of their sum.
         """
+        if HAS_TORCH and is_dynamo_compiling():
+            from ._torch.compiling import outside_the_graph
+
+            found: tuple[Array, tuple[Array, ...]] = outside_the_graph(
+                self.value_and_grad, *operands, wrt=wrt, **keywords
+            )
+            return found
         call = self._describe(*operands, **keywords)
         functor = call.recipe.functor
         wanted = functor.predictions()

@@ -1,14 +1,19 @@
 """torch.compile, and the operators that it sees."""
 
+import contextlib
 import io
+import math
 
 import lossfold
+import numpy as np
 import pytest
 import reference
 import torch
 import torch.nn.functional as F
 from lossfold._torch import ops
 from reference import assert_close, assert_matches, counts, predictions
+from torch import func
+from torch._dynamo.exc import Unsupported
 from traced import focal, focal_formula
 
 
@@ -84,6 +89,65 @@ def test_full_graph_with_dynamic_shapes(device, name):
     compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
     for shape in ((8, 9), (5, 12)):
         assert_matches(compiled, theirs, [predictions(*shape, device=device), counts(*shape, device=device)])
+
+
+TRANSFORMS = {
+    "jacrev": func.jacrev,
+    "jvp": lambda f: lambda x, y: func.jvp(lambda x: f(x, y), (x,), (y,))[1],
+    "vmap of grad": lambda f: func.vmap(func.grad(lambda x, y: f(x[None], y[None]).sum())),
+}
+
+
+@pytest.mark.parametrize(
+    ("transform", "name", "fullgraph"),
+    [
+        ("jacrev", "traced", False),
+        ("jacrev", "cross-entropy", True),
+        ("jvp", "traced", True),
+        ("vmap of grad", "cross-entropy", True),
+    ],
+)
+def test_transform_inside_the_graph(device, transform, name, fullgraph):
+    ours, theirs = map(TRANSFORMS[transform], CASES[name])
+    compiled = torch.compile(lambda x, y: ours(x, y), fullgraph=fullgraph, backend="aot_eager")
+    x, y = predictions(3, 4, device=device), torch.rand(3, 4, device=device) + torch.arange(4, device=device)
+    assert_close(compiled(x, y), theirs(x.double(), y.double()))
+
+
+def test_a_compiled_gradient_is_differentiated_or_raises_when_asked(device):
+    def gradient_of(loss):
+        return torch.compile(lambda x, y: func.grad(loss)(x, y), fullgraph=True, backend="aot_eager")
+
+    x = predictions(3, 4, device=device)
+    gradient_of(lossfold.poisson_nll_loss)(x, counts(3, 4, device=device)).sum().backward()
+    assert_close(x.grad, x.double().exp() / 12)
+    gradient = gradient_of(lossfold.cross_entropy)(x, torch.arange(3, device=device))
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        gradient.sum().backward()
+
+
+def test_a_graph_break_under_a_transform_gives_no_zeros():
+    def jacobian(**keywords):
+        eager = func.jacrev(lambda x: lossfold.poisson_nll_loss(x, 1, **keywords))
+        try:
+            return torch.compile(lambda x: eager(x), backend="aot_eager")(torch.ones(1))
+        finally:
+            torch.compiler.reset()
+
+    with pytest.raises(Unsupported, match="tensors and Python's numbers"):
+        jacobian(weight=np.ones(1, "f"))
+    with contextlib.suppress(Unsupported):  # Some releases break the graph here, and others compile nothing.
+        assert jacobian(dim=np.int64(0)).item() == pytest.approx(math.e - 1)
+
+
+def test_other_arrays_run_outside_the_graph():
+    x, y = predictions(9, device="cpu"), counts(9, device="cpu")
+    loss = torch.compile(lambda x, y: lossfold.poisson_nll_loss(x, y), backend="aot_eager")
+    both = torch.compile(lambda x, y: lossfold.poisson_nll_loss.value_and_grad(x, y), backend="aot_eager")
+    for convert in (torch.Tensor.numpy, torch.Tensor.clone):
+        assert_close(loss(x, convert(y)), F.poisson_nll_loss(x.double(), y.double()))
+        _, (gradient,) = both(convert(x.detach()), convert(y))
+        assert_close(torch.as_tensor(gradient), (x.double().exp() - y) / 9)
 
 
 def test_autocast(device):

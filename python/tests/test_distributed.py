@@ -4,6 +4,7 @@ import copy
 import datetime
 
 import lossfold
+import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -64,6 +65,9 @@ def split_classes(rank):
             torch.autograd.grad(expected.sum(), whole)[0][:, classes],
         )
     assert lossfold.cross_entropy(part, labels + 1, ignore_index=-99, class_group=dist.group.WORLD).isnan()
+    for keyword in ("group", "class_group"):
+        with pytest.raises(NotImplementedError, match="process group does not work under"):
+            torch.func.grad(lossfold.cross_entropy)(part, labels, **{keyword: dist.group.WORLD})
 
 
 def dtensors(rank):

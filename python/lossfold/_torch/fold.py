@@ -87,8 +87,13 @@ def _fold_any(call: Call) -> Tensor:
     call = prepared(call)
     recipe, arrays, group, class_group = call
     dtype = result_type(recipe, arrays)
+    has_group = group is not None or class_group is not None
+    if has_group and fused.is_transformed():
+        raise NotImplementedError(
+            "lossfold: a process group does not work under torch.func or in forward mode"
+        )
     if any(sharded.is_dtensor(array) for array in arrays):
-        if group is not None or class_group is not None:
+        if has_group:
             raise ValueError("a DTensor knows its ranks, so it takes no process group")
         return sharded.on_shards(recipe, arrays, dtype)
     if class_group is not None:
@@ -106,7 +111,10 @@ def _fold_any(call: Call) -> Tensor:
 
 def fold(call: Call) -> Tensor:
     if is_dynamo_compiling():
-        return _fold_any(call)
+        from .compiling import outside_the_graph
+
+        has_foreign = any(foreign.is_foreign(array) for array in call.arrays)
+        return outside_the_graph(_fold_any, call) if has_foreign else _fold_any(call)
     if profiler._is_profiler_enabled:
         with profiler.record_function(f"lossfold::{call.recipe.functor.name}"):
             return _fold_any(call)

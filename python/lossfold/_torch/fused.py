@@ -131,6 +131,10 @@ ops.LIBRARY.impl("reduce", _through_autograd, "Autograd")
 def reduce(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Any:
     """One differentiable call, by the quickest way that suits what is watching it."""
     if is_transformed():
+        if is_dynamo_compiling():
+            from .compiling import composed
+
+            return composed(*ops.packed(recipe, arrays, dtype))
         return transforms.composed(recipe, arrays, dtype)
     tensors = launch.tensors_of(arrays)
     if not (is_unwatched() and all(map(is_ordinary, tensors))):

@@ -89,6 +89,11 @@ def _fake_gradients(upstream: Tensor, wanted: list[int], *call: Any) -> list[Ten
     return [torch.empty_like(arrays[position]) for position in wanted]
 
 
+def _refuse(why: str, array: Tensor, upstream: Tensor) -> Tensor:
+    """Stands for a gradient that does not exist. Taking `upstream` keeps it in the backward pass."""
+    raise NotImplementedError(why)
+
+
 define("reduce", f"({CALL}) -> Tensor", lambda *call: _evaluate(call)[0], _fake_value)
 define("gradients", f"(Tensor upstream, int[] wanted, {CALL}) -> Tensor[]", _gradients, _fake_gradients)
 define(
@@ -96,4 +101,10 @@ define(
     f"(int[] by, {CALL}) -> Tensor",
     lambda by, *call: _evaluate(call, by=tuple(by))[0],
     lambda by, *call: _fake_value(*call),
+)
+define(
+    "refuse",
+    "(str why, Tensor array, Tensor upstream) -> Tensor",
+    _refuse,
+    lambda why, array, upstream: torch.empty_like(array),
 )

@@ -32,13 +32,16 @@ def with_full_shapes(recipe: Recipe, arrays: Arrays) -> tuple[Recipe, Arrays]:
     )
 
 
-def _next_derivative(ctx: Any, position: int, arrays: Arrays) -> Tensor:
+def _refusal(ctx: Any) -> str | None:
+    """Why this derivative has no next one, if it has none."""
     if ctx.recipe.functor.of_rows() and ctx.by:
-        raise NotImplementedError(
-            f"lossfold: the row loss {ctx.recipe.functor.name} has no second derivatives"
-        )
-    if len(ctx.by) == 2:
-        raise NotImplementedError("lossfold: a loss can be differentiated twice, but not three times")
+        return f"lossfold: the row loss {ctx.recipe.functor.name} has no second derivatives"
+    return "lossfold: a loss can be differentiated twice, but not three times" if len(ctx.by) == 2 else None
+
+
+def _next_derivative(ctx: Any, position: int, arrays: Arrays) -> Tensor:
+    if why := _refusal(ctx):
+        raise NotImplementedError(why)
     found: Tensor = _Derivative.apply(ctx.recipe, ctx.dtype, (*ctx.by, position), *arrays)
     return found
 
@@ -76,8 +79,15 @@ class _Derivative(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         arrays = _saved(ctx)
         gradients: list[Tensor | None] = [None] * len(arrays)
+        # The compiler traces a last backward pass that may never run, so its refusal is an operator.
+        is_last = not (torch.is_grad_enabled() or torch._C._are_functorch_transforms_active())
+        why = _refusal(ctx) if is_last else None
         for position, is_wanted in enumerate(ctx.needs_input_grad[3:]):
-            if is_wanted and upstream is not None:
+            if not is_wanted or upstream is None:
+                continue
+            if why:
+                gradients[position] = torch.ops.lossfold.refuse(why, arrays[position], upstream)
+            else:
                 slope = _next_derivative(ctx, position, arrays)
                 is_row = ctx.recipe.functor.is_row(position)
                 gradients[position] = slope * (upstream.unsqueeze(ctx.recipe.axis) if is_row else upstream)
@@ -87,8 +97,9 @@ class _Derivative(torch.autograd.Function):
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
         # PyTorch turns forward mode off here, which would make an outer jvp of this one zero.
         with forward_ad._set_fwd_grad_enabled(True):
+            # There is only level 0, and a compiled graph enters it without telling forward_ad.
             arrays = tuple(
-                forward_ad.unpack_dual(a).primal if isinstance(a, Tensor) else a for a in _saved(ctx)
+                forward_ad.unpack_dual(a, level=0).primal if isinstance(a, Tensor) else a for a in _saved(ctx)
             )
             total: Any = 0
             for position, tangent in enumerate(tangents[3:]):
