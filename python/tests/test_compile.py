@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from lossfold._torch import ops
 from reference import assert_close, assert_matches, counts, predictions
+from test_transforms import FIRST
 from torch import func
 from torch._dynamo.exc import Unsupported
 from traced import focal, focal_formula
@@ -91,13 +92,6 @@ def test_full_graph_with_dynamic_shapes(device, name):
         assert_matches(compiled, theirs, [predictions(*shape, device=device), counts(*shape, device=device)])
 
 
-TRANSFORMS = {
-    "jacrev": func.jacrev,
-    "jvp": lambda f: lambda x, y: func.jvp(lambda x: f(x, y), (x,), (y,))[1],
-    "vmap of grad": lambda f: func.vmap(func.grad(lambda x, y: f(x[None], y[None]).sum())),
-}
-
-
 @pytest.mark.parametrize(
     ("transform", "name", "fullgraph"),
     [
@@ -108,10 +102,11 @@ TRANSFORMS = {
     ],
 )
 def test_transform_inside_the_graph(device, transform, name, fullgraph):
-    ours, theirs = map(TRANSFORMS[transform], CASES[name])
-    compiled = torch.compile(lambda x, y: ours(x, y), fullgraph=fullgraph, backend="aot_eager")
-    x, y = predictions(3, 4, device=device), torch.rand(3, 4, device=device) + torch.arange(4, device=device)
-    assert_close(compiled(x, y), theirs(x.double(), y.double()))
+    (ours, theirs), apply = CASES[name], FIRST[transform]
+    compiled = torch.compile(lambda x, y: apply(ours, x, y), fullgraph=fullgraph, backend="aot_eager")
+    x = predictions(2, 3, 4, device=device)
+    y = torch.rand_like(x) + torch.arange(4, device=device)
+    assert_close(compiled(x, y), apply(theirs, x.double(), y.double()))
 
 
 def test_a_compiled_gradient_is_differentiated_or_raises_when_asked(device):

@@ -83,6 +83,11 @@ def _fold_any(call: Call) -> Tensor:
     if any(isinstance(array, Linear) for array in call.arrays):
         raise TypeError("lossfold.linear is for value_and_grad; under autograd write matrix @ coefficients")
     if any(foreign.is_foreign(array) for array in call.arrays):
+        if is_dynamo_compiling():
+            from .compiling import outside_the_graph
+
+            found: Tensor = outside_the_graph(foreign.call_with_tensors, _fold_any, call)
+            return found
         return foreign.call_with_tensors(_fold_any, call)
     call = prepared(call)
     recipe, arrays, group, class_group = call
@@ -111,10 +116,7 @@ def _fold_any(call: Call) -> Tensor:
 
 def fold(call: Call) -> Tensor:
     if is_dynamo_compiling():
-        from .compiling import outside_the_graph
-
-        has_foreign = any(foreign.is_foreign(array) for array in call.arrays)
-        return outside_the_graph(_fold_any, call) if has_foreign else _fold_any(call)
+        return _fold_any(call)
     if profiler._is_profiler_enabled:
         with profiler.record_function(f"lossfold::{call.recipe.functor.name}"):
             return _fold_any(call)
