@@ -55,6 +55,13 @@ struct shared_states {
   LOSSFOLD_DEVICE State& operator[](int i) { return reinterpret_cast<State*>(bytes)[i]; }
 };
 
+//! The block's dynamic shared memory.
+LOSSFOLD_DEVICE void* staging_memory() {
+  // Off a cache line, each copy would take twice the cycles.
+  extern __shared__ __align__(tuning::cache_line_bytes) uint4 staging[];
+  return staging;
+}
+
 }  // namespace detail
 
 //! A backend's `reduce` is called by the whole block and returns the result in thread 0. The block must

@@ -145,6 +145,13 @@ class LOSSFOLD_LOCAL device_context {
     return kernel.on(device_).resident_blocks * device_.multiprocessors;
   }
 
+  //! When each takes `shared_bytes` of dynamic shared memory.
+  [[nodiscard]] int resident_blocks(const device_kernel& kernel, int shared_bytes) const {
+    const device_kernel::properties known = kernel.on(device_);
+    const int block_bytes = shared_bytes + known.static_shared_bytes + tuning::reserved_shared_bytes;
+    return std::clamp(device_.shared_bytes / block_bytes, 1, known.resident_blocks) * device_.multiprocessors;
+  }
+
   //! `arguments` point to the kernel's parameters, or to arrays that begin with them.
   LOSSFOLD_OUT_OF_LINE void launch(const device_kernel& kernel, const launch_shape& shape,
                                    std::initializer_list<const void*> arguments) const {

@@ -110,10 +110,12 @@ LOSSFOLD_LOCAL const segment_kernels* code_for(const device_context& /*context*/
   static const segment_kernels code{
       launch_segments,
       segment_items<Pass>,
+      sizeof(typename sink_type::narrow_state),
       sizeof(typename sink_type::state),
       sizeof(segment_carry<typename sink_type::state>),
       device_kernel(find_tiles<sink_type>),
-      device_kernel(segment_kernel<segment_pass<Pass, Signature, OutputIsSegmented>>),
+      device_kernel(segment_kernel<segment_pass<Pass, Signature, OutputIsSegmented>>,
+                    device_kernel::takes_shared_memory{}),
       device_kernel(finalize_totals<sink_type>),
       device_kernel(finalize_segments<sink_type>)};
   return &code;

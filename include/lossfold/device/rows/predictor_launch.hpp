@@ -55,18 +55,14 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
                                             const line_pass_data<predictor_arrays>& pass) {
   const workspace::frame reused = context.nested_frame();
   const predictor_geometry geometry = plan_predictor(pass.extra, code.traits);
-  const device_properties& device = context.device();
   const bool is_wide = code.wide.exists() && pass.extra.columns > tuning::most_narrow_hessian_columns;
   const device_kernel& main = is_wide ? code.wide : code.main;
-  const device_kernel::properties kernel = main.on(device);
   const int shared_bytes = shared_bytes_of(geometry, code.traits);
-  const int resident = std::clamp(
-      device.shared_bytes / (shared_bytes + kernel.static_shared_bytes + tuning::reserved_shared_bytes), 1,
-      kernel.resident_blocks);
+  const index_t resident = context.resident_blocks(main, shared_bytes);
   const index_t derivatives = pass.extra.derivatives.size(code.traits.order);
-  const index_t blocks = std::clamp<index_t>(
-      ceil_div(pass.extra.rows, index_t{1} << geometry.row_bits), 1,
-      std::min(index_t{resident} * device.multiprocessors, most_predictor_shares(pass.extra, derivatives)));
+  const index_t blocks =
+      std::clamp<index_t>(ceil_div(pass.extra.rows, index_t{1} << geometry.row_bits), 1,
+                          std::min(resident, most_predictor_shares(pass.extra, derivatives)));
 
   const partials<void> totals =
       context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.traits.state_bytes);

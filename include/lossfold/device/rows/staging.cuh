@@ -2,6 +2,7 @@
 //! they are the same for every stride and alignment.
 #pragma once
 
+#include <lossfold/device/block_reduce.cuh>
 #include <lossfold/device/packet.cuh>
 #include <lossfold/device/rows/barriers.cuh>
 #include <lossfold/device/rows/geometry.hpp>
@@ -41,12 +42,6 @@ LOSSFOLD_DEVICE void prefetch_stretch([[maybe_unused]] const void* begin, [[mayb
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first),
                  "r"(static_cast<unsigned>(last - first)));
 #endif
-}
-
-LOSSFOLD_DEVICE void* staging_memory() {
-  // Off a cache line, each copy would take twice the cycles.
-  extern __shared__ __align__(tuning::cache_line_bytes) uint4 staging[];
-  return staging;
 }
 
 //! A block's room for operand `I`.

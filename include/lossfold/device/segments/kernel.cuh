@@ -130,7 +130,9 @@ __global__ void __launch_bounds__(tuning::block_threads)
   using tile_type = segment_tile<sources::items>;
   static_assert(sizeof(narrow) <= tuning::most_segment_state_bytes,
                 "lossfold: with segments, a reducer's state and the derivatives must fit in 128 bytes");
-  __shared__ shared_states<narrow, tile_type::size> states;
+  // Not static, as a debug build pads a kernel's static arrays to the size of other kernels'.
+  auto* const states = static_cast<narrow*>(staging_memory());
+  __shared__ typename tile_type::storage places;
   const Pass pass = begin_pass<Pass>(f, reducer, ports);
   const auto& sink = pass.sink;
   const index_t covered_from = geometry.offsets[0];
@@ -144,7 +146,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
 #pragma unroll 1
   for (index_t number = first_tile; number < least(first_tile + geometry.block_tiles, geometry.tiles);
        ++number) {
-    tile_type tile(geometry.offsets, number, ends_before, ends_after);
+    tile_type tile(places, geometry.offsets, number, ends_before, ends_after);
     ends_before = ends_after;
     ends_after = geometry.ends_before[least(number + 2, geometry.tiles)];
     const typename sources::cursor_type cursor{
@@ -187,7 +189,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
     }
 #pragma unroll 1
     for (int end = static_cast<int>(threadIdx.x); end < tile.ends; end += tuning::block_threads) {
-      if (tile_type::follows_another(end))
+      if (tile.follows_another(end))
         close_segment(sink, strides.items, tile.first_end + end, sink.widen(closed_by(end)));
     }
     __syncthreads();

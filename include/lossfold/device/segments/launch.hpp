@@ -11,6 +11,7 @@ namespace lossfold::detail {
 struct LOSSFOLD_LOCAL segment_kernels {
   void (*run)(device_context&, const segment_kernels&, const line_pass_data<segment_offsets>&);
   int thread_items;
+  int narrow_state_bytes;
   int state_bytes;
   int carry_bytes;
   device_kernel find_tiles;
@@ -24,8 +25,9 @@ LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segmen
   const workspace::frame reused = context.nested_frame();
   const index_t tile_items = index_t{code.thread_items} * tuning::block_threads;
   const index_t tiles = ceil_div(pass.extra.items(), tile_items);
+  const int shared_bytes = code.thread_items * tuning::block_threads * code.narrow_state_bytes;
   const index_t block_tiles =
-      ceil_div(tiles, index_t{context.resident_blocks(code.main)} * tuning::segment_waves);
+      ceil_div(tiles, index_t{context.resident_blocks(code.main, shared_bytes)} * tuning::segment_waves);
   const auto blocks = static_cast<int>(ceil_div(tiles, block_tiles));
   const segment_geometry geometry{pass.extra,
                                   tile_items,
@@ -38,8 +40,10 @@ LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segmen
   const partials<void> carries{context.allocate<char>(index_t{blocks} * code.carry_bytes), 1, blocks};
 
   context.launch(code.find_tiles, {ceil_div(tiles + 1, tuning::block_threads)}, {&geometry});
+  launch_shape shape(blocks);
+  shape.shared_bytes = shared_bytes;
   context.launch(
-      code.main, {blocks},
+      code.main, shape,
       {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &carries});
   if (totals.states != nullptr)
     context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});

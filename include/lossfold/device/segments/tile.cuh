@@ -12,6 +12,10 @@ class segment_tile {
  public:
   static constexpr int size = Items * tuning::block_threads;
 
+  //! Each end's offset from the tile's first element, and then one past them all. Each kernel declares its
+  //! own, as in a debug build an array that several kernels name wastes their shared memory on padding.
+  using storage = short[size + 1];
+
   index_t first_end;
   index_t first_element;
   int ends;
@@ -19,8 +23,9 @@ class segment_tile {
 
   //! Tile `number`, which has the ends from `begin` to before `end`. Whatever the offsets hold, it stays
   //! within the arrays.
-  LOSSFOLD_DEVICE segment_tile(const segment_offsets& offsets, index_t number, index_t begin, index_t end)
-      : first_end(begin), first_element(number * size - begin), offsets_(offsets) {
+  LOSSFOLD_DEVICE segment_tile(storage& places, const segment_offsets& offsets, index_t number, index_t begin,
+                               index_t end)
+      : first_end(begin), first_element(number * size - begin), places_(places), offsets_(offsets) {
     const index_t items = least(offsets.items() - number * size, size);
     is_valid_ = end >= begin && end - begin <= items;
     ends = is_valid_ ? static_cast<int>(end - begin) : 0;
@@ -30,10 +35,10 @@ class segment_tile {
   //! The whole block calls it. False if the tile's offsets decrease or lie outside it.
   LOSSFOLD_DEVICE bool load_ends() {
     const bool are_sound = offsets_.is_wide ? load_places<true>() : load_places<false>();
-    if (thread() == 0) places()[ends] = size + 1;
+    if (thread() == 0) places_[ends] = size + 1;
     if (__syncthreads_and(static_cast<int>(are_sound && is_valid_)) == 0) return false;
     const int first_item = ::min(thread() * Items, ends + elements);
-    own_end_ = ends_among(first_item, places(), ends, elements);
+    own_end_ = ends_among(first_item, places_, ends, elements);
     own_element_ = first_item - own_end_;
     return true;
   }
@@ -44,7 +49,7 @@ class segment_tile {
   LOSSFOLD_DEVICE bool walk(const AtElement& at_element, const AtEnd& at_end) const {
     int end = own_end_;
     int element = own_element_;
-    int place = places()[end];
+    int place = places_[end];
     if (__all_sync(~0U, ::min(place, elements) >= element + Items)) {
       LOSSFOLD_UNROLL
       for (int i = 0; i < Items; ++i) at_element(element + i, end);
@@ -57,7 +62,7 @@ class segment_tile {
       if (!closes && element < elements) at_element(element, end);
       end += int{closes};
       element += int{!closes};
-      if (closes) place = places()[end];
+      if (closes) place = places_[end];
     }
     return end != own_end_;
   }
@@ -66,9 +71,9 @@ class segment_tile {
   [[nodiscard]] LOSSFOLD_DEVICE int own_end() const { return own_end_; }
 
   //! Whether the thread that meets `end` has met the one before.
-  static LOSSFOLD_DEVICE bool follows_another(int end) {
-    return end > 0 && static_cast<unsigned>(places()[end] + end) % Items >=
-                          static_cast<unsigned>(places()[end] - places()[end - 1] + 1);
+  [[nodiscard]] LOSSFOLD_DEVICE bool follows_another(int end) const {
+    return end > 0 && static_cast<unsigned>(places_[end] + end) % Items >=
+                          static_cast<unsigned>(places_[end] - places_[end - 1] + 1);
   }
 
   //! Of an offset, within the tile's elements or at one of their ends.
@@ -82,12 +87,6 @@ class segment_tile {
 
  private:
   static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
-
-  //! Each end's offset from the tile's first element, and then one past them all.
-  static LOSSFOLD_DEVICE short* places() {
-    __shared__ short all[size + 1];
-    return all;
-  }
 
   template <bool Wide>
   [[nodiscard]] LOSSFOLD_DEVICE bool load_places() const {
@@ -108,12 +107,13 @@ class segment_tile {
         const auto place = static_cast<stl::uint64_t>(found[k]) - first_element;
         const int i = first + k * tuning::block_threads;
         are_sound &= (i >= ends) | ((found[k] >= previous[k]) & (place <= static_cast<unsigned>(elements)));
-        if (i < ends) places()[i] = static_cast<short>(place);
+        if (i < ends) places_[i] = static_cast<short>(place);
       }
     }
     return are_sound;
   }
 
+  storage& places_;
   const segment_offsets& offsets_;
   bool is_valid_;
   int own_end_ = 0;
