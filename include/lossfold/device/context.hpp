@@ -141,12 +141,8 @@ class LOSSFOLD_LOCAL device_context {
 
   [[nodiscard]] const device_properties& device() const { return device_; }
 
-  [[nodiscard]] int resident_blocks(const device_kernel& kernel) const {
-    return kernel.on(device_).resident_blocks * device_.multiprocessors;
-  }
-
   //! When each takes `shared_bytes` of dynamic shared memory.
-  [[nodiscard]] int resident_blocks(const device_kernel& kernel, int shared_bytes) const {
+  [[nodiscard]] int resident_blocks(const device_kernel& kernel, int shared_bytes = 0) const {
     const device_kernel::properties known = kernel.on(device_);
     const int block_bytes = shared_bytes + known.static_shared_bytes + tuning::reserved_shared_bytes;
     return std::clamp(device_.shared_bytes / block_bytes, 1, known.resident_blocks) * device_.multiprocessors;

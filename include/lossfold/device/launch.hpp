@@ -10,6 +10,7 @@
 #include <lossfold/device/flat_planner.hpp>
 #include <lossfold/device/short_row_planner.hpp>
 #include <lossfold/device/tile_shape.hpp>
+#include <lossfold/device/totals.hpp>
 
 namespace lossfold::detail {
 
@@ -25,25 +26,13 @@ struct LOSSFOLD_LOCAL pass_kernels {
   device_kernel short_rows;  //!< Without it the axis kernel takes short rows too.
 };
 
-//! Room for each block's total, unless there is no total or a lone block writes it.
-LOSSFOLD_LOCAL inline partials<void> allocate_totals(device_context& context, const pass_kernels& code,
-                                                     const pass_data& pass, int blocks) {
-  return context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.traits.state_bytes);
-}
-
-LOSSFOLD_LOCAL inline void launch_finalize_totals(const device_context& context, const pass_kernels& code,
-                                                  const pass_data& pass, const partials<void>& totals) {
-  if (totals.states == nullptr) return;
-  context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});
-}
-
 LOSSFOLD_LOCAL inline void launch_flat(device_context& context, const pass_kernels& code,
                                        const pass_data& pass) {
   const workspace::frame reused = context.nested_frame();
   const flat_geometry geometry = plan_flat(pass.nest, code.traits.flat_tile);
   const int resident_blocks = context.resident_blocks(code.flat);
   const int blocks = flat_blocks(geometry, resident_blocks, pass.has(role::total));
-  const partials<void> totals = allocate_totals(context, code, pass, blocks);
+  const partials<void> totals = allocate_totals(context, pass, blocks, code.traits.state_bytes);
   // A grid of one wave takes about as long as the host needs for a second launch.
   const bool finishes_itself = totals.states != nullptr && blocks <= resident_blocks;
   const int counter = finishes_itself ? context.stream_counter() : no_counter;
@@ -65,7 +54,7 @@ LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const pass_kerne
   for (const loop_nest::array& array : pass.nest.arrays) strides.push_back(planner.strides(plan, array));
 
   const partials<void> totals =
-      allocate_totals(context, code, pass, static_cast<int>(grid.x * grid.y * grid.z));
+      allocate_totals(context, pass, index_t{grid.x} * grid.y * grid.z, code.traits.state_bytes);
   const partials<void> outputs = context.allocate_partials(
       geometry.outputs(), pass.nest.has_per_output ? geometry.splits() : 1, code.traits.state_bytes);
   context.launch(

@@ -6,6 +6,7 @@
 #include <lossfold/detail/plan/row_pass_data.hpp>
 #include <lossfold/device/context.hpp>
 #include <lossfold/device/rows/planner.hpp>
+#include <lossfold/device/totals.hpp>
 
 namespace lossfold::detail {
 
@@ -50,13 +51,11 @@ LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernel
     mail = {context.allocate_zeros<unsigned>(blocks / geometry.blocks),
             context.allocate<unsigned char>(2 * blocks * tuning::most_row_state_bytes)};
   }
-  const partials<void> totals =
-      context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.traits.state_bytes);
+  const partials<void> totals = allocate_totals(context, pass, blocks, code.traits.state_bytes);
   context.launch(
       kernel, shape,
       {pass.functor, pass.reducer, pass.ports.data(), &geometry, pass.strides.data(), &totals, &mail});
-  if (totals.states != nullptr)
-    context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});
+  launch_finalize_totals(context, code, pass, totals);
 }
 
 }  // namespace lossfold::detail

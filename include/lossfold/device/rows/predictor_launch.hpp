@@ -8,6 +8,7 @@
 #include <lossfold/detail/plan/line_pass_data.hpp>
 #include <lossfold/device/context.hpp>
 #include <lossfold/device/rows/predictor_geometry.hpp>
+#include <lossfold/device/totals.hpp>
 
 namespace lossfold::detail {
 
@@ -64,8 +65,7 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
       std::clamp<index_t>(ceil_div(pass.extra.rows, index_t{1} << geometry.row_bits), 1,
                           std::min(resident, most_predictor_shares(pass.extra, derivatives)));
 
-  const partials<void> totals =
-      context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.traits.state_bytes);
+  const partials<void> totals = allocate_totals(context, pass, blocks, code.traits.state_bytes);
   const partials<double> sums{derivatives > 0 ? context.allocate<double>(blocks * derivatives) : nullptr,
                               derivatives, blocks};
   launch_shape shape(blocks);
@@ -79,8 +79,7 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
                    {ceil_div(derivatives * lanes, tuning::block_threads), start::early},
                    {&pass.extra.derivatives, &sums, &lanes});
   }
-  if (totals.states != nullptr)
-    context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});
+  launch_finalize_totals(context, code, pass, totals);
 }
 
 }  // namespace lossfold::detail

@@ -4,6 +4,7 @@
 #include <lossfold/detail/plan/line_pass_data.hpp>
 #include <lossfold/device/context.hpp>
 #include <lossfold/device/segments/geometry.hpp>
+#include <lossfold/device/totals.hpp>
 
 namespace lossfold::detail {
 
@@ -25,7 +26,7 @@ LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segmen
   const workspace::frame reused = context.nested_frame();
   const index_t tile_items = index_t{code.thread_items} * tuning::block_threads;
   const index_t tiles = ceil_div(pass.extra.items(), tile_items);
-  const int shared_bytes = code.thread_items * tuning::block_threads * code.narrow_state_bytes;
+  const int shared_bytes = static_cast<int>(tile_items) * code.narrow_state_bytes;
   const index_t block_tiles =
       ceil_div(tiles, index_t{context.resident_blocks(code.main, shared_bytes)} * tuning::segment_waves);
   const auto blocks = static_cast<int>(ceil_div(tiles, block_tiles));
@@ -35,8 +36,7 @@ LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segmen
                                   block_tiles,
                                   context.allocate<index_t>(tiles + 1),
                                   context.allocate<int>(1)};
-  const partials<void> totals =
-      context.allocate_partials(1, pass.has(role::total) ? blocks : 1, code.state_bytes);
+  const partials<void> totals = allocate_totals(context, pass, blocks, code.state_bytes);
   const partials<void> carries{context.allocate<char>(index_t{blocks} * code.carry_bytes), 1, blocks};
 
   context.launch(code.find_tiles, {ceil_div(tiles + 1, tuning::block_threads)}, {&geometry});
@@ -45,8 +45,7 @@ LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segmen
   context.launch(
       code.main, shape,
       {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &carries});
-  if (totals.states != nullptr)
-    context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});
+  launch_finalize_totals(context, code, pass, totals);
   context.launch(
       code.finalize_segments, {1, totals.states == nullptr ? start::early : start::in_turn},
       {pass.reducer, pass.ports.data(), pass.strides.data(), pass.element_sizes.data(), &geometry, &carries});
