@@ -38,7 +38,8 @@ LOSSFOLD_LOCAL inline void launch_flat(device_context& context, const pass_kerne
   const int counter = finishes_itself ? context.stream_counter() : no_counter;
   context.launch(code.flat, {blocks},
                  {pass.functor, pass.reducer, pass.ports.data(), &geometry, &totals, &counter});
-  if (counter == no_counter) launch_finalize_totals(context, code, pass, totals);
+  if (counter == no_counter)
+    launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
 }
 
 LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const pass_kernels& code,
@@ -65,7 +66,7 @@ LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const pass_kerne
     context.launch(code.finalize_outputs, {finalize_blocks(outputs, lanes), start::early},
                    {pass.reducer, pass.ports.data(), &geometry, strides.data(), &outputs, &lanes});
   }
-  launch_finalize_totals(context, code, pass, totals);
+  launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
 }
 
 //! Picks the kernel that suits the nest.

@@ -14,11 +14,10 @@ LOSSFOLD_LOCAL partials<void> allocate_totals(device_context& context, const Pas
   return context.allocate_partials(1, pass.has(role::total) ? blocks : 1, state_bytes);
 }
 
-template <class Kernels, class PassData>
-LOSSFOLD_LOCAL void launch_finalize_totals(const device_context& context, const Kernels& code,
-                                           const PassData& pass, const partials<void>& totals) {
-  if (totals.states == nullptr) return;
-  context.launch(code.finalize_totals, {1, start::early}, {pass.reducer, pass.ports.data(), &totals});
+LOSSFOLD_LOCAL inline void launch_totals(const device_context& context, const device_kernel& finalize,
+                                         const void* reducer, const port* ports,
+                                         const partials<void>& totals) {
+  if (totals.states != nullptr) context.launch(finalize, {1, start::early}, {reducer, ports, &totals});
 }
 
 }  // namespace lossfold::detail

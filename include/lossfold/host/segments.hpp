@@ -63,9 +63,7 @@ class segment_run<Segmented, indices<Sources...>> {
   [[nodiscard]] index_t items_before(index_t task) const {
     return share_begin(offsets_.items(), tasks_, task);
   }
-  [[nodiscard]] index_t ends_before(index_t task) const {
-    return ends_among(items_before(task), offsets_, offsets_.ends, offsets_.elements);
-  }
+  [[nodiscard]] index_t ends_before(index_t task) const { return ends_among(items_before(task), offsets_); }
 
   //! Calls `visit(end, begin, stop)` for each end, from `end` on, with the elements before it among `size`
   //! from `first` on, until none is left.

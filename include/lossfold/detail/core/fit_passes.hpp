@@ -111,21 +111,33 @@ struct segment_offsets {
   }
 };
 
-//! How many of the first `items` of that list are ends. Whatever the offsets hold, it leaves no more elements
-//! and no more ends than there are.
-template <class Offsets, class Index>
-LOSSFOLD_HD Index ends_among(Index items, const Offsets& offsets, Index ends, Index elements) {
-  Index low = items > elements ? items - elements : 0;
-  Index high = items < ends ? items : ends;
+//! The first index from `low` on that fails the test, or `high`, if those that pass come first; else any
+//! index between the two. The `Ways - 1` tests of a round do not wait for each other.
+template <int Ways, class Index, class Test>
+LOSSFOLD_HD Index partition_point(Index low, Index high, const Test& passes) {
   while (low < high) {
-    const Index middle = low + (high - low) / 2;
-    if (offsets[middle] < items - middle) {
-      low = middle + 1;
-    } else {
-      high = middle;
+    const Index step = (high - low) / Ways + 1;
+    int passed = 0;
+    LOSSFOLD_UNROLL
+    for (int way = 1; way < Ways; ++way) {
+      const Index probe = low + way * step - 1;
+      passed += static_cast<int>(passes(probe < high ? probe : low)) & static_cast<int>(probe < high);
     }
+    low += passed * step;
+    high = step <= high - low ? low + step - 1 : high;
   }
   return low;
+}
+
+//! How many of the first `items` of that list are ends. Whatever the offsets hold, it leaves no more elements
+//! and no more ends than there are.
+LOSSFOLD_HD index_t ends_among(index_t items, const segment_offsets& offsets) {
+  constexpr int ways = 4;
+  const index_t low = items > offsets.elements ? items - offsets.elements : 0;
+  const index_t high = items < offsets.ends ? items : offsets.ends;
+  if (offsets.is_wide)
+    return partition_point<ways>(low, high, [&](index_t end) { return offsets.at<true>(end) < items - end; });
+  return partition_point<ways>(low, high, [&](index_t end) { return offsets.at<false>(end) < items - end; });
 }
 
 //! What a run of that list leaves for others: the state of its elements after its last end, and of those

@@ -55,7 +55,7 @@ LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernel
   context.launch(
       kernel, shape,
       {pass.functor, pass.reducer, pass.ports.data(), &geometry, pass.strides.data(), &totals, &mail});
-  launch_finalize_totals(context, code, pass, totals);
+  launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
 }
 
 }  // namespace lossfold::detail

@@ -79,7 +79,7 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
                    {ceil_div(derivatives * lanes, tuning::block_threads), start::early},
                    {&pass.extra.derivatives, &sums, &lanes});
   }
-  launch_finalize_totals(context, code, pass, totals);
+  launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
 }
 
 }  // namespace lossfold::detail

@@ -15,10 +15,10 @@ __global__ void __launch_bounds__(tuning::block_threads)
     find_tiles(const __grid_constant__ segment_geometry geometry) {
   const segment_offsets& offsets = geometry.offsets;
   const index_t tile = index_t{blockIdx.x} * tuning::block_threads + threadIdx.x;
+  let_successor_start();
   if (tile == 0) *geometry.is_invalid = 0;
   if (tile > geometry.tiles) return;
-  geometry.ends_before[tile] =
-      ends_among(least(tile * geometry.tile_items, offsets.items()), offsets, offsets.ends, offsets.elements);
+  geometry.ends_before[tile] = ends_among(least(tile * geometry.tile_items, offsets.items()), offsets);
 }
 
 //! The mask drops the elements that a tile lacks, so only loads and stores test for them.
@@ -32,10 +32,11 @@ struct segment_cursor : scalar_cursor<line_place<Items>> {
   template <class T>
   LOSSFOLD_DEVICE tile_items<T, Items, 1> load(int array, const T* data) const {
     tile_items<T, Items, 1> loaded{};
+    const int left = this->count - this->element(0);
     data += this->origin(array);
     LOSSFOLD_UNROLL
     for (int step = 0; step < Items; ++step, data += this->step_stride(array)) {
-      if (base::has(step, 0)) loaded.items[step][0] = *data;
+      if (step * tuning::block_threads < left) loaded.items[step][0] = *data;
     }
     return loaded;
   }
@@ -94,9 +95,7 @@ struct segment_sources<Segmented, indices<Sources...>> {
                                      [[maybe_unused]] Tiles& tiles) {
     if constexpr ((Segmented::template is_segmented<Sources>() || ...)) {
       __shared__ short next_ends[segment_tile<items>::size];
-      tile.walk([&](int element, int end) { next_ends[element] = static_cast<short>(end); },
-                [](int /*end*/) {});
-      __syncthreads();
+      tile.find_next_ends(next_ends);
       LOSSFOLD_UNROLL
       for (int step = 0; step < items; ++step) {
         if (cursor_type::element(step) >= tile.elements) break;
@@ -132,7 +131,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
                 "lossfold: with segments, a reducer's state and the derivatives must fit in 128 bytes");
   // Not static, as a debug build pads a kernel's static arrays to the size of other kernels'.
   auto* const states = static_cast<narrow*>(staging_memory());
-  __shared__ typename tile_type::storage places;
+  __shared__ typename tile_type::storage cuts;
   const Pass pass = begin_pass<Pass>(f, reducer, ports);
   const auto& sink = pass.sink;
   const index_t covered_from = geometry.offsets[0];
@@ -141,14 +140,14 @@ __global__ void __launch_bounds__(tuning::block_threads)
   state total = sink.identity();
   open_segment<state> carried{sink.identity(), false};
   const index_t first_tile = blockIdx.x * geometry.block_tiles;
+  cuts.clear();
+  wait_for_predecessor();
   index_t ends_before = geometry.ends_before[first_tile];
   index_t ends_after = geometry.ends_before[first_tile + 1];
 #pragma unroll 1
   for (index_t number = first_tile; number < least(first_tile + geometry.block_tiles, geometry.tiles);
        ++number) {
-    tile_type tile(places, geometry.offsets, number, ends_before, ends_after);
-    ends_before = ends_after;
-    ends_after = geometry.ends_before[least(number + 2, geometry.tiles)];
+    tile_type tile(cuts, geometry.offsets, number, ends_before, ends_after);
     const typename sources::cursor_type cursor{
         {{ports.items, strides.items, tile.first_element, tile.elements}}};
     const int covered_end = tile.place_of(covered_to);
@@ -157,6 +156,9 @@ __global__ void __launch_bounds__(tuning::block_threads)
       if (threadIdx.x == 0) atomicOr(geometry.is_invalid, 1);
       break;
     }
+    // Not sooner, or the offsets would queue behind the wait for it.
+    ends_before = ends_after;
+    ends_after = geometry.ends_before[least(number + 2, geometry.tiles)];
     sources::gather(pass, cursor, tile, tiles);
 
     auto own = sink.template identity<narrow>();
@@ -168,19 +170,11 @@ __global__ void __launch_bounds__(tuning::block_threads)
     __syncthreads();
     if (!sink.has(role::per_output)) continue;
 
-    // What an end closes waits behind the elements' states, where there is just room.
-    const auto closed_by = [&](int end) -> narrow& { return states[tile_type::size - 1 - end]; };
-    own = sink.template identity<narrow>();
-    const bool has_end = tile.walk([&](int element, int /*end*/) { own = sink(own, states[element]); },
-                                   [&](int end) {
-                                     closed_by(end) = own;
-                                     own = sink.template identity<narrow>();
-                                   });
-
-    // A thread's first segment may have begun before its items. The others are written side by side.
-    const auto before = scan_runs(sink, open_segment<state>{sink.widen(own), has_end}, carried);
-    if (has_end) {
-      const state whole = sink(before.state, sink.widen(closed_by(tile.own_end())));
+    // A thread's first segment may have begun before its slots. The others are written side by side.
+    own = tile.reduce_runs(sink, states);
+    const auto before = scan_runs(sink, open_segment<state>{sink.widen(own), tile.has_cut()}, carried);
+    if (tile.has_cut()) {
+      const state whole = sink(before.state, sink.widen(states[tile.place(tile.own_end())]));
       if (before.has_end) {
         close_segment(sink, strides.items, tile.first_end + tile.own_end(), whole);
       } else {
@@ -189,8 +183,9 @@ __global__ void __launch_bounds__(tuning::block_threads)
     }
 #pragma unroll 1
     for (int end = static_cast<int>(threadIdx.x); end < tile.ends; end += tuning::block_threads) {
-      if (tile.follows_another(end))
-        close_segment(sink, strides.items, tile.first_end + end, sink.widen(closed_by(end)));
+      if (!tile.follows_another(end)) continue;
+      own = tile.is_empty(end) ? sink.template identity<narrow>() : states[tile.place(end)];
+      close_segment(sink, strides.items, tile.first_end + end, sink.widen(own));
     }
     __syncthreads();
   }

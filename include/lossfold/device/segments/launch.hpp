@@ -40,12 +40,12 @@ LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segmen
   const partials<void> carries{context.allocate<char>(index_t{blocks} * code.carry_bytes), 1, blocks};
 
   context.launch(code.find_tiles, {ceil_div(tiles + 1, tuning::block_threads)}, {&geometry});
-  launch_shape shape(blocks);
+  launch_shape shape(blocks, start::early);
   shape.shared_bytes = shared_bytes;
   context.launch(
       code.main, shape,
       {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &carries});
-  launch_finalize_totals(context, code, pass, totals);
+  launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
   context.launch(
       code.finalize_segments, {1, totals.states == nullptr ? start::early : start::in_turn},
       {pass.reducer, pass.ports.data(), pass.strides.data(), pass.element_sizes.data(), &geometry, &carries});
