@@ -8,7 +8,10 @@
 #include <lossfold/pairwise/cholesky.hpp>
 #include <lossfold/pairwise/conjugate_gradient.hpp>
 #include <lossfold/pairwise/entries.hpp>
+#include <lossfold/pairwise/gaussian_process.hpp>
+#include <lossfold/pairwise/gradients.hpp>
 #include <lossfold/pairwise/kernels.hpp>
+#include <lossfold/pairwise/log_determinant.hpp>
 #include <lossfold/pairwise/products.hpp>
 #include <lossfold/reduce.hpp>
 #include <lossfold/rows.hpp>

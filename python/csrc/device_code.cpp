@@ -1,14 +1,12 @@
 #include <algorithm>
 #include <deque>
-#include <map>
-#include <mutex>
 
 #include <lossfold/device/launch.hpp>
 #include <lossfold/device/rows/launch.hpp>
 #include <lossfold/device/rows/predictor_launch.hpp>
 
 #include "../lossfold/kernels/device_facts.hpp"
-#include "code.hpp"
+#include "late_kernel.hpp"
 #include "streams.hpp"
 
 namespace lossfold::python {
@@ -16,37 +14,6 @@ namespace {
 
 using detail::check;
 using detail::device_kernel;
-
-//! Compiles and loads what `expression` names. It stays loaded, since a captured graph may use it.
-std::pair<cudaLibrary_t, std::string> load(const device_compiler& compile, const std::string& expression) {
-  const auto [cubin, symbol] = compile(expression);
-  const detail::relaxed_capture_scope relaxed;
-  cudaLibrary_t library = nullptr;
-  check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-        "loading a kernel");
-  return {library, symbol};
-}
-
-class late_kernel final : public device_kernel::late {
- public:
-  late_kernel(device_compiler compile, std::string expression)
-      : compile_(std::move(compile)), expression_(std::move(expression)) {}
-
-  [[nodiscard]] const void* function() const override {
-    const std::scoped_lock lock(mutex_);
-    if (kernel_ == nullptr) {
-      const auto [library, symbol] = load(compile_, expression_);
-      check(cudaLibraryGetKernel(&kernel_, library, symbol.c_str()), "finding a kernel");
-    }
-    return kernel_;
-  }
-
- private:
-  device_compiler compile_;
-  std::string expression_;
-  mutable std::mutex mutex_;
-  mutable cudaKernel_t kernel_ = nullptr;
-};
 
 //! On a stream of its own, so that it waits for no other work and ends no capture.
 call_facts read_facts(const device_compiler& compile) {
@@ -62,30 +29,6 @@ call_facts read_facts(const device_compiler& compile) {
         "reading a call's facts");
   check(cudaStreamSynchronize(stream), "reading a call's facts");
   return facts;
-}
-
-//! A small block that this thread keeps for the stream, whose order makes reuse safe; or else null. Asking
-//! Python for memory would be a fifth of a small call's time.
-detail::device_block kept_block(int device, cudaStream_t stream, std::size_t bytes) {
-  constexpr std::size_t kept_bytes = 1 << 16;
-  constexpr std::size_t most_streams = 32;
-  thread_local std::map<std::pair<int, unsigned long long>, detail::device_block> blocks;
-  if (bytes > kept_bytes || detail::capturing_graph(stream) != nullptr) return nullptr;
-  std::pair key(device, 0ULL);
-  check(cudaStreamGetId(stream, &key.second), "querying the stream");
-  if (const auto found = blocks.find(key); found != blocks.end())
-    return found->second.use_count() == 1 ? found->second : nullptr;
-  if (blocks.size() == most_streams) return nullptr;
-  return blocks.emplace(key, detail::allocate_block(kept_bytes)).first->second;
-}
-
-detail::device_block allocate(int device, const placement& where, std::size_t bytes) {
-  cudaStream_t stream = as_stream(where.stream_or_threads);
-  if (detail::device_block kept = kept_block(device, stream, bytes)) return kept;
-  if (where.allocate) return where.allocate(bytes);
-  void* data = nullptr;
-  check(cudaMallocAsync(&data, bytes, stream), "allocating the workspace");
-  return {data, [stream](void* block) { cudaFreeAsync(block, stream); }};
 }
 
 class device_code final : public code {

@@ -3,14 +3,26 @@
 
 #include <stdexcept>
 
-#include "code.hpp"
 #include "formats.hpp"
+#include "matrix_code.hpp"
 
 namespace lossfold::python {
 namespace {
 
 //! Any library may have started OpenMP's threads, for which a child of `fork` would wait for ever.
 const pid_t importing_process = getpid();
+
+int threads_of(const placement& where) {
+  return getpid() == importing_process ? static_cast<int>(where.stream_or_threads) : 1;
+}
+
+template <class Function>
+Function* load_function(const std::string& path, const char* name) {
+  void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* const entry = library == nullptr ? nullptr : dlsym(library, name);
+  if (entry == nullptr) throw std::runtime_error(std::string("lossfold: cannot load a kernel: ") + dlerror());
+  return reinterpret_cast<Function*>(entry);
+}
 
 class host_code final : public code {
  public:
@@ -20,8 +32,7 @@ class host_code final : public code {
   [[nodiscard]] std::size_t functor_bytes() const override { return compiled_.functor_bytes; }
 
   void run(detail::call_description call, std::optional<int> axis, placement where) const override {
-    detail::host_context context(getpid() == importing_process ? static_cast<int>(where.stream_or_threads)
-                                                               : 1);
+    detail::host_context context(threads_of(where));
     drive(context, std::move(call), axis, compiled_);
   }
 
@@ -32,10 +43,17 @@ class host_code final : public code {
 }  // namespace
 
 std::shared_ptr<code> load_host_code(const std::string& path, int index) {
-  void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* const entry = library == nullptr ? nullptr : dlsym(library, "lossfold_calls");
-  if (entry == nullptr) throw std::runtime_error(std::string("lossfold: cannot load a kernel: ") + dlerror());
-  return std::make_shared<host_code>(reinterpret_cast<decltype(&lossfold_calls)>(entry)(&all_formats)[index]);
+  return std::make_shared<host_code>(
+      load_function<decltype(lossfold_calls)>(path, "lossfold_calls")(&all_formats)[index]);
+}
+
+matrix_code load_host_matrix_code(const std::string& path) {
+  return {[run = load_function<decltype(lossfold_matrix_call)>(path, "lossfold_matrix_call")](
+              const matrix_call& call, const placement& where) {
+    likelihood result;
+    run(threads_of(where), call, result);
+    return result;
+  }};
 }
 
 }  // namespace lossfold::python

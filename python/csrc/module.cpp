@@ -7,6 +7,7 @@
 #include <lossfold/device/runtime.hpp>
 
 #include "foreign.hpp"
+#include "matrix.hpp"
 #include "plan.hpp"
 
 namespace lossfold::python {
@@ -78,6 +79,7 @@ void bind(py::module_& module) {
       .def("run", &plan::run);
 
   bind_foreign(module);
+  bind_matrices(module);
 }
 
 }  // namespace

@@ -66,24 +66,6 @@ dims shape_of(py::handle array) {
   return dims_of(checked(PyObject_GetAttr(array.ptr(), shape)));
 }
 
-layout layout_of(py::handle array, element_format format, detail::label name) {
-  static PyObject* const stride = name_of("stride");
-  layout found{name, nullptr, format.bytes, format.bytes, {}, {}};
-  found.format = format.code;
-  if (py::type::handle_of(array).is(tensors.type)) {
-    dlpack_array described{};
-    if (tensors.exchange->describe(array.ptr(), &described) != 0) throw py::error_already_set();
-    found.data = as_pointer(described.address());
-    found.shape = dims_of(described.shape, described.rank);
-    found.strides = dims_of(described.strides, described.rank);
-  } else {
-    found.data = address_of(array);
-    found.shape = shape_of(array);
-    found.strides = dims_of(checked(PyObject_CallMethodNoArgs(array.ptr(), stride)));
-  }
-  return found;
-}
-
 std::string spelled(const dims& shape) {
   std::string text;
   for (const index_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
@@ -184,6 +166,29 @@ std::shared_ptr<void> allocate_by(py::handle allocate, std::size_t bytes) {
 
 }  // namespace
 
+layout layout_of(py::handle array, element_format format, detail::label name) {
+  static PyObject* const stride = name_of("stride");
+  layout found{name, nullptr, format.bytes, format.bytes, {}, {}};
+  found.format = format.code;
+  if (py::type::handle_of(array).is(tensors.type)) {
+    dlpack_array described{};
+    if (tensors.exchange->describe(array.ptr(), &described) != 0) throw py::error_already_set();
+    found.data = as_pointer(described.address());
+    found.shape = dims_of(described.shape, described.rank);
+    found.strides = dims_of(described.strides, described.rank);
+  } else {
+    found.data = address_of(array);
+    found.shape = shape_of(array);
+    found.strides = dims_of(checked(PyObject_CallMethodNoArgs(array.ptr(), stride)));
+  }
+  return found;
+}
+
+placement placement_of(std::uintptr_t stream_or_threads, py::handle allocate) {
+  if (allocate.is_none()) return {stream_or_threads, nullptr};
+  return {stream_or_threads, [allocate](std::size_t bytes) { return allocate_by(allocate, bytes); }};
+}
+
 void read_directly(const py::type& type) {
   const auto* exchange = py::capsule(type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack_exchange>();
   if (exchange->version[0] == 1 && exchange->describe != nullptr) tensors = {type, exchange};
@@ -242,9 +247,7 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
                                  : layout_of(derivatives[gradient.position], gradient.format, name));
   }
 
-  placement where{stream_or_threads, nullptr};
-  if (!allocate.is_none())
-    where.allocate = [allocate](std::size_t bytes) { return allocate_by(allocate, bytes); };
+  placement where = placement_of(stream_or_threads, allocate);
   // The package's other reducers, and its chain rules, are empty, so this stands for them too.
   static constexpr detail::scaled_sum plain_sum;
   const py::gil_scoped_release unlocked;

@@ -33,7 +33,13 @@ struct slot {
 //! Python.
 void read_directly(const py::type& type);
 
-//! An array is an object with `data_ptr()`, `shape` and `stride()`, as a tensor is; an input may be a float.
+//! An array is an object with `data_ptr()`, `shape` and `stride()`, as a tensor is.
+detail::layout layout_of(py::handle array, element_format format, detail::label name);
+
+//! `allocate(bytes)` gives an array for a GPU's scratch, or is None.
+placement placement_of(std::uintptr_t stream_or_threads, py::handle allocate);
+
+//! An input may be a float in place of an array.
 struct plan {
   std::shared_ptr<const code> compiled;
   record functor;
@@ -49,8 +55,7 @@ struct plan {
 
   [[nodiscard]] py::tuple result_shape(const py::tuple& inputs) const;
 
-  //! `value` and `upstream` have the result's shape, or are None. `allocate(bytes)` gives an array for a
-  //! GPU's scratch, or is None.
+  //! `value` and `upstream` have the result's shape, or are None.
   void run(const py::tuple& inputs, py::handle value, const py::tuple& derivatives, py::handle upstream,
            std::uintptr_t stream_or_threads, py::handle allocate) const;
 };

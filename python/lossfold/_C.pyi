@@ -63,6 +63,70 @@ class Plan:
         /,
     ) -> None: ...
 
+most_kernel_parameters: int
+
+class Operation:
+    multiply: ClassVar[Operation]
+    argmin: ClassVar[Operation]
+    argmax: ClassVar[Operation]
+    logsumexp: ClassVar[Operation]
+    bilinear_by_points: ClassVar[Operation]
+    bilinear_by_parameters: ClassVar[Operation]
+    exponential_by_points: ClassVar[Operation]
+    exponential_by_parameters: ClassVar[Operation]
+    solve: ClassVar[Operation]
+    likelihood: ClassVar[Operation]
+    predict: ClassVar[Operation]
+    name: str
+
+class Options:
+    def __init__(
+        self,
+        tolerance: float,
+        max_iterations: int,
+        rank: int,
+        probes: int,
+        seed: int,
+        progress: Callable[[int, float], object] | None,
+        /,
+    ) -> None: ...
+
+class Report:
+    iterations: int
+    residual: float
+    converged: bool
+
+class Fit:
+    value: float
+    standard_error: float
+    solves: Report
+    by_variance: float
+    by_noise: float
+    by_parameters: list[float]
+
+class MatrixCode:
+    def run(
+        self,
+        arrays: tuple[Any, ...],
+        parameters: Sequence[float],
+        variance: float,
+        noise: float,
+        options: Options,
+        stream_or_threads: int,
+        allocate: Callable[[int], Any] | None,
+        /,
+    ) -> Fit: ...
+
+def load_host_matrix_code(path: str, /) -> MatrixCode: ...
+def load_device_matrix_code(
+    device: int,
+    compile: _Compiler,
+    compile_steps: _Compiler,
+    operation: Operation,
+    in_double: bool,
+    is_scaled: bool,
+    /,
+) -> MatrixCode: ...
 def read_dlpack(capsule: Any, /) -> tuple[int, list[int], list[int], int, int]: ...
 def device_of(address: int, /) -> int: ...
 def order_streams(device: int, first: int, then: int, /) -> None: ...

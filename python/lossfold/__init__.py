@@ -26,6 +26,16 @@ from ._elementwise import (
     zip_nll_loss,
 )
 from ._formula import TraceError
+from ._kernels import (
+    Kernel,
+    gaussian_kernel,
+    kernel,
+    laplacian_kernel,
+    matern32_kernel,
+    matern52_kernel,
+    rational_quadratic_kernel,
+    squared_distance_kernel,
+)
 from ._loss import HAS_TORCH as _HAS_TORCH
 from ._loss import Loss
 from ._loss import needs_torch as _needs_torch
@@ -48,6 +58,7 @@ __version__ = "0.2.0"
 __all__ = [
     "CompileError",
     "CustomLoss",
+    "Kernel",
     "Loss",
     "TraceError",
     "bce_loss",
@@ -57,15 +68,20 @@ __all__ = [
     "entropy",
     "forward_kl",
     "gamma_deviance_loss",
+    "gaussian_kernel",
     "get_include",
     "huber_loss",
     "jensen_shannon",
+    "kernel",
     "kl_divergence_loss",
     "l1_loss",
+    "laplacian_kernel",
     "linear",
     "log_cosh_loss",
     "log_probability",
     "loss",
+    "matern32_kernel",
+    "matern52_kernel",
     "mse_loss",
     "negative_binomial_mean_nll_loss",
     "negative_binomial_nll_loss",
@@ -74,17 +90,22 @@ __all__ = [
     "poisson_multinomial_loss",
     "poisson_nll_loss",
     "quantile_loss",
+    "rational_quadratic_kernel",
     "reverse_kl",
     "row_loss",
     "smooth_l1_loss",
     "soft_margin_loss",
+    "squared_distance_kernel",
     "tweedie_deviance_loss",
     "zinb_nll_loss",
     "zip_nll_loss",
 ]
 
 _FOR_TORCH = [
+    "ConvergenceWarning",
     "CrossEntropyLoss",
+    "GaussianProcess",
+    "KernelMatrix",
     "LossModule",
     "NegativeBinomialNLLLoss",
     "PoissonMultinomialLoss",
@@ -101,7 +122,10 @@ if TYPE_CHECKING or _HAS_TORCH:
     from ._modules import PoissonNLLLoss as PoissonNLLLoss
     from ._modules import ZINBNLLLoss as ZINBNLLLoss
     from ._torch import stored_graphs as _stored_graphs  # noqa: F401
+    from ._torch.kernel_matrix import KernelMatrix as KernelMatrix
     from ._torch.linear import linear_loss as linear_loss
+    from ._torch.matrix_calls import ConvergenceWarning as ConvergenceWarning
+    from ._torch.process import GaussianProcess as GaussianProcess
 
     __all__ += _FOR_TORCH
 else:

@@ -1,16 +1,17 @@
 """From a recipe and its arrays' types to a plan that the extension module runs."""
 
+import ctypes
 import functools
-import os
 import sys
 from collections.abc import Callable
 
 from . import _C, _source, _toolchain
 from ._cache import cached
-from ._call import LABEL, MEAN, NONE, Recipe
+from ._call import LABEL, MEAN, NONE, Functor, Recipe
 from ._source import INTEGERS, NUMBER, REALS, Kernel
 
 HOST = -1  # In place of a GPU's number.
+_CLOSE_ON_EXEC = 1
 
 
 def _announce(name: str, side: str) -> None:
@@ -31,7 +32,8 @@ def _host_library(source: str, name: str) -> str:
 
     library = cached(f"{_toolchain.digest(source, _toolchain.host_identity())}.so", build)
     # From memory, so that nothing done to the cache can harm a running process. The file is never closed.
-    descriptor = os.memfd_create("lossfold")
+    # Conda's Python has no `os.memfd_create`.
+    descriptor = ctypes.CDLL(None).memfd_create(b"lossfold", _CLOSE_ON_EXEC)
     with open(descriptor, "wb", closefd=False) as file:
         file.write(library)
     return f"/proc/self/fd/{descriptor}"
@@ -71,6 +73,20 @@ def _code(kernel: Kernel, device: int) -> tuple[Kernel, _C.Code]:
 def rescaler(gradient: str, upstream: str, device: int) -> _C.Rescaler:
     source, kernel = _source.rescale_source(gradient, upstream)
     return _C.Rescaler(device, device_compiler(source, None, _C.architecture(device)), kernel)
+
+
+@functools.cache
+def matrix_code(
+    kernel: Functor, operation: _C.Operation, element: str, is_scaled: bool, device: int
+) -> _C.MatrixCode:
+    name = f"{kernel.name}'s {operation.name}"
+    if device == HOST:
+        source = _source.matrix_host_source(kernel, operation.name, element, is_scaled)
+        return _C.load_host_matrix_code(_host_library(source, name))
+    architecture = _C.architecture(device)
+    own = device_compiler(_source.matrix_device_source(kernel), name, architecture)
+    shared = device_compiler(_source.matrix_device_source(None), None, architecture)
+    return _C.load_device_matrix_code(device, own, shared, operation, element == "float64", is_scaled)
 
 
 def _check_types(recipe: Recipe, elements: tuple[str, ...], wanted: tuple[int, ...]) -> None:

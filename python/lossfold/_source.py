@@ -179,3 +179,33 @@ __device__ python::call_facts facts = call::facts();
 def rescale_source(gradient: str, upstream: str) -> tuple[str, str]:
     """The source, and its kernel."""
     return _DEVICE_HEADERS + _DEVICE_NAMES, f"rescale_kernel<{REALS[gradient]}, {REALS[upstream]}>"
+
+
+def _kernel_formula(kernel: Functor) -> str:
+    """A kernel's functor takes its parameters, and then the squared distance."""
+    parameters = "".join(f"p[{i}], " for i in range(len(kernel.kinds) - 1))
+    return f"""\
+{kernel.source}
+template <class T>
+LOSSFOLD_HD T lossfold::python::kernel_formula(T d, const values<T, most_kernel_parameters>& p) {{
+  return {kernel.type}{{}}({parameters}d);
+}}
+"""
+
+
+def matrix_host_source(kernel: Functor, operation: str, element: str, is_scaled: bool) -> str:
+    return f"""\
+#include <matrix_call.hpp>
+{_kernel_formula(kernel)}
+void lossfold_matrix_call(int threads, const lossfold::python::matrix_call& call,
+                          lossfold::likelihood& result) {{
+  using namespace lossfold::python;
+  const lossfold::host_executor cpu(threads);
+  result = run_matrix_call<operation::{operation}, {REALS[element]}, {str(is_scaled).lower()}>(cpu, call);
+}}
+"""
+
+
+def matrix_device_source(kernel: Functor | None) -> str:
+    """Without a kernel, it has the steps that do not call one."""
+    return "#include <matrix_device.cuh>\n#pragma nv_hdrstop\n" + (_kernel_formula(kernel) if kernel else "")

@@ -36,12 +36,12 @@ class TracedLoss(Loss[...]):
             raise TypeError(f"{self.__name__} must name its parameters; it cannot take *args or **kwargs")
         operands = [p for p in parameters if p.kind != p.KEYWORD_ONLY and p.default is p.empty]
         self._function = function
-        self._operands = tuple(parameter.name for parameter in operands)
-        self._keywords = tuple(parameter.name for parameter in parameters if parameter not in operands)
+        self.operands = tuple(parameter.name for parameter in operands)
+        self.keywords = tuple(parameter.name for parameter in parameters if parameter not in operands)
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
 
-        if taken := sorted(_RESERVED.intersection(self._keywords)):
+        if taken := sorted(_RESERVED.intersection(self.keywords)):
             raise TypeError(
                 f"every loss has the keyword {taken[0]!r}, so give {self.__name__}'s another name"
             )
@@ -49,24 +49,22 @@ class TracedLoss(Loss[...]):
             raise TypeError(
                 f"a loss has at most {MAX_OPERANDS} parameters, but {self.__name__} has {len(parameters)}"
             )
-        if unknown := sorted(set(per_row or ()) - set(self._operands)):
-            raise ValueError(
-                f"per_row names {unknown[0]!r}, which is not among the operands {self._operands}"
-            )
+        if unknown := sorted(set(per_row or ()) - set(self.operands)):
+            raise ValueError(f"per_row names {unknown[0]!r}, which is not among the operands {self.operands}")
         self._kinds = "".join(
-            ELEMENT if per_row is None else PER_ROW if name in per_row else ROW for name in self._operands
+            ELEMENT if per_row is None else PER_ROW if name in per_row else ROW for name in self.operands
         )
         if not self._kinds.strip(PER_ROW):
             raise TypeError(
                 f"{self.__name__} needs an operand" + ("" if per_row is None else " that is not per_row")
             )
         self._functors: dict[tuple[Any, ...], Functor] = {}
-        self._describe = self._describe_call
+        self._describe = self.describe_call
         self._key = uuid.uuid4().hex
         _BY_KEY[self._key] = self
 
     def _trace(self, static: dict[str, Any]) -> Functor:
-        names = [name for name in self._keywords if name not in static] + list(self._operands)
+        names = [name for name in self.keywords if name not in static] + list(self.operands)
         kinds = self._kinds.rjust(len(names), PARAMETER)
         values = {
             name: Value(_formula.operand(position, kinds[position], ROW in kinds))
@@ -80,18 +78,18 @@ class TracedLoss(Loss[...]):
             raise TraceError(f"{self.__name__} returns a row. Reduce it to one number, as with `.sum(-1)`.")
         return _formula.functor_of(real(result), self.__name__, kinds)
 
-    def _describe_call(self, /, *given: Array, **keywords: Any) -> Call:
+    def describe_call(self, /, *given: Array, **keywords: Any) -> Call:
         if len(given) > len(self._positional):
-            raise TypeError(f"{self.__name__} takes the operands {self._operands}, but got {len(given)}")
+            raise TypeError(f"{self.__name__} takes the operands {self.operands}, but got {len(given)}")
         values = dict(zip(self._positional, given, strict=False))
-        for name in (*self._operands, *self._keywords):
+        for name in (*self.operands, *self.keywords):
             if name not in values:
                 if name not in keywords and name not in self._defaults:
                     raise TypeError(f"{self.__name__} lacks its argument {name!r}")
                 values[name] = keywords.pop(name) if name in keywords else self._defaults[name]
-        static = tuple((name, values[name]) for name in self._keywords if _is_static(values[name]))
-        operands = tuple(values[name] for name in self._keywords if not _is_static(values[name]))
-        operands += tuple(values[name] for name in self._operands)
+        static = tuple((name, values[name]) for name in self.keywords if _is_static(values[name]))
+        operands = tuple(values[name] for name in self.keywords if not _is_static(values[name]))
+        operands += tuple(values[name] for name in self.operands)
         reduction = keywords.pop("reduction", "mean")
         axis = keywords.pop("axis", -1) if ROW in self._kinds else -1
         return describe(Functor(*_functor_for(self._key, static)), operands, (), reduction, axis, **keywords)

@@ -107,7 +107,7 @@ assert x.grad.isfinite().all()
     ],
 )
 def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kernel):
-    recipe = loss._describe(*range(len(loss._operands)), mask=1).recipe
+    recipe = loss._describe(*range(len(loss.operands)), mask=1).recipe
     source = _source.device_source(
         _plans.kernel_for(recipe, elements, "float32", wanted, False, partial=not wanted)
     )

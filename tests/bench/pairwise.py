@@ -25,17 +25,26 @@ class Case:
     sides: int = 1
     target: float = 0
     """The least that KeOps' time over lossfold's should be."""
+    apart: float = 0
+    """Every other point is moved by this much, which makes expanded distances cancel."""
 
     def __str__(self) -> str:
-        return f"{self.rows:,} × {self.columns:,}, {self.dimension}, {self.sides}"
+        return f"{self.rows:,} × {self.columns:,}, {self.dimension}, {self.sides}" + ", clusters" * (
+            self.apart > 0
+        )
 
     def draw(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Row points, column points, right-hand sides, and a product that is not yet written."""
         torch.manual_seed(0)
         scale = self.dimension**-0.5
+        x, y = (
+            torch.randn(count, self.dimension, device="cuda") * scale for count in (self.rows, self.columns)
+        )
+        x[::2, 0] += self.apart
+        y[::2, 0] += self.apart
         return (
-            torch.randn(self.rows, self.dimension, device="cuda") * scale,
-            torch.randn(self.columns, self.dimension, device="cuda") * scale,
+            x,
+            y,
             torch.randn(self.columns, self.sides, device="cuda"),
             torch.full((self.rows, self.sides), torch.nan, device="cuda"),
         )
@@ -43,9 +52,11 @@ class Case:
 
 CASES = (
     Case(100_000, 100_000, 3, target=1.4),
-    Case(100_000, 100_000, 3, 16, target=1.8),
-    Case(100_000, 100_000, 16, target=1.7),
-    Case(100_000, 100_000, 64, target=2),
+    Case(100_000, 100_000, 3, 16, target=2.5),
+    Case(100_000, 100_000, 16, target=4),
+    Case(100_000, 100_000, 64, target=10),
+    Case(100_000, 100_000, 16, target=1.6, apart=60),
+    Case(100_000, 100_000, 64, target=1.9, apart=60),
     Case(100, 1_000_000, 3, target=100),
 )
 
@@ -152,6 +163,15 @@ def workspace(library: Library) -> None:
     print_row(case, f"{elapsed:.0f}", f"{relative_error(*tensors):.0e}", held)
 
 
+def factors(library: Library) -> None:
+    print_head("rank (100,000 points)", "factoring", "unexplained share of the trace")
+    x = Case(100_000, 1, 3).draw()[0]
+    for rank in (100, 400):
+        factor = torch.empty(rank, len(x), device="cuda")
+        elapsed = milliseconds(partial(library.run, "gaussian_factor", (x, factor)), 5)
+        print_row(rank, f"{elapsed:.2f}", f"{1 - float(factor.double().square().sum()) / len(x):.1e}")
+
+
 def solves(library: Library) -> None:
     size, ridge, tolerance = 100_000, 0.1, 1e-3
     x, _, noise, solution = Case(size, size, 3).draw()
@@ -171,6 +191,7 @@ PARTS: dict[str, Callable[[Library], None]] = {
     "peers": compare,
     "shapes": shapes,
     "workspace": workspace,
+    "factor": factors,
     "solve": solves,
 }
 
@@ -178,15 +199,14 @@ PARTS: dict[str, Callable[[Library], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="the path of liblossfold_bench.so")
-    parser.add_argument("--only", choices=PARTS, help="print one table; only peers needs pykeops")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="peers needs pykeops")
     options = parser.parse_args()
 
     library = Library(options.library)
     device = f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, PyTorch {torch.__version__}"
     print(f"{device}; ms a call, from the host's call to the GPU's finish")
-    for name, part in PARTS.items():
-        if options.only in (None, name):
-            part(library)
+    for name in options.only:
+        PARTS[name](library)
 
 
 if __name__ == "__main__":

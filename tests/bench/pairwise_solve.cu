@@ -28,3 +28,11 @@ void solve(const lf::device_executor<>& gpu, const bench::tensor* t) {
 }  // namespace
 
 BENCH_WORKLOAD(gaussian_solve, solve(gpu, t))
+
+// Tensors: points, and the factor's transpose.
+BENCH_WORKLOAD(gaussian_factor, {
+  const lf::index_t size = t[0].shape[0];
+  lf::pivoted_cholesky_into(
+      gpu, lf::view(t[1].flat().data, {size, t[1].shape[0]}, {1, size}),
+      lf::kernel_matrix(lf::gaussian_kernel{std::sqrt(0.5)}, t[0].shaped(), t[0].shaped()));
+})

@@ -51,8 +51,7 @@ TEST_CASE("NVRTC compiles every kernel") {
     #include <lossfold/device/kernels.cuh>
     #include <lossfold/interop/torch/kernels/rescale_kernel.cuh>
     #include <lossfold/losses.hpp>
-    #include <lossfold/pairwise/device/chunked_kernel.cuh>
-    #include <lossfold/pairwise/device/register_kernel.cuh>
+    #include <lossfold/pairwise/device/kernels.cuh>
     #include <lossfold/pairwise/kernels.hpp>
     #include <lossfold/rows.hpp>
     using namespace lossfold;
@@ -76,6 +75,7 @@ TEST_CASE("NVRTC compiles every kernel") {
 
     template <class Kernel>
     using product = product_task<bound_matrix<bound_kernel<Kernel, float>, float>, 1>;
+    using points = measured_points<float, false>;
     struct clear {
       float* items;
       void operator()(index_t i) const { items[i] = 0; }
@@ -98,6 +98,10 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "register_kernel<product<gaussian_kernel>, 3>",
                         "chunked_kernel<product<matern52_kernel>>",
                         "finalize_rows<product<gaussian_kernel>>",
+                        "tensor_kernel<product<gaussian_kernel>, expanded_distances<points, 1, true>>",
+                        "centre_points<points>",
+                        "pack_points<points>",
+                        "sample_pairs<points>",
                         "item_kernel<clear>",
                         "rescale_kernel<__nv_bfloat16, float>"};
   check_all_named(find_in_headers("include/lossfold",

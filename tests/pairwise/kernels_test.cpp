@@ -15,12 +15,6 @@ struct cauchy_kernel {
   }
 };
 
-template <class F>
-double slope(const F& f, double at) {
-  const double h = 1e-3;
-  return (8 * (f(at + h) - f(at - h)) - (f(at + 2 * h) - f(at - 2 * h))) / (12 * h);
-}
-
 // `formula(distance, parameter)`, where the parameter is number `Index`. The diagonal is at distance zero.
 template <class T, int Index = 0, class Kernel, class Formula>
 void check_entries(const Kernel& kernel, const Formula& formula) {
@@ -37,11 +31,6 @@ void check_entries(const Kernel& kernel, const Formula& formula) {
   const numbers slopes =
       dense(x, x, [&](double r) { return slope([&](double p) { return formula(r, p); }, parameter); });
   CHECK(relative_error(out.stored.read(), slopes) < std::max(product_tolerance<T>, 1e-9));
-}
-
-double matern52(double distance, double lengthscale) {
-  const double r = distance / lengthscale;
-  return (1 + std::sqrt(5.0) * r + 5 * r * r / 3) * std::exp(-std::sqrt(5.0) * r);
 }
 
 TEMPLATE_TEST_CASE("each kernel and its derivatives by its parameters", "[pairwise]", float, double) {

@@ -6,13 +6,6 @@
 namespace lossfold::test {
 namespace {
 
-struct log_weight {
-  template <class T>
-  LOSSFOLD_HD T operator()(T squared_distance, T potential) const {
-    return potential - squared_distance;
-  }
-};
-
 struct count_within {
   float limit;
   LOSSFOLD_HD int identity() const { return 0; }

@@ -9,19 +9,6 @@ namespace {
 constexpr index_t size = 300;
 constexpr double lambda = 0.05;
 
-// Gauss-Jordan elimination, which a positive definite matrix allows without pivoting.
-numbers dense_solve(numbers matrix, numbers right) {
-  for (index_t k = 0; k < size; ++k) {
-    for (index_t i = 0; i < size; ++i) {
-      const double multiple = i == k ? 0 : matrix[i * size + k] / matrix[k * size + k];
-      for (index_t j = k; j < size; ++j) matrix[i * size + j] -= multiple * matrix[k * size + j];
-      right[i] -= multiple * right[k];
-    }
-  }
-  for (index_t i = 0; i < size; ++i) right[i] /= matrix[i * size + i];
-  return right;
-}
-
 template <class T>
 struct ridge_problem {
   default_executor executor = make_executor();
@@ -64,7 +51,7 @@ struct ridge_problem {
 TEMPLATE_TEST_CASE("the solve agrees with a dense one, and a preconditioner shortens it", "[pairwise]", float,
                    double) {
   const ridge_problem<TestType> problem;
-  const numbers exact = dense_solve(problem.shifted(), problem.b.items);
+  const numbers exact = dense_solve(problem.shifted(), problem.b.items).solution;
   std::vector<int> seen;
   solve_options options;
   options.tolerance = std::is_same_v<TestType, float> ? 1e-4 : 1e-10;
@@ -96,6 +83,70 @@ TEMPLATE_TEST_CASE("the solve agrees with a dense one, and a preconditioner shor
     check_solved(report);
     CHECK(report.iterations <= (rank == 0 ? plain.iterations : plain.iterations / 5));
   }
+}
+
+TEMPLATE_TEST_CASE("many right-hand sides each converge by their own residual, with a lambda for each point",
+                   "[pairwise]", float, double) {
+  const auto executor = make_executor();
+  example::random_source random;
+  constexpr index_t rows = 90, sides = 19;
+  const auto x = table<TestType>::cloud(random, rows, 2);
+  const auto lambdas = table<TestType>::uniform(random, rows, 1, 0.05, 3);
+  numbers entries = dense(x, x, gaussian(0.4));
+  for (index_t i = 0; i < rows; ++i) entries[i * rows + i] += lambdas(i, 0);
+  // Of very different sizes; side 1 is zero, and side 17 has a NaN.
+  numbers items = random.uniform<double>(rows * sides, -1, 2);
+  for (index_t k = 0; k < rows * sides; ++k) items[k] *= k % sides == 1 ? 0 : std::pow(100.0, k % sides - 9);
+  items[17] = nan;
+  const table<TestType> b(rows, sides, items);
+  const auto matrix = kernel_matrix(gaussian_kernel{0.4}, x.all(), x.all());
+  const auto factor = table<TestType>::poisoned(rows, 21);
+  pivoted_cholesky_into(executor, factor.all(), matrix);
+
+  std::vector<solve_report> reports;
+  solve_options options;
+  options.tolerance = std::is_same_v<TestType, float> ? 1e-5 : 1e-11;
+  options.side_reports = &reports;
+  std::vector<int> iterations;
+  for (const bool is_preconditioned : {false, true}) {
+    const auto a = table<TestType>::poisoned(rows, sides);
+    const solve_report all =
+        is_preconditioned
+            ? conjugate_gradient(executor, a.all(), matrix, lambdas.stored, b.all(), options, factor.all())
+            : conjugate_gradient(executor, a.all(), matrix, lambdas.stored, b.all(), options);
+    CHECK((!all.converged && std::isnan(all.residual)));
+    iterations.push_back(all.iterations);
+    REQUIRE(reports.size() == sides);
+    const numbers found = a.stored.read();
+    for (index_t side = 0; side < sides; ++side) {
+      CAPTURE(is_preconditioned, side);
+      numbers right, solution;
+      for (index_t i = 0; i < rows; ++i) {
+        right.push_back(b(i, side));
+        solution.push_back(found[i * sides + side]);
+      }
+      CHECK(reports[side].converged == (side != 17));
+      CHECK(reports[side].iterations <= (side == 1 || side == 17 ? 0 : all.iterations));
+      if (side == 1 || side == 17) {
+        check_close(solution, numbers(rows, side == 1 ? 0 : nan));
+      } else {
+        CHECK(relative_error(dense_product(entries, rows, table<double>(rows, 1, solution)), right) <
+              1.2 * options.tolerance);
+      }
+    }
+  }
+  CHECK(iterations[1] <= iterations[0] / 2);
+
+  const auto a = table<TestType>::poisoned(rows, sides);
+  CHECK_REJECTED("lambda is 3 x 1",
+                 conjugate_gradient(executor, a.all(), matrix, lambdas.stored.slice(0, 3), b.all()));
+  for (const double bad : {-1.0, inf, nan}) {
+    numbers spoiled = lambdas.items;
+    spoiled.back() = bad;
+    CHECK_REJECTED("lambda must be finite",
+                   conjugate_gradient(executor, a.all(), matrix, array<TestType>(spoiled), b.all()));
+  }
+  CHECK(a.stored.read() == a.items);
 }
 
 TEST_CASE("a solve that falls short says so, with its true residual", "[pairwise]") {
@@ -219,6 +270,37 @@ TEST_CASE("pivots are drawn in proportion to the diagonal", "[pairwise]") {
   const numbers items = factors.read();
   for (std::size_t i = 0; i < items.size(); ++i) chosen[i % 4] += items[i] != 0 ? 1 : 0;
   check_close(chosen, {50, 0, 100, 250}, 0.35);
+}
+
+TEST_CASE("a round's later pivots are drawn by what the earlier ones leave", "[pairwise][repeated]") {
+  // Two points that are nearly one, and a far one. After either of the pair, the other has a fifth left.
+  const auto executor = make_executor();
+  const array<> x{0, std::sqrt(std::log(1.25)), 50};
+  const auto factor = array<>::poisoned(6);
+  double without_far = 0;
+  for (index_t seed = 0; seed < 900; ++seed) {
+    pivoted_cholesky_into(executor, factor.as({3, 2}), kernel_matrix(gaussian_kernel{1}, x, x), seed);
+    const numbers items = factor.read();
+    without_far += items[4] == 0 && items[5] == 0 ? 1 : 0;
+  }
+  check_close(without_far, 900 * 2.0 / 3 * 0.2 / 1.2, 0.3);
+}
+
+TEST_CASE("a factor of many rows and rounds explains its pivots exactly", "[pairwise][large]") {
+  const auto executor = make_executor();
+  example::random_source random;
+  constexpr index_t rows = 1100, rank = 100;
+  const auto x = table<>::cloud(random, rows, 5);
+  const auto factor = table<>::poisoned(rows, rank);
+  pivoted_cholesky_into(executor, factor.all(), kernel_matrix(gaussian_kernel{0.3}, x.all(), x.all()));
+  const numbers items = factor.stored.read();
+  index_t explained = 0;
+  for (auto row = items.begin(); row != items.end(); row += rank) {
+    const double left = 1 - std::inner_product(row, row + rank, row, 0.0);
+    REQUIRE(left > -1e-6);
+    explained += left < 1e-6 ? 1 : 0;
+  }
+  CHECK(explained == rank);
 }
 
 }  // namespace

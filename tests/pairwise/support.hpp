@@ -40,13 +40,17 @@ struct table {
 
 //! `of_distance(|x[i] - y[j]|)` for all pairs.
 template <class T, class Formula>
-numbers dense(const table<T>& x, const table<T>& y, const Formula& of_distance) {
+numbers dense(const table<T>& x, const table<T>& y, const Formula& of_distance,
+              const numbers& lengthscales = {}) {
   numbers entries;
   entries.reserve(x.rows * y.rows);
   for (index_t i = 0; i < x.rows; ++i) {
     for (index_t j = 0; j < y.rows; ++j) {
       double sum = 0;
-      for (index_t d = 0; d < x.columns; ++d) sum += (x(i, d) - y(j, d)) * (x(i, d) - y(j, d));
+      for (index_t d = 0; d < x.columns; ++d) {
+        const double difference = (x(i, d) - y(j, d)) / (lengthscales.empty() ? 1 : lengthscales[d]);
+        sum += difference * difference;
+      }
       entries.push_back(of_distance(std::sqrt(sum)));
     }
   }
@@ -69,6 +73,45 @@ numbers dense_product(const numbers& entries, index_t rows, const table<T>& righ
 inline auto gaussian(double lengthscale) {
   return [=](double distance) { return std::exp(-distance * distance / (2 * lengthscale * lengthscale)); };
 }
+
+inline double matern52(double distance, double lengthscale) {
+  const double r = distance / lengthscale;
+  return (1 + std::sqrt(5.0) * r + 5 * r * r / 3) * std::exp(-std::sqrt(5.0) * r);
+}
+
+template <class F>
+double slope(const F& f, double at) {
+  const double h = 1e-3;
+  return (8 * (f(at + h) - f(at - h)) - (f(at + 2 * h) - f(at - 2 * h))) / (12 * h);
+}
+
+struct dense_solution {
+  numbers solution;
+  double log_determinant;
+};
+
+//! Gauss-Jordan elimination, which a positive definite matrix allows without pivoting.
+inline dense_solution dense_solve(numbers matrix, numbers right) {
+  const std::size_t size = right.size();
+  double log_determinant = 0;
+  for (std::size_t k = 0; k < size; ++k) {
+    log_determinant += std::log(matrix[k * size + k]);
+    for (std::size_t i = 0; i < size; ++i) {
+      const double multiple = i == k ? 0 : matrix[i * size + k] / matrix[k * size + k];
+      for (std::size_t j = k; j < size; ++j) matrix[i * size + j] -= multiple * matrix[k * size + j];
+      right[i] -= multiple * right[k];
+    }
+  }
+  for (std::size_t i = 0; i < size; ++i) right[i] /= matrix[i * size + i];
+  return {right, log_determinant};
+}
+
+struct log_weight {
+  template <class T>
+  LOSSFOLD_HD T operator()(T squared_distance, T potential) const {
+    return potential - squared_distance;
+  }
+};
 
 //! In the 2-norm, for results whose items may cancel.
 inline double relative_error(const numbers& got, const numbers& want) {

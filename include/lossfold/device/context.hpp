@@ -189,10 +189,16 @@ class LOSSFOLD_LOCAL device_context {
   }
 
   template <class T>
+  void fetch(const T* results, index_t count, T* copies) const {
+    check(cudaMemcpyAsync(copies, results, count * sizeof(T), cudaMemcpyDeviceToHost, stream_),
+          "copying the result");
+    check(cudaStreamSynchronize(stream_), "waiting for the result");
+  }
+
+  template <class T>
   T fetch(const T* result) const {
     T value{};
-    check(cudaMemcpyAsync(&value, result, sizeof(T), cudaMemcpyDeviceToHost, stream_), "copying the result");
-    check(cudaStreamSynchronize(stream_), "waiting for the result");
+    fetch(result, 1, &value);
     return value;
   }
 

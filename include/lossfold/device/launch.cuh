@@ -1,7 +1,6 @@
 //! Compiles the kernels of a pass.
 #pragma once
 
-#include <algorithm>
 #include <type_traits>
 
 #include <lossfold/detail/call/executor.hpp>
@@ -125,12 +124,8 @@ LOSSFOLD_LOCAL const segment_kernels* code_for(const device_context& /*context*/
 template <class Backend, class Action>
 LOSSFOLD_LOCAL void for_each_item(const device_executor<Backend>& executor, index_t count, index_t /*cost*/,
                                   const Action& action) {
-  if (count == 0) return;
   static const device_kernel kernel(item_kernel<Action>);
-  const auto context = open_context(executor);
-  const index_t blocks =
-      std::min<index_t>(ceil_div(count, tuning::block_threads), context.resident_blocks(kernel));
-  context.launch(kernel, {blocks}, {&action, &count});
+  launch_items(open_context(executor), kernel, &action, count);
 }
 
 }  // namespace lossfold::detail

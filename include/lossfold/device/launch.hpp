@@ -80,4 +80,11 @@ LOSSFOLD_LOCAL inline void launch_shaped(device_context& context, const pass_ker
                  {pass.functor, pass.reducer, pass.ports.data(), &*rows});
 }
 
+LOSSFOLD_LOCAL inline void launch_items(const device_context& context, const device_kernel& kernel,
+                                        const void* action, index_t count) {
+  if (count == 0) return;
+  context.launch(kernel, {least(ceil_div(count, tuning::block_threads), context.resident_blocks(kernel))},
+                 {action, &count});
+}
+
 }  // namespace lossfold::detail

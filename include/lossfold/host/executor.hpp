@@ -53,6 +53,11 @@ class host_context {
     return *result;
   }
 
+  template <class T>
+  static void fetch(const T* results, index_t count, T* copies) {
+    std::copy_n(results, count, copies);
+  }
+
  private:
   int thread_limit_;
   std::vector<std::shared_ptr<void>> blocks_;
@@ -152,10 +157,11 @@ class host_executor : public detail::executor_base {
 
 namespace detail {
 
-//! Calls `action(i)` for every `i` below `count`, in any order. Each call reads about `cost` numbers.
+//! Calls `action(i)` for every `i` below `count`, in any order. Each call reads about `cost` numbers, which
+//! is at least 1.
 template <class Action>
 void for_each_item(const host_executor& executor, index_t count, index_t cost, const Action& action) {
-  constexpr index_t items = 1024;
+  const index_t items = std::clamp<index_t>(work_per_thread / cost, 1, 1024);
   parallel_for(executor.threads(), ceil_div(count, items), saturated_product(count, cost), [&](index_t task) {
     for (index_t i = task * items; i < std::min(count, (task + 1) * items); ++i) action(i);
   });

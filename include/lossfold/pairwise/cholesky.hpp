@@ -1,6 +1,11 @@
 //! Low-rank approximation by randomly pivoted Cholesky.
 #pragma once
 
+#include <algorithm>
+#include <limits>
+
+#include <lossfold/pairwise/detail/cholesky_steps.hpp>
+#include <lossfold/pairwise/detail/columns.hpp>
 #include <lossfold/pairwise/host.hpp>
 #include <lossfold/pairwise/matrix.hpp>
 #include <lossfold/reduce.hpp>
@@ -8,73 +13,64 @@
 namespace lossfold {
 namespace detail {
 
-//! A bijection in which every bit of the result depends on every bit of `x` (SplitMix64's).
-LOSSFOLD_HD stl::uint64_t scramble(stl::uint64_t x) {
-  x += 0x9e3779b97f4a7c15U;
-  x = (x ^ x >> 30U) * 0xbf58476d1ce4e5b9U;
-  x = (x ^ x >> 27U) * 0x94d049bb133111ebU;
-  return x ^ x >> 31U;
+//! Every round accepts a pivot. One that runs out of proposals has cut the residual's trace about fourfold,
+//! so after half as many of those as `T` has bits, only rounding is left.
+template <class T>
+index_t cholesky_rounds(index_t rank) {
+  return std::min(rank, ceil_div(rank, tuning::pairwise::round_pivots) + std::numeric_limits<T>::digits / 2);
 }
 
-//! The draw of an exponential variable of rate 1 that belongs to `index` under `key`.
-LOSSFOLD_HD double exponential_draw(stl::uint64_t key, index_t index) {
-  const auto bits = scramble(key + scramble(static_cast<stl::uint64_t>(index)));
-  return -lossfold::log((static_cast<double>(bits >> 12U) + 0.5) * 0x1p-52);
+template <class T, class Context>
+LOSSFOLD_LOCAL cholesky_arrays<T> allocate_cholesky(Context& context, const matrix_ref<T>& factor) {
+  using arrays = cholesky_arrays<T>;
+  const index_t proposals = tuning::pairwise::proposals_per_pivot * least(arrays::block, factor.columns);
+  index_t nodes = 1;
+  for (index_t level = factor.rows; level > 1 || nodes == 1; level = ceil_div(level, arrays::fan))
+    nodes += level;
+  return {factor,
+          context.template allocate<cholesky_progress>(1),
+          context.template allocate<double>(factor.rows),
+          context.template allocate<double>(factor.rows),
+          context.template allocate<double>(nodes),
+          context.template allocate<index_t>(proposals),
+          allocate_columns<double>(context, proposals, factor.columns),
+          allocate_columns<double>(context, proposals, proposals),
+          context.template allocate<typename arrays::block_row>(arrays::block),
+          context.template allocate<typename arrays::block_row>(factor.columns)};
 }
 
-//! Fills one row of the factor's next column, and enters that row in the race to be the pivot after. The row
-//! arrives after an exponential time whose rate is its residual diagonal, so it is first with a probability
-//! in proportion to that.
-template <class Matrix, class T = typename Matrix::number>
-struct cholesky_column {
-  Matrix matrix;
-  matrix_ref<T> factor;
-  index_t column;  //!< -1 runs the first race.
-  const index_t* pivot;
-  stl::uint64_t key;
-  double* arrivals;
-  index_t* runners;
+template <class Executor, class T, class Matrix>
+LOSSFOLD_LOCAL void run_cholesky(const Executor& executor, const matrix_ref<T>& factor, const Matrix& matrix,
+                                 stl::uint64_t seed) {
+  using entries = cholesky_entries<Matrix>;
+  const index_t rows = factor.rows;
+  const index_t rank = factor.columns;
+  if (rows == 0 || rank == 0) return;
+  auto context = open_context(executor);
+  const cholesky_arrays<T> arrays = allocate_cholesky(context, factor);
+  const index_t proposals = arrays.proposed.rows;
+  const index_t entry_cost = 1 + matrix.points.dimension();
 
-  LOSSFOLD_HD void operator()(index_t row) const {
-    const double diagonal = matrix(row, row);
-    const double residual = column < 0 ? diagonal : diagonal - fill(row);
-    arrivals[row] =
-        is_signal(residual, diagonal) ? exponential_draw(key, row) / residual : scalar::infinity<double>();
-    runners[row] = row;
-  }
-
-  //! Dividing by a residual that is mostly rounding would magnify it.
-  static LOSSFOLD_HD bool is_signal(double residual, double diagonal) {
-    return is_less(64 * stl::numeric_limits<T>::epsilon() * lossfold::abs(diagonal), residual);
-  }
-
-  //! Returns the squared norm of the row so far.
-  [[nodiscard]] LOSSFOLD_HD double fill(index_t row) const {
-    const index_t chosen = *pivot;
-    double own = 0;
-    double shared = 0;
-    double pivots = 0;
-    for (index_t k = 0; k < column; ++k) {
-      const double a = factor(row, k);
-      const double b = factor(chosen, k);
-      own += a * a;
-      shared += a * b;
-      pivots += b * b;
+  for_each_item(executor, rows, entry_cost, entries{matrix, arrays, entries::step::diagonal});
+  for (index_t round = cholesky_rounds<T>(rank); round > 0; --round) {
+    double* level = arrays.tree;
+    for (index_t nodes = rows; nodes > 1 || level == arrays.tree; nodes = ceil_div(nodes, arrays.fan)) {
+      for_each_item(executor, ceil_div(nodes, arrays.fan), arrays.fan, sum_weights<T>{arrays, level, nodes});
+      level += nodes;
     }
-    const double diagonal = matrix(chosen, chosen);
-    const double residual = diagonal - pivots;
-    const auto item = static_cast<T>(
-        is_signal(residual, diagonal) ? (matrix(row, chosen) - shared) / lossfold::sqrt(residual) : 0);
-    factor(row, column) = item;
-    return own + static_cast<double>(item) * item;
+    seed = scramble(seed);
+    for_each_item(executor, proposals, arrays.fan, propose_pivot<T>{arrays, level, seed});
+    for_each_item(executor, proposals * rank, 1, gather_rows<T>{arrays, false});
+    for_each_item(executor, proposals * proposals, entry_cost + rank,
+                  entries{matrix, arrays, entries::step::submatrix});
+    for_each_item(executor, 1, 1, accept_pivots<T>{arrays, ~seed});
+    for_each_item(executor, arrays.block * rank, 1, gather_rows<T>{arrays, true});
+    for_each_item(executor, rows * least(arrays.block, rank), entry_cost,
+                  entries{matrix, arrays, entries::step::columns});
+    for_each_item(executor, rows, arrays.block * rank, finish_columns<T>{arrays});
   }
-};
-
-struct with_index {
-  LOSSFOLD_HD indexed<double> operator()(double value, double index) const {
-    return {value, static_cast<index_t>(index)};
-  }
-};
+  for_each_item(executor, rows, rank, clear_columns<T>{arrays});
+}
 
 }  // namespace detail
 
@@ -89,24 +85,8 @@ LOSSFOLD_LOCAL void pivoted_cholesky_into(const Executor& executor, Factor&& fac
   using namespace detail;
   expect_square(matrix, "pivoted_cholesky_into");
   const auto columns = output_matrix<T>(factor, "the factor");
-  const index_t size = matrix.rows();
-  expect_shape(columns, "the factor", size, columns.columns, "a row for each row of the matrix");
-  auto bound = bind_checked(executor, matrix, layout_of(columns, {"the factor"}));
-  if (size == 0) return;
-
-  auto context = open_context(executor);
-  auto* pivot = context.template allocate<index_t>(1);
-  auto* arrivals = context.template allocate<double>(size);
-  auto* runners = context.template allocate<index_t>(size);
-  for (index_t column = -1; column < columns.columns; ++column) {
-    if (column >= 0) {
-      reduce_into(executor, view(pivot, 1), reducer::argmin{}, with_index{}, view(arrivals, size),
-                  view(runners, size));
-    }
-    seed = scramble(seed);
-    for_each_item(executor, size, 2 + column + matrix.dimension(),
-                  cholesky_column<decltype(bound)>{bound, columns, column, pivot, seed, arrivals, runners});
-  }
+  expect_shape(columns, "the factor", matrix.rows(), columns.columns, "a row for each row of the matrix");
+  run_cholesky(executor, columns, bind_checked(executor, matrix, layout_of(columns, {"the factor"})), seed);
 }
 
 }  // namespace lossfold

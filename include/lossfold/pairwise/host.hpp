@@ -16,7 +16,6 @@
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
-//! An estimate of work, which may be too large to count.
 //! Reduces a few rows of one group over a range of columns, a tile at a time. Each stage is a plain loop over
 //! adjacent numbers, for the compiler to vectorise.
 template <class Task>
@@ -53,11 +52,11 @@ class host_sweep {
     number others[tile_columns] = {};
     for (index_t axis = 0; axis < points.dimension(); ++axis) {
       for (int j = 0; j < count; ++j) others[j] = points.columns(first + j, axis);
+      const number scale = points.scale(axis);
       for (int row = 0; row < rows_; ++row) {
         const number own = points.rows(first_row_ + row, axis);
-        for (int j = 0; j < tile_columns; ++j) {
-          squared_distances_[row][j] += (own - others[j]) * (own - others[j]);
-        }
+        for (int j = 0; j < tile_columns; ++j)
+          squared_distances_[row][j] += points.square(own - others[j], scale);
       }
     }
   }

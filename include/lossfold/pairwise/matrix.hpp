@@ -29,7 +29,7 @@ class kernel_matrix {
       : kernel(function),
         points_{detail::input_matrix<T>(row_points, "the set of row points"),
                 detail::input_matrix<T>(column_points, "the set of column points"), false} {
-    static_assert(!dangles<Rows> && !dangles<Columns>,
+    static_assert(!detail::dangles<Rows> && !detail::dangles<Columns>,
                   "lossfold: a kernel matrix does not own its points, so they cannot be a temporary vector");
     if (points_.rows.columns != points_.columns.columns) {
       detail::reject("the row points have dimension ", points_.rows.columns,
@@ -55,9 +55,6 @@ class kernel_matrix {
 
  private:
   friend detail::matrix_access;
-
-  template <class Points>
-  static constexpr bool dangles = !std::is_reference_v<Points> && !std::is_trivially_destructible_v<Points>;
 
   kernel_matrix(const Kernel& function, const detail::point_sets<T>& points)
       : kernel(function), points_(points) {}
@@ -92,15 +89,55 @@ struct matrix_access {
   }
 };
 
+template <class Kernel, class T>
+matrix_ref<const T> lengthscales_of([[maybe_unused]] const kernel_matrix<Kernel, T>& matrix) {
+  if constexpr (is_scaled_kernel<Kernel>) {
+    static_assert(std::is_same_v<decltype(matrix.kernel.lengthscales), matrix_ref<const T>>,
+                  "lossfold: the lengthscales must have the element type of the kernel matrix's points");
+    expect_shape(matrix.kernel.lengthscales, "the array of lengthscales", matrix.dimension(), 1,
+                 "one for each of the points' coordinates");
+    return matrix.kernel.lengthscales;
+  } else {
+    return {};
+  }
+}
+
+//! Throws unless each is positive. On a GPU it waits.
+template <class Context, class T>
+LOSSFOLD_LOCAL void check_lengthscales(const Context& context, const matrix_ref<const T>& lengthscales) {
+  for (index_t axis = 0; axis < lengthscales.rows; ++axis) {
+    const T lengthscale = context.fetch(&lengthscales(axis));
+    if (!is_less(T(0), lengthscale)) reject("lengthscale ", axis, " must be positive, but is ", lengthscale);
+  }
+}
+
 //! The matrix in the form that executors run, once the memory of the call has passed its checks.
-template <class Executor, class Kernel, class T, class... Layouts>
+template <int Varied = -1, class Executor, class Kernel, class T, class... Layouts>
 LOSSFOLD_LOCAL auto bind_checked(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
                                  const layout& output, const Layouts&... inputs) {
   const point_sets<T>& points = matrix_access::points(matrix);
+  const matrix_ref<const T> lengthscales = lengthscales_of(matrix);
   check_memory(executor, output,
                {layout_of(points.rows, {"the set of row points"}),
-                layout_of(points.columns, {"the set of column points"}), inputs...});
-  return bound_matrix<decltype(bind_kernel<T>(matrix.kernel)), T>{bind_kernel<T>(matrix.kernel), points};
+                layout_of(points.columns, {"the set of column points"}),
+                layout_of(lengthscales, {"the array of lengthscales"}), inputs...});
+  if constexpr (!Executor::on_device) check_lengthscales(open_context(executor), lengthscales);
+  const auto kernel = bind_kernel<T, Varied>(matrix.kernel);
+  return bound_matrix<std::remove_const_t<decltype(kernel)>, T, is_scaled_kernel<Kernel>>{
+      kernel, {points, lengthscales}};
+}
+
+template <int Index, class Kernel>
+parameter_slope<Kernel, Index> slope_of(const Kernel& kernel) {
+  static_assert(Index >= 0 && Index < parameter_count<Kernel>,
+                "lossfold: the kernel has no such parameter; it lists them in a member parameters() that "
+                "returns lossfold::values");
+  return {kernel};
+}
+
+template <int Index, class Kernel, class T>
+scaled_kernel<parameter_slope<Kernel, Index>, T> slope_of(const scaled_kernel<Kernel, T>& scaled) {
+  return {slope_of<Index>(scaled.kernel), scaled.lengthscales};
 }
 
 template <class Kernel, class T>
@@ -111,13 +148,22 @@ void expect_square(const kernel_matrix<Kernel, T>& matrix, const char* call) {
 
 }  // namespace detail
 
+//! A kernel of the squared distance, with each coordinate's difference divided by its own lengthscale. These
+//! are a vector where the executor runs, which is not copied.
+template <class Kernel, class Lengthscales>
+auto with_lengthscales(const Kernel& kernel, Lengthscales&& lengthscales) {
+  using T = detail::element_of<Lengthscales>;
+  static_assert(!detail::is_scaled_kernel<Kernel>, "lossfold: this kernel already has lengthscales");
+  static_assert(!detail::dangles<Lengthscales>,
+                "lossfold: a kernel does not own its lengthscales, so they cannot be a temporary vector");
+  return detail::scaled_kernel<Kernel, T>{kernel,
+                                          detail::input_matrix<T>(lengthscales, "the array of lengthscales")};
+}
+
 //! The matrix of the entries' derivatives with respect to `kernel.parameters()[Index]`.
 template <int Index = 0, class Kernel, class T>
 auto parameter_derivative(const kernel_matrix<Kernel, T>& matrix) {
-  static_assert(Index >= 0 && Index < detail::parameter_count<Kernel>,
-                "lossfold: the kernel has no such parameter; it lists them in a member parameters() that "
-                "returns lossfold::values");
-  return detail::matrix_access::make(detail::parameter_slope<Kernel, Index>{matrix.kernel},
+  return detail::matrix_access::make(detail::slope_of<Index>(matrix.kernel),
                                      detail::matrix_access::points(matrix));
 }
 

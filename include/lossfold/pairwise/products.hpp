@@ -3,6 +3,7 @@
 //! They have the guarantees of the other `_into` calls. Outputs and right-hand sides may have any strides.
 #pragma once
 
+#include <lossfold/pairwise/detail/gradient_tasks.hpp>
 #include <lossfold/pairwise/host.hpp>
 #include <lossfold/pairwise/matrix.hpp>
 
@@ -19,11 +20,39 @@ matrix_ref<const T> right_hand_side(const kernel_matrix<Kernel, T>& matrix, Arra
   return right;
 }
 
-template <int Width, class Executor, class Matrix, class T>
+template <class Kernel, class T, class Array>
+matrix_ref<const T> column_operand(const kernel_matrix<Kernel, T>& matrix, Array& array) {
+  const auto items = input_matrix<T>(array, "the operand");
+  expect_shape(items, "the operand", matrix.columns(), 1, "one item for each column of the matrix");
+  return items;
+}
+
+//! Whether an argument may have several sides. A flat array has one, and compiles no kernel for more.
+template <class Array>
+inline constexpr bool may_be_wide = !is_flat_view<decltype(as_input(std::declval<Array&>()))>;
+
+template <bool MayBeWide, class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL void run_product(const Executor& executor, const matrix_ref<T>& output, const Matrix& matrix,
                                 const matrix_ref<const T>& right) {
+  if (output.rows == 0 || output.columns == 0) return;
+  if constexpr (MayBeWide) {
+    constexpr int width = tuning::pairwise::shared_sides<T>;
+    if (right.columns > tuning::pairwise::separate_sides)
+      return sweep_rows(
+          executor, product_task<Matrix, width>{{matrix, {}, ceil_div(right.columns, width)}, right, output});
+  }
+  sweep_rows(executor, product_task<Matrix, 1>{{matrix, {}, right.columns}, right, output});
+}
+
+//! `output` is for the first group of weights, and `pitch` leads to the next.
+template <class Executor, class Matrix, class Weights, class T>
+LOSSFOLD_LOCAL void run_point_gradient(const Executor& executor, const matrix_ref<T>& output, index_t pitch,
+                                       const Matrix& matrix, const Weights& weights) {
+  constexpr int width = tuning::pairwise::shared_axes<T>;
+  const index_t groups = weights.groups() * ceil_div(output.columns, width);
+  if (output.rows == 0 || groups == 0) return;
   sweep_rows(executor,
-             product_task<Matrix, Width>{{matrix, {}, ceil_div(right.columns, Width)}, right, output});
+             point_gradient_task<Matrix, Weights, width>{{{matrix, {}, groups}, weights}, output, pitch});
 }
 
 struct entry_alone {
@@ -70,14 +99,7 @@ LOSSFOLD_LOCAL void multiply_into(const Executor& executor, Output&& output,
                "the matrix's rows by the right-hand sides");
   const auto bound =
       bind_checked(executor, matrix, layout_of(product, {output_name}), layout_of(sides, {right_name}));
-  if (product.rows == 0 || product.columns == 0) return;
-  // A flat array is one right-hand side, and compiles no kernel for more.
-  if constexpr (!is_flat_view<decltype(as_input(right))>) {
-    if (sides.columns > tuning::pairwise::separate_sides) {
-      return run_product<tuning::pairwise::shared_sides<T>>(executor, product, bound, sides);
-    }
-  }
-  run_product<1>(executor, product, bound, sides);
+  run_product<may_be_wide<Right>>(executor, product, bound, sides);
 }
 
 //! The derivatives of `matrix * right` with respect to the row points, with the column points held fixed.
@@ -105,13 +127,7 @@ LOSSFOLD_LOCAL void row_gradient_into(const Executor& executor, Output&& output,
            ": rows, right-hand sides and the points' dimension");
   }
   auto bound = bind_checked(executor, matrix, array, layout_of(sides, {right_name}));
-  if (!array.has_elements()) return;
-  constexpr int width = tuning::pairwise::shared_axes<T>;
-  sweep_rows(executor,
-             gradient_task<decltype(bound), width>{{bound, {}, shape[1] * ceil_div(shape[2], width)},
-                                                   sides,
-                                                   plane,
-                                                   sides.columns == 1 ? 0 : strides[1]});
+  run_point_gradient(executor, plane, sides.columns == 1 ? 0 : strides[1], bound, side_weights<T>{sides});
 }
 
 //! `output[i]` is row `i` folded by `reducer`, which may also be `reducer::argmin` or `reducer::argmax`.
@@ -126,9 +142,8 @@ LOSSFOLD_LOCAL void reduce_rows_into(const Executor& executor, Output&& output, 
 template <class Executor, class Output, class Reducer, class Kernel, class T, class F, class Operand>
 LOSSFOLD_LOCAL void reduce_rows_into(const Executor& executor, Output&& output, const Reducer& reducer,
                                      const kernel_matrix<Kernel, T>& matrix, const F& f, Operand&& operand) {
-  const auto items = detail::input_matrix<T>(operand, "the operand");
-  detail::expect_shape(items, "the operand", matrix.columns(), 1, "one item for each column of the matrix");
-  detail::run_reduction(executor, detail::as_output(output), reducer, matrix, f, items);
+  detail::run_reduction(executor, detail::as_output(output), reducer, matrix, f,
+                        detail::column_operand(matrix, operand));
 }
 
 }  // namespace lossfold

@@ -32,17 +32,19 @@ using heavy_register_dimensions = indices<3, 8>;
 constexpr bool is_light(int number_bytes, int state_bytes) { return number_bytes == 4 && state_bytes <= 8; }
 
 //! `columns` is how far its loop is unrolled. Dimension 0 stands for a kernel of two points.
-constexpr thread_tile register_tile(int number_bytes, int state_bytes, int dimension) {
+constexpr thread_tile register_tile(int number_bytes, int row_bytes, int dimension) {
   if (dimension == 0) return {1, 1, 1};
-  if (is_light(number_bytes, state_bytes) && dimension <= 5) return {8, 4, 2};
-  if (is_light(number_bytes, state_bytes)) return {4, 4, 2};
-  if (state_bytes <= 16) return {number_bytes * dimension <= 32 ? 4 : 2, 1, 2};
+  if (is_light(number_bytes, row_bytes) && dimension <= 5) return {8, 4, 2};
+  if (is_light(number_bytes, row_bytes)) return {4, 4, 2};
+  if (row_bytes <= 16) return {number_bytes * dimension <= 32 ? 4 : 2, 1, 2};
+  if (row_bytes > 128) return {number_bytes == 4 ? 2 : 1, 1, 1};
   return number_bytes == 4 ? thread_tile{3, 4, 1} : thread_tile{2, 1, 1};
 }
 
-constexpr thread_tile chunked_tile(int number_bytes, int state_bytes) {
-  if (is_light(number_bytes, state_bytes)) return {8, 4, 2};
-  if (state_bytes <= 16) return {4, 4, number_bytes == 4 ? 2 : 1};
+constexpr thread_tile chunked_tile(int number_bytes, int row_bytes) {
+  if (is_light(number_bytes, row_bytes)) return {8, 4, 2};
+  if (row_bytes <= 16) return {4, 4, number_bytes == 4 ? 2 : 1};
+  if (row_bytes > 128) return {number_bytes == 4 ? 2 : 1, 4, 1};
   return {2, number_bytes == 4 ? 16 : 8, 1};
 }
 
@@ -52,12 +54,45 @@ constexpr thread_tile wide_register_tile(int dimension) {
 }
 inline constexpr thread_tile wide_chunked_tile{4, 8, 1};
 
+//! Tensor cores take the distances from this dimension on.
+inline constexpr int fewest_expanded_dimensions = 9;
+
+//! They take no call with fewer or more rows or columns, with less work in multiply-adds, or with more packed
+//! points.
+inline constexpr index_t fewest_tensor_points = 512;
+inline constexpr index_t most_tensor_points = index_t{1} << 30;
+inline constexpr double least_tensor_work = 0x1p28;
+inline constexpr double most_packed_bytes = 0x1p32;
+
+//! An expanded squared distance is trusted down to this share of the row point's squared norm. Both squared
+//! norms together are then at most 9.2 times the result.
+inline constexpr float least_trusted_share = 0.4F;
+
+//! The columns whose mean is the centre.
+inline constexpr int centre_samples = 64;
+
+//! With more close pairs in a sample of this size, one exact sweep is faster than mending them.
+inline constexpr int most_close_samples = 16;
+constexpr index_t pair_samples(index_t dimension) {
+  return (index_t{1} << 20) / (dimension < 16 ? 16 : least(dimension, 64));
+}
+
+//! Blocks that run together share their rows this many ways, if the rows would not stay in the L1 cache.
+constexpr int fewest_tensor_splits(index_t dimension) { return dimension > 128 ? 8 : 1; }
+
 //! What starting and finishing a block costs, in columns of each thread.
 inline constexpr int block_overhead_columns = 32;
 
 //! Splitting the columns aims for at most this many rounds of resident blocks, within this much workspace.
 inline constexpr int most_waves = 8;
 inline constexpr index_t most_partial_bytes = index_t{64} << 20;
+
+//! Right-hand sides that are solved together.
+inline constexpr int panel_sides = shared_sides<float>;
+
+//! A round of Cholesky accepts at most this many pivots, from this many times as many proposals.
+inline constexpr int round_pivots = 32;
+inline constexpr int proposals_per_pivot = 4;
 
 // The host's tile of entries, which fits the first-level cache.
 inline constexpr int host_rows = 16;

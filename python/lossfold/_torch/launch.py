@@ -22,6 +22,23 @@ def _name(dtype: torch.dtype | None) -> str:
     return NUMBER if dtype is None else str(dtype).removeprefix("torch.")
 
 
+def number_of(device: torch.device) -> int:
+    if device.type not in ("cpu", "cuda"):
+        raise NotImplementedError(f"lossfold: tensors must be on the CPU or a CUDA device, not on {device}")
+    return device.index if device.type == "cuda" else HOST
+
+
+def placement(device: torch.device) -> tuple[Callable[[], int], Callable[[int], object] | None]:
+    """What gives the current stream or the number of threads, and what allocates a GPU's scratch."""
+    if device.type != "cuda":
+        return torch.get_num_threads, None
+    new_storage: Callable[..., object] = torch._C.StorageBase.__new__
+    return (
+        functools.partial(torch._C._cuda_getCurrentRawStream, device.index),
+        functools.partial(new_storage, torch.UntypedStorage, device=device),
+    )
+
+
 class Launcher:
     """A plan, with what it needs of PyTorch on its device."""
 
@@ -32,12 +49,7 @@ class Launcher:
         # As torch.compile allocates: on the current device, and in a third of the dispatcher's time.
         empty = _empty_strided_cuda if device.type == "cuda" else _empty_strided_cpu
         self.new_number: Callable[[], Tensor] = functools.partial(empty, (), (), dtype)
-        self.place: Callable[[], int] = torch.get_num_threads
-        self.allocate = None
-        if device.type == "cuda":
-            self.place = functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
-            new_storage: Callable[..., object] = torch._C.StorageBase.__new__
-            self.allocate = functools.partial(new_storage, torch.UntypedStorage, device=device)
+        self.place, self.allocate = placement(device)
 
     def total(self, arrays: Arrays, gradients: tuple[Tensor, ...] = ()) -> Tensor:
         """Of a plan for one number, on the CPU or the current GPU."""
@@ -56,9 +68,7 @@ def launcher_for(
     scaled: bool = False,
     by: tuple[int, ...] = (),
 ) -> Launcher:
-    if device.type not in ("cpu", "cuda"):
-        raise NotImplementedError(f"lossfold: tensors must be on the CPU or a CUDA device, not on {device}")
-    number = device.index if device.type == "cuda" else HOST
+    number = number_of(device)
     plan = _plans.make_plan(recipe, tuple(map(_name, types)), _name(dtype), number, wanted, scaled, by)
     return Launcher(plan, device, dtype)
 

@@ -2,7 +2,7 @@
 //! none.
 #pragma once
 
-#include <lossfold/config.hpp>
+#include <lossfold/device/copy.cuh>
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 #define LOSSFOLD_FROM_SM_80(...) asm volatile(__VA_ARGS__)
@@ -17,10 +17,6 @@
 #endif
 
 namespace lossfold::detail {
-
-LOSSFOLD_DEVICE unsigned shared_address(const void* pointer) {
-  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-}
 
 //! A barrier in shared memory for any threads, which may have branched apart from the rest of their warps.
 class phase_barrier {

@@ -32,6 +32,10 @@ matrix_ref<typename View::element_type> as_matrix(const View& array, const char*
 template <class Array>
 using element_of = std::remove_const_t<typename decltype(as_input(std::declval<Array&>()))::element_type>;
 
+//! Whether an argument is a temporary that owns its items.
+template <class Array>
+inline constexpr bool dangles = !std::is_reference_v<Array> && !std::is_trivially_destructible_v<Array>;
+
 template <class T, class Array>
 constexpr void require_elements() {
   static_assert(std::is_same_v<element_of<Array>, T>,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lossfold/detail/core/accumulation.hpp>
-#include <lossfold/pairwise/detail/matrix_ref.hpp>
+#include <lossfold/pairwise/detail/point_sets.hpp>
 
 namespace lossfold::detail {
 
@@ -11,6 +11,21 @@ template <class Kernel, int Index>
 struct parameter_slope {
   Kernel kernel;
 };
+
+//! What `with_lengthscales` returns.
+template <class Kernel, class T>
+struct scaled_kernel {
+  Kernel kernel;
+  matrix_ref<const T> lengthscales;
+};
+
+template <class Kernel>
+inline constexpr bool is_scaled_kernel = false;
+template <class Kernel, class T>
+inline constexpr bool is_scaled_kernel<scaled_kernel<Kernel, T>> = true;
+
+//! As `Varied`: the kernel is called with duals, whose first directions are its parameters.
+inline constexpr int every_parameter = -2;
 
 template <class Kernel>
 using own_parameters = decltype(stl::declval<const Kernel&>().parameters());
@@ -37,7 +52,8 @@ struct point_pair {
 //! its values are the derivatives by that one.
 template <class Kernel, class T, int Varied = -1>
 class bound_kernel {
-  static constexpr int passed = Varied < 0 && accepts<Kernel, T>(indices<0>{}) ? 0 : parameter_count<Kernel>;
+  static constexpr int passed =
+      Varied == -1 && accepts<Kernel, T>(indices<0>{}) ? 0 : parameter_count<Kernel>;
 
  public:
   using functor_type = Kernel;
@@ -69,8 +85,8 @@ class bound_kernel {
  private:
   template <class Number, int I>
   LOSSFOLD_HD Number argument() const {
-    if constexpr (I == Varied) {
-      return variable<Number>(parameters_[I], 0);
+    if constexpr (I == Varied || Varied == every_parameter) {
+      return variable<Number>(parameters_[I], I == Varied ? 0 : I);
     } else {
       return parameters_[I];
     }
@@ -96,33 +112,32 @@ class bound_kernel {
   values<T, (passed > 0 ? passed : 1)> parameters_{};
 };
 
-template <class T, class Kernel>
-bound_kernel<Kernel, T> bind_kernel(const Kernel& kernel) {
-  return bound_kernel<Kernel, T>(kernel);
+template <class T, int Varied = -1, class Kernel>
+bound_kernel<Kernel, T, Varied> bind_kernel(const Kernel& kernel) {
+  return bound_kernel<Kernel, T, Varied>(kernel);
 }
 
-template <class T, class Kernel, int Index>
+template <class T, int Varied = -1, class Kernel, int Index>
 bound_kernel<Kernel, T, Index> bind_kernel(const parameter_slope<Kernel, Index>& slope) {
   return bound_kernel<Kernel, T, Index>(slope.kernel);
 }
 
-//! The points of a kernel matrix, one to a row.
-template <class T>
-struct point_sets {
-  matrix_ref<const T> rows;
-  matrix_ref<const T> columns;
-  bool swapped;
+template <class T, int Varied = -1, class Kernel, class Lengthscale>
+auto bind_kernel(const scaled_kernel<Kernel, Lengthscale>& scaled) {
+  return bind_kernel<T, Varied>(scaled.kernel);
+}
 
-  [[nodiscard]] LOSSFOLD_HD index_t dimension() const { return rows.columns; }
-};
-
-template <class Kernel, class T>
+template <class Kernel, class T, bool IsScaled = false>
 struct bound_matrix {
   using number = T;
+  using points_type = measured_points<T, IsScaled>;
   static constexpr bool takes_points = Kernel::takes_points;
 
+  static_assert(!(takes_points && IsScaled),
+                "lossfold: with_lengthscales needs a kernel of the squared distance");
+
   Kernel kernel;
-  point_sets<T> points;
+  points_type points;
 
   [[nodiscard]] LOSSFOLD_HD index_t rows() const { return points.rows.rows; }
   [[nodiscard]] LOSSFOLD_HD index_t columns() const { return points.columns.rows; }
@@ -132,12 +147,7 @@ struct bound_matrix {
     if constexpr (takes_points) {
       return point_pair<T>{points.rows.point_at(row), points.columns.point_at(column), points.swapped};
     } else {
-      T squared_distance = 0;
-      for (index_t axis = 0; axis < points.dimension(); ++axis) {
-        const T difference = points.rows(row, axis) - points.columns(column, axis);
-        squared_distance += difference * difference;
-      }
-      return squared_distance;
+      return points.squared_distance(row, column);
     }
   }
 

@@ -63,27 +63,6 @@ struct row_task {
   }
 };
 
-//! `Width` numbers of a row from `first` on, with zeros past its end.
-template <int Width, class T>
-LOSSFOLD_HD values<T, Width> read_items(const matrix_ref<const T>& array, index_t row, index_t first) {
-  const int count = array.columns - first < Width ? static_cast<int>(array.columns - first) : Width;
-  index_t offset = row * array.row_stride + first * array.column_stride;
-  values<T, Width> items;
-  LOSSFOLD_UNROLL
-  for (int i = 0; i < Width; ++i, offset += array.column_stride)
-    items[i] = i < count ? array.data[offset] : 0;
-  return items;
-}
-
-template <int Width, class T>
-LOSSFOLD_HD void write_items(const matrix_ref<T>& array, index_t row, index_t first,
-                             const values<double, Width>& items) {
-  LOSSFOLD_UNROLL
-  for (int i = 0; i < Width; ++i) {
-    if (first + i < array.columns) array(row, first + i) = static_cast<T>(items[i]);
-  }
-}
-
 //! A product. A group is `Width` right-hand sides.
 template <class Matrix, int Width, class T = typename Matrix::number>
 struct product_task : row_task<Matrix, reducer::sum, values<T, Width>> {
@@ -101,65 +80,6 @@ struct product_task : row_task<Matrix, reducer::sum, values<T, Width>> {
 
   LOSSFOLD_HD void write(index_t row, index_t group, const values<double, Width>& sums) const {
     write_items(output, row, group * Width, sums);
-  }
-};
-
-//! A product's derivatives by the row points. A group is `Width` coordinates for one right-hand side.
-template <class Matrix, int Width, class T = typename Matrix::number>
-struct gradient_task : row_task<Matrix, reducer::sum, values<T, Width>> {
-  using axes = values<T, Width>;
-  struct weighted_point {
-    axes point;
-    T weight;
-  };
-
-  matrix_ref<const T> right;
-  matrix_ref<T> output;  //!< For the first right-hand side.
-  index_t output_pitch;  //!< From one right-hand side to the next.
-
-  [[nodiscard]] LOSSFOLD_HD index_t side(index_t group) const { return group % right.columns; }
-  [[nodiscard]] LOSSFOLD_HD index_t first_axis(index_t group) const { return group / right.columns * Width; }
-
-  [[nodiscard]] LOSSFOLD_HD axes row_items(index_t row, index_t group) const {
-    return read_items<Width>(this->matrix.points.rows, row, first_axis(group));
-  }
-
-  [[nodiscard]] LOSSFOLD_HD weighted_point column_items(index_t column, index_t group) const {
-    return {read_items<Width>(this->matrix.points.columns, column, first_axis(group)),
-            right(column, side(group))};
-  }
-
-  //! The slope along the difference of the points. Where they meet, a cusp counts as flat.
-  [[nodiscard]] LOSSFOLD_HD T entry(T squared_distance, index_t /*group*/) const {
-    using scalar_dual = dual<T, 1, 1>;
-    const auto value =
-        this->matrix.kernel.template at<scalar_dual>(variable<scalar_dual>(squared_distance, 0));
-    return squared_distance == 0 ? 0 : 2 * value.tangents[0].first;
-  }
-
-  [[nodiscard]] LOSSFOLD_HD axes term(T slope, const axes& row, const weighted_point& other,
-                                      index_t /*column*/) const {
-    return (row + other.point * T(-1)) * (slope * other.weight);
-  }
-
-  [[nodiscard]] LOSSFOLD_HD axes entry(point_pair<T> pair, index_t group) const {
-    pair.row.first_direction = first_axis(group);
-    const auto value = this->matrix.kernel.template at<dual<T, Width, 1>>(pair);
-    axes gradient;
-    LOSSFOLD_UNROLL
-    for (int i = 0; i < Width; ++i) gradient[i] = value.tangents[i].first;
-    return gradient;
-  }
-
-  [[nodiscard]] LOSSFOLD_HD axes term(const axes& gradient, const axes& /*row*/, const weighted_point& other,
-                                      index_t /*column*/) const {
-    return gradient * other.weight;
-  }
-
-  LOSSFOLD_HD void write(index_t row, index_t group, const values<double, Width>& sums) const {
-    matrix_ref<T> plane = output;
-    plane.data += side(group) * output_pitch;
-    write_items(plane, row, first_axis(group), sums);
   }
 };
 

@@ -6,17 +6,6 @@
 
 namespace lossfold::detail {
 
-//! The block is a square of threads. Its side is also the number of coordinates in a chunk.
-inline constexpr int chunk_lane_bits = 4;
-inline constexpr int chunk_side = 1 << chunk_lane_bits;
-static_assert(chunk_side * chunk_side == tuning::block_threads);
-
-template <class Task>
-inline constexpr auto chunked_tile_of =
-    is_wide_product<Task>
-        ? tuning::pairwise::wide_chunked_tile
-        : tuning::pairwise::chunked_tile(sizeof(typename Task::number), sizeof(typename Task::state));
-
 //! A chunk of coordinates of the `Count` points that each of `chunk_side` owners works on. An owner's points
 //! are side by side, so that it reads one coordinate of all of them in whole packets.
 template <class T, int Count>
@@ -75,11 +64,14 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
   using number = typename Task::number;
   constexpr int rows = chunked_tile_of<Task>.rows;
   constexpr int columns = chunked_tile_of<Task>.columns;
+  constexpr bool is_scaled = decltype(task.matrix.points)::is_scaled;
   constexpr int tile_columns = columns * chunk_side;
   __shared__ point_chunk<number, rows> row_chunk;
   __shared__ point_chunk<number, columns> column_chunk;
   __shared__ banked<column_items_t<Task>> column_items[tile_columns];
+  __shared__ number scales[chunk_side];
 
+  if (!geometry.gate.is_open()) return;
   const auto& points = task.matrix.points;
   thread_rows<Task, rows> own(task, geometry, chunk_lane_bits);
   const int lane = own.lane();
@@ -97,6 +89,7 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
       __syncthreads();
       row_chunk.store(lane, row_lane, xs);
       column_chunk.store(lane, row_lane, ys);
+      if (is_scaled && row_lane == 0) scales[lane] = points.scale(first_axis + lane);
       if (first_axis == 0 && static_cast<int>(threadIdx.x) < count) {
         column_items[threadIdx.x].store(task.column_items(first + threadIdx.x, own.group()));
       }
@@ -108,10 +101,11 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
       for (int axis = 0; axis < axes; ++axis) {
         const auto x = row_chunk.load(axis, row_lane);
         const auto y = column_chunk.load(axis, lane);
+        const number scale = is_scaled ? scales[axis] : 1;
         LOSSFOLD_UNROLL
         for (int r = 0; r < rows; ++r) {
           LOSSFOLD_UNROLL
-          for (int c = 0; c < columns; ++c) squared_distances[r][c] += (x[r] - y[c]) * (x[r] - y[c]);
+          for (int c = 0; c < columns; ++c) squared_distances[r][c] += points.square(x[r] - y[c], scale);
         }
       }
     }

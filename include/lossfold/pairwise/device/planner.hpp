@@ -15,6 +15,7 @@ struct sweep_size {
   index_t rows;
   index_t columns;
   index_t groups;
+  int fewest_splits = 1;  //!< A wish, which the columns and the workspace may not allow.
 };
 
 inline index_t block_rows(int thread_rows, int lane_bits) {
@@ -30,6 +31,19 @@ inline int choose_lane_bits(index_t rows, int thread_rows) {
   int bits = 0;
   while (padded(bits) - padded(warp_bits) > padded(warp_bits) / 8) ++bits;
   return bits;
+}
+
+//! Whether tensor cores would repay their preparation. `is_wide` says that they would take the right-hand
+//! sides.
+inline bool is_worth_tensor_cores(index_t rows, index_t columns, index_t dimension, bool is_wide) {
+  using namespace tuning::pairwise;
+  const bool expands = dimension >= fewest_expanded_dimensions;
+  const auto pair_work = static_cast<double>(dimension + (is_wide ? shared_sides<float> : 0));
+  const auto point_bytes = static_cast<double>(expands ? ceil_div(dimension, 32) * 32 * sizeof(float) : 0);
+  return (expands || is_wide) && std::min(rows, columns) >= fewest_tensor_points &&
+         std::max(rows, columns) <= most_tensor_points &&
+         pair_work * static_cast<double>(rows) * static_cast<double>(columns) >= least_tensor_work &&
+         point_bytes * static_cast<double>(rows + columns) <= most_packed_bytes;
 }
 
 //! Splits the columns so that the last round of blocks is as full as the others. Rows and groups are not 0.
@@ -48,8 +62,9 @@ inline sweep_geometry plan_sweep(const sweep_size& size, int thread_rows, int la
   };
   const index_t most_splits = std::min(ceil_div(size.columns, overhead),
                                        most_partial_bytes / (size.rows * size.groups * state_bytes));
-  index_t best = 1;
-  for (index_t waves = 1; waves <= most_waves; ++waves) {
+  index_t best = std::max<index_t>(1, std::min<index_t>(size.fewest_splits, most_splits));
+  const index_t fewest_waves = 1 + (best - 1) * strips / resident_blocks;
+  for (index_t waves = fewest_waves; waves < fewest_waves + most_waves; ++waves) {
     const index_t splits = std::min(waves * resident_blocks / strips, most_splits);
     if (splits > best && cost(splits) < cost(best)) best = splits;
   }

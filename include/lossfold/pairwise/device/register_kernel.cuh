@@ -6,22 +6,6 @@
 
 namespace lossfold::detail {
 
-template <class Task, int Dimension>
-inline constexpr auto register_tile_of =
-    (is_wide_product<Task> && Dimension > 0)
-        ? tuning::pairwise::wide_register_tile(Dimension)
-        : tuning::pairwise::register_tile(sizeof(typename Task::number), sizeof(typename Task::state),
-                                          Dimension);
-
-//! Differences first: expanding the square, or scaling the points, would cancel far from the origin.
-template <class T, int Dimension>
-LOSSFOLD_DEVICE T squared_distance(const values<T, Dimension>& a, const values<T, Dimension>& b) {
-  T sum = (a[0] - b[0]) * (a[0] - b[0]);
-  LOSSFOLD_UNROLL
-  for (int axis = 1; axis < Dimension; ++axis) sum += (a[axis] - b[axis]) * (a[axis] - b[axis]);
-  return sum;
-}
-
 //! Points are padded with zeros to `Dimension`. If that is 0, the kernel takes two points and reads them
 //! where they are.
 template <class Task, int Dimension>
@@ -41,11 +25,13 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
   // the lanes in different banks.
   __shared__ banked<column_record> tile[tuning::block_threads + tuning::warp_threads];
 
+  if (!geometry.gate.is_open()) return;
   const auto& points = task.matrix.points;
   thread_rows<Task, rows> own(task, geometry, geometry.lane_bits);
   [[maybe_unused]] padded_point row_points[rows];
   LOSSFOLD_UNROLL
   for (int r = 0; r < rows; ++r) row_points[r] = read_items<width>(points.rows, own.row(r), 0);
+  [[maybe_unused]] const padded_point scales = points.template scales<width>();
 
   const int lanes = 1 << geometry.lane_bits;
   auto* const lane_tile = tile + own.lane() * ((tuning::block_threads >> geometry.lane_bits) + 1);
@@ -77,8 +63,8 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
         if constexpr (Task::takes_points) {
           own.add([&](int r) { return task.matrix.pair(own.row(r), first + j); }, column.items, first + j);
         } else {
-          own.add([&](int r) { return squared_distance(row_points[r], column.point); }, column.items,
-                  first + j);
+          own.add([&](int r) { return points.squared_distance(row_points[r], column.point, scales); },
+                  column.items, first + j);
         }
       }
       own.end_run();

@@ -1,8 +1,7 @@
 //! How a thread adds up its rows: runs of terms in a narrow type, and the runs without drift.
 #pragma once
 
-#include <lossfold/pairwise/detail/row_tasks.hpp>
-#include <lossfold/pairwise/tuning.hpp>
+#include <lossfold/pairwise/device/sweeps.hpp>
 
 namespace lossfold::detail {
 
@@ -35,14 +34,6 @@ class row_accumulators<Task, Rows, indices<Rs...>> {
   typename Task::run_state runs_[Rows];
   typename Task::state totals_[Rows];
 };
-
-template <class Matrix>
-using wide_product_task = product_task<Matrix, tuning::pairwise::shared_sides<float>, float>;
-
-template <class Task>
-inline constexpr bool is_wide_product = false;
-template <class Matrix>
-inline constexpr bool is_wide_product<wide_product_task<Matrix>> = true;
 
 //! Totals in double would fill the registers and be slow to convert to. These are compensated floats: each
 //! run starts from what the total lost when it took the last.

@@ -64,20 +64,22 @@ struct device_functors<Work, stl::void_t<own_matrix<Work>>> {
 };
 
 //! A thread's place in a `sweep_geometry`, and the states of its `Rows` adjacent rows.
-template <class Task, int Rows, class = make_indices<Rows>>
+template <class Task, int Rows, class Sums = row_accumulators<Task, Rows>, class = make_indices<Rows>>
 class thread_rows;
 
-template <class Task, int Rows, int... Rs>
-class thread_rows<Task, Rows, indices<Rs...>> {
+template <class Task, int Rows, class Sums, int... Rs>
+class thread_rows<Task, Rows, Sums, indices<Rs...>> {
   using state = typename Task::state;
 
  public:
-  LOSSFOLD_DEVICE thread_rows(const Task& task, const sweep_geometry& geometry, int lane_bits)
+  LOSSFOLD_DEVICE thread_rows(const Task& task, const sweep_geometry& geometry, int lane_bits,
+                              unsigned strip = blockIdx.x, unsigned split = blockIdx.y)
       : task_(task),
         geometry_(geometry),
         lanes_(1 << lane_bits),
-        group_(static_cast<int>(blockIdx.x) / geometry.row_tiles),
-        first_row_((index_t{blockIdx.x % geometry.row_tiles} * (tuning::block_threads >> lane_bits) +
+        split_(split),
+        group_(static_cast<int>(strip) / geometry.row_tiles),
+        first_row_((index_t{strip % geometry.row_tiles} * (tuning::block_threads >> lane_bits) +
                     (threadIdx.x >> lane_bits)) *
                    Rows),
         items_{task.row_items(row(Rs), group_)...},
@@ -85,6 +87,7 @@ class thread_rows<Task, Rows, indices<Rs...>> {
     device_functors<Task>::require(task);
   }
 
+  [[nodiscard]] LOSSFOLD_DEVICE Sums& sums() { return sums_; }
   [[nodiscard]] LOSSFOLD_DEVICE int group() const { return group_; }
   [[nodiscard]] LOSSFOLD_DEVICE int lane() const { return static_cast<int>(threadIdx.x) & (lanes_ - 1); }
   [[nodiscard]] LOSSFOLD_DEVICE index_t first_row() const { return first_row_; }
@@ -95,7 +98,7 @@ class thread_rows<Task, Rows, indices<Rs...>> {
     return least(first_row_ + r, task_.matrix.rows() - 1);
   }
 
-  [[nodiscard]] LOSSFOLD_DEVICE index_t first_column() const { return blockIdx.y * geometry_.split_columns; }
+  [[nodiscard]] LOSSFOLD_DEVICE index_t first_column() const { return split_ * geometry_.split_columns; }
   [[nodiscard]] LOSSFOLD_DEVICE index_t end_column() const {
     return least(first_column() + geometry_.split_columns, task_.matrix.columns());
   }
@@ -122,23 +125,26 @@ class thread_rows<Task, Rows, indices<Rs...>> {
     if (shares.states == nullptr) {
       task_.write(row, group_, total);
     } else {
-      *shares.at(blockIdx.y, group_ * task_.matrix.rows() + row) = total;
+      *shares.at(split_, group_ * task_.matrix.rows() + row) = total;
     }
   }
 
   const Task& task_;
   const sweep_geometry& geometry_;
   int lanes_;
+  unsigned split_;
   int group_;
   index_t first_row_;
   row_items_t<Task> items_[Rows];
-  row_accumulators<Task, Rows> sums_;
+  Sums sums_;
 };
 
 //! Combines the splits of each row in a fixed order, with `lanes` adjacent threads to a row.
 template <class Task>
 __global__ void __launch_bounds__(tuning::block_threads)
-    finalize_rows(const __grid_constant__ Task task, const partials<typename Task::state> shares, int lanes) {
+    finalize_rows(const __grid_constant__ Task task, const partials<typename Task::state> shares, int lanes,
+                  sweep_gate gate) {
+  if (!gate.is_open()) return;
   const index_t rows = task.matrix.rows();
   const index_t output = (index_t{blockIdx.x} * tuning::block_threads + threadIdx.x) / lanes;
   const int lane = static_cast<int>(threadIdx.x) % lanes;

@@ -1,0 +1,235 @@
+//! Row tasks that differentiate a kernel, and sum the derivatives with a weight for each entry.
+//!
+//! The weights come in `groups()`, each of which has its own sweep. They supply `row_items` and
+//! `column_items` as a task does, and `at(entry, row items, column items)`.
+#pragma once
+
+#include <lossfold/pairwise/detail/row_tasks.hpp>
+
+namespace lossfold::detail {
+
+//! For a product. A group is one right-hand side.
+template <class T>
+struct side_weights {
+  static constexpr bool are_shares = false;
+  matrix_ref<const T> right;
+
+  [[nodiscard]] LOSSFOLD_HD index_t groups() const { return right.columns; }
+  static LOSSFOLD_HD no_items row_items(index_t /*row*/, index_t /*group*/) { return {}; }
+  [[nodiscard]] LOSSFOLD_HD T column_items(index_t column, index_t group) const {
+    return right(column, group);
+  }
+  static LOSSFOLD_HD T at(T /*entry*/, no_items /*row*/, T item) { return item; }
+};
+
+//! For the sum of `leftᵀ K right` over the sides. A group is `Width` of them.
+template <class T, int Width>
+struct bilinear_weights {
+  static constexpr bool are_shares = false;
+  using sides = values<T, Width>;
+  matrix_ref<const T> left;
+  matrix_ref<const T> right;
+
+  [[nodiscard]] LOSSFOLD_HD index_t groups() const { return ceil_div(right.columns, Width); }
+  [[nodiscard]] LOSSFOLD_HD sides row_items(index_t row, index_t group) const {
+    return read_items<Width>(left, row, group * Width);
+  }
+  [[nodiscard]] LOSSFOLD_HD sides column_items(index_t column, index_t group) const {
+    return read_items<Width>(right, column, group * Width);
+  }
+
+  static LOSSFOLD_HD T at(T /*entry*/, const sides& row, const sides& column) {
+    T sum = row[0] * column[0];
+    LOSSFOLD_UNROLL
+    for (int side = 1; side < Width; ++side) sum += row[side] * column[side];
+    return sum;
+  }
+};
+
+//! For the `logsumexp` of `f(entry, the column's operand)`, given its `totals`. Their rounding would scale a
+//! whole row, so the shares are summed too, and divided by.
+template <class T, class F>
+struct softmax_weights {
+  static constexpr bool are_shares = true;
+  F f;
+  matrix_ref<const T> totals;
+  matrix_ref<const T> operand;
+
+  static LOSSFOLD_HD index_t groups() { return 1; }
+  [[nodiscard]] LOSSFOLD_HD T row_items(index_t row, index_t /*group*/) const { return totals(row); }
+  [[nodiscard]] LOSSFOLD_HD T column_items(index_t column, index_t /*group*/) const {
+    return read_items<1>(operand, column, 0)[0];
+  }
+
+  //! The weight, and the share.
+  [[nodiscard]] LOSSFOLD_HD values<T, 2> at(T entry, T total, T item) const {
+    using number = dual<T, 1, 1>;
+    const auto term =
+        static_cast<number>(detail::invoke<2>(f, values{variable<number>(entry, 0), number(item)}));
+    const T share = scalar::exp_or_zero(term.value - total);
+    return {lossfold::select(is_zero(share), 0, share * term.tangents[0].first), share};
+  }
+};
+
+//! An entry, and its derivatives in `N` directions.
+template <class T, int N>
+struct sloped_entry {
+  T value;
+  values<T, N> slopes;
+
+  template <class Dual>
+  static LOSSFOLD_HD sloped_entry of(const Dual& entry) {
+    sloped_entry found{entry.value, {}};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) found.slopes[i] = entry.tangents[i].first;
+    return found;
+  }
+};
+
+//! A group is `Width` coordinates for one group of weights, and a row has `Outputs` sums.
+template <class Matrix, class Weights, int Width, int Outputs, class T = typename Matrix::number>
+struct weighted_task : row_task<Matrix, reducer::sum, values<T, Outputs>> {
+  template <class Items>
+  struct weighted_point {
+    values<T, Width> point;
+    Items items;
+  };
+  using row_type = weighted_point<row_items_t<Weights>>;
+  using column_type = weighted_point<column_items_t<Weights>>;
+
+  Weights weights;
+
+  [[nodiscard]] LOSSFOLD_HD index_t weight_group(index_t group) const { return group % weights.groups(); }
+  [[nodiscard]] LOSSFOLD_HD index_t first_axis(index_t group) const {
+    return group / weights.groups() * Width;
+  }
+
+  [[nodiscard]] LOSSFOLD_HD row_type row_items(index_t row, index_t group) const {
+    return {read_items<Width>(this->matrix.points.rows, row, first_axis(group)),
+            weights.row_items(row, weight_group(group))};
+  }
+
+  [[nodiscard]] LOSSFOLD_HD column_type column_items(index_t column, index_t group) const {
+    return {read_items<Width>(this->matrix.points.columns, column, first_axis(group)),
+            weights.column_items(column, weight_group(group))};
+  }
+};
+
+//! Derivatives by the row points.
+template <class Matrix, class Weights, int Width, class T = typename Matrix::number,
+          int Outputs = Width + (Weights::are_shares ? 1 : 0)>
+struct point_gradient_task : weighted_task<Matrix, Weights, Width, Outputs> {
+  using base = weighted_task<Matrix, Weights, Width, Outputs>;
+
+  matrix_ref<T> output;  //!< For the first group of weights.
+  index_t output_pitch;  //!< From one to the next.
+
+  //! The slope along the difference of the points. Where they meet, a cusp counts as flat.
+  [[nodiscard]] LOSSFOLD_HD sloped_entry<T, 1> entry(T squared_distance, index_t /*group*/) const {
+    using number = dual<T, 1, 1>;
+    const auto found = this->matrix.kernel.template at<number>(variable<number>(squared_distance, 0));
+    return {found.value, {squared_distance == 0 ? 0 : 2 * found.tangents[0].first}};
+  }
+
+  [[nodiscard]] LOSSFOLD_HD sloped_entry<T, Width> entry(point_pair<T> pair, index_t group) const {
+    pair.row.first_direction = this->first_axis(group);
+    return sloped_entry<T, Width>::of(this->matrix.kernel.template at<dual<T, Width, 1>>(pair));
+  }
+
+  template <class Entry>
+  [[nodiscard]] LOSSFOLD_HD values<T, Outputs> term(const Entry& entry, const typename base::row_type& row,
+                                                    const typename base::column_type& column,
+                                                    index_t /*index*/) const {
+    values<T, Outputs> terms;
+    T weight;
+    if constexpr (Weights::are_shares) {
+      const values<T, 2> both = this->weights.at(entry.value, row.items, column.items);
+      weight = both[0];
+      terms[Width] = both[1];
+    } else {
+      weight = this->weights.at(entry.value, row.items, column.items);
+    }
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Width; ++i) {
+      if constexpr (Matrix::takes_points) {
+        terms[i] = entry.slopes[i] * weight;
+      } else {
+        terms[i] = (row.point[i] - column.point[i]) * (entry.slopes[0] * weight);
+      }
+    }
+    return terms;
+  }
+
+  LOSSFOLD_HD void write(index_t row, index_t group, const values<double, Outputs>& sums) const {
+    values<double, Width> gradient;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Width; ++i) {
+      const double scale = this->matrix.points.scale(this->first_axis(group) + i);
+      gradient[i] = scale * scale * (Weights::are_shares ? sums[i] / sums[Outputs - 1] : sums[i]);
+    }
+    matrix_ref<T> plane = output;
+    plane.data += this->weight_group(group) * output_pitch;
+    write_items(plane, row, this->first_axis(group), gradient);
+  }
+};
+
+template <class Matrix>
+inline constexpr int own_parameter_count = decltype(Matrix::kernel)::parameter_indices::size();
+
+//! Each row's share of the derivatives by the kernel's parameters, and then by the lengthscales if there are
+//! any.
+template <class Matrix, class Weights, int Width, class T = typename Matrix::number,
+          int Own = own_parameter_count<Matrix>, int Axes = Matrix::points_type::is_scaled ? Width : 0>
+struct parameter_gradient_task : weighted_task<Matrix, Weights, Width, Own + Axes> {
+  using base = weighted_task<Matrix, Weights, Width, Own + Axes>;
+  static constexpr int directions = Own + (Axes > 0 ? 1 : 0);
+
+  matrix_ref<double> output;  //!< The rows of each group of weights in turn.
+
+  template <class Pair>
+  [[nodiscard]] LOSSFOLD_HD sloped_entry<T, directions> entry(const Pair& pair, index_t /*group*/) const {
+    using number = dual<T, directions, 1>;
+    if constexpr (Axes > 0) {
+      auto found = sloped_entry<T, directions>::of(
+          this->matrix.kernel.template at<number>(variable<number>(pair, Own)));
+      found.slopes[Own] = pair == 0 ? 0 : found.slopes[Own];
+      return found;
+    } else {
+      return sloped_entry<T, directions>::of(this->matrix.kernel.template at<number>(pair));
+    }
+  }
+
+  [[nodiscard]] LOSSFOLD_HD values<T, Own + Axes> term(const sloped_entry<T, directions>& entry,
+                                                       const typename base::row_type& row,
+                                                       const typename base::column_type& column,
+                                                       index_t /*index*/) const {
+    const T weight = this->weights.at(entry.value, row.items, column.items);
+    values<T, Own + Axes> terms;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Own + Axes; ++i) {
+      if (i < Own) {
+        terms[i] = entry.slopes[i] * weight;
+      } else {
+        const T difference = row.point[i - Own] - column.point[i - Own];
+        terms[i] = difference * (entry.slopes[directions - 1] * weight) * difference;
+      }
+    }
+    return terms;
+  }
+
+  LOSSFOLD_HD void write(index_t row, index_t group, const values<double, Own + Axes>& sums) const {
+    row += this->weight_group(group) * this->matrix.rows();
+    const index_t first = this->first_axis(group);
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Own + Axes; ++i) {
+      if (i < Own) {
+        if (first == 0) output(row, i) = sums[i];
+      } else if (first + i < output.columns) {
+        const double scale = this->matrix.points.scale(first + i - Own);
+        output(row, first + i) = -2 * scale * scale * scale * sums[i];
+      }
+    }
+  }
+};
+
+}  // namespace lossfold::detail

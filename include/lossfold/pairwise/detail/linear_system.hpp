@@ -1,0 +1,60 @@
+//! `K + Λ` as the solvers see it. They know `K` by its products alone.
+#pragma once
+
+#include <functional>
+#include <type_traits>
+
+#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/pairwise/detail/columns.hpp>
+#include <lossfold/pairwise/detail/solver_steps.hpp>
+#include <lossfold/pairwise/products.hpp>
+
+namespace lossfold::detail {
+
+template <class T>
+struct linear_system {
+  index_t size;
+  std::function<void(const matrix_ref<T>& product, const matrix_ref<const T>& operand)> multiply;
+  diagonal_shift<T> shift;
+};
+
+//! Checks a square matrix, and the memory of a call that waits, and returns the matrix's product. An operator
+//! that overloads this can stand for `K`.
+template <bool MayBeWide, class Executor, class Kernel, class T, class... Layouts>
+LOSSFOLD_LOCAL auto bind_operator(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
+                                  const char* call, const layout& output, const Layouts&... inputs) {
+  expect_square(matrix, call);
+  const auto bound = bind_checked(executor, matrix, output, inputs...);
+  const auto context = open_context(executor);
+  context.check_can_wait();
+  check_lengthscales(context, bound.points.lengthscales);
+  return [&executor, bound](const matrix_ref<T>& product, const matrix_ref<const T>& operand) {
+    run_product<MayBeWide>(executor, product, bound, operand);
+  };
+}
+
+//! From a number, or an array with one for each of `size` points.
+template <class T, class Lambda>
+diagonal_shift<T> shift_of(Lambda& lambda, [[maybe_unused]] index_t size) {
+  if constexpr (std::is_convertible_v<Lambda&, double>) {
+    return {static_cast<double>(lambda)};
+  } else {
+    const auto items = input_matrix<T>(lambda, "lambda");
+    expect_shape(items, "lambda", size, 1, "one item for each row of the matrix");
+    return {0, items};
+  }
+}
+
+//! Throws unless every item is finite, and positive or, if it `may_be_zero`, not negative. It may wait.
+template <class Executor, class T>
+LOSSFOLD_LOCAL void check_shift(const Executor& executor, const diagonal_shift<T>& shift, const char* name,
+                                bool may_be_zero) {
+  const auto check = [&](double item) {
+    checked(name, item, may_be_zero ? item >= 0 : item > 0, may_be_zero ? "not negative" : "positive");
+  };
+  if (shift.items.rows == 0) return check(shift(0));
+  check(fold_columns<reducer::min>(executor, shift.items.rows, 1, shift)[0]);
+  check(fold_columns<reducer::max>(executor, shift.items.rows, 1, shift)[0]);
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,297 @@
+//! Conjugate gradients on a panel of right-hand sides. They share products, and nothing else.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include <lossfold/pairwise/detail/linear_system.hpp>
+#include <lossfold/pairwise/detail/preconditioner.hpp>
+#include <lossfold/pairwise/solve_options.hpp>
+
+namespace lossfold::detail {
+
+//! How residuals are measured: `rᵀr`, or `rᵀP⁻¹r`.
+enum class residual_norm { euclidean, preconditioned };
+
+struct krylov_step {
+  double length;
+  double residual;  //!< After it.
+};
+
+struct side_history {
+  solve_report report;
+  double squared_norm = 0;         //!< Of the right-hand side, as residuals are measured.
+  std::vector<krylov_step> steps;  //!< Up to the first restart.
+};
+
+//! Makes `all` cover one more side.
+inline void join_reports(solve_report& all, const solve_report& side) {
+  all = {std::max(all.iterations, side.iterations), lossfold::max(all.residual, side.residual),
+         all.converged && side.converged};
+}
+
+template <class Executor, class T>
+class LOSSFOLD_LOCAL panel_solver {
+  using update = typename krylov_vectors<T>::update;
+  static constexpr int panel_sides = tuning::pairwise::panel_sides;
+
+  //! For each side, the estimate with the least residual among those offered.
+  struct checkpoint {
+    matrix_ref<T> copy{};
+    per_side residuals{};
+  };
+
+ public:
+  using preconditioner_type = low_rank_preconditioner<Executor, T>;
+
+  //! For up to `sides` sides at a time. There may be no preconditioner.
+  template <class Context>
+  panel_solver(const Executor& executor, Context& context, const linear_system<T>& system,
+               const preconditioner_type* preconditioner, index_t sides, solve_options options,
+               residual_norm norm)
+      : executor_(executor),
+        system_(system),
+        preconditioner_(preconditioner),
+        options_(std::move(options)),
+        norm_(norm) {
+    const auto wide = [&] { return allocate_columns<double>(context, system.size, sides).data; };
+    const auto narrow = [&] { return allocate_columns<T>(context, system.size, sides); };
+    vectors_ = {{}, {}, system.shift, wide(), wide(), wide(), wide(), narrow().data, narrow().data};
+    best_.copy = narrow();
+    for (checkpoint& candidate : candidates_) candidate.copy = narrow();
+  }
+
+  void solve(const matrix_ref<T>& solution, const matrix_ref<const T>& right) {
+    vectors_.solution = solution;
+    vectors_.right = right;
+    sides_ = {};
+    const side_set begun = start();
+
+    // Rounding lets the recurrence drift from the true residual. Start afresh for as long as that helps.
+    bool is_first = true;
+    for (side_set live = begun; live != 0; is_first = false) {
+      const per_side before = each_side([&](int s) { return residual(s); });
+      iterate(live, is_first);
+      measure_written(live);
+      offer(best_, live);
+      live = those(live, [&](int s) { return is_less(residual(s), 0.9 * before[s]) && may_go_on(s); });
+    }
+    fall_back(those(begun, [&](int s) { return !reaches(s); }));
+    for (int s = 0; s < panel_sides; ++s) sides_[s].report.converged = reaches(s);
+    for (int s = 0; s < right.columns; ++s) join_reports(report_, sides_[s].report);
+  }
+
+  //! Of the last panel.
+  [[nodiscard]] const side_history& side(index_t s) const { return sides_[s]; }
+
+  //! Of all panels.
+  [[nodiscard]] const solve_report& report() const { return report_; }
+
+  //! `bᵀ(K + Λ)⁻¹b` for the last panel, short by no more than `rᵀ(K + Λ)⁻¹r`.
+  per_side quadratic_forms() {
+    run(update::add_right, ~0U);
+    const per_side forms = dot(vectors_.estimate, vectors_.image);
+    return each_side([&](int s) { return forms[s] * vectors_.scale[s] * vectors_.scale[s]; });
+  }
+
+ private:
+  template <class Test>
+  static side_set those(side_set sides, const Test& passes) {
+    for (int s = 0; s < panel_sides; ++s) {
+      if (has_side(sides, s) && !passes(s)) sides &= ~(1U << s);
+    }
+    return sides;
+  }
+
+  template <class Number>
+  static per_side each_side(const Number& number_of) {
+    per_side numbers{};
+    for (int s = 0; s < panel_sides; ++s) numbers[s] = number_of(s);
+    return numbers;
+  }
+
+  [[nodiscard]] double& residual(int s) { return sides_[s].report.residual; }
+  [[nodiscard]] bool reaches(int s) {
+    return !lossfold::isnan(residual(s)) && residual(s) <= options_.tolerance;
+  }
+  [[nodiscard]] bool may_go_on(int s) {
+    return is_less(options_.tolerance, residual(s)) && sides_[s].report.iterations < options_.max_iterations;
+  }
+
+  //! Settles the sides that are zero or not finite, and returns the others.
+  side_set start() {
+    const auto& right = vectors_.right;
+    const side_set all = (1U << right.columns) - 1;
+    const per_side largest =
+        fold_columns<reducer::max>(executor_, right.rows, right.columns, item_magnitude<T>{right});
+    const side_set live = those(all, [&](int s) { return is_finite(largest[s]) && largest[s] != 0; });
+    for (int s = 0; s < panel_sides; ++s)
+      residual(s) = has_side(live, s) ? 1 : (is_finite(largest[s]) ? 0 : scalar::nan<double>());
+    run(update::fill, all & ~live, each_side([&](int s) { return residual(s); }));
+
+    vectors_.scale =
+        each_side([&](int s) { return has_side(live, s) ? std::ldexp(1.0, std::ilogb(largest[s])) : 1; });
+    run(update::start, live);
+    squared_norms_ = squared_residuals();
+    for (int s = 0; s < panel_sides; ++s)
+      sides_[s].squared_norm = squared_norms_[s] * vectors_.scale[s] * vectors_.scale[s];
+    if (options_.warm_start) start_warm(live);
+
+    best_.residuals = each_side([](int /*side*/) { return std::numeric_limits<double>::max(); });
+    for (checkpoint& candidate : candidates_) candidate.residuals = best_.residuals;
+    offer(best_, live);
+    return live;
+  }
+
+  void start_warm(side_set live) {
+    restore(vectors_.solution, live);
+    measure_written(live);
+    const side_set cold =
+        those(live, [&](int s) { return !is_less(residual(s), 1.0 / std::numeric_limits<T>::epsilon()); });
+    run(update::start, cold);
+    for (int s = 0; s < panel_sides; ++s) residual(s) = has_side(cold, s) ? 1 : residual(s);
+  }
+
+  void iterate(side_set live, bool is_first) {
+    per_side previous{};
+    while ((live = those(live, [&](int s) { return may_go_on(s); })) != 0) {
+      const per_side alignment = align();
+      run(update::turn, live,
+          each_side([&](int s) { return previous[s] == 0 ? 0 : alignment[s] / previous[s]; }));
+      previous = alignment;
+      multiply();
+      run(update::complete_image, live);
+      const per_side curvature = dot(vectors_.direction, vectors_.image);
+      // The others are not positive definite, as rounded.
+      live = those(live, [&](int s) { return is_less(0.0, curvature[s]) && is_less(0.0, alignment[s]); });
+      if (live == 0) return;
+      const per_side lengths =
+          each_side([&](int s) { return has_side(live, s) ? alignment[s] / curvature[s] : 0; });
+      run(update::advance, live, lengths);
+      measure(live);
+      record(live, lengths, is_first);
+    }
+  }
+
+  void record(side_set live, const per_side& lengths, bool is_first) {
+    double worst = 0;
+    for (int s = 0; s < panel_sides; ++s) {
+      if (!has_side(live, s)) continue;
+      ++sides_[s].report.iterations;
+      if (is_first) sides_[s].steps.push_back({lengths[s], residual(s)});
+      worst = lossfold::max(worst, residual(s));
+    }
+    for (checkpoint& candidate : candidates_)
+      offer(candidate,
+            those(live, [&](int s) { return &candidate_for(sides_[s].report.iterations) == &candidate; }));
+    ++iterations_;
+    if (options_.progress) options_.progress(iterations_, worst);
+  }
+
+  //! The recurrence misjudges late iterates most, so each fourfold span of iterations keeps its own best.
+  checkpoint& candidate_for(int iteration) {
+    std::size_t span = 0;
+    for (; iteration >= 4 && span + 1 < candidates_.size(); iteration /= 4) ++span;
+    return candidates_[span];
+  }
+
+  //! Writes the best estimates of the sides that failed.
+  void fall_back(side_set failed) {
+    for (const checkpoint& candidate : candidates_) {
+      const side_set hopeful =
+          those(failed, [&](int s) { return candidate.residuals[s] < best_.residuals[s]; });
+      restore(candidate.copy, hopeful);
+      measure_written(hopeful);
+      offer(best_, hopeful);
+    }
+    restore(best_.copy, failed);
+    measure_written(failed);
+  }
+
+  void offer(checkpoint& holder, side_set sides) {
+    sides = those(sides, [&](int s) { return is_less(residual(s), holder.residuals[s]); });
+    holder.residuals =
+        each_side([&](int s) { return has_side(sides, s) ? residual(s) : holder.residuals[s]; });
+    vectors_.copy = holder.copy;
+    run(update::save, sides);
+  }
+
+  void restore(const matrix_ref<T>& copy, side_set sides) {
+    vectors_.copy = copy;
+    run(update::restore, sides);
+  }
+
+  //! Writes the solutions, and replaces the recurrence's residuals with those of what was written.
+  void measure_written(side_set sides) {
+    if (sides == 0) return;
+    run(update::round_estimate, sides);
+    multiply();
+    run(update::measure, sides);
+    measure(sides);
+  }
+
+  void measure(side_set sides) {
+    const per_side squares = squared_residuals();
+    for (int s = 0; s < panel_sides; ++s) {
+      if (has_side(sides, s)) residual(s) = std::sqrt(lossfold::abs(squares[s] / squared_norms_[s]));
+    }
+  }
+
+  per_side squared_residuals() {
+    if (norm_ == residual_norm::euclidean) return dot(vectors_.residual, vectors_.residual);
+    return align() / preconditioner_->unit();
+  }
+
+  //! Preconditions the residuals, unless that is done, and returns their products with the results.
+  const per_side& align() {
+    if (vectors_.preconditioned == nullptr) {
+      vectors_.preconditioned = preconditioner_ == nullptr
+                                    ? vectors_.residual
+                                    : preconditioner_->apply(panel<const double>(vectors_.residual)).data;
+      alignment_ = dot(vectors_.residual, vectors_.preconditioned);
+    }
+    return alignment_;
+  }
+
+  void run(update action, side_set sides, const per_side& factor = {}) {
+    if (sides == 0) return;
+    vectors_.action = action;
+    vectors_.sides = sides;
+    vectors_.factor = factor;
+    for_each_item(executor_, system_.size * vectors_.right.columns, 1, vectors_);
+    if (action == update::fill || action == update::start || action == update::advance ||
+        action == update::measure)
+      vectors_.preconditioned = nullptr;
+  }
+
+  template <class Item>
+  [[nodiscard]] matrix_ref<Item> panel(Item* items) const {
+    return {items, system_.size, vectors_.right.columns, 1, system_.size};
+  }
+
+  void multiply() const { system_.multiply(panel(vectors_.product), panel<const T>(vectors_.operand)); }
+
+  [[nodiscard]] per_side dot(const double* a, const double* b) const {
+    return fold_columns(executor_, system_.size, vectors_.right.columns,
+                        item_product<const double>{panel(a), panel(b)});
+  }
+
+  const Executor& executor_;
+  const linear_system<T>& system_;
+  const preconditioner_type* preconditioner_;
+  solve_options options_;
+  residual_norm norm_;
+  krylov_vectors<T> vectors_{};
+  per_side squared_norms_{};
+  per_side alignment_{};
+  checkpoint best_;                       //!< By true residuals.
+  std::array<checkpoint, 5> candidates_;  //!< By the recurrence's.
+  std::array<side_history, panel_sides> sides_;
+  int iterations_ = 0;
+  solve_report report_{0, 0, true};
+};
+
+}  // namespace lossfold::detail

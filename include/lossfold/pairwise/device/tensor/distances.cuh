@@ -1,0 +1,219 @@
+//! The ways in which `tensor_kernel` finds a patch of squared distances. Each has:
+//! - `column_type` and `read_column`: what is staged of a column's point;
+//! - `enter(tile)`, which the whole block calls, and which holds a barrier;
+//! - `measure(tile, number, columns)`, which the whole warp calls for each patch in turn.
+#pragma once
+
+#include <lossfold/device/copy.cuh>
+#include <lossfold/pairwise/device/tensor/packing.cuh>
+#include <lossfold/pairwise/device/tensor/tile.cuh>
+
+namespace lossfold::detail {
+
+//! From differences, for points that are padded with zeros to `Dimension`.
+template <class Points, int Dimension>
+class exact_distances {
+ public:
+  using column_type = values<float, Dimension>;
+  struct storage {};
+  static constexpr bool fills_registers = Dimension > 3;
+
+  template <class Rows>
+  LOSSFOLD_DEVICE exact_distances(const Points& points, const packed_sets& /*packed*/, const Rows& own,
+                                  const column_tile& /*first*/, storage& /*shared*/)
+      : points_(points), scales_(points.template scales<Dimension>()) {
+    LOSSFOLD_UNROLL
+    for (int r = 0; r < patch_side; ++r) rows_[r] = read_items<Dimension>(points.rows, own.row(r), 0);
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE column_type read_column(index_t column) const {
+    return read_items<Dimension>(points_.columns, column, 0);
+  }
+
+  static LOSSFOLD_DEVICE void enter(const column_tile& /*tile*/) { __syncthreads(); }
+
+  [[nodiscard]] LOSSFOLD_DEVICE patch measure(const column_tile& /*tile*/, int /*number*/,
+                                              const values<column_type, patch_side>& columns) const {
+    patch distances;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < patch_side * patch_side; ++i)
+      distances[i / patch_side][i % patch_side] =
+          Points::squared_distance(rows_[i / patch_side], columns[i % patch_side], scales_);
+    return distances;
+  }
+
+ private:
+  const Points& points_;
+  column_type scales_;
+  column_type rows_[patch_side];
+};
+
+//! As `|x|² + |y|² - 2 x·y`, except where that would cancel. Coordinates come in chunks of `Steps` steps. If
+//! one chunk `IsAll`, the rows stay in registers, and a patch's products are taken just before their use.
+template <class Points, int Steps, bool IsAll>
+class expanded_distances {
+ public:
+  using column_type = float;
+  using storage = split_items[2][Steps][tuning::block_threads];
+  static constexpr bool fills_registers = !IsAll;
+
+  template <class Rows>
+  LOSSFOLD_DEVICE expanded_distances(const Points& points, const packed_sets& packed, const Rows& own,
+                                     const column_tile& first, storage& shared)
+      : points_(points),
+        packed_(packed),
+        shared_(shared),
+        first_row_(static_cast<int>(own.first_row())),
+        by_dot_(packed.scale->by_dot) {
+    LOSSFOLD_UNROLL
+    for (int r = 0; r < patch_side; ++r) {
+      norms_[r] = packed.rows.norms[own.row(r)];
+      least_trusted_[r] = least_trusted(*packed.scale, norms_[r]);
+    }
+    fetch_rows(0);
+    fetch_columns(first, 0);
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE float read_column(index_t column) const {
+    return packed_.columns.norms[column];
+  }
+
+  LOSSFOLD_DEVICE void enter(const column_tile& tile) {
+    if constexpr (IsAll) {
+      take_columns(tile.next(), 0);
+    } else {
+      dots_ = {};
+#pragma unroll 1
+      for (int step = 0; step < packed_.steps; step += Steps) {
+        const int next = step + Steps < packed_.steps ? step + Steps : 0;
+        take_columns(next == 0 ? tile.next() : tile, next);
+        const row_chunk rows = rows_;
+        fetch_rows(next);
+        LOSSFOLD_UNROLL
+        for (int number = 0; number < tile_patches; ++number) {
+          const patch dots = multiply(rows, number);
+          LOSSFOLD_UNROLL
+          for (int r = 0; r < patch_side; ++r) dots_[number][r] = dots_[number][r] + dots[r];
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE patch measure(const column_tile& tile, int number,
+                                              const values<float, patch_side>& column_norms) {
+    patch distances = next_dots(number);
+    bool are_trusted = true;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < patch_side * patch_side; ++i) {
+      const int r = i / patch_side;
+      float& distance = distances[r][i % patch_side];
+      distance = fmaf(by_dot_, distance, norms_[r] + column_norms[i % patch_side]);
+      are_trusted &= distance >= least_trusted_[r];
+    }
+    if (!are_trusted) mend(tile, number, distances);
+    __syncwarp();
+    return distances;
+  }
+
+ private:
+  using row_chunk = values<values<split_items, patch_side>, Steps>;
+
+  LOSSFOLD_DEVICE void fetch_rows(int first_step) {
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Steps * patch_side; ++i) {
+      const int row = ::min(first_row_ + i % patch_side, packed_.rows.count - 1);
+      rows_[i / patch_side][i % patch_side] =
+          same_bits<split_items>(__ldg(reinterpret_cast<const uint4*>(packed_at(
+              packed_.rows, first_step + i / patch_side, row, static_cast<int>(threadIdx.x) % quad_lanes))));
+    }
+  }
+
+  LOSSFOLD_DEVICE void fetch_columns(const column_tile& tile, int first_step) {
+    const int thread = static_cast<int>(threadIdx.x);
+    if (tile.first >= tile.end) return;
+    LOSSFOLD_UNROLL
+    for (int step = 0; step < Steps; ++step) {
+      start_copy(&shared_[buffer_ ^ 1][step][thread],
+                 packed_at(packed_.columns, first_step + step, tile.column(thread / quad_lanes),
+                           thread % quad_lanes));
+    }
+  }
+
+  //! Turns to the chunk that was fetched last, and starts on the one given.
+  LOSSFOLD_DEVICE void take_columns(const column_tile& next_tile, int next_step) {
+    wait_for_copies();
+    __syncthreads();
+    buffer_ ^= 1;
+    fetch_columns(next_tile, next_step);
+  }
+
+  //! The small products come first, as each addition after a large one loses up to a last place of that.
+  [[nodiscard]] LOSSFOLD_DEVICE patch multiply(const row_chunk& rows, int number) const {
+    patch dots;
+    LOSSFOLD_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      split_items columns[Steps];
+      LOSSFOLD_UNROLL
+      for (int step = 0; step < Steps; ++step)
+        columns[step] = shared_[buffer_][step][fragment_slot(number, half)];
+      LOSSFOLD_UNROLL
+      for (int r = 0; r < patch_side; r += 2) {
+        mma_sums sums{};
+        LOSSFOLD_UNROLL
+        for (int step = 0; step < Steps; ++step)
+          add_small_products<half_pairs>(sums, rows[step][r], rows[step][r + 1], columns[step]);
+        LOSSFOLD_UNROLL
+        for (int step = 0; step < Steps; ++step)
+          half_pairs::multiply_add(sums, rows[step][r].high, rows[step][r + 1].high, columns[step].high);
+        LOSSFOLD_UNROLL
+        for (int i = 0; i < 4; ++i) dots[r + i / 2][2 * half + i % 2] = sums.items[i / 2][i % 2];
+      }
+    }
+    return dots;
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE patch next_dots([[maybe_unused]] int number) {
+    if constexpr (IsAll) {
+      return multiply(rows_, number);
+    } else {
+      // Registers cannot be indexed, so they move up.
+      const patch dots = dots_[0];
+      LOSSFOLD_UNROLL
+      for (int i = 1; i < tile_patches; ++i) dots_[i - 1] = dots_[i];
+      return dots;
+    }
+  }
+
+  //! Takes exact differences for the pairs that are not trusted. Past the matrix's edge any distance will do.
+  LOSSFOLD_DEVICE void mend(const column_tile& tile, int number, patch& distances) const {
+    unsigned doubts = 0;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < patch_side * patch_side; ++i)
+      doubts |= (distances[i / patch_side][i % patch_side] >= least_trusted_[i / patch_side] ? 0U : 1U) << i;
+#pragma unroll 1
+    for (; doubts != 0; doubts &= doubts - 1) {
+      const int doubt = __ffs(static_cast<int>(doubts)) - 1;
+      const int row = first_row_ + doubt / patch_side;
+      const int column = tile.first + patch_column(number, doubt % patch_side);
+      const float exact =
+          row < packed_.rows.count && column < tile.end ? points_.squared_distance(row, column) : 1;
+      LOSSFOLD_UNROLL
+      for (int i = 0; i < patch_side * patch_side; ++i) {
+        if (i == doubt) distances[i / patch_side][i % patch_side] = exact;
+      }
+    }
+  }
+
+  const Points& points_;
+  const packed_sets& packed_;
+  storage& shared_;
+  int first_row_;
+  float by_dot_;
+  int buffer_ = 0;
+  float norms_[patch_side];
+  float least_trusted_[patch_side];
+  row_chunk rows_;
+  values<patch, tile_patches> dots_;
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,32 @@
+//! How a block that uses tensor cores shares out a tile of the matrix.
+#pragma once
+
+#include <lossfold/pairwise/device/tensor/mma.cuh>
+#include <lossfold/pairwise/device/thread_rows.cuh>
+
+namespace lossfold::detail {
+
+using patch = values<values<float, patch_side>, patch_side>;
+
+//! A thread's column `c` of a patch, within the tile.
+LOSSFOLD_DEVICE int patch_column(int number, int c) {
+  return number * patch_columns + c / 2 * fragment_columns + static_cast<int>(threadIdx.x) % quad_lanes * 2 +
+         c % 2;
+}
+
+//! A thread's share of a staged fragment, which is number `half` of a patch's two.
+LOSSFOLD_DEVICE int fragment_slot(int number, int half) {
+  return (2 * number + half) * tuning::warp_threads + static_cast<int>(threadIdx.x) % tuning::warp_threads;
+}
+
+//! The columns that a block works on. Rows and columns are few enough for `int`, which spares instructions.
+struct column_tile {
+  int first;
+  int end;  //!< Of all its tiles.
+
+  //! Columns past the end repeat the last, and are never added.
+  [[nodiscard]] LOSSFOLD_DEVICE int column(int j) const { return ::min(first + j, end - 1); }
+  [[nodiscard]] LOSSFOLD_DEVICE column_tile next() const { return {first + tensor_tile_columns, end}; }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,105 @@
+#include <cxxabi.h>
+
+#include <array>
+#include <cstdlib>
+#include <map>
+#include <typeindex>
+
+#include <lossfold/device/launch.hpp>
+#include <lossfold/pairwise/device/launch.hpp>
+
+#include "late_kernel.hpp"
+#include "matrix_code.hpp"
+#include "streams.hpp"
+
+namespace lossfold::python {
+namespace {
+
+//! Finds kernels by the types that name them, which NVRTC is given as text.
+class kernel_catalogue {
+ public:
+  kernel_catalogue(device_compiler compile, device_compiler compile_steps)
+      : compile_(std::move(compile)), compile_steps_(std::move(compile_steps)) {}
+
+  //! `name` is of a `kernel_name`.
+  const detail::device_kernel& find(const std::type_info& name) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = kernels_.find(name); found != kernels_.end()) return found->second.kernel;
+    const std::unique_ptr<char, decltype(&std::free)> text(
+        abi::__cxa_demangle(name.name(), nullptr, nullptr, nullptr), std::free);
+    const std::string spelled = text.get();
+    const bool has_formula = spelled.find("matrix_kernel") != std::string::npos;
+    return kernels_
+        .try_emplace(name, has_formula ? compile_ : compile_steps_,
+                     "lossfold::detail::named_kernel" + spelled.substr(spelled.find('<')) + "::address")
+        .first->second.kernel;
+  }
+
+ private:
+  struct entry {
+    late_kernel source;
+    detail::device_kernel kernel{&source};
+
+    entry(const device_compiler& compile, const std::string& expression) : source(compile, expression) {}
+  };
+
+  device_compiler compile_;
+  device_compiler compile_steps_;
+  std::mutex mutex_;
+  std::map<std::type_index, entry> kernels_;
+};
+
+struct late_executor : detail::executor_base {
+  static constexpr bool on_device = true;
+
+  cudaStream_t stream;
+  const detail::device_properties& device;
+  detail::workspace& scratch;
+  kernel_catalogue& kernels;
+
+  friend detail::device_context open_context(const late_executor& executor) {
+    return {executor.stream, executor.device, executor.scratch};
+  }
+
+  template <class Name>
+  friend const detail::device_kernel& find_kernel(const late_executor& executor,
+                                                  detail::kernel_name<Name> name) {
+    return executor.kernels.find(typeid(name));
+  }
+
+  template <class Action>
+  friend void for_each_item(const late_executor& executor, index_t count, index_t /*cost*/,
+                            const Action& action) {
+    detail::launch_items(open_context(executor), find_kernel(executor, detail::kernel_name<Action>{}),
+                         &action, count);
+  }
+};
+
+template <class T, bool IsScaled, int... Operations>
+auto runner_of(operation kind, detail::indices<Operations...> /*all*/) {
+  return std::array{run_matrix_call<static_cast<operation>(Operations), T, IsScaled, late_executor>...}.at(
+      static_cast<int>(kind));
+}
+
+template <class T>
+auto runner_of(operation kind, bool is_scaled) {
+  constexpr detail::make_indices<static_cast<int>(operation::predict) + 1> all;
+  return is_scaled ? runner_of<T, true>(kind, all) : runner_of<T, false>(kind, all);
+}
+
+}  // namespace
+
+matrix_code load_device_matrix_code(int device, const device_compiler& compile,
+                                    const device_compiler& compile_steps, operation kind, bool in_double,
+                                    bool is_scaled) {
+  return {[run = in_double ? runner_of<double>(kind, is_scaled) : runner_of<float>(kind, is_scaled),
+           properties = detail::device_properties::of(device),
+           kernels = std::make_shared<kernel_catalogue>(compile, compile_steps)](const matrix_call& call,
+                                                                                 const placement& where) {
+    const detail::device_scope current(properties.id);
+    detail::workspace scratch([&](std::size_t bytes) { return allocate(properties.id, where, bytes); });
+    return run({{}, as_stream(where.stream_or_threads), properties, scratch, *kernels}, call);
+  }};
+}
+
+}  // namespace lossfold::python

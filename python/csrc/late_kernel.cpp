@@ -1,0 +1,47 @@
+#include "late_kernel.hpp"
+
+#include <map>
+
+#include "streams.hpp"
+
+namespace lossfold::python {
+namespace {
+
+using detail::check;
+
+//! A small block that this thread keeps for the stream, whose order makes reuse safe; or else null. Asking
+//! Python for memory would be a fifth of a small call's time.
+detail::device_block kept_block(int device, cudaStream_t stream, std::size_t bytes) {
+  constexpr std::size_t kept_bytes = 1 << 16;
+  constexpr std::size_t most_streams = 32;
+  thread_local std::map<std::pair<int, unsigned long long>, detail::device_block> blocks;
+  if (bytes > kept_bytes || detail::capturing_graph(stream) != nullptr) return nullptr;
+  std::pair key(device, 0ULL);
+  check(cudaStreamGetId(stream, &key.second), "querying the stream");
+  if (const auto found = blocks.find(key); found != blocks.end())
+    return found->second.use_count() == 1 ? found->second : nullptr;
+  if (blocks.size() == most_streams) return nullptr;
+  return blocks.emplace(key, detail::allocate_block(kept_bytes)).first->second;
+}
+
+}  // namespace
+
+std::pair<cudaLibrary_t, std::string> load(const device_compiler& compile, const std::string& expression) {
+  const auto [cubin, symbol] = compile(expression);
+  const detail::relaxed_capture_scope relaxed;
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading a kernel");
+  return {library, symbol};
+}
+
+detail::device_block allocate(int device, const placement& where, std::size_t bytes) {
+  cudaStream_t stream = as_stream(where.stream_or_threads);
+  if (detail::device_block kept = kept_block(device, stream, bytes)) return kept;
+  if (where.allocate) return where.allocate(bytes);
+  void* data = nullptr;
+  check(cudaMallocAsync(&data, bytes, stream), "allocating the workspace");
+  return {data, [stream](void* block) { cudaFreeAsync(block, stream); }};
+}
+
+}  // namespace lossfold::python

@@ -1,0 +1,40 @@
+//! Kernels that NVRTC compiles when they are first launched, and their scratch memory.
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include <lossfold/device/context.hpp>
+
+#include "code.hpp"
+
+namespace lossfold::python {
+
+//! Compiles and loads what `expression` names. It stays loaded, since a captured graph may use it.
+std::pair<cudaLibrary_t, std::string> load(const device_compiler& compile, const std::string& expression);
+
+detail::device_block allocate(int device, const placement& where, std::size_t bytes);
+
+class late_kernel final : public detail::device_kernel::late {
+ public:
+  late_kernel(device_compiler compile, std::string expression)
+      : compile_(std::move(compile)), expression_(std::move(expression)) {}
+
+  [[nodiscard]] const void* function() const override {
+    const std::scoped_lock lock(mutex_);
+    if (kernel_ == nullptr) {
+      const auto [library, symbol] = load(compile_, expression_);
+      detail::check(cudaLibraryGetKernel(&kernel_, library, symbol.c_str()), "finding a kernel");
+    }
+    return kernel_;
+  }
+
+ private:
+  device_compiler compile_;
+  std::string expression_;
+  mutable std::mutex mutex_;
+  mutable cudaKernel_t kernel_ = nullptr;
+};
+
+}  // namespace lossfold::python

@@ -1,0 +1,93 @@
+"""Runs calls on a kernel matrix of ordinary tensors. It knows no autograd."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _C, _plans
+from .._C import Operation
+from .._kernels import Kernel
+from .launch import number_of, placement, readable
+
+_NO_OPTIONS = _C.Options(0, 0, 0, 0, 0, None)
+_SIDES_AT_ONCE = 8  # Of a gradient by the points.
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A solve stopped above its tolerance. The results are from the best estimate that it found."""
+
+
+class Matrix(NamedTuple):
+    kernel: Kernel  # Of floats.
+    rows: Tensor
+    columns: Tensor
+
+    def transposed(self) -> "Matrix":
+        return Matrix(self.kernel, self.columns, self.rows)
+
+    def run(
+        self,
+        operation: Operation,
+        *arrays: Tensor,
+        options: _C.Options = _NO_OPTIONS,
+        variance: float = 0,
+        noise: float = 0,
+    ) -> _C.Fit:
+        kernel, rows, columns = self
+        is_scaled = kernel.lengthscales is not None
+        element = str(rows.dtype).removeprefix("torch.")
+        code = _plans.matrix_code(kernel.functor, operation, element, is_scaled, number_of(rows.device))
+        place, allocate = placement(rows.device)
+        given = rows, columns, kernel.lengthscales if is_scaled else rows, *arrays
+        return code.run(
+            tuple(map(readable, given)), kernel.parameters, variance, noise, options, place(), allocate
+        )
+
+    def by_rows(self, is_bilinear: bool, left: Tensor, right: Tensor) -> Tensor:
+        """Of the weighted sum of the entries, with weights as `Operation` has them."""
+        operation = Operation.bilinear_by_points if is_bilinear else Operation.exponential_by_points
+        total, part = torch.zeros_like(self.rows), torch.zeros_like(self.rows)
+        for sides in zip(left.split(_SIDES_AT_ONCE, 1), right.split(_SIDES_AT_ONCE, 1), strict=True):
+            self.run(operation, part, *sides)
+            total += part
+        return total
+
+    def by_parameters(self, is_bilinear: bool, left: Tensor, right: Tensor) -> list[Tensor]:
+        operation = Operation.bilinear_by_parameters if is_bilinear else Operation.exponential_by_parameters
+        scaled_axes = 0 if self.kernel.lengthscales is None else self.rows.shape[1]
+        gradient = self.rows.new_empty(_C.most_kernel_parameters + scaled_axes)
+        self.run(operation, gradient, left, right)
+        return self.split(gradient)
+
+    def split(self, gradient: Tensor) -> list[Tensor]:
+        """The derivatives by the lengthscales, and then by each parameter."""
+        return [gradient[_C.most_kernel_parameters :], *gradient[: len(self.kernel.parameters)]]
+
+
+def number(value: Tensor | float, name: str) -> float:
+    if isinstance(value, Tensor) and value.numel() != 1:
+        raise ValueError(f"{name} must be one number, but has shape {tuple(value.shape)}")
+    return float(value.detach() if isinstance(value, Tensor) else value)
+
+
+def numbers_of(kernel: Kernel, parameters: Sequence[Tensor | float]) -> tuple[float, ...]:
+    found = tuple(number(value, f"each parameter of {kernel.functor.name}") for value in parameters)
+    for name, value in zip(kernel.positive, found, strict=False):
+        if not 0 < value < math.inf:
+            raise ValueError(f"{kernel.functor.name}: {name} must be finite and positive, but is {value}")
+    return found
+
+
+def warn_unless_converged(report: _C.Report, what: str) -> None:
+    if not report.converged:
+        warnings.warn(
+            f"{what} did not converge: the residual is {report.residual:.1e} after {report.iterations} "
+            "iterations. Check that the input is finite; then raise the rank, max_iterations or the "
+            "tolerance, or use float64.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,132 @@
+//! A call on a kernel matrix as plain data, and the library's functions that each kind of call stands for.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <lossfold/pairwise/conjugate_gradient.hpp>
+#include <lossfold/pairwise/gaussian_process.hpp>
+
+#include "matrix_kernel.hpp"
+
+namespace lossfold::python {
+
+//! Beside each are its arrays, outputs first.
+enum class operation : std::uint8_t {
+  multiply,            //!< product, right
+  argmin,              //!< indices, offsets
+  argmax,              //!< indices, offsets
+  logsumexp,           //!< totals, offsets
+  bilinear_by_points,  //!< gradient, left, right; of at most 8 sides
+  bilinear_by_parameters,
+  exponential_by_points,  //!< gradient, left, right, as `exponential_weights` has them
+  exponential_by_parameters,
+  solve,       //!< solution, right, shifts
+  likelihood,  //!< targets, each point's noise
+  predict      //!< means, variances or an empty array, targets, each point's noise, new points
+};
+
+struct any_array {
+  void* data;
+  dims shape;
+  dims strides;
+
+  template <class T>
+  [[nodiscard]] strided_view<T> as() const {
+    return view(static_cast<T*>(data), shape, strides);
+  }
+};
+
+struct matrix_call {
+  any_array rows;
+  any_array columns;
+  any_array lengthscales;
+  matrix_kernel kernel;
+  std::vector<any_array> arrays;
+  double variance;
+  double noise;
+  estimate_options options;
+};
+
+template <class T, bool IsScaled>
+auto matrix_of(const matrix_call& call) {
+  if constexpr (IsScaled) {
+    return kernel_matrix(with_lengthscales(call.kernel, call.lengthscales.as<T>()), call.rows.as<T>(),
+                         call.columns.as<T>());
+  } else {
+    return kernel_matrix(call.kernel, call.rows.as<T>(), call.columns.as<T>());
+  }
+}
+
+template <bool ByPoints, class Weights, class Executor, class Kernel, class T>
+void differentiate(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
+                   const matrix_call& call) {
+  const auto output = detail::as_matrix(call.arrays.at(0).as<T>(), "the gradient");
+  const Weights weights{detail::as_matrix(call.arrays.at(1).as<const T>(), "the rows' weights"),
+                        detail::as_matrix(call.arrays.at(2).as<const T>(), "the columns' weights")};
+  const detail::layout written = detail::layout_of(output, {"the gradient"});
+  if constexpr (ByPoints) {
+    detail::run_point_gradient(executor, output, 0, detail::bind_checked(executor, matrix, written), weights);
+  } else {
+    detail::run_parameter_gradient(
+        executor, output, detail::bind_checked<detail::every_parameter>(executor, matrix, written), weights);
+  }
+}
+
+template <class Executor, class Kernel, class T>
+solve_report solve(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
+                   const matrix_call& call) {
+  const auto array = [&](int i) { return call.arrays.at(i).as<T>(); };
+  const solve_options options{call.options.tolerance, call.options.max_iterations, false,
+                              call.options.progress};
+  detail::expect_square(matrix, "solve");
+  if (call.options.rank < 0) detail::reject("the rank is negative: ", call.options.rank);
+  if (call.options.rank == 0)
+    return conjugate_gradient(executor, array(0), matrix, array(2), array(1), options);
+  auto context = open_context(executor);
+  const auto columns =
+      detail::allocate_columns<T>(context, matrix.rows(), detail::least(call.options.rank, matrix.rows()));
+  const auto factor = view(columns.data, {columns.rows, columns.columns}, {1, columns.rows});
+  pivoted_cholesky_into(executor, factor, matrix, call.options.seed);
+  return conjugate_gradient(executor, array(0), matrix, array(2), array(1), options, factor);
+}
+
+//! Only the last three operations fill any of the result.
+template <operation Operation, class T, bool IsScaled, class Executor>
+likelihood run_matrix_call(const Executor& executor, const matrix_call& call) {
+  using op = operation;
+  const auto matrix = matrix_of<T, IsScaled>(call);
+  [[maybe_unused]] const auto array = [&](int i) { return call.arrays.at(i).as<T>(); };
+  likelihood result;
+  if constexpr (Operation == op::multiply) {
+    multiply_into(executor, array(0), matrix, array(1));
+  } else if constexpr (Operation == op::argmin || Operation == op::argmax) {
+    using reducer_type = std::conditional_t<Operation == op::argmin, reducer::argmin, reducer::argmax>;
+    reduce_rows_into(executor, call.arrays.at(0).as<index_t>(), reducer_type{}, matrix, plus_offset{},
+                     array(1));
+  } else if constexpr (Operation == op::logsumexp) {
+    reduce_rows_into(executor, array(0), reducer::logsumexp{}, matrix, plus_offset{}, array(1));
+  } else if constexpr (Operation == op::bilinear_by_points || Operation == op::bilinear_by_parameters) {
+    using weights = detail::bilinear_weights<T, detail::tuning::pairwise::shared_sides<T>>;
+    differentiate<Operation == op::bilinear_by_points, weights>(executor, matrix, call);
+  } else if constexpr (Operation == op::exponential_by_points || Operation == op::exponential_by_parameters) {
+    differentiate<Operation == op::exponential_by_points, exponential_weights<T>>(executor, matrix, call);
+  } else if constexpr (Operation == op::solve) {
+    result.solves = python::solve(executor, matrix, call);
+  } else if constexpr (Operation == op::likelihood) {
+    result = log_marginal_likelihood(
+        executor, gaussian_process(matrix, array(0), call.variance, call.noise, array(1)), call.options);
+  } else {
+    const gaussian_process process(matrix, array(2), call.variance, call.noise, array(3));
+    result.solves = array(1).shape[0] == 0
+                        ? predict(executor, array(0), process, array(4), call.options)
+                        : predict(executor, array(0), array(1), process, array(4), call.options);
+  }
+  return result;
+}
+
+}  // namespace lossfold::python
+
+//! What a CPU library for one operation exports.
+extern "C" __attribute__((visibility("default"))) void lossfold_matrix_call(
+    int threads, const lossfold::python::matrix_call& call, lossfold::likelihood& result);

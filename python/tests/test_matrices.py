@@ -1,0 +1,195 @@
+"""Kernel matrices and Gaussian processes, against dense PyTorch in float64."""
+
+import math
+
+import lossfold
+import pytest
+import torch
+from lossfold import KernelMatrix, _plans, _source
+
+
+@lossfold.kernel
+def damped(squared_distance, *, height, width=1.0):
+    return height / (1 + squared_distance / width) * torch.exp(-squared_distance / 4)
+
+
+def squares(x, y, lengthscales=1.0):
+    return ((x[:, None] - y) / lengthscales).square().sum(-1)
+
+
+def dense_damped(d, height, width):
+    return height / (1 + d / width) * torch.exp(-d / 4)
+
+
+def dense_matern52(d):
+    s = (5 * d + 1e-300).sqrt()
+    return (1 + s + s * s / 3) * (-s).exp()
+
+
+def variables(device, *shapes, dtype=torch.float64):
+    return [(0.5 + torch.rand(shape, dtype=dtype, device=device)).requires_grad_() for shape in shapes]
+
+
+def assert_same(ours, theirs, tensors, tolerance=1e-9):
+    """The results, and their gradients under an upstream one of both signs."""
+    exact = [tensor.detach().double().requires_grad_() for tensor in tensors]
+    found, wanted = ours(*tensors), theirs(*exact)
+    upstream = torch.randn_like(found)
+    pairs = zip(
+        (found, *torch.autograd.grad(found, tensors, upstream)),
+        (wanted, *torch.autograd.grad(wanted, exact, upstream.double())),
+        strict=True,
+    )
+    for one, other in pairs:
+        assert one.shape == other.shape
+        assert (one - other).norm() <= tolerance * other.norm()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sides", [(), (11,)])
+def test_product_of_a_traced_kernel(device, sides):
+    assert_same(
+        lambda x, y, v, height, width: KernelMatrix(damped(height=height, width=width), x, y) @ v,
+        lambda x, y, v, height, width: dense_damped(squares(x, y), height, width) @ v,
+        variables(device, (30, 5), (41, 5), (41, *sides), (), (1,)),
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reduction", ["logsumexp", "min", "max"])
+def test_row_reductions(device, reduction):
+    def theirs(x, y, offsets, height):
+        terms = dense_damped(squares(x, y), height, 2.0) + offsets
+        return terms.logsumexp(1) if reduction == "logsumexp" else getattr(terms, reduction)(1).values
+
+    assert_same(
+        lambda x, y, offsets, height: getattr(KernelMatrix(damped(height=height, width=2), x, y), reduction)(
+            offsets
+        ),
+        theirs,
+        variables(device, (30, 2), (41, 2), 41, ()),
+    )
+
+
+@pytest.mark.slow
+def test_solve(device):
+    def ours(x, b, shift, height):
+        return KernelMatrix(damped(height=height), x).solve(b, shift, tolerance=1e-12, rank=10)
+
+    def theirs(x, b, shift, height):
+        return torch.linalg.solve(dense_damped(squares(x, x), height, 1.0) + shift.diag(), b)
+
+    x, b, _, height = tensors = variables(device, (40, 2), (40, 3), 40, ())
+    assert_same(ours, theirs, tensors)
+    matrix, seen = KernelMatrix(damped(height=1), x), []
+    with pytest.warns(lossfold.ConvergenceWarning, match="after 2 iterations"):
+        matrix.solve(b[:, 0], 1e-3, rank=0, max_iterations=2, progress=lambda i, _: seen.append(i))
+    assert seen == [1, 2]
+    with pytest.raises(ZeroDivisionError):
+        matrix.solve(b, 1.0, progress=lambda *_: 1 / 0)
+    with pytest.raises(ValueError, match="lambda must be finite"):
+        matrix.solve(b, -1.0)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        torch.autograd.grad(ours(*tensors).sum(), height, create_graph=True)
+
+
+@pytest.mark.slow
+def test_gaussian_process(device):
+    x, new = torch.rand(150, 2, device=device), torch.rand(20, 2, device=device)
+    y = (5 * x[:, 0]).sin() + 0.3 * torch.randn(150, device=device)
+
+    def process(lengthscales, variance, noise):
+        kernel = lossfold.matern52_kernel(lengthscales)
+        return lossfold.GaussianProcess(
+            kernel, x, y, variance=variance, noise=noise, probes=500, tolerance=1e-4
+        )
+
+    def covariance(lengthscales, variance, noise):
+        entries = dense_matern52(squares(x.double(), x.double(), lengthscales))
+        return variance * entries + noise * torch.eye(150, device=device)
+
+    def exact(*parameters):
+        matrix = covariance(*parameters)
+        return (
+            -(
+                y.double() @ torch.linalg.solve(matrix, y.double())
+                + matrix.logdet()
+                + 150 * math.log(2 * math.pi)
+            )
+            / 2
+        )
+
+    parameters = [torch.tensor(value, device=device, requires_grad=True) for value in ([0.1, 0.2], 3.0, 0.5)]
+    assert_same(lambda *given: process(*given).log_marginal_likelihood().value, exact, parameters, 0.04)
+    fit = process(*parameters).log_marginal_likelihood()
+    assert fit.converged
+    assert abs(fit.value - exact(*parameters)) < 4 * fit.standard_error + 1e-4
+
+    cross = 3 * dense_matern52(squares(x.double(), new.double(), parameters[0]))
+    weights = torch.linalg.solve(covariance(*parameters), cross)
+    means, variances = process(*parameters).predict(new)
+    torch.testing.assert_close(means.double(), y.double() @ weights, rtol=0, atol=1e-4)
+    torch.testing.assert_close(variances.double(), 3 - (cross * weights).sum(0), rtol=1e-4, atol=0)
+    torch.testing.assert_close(process(*parameters).mean(new), means)
+    with pytest.raises(NotImplementedError, match="predict has no derivatives"):
+        means.sum().backward()
+    y.requires_grad_()
+    with pytest.raises(NotImplementedError, match="detach them"):
+        process(*parameters).log_marginal_likelihood()
+
+
+@pytest.mark.parametrize(("dimension", "sides"), [(3, 5), (40, 1)])
+def test_product_on_tensor_cores(cuda, dimension, sides):
+    def theirs(x, v, lengthscales):
+        return torch.cat([dense_matern52(squares(part, x, 3 * lengthscales)) @ v for part in x.split(500)])
+
+    assert_same(
+        lambda x, v, lengthscales: KernelMatrix(lossfold.matern52_kernel(3 * lengthscales), x) @ v,
+        theirs,
+        variables(cuda, (4000, dimension), (4000, sides), dimension, dtype=torch.float32),
+        2e-5,
+    )
+
+
+def test_sums_inside_a_compiled_function(device):
+    x, y = variables(device, 7, 9)
+    doubled = torch.compile(lambda x: 2 * KernelMatrix(damped(height=3), x, y).T.sum(), backend="eager")
+    torch.testing.assert_close(doubled(x), 2 * dense_damped(squares(x[:, None], y[:, None]), 3, 1).sum(0))
+
+
+def test_bad_arguments_are_named():
+    x, gaussian = torch.zeros(4, 2), lossfold.gaussian_kernel
+    matrix = KernelMatrix(gaussian(), x)
+    for error, message, call in (
+        (TypeError, "call it", lambda: KernelMatrix(gaussian, x)),
+        (TypeError, "float32 or float64", lambda: KernelMatrix(gaussian(), x.half())),
+        (TypeError, "torch.float32 on cpu", lambda: matrix @ x.double()),
+        (ValueError, "the column points must have shape", lambda: KernelMatrix(gaussian(), x, x.T)),
+        (ValueError, "the lengthscales must have shape", lambda: KernelMatrix(gaussian(torch.ones(3)), x)),
+        (ValueError, "the right-hand side must have shape", lambda: matrix @ x.T),
+        (ValueError, "lengthscale must be finite and positive", lambda: KernelMatrix(gaussian(-1), x).sum()),
+        (ValueError, "must be one number", lambda: KernelMatrix(damped(height=x), x).sum()),
+        (ValueError, "at least one column", lambda: KernelMatrix(gaussian(), x, x[:0]).min()),
+        (TypeError, "no parameter 'weight'", lambda: damped(height=1, weight=2)),
+        (TypeError, "squared distance alone", lambda: lossfold.kernel(lambda a, b: a)),
+    ):
+        with pytest.raises(error, match=message):
+            call()
+
+
+@pytest.mark.slow
+def test_nvrtc_finds_kernels_by_their_names():
+    matrix = "bound_matrix<bound_kernel<python::matrix_kernel, float>, float>"
+    for kernel, name, found in (
+        (
+            lossfold.rational_quadratic_kernel(),
+            f"in_registers<product_task<{matrix}, 1>, 3>",
+            "register_kernel",
+        ),
+        (None, "finish_columns<float>", "item_kernel"),
+    ):
+        source = _source.matrix_device_source(kernel and kernel.functor)
+        load = _plans.device_compiler(
+            source + "using namespace lossfold;\nusing namespace detail;\n", None, 90
+        )
+        assert found in load(f"named_kernel<{name}>::address")[1]

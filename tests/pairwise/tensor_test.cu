@@ -1,0 +1,253 @@
+// Sweeps that are large enough for tensor cores. A sample of their rows is checked in double.
+#include <functional>
+
+#include "pairwise/support.hpp"
+
+namespace lossfold::test {
+namespace {
+
+constexpr index_t checked_rows = 48;
+
+//! From the first row to the last.
+numbers sampled_rows(const numbers& items, index_t rows) {
+  const auto width = static_cast<index_t>(items.size()) / rows;
+  numbers sample;
+  for (index_t i = 0; i < checked_rows; ++i) {
+    const auto first = items.begin() + i * (rows - 1) / (checked_rows - 1) * width;
+    sample.insert(sample.end(), first, first + width);
+  }
+  return sample;
+}
+
+table<> sampled_rows(const table<>& all) {
+  return {checked_rows, all.columns, sampled_rows(all.items, all.rows)};
+}
+
+//! Enough points for a square matrix, and not a whole number of tiles.
+index_t enough_points(index_t dimension) { return 541 + static_cast<index_t>(0x1p14 / std::sqrt(dimension)); }
+
+table<> normal_cloud(example::random_source& random, index_t count, index_t dimension,
+                     const std::function<double(index_t point, double item)>& moved = {}) {
+  numbers items = random.normal<double>(count * dimension, 1 / std::sqrt(dimension));
+  for (index_t i = 0; moved && i < count * dimension; ++i) items[i] = moved(i / dimension, items[i]);
+  return {count, dimension, items};
+}
+
+//! Positive weights, so that every item has a relative error. Returns the product.
+numbers check_gaussian(const table<>& x, const table<>& y, index_t sides, double lengthscale = 0.7) {
+  CAPTURE(x.rows, y.rows, x.columns, sides, lengthscale);
+  example::random_source random;
+  const auto v = table<>::uniform(random, y.rows, sides, 0.5, 2);
+  const auto out = table<>::poisoned(x.rows, sides);
+  multiply_into(make_executor(), out.all(), kernel_matrix(gaussian_kernel{lengthscale}, x.all(), y.all()),
+                v.all());
+  numbers product = out.stored.read();
+  check_close(sampled_rows(product, x.rows),
+              dense_product(dense(sampled_rows(x), y, gaussian(lengthscale)), checked_rows, v), 2e-6);
+  return product;
+}
+
+//! Whether tensor cores, and not the exact sweep, write such a product.
+template <int Width = 1>
+bool keeps_tensor_cores(const table<>& x, const table<>& y) {
+  const auto gpu = make_executor();
+  const array<> v(numbers(y.rows, 1)), out(numbers(x.rows, 0));
+  const auto results = detail::output_matrix<float>(out, "");
+  auto bound = detail::bind_checked(gpu, kernel_matrix(gaussian_kernel{1}, x.all(), y.all()),
+                                    detail::layout_of(results, {""}));
+  const detail::product_task<decltype(bound), Width> task{
+      {bound, {}, 1}, detail::input_matrix<float>(v, ""), results};
+  auto context = open_context(gpu);
+  const detail::sweep_gate gate = detail::try_tensor_cores(gpu, context, task);
+  if (gate.verdict == nullptr) return false;
+  detail::tensor_verdict verdict = context.fetch(gate.verdict);
+  return !detail::sweep_gate{&verdict, true}.is_open();
+}
+
+void require_tensor_cores() {
+  const auto gpu = make_executor();
+  if (detail::device_attribute(cudaDevAttrComputeCapabilityMajor, gpu.device()) < 8)
+    SKIP("no tensor cores for floats");
+}
+
+TEST_CASE("tensor cores keep a product's accuracy in every dimension", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  for (const index_t dimension : {16, 17, 64, 200}) {
+    const auto x = normal_cloud(random, enough_points(dimension), dimension);
+    const auto y = normal_cloud(random, x.rows + 77, dimension);
+    CHECK(keeps_tensor_cores(x, y));
+    CHECK(keeps_tensor_cores<16>(x, x));
+    for (const index_t sides : {1, 2, 19}) check_gaussian(x, y, sides);
+    CHECK(check_gaussian(x, x, 1) == check_gaussian(x, x, 1));
+    CHECK(relative_error(check_gaussian(x, x, 3), check_gaussian(x, x, 3)) == 0);
+  }
+  for (const index_t dimension : {1, 3, 4, 8}) {
+    const auto x = normal_cloud(random, enough_points(16), dimension);
+    CHECK(keeps_tensor_cores<16>(x, x));
+    for (const index_t sides : {3, 19}) check_gaussian(x, x, sides, 1.5);
+  }
+}
+
+TEST_CASE("expanded distances give way to exact ones wherever they would cancel", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  for (const index_t dimension : {16, 40}) {
+    CAPTURE(dimension);
+    const auto check = [&](bool is_expanded, double lengthscale,
+                           const std::function<double(index_t, double)>& moved) {
+      const auto x = normal_cloud(random, enough_points(dimension), dimension, moved);
+      CHECK(keeps_tensor_cores(x, x) == is_expanded);
+      for (const index_t sides : {1, 3}) check_gaussian(x, x, sides, lengthscale);
+    };
+    check(true, 0.7, [](index_t /*point*/, double item) { return item + 1e4; });
+    check(true, 0.7e-9, [](index_t /*point*/, double item) { return item * 1e-9; });
+    check(true, 0.7e12, [](index_t /*point*/, double item) { return item * 1e12; });
+    check(true, 0.25, {});
+    // Far clusters: two halves, and a few points, of which the first is checked.
+    check(false, 0.7, [](index_t point, double item) { return item + (point % 2 == 0 ? 30 : -30); });
+    const index_t last = enough_points(dimension) - 1;
+    check(true, 0.7, [=](index_t point, double item) { return item + (point > last - 9 ? 30 : 0); });
+  }
+}
+
+TEST_CASE("points beyond half's range, infinities and NaN touch their own pairs only", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  const index_t rows = 40000;
+  const auto spoiled = [&](index_t count, double item) {
+    return normal_cloud(random, count, 20,
+                        [=](index_t point, double own) { return point == count - 1 ? item : own; });
+  };
+  const auto y = normal_cloud(random, 600, 20);
+  for (const double item : {1e6, 3e38, inf, nan}) {
+    CAPTURE(item);
+    const auto x = spoiled(rows, item);
+    CHECK(keeps_tensor_cores(x, y));
+    for (const index_t sides : {1, 3}) {
+      check_gaussian(x, y, sides);
+      check_gaussian(y, x, sides);
+    }
+  }
+}
+
+TEST_CASE("tensor cores take weights of any size, and leave infinite ones to the exact sweep",
+          "[pairwise][tensor]") {
+  require_tensor_cores();
+  const index_t size = enough_points(16);
+  const table<> x(size, 3, numbers(3 * size, 0));
+  const auto out = table<>::poisoned(size, 4);
+  const auto check = [&](const numbers& first, const numbers& others, const numbers& want) {
+    numbers weights = first;
+    for (index_t j = 1; j < size; ++j) weights.insert(weights.end(), others.begin(), others.end());
+    multiply_into(make_executor(), out.all(), kernel_matrix(gaussian_kernel{1}, x.all(), x.all()),
+                  table<>(size, 4, weights).all());
+    const numbers found = out.stored.read();
+    check_close(numbers(found.end() - 4, found.end()), want, 2e-6);
+  };
+  const auto count = static_cast<double>(size);
+  check({0, 0, 0, 1}, {1e30, 1e-30, 0.1, 0}, {1e30 * (count - 1), 1e-30 * (count - 1), 0.1 * (count - 1), 1});
+  check({inf, -inf, nan, 1}, {1, 1, 1, 1}, {inf, -inf, nan, count});
+}
+
+TEST_CASE("coincident points keep a cusp exact on tensor cores", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  const index_t size = enough_points(32);
+  numbers items = normal_cloud(random, size, 32).items;
+  std::copy_n(items.begin(), 32, items.end() - 32);
+  items[32 * 7] += 1e-4;
+  std::copy(items.begin() + 1, items.begin() + 32, items.begin() + 32 * 7 + 1);
+  const table<> x(size, 32, items);
+  const auto v = table<>::uniform(random, size, 1, 0.5, 2);
+  const auto out = array<>::poisoned(size);
+  REQUIRE(keeps_tensor_cores(x, x));
+  multiply_into(make_executor(), out, kernel_matrix(laplacian_kernel{0.05}, x.all(), x.all()), v.stored);
+  const numbers entries = dense(sampled_rows(x), x, [](double r) { return std::exp(-r / 0.05); });
+  check_close(sampled_rows(out.read(), size), dense_product(entries, checked_rows, v), 2e-6);
+}
+
+TEST_CASE("row reductions on tensor cores keep ties on a grid", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  const index_t size = enough_points(24);
+  const auto on_grid = [&] {
+    return table<>(size, 24, array<int>(random.uniform<double>(size * 24, 100, 103)).read());
+  };
+  const auto x = on_grid(), y = on_grid();
+  REQUIRE(keeps_tensor_cores(x, y));
+  const auto potentials = table<>::uniform(random, size, 1, 1000, 1005);
+  const numbers squares = dense(sampled_rows(x), y, [](double r) { return std::round(r * r); });
+  numbers want_nearest, want_softmin;
+  for (auto row = squares.begin(); row != squares.end(); row += size) {
+    double sum = 0;
+    for (index_t j = 0; j < size; ++j) sum += std::exp(potentials(j, 0) - 1000 - row[j]);
+    want_nearest.push_back(static_cast<double>(std::min_element(row, row + size) - row));
+    want_softmin.push_back(1000 + std::log(sum));
+  }
+  const auto costs = kernel_matrix(squared_distance_kernel{}, x.all(), y.all());
+  const auto nearest = array<index_t>::poisoned(size);
+  const auto softmin = array<>::poisoned(size);
+  reduce_rows_into(make_executor(), nearest, reducer::argmin{}, costs);
+  reduce_rows_into(make_executor(), softmin, reducer::logsumexp{}, costs, log_weight{}, potentials.stored);
+  CHECK(sampled_rows(nearest.read(), size) == want_nearest);
+  check_close(sampled_rows(softmin.read(), size), want_softmin, 2e-7);
+}
+
+TEST_CASE("tensor cores take a lengthscale for each dimension", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  for (const index_t dimension : {3, 8, 16, 40}) {
+    CAPTURE(dimension);
+    const auto lengthscales = table<>::uniform(random, dimension, 1, 0.8, 1.3);
+    const auto x = normal_cloud(random, enough_points(16), dimension,
+                                [](index_t /*point*/, double item) { return item + 500; });
+    const auto v = table<>::uniform(random, x.rows, 5, 0.5, 2);
+    const auto out = table<>::poisoned(x.rows, 5);
+    multiply_into(make_executor(), out.all(),
+                  kernel_matrix(with_lengthscales(matern52_kernel{}, lengthscales.stored), x.all(), x.all()),
+                  v.all());
+    const numbers entries =
+        dense(sampled_rows(x), x, [](double r) { return matern52(r, 1); }, lengthscales.items);
+    check_close(sampled_rows(out.stored.read(), x.rows), dense_product(entries, checked_rows, v), 2e-6);
+  }
+}
+
+TEST_CASE("a captured product chooses its sweep anew on each replay, and a factor needs no wait",
+          "[pairwise][tensor]") {
+  require_tensor_cores();
+  cudaStream_t stream = nullptr;
+  cuda_ok(cudaStreamCreate(&stream));
+  const device_executor gpu{stream};
+  example::random_source random;
+  const index_t size = enough_points(32);
+  const auto x = table<>::poisoned(size, 32);
+  const table<> v(size, 1, numbers(size, 1));
+  const auto out = array<>::poisoned(size);
+  const auto factor = table<>::poisoned(size, 40), direct = table<>::poisoned(size, 40);
+  const auto matrix = kernel_matrix(gaussian_kernel{1}, x.all(), x.all());
+
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  cuda_ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  multiply_into(gpu, out, matrix, v.stored);
+  pivoted_cholesky_into(gpu, factor.all(), matrix);
+  cuda_ok(cudaStreamEndCapture(stream, &graph));
+  cuda_ok(cudaGraphInstantiate(&replay, graph, 0));
+  for (const double apart : {0, 30, 0}) {
+    const auto points = normal_cloud(
+        random, size, 32, [=](index_t point, double item) { return item + (point % 2 == 0 ? apart : 0); });
+    x.stored.assign(points.stored.to_host());
+    cuda_ok(cudaGraphLaunch(replay, stream));
+    check_close(sampled_rows(out.read(), size),
+                dense_product(dense(sampled_rows(points), points, gaussian(1)), checked_rows, v), 2e-6);
+  }
+  pivoted_cholesky_into(gpu, direct.all(), matrix);
+  CHECK(factor.stored.read() == direct.stored.read());
+  cuda_ok(cudaGraphExecDestroy(replay));
+  cuda_ok(cudaGraphDestroy(graph));
+  cuda_ok(cudaStreamDestroy(stream));
+}
+
+}  // namespace
+}  // namespace lossfold::test
