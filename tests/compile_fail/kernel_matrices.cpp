@@ -35,6 +35,15 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
   lf::row_gradient_into(cpu, out, lf::parameter_derivative(lf::kernel_matrix(lf::gaussian_kernel{}, x, x)),
                         x);
 #endif
+#ifdef NO_PARAMETERS  // lossfold: the kernel has no parameters
+  lf::parameter_gradient_into(cpu, out, matrix, x, x);
+#endif
+#ifdef TEMPORARY_LENGTHSCALES  // lossfold: a kernel does not own its lengthscales
+  lf::with_lengthscales(triangle_kernel{}, std::vector<float>{1});
+#endif
+#ifdef TEMPORARY_TARGETS  // lossfold: a Gaussian process does not own its arrays
+  lf::gaussian_process(matrix, std::vector<float>{1}, 1, 1);
+#endif
 #ifdef INDEX_IN_FLOAT  // lossfold: the output's element type cannot hold the result
   lf::reduce_rows_into(cpu, out, lf::reducer::argmin{}, matrix);
 #endif

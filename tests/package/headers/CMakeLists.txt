@@ -55,7 +55,9 @@ endif()
 # Templates show most faults only when instantiated, and code for newer GPUs only when compiled for older ones.
 set(instantiate ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/instantiate.cu")
 add_test(NAME header/instantiate/c++20 COMMAND ${instantiate} -std=c++20 -arch=compute_90 -c -o c++20.o)
-foreach(arch sm_75 sm_80 sm_90 sm_100 sm_120)
+# A debug build also takes more shared memory.
+add_test(NAME header/instantiate/debug COMMAND ${instantiate} -std=c++17 -G -arch=sm_90 -cubin -o debug.cubin)
+foreach(arch sm_75 sm_80 sm_100 sm_120)
   add_test(NAME header/instantiate/${arch} COMMAND ${instantiate} -std=c++17 -arch=${arch} -cubin -o ${arch}.cubin)
 endforeach()
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)

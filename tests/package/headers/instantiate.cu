@@ -21,3 +21,9 @@ void fits(const lf::device_executor<>& gpu, lf::flat_view<float> x, lf::strided_
   lf::sum_into(gpu, x, lf::mse{}, lf::with_grad(lf::linear(matrix, x), x), x);
   lf::sum_into(gpu, lf::segments(x, offsets), lf::mse{}, x, 0);
 }
+
+// One kernel with both kinds of product on tensor cores, which older GPUs must compile without.
+using gaussian_matrix = lf::detail::bound_matrix<lf::detail::bound_kernel<lf::gaussian_kernel, float>, float>;
+auto* on_tensor_cores =
+    lf::detail::tensor_kernel<lf::detail::wide_product_task<gaussian_matrix>,
+                              lf::detail::expanded_distances<gaussian_matrix::points_type, 1, true>>;
