@@ -104,7 +104,7 @@ TEST_CASE("expanded distances give way to exact ones wherever they would cancel"
     check(true, 0.7e-9, [](index_t /*point*/, double item) { return item * 1e-9; });
     check(true, 0.7e12, [](index_t /*point*/, double item) { return item * 1e12; });
     check(true, 0.25, {});
-    // Far clusters: two halves, and a few points, of which the first is checked.
+    // Far clusters: two halves, and a few points, of which the last is checked.
     check(false, 0.7, [](index_t point, double item) { return item + (point % 2 == 0 ? 30 : -30); });
     const index_t last = enough_points(dimension) - 1;
     check(true, 0.7, [=](index_t point, double item) { return item + (point > last - 9 ? 30 : 0); });
@@ -156,8 +156,8 @@ TEST_CASE("coincident points keep a cusp exact on tensor cores", "[pairwise][ten
   const index_t size = enough_points(32);
   numbers items = normal_cloud(random, size, 32).items;
   std::copy_n(items.begin(), 32, items.end() - 32);
-  items[32 * 7] += 1e-4;
-  std::copy(items.begin() + 1, items.begin() + 32, items.begin() + 32 * 7 + 1);
+  std::copy_n(items.begin(), 32, items.begin() + 32);
+  items[32] += 1e-4;
   const table<> x(size, 32, items);
   const auto v = table<>::uniform(random, size, 1, 0.5, 2);
   const auto out = array<>::poisoned(size);

@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
     to.norms[point] = norm < 0x1p125 ? static_cast<float>(norm) : scalar::nan<float>();
 }
 
-//! Each thread draws one pair.
+//! Each thread draws one pair. A diagonal does not count, as a warp mends its pairs together.
 template <class Points>
 __global__ void __launch_bounds__(tuning::block_threads)
     sample_pairs(const __grid_constant__ Points points, const __grid_constant__ packed_sets packed,
@@ -94,6 +94,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
   const index_t draw = index_t{blockIdx.x} * tuning::block_threads + threadIdx.x;
   const auto row = static_cast<index_t>(random_bits(0, draw) % points.rows.rows);
   const auto column = static_cast<index_t>(random_bits(1, draw) % points.columns.rows);
+  if (row == column) return;
   const float row_norm = packed.rows.norms[row];
   if (isnan(row_norm + packed.columns.norms[column]) ||
       points.squared_distance(row, column) < least_trusted(*packed.scale, row_norm))
