@@ -12,16 +12,27 @@ endif()
 # These include PyTorch's headers. The Python package and its tests compile them.
 list(FILTER headers EXCLUDE REGEX "^interop/torch(\\.cuh|/[^/]+)$")
 
+# The standard headers that config.hpp includes are most of a header's time.
+file(CONFIGURE OUTPUT standard.hpp CONTENT [[
+#if __has_include(<cuda/std/type_traits>)
+#include <cuda/std/limits>
+#include <cuda/std/utility>
+#endif
+]])
+add_test(NAME header/precompile COMMAND ${lossfold_cxx} -std=c++17 -x c++-header standard.hpp -o standard.hpp.gch)
+set_tests_properties(header/precompile PROPERTIES FIXTURES_SETUP standard_headers)
+
 foreach(header IN LISTS headers)
   string(MAKE_C_IDENTIFIER "${header}" stem)
   if(header MATCHES "\\.hpp$")
-    set(compile ${lossfold_cxx} -fsyntax-only -x c++)
+    set(compile ${lossfold_cxx} -fsyntax-only -include standard.hpp -x c++)
   else()
     # The device pass alone: nvcc's front end still checks the host code.
     set(compile ${lossfold_nvcc} -ptx -o /dev/null -x cu)
   endif()
   file(CONFIGURE OUTPUT ${stem}.in CONTENT "#include <lossfold/${header}>\n")
   add_test(NAME header/c++17/${header} COMMAND ${compile} ${nccl_flags} -std=c++17 ${stem}.in)
+  set_tests_properties(header/c++17/${header} PROPERTIES FIXTURES_REQUIRED standard_headers)
   cmake_path(GET header EXTENSION LAST_ONLY kind)
   string(APPEND all${kind} "#include <lossfold/${header}>\n")
 endforeach()
