@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
@@ -60,7 +61,10 @@ def gpytorchs(x: Tensor, y: Tensor, seed: int) -> tuple[float, Tensor, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="the path of liblossfold_bench.so")
-    contenders = {"lossfold": partial(ours, Library(parser.parse_args().library)), "GPyTorch": gpytorchs}
+    contenders: dict[str, Callable[[Tensor, Tensor, int], tuple[float, Tensor, str]]] = {
+        "lossfold": partial(ours, Library(parser.parse_args().library)),
+        "GPyTorch": gpytorchs,
+    }
     print(f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, PyTorch {torch.__version__}")
     print_head("points", "library", "ms", "likelihood a point", "its error", "the gradient's")
     for size in (16_000, 100_000):

@@ -44,7 +44,7 @@ LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packi
   context.launch(code.pack, {dim3(static_cast<unsigned>(blocks), is_one_set ? 1 : 2)}, {&points, &packed});
   context.launch(code.sample,
                  {ceil_div(tuning::pairwise::pair_samples(points.dimension()), tuning::block_threads)},
-                 {&points, &packed, &verdict});
+                 {&points, &packed, static_cast<const void*>(&verdict)});
   return packed;
 }
 
