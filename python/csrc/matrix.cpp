@@ -4,7 +4,6 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
-#include <tuple>
 
 #include "matrix_code.hpp"
 #include "plan.hpp"

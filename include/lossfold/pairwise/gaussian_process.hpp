@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include <lossfold/math/constants.hpp>
 #include <lossfold/pairwise/detail/probing.hpp>
 #include <lossfold/pairwise/gradients.hpp>
 
@@ -157,8 +158,7 @@ LOSSFOLD_LOCAL solve_report run_prediction(const Executor& executor, const matri
     matrix.points.rows = known;
     for (index_t first = 0; first < points.rows; first += sides) {
       matrix.points.columns = points.some_rows(first, sides);
-      assign(executor, factored.right.some_columns(0, matrix.columns()), entry_of<decltype(matrix)>{matrix},
-             1 + known.columns);
+      assign(executor, factored.right.some_columns(0, matrix.columns()), matrix, 1 + known.columns);
       factored.solve(matrix.columns());
       assign(executor, variances.some_rows(first, sides),
              posterior_variance<decltype(prior)>{prior, first, factored.solver.quadratic_forms(),
@@ -208,9 +208,8 @@ LOSSFOLD_LOCAL likelihood log_marginal_likelihood(const Executor& executor,
       by_shift += sum;
   });
 
-  constexpr double two_pi = 6.283185307179586;
   const auto size = static_cast<double>(system.size);
-  fit.value = -(misfit + shortfall / 2 + determinant.value + size * std::log(two_pi * process.variance)) / 2;
+  fit.value = -(misfit + shortfall / 2 + determinant.value + size * std::log(2 * pi * process.variance)) / 2;
   fit.standard_error = std::hypot(determinant.standard_error, shortfall / 2) / 2;
   fit.solves = determinant.solves;
   fit.by_variance = ((misfit - size) / 2 - by_shift) / process.variance;

@@ -49,7 +49,7 @@ class KernelMatrix:
                 f"the points must be a float32 or float64 tensor, not {getattr(rows, 'dtype', type(rows))}"
             )
         self.kernel = kernel
-        self.rows = rows[:, None] if rows.ndim == 1 else rows
+        self.rows = _as_matrix(rows)
         if self.rows.ndim != 2:
             raise ValueError(f"the points must be a vector or a matrix, but have shape {tuple(rows.shape)}")
         self.columns = self.rows if columns is None else self.points(columns, "the column points")

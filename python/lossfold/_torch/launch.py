@@ -18,7 +18,7 @@ Arrays: TypeAlias = tuple[Any, ...]  # Tensors on one device, and floats.
 _C.read_directly(Tensor)
 
 
-def _name(dtype: torch.dtype | None) -> str:
+def element_name(dtype: torch.dtype | None) -> str:
     return NUMBER if dtype is None else str(dtype).removeprefix("torch.")
 
 
@@ -69,7 +69,9 @@ def launcher_for(
     by: tuple[int, ...] = (),
 ) -> Launcher:
     number = number_of(device)
-    plan = _plans.make_plan(recipe, tuple(map(_name, types)), _name(dtype), number, wanted, scaled, by)
+    plan = _plans.make_plan(
+        recipe, tuple(map(element_name, types)), element_name(dtype), number, wanted, scaled, by
+    )
     return Launcher(plan, device, dtype)
 
 
@@ -148,7 +150,7 @@ def _evaluate_flattened(
 
 @functools.cache
 def _rescaler(gradient: torch.dtype, upstream: torch.dtype, device: int) -> _C.Rescaler:
-    return _plans.rescaler(_name(gradient), _name(upstream), device)
+    return _plans.rescaler(element_name(gradient), element_name(upstream), device)
 
 
 def rescale(gradient: Tensor, upstream: Tensor) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import _C, _plans
 from .._C import Operation
 from .._kernels import Kernel
-from .launch import number_of, placement, readable
+from .launch import element_name, number_of, placement, readable
 
 _NO_OPTIONS = _C.Options(0, 0, 0, 0, 0, None)
 _SIDES_AT_ONCE = 8  # Of a gradient by the points.
@@ -39,7 +39,7 @@ class Matrix(NamedTuple):
     ) -> _C.Fit:
         kernel, rows, columns = self
         is_scaled = kernel.lengthscales is not None
-        element = str(rows.dtype).removeprefix("torch.")
+        element = element_name(rows.dtype)
         code = _plans.matrix_code(kernel.functor, operation, element, is_scaled, number_of(rows.device))
         place, allocate = placement(rows.device)
         given = rows, columns, kernel.lengthscales if is_scaled else rows, *arrays

@@ -41,10 +41,10 @@ struct fold_slice {
 };
 
 //! The term of a dot product.
-template <class A, class B = A>
+template <class T>
 struct item_product {
-  matrix_ref<A> a;
-  matrix_ref<B> b;
+  matrix_ref<T> a;
+  matrix_ref<T> b;
 
   LOSSFOLD_HD double operator()(index_t row, index_t column) const {
     return static_cast<double>(a(row, column)) * b(row, column);

@@ -44,13 +44,6 @@ struct shifted_product {
   LOSSFOLD_HD double operator()(index_t row, index_t side) const { return product(row, side) * shift(row); }
 };
 
-template <class Matrix>
-struct entry_of {
-  Matrix matrix;
-
-  LOSSFOLD_HD auto operator()(index_t row, index_t column) const { return matrix(row, column); }
-};
-
 //! What is left of the variance `scale * matrix(i, i)`, for a panel of points.
 template <class Matrix>
 struct posterior_variance {
