@@ -1,4 +1,4 @@
-//! All of lossfold, for nvcc.
+//! All of lossfold, for nvcc, but for `hierarchical.cuh`.
 #pragma once
 
 #if !defined(__CUDACC__)

@@ -10,6 +10,7 @@
 #include <lossfold/pairwise/entries.hpp>
 #include <lossfold/pairwise/gaussian_process.hpp>
 #include <lossfold/pairwise/gradients.hpp>
+#include <lossfold/pairwise/hierarchical.hpp>
 #include <lossfold/pairwise/kernels.hpp>
 #include <lossfold/pairwise/log_determinant.hpp>
 #include <lossfold/pairwise/products.hpp>

@@ -56,6 +56,16 @@ struct late_executor : detail::executor_base {
   const detail::device_properties& device;
   detail::workspace& scratch;
   kernel_catalogue& kernels;
+  const matrix_call& call;
+  const placement& where;
+
+  friend std::shared_ptr<void> allocate_lasting(const late_executor& executor, index_t bytes) {
+    return executor.where.allocate(static_cast<std::size_t>(bytes));
+  }
+
+  friend void sort_by_key(const late_executor& executor, const detail::keyed_items& arrays) {
+    executor.call.sort_on_device(arrays);
+  }
 
   friend detail::device_context open_context(const late_executor& executor) {
     return {executor.stream, executor.device, executor.scratch};
@@ -77,8 +87,8 @@ struct late_executor : detail::executor_base {
 
 template <class T, bool IsScaled, int... Operations>
 auto runner_of(operation kind, detail::indices<Operations...> /*all*/) {
-  return std::array{run_matrix_call<static_cast<operation>(Operations), T, IsScaled, late_executor>...}.at(
-      static_cast<int>(kind));
+  return std::array{run_matrix_call<static_cast<operation>(Operations), T, IsScaled, true, late_executor>...}
+      .at(static_cast<int>(kind));
 }
 
 template <class T>
@@ -98,7 +108,7 @@ matrix_code load_device_matrix_code(int device, const device_compiler& compile,
                                                                                  const placement& where) {
     const detail::device_scope current(properties.id);
     detail::workspace scratch([&](std::size_t bytes) { return allocate(properties.id, where, bytes); });
-    return run({{}, as_stream(where.stream_or_threads), properties, scratch, *kernels}, call);
+    return run({{}, as_stream(where.stream_or_threads), properties, scratch, *kernels, call, where}, call);
   }};
 }
 

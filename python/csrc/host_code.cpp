@@ -50,7 +50,7 @@ std::shared_ptr<code> load_host_code(const std::string& path, int index) {
 matrix_code load_host_matrix_code(const std::string& path) {
   return {[run = load_function<decltype(lossfold_matrix_call)>(path, "lossfold_matrix_call")](
               const matrix_call& call, const placement& where) {
-    likelihood result;
+    matrix_result result;
     run(threads_of(where), call, result);
     return result;
   }};

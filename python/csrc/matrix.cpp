@@ -14,7 +14,8 @@ namespace {
 //! The first three `arrays` are the row points, the column points and the lengthscales.
 auto run_matrix_code(const matrix_code& code, const py::tuple& arrays, const std::vector<double>& parameters,
                      double variance, double noise, const estimate_options& options,
-                     std::uintptr_t stream_or_threads, py::handle allocate) {
+                     const matrix_result* parts, std::uintptr_t stream_or_threads, py::handle allocate,
+                     py::handle sort) {
   std::vector<any_array> all;
   for (const py::handle array : arrays) {
     const detail::layout found = layout_of(array, {}, {"an array"});
@@ -24,6 +25,13 @@ auto run_matrix_code(const matrix_code& code, const py::tuple& arrays, const std
                    variance,  noise,     options};
   std::copy_n(parameters.begin(), std::min<std::size_t>(parameters.size(), most_kernel_parameters),
               call.kernel.items.items);
+  if (parts != nullptr) call.hierarchy = parts->hierarchy;
+  call.sort_on_device = [sort](const detail::keyed_items& items) {
+    const auto address = [](const void* data) { return reinterpret_cast<std::uintptr_t>(data); };
+    const py::gil_scoped_acquire locked;
+    sort(address(items.keys), address(items.items), address(items.sorted_keys), address(items.sorted_items),
+         items.count);
+  };
   const placement where = placement_of(stream_or_threads, allocate);
   const py::gil_scoped_release unlocked;
   return code.run(call, where);
@@ -42,6 +50,7 @@ void bind_matrices(py::module_& module) {
       .value("bilinear_by_parameters", operation::bilinear_by_parameters)
       .value("exponential_by_points", operation::exponential_by_points)
       .value("exponential_by_parameters", operation::exponential_by_parameters)
+      .value("hierarchy", operation::hierarchy)
       .value("solve", operation::solve)
       .value("likelihood", operation::likelihood)
       .value("predict", operation::predict);
@@ -51,7 +60,9 @@ void bind_matrices(py::module_& module) {
       .def_readonly("iterations", &solve_report::iterations)
       .def_readonly("residual", &solve_report::residual)
       .def_readonly("converged", &solve_report::converged);
-  py::class_<likelihood>(module, "Fit")
+  py::class_<matrix_result>(module, "Fit")
+      .def_readonly("order", &matrix_result::order)
+      .def_readonly("error_estimate", &matrix_result::error_estimate)
       .def_readonly("value", &likelihood::value)
       .def_readonly("standard_error", &likelihood::standard_error)
       .def_readonly("solves", &likelihood::solves)

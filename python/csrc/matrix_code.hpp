@@ -10,7 +10,7 @@
 namespace lossfold::python {
 
 struct matrix_code {
-  std::function<likelihood(const matrix_call&, const placement&)> run;
+  std::function<matrix_result(const matrix_call&, const placement&)> run;
 };
 
 //! Of a shared library, which stays loaded.

@@ -74,6 +74,7 @@ class Operation:
     bilinear_by_parameters: ClassVar[Operation]
     exponential_by_points: ClassVar[Operation]
     exponential_by_parameters: ClassVar[Operation]
+    hierarchy: ClassVar[Operation]
     solve: ClassVar[Operation]
     likelihood: ClassVar[Operation]
     predict: ClassVar[Operation]
@@ -97,6 +98,8 @@ class Report:
     converged: bool
 
 class Fit:
+    order: int
+    error_estimate: float
     value: float
     standard_error: float
     solves: Report
@@ -112,8 +115,10 @@ class MatrixCode:
         variance: float,
         noise: float,
         options: Options,
+        parts: Fit | None,
         stream_or_threads: int,
         allocate: Callable[[int], Any] | None,
+        sort: Callable[[int, int, int, int, int], None],
         /,
     ) -> Fit: ...
 

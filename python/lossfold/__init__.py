@@ -29,6 +29,7 @@ from ._formula import TraceError
 from ._kernels import (
     Kernel,
     gaussian_kernel,
+    inverse_distance_kernel,
     kernel,
     laplacian_kernel,
     matern32_kernel,
@@ -71,6 +72,7 @@ __all__ = [
     "gaussian_kernel",
     "get_include",
     "huber_loss",
+    "inverse_distance_kernel",
     "jensen_shannon",
     "kernel",
     "kl_divergence_loss",

@@ -91,6 +91,11 @@ def rational_quadratic_kernel(lengthscale: Array = 1.0, alpha: Array = 1.0) -> K
     return _built_in("rational_quadratic_kernel", lengthscale=lengthscale, alpha=alpha)
 
 
+def inverse_distance_kernel() -> Kernel:
+    """One over the distance, and 0 for coincident points."""
+    return _built_in("inverse_distance_kernel")
+
+
 def squared_distance_kernel() -> Kernel:
     """The squared distance itself."""
     return _built_in("squared_distance_kernel")

@@ -77,11 +77,16 @@ def rescaler(gradient: str, upstream: str, device: int) -> _C.Rescaler:
 
 @functools.cache
 def matrix_code(
-    kernel: Functor, operation: _C.Operation, element: str, is_scaled: bool, device: int
+    kernel: Functor,
+    operation: _C.Operation,
+    element: str,
+    is_scaled: bool,
+    is_hierarchical: bool,
+    device: int,
 ) -> _C.MatrixCode:
     name = f"{kernel.name}'s {operation.name}"
     if device == HOST:
-        source = _source.matrix_host_source(kernel, operation.name, element, is_scaled)
+        source = _source.matrix_host_source(kernel, operation.name, element, is_scaled, is_hierarchical)
         return _C.load_host_matrix_code(_host_library(source, name))
     architecture = _C.architecture(device)
     own = device_compiler(_source.matrix_device_source(kernel), name, architecture)

@@ -193,15 +193,18 @@ LOSSFOLD_HD T lossfold::python::kernel_formula(T d, const values<T, most_kernel_
 """
 
 
-def matrix_host_source(kernel: Functor, operation: str, element: str, is_scaled: bool) -> str:
+def matrix_host_source(
+    kernel: Functor, operation: str, element: str, is_scaled: bool, is_hierarchical: bool
+) -> str:
+    flags = f"{is_scaled}, {is_hierarchical}".lower()
     return f"""\
 #include <matrix_call.hpp>
 {_kernel_formula(kernel)}
 void lossfold_matrix_call(int threads, const lossfold::python::matrix_call& call,
-                          lossfold::likelihood& result) {{
+                          lossfold::python::matrix_result& result) {{
   using namespace lossfold::python;
   const lossfold::host_executor cpu(threads);
-  result = run_matrix_call<operation::{operation}, {REALS[element]}, {str(is_scaled).lower()}>(cpu, call);
+  result = run_matrix_call<operation::{operation}, {REALS[element]}, {flags}>(cpu, call);
 }}
 """
 

@@ -151,6 +151,56 @@ def test_product_on_tensor_cores(cuda, dimension, sides):
     )
 
 
+@pytest.mark.slow
+def test_hierarchical_product_follows_its_parameters_and_points(device):
+    x, y = (torch.rand(count, 2, dtype=torch.float64, device=device) for count in (5000, 14000))
+    v, height, width = variables(device, 14000, (), ())
+    matrix = KernelMatrix(damped(height=height, width=width), x, y).hierarchical(1e-7)
+    for change in (lambda: None, lambda: width.data.mul_(0.01), lambda: x.mul_(3)):
+        change()
+        assert 0 < matrix.error_estimate() <= 1e-7
+        assert_same(
+            lambda *_: (matrix @ v)[::50],
+            lambda v, height, width: dense_damped(squares(x[::50], y), height, width) @ v,
+            (v, height, width),
+            1e-6,
+        )
+    ones = dense_damped(squares(y[:50], x), height, width).sum(1)
+    torch.testing.assert_close(matrix.T.sum()[:50], ones, rtol=1e-6, atol=0)
+    with pytest.raises(NotImplementedError, match="no row reduction"):
+        matrix.logsumexp()
+    with pytest.raises(ValueError, match="1 to 3 dimensions"):
+        KernelMatrix(matrix.kernel, x.reshape(-1, 4)).hierarchical()
+    x.requires_grad_()
+    with pytest.raises(NotImplementedError, match="by its points"):
+        matrix.sum().sum().backward()
+
+
+@pytest.mark.slow
+def test_hierarchical_solve(device):
+    x, b = torch.rand(2, 9000, dtype=torch.float64, device=device)
+    matrix = KernelMatrix(damped(height=1, width=0.01), x).hierarchical(1e-9)
+    solution = matrix.solve(b, 1.0, tolerance=1e-8, rank=30)
+    rows = dense_damped(squares(x[:99, None], x[:, None]), 1, 0.01)
+    torch.testing.assert_close(rows @ solution + solution[:99], b[:99], rtol=0, atol=1e-6)
+
+
+def test_hierarchical_gaussian_process(cuda):
+    x = torch.rand(20000, 2, device=cuda)
+    y = (5 * x[:, 0]).sin() + 0.3 * torch.randn(20000, device=cuda)
+    lengthscales = torch.tensor([0.3, 0.6], device=cuda, requires_grad=True)
+    found = []
+    for tolerance in (None, 1e-5):
+        process = lossfold.GaussianProcess(
+            lossfold.matern52_kernel(lengthscales), x, y, noise=0.5, hierarchical=tolerance
+        )
+        value = process.log_marginal_likelihood().value
+        found.append((value, torch.autograd.grad(value, lengthscales)[0], process.mean(x[:5000] / 2)))
+    assert not torch.equal(found[0][2], found[1][2])
+    for exact, fast in zip(*found, strict=True):
+        assert (fast - exact).norm() < 0.01 * exact.norm()
+
+
 def test_sums_inside_a_compiled_function(device):
     x, y = variables(device, 7, 9)
     doubled = torch.compile(lambda x: 2 * KernelMatrix(damped(height=3), x, y).T.sum(), backend="eager")
@@ -187,6 +237,8 @@ def test_nvrtc_finds_kernels_by_their_names():
             "register_kernel",
         ),
         (None, "finish_columns<float>", "item_kernel"),
+        (lossfold.inverse_distance_kernel(), f"in_listed_blocks<product_task<{matrix}, 1>>", "listed_kernel"),
+        (None, "in_teams<place_proxies<float>>", "team_kernel"),
     ):
         source = _source.matrix_device_source(kernel and kernel.functor)
         load = _plans.device_compiler(

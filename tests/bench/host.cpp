@@ -5,6 +5,8 @@
 
 #include <lossfold/lossfold.hpp>
 
+#include "hierarchical.hpp"
+
 namespace lf = lossfold;
 using lf::index_t;
 
@@ -145,6 +147,16 @@ void product(const float* points, const float* v, float* out, index_t size, int 
   const auto cloud = lf::view(points, {size, 3});
   const auto matrix = lf::kernel_matrix(lf::gaussian_kernel{std::sqrt(0.5)}, cloud, cloud);
   lf::multiply_into(lf::host_executor{threads}, lf::view(out, size), matrix, lf::view(v, size));
+}
+
+void build_hierarchical(const float* points, index_t size, double* settings) {
+  bench::hold_hierarchical(lf::host_executor{}, points, size, settings);
+}
+
+//! The host keeps no workspace.
+index_t multiply_hierarchical(float* product, const float* vector, index_t rows) {
+  bench::held_product(product, vector, rows);
+  return 0;
 }
 
 void scalar_product(const float* points, const float* v, float* out, index_t size, int threads) {

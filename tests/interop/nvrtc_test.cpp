@@ -53,6 +53,7 @@ TEST_CASE("NVRTC compiles every kernel") {
     #include <lossfold/losses.hpp>
     #include <lossfold/pairwise/device/kernels.cuh>
     #include <lossfold/pairwise/kernels.hpp>
+    #include <lossfold/pairwise/tree/interpolation_steps.hpp>
     #include <lossfold/rows.hpp>
     using namespace lossfold;
     using namespace lossfold::detail;
@@ -96,6 +97,8 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "finalize_totals<value_pass::sink_type>",
                         "finalize_outputs<gradient_pass::sink_type>",
                         "register_kernel<product<gaussian_kernel>, 3>",
+                        "listed_kernel<product<inverse_distance_kernel>>",
+                        "team_kernel<lift_weights<float, 1>>",
                         "chunked_kernel<product<matern52_kernel>>",
                         "finalize_rows<product<gaussian_kernel>>",
                         "tensor_kernel<product<gaussian_kernel>, expanded_distances<points, 1, true>>",

@@ -1,4 +1,4 @@
-//! The backend that reduces a block with CUB. No other header includes CUB.
+//! The backend that reduces a block with CUB. Nothing else in `lossfold.cuh` includes CUB.
 #pragma once
 
 #include <cub/block/block_reduce.cuh>

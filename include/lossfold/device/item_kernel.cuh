@@ -1,4 +1,4 @@
-//! The kernel for small steps, each of which treats its items alike and apart.
+//! The kernels for small steps, each of which treats its items alike and apart.
 #pragma once
 
 #include <lossfold/device/tuning.hpp>
@@ -18,6 +18,13 @@ __global__ void __launch_bounds__(tuning::block_threads, 1)
   const index_t threads = index_t{gridDim.x} * tuning::block_threads;
   for (index_t i = index_t{blockIdx.x} * tuning::block_threads + threadIdx.x; i < count; i += threads)
     action(i);
+}
+
+//! A block takes an item.
+template <class Action>
+__global__ void __launch_bounds__(tuning::block_threads) team_kernel(const __grid_constant__ Action action) {
+  __shared__ typename Action::scratch scratch;
+  action(blockIdx.x, scratch);
 }
 
 }  // namespace lossfold::detail

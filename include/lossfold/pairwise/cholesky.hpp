@@ -78,15 +78,15 @@ LOSSFOLD_LOCAL void run_cholesky(const Executor& executor, const matrix_ref<T>& 
 //! must be symmetric and positive semidefinite. It evaluates `rank` columns of the matrix, each chosen with a
 //! probability in proportion to the diagonal that is still unexplained. Once only rounding is left, the
 //! remaining columns are zero. A column-major factor is fastest on a GPU.
-template <class Executor, class Factor, class Kernel, class T>
-LOSSFOLD_LOCAL void pivoted_cholesky_into(const Executor& executor, Factor&& factor,
-                                          const kernel_matrix<Kernel, T>& matrix,
+template <class Executor, class Factor, class Operator, class T = typename Operator::element_type>
+LOSSFOLD_LOCAL void pivoted_cholesky_into(const Executor& executor, Factor&& factor, const Operator& matrix,
                                           detail::stl::uint64_t seed = 0) {
   using namespace detail;
   expect_square(matrix, "pivoted_cholesky_into");
   const auto columns = output_matrix<T>(factor, "the factor");
   expect_shape(columns, "the factor", matrix.rows(), columns.columns, "a row for each row of the matrix");
-  run_cholesky(executor, columns, bind_checked(executor, matrix, layout_of(columns, {"the factor"})), seed);
+  const auto bound = bind_checked(executor, matrix, layout_of(columns, {"the factor"}));
+  run_cholesky(executor, columns, exact_part(bound), seed);
 }
 
 }  // namespace lossfold

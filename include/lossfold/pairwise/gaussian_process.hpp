@@ -13,17 +13,20 @@ namespace detail {
 struct process_access;
 }
 
-//! Targets with mean zero and covariance `variance * matrix + diag(noise + point_noise)`. Like a view, it
-//! owns nothing and is cheap to copy. Assign to its members to change its parameters.
-template <class Kernel, class T>
+//! Targets with mean zero and covariance `variance * matrix + diag(noise + point_noise)`, for a kernel matrix
+//! or a hierarchical one. It does not own its arrays, and is cheap to copy. Assign to its members to change
+//! its parameters.
+template <class Operator>
 class gaussian_process {
+  using T = typename Operator::element_type;
+
  public:
-  kernel_matrix<Kernel, T> matrix;
+  Operator matrix;
   double variance;
   double noise;  //!< A variance too.
 
   template <class Targets>
-  gaussian_process(const kernel_matrix<Kernel, T>& covariances, Targets&& targets, double signal_variance,
+  gaussian_process(const Operator& covariances, Targets&& targets, double signal_variance,
                    double noise_variance)
       : matrix(covariances),
         variance(signal_variance),
@@ -36,7 +39,7 @@ class gaussian_process {
 
   //! With a known variance of its own for each target.
   template <class Targets, class PointNoise>
-  gaussian_process(const kernel_matrix<Kernel, T>& covariances, Targets&& targets, double signal_variance,
+  gaussian_process(const Operator& covariances, Targets&& targets, double signal_variance,
                    double noise_variance, PointNoise&& point_noise)
       : gaussian_process(covariances, std::forward<Targets>(targets), signal_variance, noise_variance) {
     static_assert(
@@ -64,15 +67,16 @@ struct likelihood : estimate {
 namespace detail {
 
 struct process_access {
-  template <class Kernel, class T>
-  static const matrix_ref<const T>& targets(const gaussian_process<Kernel, T>& process) {
+  template <class Operator>
+  static const auto& targets(const gaussian_process<Operator>& process) {
     return process.targets_;
   }
 
   //! The targets' covariance over the variance, once the call has passed its checks.
-  template <bool MayBeWide, class Executor, class Kernel, class T, class... Layouts>
+  template <bool MayBeWide, class Executor, class Operator, class... Layouts,
+            class T = typename Operator::element_type>
   LOSSFOLD_LOCAL static linear_system<T> system(const Executor& executor,
-                                                const gaussian_process<Kernel, T>& process,
+                                                const gaussian_process<Operator>& process,
                                                 const estimate_options& options, const layout& output,
                                                 const Layouts&... inputs) {
     const index_t size = process.matrix.rows();
@@ -122,14 +126,13 @@ LOSSFOLD_LOCAL void add_parameter_gradient(const Executor& executor, std::vector
 }
 
 //! The variances may be left out, as an array of no columns.
-template <bool HasVariances, class Executor, class Kernel, class T>
+template <bool HasVariances, class Executor, class Operator, class T>
 LOSSFOLD_LOCAL solve_report run_prediction(const Executor& executor, const matrix_ref<T>& means,
                                            const matrix_ref<T>& variances,
-                                           const gaussian_process<Kernel, T>& process,
+                                           const gaussian_process<Operator>& process,
                                            const matrix_ref<const T>& points,
                                            const estimate_options& options) {
-  const matrix_ref<const T>& known = matrix_access::points(process.matrix).columns;
-  expect_shape(points, "the set of new points", points.rows, known.columns,
+  expect_shape(points, "the set of new points", points.rows, process.matrix.dimension(),
                "the dimension of the process's points");
   expect_shape(means, "the array of means", points.rows, 1, "one for each new point");
   expect_shape(variances, "the array of variances", HasVariances ? points.rows : 0, HasVariances ? 1 : 0,
@@ -144,21 +147,21 @@ LOSSFOLD_LOCAL solve_report run_prediction(const Executor& executor, const matri
   if (points.rows == 0) return {0, 0, true};
 
   auto context = open_context(executor);
-  auto matrix = bind_checked(executor, process.matrix, outputs[0]);
+  const auto bound = bind_checked(executor, process.matrix, outputs[0]);
   const index_t sides = HasVariances ? least(points.rows, tuning::pairwise::panel_sides) : 1;
-  factored_system<Executor, T> factored(executor, context, system, matrix, options, sides);
+  factored_system<Executor, T> factored(executor, context, system, bound, options, sides);
   assign(executor, factored.right.some_columns(0, 1), process_access::targets(process));
   factored.solve(1);
-  matrix.points.rows = points;
-  run_product<false>(executor, means, matrix, factored.solution.some_columns(0, 1).read_only());
+  multiply_at(executor, means, bound, points, factored.solution.some_columns(0, 1).read_only());
 
   if constexpr (HasVariances) {
+    auto matrix = exact_part(bound);
     auto prior = matrix;
-    prior.points.columns = points;
-    matrix.points.rows = known;
+    prior.points.rows = prior.points.columns = points;
+    matrix.points.rows = bound.points.columns;
     for (index_t first = 0; first < points.rows; first += sides) {
       matrix.points.columns = points.some_rows(first, sides);
-      assign(executor, factored.right.some_columns(0, matrix.columns()), matrix, 1 + known.columns);
+      assign(executor, factored.right.some_columns(0, matrix.columns()), matrix, 1 + points.columns);
       factored.solve(matrix.columns());
       assign(executor, variances.some_rows(first, sides),
              posterior_variance<decltype(prior)>{prior, first, factored.solver.quadratic_forms(),
@@ -172,9 +175,9 @@ LOSSFOLD_LOCAL solve_report run_prediction(const Executor& executor, const matri
 
 //! The logarithm of the targets' density, and its derivatives. Both are estimated with random probes, and the
 //! same seed gives the same bits. It waits. Solves that do not converge are reported, not thrown.
-template <class Executor, class Kernel, class T>
+template <class Executor, class Operator, class T = typename Operator::element_type>
 LOSSFOLD_LOCAL likelihood log_marginal_likelihood(const Executor& executor,
-                                                  const gaussian_process<Kernel, T>& process,
+                                                  const gaussian_process<Operator>& process,
                                                   const estimate_options& options = {}) {
   using namespace detail;
   const layout no_output = layout_of(matrix_ref<T>{}, {output_name});
@@ -217,9 +220,10 @@ LOSSFOLD_LOCAL likelihood log_marginal_likelihood(const Executor& executor,
 }
 
 //! The posterior's means at `points`, which is `{count, dimension}`, from one solve. It waits.
-template <class Executor, class Means, class Kernel, class T, class Points>
+template <class Executor, class Means, class Operator, class Points,
+          class T = typename Operator::element_type>
 LOSSFOLD_LOCAL solve_report predict(const Executor& executor, Means&& means,
-                                    const gaussian_process<Kernel, T>& process, Points&& points,
+                                    const gaussian_process<Operator>& process, Points&& points,
                                     const estimate_options& options = {}) {
   return detail::run_prediction<false>(executor, detail::output_matrix<T>(means, "the array of means"),
                                        detail::matrix_ref<T>{}, process,
@@ -227,9 +231,10 @@ LOSSFOLD_LOCAL solve_report predict(const Executor& executor, Means&& means,
 }
 
 //! With the posterior's variances, which leave out the noise. They take a solve for each 16 points.
-template <class Executor, class Means, class Variances, class Kernel, class T, class Points>
+template <class Executor, class Means, class Variances, class Operator, class Points,
+          class T = typename Operator::element_type>
 LOSSFOLD_LOCAL solve_report predict(const Executor& executor, Means&& means, Variances&& variances,
-                                    const gaussian_process<Kernel, T>& process, Points&& points,
+                                    const gaussian_process<Operator>& process, Points&& points,
                                     const estimate_options& options = {}) {
   return detail::run_prediction<true>(executor, detail::output_matrix<T>(means, "the array of means"),
                                       detail::output_matrix<T>(variances, "the array of variances"), process,

@@ -13,10 +13,10 @@ index_t all_parameter_count(const Matrix& matrix) {
   return own_parameter_count<Matrix> + (Matrix::points_type::is_scaled ? matrix.points.dimension() : 0);
 }
 
-//! `matrix` is bound to `every_parameter`, and has some.
-template <class Executor, class Output, class Matrix, class Weights>
-LOSSFOLD_LOCAL void run_parameter_gradient(const Executor& executor, const matrix_ref<Output>& output,
-                                           const Matrix& matrix, const Weights& weights) {
+//! `matrix` is bound to `every_parameter`, and has some. `sweep(task)` has to write every row.
+template <class Executor, class Output, class Matrix, class Weights, class Sweep>
+LOSSFOLD_LOCAL void sum_parameter_slopes(const Executor& executor, const matrix_ref<Output>& output,
+                                         const Matrix& matrix, const Weights& weights, const Sweep& sweep) {
   constexpr bool is_scaled = Matrix::points_type::is_scaled;
   constexpr int width = is_scaled ? tuning::pairwise::shared_axes<typename Matrix::number> : 1;
   auto context = open_context(executor);
@@ -24,9 +24,15 @@ LOSSFOLD_LOCAL void run_parameter_gradient(const Executor& executor, const matri
   const index_t groups =
       weights.groups() * std::max<index_t>(1, is_scaled ? ceil_div(matrix.points.dimension(), width) : 1);
   if (shares.rows > 0)
-    sweep_rows(executor,
-               parameter_gradient_task<Matrix, Weights, width>{{{matrix, {}, groups}, weights}, shares});
+    sweep(parameter_gradient_task<Matrix, Weights, width>{{{matrix, {}, groups}, weights}, shares});
   fold_columns_into<reducer::sum>(executor, output, shares.rows, shares);
+}
+
+template <class Executor, class Output, class Matrix, class Weights>
+LOSSFOLD_LOCAL void run_parameter_gradient(const Executor& executor, const matrix_ref<Output>& output,
+                                           const Matrix& matrix, const Weights& weights) {
+  sum_parameter_slopes(executor, output, matrix, weights,
+                       [&](const auto& task) { sweep_rows(executor, task); });
 }
 
 }  // namespace detail
@@ -34,10 +40,10 @@ LOSSFOLD_LOCAL void run_parameter_gradient(const Executor& executor, const matri
 //! The derivatives of `leftᵀ matrix right`, summed over the sides, by `kernel.parameters()` and then by the
 //! lengthscales of `with_lengthscales`. `left` is `{rows}` or `{rows, sides}`, and `right` the same for the
 //! columns.
-template <class Executor, class Output, class Kernel, class T, class Left, class Right>
-LOSSFOLD_LOCAL void parameter_gradient_into(const Executor& executor, Output&& output,
-                                            const kernel_matrix<Kernel, T>& matrix, Left&& left,
-                                            Right&& right) {
+template <class Executor, class Output, class Operator, class Left, class Right,
+          class T = typename Operator::element_type>
+LOSSFOLD_LOCAL void parameter_gradient_into(const Executor& executor, Output&& output, const Operator& matrix,
+                                            Left&& left, Right&& right) {
   using namespace detail;
   const auto v = right_hand_side(matrix, right);
   const auto u = input_matrix<T>(left, "the left-hand side");
@@ -47,7 +53,7 @@ LOSSFOLD_LOCAL void parameter_gradient_into(const Executor& executor, Output&& o
   auto bound =
       bind_checked<every_parameter>(executor, matrix, layout_of(gradient, {output_name}),
                                     layout_of(u, {"the left-hand side"}), layout_of(v, {right_name}));
-  static_assert(own_parameter_count<decltype(bound)> > 0 || is_scaled_kernel<Kernel>,
+  static_assert(own_parameter_count<decltype(bound)> > 0 || decltype(bound.points)::is_scaled,
                 "lossfold: the kernel has no parameters; it lists them in a member parameters() that returns "
                 "lossfold::values");
   expect_shape(gradient, output_name, all_parameter_count(bound), 1,

@@ -10,11 +10,49 @@
 #include <lossfold/host/executor.hpp>
 #include <lossfold/host/parallel.hpp>
 #include <lossfold/host/simd.hpp>
+#include <lossfold/pairwise/detail/block_list.hpp>
 #include <lossfold/pairwise/detail/row_tasks.hpp>
 #include <lossfold/pairwise/tuning.hpp>
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
+
+//! A task's columns, read where they are.
+template <class Task>
+struct own_columns {
+  const Task& task;
+  index_t group;
+
+  [[nodiscard]] LOSSFOLD_IN_LOOP auto items(index_t column) const { return task.column_items(column, group); }
+  [[nodiscard]] LOSSFOLD_IN_LOOP auto coordinate(index_t column, index_t axis) const {
+    return task.matrix.points.columns(column, axis);
+  }
+};
+
+//! A listed block's columns, gathered once for all its rows.
+template <class Task>
+class gathered_columns {
+ public:
+  gathered_columns(const Task& task, listed_block block)
+      : count_(block.columns), items_(count_), coordinates_(count_ * task.matrix.points.dimension()) {
+    for (index_t number = 0; number < count_; ++number) {
+      const index_t column = block.list(number);
+      items_[number] = task.column_items(column, 0);
+      for (index_t axis = 0; axis < task.matrix.points.dimension(); ++axis)
+        coordinates_[axis * count_ + number] = task.matrix.points.columns(column, axis);
+    }
+  }
+
+  [[nodiscard]] LOSSFOLD_IN_LOOP auto items(index_t number) const { return items_[number]; }
+  [[nodiscard]] LOSSFOLD_IN_LOOP auto coordinate(index_t number, index_t axis) const {
+    return coordinates_[axis * count_ + number];
+  }
+
+ private:
+  index_t count_;
+  std::vector<column_items_t<Task>> items_;
+  std::vector<typename Task::number> coordinates_;
+};
 
 //! Reduces a few rows of one group over a range of columns, a tile at a time. Each stage is a plain loop over
 //! adjacent numbers, for the compiler to vectorise.
@@ -34,11 +72,12 @@ class host_sweep {
         rows_(static_cast<int>(std::min<index_t>(tile_rows, task.matrix.rows() - first_row))) {}
 
   //! Combines the columns from `first` to `end` into `totals`, which has one state for each row.
-  LOSSFOLD_IN_LOOP void run(index_t first, index_t end, state* totals) {
+  template <class Columns>
+  LOSSFOLD_IN_LOOP void run(index_t first, index_t end, const Columns& columns, state* totals) {
     for (; first < end; first += tile_columns) {
       const int count = static_cast<int>(std::min<index_t>(tile_columns, end - first));
-      for (int j = 0; j < count; ++j) items_[j] = task_.column_items(first + j, group_);
-      if constexpr (!Task::takes_points) measure(first, count);
+      for (int j = 0; j < count; ++j) items_[j] = columns.items(first + j);
+      if constexpr (!Task::takes_points) measure(first, count, columns);
       for (int row = 0; row < rows_; ++row) {
         totals[row] = task_(totals[row], reduce_row(row, first, count, make_indices<lanes>{}));
       }
@@ -46,17 +85,21 @@ class host_sweep {
   }
 
  private:
-  LOSSFOLD_IN_LOOP void measure(index_t first, int count) {
+  template <class Columns>
+  LOSSFOLD_IN_LOOP void measure(index_t first, int count, const Columns& columns) {
     const auto& points = task_.matrix.points;
-    for (int row = 0; row < rows_; ++row) std::fill_n(squared_distances_[row], tile_columns, number(0));
     number others[tile_columns] = {};
     for (index_t axis = 0; axis < points.dimension(); ++axis) {
-      for (int j = 0; j < count; ++j) others[j] = points.columns(first + j, axis);
+      for (int j = 0; j < count; ++j) others[j] = columns.coordinate(first + j, axis);
       const number scale = points.scale(axis);
       for (int row = 0; row < rows_; ++row) {
         const number own = points.rows(first_row_ + row, axis);
-        for (int j = 0; j < tile_columns; ++j)
-          squared_distances_[row][j] += points.square(own - others[j], scale);
+        number* const sums = squared_distances_[row];
+        if (axis == 0) {
+          for (int j = 0; j < tile_columns; ++j) sums[j] = points.square(own - others[j], scale);
+        } else {
+          for (int j = 0; j < tile_columns; ++j) sums[j] += points.square(own - others[j], scale);
+        }
       }
     }
   }
@@ -96,7 +139,7 @@ class host_sweep {
   index_t group_;
   index_t first_row_;
   int rows_;
-  number squared_distances_[tile_rows][tile_columns];
+  number squared_distances_[tile_rows][tile_columns] = {};
   column_items_t<Task> items_[tile_columns];
 };
 
@@ -126,7 +169,7 @@ void sweep_rows(const host_executor& executor, const Task& task) {
     const index_t split = index / strips;
     run_vectorized([&]() LOSSFOLD_IN_LOOP {
       host_sweep<Task>(task, group, first_row)
-          .run(split * span, std::min(columns, (split + 1) * span),
+          .run(split * span, std::min(columns, (split + 1) * span), own_columns<Task>{task, group},
                shares.at(split, group * rows + first_row));
     });
   });
@@ -134,6 +177,31 @@ void sweep_rows(const host_executor& executor, const Task& task) {
     for (index_t row = 0; row < rows; ++row)
       task.write(row, group, shares.combined(task, group * rows + row));
   }
+}
+
+template <class Task>
+void sweep_block(const Task& task, const listed_block& block) {
+  if (block.rows == 0) return;
+  const gathered_columns<Task> columns(task, block);
+  const Task part = confined(task, block, index_t{block.first_row} + block.rows);
+  std::vector<typename Task::state> totals(block.rows, task.identity());
+  for (index_t row = 0; row < block.rows; row += tuning::pairwise::host_rows) {
+    run_vectorized([&]() LOSSFOLD_IN_LOOP {
+      host_sweep<Task>(part, 0, block.first_row + row).run(0, block.columns, columns, &totals[row]);
+    });
+  }
+  for (index_t row = 0; row < block.rows; ++row) task.write(block.first_row + row, 0, totals[row]);
+}
+
+//! Reduces and writes the listed rows of a task with one group and a kernel of the squared distance.
+template <class Task>
+void sweep_blocks(const host_executor& executor, const Task& task, const block_list& list) {
+  using tuning::pairwise::host_tasks;
+  // Costly blocks come in runs, so they are dealt out in turn.
+  parallel_for(executor.threads(), host_tasks, list.count * list.most_rows * list.most_rows,
+               [&](index_t first) {
+                 for (index_t i = first; i < list.count; i += host_tasks) sweep_block(task, list.blocks[i]);
+               });
 }
 
 }  // namespace lossfold::detail

@@ -27,6 +27,21 @@ LOSSFOLD_HD V decay(V x, V rate) {
   }
 }
 
+//! Of a normal number. In float on the GPU it is one instruction.
+template <class V>
+LOSSFOLD_HD V inverse_root(V x) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (scalar::is_float<V>) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  } else {
+    return ::rsqrt(x);
+  }
+#else
+  return 1 / scalar::sqrt(x);
+#endif
+}
+
 //! A rate that stays finite when it is doubled, so that at distance zero it gives zero and not NaN.
 template <class V>
 LOSSFOLD_HD V finite_rate(V rate) {
@@ -205,6 +220,19 @@ class rational_quadratic_kernel {
  private:
   detail::parameter lengthscale_;
   detail::parameter alpha_;
+};
+
+//! One over the distance, and 0 for coincident points: those whose squared distance is below the normal
+//! numbers.
+struct inverse_distance_kernel {
+  template <class T>
+  LOSSFOLD_HD T operator()(T squared_distance) const {
+    using V = detail::value_t<T>;
+    const V x = value_of(squared_distance);
+    const V k = select(x < detail::stl::numeric_limits<V>::min(), V(0), detail::inverse_root(x));
+    const V slope = k * k * k / -2;
+    return detail::chain({k, {slope}, {slope * k * k * V(-1.5)}}, squared_distance);
+  }
 };
 
 //! The squared distance itself, for nearest neighbours and transport costs.

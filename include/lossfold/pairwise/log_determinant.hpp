@@ -7,9 +7,9 @@ namespace lossfold {
 
 //! Of `matrix + diag(lambda)`, for a symmetric, positive semidefinite matrix and a positive number or
 //! `{rows}`. It waits. The same seed gives the same bits.
-template <class Executor, class Kernel, class T, class Lambda>
-LOSSFOLD_LOCAL estimate log_determinant(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
-                                        Lambda&& lambda, const estimate_options& options = {}) {
+template <class Executor, class Operator, class Lambda, class T = typename Operator::element_type>
+LOSSFOLD_LOCAL estimate log_determinant(const Executor& executor, const Operator& matrix, Lambda&& lambda,
+                                        const estimate_options& options = {}) {
   using namespace detail;
   const layout no_output = layout_of(matrix_ref<T>{}, {output_name});
   const diagonal_shift<T> shift = shift_of<T>(lambda, matrix.rows());

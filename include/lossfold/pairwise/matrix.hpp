@@ -111,7 +111,9 @@ LOSSFOLD_LOCAL void check_lengthscales(const Context& context, const matrix_ref<
   }
 }
 
-//! The matrix in the form that executors run, once the memory of the call has passed its checks.
+//! The matrix in the form that executors run, once the memory of the call has passed its checks. An operator
+//! stands for a matrix by overloading this, and for what it returns `exact_part`, `run_product`,
+//! `multiply_at` and `run_parameter_gradient`.
 template <int Varied = -1, class Executor, class Kernel, class T, class... Layouts>
 LOSSFOLD_LOCAL auto bind_checked(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
                                  const layout& output, const Layouts&... inputs) {
@@ -140,8 +142,8 @@ scaled_kernel<parameter_slope<Kernel, Index>, T> slope_of(const scaled_kernel<Ke
   return {slope_of<Index>(scaled.kernel), scaled.lengthscales};
 }
 
-template <class Kernel, class T>
-void expect_square(const kernel_matrix<Kernel, T>& matrix, const char* call) {
+template <class Operator>
+void expect_square(const Operator& matrix, const char* call) {
   if (matrix.rows() == matrix.columns()) return;
   reject(call, " needs a square matrix, but this one is ", matrix.rows(), " x ", matrix.columns());
 }

@@ -13,8 +13,8 @@ namespace detail {
 inline constexpr const char* right_name = "the right-hand side";
 inline constexpr const char* output_name = "the output";
 
-template <class Kernel, class T, class Array>
-matrix_ref<const T> right_hand_side(const kernel_matrix<Kernel, T>& matrix, Array& array) {
+template <class Operator, class Array, class T = typename Operator::element_type>
+matrix_ref<const T> right_hand_side(const Operator& matrix, Array& array) {
   const auto right = input_matrix<T>(array, right_name);
   expect_shape(right, right_name, matrix.columns(), right.columns, "a row for each column of the matrix");
   return right;
@@ -42,6 +42,14 @@ LOSSFOLD_LOCAL void run_product(const Executor& executor, const matrix_ref<T>& o
           executor, product_task<Matrix, width>{{matrix, {}, ceil_div(right.columns, width)}, right, output});
   }
   sweep_rows(executor, product_task<Matrix, 1>{{matrix, {}, right.columns}, right, output});
+}
+
+//! The product with other points as the rows.
+template <class Executor, class Matrix, class T>
+LOSSFOLD_LOCAL void multiply_at(const Executor& executor, const matrix_ref<T>& output, Matrix matrix,
+                                const matrix_ref<const T>& points, const matrix_ref<const T>& right) {
+  matrix.points.rows = points;
+  run_product<false>(executor, output, matrix, right);
 }
 
 //! `output` is for the first group of weights, and `pitch` leads to the next.
@@ -89,9 +97,10 @@ LOSSFOLD_LOCAL void run_reduction(const Executor& executor, const Output& output
 }  // namespace detail
 
 //! `output = matrix * right`: `{rows}` from `{columns}`, or `{rows, sides}` from `{columns, sides}`.
-template <class Executor, class Output, class Kernel, class T, class Right>
-LOSSFOLD_LOCAL void multiply_into(const Executor& executor, Output&& output,
-                                  const kernel_matrix<Kernel, T>& matrix, Right&& right) {
+template <class Executor, class Output, class Operator, class Right,
+          class T = typename Operator::element_type>
+LOSSFOLD_LOCAL void multiply_into(const Executor& executor, Output&& output, const Operator& matrix,
+                                  Right&& right) {
   using namespace detail;
   const auto sides = right_hand_side(matrix, right);
   const auto product = output_matrix<T>(output, output_name);

@@ -26,7 +26,7 @@ struct solve_options {
   bool warm_start = false;
   //! Called after each iteration, counted from 1, with the recurrence's estimate of the residual: the
   //! greatest among the sides that took part.
-  std::function<void(int iteration, double residual)> progress;
+  std::function<void(int iteration, double residual)> progress{};
   //! If not null, it gets a report for each right-hand side.
   std::vector<solve_report>* side_reports = nullptr;
 };

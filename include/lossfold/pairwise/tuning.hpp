@@ -28,8 +28,12 @@ struct thread_tile {
 //! cheapest tasks gain enough from the larger ones to pay for compiling them.
 using light_register_dimensions = indices<3, 5, 8, 16>;
 using heavy_register_dimensions = indices<3, 8>;
+using bulky_register_dimensions = indices<3>;
 
 constexpr bool is_light(int number_bytes, int state_bytes) { return number_bytes == 4 && state_bytes <= 8; }
+
+//! Whether a tile of such columns in 8 dimensions would exceed a block's static shared memory.
+constexpr bool is_bulky(int number_bytes, int item_bytes) { return 8 * number_bytes + item_bytes > 144; }
 
 //! `columns` is how far its loop is unrolled. Dimension 0 stands for a kernel of two points.
 constexpr thread_tile register_tile(int number_bytes, int row_bytes, int dimension) {
@@ -93,6 +97,33 @@ inline constexpr int panel_sides = shared_sides<float>;
 //! A round of Cholesky accepts at most this many pivots, from this many times as many proposals.
 inline constexpr int round_pivots = 32;
 inline constexpr int proposals_per_pivot = 4;
+
+//! A hierarchical matrix with so short a side, or so few entries, takes exact products.
+inline constexpr index_t most_exact_side = 1024;
+inline constexpr index_t most_exact_entries = index_t{1} << 26;
+inline constexpr index_t most_tree_points = index_t{1} << 30;
+
+//! The most points of a tree's leaf.
+inline constexpr int leaf_points = 128;
+
+//! Boxes are interpolated if the gap between them is this share of the longest edge.
+inline constexpr double least_gap = 0.9;
+
+//! The most points of interpolation along an axis.
+template <class T>
+inline constexpr int most_order = sizeof(T) == 4 ? 12 : 20;
+
+//! An order is checked on at least this many rows, with one positive vector and this many signed ones. Its
+//! error has to be this many times below the tolerance, since other rows and vectors differ.
+inline constexpr index_t checked_rows = 512;
+inline constexpr int signed_trials = 3;
+inline constexpr double error_margin = 3;
+
+//! The orders that may fail to halve the error, one after another.
+inline constexpr int most_stalls = 3;
+
+//! The most rows that a GPU's block takes of a listed one.
+inline constexpr int listed_rows = 256;
 
 // The host's tile of entries, which fits the first-level cache.
 inline constexpr int host_rows = 16;

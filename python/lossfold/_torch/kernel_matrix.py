@@ -1,5 +1,6 @@
 """Kernel matrices of tensors, which are described and never stored."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -12,6 +13,7 @@ from .._C import Operation
 from .._call import describe
 from .._kernels import Kernel
 from . import fold
+from .hierarchy import Hierarchy
 from .matrix_autograd import LogSumExp, Product, Solve, matrix_of
 
 _P = ParamSpec("_P")
@@ -49,6 +51,7 @@ class KernelMatrix:
                 f"the points must be a float32 or float64 tensor, not {getattr(rows, 'dtype', type(rows))}"
             )
         self.kernel = kernel
+        self._hierarchy: Hierarchy | None = None
         self.rows = _as_matrix(rows)
         if self.rows.ndim != 2:
             raise ValueError(f"the points must be a vector or a matrix, but have shape {tuple(rows.shape)}")
@@ -80,7 +83,13 @@ class KernelMatrix:
         return self.check(_as_matrix(tensor), name, -1, self.rows.shape[1])
 
     def inputs(self) -> tuple[Any, ...]:
-        return self.kernel, self.rows, self.columns, self.kernel.lengthscales, *self.kernel.parameters
+        return (
+            (self.kernel, self._hierarchy),
+            self.rows,
+            self.columns,
+            self.kernel.lengthscales,
+            *self.kernel.parameters,
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -88,7 +97,26 @@ class KernelMatrix:
 
     @property
     def T(self) -> "KernelMatrix":
-        return KernelMatrix(self.kernel, self.columns, self.rows)
+        result = KernelMatrix(self.kernel, self.columns, self.rows)
+        result._hierarchy = self._hierarchy and self._hierarchy.transposed(self.rows, self.columns)
+        return result
+
+    @eagerly
+    def hierarchical(self, tolerance: float = 1e-4) -> "KernelMatrix":
+        """This matrix with products in near-linear time, within `tolerance` in the 2-norm.
+
+        The points have 1 to 3 dimensions. A call that finds the parameters changed checks the error again.
+        """
+        result = copy.copy(self)
+        result._hierarchy = Hierarchy(tolerance)
+        matrix_of(*result.inputs()).parts()
+        return result
+
+    @eagerly
+    def error_estimate(self) -> float:
+        """What a hierarchical matrix's check finds, or 0 if products are exact."""
+        parts = matrix_of(*self.inputs()).parts()
+        return 0.0 if parts is None else parts.error_estimate
 
     @eagerly
     def __matmul__(self, right: Tensor) -> Tensor:
@@ -152,6 +180,10 @@ class KernelMatrix:
         return solution[:, 0] if right.ndim == 1 else solution
 
     def _offsets(self, offsets: Tensor | None) -> Tensor:
+        if self._hierarchy is not None:
+            raise NotImplementedError(
+                "lossfold: a hierarchical matrix has no row reduction but sum; use the exact one"
+            )
         size = len(self.columns)
         return (
             self.rows.new_zeros(()).expand(size)

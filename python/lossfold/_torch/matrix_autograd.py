@@ -1,7 +1,7 @@
 """The derivatives of calls on a kernel matrix. Each is that of a weighted sum of the matrix's entries.
 
-A function's inputs are its own three, then the kernel, the row and column points, the lengthscales, and each
-parameter.
+A function's inputs are its own three, then the kernel with any hierarchy, the row and column points, the
+lengthscales, and each parameter.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import _C
 from .._C import Operation
 from .._kernels import Kernel
+from .hierarchy import Hierarchy
 from .matrix_calls import Matrix, numbers_of, warn_unless_converged
 
 _ROWS = 4  # Among the inputs.
@@ -20,6 +21,7 @@ _ROWS = 4  # Among the inputs.
 
 def remember(ctx: Any, matrix: Matrix, parameters: Sequence[Any], *tensors: Tensor) -> None:
     ctx.kernel = matrix.kernel._replace(lengthscales=None)
+    ctx.hierarchy = matrix.hierarchy
     ctx.layouts = [(each.shape, each.device) if isinstance(each, Tensor) else None for each in parameters]
     ctx.save_for_backward(matrix.rows, matrix.columns, matrix.kernel.lengthscales, *tensors)
 
@@ -28,14 +30,22 @@ def recall(ctx: Any) -> tuple[Matrix, list[Tensor]]:
     if torch.is_grad_enabled():
         raise NotImplementedError("lossfold: kernel matrices have no second derivatives; drop create_graph")
     rows, columns, lengthscales, *tensors = ctx.saved_tensors
-    return Matrix(ctx.kernel._replace(lengthscales=lengthscales), rows, columns), tensors
+    return Matrix(ctx.kernel._replace(lengthscales=lengthscales), rows, columns, ctx.hierarchy), tensors
 
 
 def matrix_of(
-    kernel: Kernel, rows: Tensor, columns: Tensor, lengthscales: Tensor | None, *parameters: Any
+    kind: tuple[Kernel, Hierarchy | None],
+    rows: Tensor,
+    columns: Tensor,
+    lengthscales: Tensor | None,
+    *parameters: Any,
 ) -> Matrix:
+    kernel, hierarchy = kind
     return Matrix(
-        kernel._replace(parameters=numbers_of(kernel, parameters), lengthscales=lengthscales), rows, columns
+        kernel._replace(parameters=numbers_of(kernel, parameters), lengthscales=lengthscales),
+        rows,
+        columns,
+        hierarchy,
     )
 
 
@@ -52,6 +62,10 @@ def _by_matrix(
 ) -> list[Tensor | None]:
     """For the inputs from the kernel on."""
     by_rows, by_columns, *by_parameters = ctx.needs_input_grad[_ROWS:]
+    if matrix.hierarchy is not None and (by_rows or by_columns):
+        raise NotImplementedError(
+            "lossfold: a hierarchical matrix has no derivatives by its points; detach them or use K itself"
+        )
     return [
         None,
         matrix.by_rows(is_bilinear, left, right) if by_rows else None,

@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import _C, _plans
 from .._C import Operation
 from .._kernels import Kernel
+from .hierarchy import Hierarchy, sort_by_key
 from .launch import element_name, number_of, placement, readable
 
 _NO_OPTIONS = _C.Options(0, 0, 0, 0, 0, None)
@@ -25,9 +26,23 @@ class Matrix(NamedTuple):
     kernel: Kernel  # Of floats.
     rows: Tensor
     columns: Tensor
+    hierarchy: Hierarchy | None
 
     def transposed(self) -> "Matrix":
-        return Matrix(self.kernel, self.columns, self.rows)
+        hierarchy = self.hierarchy and self.hierarchy.transposed(self.rows, self.columns)
+        return Matrix(self.kernel, self.columns, self.rows, hierarchy)
+
+    def parts(self) -> _C.Fit | None:
+        """Of a hierarchical matrix."""
+        if self.hierarchy is None:
+            return None
+        options = _C.Options(self.hierarchy.tolerance, 0, 0, 0, 0, None)
+        return self.hierarchy.parts(
+            self.kernel,
+            self.rows,
+            self.columns,
+            lambda trees: self._run(Operation.hierarchy, (), 0, 0, options, trees),
+        )
 
     def run(
         self,
@@ -37,14 +52,35 @@ class Matrix(NamedTuple):
         variance: float = 0,
         noise: float = 0,
     ) -> _C.Fit:
-        kernel, rows, columns = self
+        return self._run(operation, arrays, variance, noise, options, self.parts())
+
+    def _run(
+        self,
+        operation: Operation,
+        arrays: Sequence[Tensor],
+        variance: float,
+        noise: float,
+        options: _C.Options,
+        parts: _C.Fit | None,
+    ) -> _C.Fit:
+        kernel, rows, columns, hierarchy = self
         is_scaled = kernel.lengthscales is not None
         element = element_name(rows.dtype)
-        code = _plans.matrix_code(kernel.functor, operation, element, is_scaled, number_of(rows.device))
+        code = _plans.matrix_code(
+            kernel.functor, operation, element, is_scaled, hierarchy is not None, number_of(rows.device)
+        )
         place, allocate = placement(rows.device)
         given = rows, columns, kernel.lengthscales if is_scaled else rows, *arrays
         return code.run(
-            tuple(map(readable, given)), kernel.parameters, variance, noise, options, place(), allocate
+            tuple(map(readable, given)),
+            kernel.parameters,
+            variance,
+            noise,
+            options,
+            parts,
+            place(),
+            allocate,
+            sort_by_key,
         )
 
     def by_rows(self, is_bilinear: bool, left: Tensor, right: Tensor) -> Tensor:

@@ -63,6 +63,7 @@ class GaussianProcess:
     Args:
         variance, noise: Numbers, or tensors of one. The noise is a variance too.
         point_noise: A known variance for each target.
+        hierarchical: A tolerance, with which the products are those of `KernelMatrix.hierarchical`.
         tolerance: Of the solves' residuals, relative, in the norm of the preconditioner's inverse. A solve
             that stops above it gives a `ConvergenceWarning`.
         rank: Of the preconditioner.
@@ -79,6 +80,7 @@ class GaussianProcess:
         noise: Tensor | float,
         variance: Tensor | float = 1.0,
         point_noise: Tensor | None = None,
+        hierarchical: float | None = None,
         tolerance: float = 1e-2,
         max_iterations: int = 1000,
         rank: int = 400,
@@ -86,7 +88,8 @@ class GaussianProcess:
         seed: int = 0,
         progress: Callable[[int, float], object] | None = None,
     ) -> None:
-        self._matrix = matrix = KernelMatrix(kernel, points)
+        matrix = KernelMatrix(kernel, points)
+        self._matrix = matrix if hierarchical is None else matrix.hierarchical(hierarchical)
         self._targets = matrix.check(targets, "the targets", len(points))
         if point_noise is None:
             point_noise = targets.new_zeros(()).expand(len(points))

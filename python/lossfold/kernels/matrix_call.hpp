@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include <lossfold/pairwise/conjugate_gradient.hpp>
 #include <lossfold/pairwise/gaussian_process.hpp>
+#include <lossfold/pairwise/hierarchical.hpp>
 
 #include "matrix_kernel.hpp"
 
@@ -21,6 +23,7 @@ enum class operation : std::uint8_t {
   bilinear_by_parameters,
   exponential_by_points,  //!< gradient, left, right, as `exponential_weights` has them
   exponential_by_parameters,
+  hierarchy,   //!< none
   solve,       //!< solution, right, shifts
   likelihood,  //!< targets, each point's noise
   predict      //!< means, variances or an empty array, targets, each point's noise, new points
@@ -46,6 +49,14 @@ struct matrix_call {
   double variance;
   double noise;
   estimate_options options;
+  std::shared_ptr<const void> hierarchy{};  //!< Null for the exact matrix.
+  std::function<void(const detail::keyed_items&)> sort_on_device{};
+};
+
+struct matrix_result : likelihood {
+  std::shared_ptr<const void> hierarchy;
+  int order = 0;
+  double error_estimate = 0;
 };
 
 template <class T, bool IsScaled>
@@ -58,9 +69,25 @@ auto matrix_of(const matrix_call& call) {
   }
 }
 
-template <bool ByPoints, class Weights, class Executor, class Kernel, class T>
-void differentiate(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
-                   const matrix_call& call) {
+template <class T>
+std::shared_ptr<const detail::hierarchy<T>> hierarchy_of(const matrix_call& call) {
+  if (call.hierarchy == nullptr) return std::make_shared<const detail::hierarchy<T>>();
+  return std::static_pointer_cast<const detail::hierarchy<T>>(call.hierarchy);
+}
+
+//! A hierarchical matrix serves for an exact one too, but is slower to compile.
+template <class T, bool IsScaled, bool MayBeHierarchical, class Executor>
+auto operator_of([[maybe_unused]] const Executor& executor, const matrix_call& call) {
+  if constexpr (MayBeHierarchical) {
+    return detail::hierarchy_access::make(executor, matrix_of<T, IsScaled>(call), hierarchy_of<T>(call));
+  } else {
+    return matrix_of<T, IsScaled>(call);
+  }
+}
+
+template <bool ByPoints, class Weights, class Executor, class Operator,
+          class T = typename Operator::element_type>
+void differentiate(const Executor& executor, const Operator& matrix, const matrix_call& call) {
   const auto output = detail::as_matrix(call.arrays.at(0).as<T>(), "the gradient");
   const Weights weights{detail::as_matrix(call.arrays.at(1).as<const T>(), "the rows' weights"),
                         detail::as_matrix(call.arrays.at(2).as<const T>(), "the columns' weights")};
@@ -73,9 +100,8 @@ void differentiate(const Executor& executor, const kernel_matrix<Kernel, T>& mat
   }
 }
 
-template <class Executor, class Kernel, class T>
-solve_report solve(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
-                   const matrix_call& call) {
+template <class Executor, class Operator, class T = typename Operator::element_type>
+solve_report solve(const Executor& executor, const Operator& matrix, const matrix_call& call) {
   const auto array = [&](int i) { return call.arrays.at(i).as<T>(); };
   const solve_options options{call.options.tolerance, call.options.max_iterations, false,
                               call.options.progress};
@@ -91,13 +117,18 @@ solve_report solve(const Executor& executor, const kernel_matrix<Kernel, T>& mat
   return conjugate_gradient(executor, array(0), matrix, array(2), array(1), options, factor);
 }
 
-//! Only the last three operations fill any of the result.
-template <operation Operation, class T, bool IsScaled, class Executor>
-likelihood run_matrix_call(const Executor& executor, const matrix_call& call) {
+constexpr bool takes_hierarchy(operation kind) {
+  return kind == operation::multiply || kind == operation::bilinear_by_parameters || kind >= operation::solve;
+}
+
+//! Only the last four operations fill any of the result.
+template <operation Operation, class T, bool IsScaled, bool MayBeHierarchical, class Executor>
+matrix_result run_matrix_call(const Executor& executor, const matrix_call& call) {
   using op = operation;
-  const auto matrix = matrix_of<T, IsScaled>(call);
+  constexpr bool is_hierarchical = MayBeHierarchical && takes_hierarchy(Operation);
+  const auto matrix = operator_of<T, IsScaled, is_hierarchical>(executor, call);
   [[maybe_unused]] const auto array = [&](int i) { return call.arrays.at(i).as<T>(); };
-  likelihood result;
+  matrix_result result;
   if constexpr (Operation == op::multiply) {
     multiply_into(executor, array(0), matrix, array(1));
   } else if constexpr (Operation == op::argmin || Operation == op::argmax) {
@@ -111,10 +142,14 @@ likelihood run_matrix_call(const Executor& executor, const matrix_call& call) {
     differentiate<Operation == op::bilinear_by_points, weights>(executor, matrix, call);
   } else if constexpr (Operation == op::exponential_by_points || Operation == op::exponential_by_parameters) {
     differentiate<Operation == op::exponential_by_points, exponential_weights<T>>(executor, matrix, call);
+  } else if constexpr (Operation == op::hierarchy) {
+    const auto built =
+        detail::hierarchy_access::fit(executor, matrix, call.options.tolerance, *hierarchy_of<T>(call));
+    result = {{}, detail::hierarchy_access::parts(built), built.order(), built.error_estimate()};
   } else if constexpr (Operation == op::solve) {
     result.solves = python::solve(executor, matrix, call);
   } else if constexpr (Operation == op::likelihood) {
-    result = log_marginal_likelihood(
+    static_cast<likelihood&>(result) = log_marginal_likelihood(
         executor, gaussian_process(matrix, array(0), call.variance, call.noise, array(1)), call.options);
   } else {
     const gaussian_process process(matrix, array(2), call.variance, call.noise, array(3));
@@ -129,4 +164,4 @@ likelihood run_matrix_call(const Executor& executor, const matrix_call& call) {
 
 //! What a CPU library for one operation exports.
 extern "C" __attribute__((visibility("default"))) void lossfold_matrix_call(
-    int threads, const lossfold::python::matrix_call& call, lossfold::likelihood& result);
+    int threads, const lossfold::python::matrix_call& call, lossfold::python::matrix_result& result);

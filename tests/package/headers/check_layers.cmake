@@ -14,7 +14,7 @@ set(layers
     "(operands|reduce)\\.hpp"
     "pairwise/"
     "lossfold\\."
-    "interop/")
+    "hierarchical\\.cuh|interop/")
 
 function(report header problem)
   message("${header} ${problem}")
@@ -42,7 +42,7 @@ foreach(header IN LISTS headers)
   if(text MATCHES "^//! Moved") # It only forwards a released name.
     continue()
   endif()
-  if(text MATCHES "#include <(cub|thrust)/" AND NOT header STREQUAL "device/cub_backend.cuh")
+  if(text MATCHES "#include <(cub|thrust)/" AND NOT header MATCHES "^(device/cub_backend|hierarchical)\\.cuh$")
     report("${header}" "includes CUB or Thrust")
   endif()
   layer_of("${header}" own)

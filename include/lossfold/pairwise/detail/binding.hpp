@@ -154,4 +154,10 @@ struct bound_matrix {
   LOSSFOLD_HD T operator()(index_t row, index_t column) const { return kernel.at(pair(row, column)); }
 };
 
+//! What an operator that stands for a matrix reads entries from.
+template <class Kernel, class T, bool IsScaled>
+const bound_matrix<Kernel, T, IsScaled>& exact_part(const bound_matrix<Kernel, T, IsScaled>& matrix) {
+  return matrix;
+}
+
 }  // namespace lossfold::detail

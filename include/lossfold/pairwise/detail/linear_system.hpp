@@ -18,11 +18,11 @@ struct linear_system {
   diagonal_shift<T> shift;
 };
 
-//! Checks a square matrix, and the memory of a call that waits, and returns the matrix's product. An operator
-//! that overloads this can stand for `K`.
-template <bool MayBeWide, class Executor, class Kernel, class T, class... Layouts>
-LOSSFOLD_LOCAL auto bind_operator(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
-                                  const char* call, const layout& output, const Layouts&... inputs) {
+//! Checks a square matrix, and the memory of a call that waits, and returns the matrix's product.
+template <bool MayBeWide, class Executor, class Operator, class... Layouts>
+LOSSFOLD_LOCAL auto bind_operator(const Executor& executor, const Operator& matrix, const char* call,
+                                  const layout& output, const Layouts&... inputs) {
+  using T = typename Operator::element_type;
   expect_square(matrix, call);
   const auto bound = bind_checked(executor, matrix, output, inputs...);
   const auto context = open_context(executor);

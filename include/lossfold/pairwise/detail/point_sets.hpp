@@ -15,6 +15,11 @@ struct point_sets {
   bool swapped;
 
   [[nodiscard]] LOSSFOLD_HD index_t dimension() const { return rows.columns; }
+
+  [[nodiscard]] bool is_one_set() const {
+    return rows.data == columns.data && rows.rows == columns.rows && rows.row_stride == columns.row_stride &&
+           rows.column_stride == columns.column_stride;
+  }
 };
 
 //! If `IsScaled`, each coordinate has a lengthscale. Differences are scaled, never coordinates, whose

@@ -46,7 +46,7 @@ class LOSSFOLD_LOCAL factored_system {
   static matrix_ref<const T> factorize(const Executor& executor, Context& context, const Matrix& matrix,
                                        const estimate_options& options) {
     const auto columns = allocate_columns<T>(context, matrix.rows(), least(options.rank, matrix.rows()));
-    run_cholesky(executor, columns, matrix, options.seed);
+    run_cholesky(executor, columns, exact_part(matrix), options.seed);
     return columns.read_only();
   }
 };

@@ -34,6 +34,7 @@ struct sweep_geometry {
   int splits;
   index_t split_columns;
   sweep_gate gate{};
+  index_t first_row = 0;
 };
 
 }  // namespace lossfold::detail

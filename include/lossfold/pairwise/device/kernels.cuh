@@ -16,6 +16,14 @@ struct named_kernel<in_registers<Task, Dimension>> {
   static constexpr auto address = register_kernel<Task, Dimension>;
 };
 template <class Task>
+struct named_kernel<in_listed_blocks<Task>> {
+  static constexpr auto address = listed_kernel<Task>;
+};
+template <class Action>
+struct named_kernel<in_teams<Action>> {
+  static constexpr auto address = team_kernel<Action>;
+};
+template <class Task>
 struct named_kernel<in_chunks<Task>> {
   static constexpr auto address = chunked_kernel<Task>;
 };

@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include <lossfold/pairwise/detail/block_list.hpp>
 #include <lossfold/pairwise/device/launch_sweep.hpp>
 #include <lossfold/pairwise/device/tensor/launch.hpp>
 
@@ -43,9 +44,28 @@ LOSSFOLD_LOCAL void sweep_rows(const Executor& executor, const Task& task) {
     sweep_in_registers<0>(executor, context, task, sweep_gate{});
   } else if constexpr (is_light(sizeof(typename Task::number), row_bytes<Task>)) {
     sweep_distances(executor, context, task, light_register_dimensions{});
+  } else if constexpr (is_bulky(sizeof(typename Task::number), sizeof(column_items_t<Task>))) {
+    sweep_distances(executor, context, task, bulky_register_dimensions{});
   } else {
     sweep_distances(executor, context, task, heavy_register_dimensions{});
   }
+}
+
+//! The same for listed blocks, of a task with one group and a kernel of the squared distance.
+template <class Executor, class Task, class = std::enable_if_t<Executor::on_device>>
+LOSSFOLD_LOCAL void sweep_blocks(const Executor& executor, const Task& task, const block_list& list) {
+  const dim3 grid(static_cast<unsigned>(list.count),
+                  static_cast<unsigned>(ceil_div(list.most_rows, tuning::pairwise::listed_rows)));
+  const void* const blocks = static_cast<const void*>(&list.blocks);
+  open_context(executor).launch(find_kernel(executor, kernel_name<in_listed_blocks<Task>>{}),
+                                launch_shape(grid), {&task, blocks});
+}
+
+template <class Executor, class Action, class = std::enable_if_t<Executor::on_device>>
+LOSSFOLD_LOCAL void for_each_team(const Executor& executor, index_t count, index_t /*cost*/,
+                                  const Action& action) {
+  open_context(executor).launch(find_kernel(executor, kernel_name<in_teams<Action>>{}), launch_shape(count),
+                                {&action});
 }
 
 }  // namespace lossfold::detail

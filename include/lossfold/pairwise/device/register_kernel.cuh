@@ -2,16 +2,17 @@
 //! shared memory.
 #pragma once
 
+#include <lossfold/pairwise/detail/block_list.hpp>
 #include <lossfold/pairwise/device/thread_rows.cuh>
 
 namespace lossfold::detail {
 
 //! Points are padded with zeros to `Dimension`. If that is 0, the kernel takes two points and reads them
 //! where they are.
-template <class Task, int Dimension>
-__global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, Dimension>.min_blocks)
-    register_kernel(const __grid_constant__ Task task, const __grid_constant__ sweep_geometry geometry,
-                    const partials<typename Task::state> shares) {
+template <int Dimension, class Task, class Columns>
+LOSSFOLD_DEVICE void sweep_strip(const Task& task, const sweep_geometry& geometry, unsigned strip,
+                                 unsigned split, Columns column_at,
+                                 const partials<typename Task::state>& shares) {
   constexpr int rows = register_tile_of<Task, Dimension>.rows;
   [[maybe_unused]] constexpr int unrolled = register_tile_of<Task, Dimension>.columns;
   constexpr int run_length = tuning::pairwise::run_length;
@@ -25,9 +26,8 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
   // the lanes in different banks.
   __shared__ banked<column_record> tile[tuning::block_threads + tuning::warp_threads];
 
-  if (!geometry.gate.is_open()) return;
   const auto& points = task.matrix.points;
-  thread_rows<Task, rows> own(task, geometry, geometry.lane_bits);
+  thread_rows<Task, rows> own(task, geometry, geometry.lane_bits, strip, split);
   [[maybe_unused]] padded_point row_points[rows];
   LOSSFOLD_UNROLL
   for (int r = 0; r < rows; ++r) row_points[r] = read_items<width>(points.rows, own.row(r), 0);
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
   auto* const lane_tile = tile + own.lane() * ((tuning::block_threads >> geometry.lane_bits) + 1);
   const index_t end = own.end_column();
   const auto fetch = [&](index_t first) {
-    const index_t column = least(first + threadIdx.x, end - 1);
+    const index_t column = column_at(least(first + threadIdx.x, end - 1));
     return column_record{read_items<width>(points.columns, column, 0),
                          task.column_items(column, own.group())};
   };
@@ -71,6 +71,31 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
     }
   }
   own.finish(shares);
+}
+
+template <class Task, int Dimension>
+__global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, Dimension>.min_blocks)
+    register_kernel(const __grid_constant__ Task task, const __grid_constant__ sweep_geometry geometry,
+                    const partials<typename Task::state> shares) {
+  if (geometry.gate.is_open())
+    sweep_strip<Dimension>(task, geometry, blockIdx.x, blockIdx.y, every_column{}, shares);
+}
+
+//! For a task with one group, in up to 3 dimensions. A listed block's rows are shared out evenly along `y`,
+//! and have as many lanes as they leave threads for.
+template <class Task>
+__global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 3>.min_blocks)
+    listed_kernel(const __grid_constant__ Task task, const listed_block* blocks) {
+  const listed_block block = blocks[blockIdx.x];
+  const auto parts = static_cast<unsigned>(ceil_div(block.rows, tuning::pairwise::listed_rows));
+  if (blockIdx.y >= parts) return;
+  const unsigned first = block.rows * blockIdx.y / parts;
+  const unsigned end = block.rows * (blockIdx.y + 1) / parts;
+  sweep_geometry geometry{5, 1, 1, 1, block.columns, {}, index_t{block.first_row} + first};
+  while ((tuning::block_threads >> geometry.lane_bits) * register_tile_of<Task, 3>.rows <
+         static_cast<int>(end - first))
+    --geometry.lane_bits;
+  sweep_strip<3>(confined(task, block, index_t{block.first_row} + end), geometry, 0, 0, block.list, {});
 }
 
 }  // namespace lossfold::detail

@@ -12,6 +12,8 @@ namespace lossfold::detail {
 template <class Task, int Dimension>
 struct in_registers;
 template <class Task>
+struct in_listed_blocks;
+template <class Task>
 struct in_chunks;
 template <class Task, class Distances>
 struct on_tensor_cores;
@@ -23,6 +25,9 @@ template <class Points>
 struct packing;
 template <class Points>
 struct sampling;
+
+template <class Action>
+struct in_teams;
 
 template <class Name>
 struct kernel_name {};

@@ -79,9 +79,10 @@ class thread_rows<Task, Rows, Sums, indices<Rs...>> {
         lanes_(1 << lane_bits),
         split_(split),
         group_(static_cast<int>(strip) / geometry.row_tiles),
-        first_row_((index_t{strip % geometry.row_tiles} * (tuning::block_threads >> lane_bits) +
+        first_row_(geometry.first_row +
+                   (index_t{strip % geometry.row_tiles} * (tuning::block_threads >> lane_bits) +
                     (threadIdx.x >> lane_bits)) *
-                   Rows),
+                       Rows),
         items_{task.row_items(row(Rs), group_)...},
         sums_(task) {
     device_functors<Task>::require(task);

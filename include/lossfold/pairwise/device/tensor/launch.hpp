@@ -26,9 +26,7 @@ LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packi
                                             tensor_verdict* verdict) {
   const auto steps = static_cast<int>(ceil_div(points.dimension(), chunk_steps * step_axes) * chunk_steps);
   const auto& [rows, columns, swapped] = points;
-  const bool is_one_set = rows.data == columns.data && rows.rows == columns.rows &&
-                          rows.row_stride == columns.row_stride &&
-                          rows.column_stride == columns.column_stride;
+  const bool is_one_set = points.is_one_set();
   const index_t first_column = is_one_set ? 0 : rows.rows;
   char* const items = context.allocate<char>((first_column + columns.rows) * steps * step_bytes);
   auto* const norms = context.allocate<float>(first_column + columns.rows);
