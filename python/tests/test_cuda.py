@@ -42,11 +42,11 @@ def test_threads_and_streams_share_no_scratch(cuda):
             with torch.cuda.stream(stream):
                 found.append(lossfold.poisson_nll_loss(x, x))
         torch.cuda.synchronize()
-        return torch.stack(found)
+        return torch.stack(found).tolist()  # Before their memory goes back to the other streams.
 
     with ThreadPoolExecutor(len(inputs)) as pool:
         for i, found in enumerate(pool.map(losses, inputs)):
-            assert found.tolist() == pytest.approx([math.exp(i) - i * i] * 200)
+            assert found == pytest.approx([math.exp(i) - i * i] * 200)
 
 
 @pytest.mark.parametrize("size", [100, 2**20])

@@ -1,4 +1,4 @@
-"""Draws the results that bench.py or rows.py saved with --json."""
+"""Draws the results that bench.py, rows.py or hierarchical.py saved with --json."""
 
 import argparse
 import json
@@ -49,18 +49,32 @@ def draw_row_losses(axes: Axes, results: Results) -> None:
     axes.set(xlabel="row length, of 2^26 floats in all", ylabel="% of a copy's bandwidth", ylim=(0, 105))
 
 
+def draw_hierarchical(axes: Axes, results: Results) -> None:
+    """Each mark has the error that was measured for a signed vector."""
+    for tolerance in sorted({row["tolerance"] for row in results}):
+        rows = [row for row in results if row["tolerance"] == tolerance]
+        sizes = [row["size"] for row in rows]
+        axes.loglog(sizes, [row["product"] for row in rows], marker=".", label=f"tolerance {tolerance:.0e}")
+        for row in rows:
+            axes.annotate(f" {row['signed']:.0e}", (row["size"], row["product"]), fontsize=7, va="top")
+    axes.loglog(sizes, [row["exact"] for row in rows], color="#9a9a9a", label="exact")
+    axes.set(xlabel="points", ylabel="ms a product, with its error")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("json", type=Path)
     parser.add_argument("image", type=Path)
     parser.add_argument("--sweep", action="store_true", help="the results are from bench.py --sweep")
     parser.add_argument("--rows", action="store_true", help="the results are from rows.py --sweep")
+    parser.add_argument("--hierarchical", action="store_true", help="the results are from hierarchical.py")
     options = parser.parse_args()
 
     saved = json.loads(options.json.read_text())
     figure = Figure(figsize=(9, 4 if options.sweep or options.rows else 8), layout="constrained")
     axes = figure.subplots()
-    (draw_row_losses if options.rows else draw_sweep if options.sweep else draw_table)(axes, saved["results"])
+    draw = draw_row_losses if options.rows else draw_sweep if options.sweep else draw_table
+    (draw_hierarchical if options.hierarchical else draw)(axes, saved["results"])
     axes.set_title(saved["device"], fontsize="medium")
     figure.legend(loc="outside lower center", ncols=3)
     figure.savefig(options.image, dpi=100)

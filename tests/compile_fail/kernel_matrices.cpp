@@ -44,6 +44,10 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
 #ifdef TEMPORARY_TARGETS  // lossfold: a Gaussian process does not own its arrays
   lf::gaussian_process(matrix, std::vector<float>{1}, 1, 1);
 #endif
+#ifdef HIERARCHY_OF_POINTS  // lossfold: a hierarchical matrix needs a kernel of the squared distance
+  const auto product = [](lf::point<float> a, lf::point<float> b) { return a[0] * b[0]; };
+  lf::hierarchical(cpu, lf::kernel_matrix(product, x, x), 1e-3);
+#endif
 #ifdef INDEX_IN_FLOAT  // lossfold: the output's element type cannot hold the result
   lf::reduce_rows_into(cpu, out, lf::reducer::argmin{}, matrix);
 #endif

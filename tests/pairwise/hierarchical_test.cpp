@@ -185,6 +185,20 @@ TEST_CASE("a rectangular hierarchical matrix has its transpose, and takes many s
       hierarchical(make_executor(), kernel_matrix(gaussian_kernel{0.2}, x.all(), y.all()), 1e-3);
   check_operator(matrix, x, y, gaussian(0.2), 19);
   check_operator(matrix.transposed(), y, x, gaussian(0.2), 1);
+
+  // Few rows have a weight, so the reference is short.
+  const table<> v = table<>::uniform(random, y.rows, 17, 0, 1);
+  constexpr index_t weighted = 20;
+  numbers weights = random.uniform<double>(weighted * v.columns, 0, 1);
+  const numbers slopes = dense(table<>(weighted, 2, numbers(x.items.begin(), x.items.begin() + 2 * weighted)),
+                               y, [](double r) { return gaussian(0.2)(r) * r * r / std::pow(0.2, 3); });
+  const numbers by_side = dense_product(slopes, weighted, v);
+  weights.resize(x.rows * v.columns);
+  const table<> u(x.rows, v.columns, weights);
+  const auto gradient = array<>::poisoned(1);
+  parameter_gradient_into(make_executor(), gradient, matrix, u.all(), v.all());
+  check_close(gradient.read()[0], std::inner_product(by_side.begin(), by_side.end(), weights.begin(), 0.0),
+              1e-3);
 }
 
 TEST_CASE("a hierarchical matrix of one set is symmetric, and repeats its bits", "[pairwise][hierarchical]") {
@@ -214,7 +228,7 @@ TEST_CASE("a hierarchical matrix of one set is symmetric, and repeats its bits",
 }
 
 TEST_CASE("a hierarchical matrix stands for the exact one in solves and Gaussian processes",
-          "[pairwise][hierarchical]") {
+          "[pairwise][hierarchical][large]") {
   skip_if_unoptimised();
   const auto executor = make_executor();
   example::random_source random;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include <lossfold/math/constants.hpp>
@@ -26,9 +27,8 @@ class gaussian_process {
   double noise;  //!< A variance too.
 
   template <class Targets>
-  gaussian_process(const Operator& covariances, Targets&& targets, double signal_variance,
-                   double noise_variance)
-      : matrix(covariances),
+  gaussian_process(Operator covariances, Targets&& targets, double signal_variance, double noise_variance)
+      : matrix(std::move(covariances)),
         variance(signal_variance),
         noise(noise_variance),
         targets_(detail::input_matrix<T>(targets, "the array of targets")) {
@@ -39,9 +39,10 @@ class gaussian_process {
 
   //! With a known variance of its own for each target.
   template <class Targets, class PointNoise>
-  gaussian_process(const Operator& covariances, Targets&& targets, double signal_variance,
-                   double noise_variance, PointNoise&& point_noise)
-      : gaussian_process(covariances, std::forward<Targets>(targets), signal_variance, noise_variance) {
+  gaussian_process(Operator covariances, Targets&& targets, double signal_variance, double noise_variance,
+                   PointNoise&& point_noise)
+      : gaussian_process(std::move(covariances), std::forward<Targets>(targets), signal_variance,
+                         noise_variance) {
     static_assert(
         !detail::dangles<PointNoise>,
         "lossfold: a Gaussian process does not own its arrays, so they cannot be a temporary vector");

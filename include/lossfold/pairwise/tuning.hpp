@@ -119,6 +119,9 @@ inline constexpr index_t checked_rows = 512;
 inline constexpr int signed_trials = 3;
 inline constexpr double error_margin = 3;
 
+//! The margin is divided by the share of a product that is not along the positive one's, or by at least this.
+inline constexpr double least_other_share = 0.05;
+
 //! The orders that may fail to halve the error, one after another.
 inline constexpr int most_stalls = 3;
 

@@ -27,3 +27,5 @@ using gaussian_matrix = lf::detail::bound_matrix<lf::detail::bound_kernel<lf::ga
 auto* on_tensor_cores =
     lf::detail::tensor_kernel<lf::detail::wide_product_task<gaussian_matrix>,
                               lf::detail::expanded_distances<gaussian_matrix::points_type, 1, true>>;
+
+auto* in_listed_blocks = lf::detail::listed_kernel<lf::detail::product_task<gaussian_matrix, 1>>;

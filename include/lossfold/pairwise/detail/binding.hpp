@@ -156,7 +156,7 @@ struct bound_matrix {
 
 //! What an operator that stands for a matrix reads entries from.
 template <class Kernel, class T, bool IsScaled>
-const bound_matrix<Kernel, T, IsScaled>& exact_part(const bound_matrix<Kernel, T, IsScaled>& matrix) {
+bound_matrix<Kernel, T, IsScaled> exact_part(const bound_matrix<Kernel, T, IsScaled>& matrix) {
   return matrix;
 }
 

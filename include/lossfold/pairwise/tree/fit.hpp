@@ -3,9 +3,8 @@
 
 #include <cmath>
 #include <limits>
-#include <vector>
 
-#include <lossfold/pairwise/tree/hierarchy.hpp>
+#include <lossfold/pairwise/tree/check.hpp>
 
 namespace lossfold::detail {
 
@@ -69,75 +68,32 @@ LOSSFOLD_LOCAL void set_order(const Executor& executor, hierarchy<T>& parts, con
   for_each_item(executor, nodes, list_cost, lists);
 }
 
-//! The relative error of rows spread evenly through the tree: the greater of that for a few signed random
-//! vectors together, and that for a positive one. It stops once it is above the tolerance.
-template <class Executor, class Matrix, class T>
-LOSSFOLD_LOCAL double sampled_error(const Executor& executor, const Matrix& matrix,
-                                    const hierarchy<T>& parts) {
-  // An odd stride does not keep to one corner of the leaves of a lattice.
-  const index_t stride = std::max<index_t>(1, matrix.rows() / tuning::pairwise::checked_rows - 1) | 1;
-  const auto every_sample = [&](matrix_ref<const T> rows) {
-    rows.rows = ceil_div(matrix.rows(), stride);
-    rows.row_stride *= stride;
-    return rows;
-  };
-  Matrix sampled = parts.extend(matrix);
-  sampled.points.rows = every_sample(sampled.points.rows);
-  sampled.points.columns.rows = matrix.columns();
-
-  auto context = open_context(executor);
-  const tree_vector<T, 1> weights(context, parts.columns);
-  const tree_vector<T, 1> sums(context, parts.rows);
-  const auto both = allocate_columns<T>(context, sampled.rows(), 2);
-  auto* const blocks = context.template allocate<listed_block>(parts.blocks.size);
-  for_each_item(executor, parts.blocks.size, 1,
-                keep_sampled<T>{parts.rows.nodes.data(), parts.blocks.data(), stride, blocks});
-
-  const matrix_ref<T> trial = weights.array().some_rows(0, matrix.columns());
-  std::vector<T> found(2 * both.rows);
-  double errors[2] = {};
-  double norms[2] = {};
-  const auto relative = [&](int kind) { return errors[kind] == 0 ? 0 : errors[kind] / norms[kind]; };
-  for (int i = 0; i <= tuning::pairwise::signed_trials && relative(1) <= parts.tolerance; ++i) {
-    const int is_signed = i < tuning::pairwise::signed_trials ? 1 : 0;
-    assign(executor, trial, trial_item{random_bits(parts.order(), i), -static_cast<double>(is_signed)});
-    run_product<false>(executor, both.some_columns(0, 1), sampled, trial.read_only());
-    weights.lift(executor);
-    sum_blocks(executor, sums, matrix, parts, blocks, weights);
-    assign(executor, both.some_columns(1, 1), every_sample(sums.array().read_only()));
-    context.fetch(both.data, 2 * both.rows, found.data());
-    for (index_t row = 0; row < both.rows; ++row) {
-      if (!is_finite(found[row]) || !is_finite(found[both.rows + row]))
-        reject(
-            "the matrix's products are not finite; give the kernel a finite value at every distance, 0 too");
-      norms[is_signed] = std::hypot(norms[is_signed], found[row]);
-      errors[is_signed] = std::hypot(errors[is_signed], double{found[both.rows + row]} - found[row]);
-    }
-  }
-  return std::max(relative(0), relative(1));
-}
-
-//! An order gains about a digit. It gives up once several in a row have not halved the error.
+//! An order gains about a digit. If one does not halve the error, that may be rounding, which is accepted if
+//! it has the least margin. After several such in a row it gives up.
 template <class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL void raise_order(const Executor& executor, hierarchy<T>& parts, const Matrix& matrix,
                                 const tree_point<T>& scales) {
   using namespace tuning::pairwise;
-  const double goal = parts.tolerance / error_margin;
-  const auto digits = [](double ratio) { return static_cast<int>(std::log10(std::min(ratio, 1e10)) + 0.5); };
+  const auto digits = [](double ratio) {
+    return static_cast<int>(std::lround(std::log10(std::min(ratio, 1e10))));
+  };
   double mark = std::numeric_limits<double>::max();
-  for (int order = std::max(2, digits(1 / parts.tolerance)), stalls = 0;;) {
+  for (int order = std::max(2, 1 + digits(1 / parts.tolerance)), stalls = 0;;) {
     set_order(executor, parts, matrix.points, scales, order);
-    parts.error = sampled_error(executor, matrix, parts);
-    if (parts.error <= goal) return;
+    const checked_error found = check_error(executor, matrix, parts);
+    parts.error = found.error;
     stalls = parts.error < mark / 2 ? 0 : stalls + 1;
     if (stalls == 0) mark = parts.error;
+    const bool is_final = stalls > 0 || order == most_order<T>;
+    if ((is_final ? error_margin * found.error : found.for_other_vectors) <= parts.tolerance) return;
     if (stalls == most_stalls || order == most_order<T>) {
       reject("a tolerance of ", parts.tolerance, " cannot be met: at order ", order, " the error is still ",
              parts.error,
              ". The kernel is not smooth away from 0, or rounding hides its products; raise the ",
              "tolerance, or use the kernel matrix itself");
     }
-    order = std::min(order + std::clamp(digits(parts.error / goal / 2), 1, 2), most_order<T>);
+    order = std::min(order + std::clamp(digits(found.for_other_vectors / parts.tolerance / 2), 1, 2),
+                     most_order<T>);
   }
 }
 

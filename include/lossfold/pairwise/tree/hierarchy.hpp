@@ -95,7 +95,7 @@ struct bound_hierarchy : Matrix {
 };
 
 template <class Matrix>
-const Matrix& exact_part(const bound_hierarchy<Matrix>& matrix) {
+Matrix exact_part(const bound_hierarchy<Matrix>& matrix) {
   return matrix;
 }
 

@@ -55,7 +55,7 @@ class expanded_distances {
  public:
   using column_type = float;
   using storage = split_items[2][Steps][tuning::block_threads];
-  static constexpr bool fills_registers = !IsAll;
+  static constexpr bool fills_registers = !IsAll || Steps > 2;
 
   template <class Rows>
   LOSSFOLD_DEVICE expanded_distances(const Points& points, const packed_sets& packed, const Rows& own,

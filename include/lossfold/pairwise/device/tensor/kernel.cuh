@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(tuning::block_threads, Distances::fills_regist
     sums.stage(weights[buffer]);
     fetch(tile.next());
     distances.enter(tile);
-#pragma unroll 1
+#pragma unroll 2
     for (int number = 0; number < tile_patches; ++number) {
       const column_pair left = pairs[buffer][patch_column(number, 0) / 2].load();
       const column_pair right = pairs[buffer][patch_column(number, 2) / 2].load();

@@ -87,6 +87,12 @@ LOSSFOLD_LOCAL sweep_gate try_tensor_cores([[maybe_unused]] const Executor& exec
     }
     if (dimension <= step_axes)
       return sweep_on_tensor_cores<expanded_distances<points, 1, true>, 1>(executor, context, task);
+    if constexpr (tuning::pairwise::is_light(sizeof(float), row_bytes<Task>)) {
+      if (dimension <= index_t{2} * step_axes)
+        return sweep_on_tensor_cores<expanded_distances<points, 2, true>, 2>(executor, context, task);
+      if (dimension <= index_t{4} * step_axes)
+        return sweep_on_tensor_cores<expanded_distances<points, 4, true>, 4>(executor, context, task);
+    }
     return sweep_on_tensor_cores<expanded_distances<points, 2, false>, 2>(executor, context, task);
   } else {
     return {};
