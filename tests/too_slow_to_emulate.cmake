@@ -1,6 +1,7 @@
 # CTest reads this when tests run under an emulator, and lists these as not run. Each would take minutes.
 set_tests_properties(
   "host/a failed solve leaves its best estimate"
+  "host/a hierarchical matrix of one set is symmetric, and repeats its bits"
   "host/a hierarchical matrix stands for the exact one in solves and Gaussian processes"
   "host/a hierarchical product in double reaches 1e-10"
   "host/a hierarchical product meets each tolerance at any lengthscale"

@@ -18,7 +18,7 @@ constexpr index_t many_points = default_executor::on_device ? 60000 : 12000;
 
 void skip_if_unoptimised() {
 #if defined(__SANITIZE_ADDRESS__)
-  SKIP("it would take many minutes under AddressSanitizer");
+  SKIP("it would take minutes under AddressSanitizer");
 #endif
 }
 
@@ -202,6 +202,7 @@ TEST_CASE("a rectangular hierarchical matrix has its transpose, and takes many s
 }
 
 TEST_CASE("a hierarchical matrix of one set is symmetric, and repeats its bits", "[pairwise][hierarchical]") {
+  skip_if_unoptimised();
   example::random_source random;
   const auto x = scattered(random, just_hierarchical, 3, in_clusters);
   const auto exact = kernel_matrix(inverse_distance_kernel{}, x.all(), x.all());
