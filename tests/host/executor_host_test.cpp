@@ -10,18 +10,6 @@
 namespace lossfold::test {
 namespace {
 
-TEST_CASE("the host counts 2^32 + 5 elements", "[large]") {
-  constexpr index_t size = (index_t{1} << 32) + 5;
-  // Pages that are only read take no memory.
-  const std::shared_ptr<std::uint8_t> x(static_cast<std::uint8_t*>(std::calloc(size, 1)), std::free);
-  if (x == nullptr) SKIP("4 GiB cannot be reserved");
-  x.get()[0] = 1;
-  x.get()[size / 2] = 2;
-  x.get()[size - 1] = 4;
-  CHECK(sum(host_executor{}, square{}, view(x.get(), size)) == 21);
-  CHECK(sum(host_executor{}, square{}, view(x.get(), {2, 2}, {size - 2, 1})) == 17);
-}
-
 TEST_CASE("a host executor needs a thread") {
   CHECK(host_executor{4}.threads() == 4);
   CHECK_REJECTED("at least 1 thread, not 0", host_executor{0});

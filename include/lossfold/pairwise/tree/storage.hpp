@@ -1,10 +1,9 @@
 //! What building a tree needs of an executor: lasting memory, a sort and teams. These are the host's.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <utility>
+#include <numeric>
 #include <vector>
 
 #include <lossfold/host/executor.hpp>
@@ -47,13 +46,13 @@ struct keyed_items {
 
 template <class Executor>
 void sort_by_key(const Executor& /*executor*/, const keyed_items& arrays) {
-  std::vector<std::pair<point_index, point_index>> pairs(arrays.count);
-  for (index_t i = 0; i < arrays.count; ++i) pairs[i] = {arrays.keys[i], arrays.items[i]};
-  std::stable_sort(pairs.begin(), pairs.end(),
-                   [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::vector<point_index> places(arrays.count + 1);
+  for (index_t i = 0; i < arrays.count; ++i) ++places[arrays.keys[i] + 1];
+  std::partial_sum(places.begin(), places.end(), places.begin());
   for (index_t i = 0; i < arrays.count; ++i) {
-    arrays.sorted_keys[i] = pairs[i].first;
-    arrays.sorted_items[i] = pairs[i].second;
+    const point_index place = places[arrays.keys[i]]++;
+    arrays.sorted_keys[place] = arrays.keys[i];
+    arrays.sorted_items[place] = arrays.items[i];
   }
 }
 

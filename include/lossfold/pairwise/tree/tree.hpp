@@ -1,7 +1,9 @@
 //! Builds a tree over a set of points, and gives it proxies. Both wait.
 #pragma once
 
+#include <algorithm>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include <lossfold/pairwise/detail/columns.hpp>
