@@ -89,7 +89,8 @@ class column_sums {
   template <class QuadOf>
   LOSSFOLD_DEVICE void add(const T* weights, int rows, const QuadOf& quad_of) {
     const auto add_rows = [&](const Part& part, values<T, Part::size>& sums) {
-#pragma unroll(Part::size <= 16 ? 2 : 1)
+      [[maybe_unused]] constexpr int rows_at_once = Part::size <= 16 ? 2 : 1;
+#pragma unroll rows_at_once
       for (int row = group_; row < rows; row += groups_) {
         if (const T weight = weights[row]; !is_zero(weight)) part.add(sums, weight, row, quad_of);
       }
