@@ -8,6 +8,7 @@
 
 #include <lossfold/detail/core/pass.hpp>
 #include <lossfold/detail/core/row_evaluator.hpp>
+#include <lossfold/detail/core/usual_form.hpp>
 #include <lossfold/host/columns.hpp>
 #include <lossfold/host/dropping.hpp>
 #include <lossfold/host/packing.hpp>
@@ -174,7 +175,18 @@ class block_evaluator<Pass, indices<Sources...>> {
 
   LOSSFOLD_IN_LOOP void evaluate(const place_type& place, const inputs_type inputs, int count,
                                  block_of<element>& results) const {
-    const auto& f = f_;
+    using usual = typename usual_form<innermost_t<decltype(f_)>>::type;
+    if constexpr (!std::is_void_v<usual>) {
+      int covered = 0;
+      for (int i = 0; i < count; ++i) covered += int{usual::covers(tuple_of(at<Sources>(inputs)[i]...))};
+      if (covered == count) return evaluate_with(with_innermost(f_, usual{}), place, inputs, count, results);
+    }
+    evaluate_with(f_, place, inputs, count, results);
+  }
+
+  template <class F>
+  LOSSFOLD_IN_LOOP void evaluate_with(const F& f, const place_type& place, const inputs_type inputs,
+                                      int count, block_of<element>& results) const {
     const auto& reducer = pass_.sink.reducer;
     for (int begin = 0; begin < std::min(place.size, host_block); begin += host_strip) {
       ((needs_source<evaluator>(Sources)

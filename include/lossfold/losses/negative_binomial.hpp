@@ -4,6 +4,8 @@
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/element.hpp>
+#include <lossfold/detail/core/tuple.hpp>
+#include <lossfold/detail/core/usual_form.hpp>
 #include <lossfold/math/gamma.hpp>
 #include <lossfold/math/limits.hpp>
 #include <lossfold/math/logistic.hpp>
@@ -229,13 +231,17 @@ LOSSFOLD_HD expansion<V, 3> elementary_negative_binomial(V log_mean, V log_size,
            select(tiny, p - rest / n, -q), select(tiny, -1 / n / n, positive_polygamma<1>(y + 1))}};
 }
 
+//! The general form holds for log sizes up to this, and down to at least its negative.
+template <class V>
+inline constexpr V highest_log_size = scalar::is_float<V> ? 43 : 350;
+
 //! The loss at any arguments.
 template <class V>
 LOSSFOLD_COLD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V count) {
-  // The general form holds for log sizes from `lowest` to `highest`. A larger size changes only the
-  // derivatives by it, unless the mean is within rounding of mattering beside exp(highest).
+  // A size beyond `highest` changes only the derivatives by it, unless the mean is within rounding of
+  // mattering beside exp(highest).
   constexpr V lowest = scalar::is_float<V> ? -60 : -400;
-  constexpr V highest = scalar::is_float<V> ? 43 : 350;
+  constexpr V highest = highest_log_size<V>;
   constexpr V highest_poisson_mean = highest - (scalar::is_float<V> ? V(16.5) : V(37));
 
   const V capped = at_most(log_size, highest);
@@ -257,6 +263,23 @@ LOSSFOLD_COLD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V
   return loss;
 }
 
+//! For the usual forms of losses whose second operand is a log size.
+struct of_usual_size {
+  template <class Operands>
+  static LOSSFOLD_HD bool covers(const Operands& operands) {
+    return scalar::abs(static_cast<float>(at<1>(operands))) <= highest_log_size<float>;
+  }
+};
+
+struct usual_negative_binomial_nll : of_usual_size {
+  template <class T>
+  LOSSFOLD_HD T operator()(T log_mean, T log_size, T count) const {
+    negative_binomial<value_t<T>, false> general(value_of(log_mean), value_of(log_size), value_of(count));
+    auto loss = general.expand();
+    return chain_loss<3>(loss, log_mean, log_size, count);
+  }
+};
+
 }  // namespace detail
 
 //! The full negative log-likelihood of a count whose variance is `mean + mean^2 / size`. Accurate in float
@@ -276,6 +299,11 @@ struct negative_binomial_nll {
       loss = detail::expand_negative_binomial(m, s, y);
     return detail::chain_loss<3>(loss, log_mean, log_size, count);
   }
+};
+
+template <>
+struct detail::usual_form<negative_binomial_nll> {
+  using type = usual_negative_binomial_nll;
 };
 
 }  // namespace lossfold

@@ -94,6 +94,16 @@ LOSSFOLD_COLD expansion<V, 4> expand_inflated_negative_binomial(V log_mean, V lo
   return inflate_zeros(nll, gate_logit, count == 0);
 }
 
+struct usual_inflated_negative_binomial_nll : of_usual_size {
+  template <class T>
+  LOSSFOLD_HD T operator()(T log_mean, T log_size, T gate_logit, T count) const {
+    negative_binomial<value_t<T>, false> general(value_of(log_mean), value_of(log_size), value_of(count));
+    auto nll = general.expand();
+    auto loss = inflate_zeros(nll, value_of(gate_logit), value_of(count) == 0);
+    return chain_loss<5>(loss, log_mean, log_size, count, gate_logit);
+  }
+};
+
 }  // namespace detail
 
 //! The full negative log-likelihood of a zero-inflated Poisson count.
@@ -129,6 +139,11 @@ struct zero_inflated_negative_binomial_nll {
       loss = detail::expand_inflated_negative_binomial(m, s, g, y);
     return detail::chain_loss<5>(loss, log_mean, log_size, count, gate_logit);
   }
+};
+
+template <>
+struct detail::usual_form<zero_inflated_negative_binomial_nll> {
+  using type = usual_inflated_negative_binomial_nll;
 };
 
 }  // namespace lossfold
