@@ -68,10 +68,8 @@ endforeach()
 
 lossfold_join_by_folder(host_sources cpp)
 lossfold_add_suite(host ${host_sources})
-target_precompile_headers(lossfold_host_tests PRIVATE support/executors.hpp)
 if(LOSSFOLD_SANITIZE)
-  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/joined_large.cpp"
-                              PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/joined_large.cpp" PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURCE_DIR}/too_slow_to_emulate.cmake")
