@@ -2,9 +2,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cstdint>
-#include <cstdlib>
-
 #include "support/executors.hpp"
 
 namespace lossfold::test {
