@@ -178,6 +178,9 @@ constexpr int segment_items(int words, int state_bytes) {
   return in_registers <= in_memory ? in_registers : (in_memory > 0 ? (in_memory - 1) | 1 : 1);
 }
 
+//! The blocks on a multiprocessor that it leaves registers for, or 0 for the compiler's choice.
+constexpr int segment_blocks(int words, int state_bytes) { return words <= 1 && state_bytes <= 4 ? 4 : 0; }
+
 //! One block combines what all the others leave open, so there are few.
 inline constexpr int segment_waves = 4;
 

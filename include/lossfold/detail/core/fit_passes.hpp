@@ -84,12 +84,27 @@ struct segment_offsets {
   bool is_signed;
 
   template <bool Wide>
+  using stored = stl::conditional_t<Wide, index_t, stl::int32_t>;
+
+  template <bool Wide>
+  [[nodiscard]] LOSSFOLD_HD stored<Wide> read(index_t end) const {
+#if defined(__CUDA_ARCH__)
+    return static_cast<const stored<Wide>*>(data)[end];
+#else
+    stored<Wide> found = 0;  // The array's type may be another of the same size.
+    memcpy(&found, static_cast<const stored<Wide>*>(data) + end, sizeof(found));
+    return found;
+#endif
+  }
+
+  [[nodiscard]] static LOSSFOLD_HD index_t widen(index_t offset) { return offset; }
+  [[nodiscard]] LOSSFOLD_HD index_t widen(stl::int32_t offset) const {
+    return offset & (is_signed ? index_t{-1} : index_t{0xFFFFFFFF});
+  }
+
+  template <bool Wide>
   [[nodiscard]] LOSSFOLD_HD index_t at(index_t end) const {
-    if constexpr (Wide) {
-      return read<index_t>(end);
-    } else {
-      return read<stl::int32_t>(end) & (is_signed ? index_t{-1} : index_t{0xFFFFFFFF});
-    }
+    return widen(read<Wide>(end));
   }
 
   [[nodiscard]] LOSSFOLD_HD index_t operator[](index_t end) const {
@@ -97,18 +112,6 @@ struct segment_offsets {
   }
 
   [[nodiscard]] LOSSFOLD_HD index_t items() const { return elements + ends; }
-
- private:
-  template <class Integer>
-  [[nodiscard]] LOSSFOLD_HD Integer read(index_t end) const {
-#if defined(__CUDA_ARCH__)
-    return static_cast<const Integer*>(data)[end];
-#else
-    Integer found = 0;  // The array's type may be another of the same size.
-    memcpy(&found, static_cast<const Integer*>(data) + end, sizeof(found));
-    return found;
-#endif
-  }
 };
 
 //! The first index from `low` on that fails the test, or `high`, if those that pass come first; else any

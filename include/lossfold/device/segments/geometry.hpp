@@ -20,4 +20,8 @@ template <class Pass>
 inline constexpr int segment_items =
     tuning::segment_items(tile_shape<Pass>::words, sizeof(typename Pass::sink_type::narrow_state));
 
+template <class Pass>
+inline constexpr int segment_blocks =
+    tuning::segment_blocks(tile_shape<Pass>::words, sizeof(typename Pass::sink_type::narrow_state));
+
 }  // namespace lossfold::detail

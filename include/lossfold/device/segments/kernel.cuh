@@ -34,10 +34,14 @@ struct segment_cursor : scalar_cursor<line_place<Items>> {
     tile_items<T, Items, 1> loaded{};
     const int left = this->count - this->element(0);
     data += this->origin(array);
-    LOSSFOLD_UNROLL
-    for (int step = 0; step < Items; ++step, data += this->step_stride(array)) {
-      if (step * tuning::block_threads < left) loaded.items[step][0] = *data;
-    }
+    const auto load_every = [&](index_t stride) {
+      LOSSFOLD_UNROLL
+      for (int step = 0; step < Items; ++step, data += stride) {
+        if (step * tuning::block_threads < left) loaded.items[step][0] = *data;
+      }
+    };
+    // A constant stride spares two instructions for each element.
+    this->strides[array] == 1 ? load_every(tuning::block_threads) : load_every(this->step_stride(array));
     return loaded;
   }
 
@@ -62,13 +66,15 @@ struct segment_sources<Segmented, indices<Sources...>> {
 
   //! 1 for the tile's elements from `begin` to before `end`.
   struct coverage {
-    int begin;
-    int end;
+    unsigned steps;
 
-    LOSSFOLD_DEVICE T operator()(int step, int /*slot*/) const {
-      return static_cast<unsigned>(cursor_type::element(step) - begin) < static_cast<unsigned>(end - begin)
-                 ? 1
-                 : 0;
+    LOSSFOLD_DEVICE coverage(int begin, int end) : steps(steps_before(end) & ~steps_before(begin)) {}
+
+    LOSSFOLD_DEVICE T operator()(int step, int /*slot*/) const { return (steps >> step & 1U) != 0 ? 1 : 0; }
+
+    static LOSSFOLD_DEVICE unsigned steps_before(int element) {
+      const unsigned count = (element + tuning::block_threads - 1 - threadIdx.x) / tuning::block_threads;
+      return (1U << count) - 1;
     }
   };
 
@@ -114,7 +120,7 @@ struct segment_sources<Segmented, indices<Sources...>> {
 };
 
 template <class Segmented>
-__global__ void __launch_bounds__(tuning::block_threads)
+__global__ void __launch_bounds__(tuning::block_threads, segment_blocks<typename Segmented::pass>)
     segment_kernel(const __grid_constant__ typename Segmented::pass::functor_type f,
                    const __grid_constant__ typename Segmented::pass::reducer_type reducer,
                    const __grid_constant__ values<port, Segmented::pass::array_count> ports,
@@ -150,8 +156,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
     tile_type tile(cuts, geometry.offsets, number, ends_before, ends_after);
     const typename sources::cursor_type cursor{
         {{ports.items, strides.items, tile.first_element, tile.elements}}};
-    const int covered_end = tile.place_of(covered_to);
-    auto tiles = sources::load(pass, cursor, {::min(tile.place_of(covered_from), covered_end), covered_end});
+    auto tiles = sources::load(pass, cursor, {tile.place_of(covered_from), tile.place_of(covered_to)});
     if (!tile.load_ends()) {
       if (threadIdx.x == 0) atomicOr(geometry.is_invalid, 1);
       break;

@@ -11,7 +11,7 @@ template <int Items>
 class segment_tile {
  public:
   static constexpr int size = Items * tuning::block_threads;
-  static_assert(Items <= 32, "a thread's cuts are the bits of one word");
+  static_assert(Items < 32, "a thread's cuts and steps are the bits of one word");
 
   //! Each kernel declares its own, as in a debug build an array that several kernels name wastes their shared
   //! memory on padding.
@@ -124,21 +124,24 @@ class segment_tile {
 #pragma unroll 1
     for (int first = thread(); first < ends; first += batch * tuning::block_threads) {
       const index_t end = first_end + first;
-      index_t found[batch] = {};
-      index_t previous[batch] = {};
+      // Widened only later, or the loads would wait for each other.
+      segment_offsets::stored<Wide> own[batch] = {};
+      segment_offsets::stored<Wide> before[batch] = {};
       LOSSFOLD_UNROLL
       for (int k = 0, ahead = 0; k < batch; ++k, ahead += tuning::block_threads) {
-        if (first + ahead < ends) found[k] = offsets_.at<Wide>(end + ahead);
-        if (first + ahead < ends && (k > 0 || end > 0)) previous[k] = offsets_.at<Wide>(end + ahead - 1);
+        if (first + ahead < ends) own[k] = offsets_.read<Wide>(end + ahead);
+        if (first + ahead < ends && (k > 0 || end > 0)) before[k] = offsets_.read<Wide>(end + ahead - 1);
       }
       LOSSFOLD_UNROLL
       for (int k = 0, i = first; k < batch; ++k, i += tuning::block_threads) {
         if (i >= ends) break;
-        const auto place = static_cast<stl::uint64_t>(found[k]) - first_element;
-        const bool is_sound = found[k] >= previous[k] && place <= static_cast<unsigned>(elements);
+        const index_t found = offsets_.widen(own[k]);
+        const index_t previous = offsets_.widen(before[k]);
+        const auto place = static_cast<stl::uint64_t>(found) - first_element;
+        const bool is_sound = found >= previous && place <= static_cast<unsigned>(elements);
         are_sound &= is_sound;
         if (is_sound)
-          mark(i, static_cast<unsigned>(place), static_cast<stl::uint64_t>(previous[k]) - first_element);
+          mark(i, static_cast<unsigned>(place), static_cast<stl::uint64_t>(previous) - first_element);
       }
     }
     return are_sound;
