@@ -79,6 +79,7 @@ TEST_CASE("tensor cores keep a product's accuracy in every dimension", "[pairwis
     CHECK(keeps_tensor_cores(x, y));
     CHECK(keeps_tensor_cores<16>(x, x));
     for (const index_t sides : {1, 2, 19}) check_gaussian(x, y, sides);
+    if (dimension < 64) check_gaussian(x, y, 1, 0.3);  // The closest pairs, which cancel most, dominate.
     CHECK(check_gaussian(x, x, 1) == check_gaussian(x, x, 1));
     CHECK(relative_error(check_gaussian(x, x, 3), check_gaussian(x, x, 3)) == 0);
   }

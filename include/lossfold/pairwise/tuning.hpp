@@ -71,6 +71,8 @@ inline constexpr double most_packed_bytes = 0x1p32;
 //! An expanded squared distance is trusted down to this share of the row point's squared norm. Both squared
 //! norms together are then at most 9.2 times the result.
 inline constexpr float least_trusted_share = 0.4F;
+//! A smaller one is trusted down to this share of both, which takes longer to test.
+inline constexpr float least_trusted_pair_share = 1.0F / 7;
 
 //! The columns whose mean is the centre.
 inline constexpr int centre_samples = 64;

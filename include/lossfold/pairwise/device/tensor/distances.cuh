@@ -50,12 +50,13 @@ class exact_distances {
 
 //! As `|x|² + |y|² - 2 x·y`, except where that would cancel. Coordinates come in chunks of `Steps` steps. If
 //! one chunk `IsAll`, the rows stay in registers, and a patch's products are taken just before their use.
-template <class Points, int Steps, bool IsAll>
+//! Otherwise each chunk of the rows is read once for so many `Tiles`.
+template <class Points, int Steps, bool IsAll, int Tiles>
 class expanded_distances {
  public:
   using column_type = float;
-  using storage = split_items[2][Steps][tuning::block_threads];
-  static constexpr bool fills_registers = !IsAll || Steps > 2;
+  using storage = split_items[2][Steps][Tiles * tuning::block_threads];
+  static constexpr bool fills_registers = !IsAll;
 
   template <class Rows>
   LOSSFOLD_DEVICE expanded_distances(const Points& points, const packed_sets& packed, const Rows& own,
@@ -64,7 +65,8 @@ class expanded_distances {
         packed_(packed),
         shared_(shared),
         first_row_(static_cast<int>(own.first_row())),
-        by_dot_(packed.scale->by_dot) {
+        by_dot_(packed.scale->by_dot),
+        floor_(packed.scale->floor) {
     LOSSFOLD_UNROLL
     for (int r = 0; r < patch_side; ++r) {
       norms_[r] = packed.rows.norms[own.row(r)];
@@ -81,27 +83,19 @@ class expanded_distances {
   LOSSFOLD_DEVICE void enter(const column_tile& tile) {
     if constexpr (IsAll) {
       take_columns(tile.next(), 0);
+    } else if (Tiles == 1 || tile.first >= multiplied_end_) {
+      multiply_tiles(tile);
     } else {
-      dots_ = {};
-#pragma unroll 1
-      for (int step = 0; step < packed_.steps; step += Steps) {
-        const int next = step + Steps < packed_.steps ? step + Steps : 0;
-        take_columns(next == 0 ? tile.next() : tile, next);
-        const row_chunk rows = rows_;
-        fetch_rows(next);
-        LOSSFOLD_UNROLL
-        for (int number = 0; number < tile_patches; ++number) {
-          const patch dots = multiply(rows, number);
-          LOSSFOLD_UNROLL
-          for (int r = 0; r < patch_side; ++r) dots_[number][r] = dots_[number][r] + dots[r];
-        }
-      }
+      // Registers cannot be indexed, so they move up.
+      LOSSFOLD_UNROLL
+      for (int i = tile_patches; i < Tiles * tile_patches; ++i) dots_[i - tile_patches] = dots_[i];
+      __syncthreads();
     }
   }
 
   [[nodiscard]] LOSSFOLD_DEVICE patch measure(const column_tile& tile, int number,
                                               const values<float, patch_side>& column_norms) {
-    patch distances = next_dots(number);
+    patch distances = IsAll ? multiply(rows_, number) : dots_[number];
     bool are_trusted = true;
     LOSSFOLD_UNROLL
     for (int i = 0; i < patch_side * patch_side; ++i) {
@@ -110,7 +104,7 @@ class expanded_distances {
       distance = fmaf(by_dot_, distance, norms_[r] + column_norms[i % patch_side]);
       are_trusted &= distance >= least_trusted_[r];
     }
-    if (!are_trusted) mend(tile, number, distances);
+    if (!are_trusted) mend(tile, number, column_norms, distances);
     __syncwarp();
     return distances;
   }
@@ -122,9 +116,8 @@ class expanded_distances {
     LOSSFOLD_UNROLL
     for (int i = 0; i < Steps * patch_side; ++i) {
       const int row = ::min(first_row_ + i % patch_side, packed_.rows.count - 1);
-      rows_[i / patch_side][i % patch_side] =
-          same_bits<split_items>(__ldg(reinterpret_cast<const uint4*>(packed_at(
-              packed_.rows, first_step + i / patch_side, row, static_cast<int>(threadIdx.x) % quad_lanes))));
+      rows_[i / patch_side][i % patch_side] = *packed_at(packed_.rows, first_step + i / patch_side, row,
+                                                         static_cast<int>(threadIdx.x) % quad_lanes);
     }
   }
 
@@ -132,10 +125,12 @@ class expanded_distances {
     const int thread = static_cast<int>(threadIdx.x);
     if (tile.first >= tile.end) return;
     LOSSFOLD_UNROLL
-    for (int step = 0; step < Steps; ++step) {
-      start_copy(&shared_[buffer_ ^ 1][step][thread],
-                 packed_at(packed_.columns, first_step + step, tile.column(thread / quad_lanes),
-                           thread % quad_lanes));
+    for (int i = 0; i < Steps * Tiles; ++i) {
+      const int step = i / Tiles;
+      const int slot = i % Tiles * tuning::block_threads + thread;
+      start_copy(
+          &shared_[buffer_ ^ 1][step][slot],
+          packed_at(packed_.columns, first_step + step, tile.column(slot / quad_lanes), thread % quad_lanes));
     }
   }
 
@@ -172,24 +167,37 @@ class expanded_distances {
     return dots;
   }
 
-  [[nodiscard]] LOSSFOLD_DEVICE patch next_dots([[maybe_unused]] int number) {
-    if constexpr (IsAll) {
-      return multiply(rows_, number);
-    } else {
-      // Registers cannot be indexed, so they move up.
-      const patch dots = dots_[0];
+  LOSSFOLD_DEVICE void multiply_tiles(const column_tile& first) {
+    multiplied_end_ = first.next(Tiles).first;
+    dots_ = {};
+#pragma unroll 1
+    for (int step = 0; step < packed_.steps; step += Steps) {
+      const int next = step + Steps < packed_.steps ? step + Steps : 0;
+      const row_chunk rows = rows_;
+      fetch_rows(next);  // Before the barrier, or the compiler puts it off until the products are done.
+      take_columns(next == 0 ? first.next(Tiles) : first, next);
       LOSSFOLD_UNROLL
-      for (int i = 1; i < tile_patches; ++i) dots_[i - 1] = dots_[i];
-      return dots;
+      for (int number = 0; number < Tiles * tile_patches; ++number) {
+        const patch dots = multiply(rows, number);
+        LOSSFOLD_UNROLL
+        for (int r = 0; r < patch_side; ++r) dots_[number][r] = dots_[number][r] + dots[r];
+      }
     }
   }
 
-  //! Takes exact differences for the pairs that are not trusted. Past the matrix's edge any distance will do.
-  LOSSFOLD_DEVICE void mend(const column_tile& tile, int number, patch& distances) const {
+  //! Takes exact differences for the pairs that both norms together leave in doubt. Past the matrix's edge
+  //! any distance will do.
+  LOSSFOLD_DEVICE void mend(const column_tile& tile, int number,
+                            const values<float, patch_side>& column_norms, patch& distances) const {
+    constexpr float share = tuning::pairwise::least_trusted_pair_share;
     unsigned doubts = 0;
     LOSSFOLD_UNROLL
-    for (int i = 0; i < patch_side * patch_side; ++i)
-      doubts |= (distances[i / patch_side][i % patch_side] >= least_trusted_[i / patch_side] ? 0U : 1U) << i;
+    for (int i = 0; i < patch_side * patch_side; ++i) {
+      // Not from the norms' sum, which would then be kept in registers for every patch.
+      const float least =
+          fmaxf(share * norms_[i / patch_side] + share * column_norms[i % patch_side], floor_);
+      doubts |= (distances[i / patch_side][i % patch_side] >= least ? 0U : 1U) << i;
+    }
 #pragma unroll 1
     for (; doubts != 0; doubts &= doubts - 1) {
       const int doubt = __ffs(static_cast<int>(doubts)) - 1;
@@ -209,11 +217,13 @@ class expanded_distances {
   storage& shared_;
   int first_row_;
   float by_dot_;
+  float floor_;
   int buffer_ = 0;
+  int multiplied_end_ = 0;
   float norms_[patch_side];
   float least_trusted_[patch_side];
   row_chunk rows_;
-  values<patch, tile_patches> dots_;
+  values<patch, Tiles * tile_patches> dots_;
 };
 
 }  // namespace lossfold::detail

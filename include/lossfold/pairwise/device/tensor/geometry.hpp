@@ -24,7 +24,7 @@ inline constexpr int step_bytes = 64;
 
 template <class Points, int Dimension>
 class exact_distances;
-template <class Points, int Steps, bool IsAll>
+template <class Points, int Steps, bool IsAll, int Tiles = 1>
 class expanded_distances;
 
 struct point_scale {

@@ -32,8 +32,7 @@ __global__ void __launch_bounds__(tuning::block_threads, Distances::fills_regist
   const int thread = static_cast<int>(threadIdx.x);
   const bool stages_pair = thread < tensor_tile_columns / 2;
   column_pair fetched{};
-  const auto fetch = [&](const column_tile& next) {
-    sums.fetch(task, own.group(), next);
+  const auto fetch_pair = [&](const column_tile& next) {
     if (!stages_pair) return;
     LOSSFOLD_UNROLL
     for (int i = 0; i < 2; ++i) {
@@ -42,14 +41,17 @@ __global__ void __launch_bounds__(tuning::block_threads, Distances::fills_regist
     }
   };
 
-  fetch(tile);
+  sums.fetch(task, own.group(), tile);
+  fetch_pair(tile);
 #pragma unroll 1
   for (int buffer = 0; tile.first < tile.end; tile = tile.next(), buffer ^= 1) {
     if (stages_pair) pairs[buffer][thread].store(fetched);
     sums.stage(weights[buffer]);
-    fetch(tile.next());
+    sums.fetch(task, own.group(), tile.next());
     distances.enter(tile);
-#pragma unroll 2
+    fetch_pair(tile.next());  // After the barrier, so that no other warp waits for it.
+    // Unrolled, a patch's kernel is evaluated while tensor cores multiply the next.
+    LOSSFOLD_UNROLL
     for (int number = 0; number < tile_patches; ++number) {
       const column_pair left = pairs[buffer][patch_column(number, 0) / 2].load();
       const column_pair right = pairs[buffer][patch_column(number, 2) / 2].load();

@@ -93,7 +93,9 @@ LOSSFOLD_LOCAL sweep_gate try_tensor_cores([[maybe_unused]] const Executor& exec
       if (dimension <= index_t{4} * step_axes)
         return sweep_on_tensor_cores<expanded_distances<points, 4, true>, 4>(executor, context, task);
     }
-    return sweep_on_tensor_cores<expanded_distances<points, 2, false>, 2>(executor, context, task);
+    // The sides leave neither registers nor shared memory for a second tile.
+    return sweep_on_tensor_cores<expanded_distances<points, 2, false, is_wide ? 1 : 2>, 2>(executor, context,
+                                                                                           task);
   } else {
     return {};
   }

@@ -26,7 +26,9 @@ struct column_tile {
 
   //! Columns past the end repeat the last, and are never added.
   [[nodiscard]] LOSSFOLD_DEVICE int column(int j) const { return ::min(first + j, end - 1); }
-  [[nodiscard]] LOSSFOLD_DEVICE column_tile next() const { return {first + tensor_tile_columns, end}; }
+  [[nodiscard]] LOSSFOLD_DEVICE column_tile next(int tiles = 1) const {
+    return {first + tiles * tensor_tile_columns, end};
+  }
 };
 
 }  // namespace lossfold::detail
