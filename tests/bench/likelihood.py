@@ -13,7 +13,7 @@ from torch import Tensor
 
 DIMENSION = 8
 VARIANCE, NOISE = 1.0, 0.1
-SEEDS = 5
+SEEDS = 20
 
 
 def parameters_of(x: Tensor) -> Tensor:
