@@ -1,10 +1,11 @@
 """What every loss can do, given a function that describes its calls."""
 
+import difflib
 import functools
 import importlib.util
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 from . import _arrays
@@ -65,7 +66,24 @@ class Loss(Generic[_P]):
 
             with unbroken_under_transforms():
                 return fold.fold(self._describe(*operands, **keywords))
-        return fold.fold(self._describe(*operands, **keywords))
+        try:
+            call = self._describe(*operands, **keywords)
+        except TypeError as error:
+            self._blame_keyword(error, keywords)
+            raise
+        return fold.fold(call)
+
+    def _blame_keyword(self, error: TypeError, given: Iterable[str], *also: str) -> None:
+        """Raises a clearer error if a call has a keyword that is not the loss's, nor `also` its caller's."""
+        parameters = _with_shared_keywords(getattr(self, "__wrapped__", self._describe)).parameters.values()
+        named = [each.name for each in parameters if each.kind != each.VAR_POSITIONAL]
+        known = list(dict.fromkeys([*named, "reduction", *also]))
+        for name in given:
+            # A traced row loss takes an axis that its function does not name.
+            if name not in known and (name != "axis" or "'axis'" in str(error)):
+                near = ["dim"] if name == "axis" else difflib.get_close_matches(name, known, 1)
+                advice = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known)}."
+                raise TypeError(f"{self.__name__} has no keyword {name!r}. {advice}") from None
 
     def value_and_grad(
         self, /, *operands: Any, wrt: int | Sequence[int] | None = None, **keywords: Any
@@ -84,7 +102,11 @@ class Loss(Generic[_P]):
                 self.value_and_grad, *operands, wrt=wrt, **keywords
             )
             return found
-        call = self._describe(*operands, **keywords)
+        try:
+            call = self._describe(*operands, **keywords)
+        except TypeError as error:
+            self._blame_keyword(error, keywords, "wrt")
+            raise
         functor = call.recipe.functor
         wanted = functor.predictions()
         if wrt is not None:
