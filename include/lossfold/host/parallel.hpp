@@ -32,31 +32,55 @@ inline bool may_start_threads() {
 #endif
 }
 
+//! Lets a program stop a long call, as Python does at Ctrl-C. If it is set, every thread calls it before each
+//! task, and it throws to stop. A thread that `is_idle` has no task left, and should sleep a moment.
+using task_watcher = void (*)(bool is_idle);
+LOSSFOLD_LOCAL inline std::atomic<task_watcher> watcher_of_tasks{nullptr};
+
 //! Calls `body(task)` for each task, in no promised order. `work` is the number of elements in all tasks;
 //! a `thread_limit` of 0 leaves the limit to OpenMP. After an exception no further task starts, and the
 //! caller gets it.
 template <class Body>
 void parallel_for([[maybe_unused]] int thread_limit, index_t tasks, [[maybe_unused]] index_t work,
                   const Body& body) {
+  const task_watcher watch = watcher_of_tasks.load(std::memory_order_relaxed);
+  const auto run = [&](index_t task) {
+    if (watch != nullptr) watch(false);
+    body(task);
+  };
 #if defined(_OPENMP)
   const index_t limit = thread_limit == 0 ? omp_get_max_threads() : thread_limit;
   const int threads = static_cast<int>(std::min({limit, tasks, work / work_per_thread}));
   if (threads > 1 && may_start_threads()) {
     std::exception_ptr failure;
     std::atomic<bool> failed{false};
-#pragma omp parallel for num_threads(threads) schedule(guided)
-    for (index_t task = 0; task < tasks; ++task) {
+    const auto unless_failed = [&](const auto& step) {
       try {
-        if (!failed.load(std::memory_order_relaxed)) body(task);
+        if (!failed.load(std::memory_order_relaxed)) step();
       } catch (...) {
         if (!failed.exchange(true)) failure = std::current_exception();
+      }
+    };
+    constexpr double long_seconds = 0.1;
+    const double start = watch != nullptr ? omp_get_wtime() : 0;
+    std::atomic<int> finished{0};
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for schedule(guided) nowait
+      for (index_t task = 0; task < tasks; ++task) unless_failed([&] { run(task); });
+      if (watch != nullptr) {
+        ++finished;
+        // After long work a slower thread may have much left, and only the caller's may be able to stop it.
+        const bool keeps_watch = omp_get_thread_num() == 0 && omp_get_wtime() - start > long_seconds;
+        while (keeps_watch && !failed && finished < omp_get_num_threads())
+          unless_failed([&] { watch(true); });
       }
     }
     if (failure) std::rethrow_exception(failure);
     return;
   }
 #endif
-  for (index_t task = 0; task < tasks; ++task) body(task);
+  for (index_t task = 0; task < tasks; ++task) run(task);
 }
 
 }  // namespace lossfold::detail
