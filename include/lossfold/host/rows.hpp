@@ -113,6 +113,10 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
     });
   }
 
+  void clear_gradients() {
+    if constexpr (Pass::gradient_count > 0) replay([](const host_row& /*part*/) {});
+  }
+
   [[nodiscard]] bool covers(index_t index) const { return row_position{first_, 0}.covers(index, size_); }
 
   template <class Formula, class Slopes>
@@ -208,8 +212,8 @@ typename Pass::sink_type::element run_row(const typename host_row<Pass>::place& 
   typename Pass::sink_type::element found{};
   if (evaluator::keeps(pass.f, numbers)) {
     found = evaluator::evaluate(pass.f, pass.sink.reducer, numbers, row);
-  } else if constexpr (Pass::gradient_count > 0) {
-    row.replay([](const host_row<Pass>& /*part*/) {});
+  } else {
+    row.clear_gradients();
   }
   pass.write(where.offsets, found);
   return found;

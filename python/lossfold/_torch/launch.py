@@ -154,12 +154,17 @@ def _rescaler(gradient: torch.dtype, upstream: torch.dtype, device: int) -> _C.R
 
 
 def rescale(gradient: Tensor, upstream: Tensor) -> None:
-    """Multiplies a gradient from `evaluate` in place, without waiting. A factor of 1 touches no memory."""
+    """Multiplies a gradient from `evaluate` in place, without waiting.
+
+    A factor of 1 touches no memory, and one of 0 clears NaN too.
+    """
     if gradient.is_cuda:
         device = gradient.get_device()
         stream = torch._C._cuda_getCurrentRawStream(device)
         _rescaler(gradient.dtype, upstream.dtype, device).run(
             gradient.data_ptr(), gradient.numel(), upstream.data_ptr(), stream
         )
-    elif (factor := upstream.item()) != 1:
+    elif (factor := upstream.item()) == 0:
+        gradient.zero_()
+    elif factor != 1:
         gradient.mul_(factor)

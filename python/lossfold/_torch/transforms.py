@@ -90,7 +90,9 @@ class _Derivative(torch.autograd.Function):
             else:
                 slope = _next_derivative(ctx, position, arrays)
                 is_row = ctx.recipe.functor.is_row(position)
-                gradients[position] = slope * (upstream.unsqueeze(ctx.recipe.axis) if is_row else upstream)
+                factor = upstream.unsqueeze(ctx.recipe.axis) if is_row else upstream
+                # Zero gives zero, even for a NaN. A finite slope stays, as the derivative by that zero.
+                gradients[position] = slope.where((factor != 0) | slope.isfinite(), 0) * factor
         return None, None, None, *gradients
 
     @staticmethod

@@ -162,8 +162,9 @@ struct derivative_evaluator {
       decltype(primal(result_t<F, number, arity, decltype(seeded(Operands{}, make_indices<arity>{}))>{}));
 
   static LOSSFOLD_HD T scaled(const tangent<T>& derivative, bool second, T factor) {
-    return scalar::choose(derivative.active,
-                          flushed_product(second ? derivative.second : derivative.first, factor), T(0));
+    T slope = second ? derivative.second : derivative.first;
+    if constexpr (Scaled) slope = scalar::choose(is_zero(factor), T(0), slope);  // Even if it is NaN.
+    return scalar::choose(derivative.active, flushed_product(slope, factor), T(0));
   }
 
   // A pack, as after a loop Clang would keep the channels in memory, and not vectorise the loop around it.

@@ -105,9 +105,9 @@ class call {
       work.derivatives = derivatives.data();
       work.upstream = array_of(factor);
       gradients.source->rescale(work);
-    } else if (factor.item<double>() != 1) {
+    } else if (const auto number = factor.item<double>(); number != 1) {
       for (const at::Tensor& gradient : gradients.tensors) {
-        if (gradient.defined()) gradient.mul_(factor);
+        if (gradient.defined()) number == 0 ? gradient.zero_() : gradient.mul_(factor);
       }
     }
     return as_gradients(std::move(gradients.tensors));
@@ -218,7 +218,8 @@ class call {
 
   //! `tensor` as plain memory of that type on the call's device; itself if it is that already.
   [[nodiscard]] at::Tensor readable(const at::Tensor& tensor, element type) const {
-    const bool is_lazy = tensor.is_neg() || tensor._is_zerotensor();
+    // A tensor that escaped from torch.func has no storage, and only an operation unwraps it.
+    const bool is_lazy = tensor.is_neg() || tensor._is_zerotensor() || !tensor.has_storage();
     if (!is_lazy && tensor.scalar_type() == scalar_type_of(type) && tensor.device() == device_) return tensor;
     return at::empty_like(tensor, options(type)).copy_(tensor);
   }

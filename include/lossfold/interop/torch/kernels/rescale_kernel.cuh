@@ -8,14 +8,15 @@ namespace lossfold::detail {
 template <class T>
 inline constexpr int packet_slots = tuning::packet_bytes / sizeof(T);
 
-//! The factor is usually 1, which only the GPU knows without waiting; then nothing else is touched.
+//! The factor is usually 1, which only the GPU knows without waiting; then nothing else is touched. A factor
+//! of 0 clears NaN too.
 template <class T, class Upstream>
 __global__ void rescale_kernel(T* data, index_t size, const Upstream* upstream) {
   using Factor = stl::conditional_t<stl::is_same_v<Upstream, double>, double, float>;
   constexpr int slots = packet_slots<T>;
   const auto factor = convert<Factor>(*upstream);
   if (factor == 1) return;
-  const auto scaled = [factor](T item) { return convert<Factor>(item) * factor; };
+  const auto scaled = [factor](T item) { return factor == 0 ? Factor(0) : convert<Factor>(item) * factor; };
 
   const index_t thread = index_t{blockIdx.x} * blockDim.x + threadIdx.x;
   const index_t whole = size - size % slots;
