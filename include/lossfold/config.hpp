@@ -35,6 +35,12 @@ namespace stl = std;
 #define LOSSFOLD_HD inline
 #endif
 
+// Where GPU code calls a host function, nvcc only warns, and the kernel then computes nothing. From here on
+// that is an error, in the program's own code too, unless it defines LOSSFOLD_ALLOW_HOST_CALLS.
+#if defined(__NVCC__) && !defined(__CUDACC_RTC__) && !defined(LOSSFOLD_ALLOW_HOST_CALLS)
+#pragma nv_diag_error 20011, 20013
+#endif
+
 // The macros below are internal.
 
 #define LOSSFOLD_DEVICE __device__ __forceinline__
@@ -52,7 +58,8 @@ namespace stl = std;
 #define LOSSFOLD_NO_UNROLL
 #endif
 
-// Precedes a LOSSFOLD_HD template that may call a host-only or a device-only functor.
+// Precedes a LOSSFOLD_HD template that calls an executor's own code, which is for one side alone. It turns
+// nvcc's checks off, so such a template must not call a user's code but through detail/user_code.hpp.
 #if defined(__NVCC__)
 #define LOSSFOLD_CALLS_EITHER_SIDE _Pragma("nv_exec_check_disable")
 #else

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <lossfold/config.hpp>
+#include <lossfold/detail/user_code.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>
 
@@ -168,7 +169,7 @@ struct sum_then : sum {
 
   template <class Sums>
   LOSSFOLD_HD auto finish(const Sums& sums) const {
-    return final_step(sums);
+    return detail::user::call(final_step, sums);
   }
 };
 

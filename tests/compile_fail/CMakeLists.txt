@@ -1,6 +1,7 @@
-# Misuse has to stop at a static_assert that says what to change. In each source here, a line
-#   #ifdef CASE  // lossfold: start of the message
-# opens a case. With no case chosen the source has to compile, so it is the misuse that fails.
+# The first error of a misuse has to say what to change. In each source here, a line
+#   #ifdef CASE  // part of the message
+# opens a case. With no case chosen the source has to compile, so it is the misuse that fails. MISUSE is
+# defined in every case, to leave out correct calls that are slow to compile.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
 if(NOT CUDAToolkit_FOUND)
   list(FILTER sources EXCLUDE REGEX "\\.cu$")
@@ -15,23 +16,28 @@ set_tests_properties(compile_fail/precompile PROPERTIES FIXTURES_SETUP precompil
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM topic)
   if(source MATCHES "\\.cpp$")
-    set(compile ${lossfold_cxx} -std=c++17 -fsyntax-only -include library.hpp "${source}")
+    set(compile ${lossfold_cxx} -std=c++17 -fsyntax-only -Wfatal-errors -include library.hpp "${source}")
   else()
-    set(compile ${lossfold_nvcc} -std=c++17 --extended-lambda -ptx -o /dev/null "${source}")
+    # As a user runs it: a warning is no error.
+    set(compile ${lossfold_nvcc} -std=c++17 --extended-lambda -ptx -Xcudafe --error_limit=1 -o /dev/null "${source}")
+    list(REMOVE_ITEM compile -Werror all-warnings)
+    # nvcc hides more in a system header, which is what CMake makes of an installed package.
+    list(TRANSFORM compile REPLACE "^-I$" -isystem)
   endif()
   add_test(NAME compile_fail/${topic}/correct_use COMMAND ${compile})
-  set_tests_properties(compile_fail/${topic}/correct_use PROPERTIES FIXTURES_REQUIRED precompiled)
+  set_tests_properties(compile_fail/${topic}/correct_use PROPERTIES FIXTURES_REQUIRED precompiled
+                                                                    FAIL_REGULAR_EXPRESSION "[Ww]arning")
 
   file(STRINGS "${source}" cases REGEX "^#ifdef ")
   foreach(case IN LISTS cases)
-    if(NOT case MATCHES "^#ifdef ([A-Z0-9_]+) +// (lossfold: [^;]+)$")
-      message(FATAL_ERROR "${source}: '${case}' needs a message that starts with 'lossfold: ' and has no ';'")
+    if(NOT case MATCHES "^#ifdef ([A-Z0-9_]+) +// ([^;]+)$")
+      message(FATAL_ERROR "${source}: '${case}' needs a message that has no ';'")
     endif()
     set(macro "${CMAKE_MATCH_1}")
     string(REGEX REPLACE "[][().*+?^$|\\]" "\\\\\\0" message "${CMAKE_MATCH_2}")
     string(TOLOWER "compile_fail/${topic}/${macro}" name)
-    add_test(NAME ${name} COMMAND ${compile} -D${macro})
+    add_test(NAME ${name} COMMAND ${compile} -DMISUSE -D${macro})
     set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED precompiled
-                                            PASS_REGULAR_EXPRESSION "static.assert[^\n]*${message}")
+                                            PASS_REGULAR_EXPRESSION "error[^\n]*${message}")
   endforeach()
 endforeach()

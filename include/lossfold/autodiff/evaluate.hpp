@@ -3,6 +3,7 @@
 
 #include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/user_code.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold {
@@ -61,15 +62,15 @@ LOSSFOLD_HD auto evaluate(const F& f, const Arguments&... arguments) {
         T::order == 1 || detail::has_gradient_for<void, F, decltype(detail::with_order<T, 1>(arguments))...>,
         "lossfold: with_hessian differentiates the functor's gradient(), so make it a template: "
         "template <class T> LOSSFOLD_HD lossfold::values<T, N> gradient(T...) const");
-    const auto partials = f.gradient(detail::with_order<T, T::order - 1>(arguments)...);
+    const auto partials = detail::user::gradient(f, detail::with_order<T, T::order - 1>(arguments)...);
     static_assert(sizeof(partials) == sizeof...(Arguments) * sizeof(partials[0]),
                   "lossfold: gradient() must return one partial derivative for each argument");
-    T result = f(detail::with_order<T, 0>(arguments)...);
+    T result = detail::user::call(f, detail::with_order<T, 0>(arguments)...);
     int position = 0;
     (detail::add_partial(result, T(arguments), partials[position++]), ...);
     return result;
   } else {
-    return f(arguments...);
+    return detail::user::call(f, arguments...);
   }
 }
 

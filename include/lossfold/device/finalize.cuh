@@ -23,21 +23,11 @@ LOSSFOLD_DEVICE void wait_for_predecessor() {
 #endif
 }
 
-//! Never runs: compiling it makes a host-only functor an error.
-template <class T, class Loss, int... Is>
-LOSSFOLD_DEVICE void require_device_callable([[maybe_unused]] const Loss& loss, indices<Is...> /*operands*/) {
-#if defined(__CUDA_ARCH__)
-  // NOLINTNEXTLINE(readability-simplify-boolean-expr)
-  if (false) static_cast<void>(as_written<Loss>::in(loss)(written_argument<Loss, T, Is>{}...));
-#endif
-}
-
 //! The pass that a kernel's first three parameters describe.
 template <class Pass>
 LOSSFOLD_DEVICE Pass begin_pass(const typename Pass::functor_type& f,
                                 const typename Pass::reducer_type& reducer,
                                 const values<port, Pass::array_count>& ports) {
-  require_device_callable<typename Pass::compute_type>(innermost(f), typename Pass::loss_indices{});
   let_successor_start();
   return {f, {reducer, ports.items}};
 }

@@ -5,16 +5,9 @@
 
 namespace lossfold::detail {
 
-//! An action that calls a user's functor specialises this, to make a host-only one an error.
-template <class Action, class = void>
-struct device_functors {
-  static LOSSFOLD_DEVICE void require(const Action& /*action*/) {}
-};
-
 template <class Action>
 __global__ void __launch_bounds__(tuning::block_threads, 1)
     item_kernel(const __grid_constant__ Action action, index_t count) {
-  device_functors<Action>::require(action);
   const index_t threads = index_t{gridDim.x} * tuning::block_threads;
   for (index_t i = index_t{blockIdx.x} * tuning::block_threads + threadIdx.x; i < count; i += threads)
     action(i);

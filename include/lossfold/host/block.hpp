@@ -304,7 +304,7 @@ struct channel_reducer {
 
   template <class State>
   LOSSFOLD_HD State operator()(const State& a, const State& b) const {
-    return reducer.combine(a, b);
+    return user::combine(reducer, a, b);
   }
 };
 

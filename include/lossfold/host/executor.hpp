@@ -81,7 +81,7 @@ Pass host_pass(const Data& data) {
 
 template <class Pass>
 void run_on_host(host_context& context, const pass_loops& /*code*/, const pass_data& data) {
-  host_run<Pass>{host_pass<Pass>(data), data.nest}(context.thread_limit());
+  run_on_host_only([&] { host_run<Pass>{host_pass<Pass>(data), data.nest}(context.thread_limit()); });
 }
 
 template <class Pass, loops Loops>
@@ -99,7 +99,7 @@ template <class Pass>
 const row_loops* code_for(const host_context& /*context*/, row_pass_tag<Pass> /*pass*/) {
   static constexpr row_loops code{
       [](host_context& context, const row_loops& /*code*/, const row_pass_data& data) {
-        run_rows_on_host<Pass>(data, context.thread_limit());
+        run_on_host_only([&] { run_rows_on_host<Pass>(data, context.thread_limit()); });
       }};
   return &code;
 }
@@ -113,7 +113,7 @@ struct line_loops {
 template <class Run, class Extra>
 inline constexpr line_loops<Extra> line_loops_of{
     [](host_context& context, const line_loops<Extra>& /*code*/, const line_pass_data<Extra>& data) {
-      Run{host_pass<typename Run::pass_type>(data), data}(context.thread_limit());
+      run_on_host_only([&] { Run{host_pass<typename Run::pass_type>(data), data}(context.thread_limit()); });
     }};
 
 template <class Pass, int Position, class Argument>
@@ -163,7 +163,9 @@ template <class Action>
 void for_each_item(const host_executor& executor, index_t count, index_t cost, const Action& action) {
   const index_t items = std::clamp<index_t>(work_per_thread / cost, 1, 1024);
   parallel_for(executor.threads(), ceil_div(count, items), saturated_product(count, cost), [&](index_t task) {
-    for (index_t i = task * items; i < std::min(count, (task + 1) * items); ++i) action(i);
+    run_on_host_only([&] {
+      for (index_t i = task * items; i < std::min(count, (task + 1) * items); ++i) action(i);
+    });
   });
 }
 

@@ -143,9 +143,8 @@ class host_sweep {
   column_items_t<Task> items_[tile_columns];
 };
 
-//! Reduces and writes every row of a task that has some.
 template <class Task>
-void sweep_rows(const host_executor& executor, const Task& task) {
+void sweep_all_rows(const host_executor& executor, const Task& task) {
   using namespace tuning::pairwise;
   using functor = typename decltype(task.matrix.kernel)::functor_type;
   static_assert(!is_device_lambda<functor>,
@@ -179,6 +178,12 @@ void sweep_rows(const host_executor& executor, const Task& task) {
   }
 }
 
+//! Reduces and writes every row of a task that has some.
+template <class Task>
+void sweep_rows(const host_executor& executor, const Task& task) {
+  run_on_host_only([&] { sweep_all_rows(executor, task); });
+}
+
 template <class Task>
 void sweep_block(const Task& task, const listed_block& block) {
   if (block.rows == 0) return;
@@ -200,7 +205,8 @@ void sweep_blocks(const host_executor& executor, const Task& task, const block_l
   // Costly blocks come in runs, so they are dealt out in turn.
   parallel_for(executor.threads(), host_tasks, list.count * list.most_rows * list.most_rows,
                [&](index_t first) {
-                 for (index_t i = first; i < list.count; i += host_tasks) sweep_block(task, list.blocks[i]);
+                 for (index_t i = first; i < list.count; i += host_tasks)
+                   run_on_host_only([&] { sweep_block(task, list.blocks[i]); });
                });
 }
 

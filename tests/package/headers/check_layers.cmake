@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 
 set(layers
     "(config|float16|values|error|view)\\.hpp"
+    "detail/user_code\\.hpp"
     "autodiff/"
     "math(/|\\.hpp)"
     "reducers\\.hpp"

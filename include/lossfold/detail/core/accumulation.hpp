@@ -78,14 +78,14 @@ inline constexpr bool is_reducer =
 template <class Value, class Reducer>
 LOSSFOLD_HD auto empty_state(const Reducer& reducer) {
   if constexpr (compiles<plain_identity, Reducer>) {
-    return reducer.identity();
+    return user::identity(reducer);
   } else {
-    return reducer.template identity<unweighted_t<Value>>();
+    return user::identity_for<unweighted_t<Value>>(reducer);
   }
 }
 
 template <class Reducer, class Value>
-using state_t = decltype(empty_state<Value>(stl::declval<Reducer>()));
+using state_t = LOSSFOLD_TYPE_OF(empty_state<Value>(stl::declval<Reducer>()));
 
 //! The state of one element, in the narrow type if the reducer has one.
 template <class Reducer, class Value>
@@ -108,31 +108,31 @@ LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
     const bool counts = stl::is_base_of_v<reducer::sum, Reducer> || !is_zero(weight_of(element));
     return counts ? lifted : static_cast<decltype(lifted)>(empty_state<Value>(reducer));
   } else if constexpr (compiles<own_lift, Reducer, Value>) {
-    return reducer.lift(element);
+    return user::lift(reducer, element);
   } else {
     return static_cast<state_t<Reducer, Value>>(element);
   }
 }
 
 template <class Reducer, class Value>
-using narrow_state_t = decltype(element_state(stl::declval<Reducer>(), stl::declval<Value>()));
+using narrow_state_t = LOSSFOLD_TYPE_OF(element_state(stl::declval<Reducer>(), stl::declval<Value>()));
 
 template <class Reducer, class State>
 LOSSFOLD_HD auto answer(const Reducer& reducer, const State& state) {
   if constexpr (compiles<own_finish, Reducer, State>) {
-    return reducer.finish(state);
+    return user::finish(reducer, state);
   } else {
     return state;
   }
 }
 
 template <class Reducer, class Value>
-using answer_t = decltype(answer(stl::declval<Reducer>(), stl::declval<state_t<Reducer, Value>>()));
+using answer_t = LOSSFOLD_TYPE_OF(answer(stl::declval<Reducer>(), stl::declval<state_t<Reducer, Value>>()));
 
 //! Out of line: a final step can be long, and a kernel would hold a copy for each element of its tile.
 template <class Reducer, class Value>
 LOSSFOLD_COLD auto finish_one(const Reducer& reducer, Value element) {
-  return reducer.finish(static_cast<state_t<Reducer, Value>>(element_state(reducer, element)));
+  return user::finish(reducer, static_cast<state_t<Reducer, Value>>(element_state(reducer, element)));
 }
 
 //! The answer for an output that one element makes alone. Sums and means skip the trip through double.

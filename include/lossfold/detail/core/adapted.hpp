@@ -52,7 +52,7 @@ LOSSFOLD_HD const auto& innermost(const F& f) {
 template <class F>
 using innermost_t = stl::decay_t<decltype(innermost(stl::declval<F>()))>;
 
-//! The adaptors of `f` around another loss.
+//! The adaptors of `f` around another loss. Only the host passes one whose copy may run host code.
 LOSSFOLD_CALLS_EITHER_SIDE
 template <class F, class Loss>
 LOSSFOLD_HD auto with_innermost([[maybe_unused]] const F& f, const Loss& loss) {

@@ -217,7 +217,7 @@ struct final_step_rule : reducer::sum, observes_result {
     values<number, N> variables;
     LOSSFOLD_UNROLL
     for (int i = 0; i < N; ++i) variables[i] = variable<number>(sums[i], i);
-    const number result = final_step(variables);
+    const number result = user::call(final_step, variables);
     values<double, N> gradient{};
     LOSSFOLD_UNROLL
     for (int i = 0; i < N; ++i) gradient[i] = result.tangents[i].first;

@@ -51,7 +51,7 @@ LOSSFOLD_HD constexpr bool accepts_arguments() {
 
 //! Whether `Loss` accepts a `T` for each index.
 template <class Loss, class T, int... Is>
-constexpr bool accepts(indices<Is...> /*operands*/) {
+LOSSFOLD_HD constexpr bool accepts(indices<Is...> /*operands*/) {
   return accepts_arguments<Loss, repeat<T, Is>...>();
 }
 
@@ -111,20 +111,18 @@ LOSSFOLD_HD auto promote(const Result& result) {
   }
 }
 
-// The executors check that the functor can run where they do, which gives an error where nvcc only warns.
-LOSSFOLD_CALLS_EITHER_SIDE
 template <class T, class F, class... Arguments>
 LOSSFOLD_HD auto call_loss([[maybe_unused]] const F& f, [[maybe_unused]] const Arguments&... arguments) {
   if constexpr (is_device_lambda<F>) {
 #if defined(__CUDA_ARCH__)
-    return static_cast<T>(f(arguments...));
+    return static_cast<T>(user::call(f, arguments...));
 #else
     return T();
 #endif
   } else if constexpr (uses_own_gradient<F, Arguments...>) {
     return lossfold::evaluate(f, arguments...);
   } else {
-    LOSSFOLD_INLINE_CALLS return promote<T>(f(arguments...));
+    return promote<T>(user::call(f, arguments...));
   }
 }
 
@@ -150,6 +148,6 @@ LOSSFOLD_HD auto invoke(const F& f, const values<T, N>& operands) {
 }
 
 template <class F, class T, int Arity, class Operands = values<T, Arity>>
-using result_t = decltype(invoke_in<T, Arity>(stl::declval<F>(), Operands{}));
+using result_t = LOSSFOLD_TYPE_OF(invoke_in<T, Arity>(stl::declval<F>(), Operands{}));
 
 }  // namespace lossfold::detail

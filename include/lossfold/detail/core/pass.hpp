@@ -91,7 +91,7 @@ struct sink {
   //! Combines two states, both narrow or both wide.
   template <class State>
   LOSSFOLD_HD State operator()(State a, const State& b) const {
-    a.value = reducer.combine(a.value, b.value);
+    a.value = user::combine(reducer, a.value, b.value);
     if constexpr (derivative_count > 0) a.derivatives = a.derivatives + b.derivatives;
     return a;
   }

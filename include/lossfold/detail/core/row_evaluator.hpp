@@ -92,14 +92,12 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     return !is_zero(Call::has_free_weights ? unit.unscaled.weight : weight_of(unit));
   }
 
-  LOSSFOLD_CALLS_EITHER_SIDE
   template <class First, class... Rest>
   static LOSSFOLD_HD number mean_weight(const loss& of_row, const First& /*prediction*/,
                                         const Rest&... rest) {
-    return static_cast<number>(of_row.mean_weight(rest...));
+    return static_cast<number>(user::mean_weight(of_row, rest...));
   }
 
-  LOSSFOLD_CALLS_EITHER_SIDE
   template <class Context, class Sources>
   static LOSSFOLD_HD number value([[maybe_unused]] const loss& of_row, [[maybe_unused]] Context& run,
                                   [[maybe_unused]] const Sources& sources) {
@@ -111,7 +109,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     if constexpr (Job == row_job::weight || !accepts<constant, Context>) {
       return 0;
     } else {
-      const auto result = of_row(argument<Is, constant>(run, sources)...);
+      const auto result = user::call(of_row, argument<Is, constant>(run, sources)...);
       static_assert(
           stl::is_convertible_v<decltype(result), number>,
           "lossfold: a row's functor must return one number; reduce the row, as with lossfold::sum");
@@ -159,7 +157,7 @@ struct no_access {
 };
 
 template <class F, class Call, bool Divides, class Run = row_run<F, Call, row_job::value, Divides>>
-using row_result_t = decltype(Run::result(
+using row_result_t = LOSSFOLD_TYPE_OF(Run::result(
     stl::declval<F>(),
     stl::declval<typename Run::template context<no_access<typename Call::compute_type, Call::arity>>&>(),
     typename Call::operands{}));

@@ -36,7 +36,7 @@ template <class Kernel>
 inline constexpr int parameter_count<Kernel, true> = item_count<own_parameters<Kernel>>;
 
 template <class Kernel, class T, int... Is>
-constexpr bool accepts_points(indices<Is...> /*parameters*/) {
+LOSSFOLD_HD constexpr bool accepts_points(indices<Is...> /*parameters*/) {
   return stl::is_invocable_v<const Kernel&, point<T>, point<T>, repeat<T, Is>...>;
 }
 
@@ -68,8 +68,6 @@ class bound_kernel {
     if constexpr (passed > 0) parameters_ = static_cast<values<T, passed>>(kernel.parameters());
   }
 
-  [[nodiscard]] LOSSFOLD_HD const Kernel& functor() const { return kernel_; }
-
   //! The kernel of a squared distance or a `point_pair`, as a `T` or a dual.
   template <class Number = T, class Pair>
   LOSSFOLD_HD Number at(const Pair& pair) const {
@@ -92,16 +90,15 @@ class bound_kernel {
     }
   }
 
-  LOSSFOLD_CALLS_EITHER_SIDE
   template <class Number, class Pair, int... Is>
   LOSSFOLD_HD Number call(const Pair& pair, indices<Is...> /*parameters*/) const {
     static_assert(takes_points ? accepts_points<Kernel, Number>(parameter_indices{})
                                : accepts<Kernel, Number>(make_indices<1 + passed>{}),
                   "lossfold: this kernel cannot be differentiated; make its call operator a template");
     if constexpr (takes_points) {
-      return static_cast<Number>(kernel_(point<Number>(pair.swapped ? pair.column : pair.row),
-                                         point<Number>(pair.swapped ? pair.row : pair.column),
-                                         argument<Number, Is>()...));
+      return static_cast<Number>(user::call(kernel_, point<Number>(pair.swapped ? pair.column : pair.row),
+                                            point<Number>(pair.swapped ? pair.row : pair.column),
+                                            argument<Number, Is>()...));
     } else {
       const values<Number, 1 + passed> arguments{{pair, argument<Number, Is>()...}};
       return static_cast<Number>(detail::invoke<1 + passed>(kernel_, arguments));

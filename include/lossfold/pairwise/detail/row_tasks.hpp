@@ -48,7 +48,7 @@ struct row_task {
 
   template <class State>
   LOSSFOLD_HD State operator()(const State& a, const State& b) const {
-    return reducer.combine(a, b);
+    return user::combine(reducer, a, b);
   }
 
   [[nodiscard]] LOSSFOLD_HD run_state extend(const run_state& run, const Value& term) const {

@@ -36,33 +36,6 @@ class banked {
   uint4 packets_[used | 1];
 };
 
-template <class Work>
-using own_matrix = decltype(Work::matrix);
-template <class Work>
-using own_functor = decltype(Work::f);
-
-template <class T, class Kernel, int... Is>
-LOSSFOLD_DEVICE void require_device_kernel(const Kernel& kernel, indices<Is...> /*parameters*/) {
-  if constexpr (Kernel::takes_points) {
-#if defined(__CUDA_ARCH__)
-    if (false) static_cast<void>(kernel.functor()(point<T>(), point<T>(), repeat<T, Is>{}...));
-#endif
-  } else {
-    require_device_callable<T>(kernel.functor(), make_indices<1 + sizeof...(Is)>{});
-  }
-}
-
-//! Never runs: compiling it makes a host-only kernel or functor an error.
-template <class Work>
-struct device_functors<Work, stl::void_t<own_matrix<Work>>> {
-  static LOSSFOLD_DEVICE void require(const Work& work) {
-    using number = typename own_matrix<Work>::number;
-    require_device_kernel<number>(work.matrix.kernel,
-                                  typename decltype(work.matrix.kernel)::parameter_indices{});
-    if constexpr (compiles<own_functor, Work>) require_device_callable<number>(work.f, indices<0, 1>{});
-  }
-};
-
 //! A thread's place in a `sweep_geometry`, and the states of its `Rows` adjacent rows.
 template <class Task, int Rows, class Sums = row_accumulators<Task, Rows>, class = make_indices<Rows>>
 class thread_rows;
@@ -84,9 +57,7 @@ class thread_rows<Task, Rows, Sums, indices<Rs...>> {
                     (threadIdx.x >> lane_bits)) *
                        Rows),
         items_{task.row_items(row(Rs), group_)...},
-        sums_(task) {
-    device_functors<Task>::require(task);
-  }
+        sums_(task) {}
 
   [[nodiscard]] LOSSFOLD_DEVICE Sums& sums() { return sums_; }
   [[nodiscard]] LOSSFOLD_DEVICE int group() const { return group_; }

@@ -1,0 +1,103 @@
+//! Every call from the library into a user's functor or reducer.
+//!
+//! Where a kernel would call a host function, nvcc only warns, and drops the call with all that depends on
+//! it. Here that is an error. The same functions serve the host executor, whose functors need no mark, so
+//! the error must come only for calls that a kernel can reach. nvcc checks a call twice: when it instantiates
+//! the caller, and again if it generates GPU code for it. This file silences the first check and makes the
+//! second an error, and `run_on_host_only` keeps the host executor's calls out of the second.
+#pragma once
+
+#include <lossfold/config.hpp>
+
+#if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+// nvcc drops these errors in a system header, as this is under -isystem. A line marker makes it a plain one.
+// clang-format off
+# 16 __FILE__
+// clang-format on
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 20014, 20015
+#pragma nv_diag_error 20011, 20013
+// `object`, followed by the rest of a call. For a constexpr function both checks are number 20013, but the
+// second points at the object and the first at what follows it.
+#define LOSSFOLD_CALL(object, ...) \
+  object _Pragma("nv_diag_suppress 20013") __VA_ARGS__ _Pragma("nv_diag_error 20013")
+#else
+#define LOSSFOLD_CALL(object, ...) object __VA_ARGS__
+#endif
+
+namespace lossfold::detail {
+
+// nvcc's error quotes the name of the calling function, so this name is the advice.
+namespace mark_the_function_LOSSFOLD_HD {  // NOLINT(readability-identifier-naming)
+
+template <class F, class... Arguments>
+LOSSFOLD_HD auto call(const F& f, Arguments&&... arguments) {
+  LOSSFOLD_INLINE_CALLS return LOSSFOLD_CALL(f, (static_cast<Arguments&&>(arguments)...));
+}
+
+template <class F, class... Arguments>
+LOSSFOLD_HD auto gradient(const F& f, Arguments&&... arguments) {
+  return LOSSFOLD_CALL(f, .gradient(static_cast<Arguments&&>(arguments)...));
+}
+
+template <class F, class... Arguments>
+LOSSFOLD_HD auto mean_weight(const F& f, const Arguments&... arguments) {
+  return LOSSFOLD_CALL(f, .mean_weight(arguments...));
+}
+
+template <class Reducer>
+LOSSFOLD_HD auto identity(const Reducer& reducer) {
+  return LOSSFOLD_CALL(reducer, .identity());
+}
+
+template <class Value, class Reducer>
+LOSSFOLD_HD auto identity_for(const Reducer& reducer) {
+  return LOSSFOLD_CALL(reducer, .template identity<Value>());
+}
+
+template <class Reducer, class Value>
+LOSSFOLD_HD auto lift(const Reducer& reducer, const Value& value) {
+  return LOSSFOLD_CALL(reducer, .lift(value));
+}
+
+template <class Reducer, class State>
+LOSSFOLD_HD auto combine(const Reducer& reducer, const State& a, const State& b) {
+  return LOSSFOLD_CALL(reducer, .combine(a, b));
+}
+
+template <class Reducer, class State>
+LOSSFOLD_HD auto finish(const Reducer& reducer, const State& state) {
+  return LOSSFOLD_CALL(reducer, .finish(state));
+}
+
+}  // namespace mark_the_function_LOSSFOLD_HD
+
+namespace user = mark_the_function_LOSSFOLD_HD;
+
+//! Calls `work()`. The host executor runs all user code through this, so that nvcc generates no GPU code
+//! for it.
+template <class Work>
+void run_on_host_only([[maybe_unused]] const Work& work) {
+#if !defined(__CUDA_ARCH__)
+  work();
+#endif
+}
+
+template <class T>
+struct type_tag {
+  using type = T;
+};
+
+template <class T>
+LOSSFOLD_HD type_tag<T> tag_of(const T& value);
+
+}  // namespace lossfold::detail
+
+// `decltype` of an expression that calls user code. If host code uses an alias of a plain `decltype`, nvcc
+// generates GPU code for the functions in it.
+#define LOSSFOLD_TYPE_OF(...) typename decltype(::lossfold::detail::tag_of(__VA_ARGS__))::type
+
+#if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+#pragma nv_diagnostic pop
+#endif
+#undef LOSSFOLD_CALL
