@@ -2,20 +2,44 @@
 
 import ctypes
 import functools
-import sys
+import hashlib
+import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from . import _C, _source, _toolchain
 from ._cache import cached
 from ._call import LABEL, MEAN, NONE, Functor, Recipe
 from ._source import INTEGERS, NUMBER, REALS, Kernel
+from ._waits import interruptibly, say, saying_after
 
 HOST = -1  # In place of a GPU's number.
 _CLOSE_ON_EXEC = 1
+_LONG_COMPILE_SECONDS = 10.0
 
 
-def _announce(name: str, side: str) -> None:
-    print(f"lossfold: compiling {name} for the {side}", file=sys.stderr, flush=True)
+def _explaining_a_long_compile(name: str) -> AbstractContextManager[None]:
+    return saying_after(
+        _LONG_COMPILE_SECONDS,
+        f"the compiler is still at work on {name}. A long formula can take minutes, the first time.",
+    )
+
+
+def _loaded_from_memory(library: bytes) -> str:
+    """Loads it, so that nothing done to the cache can harm a running process. Gives its name for `dlopen`."""
+    # Conda's Python has no `os.memfd_create`.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"lossfold", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), f"lossfold cannot load a kernel: {os.strerror(ctypes.get_errno())}")
+    # The loader knows a library by its path, and descriptors are reused. So the path spells out the library's
+    # hash, in steps that lead nowhere: "./" for a one and "/" for a zero.
+    bits = f"{int(hashlib.sha256(library).hexdigest()[:32], 16):b}"
+    path = f"/proc/self/fd/{bits.replace('1', './').replace('0', '/')}{descriptor}"
+    with open(descriptor, "wb") as file:
+        file.write(library)
+        file.flush()
+        ctypes.CDLL(path)
+    return path
 
 
 @functools.cache
@@ -27,29 +51,27 @@ def _host_library(source: str, name: str) -> str:
             return str(ready)
 
     def build() -> bytes:
-        _announce(name, "CPU")
-        return _toolchain.compile_for_host(source, name)
+        say(f"compiling {name} for the CPU")
+        with _explaining_a_long_compile(name):
+            return _toolchain.compile_for_host(source, name)
 
-    library = cached(f"{_toolchain.digest(source, _toolchain.host_identity())}.so", build)
-    # From memory, so that nothing done to the cache can harm a running process. The file is never closed.
-    # Conda's Python has no `os.memfd_create`.
-    descriptor = ctypes.CDLL(None).memfd_create(b"lossfold", _CLOSE_ON_EXEC)
-    with open(descriptor, "wb", closefd=False) as file:
-        file.write(library)
-    return f"/proc/self/fd/{descriptor}"
+    return _loaded_from_memory(cached(f"{_toolchain.digest(source, _toolchain.host_identity())}.so", build))
 
 
 def device_compiler(source: str, name: str | None, architecture: int) -> Callable[[str], tuple[bytes, str]]:
     """Gives the cubin and symbol for a C++ expression. Given a name, it says once that it is compiling."""
-    announce = functools.cache(_announce)
+    announce = functools.cache(say)
 
     def load(expression: str) -> tuple[bytes, str]:
         def build() -> bytes:
             if name is not None:
-                announce(name, "GPU")
-            cubin, symbol = _toolchain.compile_for_device(
-                source, expression, architecture, name or expression
-            )
+                announce(f"compiling {name} for the GPU")
+            with _explaining_a_long_compile(name or "a kernel"):
+                cubin, symbol = interruptibly(
+                    lambda: _toolchain.compile_for_device(
+                        source, expression, architecture, name or expression
+                    )
+                )
             return symbol.encode() + b"\n" + cubin
 
         key = _toolchain.digest(source, expression, architecture, _toolchain.device_identity())

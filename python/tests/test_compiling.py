@@ -29,7 +29,7 @@ def test_of_eight_ranks_one_compiles(cache):
     program = "assert lossfold.loss(lambda x: 3 * x).value_and_grad(np.ones(2))[0] == 3"
     ranks = [start(program) for _ in range(8)]
     printed = "".join(rank.communicate()[1] for rank in ranks)
-    assert printed == "lossfold: compiling <lambda> for the CPU\n"
+    assert printed.count("lossfold: compiling <lambda> for the CPU\n") == 1
     assert [rank.returncode for rank in ranks] == [0] * 8
     assert len(list(cache.glob("*.so"))) == 1
 
