@@ -6,6 +6,7 @@ import os
 import platform
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 import threading
@@ -86,6 +87,25 @@ def host_identity() -> object:
     return command, programs, _HOST_FLAGS, platform.machine(), cpu_features(), _headers_digest()
 
 
+def _run_compiler(command: Sequence[str], source: str) -> tuple[int, str]:
+    """Its exit status and what it printed. An interruption ends it, and the programs that it started."""
+    # Another thread is never interrupted, so its compiler must stay where a terminal's Ctrl-C reaches it.
+    has_own_group = threading.current_thread() is threading.main_thread()
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=has_own_group,
+    ) as compiler:
+        try:
+            printed = compiler.communicate(source.encode())[0]
+        finally:
+            if has_own_group and compiler.returncode is None:
+                os.killpg(compiler.pid, signal.SIGTERM)
+    return compiler.returncode, printed.decode(errors="replace")
+
+
 def compile_for_host(source: str, what: str, target: Sequence[str] = ("-march=native",)) -> bytes:
     """A shared library."""
     with tempfile.TemporaryDirectory(prefix="lossfold") as folder:
@@ -102,11 +122,9 @@ def compile_for_host(source: str, what: str, target: Sequence[str] = ("-march=na
             "c++",
             "-",
         ]
-        done = subprocess.run(
-            command, input=source.encode(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-        if done.returncode != 0:
-            raise CompileError(f"compiling {what} failed:\n{done.stdout.decode(errors='replace')}")
+        status, printed = _run_compiler(command, source)
+        if status != 0:
+            raise CompileError(f"compiling {what} failed:\n{printed}")
         return library.read_bytes()
 
 
