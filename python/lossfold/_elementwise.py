@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 from ._call import (
@@ -21,9 +20,16 @@ from ._call import (
 )
 from ._functors import NEGATIVE_BINOMIAL, POISSON, ZINB
 from ._loss import Loss
+from ._options import Option, with_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_NORMAL = Functor("normal_nll_loss", "gaussian_nll", "eee")
+_SMOOTH_L1 = Functor("smooth_l1_loss", "smooth_l1", "ee")
+_HUBER = Functor("huber_loss", "huber", "ee")
+_QUANTILE = Functor("quantile_loss", "quantile", "ee")
+_BCE_WITH_LOGITS = Functor("bce_with_logits_loss", "bce_with_logits", "ee")
 
 # Describing the usual call anew would be a fifth of its time on a GPU.
 _USUAL_POISSON = {name: Recipe(POISSON["log", "none"], (0.0,), how) for name, how in REDUCTIONS.items()}
@@ -44,7 +50,7 @@ def poisson_nll_loss(
     log_input: bool = True,
     full: bool = False,
     size_average: bool | None = None,
-    eps: float = 1e-8,
+    eps: Option = 1e-8,
     reduce: bool | None = None,
     reduction: str = "mean",
     *,
@@ -85,10 +91,10 @@ def poisson_nll_loss(
         constant = "stirling" if full else "none"
     elif full and constant != "stirling":
         raise ValueError(f"constant={constant!r} contradicts full=True")
-    if link != "log" and not 0 <= eps < math.inf:
-        raise ValueError(f"eps must be finite and at least 0, but is {eps}")
     functor = POISSON[one_of(link, LINKS, "link"), one_of(constant, CONSTANTS, "constant")]
-    return describe(functor, (input, target), (0 if link == "log" else eps,), reduction, **keywords)
+    return describe(
+        *with_options(functor, (input, target), 0 if link == "log" else eps), reduction, **keywords
+    )
 
 
 @Loss
@@ -144,14 +150,14 @@ def tweedie_deviance_loss(
     input: Array,
     target: Array,
     *,
-    power: float,
+    power: Option,
     link: Link = "log",
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
     """The unit deviance of a target whose variance grows as its mean to a `power` of at least 1."""
     functor = Functor("tweedie_deviance_loss", f"tweedie_deviance<link::{one_of(link, LINKS, 'link')}>", "ee")
-    return describe(functor, (input, target), (power,), reduction, **keywords)
+    return describe(*with_options(functor, (input, target), power), reduction, **keywords)
 
 
 @Loss
@@ -161,13 +167,12 @@ def normal_nll_loss(
     target: Array,
     *,
     full: bool = False,
-    eps: float = 1e-6,
+    eps: Option = 1e-6,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
     """PyTorch's `gaussian_nll_loss`, but with the target last."""
-    functor = Functor("normal_nll_loss", "gaussian_nll", "eee")
-    return describe(functor, (mean, variance, target), (eps, full), reduction, **keywords)
+    return describe(*with_options(_NORMAL, (mean, variance, target), eps, bool(full)), reduction, **keywords)
 
 
 @Loss
@@ -184,28 +189,26 @@ def l1_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords:
 
 @Loss
 def smooth_l1_loss(
-    input: Array, target: Array, *, beta: float = 1.0, reduction: str = "mean", **keywords: Unpack[Keywords]
+    input: Array, target: Array, *, beta: Option = 1.0, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
     """The absolute error, made quadratic below `beta`."""
-    return describe(
-        Functor("smooth_l1_loss", "smooth_l1", "ee"), (input, target), (beta,), reduction, **keywords
-    )
+    return describe(*with_options(_SMOOTH_L1, (input, target), beta), reduction, **keywords)
 
 
 @Loss
 def huber_loss(
-    input: Array, target: Array, *, delta: float = 1.0, reduction: str = "mean", **keywords: Unpack[Keywords]
+    input: Array, target: Array, *, delta: Option = 1.0, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
     """Half the squared error, made linear above `delta`."""
-    return describe(Functor("huber_loss", "huber", "ee"), (input, target), (delta,), reduction, **keywords)
+    return describe(*with_options(_HUBER, (input, target), delta), reduction, **keywords)
 
 
 @Loss
 def quantile_loss(
-    input: Array, target: Array, *, q: float, reduction: str = "mean", **keywords: Unpack[Keywords]
+    input: Array, target: Array, *, q: Option, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
     """The pinball loss, which is least where `input` is the target's quantile `q`."""
-    return describe(Functor("quantile_loss", "quantile", "ee"), (input, target), (q,), reduction, **keywords)
+    return describe(*with_options(_QUANTILE, (input, target), q), reduction, **keywords)
 
 
 @Loss
@@ -227,18 +230,12 @@ def bce_with_logits_loss(
     input: Array,
     target: Array,
     *,
-    pos_weight: float = 1.0,
+    pos_weight: Option = 1.0,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
     """The binary cross-entropy of a logit, with the positive class's term times `pos_weight`."""
-    return describe(
-        Functor("bce_with_logits_loss", "bce_with_logits", "ee"),
-        (input, target),
-        (pos_weight,),
-        reduction,
-        **keywords,
-    )
+    return describe(*with_options(_BCE_WITH_LOGITS, (input, target), pos_weight), reduction, **keywords)
 
 
 @Loss

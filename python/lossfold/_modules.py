@@ -9,13 +9,22 @@ from torch import Tensor
 from ._call import Array, Constant, Dim, Group, Link
 from ._elementwise import legacy_reduction, negative_binomial_nll_loss, poisson_nll_loss, zinb_nll_loss
 from ._loss import Loss
+from ._options import Option
 from ._rows import cross_entropy, poisson_multinomial_loss
 
 
-class _SharesGroups(torch.nn.Module):
-    """A process group cannot be copied, so a deep copy has the same one."""
+class _Module(torch.nn.Module):
+    def _hold(self, **attributes: Any) -> None:
+        """A `Parameter` is learned, and another tensor is a buffer, so both move with the module."""
+        for name, value in attributes.items():
+            if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
+                vars(self).pop(name, None)  # PyTorch's base class may have set it.
+                self.register_buffer(name, value)
+            else:
+                setattr(self, name, value)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_SharesGroups":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Module":
+        """A process group cannot be copied, so a deep copy has the same one."""
         state: Any = self.__getstate__()
         for name in ("group", "class_group"):
             memo[id(state.get(name))] = state.get(name)
@@ -24,7 +33,7 @@ class _SharesGroups(torch.nn.Module):
         return twin
 
 
-class LossModule(_SharesGroups):
+class LossModule(_Module):
     """Any loss, with keywords that are attributes: a `Parameter` is learned, and another tensor is a buffer.
 
     `forward` takes the loss's operands, and keywords that take the place of those.
@@ -34,13 +43,10 @@ class LossModule(_SharesGroups):
         super().__init__()
         self._loss = loss
         self._names = tuple(keywords)
-        for name, keyword in keywords.items():
+        for name in keywords:
             if hasattr(self, name):
                 raise ValueError(f"a module has its own {name!r}; pass that keyword to each call")
-            if isinstance(keyword, Tensor) and not isinstance(keyword, torch.nn.Parameter):
-                self.register_buffer(name, keyword)
-            else:
-                setattr(self, name, keyword)
+        self._hold(**keywords)
 
     def extra_repr(self) -> str:
         return self._loss.__name__
@@ -49,7 +55,7 @@ class LossModule(_SharesGroups):
         return self._loss(*operands, **{**{name: getattr(self, name) for name in self._names}, **keywords})
 
 
-class _Loss(_SharesGroups):
+class _Loss(_Module):
     weight: Array
     keepdim = False  # For a pickle that has none.
 
@@ -64,10 +70,10 @@ class _Loss(_SharesGroups):
         group: Group = None,
     ) -> None:
         torch.nn.Module.__init__(self)
-        if isinstance(weight, int | float):
-            self.weight = weight
+        if weight is None:
+            self.register_buffer("weight", None)  # So that a tensor assigned later is a buffer too.
         else:
-            self.register_buffer("weight", weight)
+            self._hold(weight=weight)
         self.reduction = reduction
         self.ignore_nan = ignore_nan
         self.dim = dim
@@ -96,7 +102,7 @@ class PoissonNLLLoss(_Loss, torch.nn.PoissonNLLLoss):
         log_input: bool = True,
         full: bool = False,
         size_average: bool | None = None,
-        eps: float = 1e-8,
+        eps: Option = 1e-8,
         reduce: bool | None = None,
         reduction: str = "mean",
         *,
@@ -114,7 +120,7 @@ class PoissonNLLLoss(_Loss, torch.nn.PoissonNLLLoss):
         )
         self.log_input = log_input
         self.full = full
-        self.eps = eps
+        self._hold(eps=eps)
         self.link = link
         self.constant = constant
 
@@ -171,8 +177,8 @@ class PoissonMultinomialLoss(_Loss):
     def __init__(
         self,
         axis: int = -1,
-        total_weight: float = 1.0,
-        eps: float = 1e-8,
+        total_weight: Option = 1.0,
+        eps: Option = 1e-8,
         reduction: str = "mean",
         *,
         link: Link = "log",
@@ -186,8 +192,7 @@ class PoissonMultinomialLoss(_Loss):
             reduction, weight=weight, ignore_nan=ignore_nan, dim=dim, keepdim=keepdim, group=group
         )
         self.axis = axis
-        self.total_weight = total_weight
-        self.eps = eps
+        self._hold(total_weight=total_weight, eps=eps)
         self.link = link
 
     def forward(
@@ -204,7 +209,7 @@ class PoissonMultinomialLoss(_Loss):
         )
 
 
-class CrossEntropyLoss(_SharesGroups, torch.nn.CrossEntropyLoss):
+class CrossEntropyLoss(_Module, torch.nn.CrossEntropyLoss):
     """`torch.nn.CrossEntropyLoss`, with the keyword arguments of `lossfold.cross_entropy`."""
 
     def __init__(
@@ -214,13 +219,12 @@ class CrossEntropyLoss(_SharesGroups, torch.nn.CrossEntropyLoss):
         ignore_index: int = -100,
         reduce: bool | None = None,
         reduction: str = "mean",
-        label_smoothing: float = 0.0,
+        label_smoothing: Option = 0.0,
         **keywords: Any,
     ) -> None:
-        super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
+        super().__init__(weight, size_average, ignore_index, reduce, reduction)
         self._names = tuple(keywords)
-        for name, keyword in keywords.items():
-            setattr(self, name, keyword)
+        self._hold(label_smoothing=label_smoothing, **keywords)
 
     def forward(self, input: Array, target: Array, **keywords: Any) -> Tensor:
         return cross_entropy(

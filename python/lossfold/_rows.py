@@ -13,10 +13,17 @@ from ._call import LINKS, Array, Call, Functor, Group, Keywords, Link, describe,
 from ._elementwise import legacy_reduction
 from ._functors import MULTINOMIAL
 from ._loss import Loss
+from ._options import PLAIN_CROSS_ENTROPY, Option, are_numbers, with_options
 from ._views import view_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_FORWARD_KL = Functor("forward_kl", "forward_kl", "rr")
+_REVERSE_KL = Functor("reverse_kl", "reverse_kl", "rr")
+_JENSEN_SHANNON = Functor("jensen_shannon", "jensen_shannon", "rr")
+_COSINE_DISTANCE = Functor("cosine_distance", "cosine_distance", "rr")
+_PEARSON_DISTANCE = Functor("pearson_distance", "pearson_distance", "rr")
 
 _NO_OPTIONS = (0, 1, 0, 0)
 
@@ -34,11 +41,11 @@ def cross_entropy(
     ignore_index: int = -100,
     reduce: bool | None = None,
     reduction: str = "mean",
-    label_smoothing: float = 0.0,
+    label_smoothing: Option = 0.0,
     *,
-    logit_scale: float = 1.0,
-    soft_cap: float | None = None,
-    z_loss: float = 0.0,
+    logit_scale: Option = 1.0,
+    soft_cap: Option = None,
+    z_loss: Option = 0.0,
     axis: int | None = None,
     sample_weight: Array = None,
     class_group: Group = None,
@@ -89,15 +96,17 @@ def cross_entropy(
             )
         after = len(shape) - along - 1
         operands = (input, weight.reshape((shape[along],) + (1,) * after) if after else weight, target)
-    options = (label_smoothing, logit_scale, soft_cap or 0, z_loss)
+    options = (label_smoothing, logit_scale, 0 if soft_cap is None else soft_cap, z_loss)
+    is_plain = are_numbers(options) and options == _NO_OPTIONS
     functor = Functor(
         "cross_entropy",
-        f"cross_entropy<{'false' if options == _NO_OPTIONS else 'true'}>",
+        PLAIN_CROSS_ENTROPY if is_plain else "cross_entropy<true>",
         "r" + ("" if weight is None else "c") + ("i" if has_labels else "r"),
     )
     reduction = legacy_reduction(size_average, reduce, reduction)
     ignored = operator.index(ignore_index) if has_labels else None
-    call = describe(functor, operands, options, reduction, along, ignored, weight=sample_weight, **keywords)
+    placed = (functor, operands, options) if is_plain else with_options(functor, operands, *options)
+    call = describe(*placed, reduction, along, ignored, weight=sample_weight, **keywords)
     return Call(call.recipe, call.arrays, call.group, class_group)
 
 
@@ -106,8 +115,8 @@ def poisson_multinomial_loss(
     input: Array,
     target: Array,
     axis: int = -1,
-    total_weight: float = 1.0,
-    eps: float = 1e-8,
+    total_weight: Option = 1.0,
+    eps: Option = 1e-8,
     reduction: str = "mean",
     *,
     link: Link = "log",
@@ -120,7 +129,8 @@ def poisson_multinomial_loss(
     of `p` and of the counts `y`. `per_position` divides by the profile's length.
     """
     functor = MULTINOMIAL[one_of(link, LINKS, "link")]
-    return describe(functor, (input, target), (total_weight, eps, per_position), reduction, axis, **keywords)
+    placed = with_options(functor, (input, target), total_weight, eps, bool(per_position))
+    return describe(*placed, reduction, axis, **keywords)
 
 
 @Loss
@@ -143,14 +153,13 @@ def forward_kl(
     student: Array,
     teacher: Array,
     *,
-    temperature: float = 1.0,
+    temperature: Option = 1.0,
     axis: int = -1,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
     """KL(teacher || student), of the softmaxes of the logits over the temperature."""
-    functor = Functor("forward_kl", "forward_kl", "rr")
-    return describe(functor, (student, teacher), (temperature,), reduction, axis, **keywords)
+    return describe(*with_options(_FORWARD_KL, (student, teacher), temperature), reduction, axis, **keywords)
 
 
 @Loss
@@ -158,14 +167,13 @@ def reverse_kl(
     student: Array,
     teacher: Array,
     *,
-    temperature: float = 1.0,
+    temperature: Option = 1.0,
     axis: int = -1,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
     """KL(student || teacher), of the softmaxes of the logits over the temperature."""
-    functor = Functor("reverse_kl", "reverse_kl", "rr")
-    return describe(functor, (student, teacher), (temperature,), reduction, axis, **keywords)
+    return describe(*with_options(_REVERSE_KL, (student, teacher), temperature), reduction, axis, **keywords)
 
 
 @Loss
@@ -173,14 +181,15 @@ def jensen_shannon(
     student: Array,
     teacher: Array,
     *,
-    temperature: float = 1.0,
+    temperature: Option = 1.0,
     axis: int = -1,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
     """The mean of those two softmaxes' KL divergences from their mean."""
-    functor = Functor("jensen_shannon", "jensen_shannon", "rr")
-    return describe(functor, (student, teacher), (temperature,), reduction, axis, **keywords)
+    return describe(
+        *with_options(_JENSEN_SHANNON, (student, teacher), temperature), reduction, axis, **keywords
+    )
 
 
 @Loss
@@ -188,14 +197,13 @@ def cosine_distance(
     input: Array,
     target: Array,
     *,
-    eps: float = 1e-8,
+    eps: Option = 1e-8,
     axis: int = -1,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
     """One minus the cosine of two rows' angle. A norm below `eps` counts as `eps`."""
-    functor = Functor("cosine_distance", "cosine_distance", "rr")
-    return describe(functor, (input, target), (eps,), reduction, axis, **keywords)
+    return describe(*with_options(_COSINE_DISTANCE, (input, target), eps), reduction, axis, **keywords)
 
 
 @Loss
@@ -203,11 +211,10 @@ def pearson_distance(
     input: Array,
     target: Array,
     *,
-    eps: float = 1e-8,
+    eps: Option = 1e-8,
     axis: int = -1,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
     """One minus two rows' correlation."""
-    functor = Functor("pearson_distance", "pearson_distance", "rr")
-    return describe(functor, (input, target), (eps,), reduction, axis, **keywords)
+    return describe(*with_options(_PEARSON_DISTANCE, (input, target), eps), reduction, axis, **keywords)

@@ -3,7 +3,7 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/options.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/math/limits.hpp>
@@ -34,28 +34,39 @@ class bce_with_logits {
   bce_with_logits() = default;
 
   LOSSFOLD_HD explicit bce_with_logits(double pos_weight)
-      : pos_weight_(
-            detail::checked("bce_with_logits' pos_weight", pos_weight, pos_weight >= 0, "at least 0")) {}
+      : pos_weight_(detail::checked_option<domains>("bce_with_logits' pos_weight", pos_weight)) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T logit, T target) const {
-    using V = detail::value_t<T>;
-    using detail::unless_zero;
-    const V x = value_of(logit);
-    const V weight = pos_weight_.as<T>();
-    const V positive = weight * value_of(target);
-    const V negative = 1 - value_of(target);
-    detail::logistic s(x);
-    const V if_one = select(x < 0, -x, 0) + s.tail();
-    const V if_zero = select(x > 0, x, 0) + s.tail();
-    return detail::chain_loss(
-        {unless_zero(positive, if_one) + unless_zero(negative, if_zero),
-         {negative * s.probability - positive * s.complement, unless_zero(weight, if_one) - if_zero},
-         {(positive + negative) * s.slope(), -s.probability - weight * s.complement, 0}},
-        logit, target);
+    return of(pos_weight_.as<T>(), logit, target);
   }
 
  private:
+  friend class detail::options_first<bce_with_logits>;
+  using domains = detail::type_list<detail::domain::at_least_zero>;
+
+  template <class Option, class T>
+  static LOSSFOLD_HD T of(Option pos_weight, T logit, T target) {
+    using V = detail::value_t<T>;
+    using detail::unless_zero;
+    const V x = value_of(logit);
+    const V y = value_of(target);
+    const V weight = value_of(pos_weight);
+    const V positive = weight * y;
+    const V negative = 1 - y;
+    detail::logistic s(x);
+    const V if_one = select(x < 0, -x, 0) + s.tail();
+    const V if_zero = select(x > 0, x, 0) + s.tail();
+    return detail::chain_loss_with(
+        pos_weight,
+        {unless_zero(positive, if_one) + unless_zero(negative, if_zero),
+         {negative * s.probability - positive * s.complement, unless_zero(weight, if_one) - if_zero,
+          unless_zero(y, if_one)},
+         {(positive + negative) * s.slope(), -s.probability - weight * s.complement, 0, -y * s.complement,
+          if_one, 0}},
+        logit, target);
+  }
+
   detail::parameter pos_weight_{1};
 };
 

@@ -3,7 +3,7 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/options.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/math/limits.hpp>
@@ -52,12 +52,35 @@ LOSSFOLD_HD V integral_of_decay(V rate, V end) {
   return lossfold::select(rate == 0, end, rise(scalar::abs(rate) * end) / scalar::abs(rate));
 }
 
+//! The integrals over `s` from zero to `end` of `exp(-|rate| s)` times `log(t)` and times its square, where
+//! `log(t)` is `start + direction * s` and `direction` is 1 or -1.
+template <class V>
+LOSSFOLD_HD values<V, 2> logarithms_under_decay(V rate, V end, V start, V direction) {
+  const V speed = scalar::abs(rate);
+  const V x = speed * end;
+  const V last = fade(x);
+  const V plain = integral_of_decay(rate, end);
+
+  // The integrals with the factors s and s^2 follow from the plain one by parts. That cancels for a small x,
+  // where a series gives the second, and the first follows from it.
+  V series = 1;
+  LOSSFOLD_UNROLL
+  for (int n = scalar::is_float<V> ? 12 : 20; n > 3; --n)
+    series = 1 + series * x * (V(1) / static_cast<V>(n));
+  const V first = lossfold::select(x < 1, end * end * last * (x * series / 3 + 1) / 2,
+                                   (plain - unless_zero(last, end)) / speed);
+  const V second = lossfold::select(x < 1, end * end * end * last * series / 3,
+                                    (2 * first - unless_zero(last, end * end)) / speed);
+  return {start * plain + direction * first, start * (start * plain + 2 * direction * first) + second};
+}
+
 //! Twice the integral of `(y - t) / t^power` from the mean `m` to `y`, given `a = 2 - power` and
 //! `b = 1 - power`. Each output is a difference of two powers. The larger is factored out as a `wide_exp`, so
 //! that nothing overflows before the result does.
-template <link Link, class T, class V>
-LOSSFOLD_HD T power_deviance(const T& x, const T& target, V power, V a, V b) {
+template <link Link, class Option, class T, class V>
+LOSSFOLD_HD T power_deviance(const Option& option, const T& x, const T& target, V a, V b) {
   using lossfold::select;
+  const V power = value_of(option);
   const linked_mean<V> mean = link_at<Link>(value_of(x));
   const V y = value_of(target);
   const V log_y = log_of_target(y);
@@ -69,8 +92,9 @@ LOSSFOLD_HD T power_deviance(const T& x, const T& target, V power, V a, V b) {
   const V larger_y = select(above, y, 1);
 
   const V share = fade(unless_zero(select(above, at_most(-b, V(1)), select(a > 0, a, 0)), gap));
-  const V remainder =
-      select(above, integral_b, integral_a) - unless_zero(share, select(above, integral_a, integral_b));
+  const auto remainder = [&](V of_a, V of_b) {
+    return select(above, of_b, of_a) - unless_zero(share, select(above, of_a, of_b));
+  };
   const wide_exp<V> lead(unless_zero(select(above, b, a), select(above | (a >= 0), mean.log, log_y)));
 
   // Each derivative of a linear mean lowers both powers by one.
@@ -87,12 +111,29 @@ LOSSFOLD_HD T power_deviance(const T& x, const T& target, V power, V a, V b) {
   const wide_exp<V> target_lead(unless_zero(b, select(above, mean.log, log_y)));
 
   const expansion<V, 2> deviance{
-      lead.times(larger_y, 2 * remainder),
+      lead.times(larger_y, 2 * remainder(integral_a, integral_b)),
       {first_lead.times(larger_y, mean.slope * difference),
        target_lead.times(select(above, V(2), -2) * integral_b)},
       {second_lead.times(larger_y, mean.slope * mean.slope * bend),
        wide_exp<V>(unless_zero(b1, mean.log)).times(-2 * mean.slope), 2 * scalar::exp(-power * log_y)}};
-  return chain(nan_where(any_nan(mean.log, log_y), deviance), x, target);
+  const bool undefined = any_nan(mean.log, log_y);
+  if constexpr (is_dual<Option>) {
+    // Each derivative by the power puts a factor of -log(t) under the integral. A power of t decays from the
+    // end where it is largest.
+    const V lower = select(above, mean.log, log_y);
+    const V upper = select(above, log_y, mean.log);
+    const auto logs_a = logarithms_under_decay(a, gap, select(a > 0, upper, lower), select(a > 0, V(-1), 1));
+    const auto logs_b = logarithms_under_decay(b, gap, lower, V(1));
+    const expansion<V, 3> with_power{
+        deviance.value,
+        {deviance.slopes[0], deviance.slopes[1], lead.times(larger_y, -2 * remainder(logs_a[0], logs_b[0]))},
+        {deviance.curvatures[0], deviance.curvatures[1], deviance.curvatures[2],
+         -unless_zero(deviance.slopes[0], mean.log), target_lead.times(select(above, V(-2), 2) * logs_b[0]),
+         lead.times(larger_y, 2 * remainder(logs_a[1], logs_b[1]))}};
+    return chain(nan_where(undefined, with_power), x, target, option);
+  } else {
+    return chain(nan_where(undefined, deviance), x, target);
+  }
 }
 
 }  // namespace detail
@@ -103,7 +144,7 @@ struct gamma_deviance {
   template <class T>
   LOSSFOLD_HD T operator()(T x, T target) const {
     using V = detail::value_t<T>;
-    return detail::power_deviance<Link>(x, target, V(2), V(0), V(-1));
+    return detail::power_deviance<Link>(V(2), x, target, V(0), V(-1));
   }
 };
 
@@ -113,17 +154,25 @@ template <link Link = link::log>
 class tweedie_deviance {
  public:
   LOSSFOLD_HD explicit tweedie_deviance(double power)
-      : power_(detail::checked("tweedie_deviance's power", power, power >= 1, "at least 1")),
+      : power_(detail::checked_option<domains>("tweedie_deviance's power", power)),
         one_less_power_(1 - power),
         two_less_power_(2 - power) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T target) const {
-    return detail::power_deviance<Link>(x, target, power_.as<T>(), two_less_power_.as<T>(),
+    return detail::power_deviance<Link>(power_.as<T>(), x, target, two_less_power_.as<T>(),
                                         one_less_power_.as<T>());
   }
 
  private:
+  friend class detail::options_first<tweedie_deviance>;
+  using domains = detail::type_list<detail::domain::at_least_one>;
+
+  template <class Option, class T>
+  static LOSSFOLD_HD T of(Option power, T x, T target) {
+    return detail::power_deviance<Link>(power, x, target, 2 - value_of(power), 1 - value_of(power));
+  }
+
   detail::parameter power_;
   // Subtracted in double: a power near 1 or 2 would lose its distance from them in float.
   detail::parameter one_less_power_;

@@ -3,7 +3,7 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/options.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/math/limits.hpp>
@@ -153,8 +153,9 @@ LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V ep
   return select_expansion(is_large, large, small);
 }
 
+//! The loss as a function of `x`, `y` and `eps`.
 template <link Link, constant Constant, class V>
-LOSSFOLD_HD expansion<V, 2> expand_poisson(V x, V y, V eps) {
+LOSSFOLD_HD expansion<V, 3> expand_poisson(V x, V y, V eps) {
   const poisson_rate<V> rate = rate_of<Link>(x, eps);
   expansion<V, 1> loss = without_constant<Link>(rate.value, rate.log, eps, y);
   if constexpr (Constant != constant::none) loss = with_constant<Link, Constant>(x, rate, eps, y);
@@ -165,9 +166,12 @@ LOSSFOLD_HD expansion<V, 2> expand_poisson(V x, V y, V eps) {
     pull = lossfold::select(drops_log<Link>(x, eps, y), 0, scalar::fast_quotient(y, x + eps));
     bend = lossfold::select(y == 0, 0, -scalar::fast_quotient(pull, x + eps));
   }
+  const V inverse = Link == link::log ? V(0) : 1 / (rate.value + eps);
+  const V by_eps = -unless_zero(y, inverse);
   return {loss.value,
-          {rate.slope - pull, loss.slopes[0] - rate.log_above_cap},
-          {rate.curvature - bend, -rate.log_slope, loss.curvatures[0]}};
+          {rate.slope - pull, loss.slopes[0] - rate.log_above_cap, by_eps},
+          {rate.curvature - bend, -rate.log_slope, loss.curvatures[0], unless_zero(pull, inverse), -inverse,
+           -unless_zero(by_eps, inverse)}};
 }
 
 }  // namespace detail
@@ -180,16 +184,24 @@ class poisson_nll {
   poisson_nll() = default;
 
   LOSSFOLD_HD explicit poisson_nll(double eps)
-      : eps_(detail::checked("poisson_nll's eps", eps, eps >= 0, "at least 0")) {}
+      : eps_(detail::checked_option<domains>("poisson_nll's eps", eps)) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T count) const {
-    const auto eps = Link == link::log ? -detail::value_t<T>(0) : eps_.as<T>();  // Adding -0 is free.
-    return detail::chain_loss<2>(detail::expand_poisson<Link, Constant>(value_of(x), value_of(count), eps), x,
-                                 count);
+    return of(eps_.as<T>(), x, count);
   }
 
  private:
+  friend class detail::options_first<poisson_nll>;
+  using domains = detail::type_list<detail::domain::at_least_zero>;
+
+  template <class Option, class T>
+  static LOSSFOLD_HD T of(Option option, T x, T count) {
+    const auto eps = Link == link::log ? -detail::value_t<T>(0) : value_of(option);  // Adding -0 is free.
+    return detail::chain_loss_with<2>(
+        option, detail::expand_poisson<Link, Constant>(value_of(x), value_of(count), eps), x, count);
+  }
+
   detail::parameter eps_{1e-8};
 };
 

@@ -1,7 +1,7 @@
 //! The Poisson-multinomial loss: a row loss that knows its axis.
 #pragma once
 
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/options.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/rows/limits.hpp>
 #include <lossfold/rows/reductions.hpp>
@@ -39,48 +39,50 @@ template <link Link>
 struct profile_loss {
   static constexpr int reductions = 6;
 
+  using domains = type_list<domain::at_least_zero, domain::at_least_zero, domain::flag>;
+
   parameter total_weight;
   parameter eps;
   bool per_position;
 
   template <class X, class Y>
   LOSSFOLD_HD auto operator()(X x, Y y) const {
-    const auto counts = lossfold::map(first_argument{}, y, x);  // Either may be one number.
-    const auto loss = of(rates(lossfold::map(first_argument{}, x, y)), counts);
-    return per_position ? loss / static_cast<value_t<stl::remove_const_t<decltype(loss)>>>(counts.size())
-                        : loss;
+    using T = typename plain_type<stl::conditional_t<is_row<X>, X, Y>>::type;
+    return of(total_weight.as<T>(), eps.as<T>(), per_position, x, y);
   }
 
   template <class X, class Weights, class Y>
   LOSSFOLD_HD auto operator()(X x, Weights position_weights, Y y) const {
+    using T = typename X::context_type::compute_type;
     const auto loss = [&] {
       if constexpr (Link == link::log) {
-        return of(x + lossfold::log(position_weights), y * position_weights);
+        return of_rates(total_weight.as<T>(), x + lossfold::log(position_weights), y * position_weights);
       } else {
-        return of(rates(x) * position_weights, y * position_weights);
+        return of_rates(total_weight.as<T>(), rates(eps.as<T>(), x) * position_weights, y * position_weights);
       }
     }();
     return per_position ? loss / lossfold::sum(position_weights) : loss;
   }
 
+  template <class Weight, class Eps, class Flag, class X, class Y>
+  static LOSSFOLD_HD auto of(const Weight& weight, const Eps& added, const Flag& divides, const X& x,
+                             const Y& y) {
+    const auto counts = lossfold::map(first_argument{}, y, x);  // Either may be one number.
+    const auto loss = of_rates(weight, rates(added, lossfold::map(first_argument{}, x, y)), counts);
+    return is_zero(divides) ? loss
+                            : loss / static_cast<value_t<stl::remove_const_t<decltype(loss)>>>(counts.size());
+  }
+
   //! The rates, or for the log link their logarithms.
-  template <class X>
-  LOSSFOLD_HD auto rates(const X& x) const {
-    using T = typename X::context_type::compute_type;
+  template <class Eps, class X>
+  static LOSSFOLD_HD auto rates([[maybe_unused]] const Eps& added, const X& x) {
     if constexpr (Link == link::log) {
       return x;
     } else if constexpr (Link == link::softplus) {
-      return lossfold::softplus(x) + eps.as<T>();
+      return lossfold::softplus(x) + added;
     } else {
-      return x + eps.as<T>();
+      return x + added;
     }
-  }
-
-  //! The weighted Poisson term. A weight of zero drops it even if it overflows.
-  template <class Number>
-  LOSSFOLD_HD Number total_term(const Number& rate, const Number& count_log) const {
-    const auto weight = total_weight.as<Number>();
-    return lossfold::select(weight == 0, 0, weight * (rate - count_log));
   }
 
   template <class Logs, class Total, class Counts>
@@ -91,15 +93,17 @@ struct profile_loss {
     return lossfold::map(weighted_logarithm{}, counts, log_shares);
   }
 
-  template <class Rates, class Counts>
-  LOSSFOLD_HD auto of(const Rates& given, const Counts& counts) const {
+  //! A `weight` of zero drops the Poisson term even if it overflows.
+  template <class Weight, class Rates, class Counts>
+  static LOSSFOLD_HD auto of_rates(const Weight& weight, const Rates& given, const Counts& counts) {
     if constexpr (Link == link::log) {
       const auto total = lossfold::split_logsumexp(given);
       const auto log_rate = total.excess + total.largest;
       const auto both = lossfold::sums(counts, shape_terms(given, total, counts));
       // In two factors, as rounding the logarithm of a large rate would cost it digits.
       const auto rate = lossfold::exp(total.excess) * scalar::exp(total.largest);
-      return total_term(rate, lossfold::evaluate(weighted_logarithm{}, both[0], log_rate)) - both[1];
+      return optional_term(weight, rate - lossfold::evaluate(weighted_logarithm{}, both[0], log_rate)) -
+             both[1];
     } else {
       const auto all = lossfold::sums(given, counts,
                                       lossfold::map(count_log_rate<Link == link::softplus>{}, counts, given));
@@ -111,7 +115,7 @@ struct profile_loss {
         const auto terms = shape_terms(logs, lossfold::split_logsumexp(logs), counts);
         shape = with_value(shape, -value_of(lossfold::sum(lossfold::stop_gradient(terms))));
       }
-      return total_term(all[0], count_log) + shape;
+      return optional_term(weight, all[0] - count_log) + shape;
     }
   }
 };
@@ -130,9 +134,8 @@ class poisson_multinomial : public detail::row_loss<detail::profile_loss<Link>> 
   LOSSFOLD_HD explicit poisson_multinomial(int along, double total_weight = 1, double eps = 1e-8)
       : detail::row_loss<detail::profile_loss<Link>>{
             {},
-            {detail::checked("poisson_multinomial's total_weight", total_weight, total_weight >= 0,
-                             "at least 0"),
-             detail::checked("poisson_multinomial's eps", eps, eps >= 0, "at least 0"), false},
+            {detail::checked_option<domains, 0>("poisson_multinomial's total_weight", total_weight),
+             detail::checked_option<domains, 1>("poisson_multinomial's eps", eps), false},
             along} {}
 
   //! The same loss over the profile's length, or over the sum of its position weights.
@@ -141,6 +144,9 @@ class poisson_multinomial : public detail::row_loss<detail::profile_loss<Link>> 
     divided.of_row.per_position = true;
     return divided;
   }
+
+ private:
+  using domains = typename detail::profile_loss<Link>::domains;
 };
 
 }  // namespace lossfold

@@ -3,7 +3,7 @@
 
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/options.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/math/limits.hpp>
 
@@ -35,20 +35,32 @@ class smooth_l1 {
   smooth_l1() = default;
 
   LOSSFOLD_HD explicit smooth_l1(double beta)
-      : beta_(detail::checked("smooth_l1's beta", beta, beta >= 0, "at least 0")) {}
+      : beta_(detail::checked_option<domains>("smooth_l1's beta", beta)) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
-    const T error = x - y;
-    const auto e = value_of(error);
-    const auto beta = beta_.as<T>();
-    const bool curved = abs(e) < beta;
-    const auto slope = select(curved, detail::scalar::fast_quotient(e, beta), detail::sign(e));
-    return detail::chain_loss<2>(
-        {select(curved, slope * e / 2, abs(e) - beta / 2), {slope}, {select(curved, 1 / beta, 0)}}, error);
+    return of(beta_.as<T>(), x, y);
   }
 
  private:
+  friend class detail::options_first<smooth_l1>;
+  using domains = detail::type_list<detail::domain::at_least_zero>;
+
+  template <class Option, class T>
+  static LOSSFOLD_HD T of(Option option, T x, T y) {
+    const T error = x - y;
+    const auto e = value_of(error);
+    const auto beta = value_of(option);
+    const bool curved = abs(e) < beta;
+    const auto slope = select(curved, detail::scalar::fast_quotient(e, beta), detail::sign(e));
+    const auto bend = select(curved, 1 / beta, 0);
+    return detail::chain_loss_with<2>(option,
+                                      {select(curved, slope * e / 2, abs(e) - beta / 2),
+                                       {slope, -slope * slope / 2},
+                                       {bend, -slope * bend, slope * slope * bend}},
+                                      error);
+  }
+
   detail::parameter beta_{1};
 };
 
@@ -58,20 +70,32 @@ class huber {
   huber() = default;
 
   LOSSFOLD_HD explicit huber(double delta)
-      : delta_(detail::checked("huber's delta", delta, delta > 0, "above 0")) {}
+      : delta_(detail::checked_option<domains>("huber's delta", delta)) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
-    using V = detail::value_t<T>;
-    const T error = x - y;
-    const auto e = value_of(error);
-    const auto delta = delta_.as<T>();
-    const auto slope = clamp(e, -delta, delta);
-    return detail::chain_loss<2>({slope * (e - slope / 2), {slope}, {select(abs(e) < delta, V(1), 0)}},
-                                 error);
+    return of(delta_.as<T>(), x, y);
   }
 
  private:
+  friend class detail::options_first<huber>;
+  using domains = detail::type_list<detail::domain::positive>;
+
+  template <class Option, class T>
+  static LOSSFOLD_HD T of(Option option, T x, T y) {
+    using V = detail::value_t<T>;
+    const T error = x - y;
+    const V e = value_of(error);
+    const V delta = value_of(option);
+    const V slope = clamp(e, -delta, delta);
+    const V inside = select(abs(e) < delta, V(1), 0);
+    return detail::chain_loss_with<2>(option,
+                                      {slope * (e - slope / 2),
+                                       {slope, abs(e - slope)},
+                                       {inside, (1 - inside) * detail::sign(e), inside - 1}},
+                                      error);
+  }
+
   detail::parameter delta_{1};
 };
 
@@ -79,19 +103,31 @@ class huber {
 class quantile {
  public:
   LOSSFOLD_HD explicit quantile(double q)
-      : under_(detail::checked("quantile's q", q, q >= 0 && q <= 1, "from 0 to 1")), over_(1 - q) {}
+      : under_(detail::checked_option<domains>("quantile's q", q)), over_(1 - q) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
-    const T error = x - y;
-    const auto e = value_of(error);
-    const auto under = under_.as<T>();
-    const auto over = over_.as<T>();
-    const auto slope = select(e > 0, over, select(e < 0, -under, (over - under) / 2));
-    return detail::chain_loss({detail::unless_zero(slope, e), {slope}, {0}}, error);
+    return of(under_.as<T>(), x, y, over_.as<T>());
   }
 
  private:
+  friend class detail::options_first<quantile>;
+  using domains = detail::type_list<detail::domain::zero_to_one>;
+
+  template <class Option, class T>
+  static LOSSFOLD_HD T of(Option q, T x, T y) {
+    return of(q, x, y, 1 - value_of(q));
+  }
+
+  template <class Option, class T>
+  static LOSSFOLD_HD T of(Option q, T x, T y, detail::value_t<T> over) {
+    const T error = x - y;
+    const auto e = value_of(error);
+    const auto under = value_of(q);
+    const auto slope = select(e > 0, over, select(e < 0, -under, (over - under) / 2));
+    return detail::chain_loss_with(q, {detail::unless_zero(slope, e), {slope, -e}, {0, -1, 0}}, error);
+  }
+
   detail::parameter under_;
   detail::parameter over_;
 };
@@ -116,16 +152,26 @@ class gaussian_nll {
   gaussian_nll() = default;
 
   LOSSFOLD_HD explicit gaussian_nll(double eps, bool full = false)
-      : eps_(detail::checked("gaussian_nll's eps", eps, eps >= 0, "at least 0")),
-        constant_(full ? detail::half_log_two_pi : 0) {}
+      : eps_(detail::checked_option<domains>("gaussian_nll's eps", eps)), full_(full ? 1 : 0) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T mean, T variance, T y) const {
+    return of(eps_.as<T>(), full_.as<T>(), mean, variance, y);
+  }
+
+ private:
+  friend class detail::options_first<gaussian_nll>;
+  using domains = detail::type_list<detail::domain::at_least_zero, detail::domain::flag>;
+
+  template <class Option, class Flag, class T>
+  static LOSSFOLD_HD T of(Option eps, Flag full, T mean, T variance, T y) {
     using V = detail::value_t<T>;
     const T error = mean - y;
     const V e = value_of(error);
     const V given = value_of(variance);
-    const V v = max(given, eps_.as<T>());
+    const V v = max(given, value_of(eps));
+    // Where eps stands for the variance, both get the derivative.
+    if constexpr (detail::is_dual<Option>) variance += select(given < eps, eps, 0);
     const V slope = select(e == 0, 0, e / v);
     // The slope overflows first where the variance is subnormal.
     const V half_square = select(detail::is_finite(slope), slope / 2 * e,
@@ -137,15 +183,14 @@ class gaussian_nll {
     const V by_variance = select(small, (V(0.5) - half_square) / v, V(0.5) / v - slope / 2 * slope);
     const V by_variance_twice =
         select(small, (2 * half_square - V(0.5)) / v / v, slope * (slope / v) - V(0.5) / v / v);
-    const detail::expansion<V, 2> loss{value + constant_.as<T>(),
+    const detail::expansion<V, 2> loss{value + select(full == 0, 0, V(detail::half_log_two_pi)),
                                        {slope, by_variance},
                                        {1 / v, select(e == 0, 0, -slope / v), by_variance_twice}};
     return detail::chain(detail::nan_where(detail::any_nan(e, given) | (given < 0), loss), error, variance);
   }
 
- private:
   detail::parameter eps_{1e-6};
-  detail::parameter constant_{0};
+  detail::parameter full_{0};
 };
 
 }  // namespace lossfold

@@ -1,7 +1,7 @@
 //! Row losses of one distribution, given by its logits.
 #pragma once
 
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/options.hpp>
 #include <lossfold/rows/limits.hpp>
 #include <lossfold/rows/reductions.hpp>
 
@@ -47,6 +47,14 @@ struct entropy_term {
   }
 };
 
+//! `use` of cross-entropy's logits, once they are scaled and, unless `cap` is zero, capped.
+template <class Logits, class Scale, class Cap, class Use>
+LOSSFOLD_HD auto with_final_logits(const Logits& logits, const Scale& scale, const Cap& cap, const Use& use) {
+  const auto scaled = scale_logits(logits, scale);
+  if (cap != 0) return use(cap * lossfold::tanh(scale_logits(scaled, 1 / cap)));
+  return use(scaled);
+}
+
 }  // namespace detail
 
 struct cross_entropy_options {
@@ -66,15 +74,11 @@ class cross_entropy {
   cross_entropy() = default;
 
   LOSSFOLD_HD explicit cross_entropy(const cross_entropy_options& options)
-      : smoothing_(detail::checked("cross_entropy's label_smoothing", options.label_smoothing,
-                                   options.label_smoothing >= 0 && options.label_smoothing <= 1,
-                                   "between 0 and 1")),
-        scale_(detail::checked("cross_entropy's logit_scale", options.logit_scale, options.logit_scale > 0,
-                               "positive")),
-        cap_(detail::checked("cross_entropy's soft_cap", options.soft_cap, options.soft_cap >= 0,
-                             "at least 0")),
-        z_loss_(
-            detail::checked("cross_entropy's z_loss", options.z_loss, options.z_loss >= 0, "at least 0")) {
+      : smoothing_(
+            detail::checked_option<domains, 0>("cross_entropy's label_smoothing", options.label_smoothing)),
+        scale_(detail::checked_option<domains, 1>("cross_entropy's logit_scale", options.logit_scale)),
+        cap_(detail::checked_option<domains, 2>("cross_entropy's soft_cap", options.soft_cap)),
+        z_loss_(detail::checked_option<domains, 3>("cross_entropy's z_loss", options.z_loss)) {
     static_assert(HasOptions,
                   "lossfold: write lossfold::cross_entropy{options}, which deduces cross_entropy<true>");
   }
@@ -90,15 +94,9 @@ class cross_entropy {
                   "lossfold: cross_entropy's target is per_row integer labels, or a row of probabilities");
     static_assert(!detail::is_integer_array<Target>,
                   "lossfold: cross_entropy's labels must be lossfold::per_row(labels)");
-    if constexpr (HasOptions) {
-      using T = typename Logits::context_type::compute_type;
-      const auto scaled = logits * scale_.as<T>();
-      const T cap = cap_.as<T>();
-      if (cap != 0) return of(cap * lossfold::tanh(scaled / cap), class_weights, target);
-      return of(scaled, class_weights, target);
-    } else {
-      return of(logits, class_weights, target);
-    }
+    using T = typename Logits::context_type::compute_type;
+    return of(smoothing_.as<T>(), scale_.as<T>(), cap_.as<T>(), z_loss_.as<T>(), logits, class_weights,
+              target);
   }
 
   //! With class weights and labels, a mean divides by the labels' weights.
@@ -108,6 +106,29 @@ class cross_entropy {
   }
 
  private:
+  friend class detail::options_first<cross_entropy>;
+  using domains = detail::type_list<detail::domain::zero_to_one, detail::domain::positive,
+                                    detail::domain::at_least_zero, detail::domain::at_least_zero>;
+
+  template <class Smoothing, class Scale, class Cap, class ZLoss, class Logits, class Target>
+  static LOSSFOLD_HD auto of(const Smoothing& smoothing, const Scale& scale, const Cap& cap,
+                             const ZLoss& z_loss, const Logits& logits, const Target& target) {
+    return of(smoothing, scale, cap, z_loss, logits, detail::equal_weights{}, target);
+  }
+
+  template <class Smoothing, class Scale, class Cap, class ZLoss, class Logits, class Weights, class Target>
+  static LOSSFOLD_HD auto of(const Smoothing& smoothing, [[maybe_unused]] const Scale& scale,
+                             [[maybe_unused]] const Cap& cap, const ZLoss& z_loss, const Logits& logits,
+                             const Weights& class_weights, const Target& target) {
+    if constexpr (HasOptions) {
+      return detail::with_final_logits(logits, scale, cap, [&](const auto& final_logits) {
+        return of_final(smoothing, z_loss, final_logits, class_weights, target);
+      });
+    } else {
+      return of_final(smoothing, z_loss, logits, class_weights, target);
+    }
+  }
+
   template <class Row, class Weights>
   static LOSSFOLD_HD auto weighted_sum(const Row& row, [[maybe_unused]] const Weights& weights) {
     if constexpr (detail::is_row<Weights>) {
@@ -118,34 +139,37 @@ class cross_entropy {
     }
   }
 
-  template <class Number>
-  LOSSFOLD_HD Number penalty(const Number& log_total) const {
-    const auto weight = z_loss_.as<Number>();
-    return lossfold::select(weight == 0, 0, weight * log_total * log_total);
+  template <class ZLoss, class Number>
+  static LOSSFOLD_HD Number penalty(const ZLoss& z_loss, const Number& log_total) {
+    return detail::optional_term(z_loss, log_total * log_total);
   }
 
-  template <class Logits, class Weights, class Label,
+  template <class Smoothing, class ZLoss, class Logits, class Weights, class Label,
             detail::stl::enable_if_t<!detail::is_row<Label>, int> = 0>
-  LOSSFOLD_HD auto of(const Logits& logits, const Weights& class_weights, Label label) const {
+  static LOSSFOLD_HD auto of_final([[maybe_unused]] const Smoothing& smoothing,
+                                   [[maybe_unused]] const ZLoss& z_loss, const Logits& logits,
+                                   const Weights& class_weights, Label label) {
     const auto odds = detail::odds_of(logits, label);
     auto weight = decltype(odds.loss)(class_weights[label]);
     if constexpr (HasOptions) {
-      const auto smoothing = smoothing_.as<decltype(odds.loss)>();
-      const auto loss =
-          weight * ((1 - smoothing) * odds.loss + penalty(lossfold::logaddexp(odds.logit, odds.others)));
-      if (smoothing == 0) return loss;
+      using T = typename Logits::context_type::compute_type;
+      const auto loss = weight * ((1 - smoothing) * odds.loss +
+                                  penalty(z_loss, lossfold::logaddexp(odds.logit, odds.others)));
+      if (!detail::is_dual<Smoothing> && smoothing == 0) return loss;
       const auto spread = weighted_sum(logits - odds.logit, class_weights);
       const auto uniform =
           lossfold::select(detail::is_finite(odds.loss), spread[0] * odds.loss - spread[1], odds.loss);
-      return loss + uniform * (smoothing / static_cast<decltype(smoothing)>(logits.size()));
+      return loss + detail::optional_term(smoothing / static_cast<T>(logits.size()), uniform);
     } else {
       return weight * odds.loss;
     }
   }
 
-  template <class Logits, class Weights, class Target,
+  template <class Smoothing, class ZLoss, class Logits, class Weights, class Target,
             detail::stl::enable_if_t<detail::is_row<Target>, int> = 0>
-  LOSSFOLD_HD auto of(const Logits& logits, const Weights& class_weights, const Target& probabilities) const {
+  static LOSSFOLD_HD auto of_final([[maybe_unused]] const Smoothing& smoothing,
+                                   [[maybe_unused]] const ZLoss& z_loss, const Logits& logits,
+                                   const Weights& class_weights, const Target& probabilities) {
     const auto total = lossfold::split_logsumexp(logits);
     const auto against = [&](const auto& target) {
       const auto log_p = lossfold::log_softmax(logits, total);
@@ -156,9 +180,8 @@ class cross_entropy {
       }
     };
     if constexpr (HasOptions) {
-      const auto smoothing = smoothing_.as<decltype(total.excess)>();
-      const auto floor = smoothing / static_cast<decltype(smoothing)>(logits.size());
-      return against(probabilities * (1 - smoothing) + floor) + penalty(total.excess + total.largest);
+      const auto floor = smoothing / static_cast<decltype(total.largest)>(logits.size());
+      return against(probabilities * (1 - smoothing) + floor) + penalty(z_loss, total.excess + total.largest);
     } else {
       return against(probabilities);
     }

@@ -2,7 +2,8 @@
 //! both by a temperature, and are in nats. None is multiplied by the temperature's square.
 #pragma once
 
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/options.hpp>
+#include <lossfold/rows/limits.hpp>
 #include <lossfold/rows/reductions.hpp>
 
 namespace lossfold {
@@ -61,14 +62,27 @@ class divergence {
 
   divergence() = default;
   LOSSFOLD_HD explicit divergence(double temperature)
-      : inverse_(1 / checked("the temperature", temperature, temperature > 0, "positive").as<double>()) {}
+      : inverse_(1 / checked_option<domains>("the temperature", temperature).template as<double>()) {}
 
   template <class Student, class Teacher>
   LOSSFOLD_HD auto operator()(Student student, Teacher teacher) const {
+    return of_scaled(inverse_.as<typename Student::context_type::compute_type>(), student, teacher);
+  }
+
+ private:
+  friend class options_first<divergence>;
+  using domains = type_list<domain::positive>;
+
+  template <class Option, class Student, class Teacher>
+  static LOSSFOLD_HD auto of(const Option& temperature, const Student& student, const Teacher& teacher) {
+    return of_scaled(1 / temperature, student, teacher);
+  }
+
+  template <class Option, class Student, class Teacher>
+  static LOSSFOLD_HD auto of_scaled(const Option& inverse, const Student& student, const Teacher& teacher) {
     using T = typename Student::context_type::compute_type;
-    const T inverse = inverse_.as<T>();
-    const auto p = student * inverse;
-    const auto q = teacher * inverse;
+    const auto p = scale_logits(student, inverse);
+    const auto q = scale_logits(teacher, inverse);
     const auto of_p = lossfold::split_logsumexp(p);
     const auto of_q = lossfold::split_logsumexp(q);
     const auto total =
@@ -78,7 +92,6 @@ class divergence {
     return with_value(total, is_finite(of_p.excess + of_q.excess) ? value : scalar::nan<T>());
   }
 
- private:
   parameter inverse_{1};
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lossfold/math.hpp>
+#include <lossfold/rows/elementwise.hpp>
 
 namespace lossfold::detail {
 
@@ -28,5 +29,28 @@ struct weighted_logarithm {
         weight};
   }
 };
+
+//! `logit * factor`. An infinite logit stays as it is when the factor changes, so it adds no derivative.
+struct scaled_logit {
+  template <class T>
+  LOSSFOLD_HD T operator()(T logit, T factor) const {
+    return logit * factor;
+  }
+
+  template <class T>
+  LOSSFOLD_HD values<T, 2> gradient(T logit, T factor) const {
+    return {factor, lossfold::select(is_finite(logit), logit, 0)};
+  }
+};
+
+//! A row of logits times a positive `factor`, which may have derivatives.
+template <class Logits, class Factor>
+LOSSFOLD_HD auto scale_logits(const Logits& logits, const Factor& factor) {
+  if constexpr (is_dual<Factor>) {
+    return lossfold::map(scaled_logit{}, logits, factor);
+  } else {
+    return logits * factor;
+  }
+}
 
 }  // namespace lossfold::detail

@@ -1,7 +1,7 @@
 //! How far two rows are from pointing the same way.
 #pragma once
 
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/options.hpp>
 #include <lossfold/rows/reductions.hpp>
 
 namespace lossfold {
@@ -12,25 +12,33 @@ class cosine_distance {
   static constexpr int reductions = 6;
 
   cosine_distance() = default;
-  LOSSFOLD_HD explicit cosine_distance(double eps)
-      : eps_(detail::checked("eps", eps, eps >= 0, "at least 0")) {}
+  LOSSFOLD_HD explicit cosine_distance(double eps) : eps_(detail::checked_option<domains>("eps", eps)) {}
 
   template <class X, class Y>
   LOSSFOLD_HD auto operator()(X x, Y y) const {
+    return of(eps_.as<typename X::context_type::compute_type>(), x, y);
+  }
+
+ private:
+  friend class pearson_distance;
+  friend class detail::options_first<cosine_distance>;
+  using domains = detail::type_list<detail::domain::at_least_zero>;
+
+  template <class Option, class X, class Y>
+  static LOSSFOLD_HD auto of(const Option& eps, const X& x, const Y& y) {
     using T = typename X::context_type::compute_type;
     const auto products = lossfold::sums(x * y, x * x, y * y);
-    if (detail::is_finite(products[1]) && detail::is_finite(products[2])) return distance(products);
+    if (detail::is_finite(products[1]) && detail::is_finite(products[2])) return distance(eps, products);
     // A square overflowed. The angle does not depend on the lengths.
     const auto shrink = static_cast<T>(detail::scalar::is_float<T> ? 0x1p-80 : 0x1p-530);
     const auto u = x * (detail::is_finite(products[1]) ? T(1) : shrink);
     const auto v = y * (detail::is_finite(products[2]) ? T(1) : shrink);
-    return distance(lossfold::sums(u * v, u * u, v * v));
+    return distance(eps, lossfold::sums(u * v, u * u, v * v));
   }
 
- private:
-  template <class Number>
-  LOSSFOLD_HD Number distance(const values<Number, 3>& products) const {
-    const auto norm = [eps = eps_.as<Number>()](const Number& square) {
+  template <class Option, class Number>
+  static LOSSFOLD_HD Number distance(const Option& eps, const values<Number, 3>& products) {
+    const auto norm = [&](const Number& square) {
       return lossfold::select(square < eps * eps, eps, lossfold::sqrt(square));
     };
     return 1 - products[0] / norm(products[1]) / norm(products[2]);
@@ -49,13 +57,21 @@ class pearson_distance {
 
   template <class X, class Y>
   LOSSFOLD_HD auto operator()(X x, Y y) const {
-    // The second pair of means removes what rounding left of the first.
-    const auto rough = means(x, y);
-    const auto rest = means(x - rough[0], y - rough[1]);
-    return cosine_((x - rough[0]) - rest[0], (y - rough[1]) - rest[1]);
+    return of(cosine_.eps_.as<typename X::context_type::compute_type>(), x, y);
   }
 
  private:
+  friend class detail::options_first<pearson_distance>;
+  using domains = cosine_distance::domains;
+
+  template <class Option, class X, class Y>
+  static LOSSFOLD_HD auto of(const Option& eps, const X& x, const Y& y) {
+    // The second pair of means removes what rounding left of the first.
+    const auto rough = means(x, y);
+    const auto rest = means(x - rough[0], y - rough[1]);
+    return cosine_distance::of(eps, (x - rough[0]) - rest[0], (y - rough[1]) - rest[1]);
+  }
+
   //! As constants: the cosine of centred rows has no derivative by a shift.
   template <class X, class Y>
   static LOSSFOLD_HD auto means(const X& x, const Y& y) {

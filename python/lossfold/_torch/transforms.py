@@ -3,16 +3,23 @@
 The kernels give each element's value or derivative, and PyTorch reduces them.
 """
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._call import MEAN, NONE, Recipe
+from .._call import MEAN, NONE, Call, Recipe
 from .._functors import MULTINOMIAL
+from .._options import options_first, with_option_operands
 from . import means, ops
 from .launch import Arrays
+
+# The link of each form of the Poisson-multinomial loss.
+_PROFILE_LINKS = {
+    form: link for link, functor in MULTINOMIAL.items() for form in (functor, options_first(functor, 3))
+}
 
 
 def with_full_shapes(recipe: Recipe, arrays: Arrays) -> tuple[Recipe, Arrays]:
@@ -131,32 +138,45 @@ class _Derivative(torch.autograd.Function):
 
 def _profiles(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
     """The Poisson-multinomial loss in PyTorch's operations, as row kernels have no second derivatives."""
-    total_weight, eps, per_position = recipe.parameters
-    axis = recipe.axis
+    link, axis = _PROFILE_LINKS[recipe.functor], recipe.axis
+    total_weight, eps, per_position, x, y = with_option_operands(Call(recipe, arrays)).arrays[:5]
+    x, y = x.to(dtype), y.to(dtype)
+    total_weight, eps = (
+        option.to(dtype)
+        if isinstance(option, Tensor)
+        else x.new_full(ops.element_shape(recipe, arrays), option)
+        for option in (total_weight, eps)
+    )
 
-    def formula(x: Tensor, y: Tensor) -> Tensor:
-        if recipe.functor != MULTINOMIAL["log"]:
+    def formula(x: Tensor, y: Tensor, total_weight: Tensor, eps: Tensor) -> Tensor:
+        if link != "log":
             x = (
-                (x if recipe.functor == MULTINOMIAL["identity"] else torch.logaddexp(x, x.new_zeros(())))
-                + eps
+                (x if link == "identity" else torch.logaddexp(x, x.new_zeros(()))) + eps.unsqueeze(axis)
             ).log()
         loss = -(y * x.log_softmax(axis).masked_fill((y == 0) & x.isneginf(), 0)).sum(axis)
-        if total_weight != 0:  # The rates may overflow.
-            loss = loss + total_weight * (x.exp().sum(axis) - y.sum(axis) * x.logsumexp(axis))
+
+        def poisson(x: Tensor) -> Tensor:
+            return x.exp().sum(axis) - y.sum(axis) * x.logsumexp(axis)
+
+        # A weight of zero drops the Poisson term even if the rates overflow.
+        counts = (total_weight != 0) | poisson(x.detach()).isfinite()
+        loss = loss + total_weight * poisson(x.where(counts.unsqueeze(axis), 0))
+        least, most = torch.minimum(total_weight, eps), torch.maximum(total_weight, eps)
+        loss = loss * torch.where((least >= 0) & most.isfinite(), 1.0, math.nan).to(dtype)
         return loss / x.shape[axis] if per_position else loss
 
-    x, y = arrays[0].to(dtype), arrays[1].to(dtype)
     if not recipe.filters():
-        return formula(x, y)
+        return formula(x, y, total_weight, eps)
     weights = _elements(*means.divisor_call(recipe, arrays), dtype)
     # A dropped profile may hold NaN, which a weight of zero would not hide.
-    live = ((weights != 0) | formula(x.detach(), y.detach()).isfinite()).unsqueeze(axis)
-    return formula(x.where(live, 1), y.where(live, 0)).where(live.squeeze(axis), 0) * weights
+    live = (weights != 0) | formula(x.detach(), y.detach(), total_weight.detach(), eps.detach()).isfinite()
+    rows = (x.where(live.unsqueeze(axis), 1), y.where(live.unsqueeze(axis), 0))
+    return formula(*rows, total_weight.where(live, 1), eps.where(live, 1)).where(live, 0) * weights
 
 
 def _elements(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
     recipe, arrays = with_full_shapes(recipe.unreduced(), arrays)
-    if recipe.functor in MULTINOMIAL.values():
+    if recipe.functor in _PROFILE_LINKS:
         return _profiles(recipe, arrays, dtype)
     values: Tensor = _Derivative.apply(recipe, dtype, (), *arrays)
     return values

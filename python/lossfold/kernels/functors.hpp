@@ -9,6 +9,10 @@
 
 namespace lossfold::python {
 
+//! A library loss whose options are its first operands. Exported graphs hold this name.
+template <class Loss>
+using with_options = detail::options_first<Loss>;
+
 //! `ignore_nan`, with a switch that spares the CPU a second set of kernels.
 struct ignoring_nan_if : detail::dropping {
   static constexpr bool reads_target = true;
@@ -73,18 +77,12 @@ struct is_complete {
   }
 };
 
-//! Cross-entropy's logits, scaled and perhaps capped, for `use`.
-template <class Row, class T, class Use>
-LOSSFOLD_HD auto with_final_logits(const Row& logits, T scale, T cap, const Use& use) {
-  if (cap != 0) return use(cap * lossfold::tanh(logits * scale / cap));
-  return use(logits * scale);
-}
-
 //! Of the classes that one rank holds.
 struct shard_logsumexp {
   template <class T, class Row>
   LOSSFOLD_HD auto operator()(T scale, T cap, Row logits) const {
-    return with_final_logits(logits, scale, cap, [](const auto& z) { return lossfold::logsumexp(z); });
+    return detail::with_final_logits(logits, scale, cap,
+                                     [](const auto& z) { return lossfold::logsumexp(z); });
   }
 };
 
@@ -97,7 +95,7 @@ struct shard_cross_entropy {
   template <class T, class Row, class Weights, class Label>
   LOSSFOLD_HD auto operator()(T scale, T cap, T on_each, Row logits, Weights weights, T total, T pull,
                               T on_label, T penalty, Label label) const {
-    const auto share = with_final_logits(logits, scale, cap, [&](const auto& z) {
+    const auto share = detail::with_final_logits(logits, scale, cap, [&](const auto& z) {
       const auto target = lossfold::select(lossfold::index(z) == label, on_label, 0) + on_each * weights;
       const auto power = lossfold::exp(z - total);
       return lossfold::sum(lossfold::select(target == 0, 0, target * (total - z)) +

@@ -1,0 +1,86 @@
+"""The numeric options of the library's losses, which may be numbers or arrays.
+
+Numbers go to the functor's constructor. If any option is an array, they all become the first operands of a
+functor with no state, so that they are read on the device and can be differentiated.
+"""
+
+import functools
+import sys
+from numbers import Real
+from typing import Any, TypeAlias
+
+from . import _C
+from ._call import PARAMETER, Array, Call, Functor, Recipe
+
+Option: TypeAlias = Any  # A number, a tensor or another library's array.
+Options: TypeAlias = tuple[Option, ...]
+
+# The one functor whose type says that its options are the defaults.
+PLAIN_CROSS_ENTROPY = "cross_entropy<false>"
+
+_IN_EVERY_DOMAIN = 1.0
+_PLAIN_NUMBERS = (float, int, bool)
+
+
+def are_numbers(options: Options) -> bool:
+    for option in options:  # A generator would add to the time of a small call.
+        if type(option) not in _PLAIN_NUMBERS and not isinstance(option, Real):
+            return False
+    return True
+
+
+def options_first(functor: Functor, count: int) -> Functor:
+    """The functor that takes the `count` options of this one as operands."""
+    return Functor(functor.name, f"python::with_options<{functor.type}>", PARAMETER * count + functor.kinds)
+
+
+@functools.lru_cache(maxsize=1024)
+def _construct(functor_type: str, numbers: tuple[float, ...]) -> None:
+    _C.Record.functor(functor_type, numbers)
+
+
+def _check_domains(functor_type: str, *numbers: float) -> None:
+    """Raises what the functor's constructor does."""
+    _construct(functor_type, numbers)
+
+
+# As torch.compiler.assume_constant_result does, which would take seconds to import the compiler.
+vars(_check_domains)["_dynamo_marked_constant"] = True
+
+
+def _as_float(number: Real) -> float:
+    """torch.compile makes a symbol of a number that changes, and this asks for its value."""
+    if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        return float(guard_scalar(float(number)))
+    return float(number)
+
+
+def _as_operands(
+    functor: Functor, operands: tuple[Array, ...], options: Options
+) -> tuple[Functor, tuple[Array, ...], Options]:
+    given = [_as_float(option) if isinstance(option, Real) else option for option in options]
+    _check_domains(functor.type, *[each if isinstance(each, float) else _IN_EVERY_DOMAIN for each in given])
+    return options_first(functor, len(options)), (*given, *operands), ()
+
+
+def with_options(
+    functor: Functor, operands: tuple[Array, ...], *options: Option
+) -> tuple[Functor, tuple[Array, ...], Options]:
+    """The first three arguments of `describe`."""
+    return (functor, operands, options) if are_numbers(options) else _as_operands(functor, operands, options)
+
+
+def with_option_operands(call: Call) -> Call:
+    """A library loss's call with no `parameters`, so that its functor is default-constructible.
+
+    The options are its first operands, of the kind `PARAMETER`. A cross-entropy that uses none has none.
+    """
+    recipe = call.recipe
+    if not recipe.parameters:
+        return call
+    functor, arrays = recipe.functor, call.arrays
+    if functor.type != PLAIN_CROSS_ENTROPY:
+        functor, arrays, _ = _as_operands(functor, arrays, recipe.parameters)
+    return Call(Recipe(functor, (), *recipe[2:]), arrays, call.group, call.class_group)
