@@ -3,14 +3,13 @@
 import math
 from functools import partial
 
+import lossfold
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.nn import Parameter
-
-import lossfold
 from lossfold._options import with_option_operands
+from torch.nn import Parameter
 
 INF = math.inf
 
