@@ -12,6 +12,16 @@
 #include <lossfold/error.hpp>
 
 namespace lossfold {
+namespace detail {
+
+template <class Range>
+LOSSFOLD_OUT_OF_LINE std::string shape_text(const Range& items) {
+  std::string text;
+  for (const auto item : items) text += (text.empty() ? "" : ", ") + std::to_string(item);
+  return "(" + text + ")";
+}
+
+}  // namespace detail
 
 //! A shape or its strides: up to `max_rank` integers, outermost first.
 class dims {
@@ -27,7 +37,7 @@ class dims {
   template <class Range, class = decltype(static_cast<index_t>(*std::begin(std::declval<const Range&>())))>
   dims(const Range& items) {  // NOLINT(*-explicit-constructor)
     if (std::size(items) > max_rank) {
-      detail::reject(describe(items), " has rank ", std::size(items), "; the most is ", max_rank);
+      detail::reject(detail::shape_text(items), " has rank ", std::size(items), "; the most is ", max_rank);
     }
     for (const auto item : items) items_[rank_++] = static_cast<index_t>(item);
   }
@@ -44,16 +54,11 @@ class dims {
     return equal;
   }
   friend bool operator!=(const dims& a, const dims& b) { return !(a == b); }
-  friend std::ostream& operator<<(std::ostream& out, const dims& items) { return out << describe(items); }
-
- private:
-  template <class Range>
-  LOSSFOLD_OUT_OF_LINE static std::string describe(const Range& items) {
-    std::string text;
-    for (const auto item : items) text += (text.empty() ? "" : ", ") + std::to_string(item);
-    return "(" + text + ")";
+  friend std::ostream& operator<<(std::ostream& out, const dims& items) {
+    return out << detail::shape_text(items);
   }
 
+ private:
   int rank_ = 0;
   index_t items_[max_rank] = {};
 };

@@ -4,6 +4,7 @@
 
 #include <tuple>
 
+#include <lossfold/detail/plan/all_pairs.hpp>
 #include <lossfold/device/runtime.hpp>
 
 #include "foreign.hpp"
@@ -72,6 +73,7 @@ void bind(py::module_& module) {
       .value("any", detail::reduction::any)
       .value("mean_by_count", detail::reduction::mean_by_count)
       .value("none", detail::reduction::none);
+  module.def("refuse_all_pairs", detail::refuse_pairs_among);
   module.def("read_directly", read_directly);
   py::class_<plan>(module, "Plan")
       .def(py::init(&make_plan))

@@ -9,6 +9,7 @@
 namespace lossfold::python {
 namespace {
 
+using detail::extent_list;
 using detail::layout;
 
 constexpr std::size_t most_inputs = 16;
@@ -31,16 +32,6 @@ void* address_of(py::handle array) {
   return as_pointer(checked(PyObject_CallMethodNoArgs(array.ptr(), data_ptr)).cast<std::uintptr_t>());
 }
 
-struct extents {
-  index_t items[max_rank];
-  std::size_t count = 0;
-
-  void push_back(index_t item) { items[count++] = item; }
-  [[nodiscard]] const index_t* begin() const { return items; }
-  [[nodiscard]] const index_t* end() const { return items + count; }
-  [[nodiscard]] std::size_t size() const { return count; }
-};
-
 void check_rank(std::size_t rank) {
   if (rank <= max_rank) return;
   throw too_many_axes("lossfold: an array has " + std::to_string(rank) + " axes; the most is " +
@@ -49,14 +40,14 @@ void check_rank(std::size_t rank) {
 
 dims dims_of(const index_t* items, int rank) {
   check_rank(rank);
-  extents found{};
+  extent_list found{};
   for (int axis = 0; axis < rank; ++axis) found.push_back(items[axis]);
   return found;
 }
 
 dims dims_of(const py::tuple& items) {
   check_rank(items.size());
-  extents found{};
+  extent_list found{};
   for (const py::handle item : items) found.push_back(PyLong_AsLongLong(item.ptr()));
   return found;
 }
@@ -97,23 +88,25 @@ struct result_space {
 
   template <class ShapeAt>
   result_space(const plan& call, const ShapeAt& shape_at) {
+    const std::size_t count = call.operands.size();
     const auto join = [&](bool per_row) {
-      for (std::size_t i = 0; i < call.operands.size(); ++i) {
-        if (call.operands[i].per_row != per_row) continue;
+      // The operands' shapes of that sort, and last what has been joined before.
+      const auto shape_to_join = [&](std::size_t i) {
+        if (i == count) return whole;
+        if (call.operands[i].per_row != per_row) return dims{};
         const dims shape = shape_at(i);
         const bool is_linear =
             call.coefficients && static_cast<std::size_t>(call.coefficients->operand) == i + 1;
-        whole = broadcast(whole, is_linear && shape.rank() > 0 ? dims{shape[0]} : shape);
+        return is_linear && shape.rank() > 0 ? dims{shape[0]} : shape;
+      };
+      detail::refuse_all_pairs(count + 1, shape_to_join, per_row);
+      for (std::size_t i = 0; i < count; ++i) {
+        if (call.operands[i].per_row == per_row) whole = broadcast(whole, shape_to_join(i));
       }
     };
     join(false);
     if (call.axis) {
-      const int along = wrapped(*call.axis, whole.rank());
-      extents rows{};
-      for (int axis = 0; axis < whole.rank(); ++axis) {
-        if (axis != along) rows.push_back(whole[axis]);
-      }
-      whole = rows;
+      whole = detail::without_axis(whole, wrapped(*call.axis, whole.rank()));
       join(true);
     }
     detail::element_count(whole);
@@ -129,7 +122,7 @@ struct result_space {
   [[nodiscard]] bool is_reduced(int axis) const { return (reduced >> axis & 1U) != 0; }
 
   [[nodiscard]] dims shape(bool keeps_reduced) const {
-    extents kept{};
+    extent_list kept{};
     for (int axis = 0; axis < whole.rank(); ++axis) {
       if (keeps_reduced || !is_reduced(axis)) kept.push_back(is_reduced(axis) ? 1 : whole[axis]);
     }

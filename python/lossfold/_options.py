@@ -6,6 +6,7 @@ functor with no state, so that they are read on the device and can be differenti
 
 import functools
 import sys
+from itertools import zip_longest
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -57,6 +58,33 @@ def _as_float(number: Real) -> float:
     return float(number)
 
 
+def _check_shapes(functor: Functor, operands: tuple[Array, ...], options: Options, axis: int) -> None:
+    """An option may not add elements or rows, as a `pos_weight` for two classes would to a column of logits."""
+    shaped = [option for option in options if hasattr(type(option), "__dlpack__") and len(option.shape) > 0]
+    arrays = [
+        array
+        for position, array in enumerate(operands)
+        if functor.is_row(position) == functor.of_rows() and not isinstance(array, Real)
+    ]
+    if not shaped or not all(hasattr(type(array), "__dlpack__") for array in arrays):
+        return
+    space: list[int] = []
+    for array in arrays:
+        pairs = zip_longest(space[::-1], array.shape[::-1], fillvalue=1)
+        space = [extent if before == 1 else before for before, extent in pairs][::-1]
+    if functor.of_rows():
+        if not -len(space) <= axis < len(space):
+            return  # The call reports it.
+        del space[axis]
+    for option in shaped:
+        pairs = zip_longest(option.shape[::-1], space[::-1], fillvalue=1)
+        if any(extent != 1 and extent != whole for extent, whole in pairs):
+            raise ValueError(
+                f"{functor.name}: an option of shape {tuple(option.shape)} must broadcast to the shape of the "
+                f"{'rows' if functor.of_rows() else 'elements'}, {tuple(space)}"
+            )
+
+
 def _as_operands(
     functor: Functor, operands: tuple[Array, ...], options: Options
 ) -> tuple[Functor, tuple[Array, ...], Options]:
@@ -66,10 +94,13 @@ def _as_operands(
 
 
 def with_options(
-    functor: Functor, operands: tuple[Array, ...], *options: Option
+    functor: Functor, operands: tuple[Array, ...], *options: Option, axis: int = -1
 ) -> tuple[Functor, tuple[Array, ...], Options]:
     """The first three arguments of `describe`."""
-    return (functor, operands, options) if are_numbers(options) else _as_operands(functor, operands, options)
+    if are_numbers(options):
+        return functor, operands, options
+    _check_shapes(functor, operands, options, axis)
+    return _as_operands(functor, operands, options)
 
 
 def with_option_operands(call: Call) -> Call:

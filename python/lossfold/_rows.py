@@ -105,7 +105,9 @@ def cross_entropy(
     )
     reduction = legacy_reduction(size_average, reduce, reduction)
     ignored = operator.index(ignore_index) if has_labels else None
-    placed = (functor, operands, options) if is_plain else with_options(functor, operands, *options)
+    placed = (
+        (functor, operands, options) if is_plain else with_options(functor, operands, *options, axis=along)
+    )
     call = describe(*placed, reduction, along, ignored, weight=sample_weight, **keywords)
     return Call(call.recipe, call.arrays, call.group, class_group)
 
@@ -129,7 +131,7 @@ def poisson_multinomial_loss(
     of `p` and of the counts `y`. `per_position` divides by the profile's length.
     """
     functor = MULTINOMIAL[one_of(link, LINKS, "link")]
-    placed = with_options(functor, (input, target), total_weight, eps, bool(per_position))
+    placed = with_options(functor, (input, target), total_weight, eps, bool(per_position), axis=axis)
     return describe(*placed, reduction, axis, **keywords)
 
 
@@ -159,7 +161,9 @@ def forward_kl(
     **keywords: Unpack[Keywords],
 ) -> Call:
     """KL(teacher || student), of the softmaxes of the logits over the temperature."""
-    return describe(*with_options(_FORWARD_KL, (student, teacher), temperature), reduction, axis, **keywords)
+    return describe(
+        *with_options(_FORWARD_KL, (student, teacher), temperature, axis=axis), reduction, axis, **keywords
+    )
 
 
 @Loss
@@ -173,7 +177,9 @@ def reverse_kl(
     **keywords: Unpack[Keywords],
 ) -> Call:
     """KL(student || teacher), of the softmaxes of the logits over the temperature."""
-    return describe(*with_options(_REVERSE_KL, (student, teacher), temperature), reduction, axis, **keywords)
+    return describe(
+        *with_options(_REVERSE_KL, (student, teacher), temperature, axis=axis), reduction, axis, **keywords
+    )
 
 
 @Loss
@@ -188,7 +194,10 @@ def jensen_shannon(
 ) -> Call:
     """The mean of those two softmaxes' KL divergences from their mean."""
     return describe(
-        *with_options(_JENSEN_SHANNON, (student, teacher), temperature), reduction, axis, **keywords
+        *with_options(_JENSEN_SHANNON, (student, teacher), temperature, axis=axis),
+        reduction,
+        axis,
+        **keywords,
     )
 
 
@@ -203,7 +212,9 @@ def cosine_distance(
     **keywords: Unpack[Keywords],
 ) -> Call:
     """One minus the cosine of two rows' angle. A norm below `eps` counts as `eps`."""
-    return describe(*with_options(_COSINE_DISTANCE, (input, target), eps), reduction, axis, **keywords)
+    return describe(
+        *with_options(_COSINE_DISTANCE, (input, target), eps, axis=axis), reduction, axis, **keywords
+    )
 
 
 @Loss
@@ -217,4 +228,6 @@ def pearson_distance(
     **keywords: Unpack[Keywords],
 ) -> Call:
     """One minus two rows' correlation."""
-    return describe(*with_options(_PEARSON_DISTANCE, (input, target), eps), reduction, axis, **keywords)
+    return describe(
+        *with_options(_PEARSON_DISTANCE, (input, target), eps, axis=axis), reduction, axis, **keywords
+    )

@@ -1,6 +1,7 @@
 //! An array as the planner sees it: an address, a shape and a name, with no element type.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
@@ -90,6 +91,25 @@ LOSSFOLD_OUT_OF_LINE inline void check_layout(const layout& array) {
     }
     room -= std::abs(array.strides[axis]) * last;
   }
+}
+
+//! A shape that is put together one extent at a time. It converts to `dims`.
+struct extent_list {
+  index_t items[max_rank];
+  std::size_t count = 0;
+
+  void push_back(index_t item) { items[count++] = item; }
+  [[nodiscard]] const index_t* begin() const { return items; }
+  [[nodiscard]] const index_t* end() const { return items + count; }
+  [[nodiscard]] std::size_t size() const { return count; }
+};
+
+inline dims without_axis(const dims& shape, int dropped) {
+  extent_list kept{};
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (axis != dropped) kept.push_back(shape[axis]);
+  }
+  return kept;
 }
 
 //! The extent of `shape` along `axis` of a space of `rank` axes, with the last axes lined up.

@@ -42,6 +42,18 @@ inline void restore_axis(layout& array, int axis, const dims& space) {
   array.strides = strides;
 }
 
+//! `refuse_all_pairs` among the operands that are rows, which broadcast to `space`, and then among the others
+//! and the rows themselves.
+inline void refuse_all_pairs_of_rows(const call_arrays& call, const dims& space, int axis) {
+  const auto shape_if = [&](std::size_t i, bool per_row) {
+    return call.inputs[i].per_row == per_row ? call.inputs[i].shape : dims{};
+  };
+  refuse_all_pairs(call.arity, [&](std::size_t i) { return shape_if(i, false); });
+  const dims rows = without_axis(space, axis);
+  refuse_all_pairs(
+      call.arity + 1, [&](std::size_t i) { return i == call.arity ? rows : shape_if(i, true); }, true);
+}
+
 //! Throws unless the call is sound. Afterwards its arrays all broadcast by the usual rule.
 inline row_shapes check_row_call(call_arrays& call, int axis) {
   dims space;
@@ -52,6 +64,7 @@ inline row_shapes check_row_call(call_arrays& call, int axis) {
   if (axis < -space.rank() || axis >= space.rank())
     reject("the rows' axis is ", axis, ", but the operands have shape ", space);
   if (axis < 0) axis += space.rank();
+  refuse_all_pairs_of_rows(call, space, axis);
 
   for (layout& input : call.inputs) {
     if (input.per_row) restore_axis(input, axis, space);

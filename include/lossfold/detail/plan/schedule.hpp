@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <lossfold/detail/core/port.hpp>
+#include <lossfold/detail/plan/all_pairs.hpp>
 #include <lossfold/detail/plan/layout.hpp>
 #include <lossfold/detail/plan/overlap.hpp>
 
@@ -138,6 +139,7 @@ inline void check_outputs(const call_arrays& call, const dims& space) {
 //! Throws unless a call on an elementwise loss is sound; returns the shape to which its operands broadcast.
 inline dims check_call(const call_arrays& call) {
   refuse_per_row(call);
+  refuse_all_pairs(call.arity, [&](std::size_t i) -> const dims& { return call.inputs[i].shape; });
   const dims space = check_operands(call);
   check_outputs(call, space);
   if (call.inputs.size() > call.arity && !broadcasts_to(call.inputs.back().shape, call.outputs[0].shape)) {

@@ -166,6 +166,7 @@ class call {
 
   //! The core's rule, with PyTorch's kind of exception and its notation for shapes.
   static at::DimVector common_shape(at::TensorList operands) {
+    detail::refuse_all_pairs(operands.size(), [&](std::size_t i) { return operands[i].sizes(); });
     dims space;
     for (const at::Tensor& operand : operands) {
       TORCH_CHECK(operand.dim() <= max_rank, "lossfold: an operand has shape ", operand.sizes(),

@@ -1,0 +1,81 @@
+//! Refuses a column against a vector: shapes such as (n, 1) and (n), which broadcast to all n * n pairs where
+//! n were meant. Plain host code that knows no types.
+//!
+//! A shape is any range of extents here, since Python also asks about more axes than `dims` holds.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include <lossfold/config.hpp>
+#include <lossfold/error.hpp>
+#include <lossfold/view.hpp>
+
+namespace lossfold::detail {
+
+//! Whether the extents of `part`, other than 1, all occur in `whole`, in order.
+inline bool fits_inside(const std::vector<index_t>& part, const std::vector<index_t>& whole) {
+  auto next = whole.begin();
+  for (const index_t extent : part) {
+    if (extent == 1) continue;
+    next = std::find(next, whole.end(), extent);
+    if (next == whole.end()) return false;
+    ++next;
+  }
+  return true;
+}
+
+//! The extent along an axis that is counted from the last, which is 1.
+inline index_t extent_from_last(const std::vector<index_t>& shape, std::size_t back) {
+  return back > shape.size() ? 1 : shape[shape.size() - back];
+}
+
+LOSSFOLD_OUT_OF_LINE inline void refuse_pairs_among(const std::vector<std::vector<index_t>>& shapes,
+                                                    bool of_rows) {
+  for (const std::vector<index_t>& column : shapes) {
+    for (std::size_t back = 1; back <= column.size(); ++back) {
+      // An operand with as many axes says in plain terms that this one has more than one index.
+      const bool is_stated = std::any_of(shapes.begin(), shapes.end(), [&](const auto& other) {
+        return other.size() >= column.size() && extent_from_last(other, back) != 1;
+      });
+      if (is_stated) continue;
+      for (const std::vector<index_t>& vector : shapes) {
+        if (extent_from_last(vector, back) == 1 || !fits_inside(vector, column)) continue;
+        std::vector<index_t> spread = vector;
+        spread.insert(spread.end() - static_cast<std::ptrdiff_t>(back), 1);
+        spread.insert(spread.begin(), column.size() - spread.size(), 1);
+        reject("shapes ", shape_text(column), " and ", shape_text(vector),
+               " would pair each element of one with every element of the other",
+               of_rows ? " (the rows' operands count without their axis)" : "",
+               ". Give them one shape, or if all pairs are meant, give the second the shape ",
+               shape_text(spread));
+      }
+    }
+  }
+}
+
+//! Throws if one of `count` shapes could line up with the axes of a longer one, but instead stretches an axis
+//! of extent 1 that no shape of that length stretches. `of_rows` says that one is the shape of a loss's rows.
+template <class ShapeAt>
+void refuse_all_pairs(std::size_t count, const ShapeAt& shape_at, bool of_rows = false) {
+  std::ptrdiff_t shortest = 0;          // The fewest axes, but for plain numbers.
+  std::ptrdiff_t longest_with_one = 0;  // The most axes of a shape that has an extent of 1.
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto& shape = shape_at(i);
+    const std::ptrdiff_t rank = shape.end() - shape.begin();
+    if (rank > 0 && (shortest == 0 || rank < shortest)) shortest = rank;
+    if (rank > longest_with_one && std::count(shape.begin(), shape.end(), 1) > 0) longest_with_one = rank;
+  }
+  if (longest_with_one <= shortest) return;
+
+  std::vector<std::vector<index_t>> shapes;
+  shapes.reserve(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto& shape = shape_at(i);
+    shapes.emplace_back(shape.begin(), shape.end());
+  }
+  refuse_pairs_among(shapes, of_rows);
+}
+
+}  // namespace lossfold::detail
