@@ -237,30 +237,39 @@ inline constexpr V highest_log_size = scalar::is_float<V> ? 43 : 350;
 
 //! The loss at any arguments.
 template <class V>
-LOSSFOLD_COLD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V count) {
+LOSSFOLD_HD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V count) {
   // A size beyond `highest` changes only the derivatives by it, unless the mean is within rounding of
   // mattering beside exp(highest).
   constexpr V lowest = scalar::is_float<V> ? -60 : -400;
   constexpr V highest = highest_log_size<V>;
   constexpr V highest_poisson_mean = highest - (scalar::is_float<V> ? V(16.5) : V(37));
 
+  const bool tiny = log_size < lowest;
+  const bool huge = log_size > highest;
+  const bool is_elementary = tiny | (huge & (log_mean > highest_poisson_mean));
   const V capped = at_most(log_size, highest);
+  // A GPU branches, so that it never holds both forms in registers.
+  if (tries_moderate_form && is_elementary)
+    return elementary_negative_binomial(log_mean, log_size, count, scalar::exp(capped), tiny);
+
   // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
   negative_binomial<V, false> general(log_mean, capped, count);
   expansion<V, 3> loss = general.expand();
   if (scalar::worth_computing(scalar::abs(log_size) > highest)) {
-    const bool tiny = log_size < lowest;
-    const bool huge = log_size > highest;
     const V dilution = scalar::exp(lossfold::select(huge, highest - log_size, 0));
     loss.slopes[1] *= dilution;
     loss.curvatures[1] *= dilution;
     loss.curvatures[2] *= dilution;
     loss.curvatures[4] *= dilution;
-    loss =
-        select_expansion(tiny | (huge & (log_mean > highest_poisson_mean)),
-                         elementary_negative_binomial(log_mean, log_size, count, general.size(), tiny), loss);
   }
-  return loss;
+  if (tries_moderate_form) return loss;
+  return select_expansion(
+      is_elementary, elementary_negative_binomial(log_mean, log_size, count, general.size(), tiny), loss);
+}
+
+//! On a GPU only float is out of line. Double would spill registers there, which ptxas can get wrong.
+LOSSFOLD_COLD expansion<float, 3> expand_negative_binomial(float log_mean, float log_size, float count) {
+  return expand_negative_binomial<float>(log_mean, log_size, count);
 }
 
 //! For the usual forms of losses whose second operand is a log size.
