@@ -1,6 +1,6 @@
 # Looks for the CUDA Toolkit, for this project and for the installed package. Without one the CPU half still
 # works, so that is a fault only if the project asks for CUDA. The caller reports lossfold_toolkit_error.
-set(lossfold_cuda_minimum 12.5)
+set(lossfold_cuda_minimum 12.6)
 set(lossfold_toolkit_error "")
 
 find_package(CUDAToolkit ${lossfold_cuda_minimum} QUIET)

@@ -4,8 +4,8 @@ include(GNUInstallDirs)
 
 set(package_dir "${CMAKE_INSTALL_DATADIR}/cmake/lossfold")
 
-# Before 1.0, a new minor version may break the API.
-write_basic_package_version_file(lossfold-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+# A project that asks for an earlier release gets this one. The changelog says what it may have to change.
+write_basic_package_version_file(lossfold-config-version.cmake COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/lossfold TYPE INCLUDE)
 install(TARGETS lossfold EXPORT lossfold-targets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")

@@ -3,6 +3,13 @@
 set(lossfold_cxx_warnings -Wall -Wextra)
 set(lossfold_cuda_warnings -Xcompiler=-Wall,-Wextra -Wreorder)
 
+# Each new compiler has new warnings, so they are errors only on request. CI asks through the environment, which
+# also reaches the builds that its steps configure.
+set(lossfold_warnings_as_errors OFF)
+if("$ENV{LOSSFOLD_WARNINGS_AS_ERRORS}")
+  set(lossfold_warnings_as_errors ON)
+endif()
+
 # Threads for the host executor. FindOpenMP knows no CUDA here, so nvcc hands its compiler the C++ flag.
 find_package(OpenMP COMPONENTS CXX)
 
@@ -19,7 +26,8 @@ function(lossfold_configure_target target)
   target_link_libraries(${target} PRIVATE lossfold::lossfold)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${lossfold_cxx_warnings}>"
                                            "$<$<COMPILE_LANGUAGE:CUDA>:${lossfold_cuda_warnings}>")
-  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ON CUDA_STANDARD 17 CXX_EXTENSIONS OFF)
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${lossfold_warnings_as_errors}
+                                             CUDA_STANDARD 17 CXX_EXTENSIONS OFF)
   # With the static runtime and $ORIGIN, a binary can be copied to a machine that has only a driver.
   set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY Static BUILD_RPATH_USE_ORIGIN ON)
 endfunction()

@@ -60,25 +60,28 @@ class buffer {
     return lossfold::view(data(), shape);
   }
 
-  void assign(const std::vector<T>& items) const { copy(items.data(), data()); }
+  void assign(const std::vector<T>& items) const {
+    if (items.size() != size_) throw std::invalid_argument("a buffer cannot change its size");
+    copy(items.data(), items.size(), data());
+  }
 
   [[nodiscard]] std::vector<T> to_host() const {
     std::vector<T> items(size_);
-    copy(data(), items.data());
+    copy(data(), items.size(), items.data());
     return items;
   }
 
  private:
-  void copy(const T* from, T* to) const {
+  void copy(const T* from, std::size_t count, T* to) const {
 #if defined(__CUDACC__)
     if (on_device_) {
       // Ordered against every stream, which is simple rather than fast.
       check(cudaDeviceSynchronize());
-      check(cudaMemcpy(to, from, size_ * sizeof(T), cudaMemcpyDefault));
+      check(cudaMemcpy(to, from, count * sizeof(T), cudaMemcpyDefault));
       return check(cudaDeviceSynchronize());
     }
 #endif
-    std::copy_n(from, size_, to);
+    std::copy_n(from, count, to);
   }
 
   std::shared_ptr<T> data_;

@@ -24,9 +24,9 @@ lossfold_add_toolkit_test(absent "no CUDA Toolkit was found, so the GPU half is 
                           ${absent})
 lossfold_add_toolkit_test(absent_but_asked_for "no CUDA Toolkit was found, but this project has a CUDA.*incomplete"
                           ${absent} "-DCMAKE_CUDA_COMPILER=${old}/bin/nvcc")
-lossfold_add_toolkit_test(old "Warning.*CUDA 11.8.89 is older than 12.5, so the GPU half.*Generating done"
+lossfold_add_toolkit_test(old "Warning.*CUDA 11.8.89 is older than 12.6, so the GPU half.*Generating done"
                           "-DCMAKE_PROGRAM_PATH=${old}/bin")
-lossfold_add_toolkit_test(old_but_asked_for "CUDA 11.8.89 is older than 12.5, but CUDAToolkit_ROOT.*incomplete"
+lossfold_add_toolkit_test(old_but_asked_for "CUDA 11.8.89 is older than 12.6, but CUDAToolkit_ROOT.*incomplete"
                           "-DCUDAToolkit_ROOT=${old}")
 
 add_test(NAME package/toolkit/cuda_header_in_cxx
