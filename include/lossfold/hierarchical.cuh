@@ -12,7 +12,7 @@ namespace lossfold::detail {
 template <class Backend>
 LOSSFOLD_LOCAL std::shared_ptr<void> allocate_lasting(const device_executor<Backend>& executor,
                                                       index_t bytes) {
-  const device_scope current(executor.device());
+  const device_scope current(executor.device(), executor.stream());
   return allocate_block(bytes);
 }
 

@@ -55,7 +55,7 @@ class device_code final : public code {
 
   void run(detail::call_description call, std::optional<int> axis, placement where) const override {
     cudaStream_t stream = as_stream(where.stream_or_threads);
-    const detail::device_scope current(device_.id);
+    const detail::device_scope current(device_.id, stream);
     detail::workspace scratch([&](std::size_t bytes) { return allocate(device_.id, where, bytes); });
     detail::device_context context(stream, device_, scratch);
     drive(context, std::move(call), axis, compiled_);
@@ -132,7 +132,7 @@ void rescaler::run(std::uintptr_t data, index_t size, std::uintptr_t factor, std
   constexpr index_t threads = 512;
   constexpr index_t most_blocks = 1024;  // Fills any GPU, yet exits in a few microseconds.
   if (size == 0) return;
-  const detail::device_scope current(device_);
+  const detail::device_scope current(device_, as_stream(stream));
   const auto blocks = static_cast<unsigned>(std::min(detail::ceil_div(size, 4 * threads), most_blocks));
   void* arguments[] = {&data, &size, &factor};
   check(cudaLaunchKernel(kernel_(), blocks, threads, static_cast<void**>(arguments), 0, as_stream(stream)),

@@ -11,12 +11,12 @@ using detail::check;
 
 //! A small block that this thread keeps for the stream, whose order makes reuse safe; or else null. Asking
 //! Python for memory would be a fifth of a small call's time.
-detail::device_block kept_block(int device, cudaStream_t stream, std::size_t bytes) {
+detail::device_block kept_block(cudaStream_t stream, std::size_t bytes) {
   constexpr std::size_t kept_bytes = 1 << 16;
   constexpr std::size_t most_streams = 32;
-  thread_local std::map<std::pair<int, unsigned long long>, detail::device_block> blocks;
+  thread_local std::map<std::pair<unsigned long long, unsigned long long>, detail::device_block> blocks;
   if (bytes > kept_bytes || detail::capturing_graph(stream) != nullptr) return nullptr;
-  std::pair key(device, 0ULL);
+  std::pair key(detail::current_context().id, 0ULL);
   check(cudaStreamGetId(stream, &key.second), "querying the stream");
   if (const auto found = blocks.find(key); found != blocks.end())
     return found->second.use_count() == 1 ? found->second : nullptr;
@@ -37,8 +37,13 @@ std::pair<cudaLibrary_t, std::string> load(const device_compiler& compile, const
 
 detail::device_block allocate(int device, const placement& where, std::size_t bytes) {
   cudaStream_t stream = as_stream(where.stream_or_threads);
-  if (detail::device_block kept = kept_block(device, stream, bytes)) return kept;
+  if (detail::device_block kept = kept_block(stream, bytes)) return kept;
   if (where.allocate) return where.allocate(bytes);
+  if (!detail::device_properties::of(device, stream).has_memory_pools) {
+    detail::device_block block = detail::allocate_block(static_cast<index_t>(bytes));
+    if (cudaGraph_t graph = detail::capturing_graph(stream)) detail::graph_references::add(graph, block);
+    return block;
+  }
   void* data = nullptr;
   check(cudaMallocAsync(&data, bytes, stream), "allocating the workspace");
   return {data, [stream](void* block) { cudaFreeAsync(block, stream); }};

@@ -1,6 +1,6 @@
 // The planners, with no GPU: each plan is walked as the kernels would walk it.
 #include <lossfold/device/axis_planner.hpp>
-#include <lossfold/device/runtime.hpp>
+#include <lossfold/device/properties.hpp>
 #include <lossfold/device/short_row_planner.hpp>
 
 #include "support/tensor.hpp"
@@ -166,9 +166,7 @@ TEST_CASE("large reductions fill the GPU within their share of workspace") {
 TEST_CASE("an array on another GPU is refused by name") {
   detail::layout x = dense(1, {3});
   x.name = {"operand", 2};
-  cudaPointerAttributes memory{};
-  memory.type = cudaMemoryTypeDevice;
-  memory.device = 1;
+  const detail::memory_place memory{cudaMemoryTypeDevice, 1};
   CHECK_REJECTED("operand 2 is on GPU 1, but the executor runs on GPU 0",
                  detail::check_residence(x, memory, {0, 132, true}));
   CHECK_NOTHROW(detail::check_residence(x, memory, {1, 132, false}));

@@ -4,7 +4,7 @@
 #include <lossfold/config.hpp>
 #include <lossfold/device/tuning.hpp>
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750
 #error \
     "lossfold: this GPU architecture is too old; set CMAKE_CUDA_ARCHITECTURES, or -arch, to native or to 75 or later"
 #endif

@@ -6,77 +6,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <initializer_list>
-#include <mutex>
-#include <vector>
 
 #include <lossfold/detail/core/partials.hpp>
 #include <lossfold/device/geometry.hpp>
-#include <lossfold/device/runtime.hpp>
+#include <lossfold/device/properties.hpp>
 #include <lossfold/device/tuning.hpp>
 #include <lossfold/device/workspace.hpp>
 
 namespace lossfold::detail {
-
-//! A `__global__` function or a `cudaKernel_t`, with its properties on each device, queried once.
-class LOSSFOLD_LOCAL device_kernel {
- public:
-  struct properties {
-    int resident_blocks = 0;  //!< On one multiprocessor.
-    int architecture = 0;     //!< That its code was written for, whatever the device is.
-    int static_shared_bytes = 0;
-  };
-
-  device_kernel() = default;
-  explicit device_kernel(const void* function) : function_(function) {}
-  template <class... Parameters>
-  explicit device_kernel(void (*function)(Parameters...))
-      : function_(reinterpret_cast<const void*>(function)) {}
-
-  //! A kernel that is compiled when it is first needed.
-  struct late {
-    [[nodiscard]] virtual const void* function() const = 0;
-    virtual ~late() = default;
-  };
-  explicit device_kernel(const late* source) : source_(source) {}
-
-  //! For a kernel that takes dynamic shared memory, up to all that a block can have.
-  struct takes_shared_memory {};
-  template <class Function>
-  device_kernel(Function function, takes_shared_memory /*tag*/) : device_kernel(function) {
-    takes_shared_memory_ = true;
-  }
-
-  [[nodiscard]] bool exists() const { return function_ != nullptr || source_ != nullptr; }
-  [[nodiscard]] const void* function() const { return source_ != nullptr ? source_->function() : function_; }
-
-  [[nodiscard]] LOSSFOLD_OUT_OF_LINE properties on(const device_properties& device) const {
-    const std::scoped_lock lock(mutex_);
-    by_device_.resize(std::max<std::size_t>(by_device_.size(), device.id + 1));
-    properties& known = by_device_[device.id];
-    if (known.resident_blocks == 0) {
-      cudaFuncAttributes attributes{};
-      int blocks = 0;
-      check(cudaFuncGetAttributes(&attributes, function()), "loading a kernel");
-      if (takes_shared_memory_) {
-        const int most = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.id);
-        check(cudaFuncSetAttribute(function(), cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   most - static_cast<int>(attributes.sharedSizeBytes)),
-              "reserving shared memory");
-      }
-      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function(), tuning::block_threads, 0),
-            "sizing a grid");
-      known = {std::max(blocks, 1), attributes.ptxVersion, static_cast<int>(attributes.sharedSizeBytes)};
-    }
-    return known;
-  }
-
- private:
-  const void* function_ = nullptr;
-  const late* source_ = nullptr;
-  bool takes_shared_memory_ = false;
-  mutable std::mutex mutex_;
-  mutable std::vector<properties> by_device_;
-};
 
 //! A kernel that starts `early`, before its predecessor ends, must `wait_for_predecessor`.
 enum class start : unsigned char { in_turn, early };
@@ -100,12 +37,19 @@ inline index_t finalize_blocks(const partials<void>& shares, int lanes) {
 
 class LOSSFOLD_LOCAL device_context {
  public:
-  device_context(cudaStream_t stream, const device_properties& device, workspace& scratch)
-      : stream_(stream), device_(device), workspace_(scratch), current_(device.id), frame_(scratch, stream) {}
+  //! `usual` is of the stream's context. That of a default stream changes with the current one, and by a
+  //! reset.
+  device_context(cudaStream_t stream, const device_properties& usual, workspace& scratch)
+      : stream_(stream),
+        current_(usual.id, stream, usual.context),
+        device_(current_.context().is(usual.context) ? usual : device_properties::of(current_)),
+        workspace_(scratch),
+        frame_(scratch, stream) {
+    frame_.use_in(device_.context);
+  }
 
   void check_reachable(const layout& array) const {
-    cudaPointerAttributes memory{};
-    check(cudaPointerGetAttributes(&memory, array.data), "locating an array");
+    const memory_place memory = locate(array.data);
     // What a capture allocates is unregistered until its graph is launched.
     if (memory.type == cudaMemoryTypeUnregistered && capturing_graph(stream_) != nullptr) return;
     check_residence(array, memory, device_);
@@ -141,9 +85,13 @@ class LOSSFOLD_LOCAL device_context {
 
   [[nodiscard]] const device_properties& device() const { return device_; }
 
+  [[nodiscard]] kernel_properties properties_of(const device_kernel& kernel) const {
+    return kernel.on(device_, stream_);
+  }
+
   //! When each takes `shared_bytes` of dynamic shared memory.
   [[nodiscard]] int resident_blocks(const device_kernel& kernel, int shared_bytes = 0) const {
-    const device_kernel::properties known = kernel.on(device_);
+    const kernel_properties known = properties_of(kernel);
     const int block_bytes = shared_bytes + known.static_shared_bytes + tuning::reserved_shared_bytes;
     return std::clamp(device_.shared_bytes / block_bytes, 1, known.resident_blocks) * device_.multiprocessors;
   }
@@ -151,7 +99,7 @@ class LOSSFOLD_LOCAL device_context {
   //! `arguments` point to the kernel's parameters, or to arrays that begin with them.
   LOSSFOLD_OUT_OF_LINE void launch(const device_kernel& kernel, const launch_shape& shape,
                                    std::initializer_list<const void*> arguments) const {
-    if (shape.shared_bytes > 0) static_cast<void>(kernel.on(device_));  // Its first query raises its limit.
+    if (shape.shared_bytes > 0) static_cast<void>(properties_of(kernel));  // That raises its limit.
     cudaLaunchAttribute attributes[2]{};
     cudaLaunchAttribute& special = attributes[0];
     if (shape.cluster_blocks > 1) {
@@ -165,7 +113,7 @@ class LOSSFOLD_LOCAL device_context {
     } else if (shape.cooperative) {
       special.id = cudaLaunchAttributeCooperative;
       special.val.cooperative = 1;
-    } else if (shape.timing == start::early && kernel.on(device_).architecture >= 90) {
+    } else if (shape.timing == start::early && properties_of(kernel).architecture >= 90) {
       special.id = cudaLaunchAttributeProgrammaticStreamSerialization;
       special.val.programmaticStreamSerializationAllowed = 1;
     }
@@ -204,9 +152,9 @@ class LOSSFOLD_LOCAL device_context {
 
  private:
   cudaStream_t stream_;
-  const device_properties& device_;
-  workspace& workspace_;
   device_scope current_;
+  device_properties device_;
+  workspace& workspace_;
   workspace::frame frame_;
 };
 

@@ -2,8 +2,15 @@
 #pragma once
 
 #include <lossfold/config.hpp>
+#include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+inline constexpr bool copies_asynchronously = true;
+#else
+inline constexpr bool copies_asynchronously = false;
+#endif
 
 LOSSFOLD_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
@@ -23,6 +30,24 @@ LOSSFOLD_DEVICE void start_copy(T* shared, const T* global) {
 #endif
   {
     *shared = *global;
+  }
+}
+
+//! Copies `*global(i)` to `*shared(i)` for each `i` below `count`, in code that does not copy asynchronously.
+//! A loop of `start_copy` would there wait for each load before it starts the next.
+template <class Shared, class Global>
+LOSSFOLD_DEVICE void copy_in_batches(int count, const Shared& shared, const Global& global) {
+#pragma unroll 1
+  for (int first = 0; first < count; first += tuning::copy_batch) {
+    stl::remove_pointer_t<decltype(shared(0))> items[tuning::copy_batch] = {};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < tuning::copy_batch; ++i) {
+      if (first + i < count) items[i] = *global(first + i);
+    }
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < tuning::copy_batch; ++i) {
+      if (first + i < count) *shared(first + i) = items[i];
+    }
   }
 }
 

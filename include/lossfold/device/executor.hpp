@@ -17,7 +17,8 @@ struct shared_memory;
 //! The two backends measure alike; this one is slightly ahead on most small inputs.
 using default_backend = backend::shared_memory;
 
-//! Runs calls on one stream of the GPU that was current when it was made. It does not own the stream.
+//! Runs calls on one stream, in that stream's context. It does not own the stream. A default stream is that
+//! of the GPU that was current when the executor was made.
 //!
 //! It owns a workspace, which its copies share, and whose release waits for the GPU: make one executor for
 //! each stream and keep it. Host threads may share one; their calls take turns. Graphs captured through it
@@ -54,8 +55,12 @@ class device_executor : public detail::executor_base {
  private:
   device_executor(cudaStream_t stream, int device, std::shared_ptr<detail::workspace> scratch)
       : stream_(stream),
-        device_(detail::device_properties::of(device)),
-        workspace_(scratch != nullptr ? std::move(scratch) : std::make_shared<detail::workspace>()) {
+        device_(detail::device_properties::of(device, stream)),
+        workspace_(std::move(scratch)) {
+    if (workspace_ == nullptr) {
+      const detail::device_scope current(device_.id, stream, device_.context);
+      workspace_ = std::make_shared<detail::workspace>();
+    }
     detail::is_device_memory.store(detail::points_to_device_memory, std::memory_order_relaxed);
   }
 

@@ -101,8 +101,11 @@ constexpr int finalize_lanes(int splits, int most) {
   return lanes;
 }
 
-//! Blocks on a multiprocessor that the row kernel leaves registers and shared memory for.
+//! Blocks on a multiprocessor that the row kernel leaves registers for, and shared memory if its rows allow.
 inline constexpr int row_min_blocks = 3;
+
+//! Every GPU holds a packet of each row for each thread of a block, if they take no more than this.
+inline constexpr int surely_held_bytes = 32 << 10;
 
 //! What a thread of the row kernel holds of its rows, if there is a choice.
 inline constexpr int row_thread_bytes = 128;
@@ -127,14 +130,23 @@ inline constexpr int strided_lane_elements = 32;
 //! A thread sums at most this many chunks, which bounds its rounding error, while the GPU has more threads.
 inline constexpr int most_row_chunks = 64;
 
-//! The largest cluster that every GPU with clusters runs.
+//! The largest cluster that every whole GPU with clusters runs.
 inline constexpr int most_cluster_blocks = 8;
+
+//! Without such clusters, up to this many blocks of a cooperative launch share a row so that it is read once.
+inline constexpr int most_holding_blocks = 16;
+
+//! Before sm_80 a copy to shared memory passes through registers, and a thread loads this many at once.
+inline constexpr int copy_batch = 8;
 
 //! Clusters up to this size may put several blocks on one multiprocessor, so that none stays idle.
 inline constexpr int most_packed_cluster_blocks = 4;
 
 //! The shared memory that CUDA keeps for itself in each block.
 inline constexpr int reserved_shared_bytes = 1024;
+
+//! A block's shared memory is rounded up to at most this unit.
+inline constexpr int shared_allocation_bytes = 256;
 
 inline constexpr int most_row_state_bytes = 512;
 
@@ -146,7 +158,7 @@ inline constexpr int solo_waves = 24;
 inline constexpr double prefetched_row_share = 0.15;
 
 //! The rows of a matrix that a block of the predictor kernel holds take at most this, and with the
-//! coefficients at most the next, which every GPU has.
+//! coefficients at most the next, or what the GPU has.
 inline constexpr int predictor_tile_bytes = 36 << 10;
 inline constexpr int most_predictor_bytes = 48 << 10;
 

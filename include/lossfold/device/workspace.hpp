@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include <lossfold/device/runtime.hpp>
+#include <lossfold/device/driver_api.hpp>
 #include <lossfold/device/tuning.hpp>
 
 namespace lossfold {
@@ -24,15 +24,23 @@ namespace detail {
 
 using device_block = std::shared_ptr<void>;
 
+//! Frees the allocation with that id, unless it ended with its context: the address may be another's by now.
+//! `cudaFree` waits for the kernels that may still use it, and needs no stream to be alive.
+inline void free_block(void* block, unsigned long long id) {
+  if (!is_driver_loaded()) return;
+  const allocation found = allocation::at(block);
+  if (found.id == 0 || found.id != id) return;
+  pushed_context owner;  // With none current, the runtime would make one on GPU 0.
+  if (!current_context().is_alive) owner.push(found.owner);
+  const relaxed_capture_scope relaxed;
+  if (cudaFree(block) != cudaSuccess) cudaGetLastError();
+}
+
 inline device_block allocate_block(index_t bytes) {
   const relaxed_capture_scope relaxed;
   void* data = nullptr;
   check(cudaMalloc(&data, static_cast<std::size_t>(bytes)), "allocating the workspace");
-  // cudaFree waits for the kernels that may still use the block, and needs no stream to be alive.
-  return {data, [](void* block) {
-            const relaxed_capture_scope relaxed_again;
-            if (cudaFree(block) != cudaSuccess) cudaGetLastError();
-          }};
+  return {data, [id = allocation::at(data).id](void* block) { free_block(block, id); }};
 }
 
 //! Keeps blocks alive for the graphs that use them. A graph lets go from a callback, where freeing is not
@@ -85,9 +93,11 @@ inline cudaGraph_t capturing_graph(cudaStream_t stream) {
 //! blocks, so nothing that is in flight or captured ever moves.
 class workspace {
  public:
+  //! Starts with a block in the current context.
   workspace() {
     graph_references::free_released();
     grow(tuning::initial_workspace_bytes);
+    context_ = current_context();
   }
 
   //! Starts empty. Graphs are the allocator's concern.
@@ -113,6 +123,13 @@ class workspace {
     }
     frame(const frame&) = delete;
     frame& operator=(const frame&) = delete;
+
+    //! Drops the blocks of any other context, which may be gone. It must come before any allocation.
+    void use_in(const context_key& context) {
+      if (owner_.context_.is(context)) return;
+      owner_.blocks_.clear();
+      owner_.context_ = context;
+    }
 
     template <class T>
     T* allocate(index_t count) {
@@ -154,6 +171,7 @@ class workspace {
 
   workspace_allocator allocator_;
   mutable std::recursive_mutex mutex_;
+  context_key context_;
   std::vector<block> blocks_;
   std::size_t block_ = 0;
   index_t used_ = 0;

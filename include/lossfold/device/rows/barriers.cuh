@@ -1,14 +1,8 @@
-//! Barriers beyond a block's own. They are PTX, as NVRTC lacks the calls. The planner asks older code for
-//! none.
+//! Barriers beyond a block's own. They are PTX, as NVRTC lacks the calls. The planner asks code from before
+//! sm_90 for no cluster.
 #pragma once
 
 #include <lossfold/device/copy.cuh>
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-#define LOSSFOLD_FROM_SM_80(...) asm volatile(__VA_ARGS__)
-#else
-#define LOSSFOLD_FROM_SM_80(...)
-#endif
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 #define LOSSFOLD_FROM_SM_90(...) asm volatile(__VA_ARGS__)
@@ -21,15 +15,42 @@ namespace lossfold::detail {
 //! A barrier in shared memory for any threads, which may have branched apart from the rest of their warps.
 class phase_barrier {
  public:
-  LOSSFOLD_DEVICE void initialize([[maybe_unused]] int arrivals) {
-    LOSSFOLD_FROM_SM_80("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&state_)),
-                        "r"(arrivals) : "memory");
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  LOSSFOLD_DEVICE void initialize(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&state_)), "r"(arrivals)
+                 : "memory");
   }
 
   LOSSFOLD_DEVICE void arrive() {
-    LOSSFOLD_FROM_SM_80(
-        "{ .reg .b64 t; mbarrier.arrive.shared.b64 t, [%0]; }" ::"r"(shared_address(&state_)) : "memory");
+    asm volatile("{ .reg .b64 t; mbarrier.arrive.shared.b64 t, [%0]; }" ::"r"(shared_address(&state_))
+                 : "memory");
   }
+
+  [[nodiscard]] LOSSFOLD_DEVICE bool has_ended(unsigned phase) const {
+    int is_over = 0;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.s32 %0, 1, 0, p; }"
+                 : "=r"(is_over)
+                 : "r"(shared_address(&state_)), "r"(phase & 1U)
+                 : "memory");
+    return is_over != 0;
+  }
+#else
+  // Older GPUs have no such barrier. There the state counts all arrivals so far.
+  LOSSFOLD_DEVICE void initialize(int arrivals) { state_ = {0, static_cast<unsigned>(arrivals)}; }
+
+  LOSSFOLD_DEVICE void arrive() {
+    asm volatile("red.release.cta.shared.add.u32 [%0], 1;" ::"r"(shared_address(&state_.arrived)) : "memory");
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE bool has_ended(unsigned phase) const {
+    unsigned arrived = 0;
+    asm volatile("ld.acquire.cta.shared.u32 %0, [%1];"
+                 : "=r"(arrived)
+                 : "r"(shared_address(&state_.arrived))
+                 : "memory");
+    return static_cast<int>(arrived - (phase + 1) * state_.members) >= 0;
+  }
+#endif
 
   //! The phase then also waits for that many bytes from `send`.
   LOSSFOLD_DEVICE void arrive_expecting([[maybe_unused]] int bytes) {
@@ -49,14 +70,8 @@ class phase_barrier {
   }
 
   //! Phases are counted from 0.
-  LOSSFOLD_DEVICE void wait([[maybe_unused]] unsigned phase) const {
-    for (int is_over = 1;; __nanosleep(0)) {
-      LOSSFOLD_FROM_SM_80(
-          "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.s32 %0, 1, 0, p; }" : "=r"(
-              is_over) : "r"(shared_address(&state_)),
-          "r"(phase & 1U) : "memory");
-      if (is_over != 0) return;
-    }
+  LOSSFOLD_DEVICE void wait(unsigned phase) const {
+    while (!has_ended(phase)) __nanosleep(0);
   }
 
   //! For a whole warp, which then sleeps and leaves its turns to others.
@@ -71,7 +86,11 @@ class phase_barrier {
   }
 
  private:
-  stl::uint64_t state_;
+  //! From sm_80 on these bytes are the hardware's.
+  struct alignas(8) counts {
+    unsigned arrived;
+    unsigned members;
+  } state_;
 };
 
 //! Waits until every block of the cluster has started, and has initialized its barriers.
@@ -102,5 +121,4 @@ LOSSFOLD_DEVICE void synchronize_blocks(unsigned* counter, unsigned arrivals) {
 
 }  // namespace lossfold::detail
 
-#undef LOSSFOLD_FROM_SM_80
 #undef LOSSFOLD_FROM_SM_90

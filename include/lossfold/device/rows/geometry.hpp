@@ -53,6 +53,13 @@ struct row_traits {
   int element_bytes;  //!< Of one element of every row.
   int state_bytes;
   bool reads_rows;
+
+  //! The shared memory for one packet of every row in each thread: the least that a team of blocks needs.
+  [[nodiscard]] constexpr int step_bytes() const { return tuning::block_threads * slots * element_bytes; }
+
+  //! Whether some GPU may lack that much. Interleaved teams must then take any pass, and so be able to sum a
+  //! gradient over rows.
+  [[nodiscard]] constexpr bool may_go_unheld() const { return step_bytes() > tuning::surely_held_bytes; }
 };
 
 template <class Pass, class = make_indices<Pass::arity>, class = typename Pass::gradient_types>
@@ -74,5 +81,8 @@ template <class Pass>
 inline constexpr row_traits row_traits_of{
     row_tile<Pass>::slots, row_tile<Pass>::template bytes_before<Pass::arity>,
     sizeof(typename Pass::sink_type::state), Pass::evaluator::reads_rows};
+
+template <class Pass>
+inline constexpr bool rows_may_go_unheld = row_traits_of<Pass>.may_go_unheld();
 
 }  // namespace lossfold::detail

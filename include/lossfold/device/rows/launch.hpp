@@ -20,21 +20,19 @@ struct LOSSFOLD_LOCAL row_kernels {
   device_kernel finalize_totals;
 };
 
-LOSSFOLD_LOCAL inline row_limits limits_for(const device_properties& device, const device_kernel& kernel) {
-  const device_kernel::properties code = kernel.on(device);
-  const int blocks = std::min(code.resident_blocks, tuning::row_min_blocks);
-  const int room =
-      (device.shared_bytes / blocks - tuning::reserved_shared_bytes) / 256 * 256 - code.static_shared_bytes;
-  return {blocks * device.multiprocessors, room,
-          device.has_clusters && code.architecture >= 90 ? tuning::most_cluster_blocks : 1,
-          code.architecture >= 80};
+//! Blocks are fewer than usual where each needs more of the shared memory to hold anything.
+inline row_limits limits_for(const device_properties& device, const kernel_properties& code,
+                             const row_traits& traits) {
+  int blocks = std::min(code.resident_blocks, tuning::row_min_blocks);
+  while (blocks > 1 && traits.reads_rows && code.shared_room(device, blocks) < traits.step_bytes()) --blocks;
+  return {blocks * device.multiprocessors, code.shared_room(device, blocks),
+          device.has_clusters ? code.cluster_blocks : 1, device.has_cooperative_launch};
 }
 
-LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernels& code,
-                                       const row_pass_data& pass) {
+LOSSFOLD_LOCAL inline void launch_rows_within(const row_limits& limits, device_context& context,
+                                              const row_kernels& code, const row_pass_data& pass) {
   const workspace::frame reused = context.nested_frame();
-  const row_planner planner(pass, code.traits,
-                            limits_for(context.device(), code.traits.reads_rows ? code.teams : code.strided));
+  const row_planner planner(pass, code.traits, limits);
   const row_geometry geometry = planner.best();
   const index_t blocks = planner.grid(geometry);
 
@@ -56,6 +54,21 @@ LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernel
       kernel, shape,
       {pass.functor, pass.reducer, pass.ports.data(), &geometry, pass.strides.data(), &totals, &mail});
   launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
+}
+
+LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernels& code,
+                                       const row_pass_data& pass) {
+  row_limits limits =
+      limits_for(context.device(), context.properties_of(code.traits.reads_rows ? code.teams : code.strided),
+                 code.traits);
+  try {
+    launch_rows_within(limits, context, code, pass);
+  } catch (const cuda_error& error) {
+    // A shared GPU may give a context fewer multiprocessors than it reports. Nothing has run yet.
+    if (error.code() != cudaErrorCooperativeLaunchTooLarge) throw;
+    limits.cooperates = false;
+    launch_rows_within(limits, context, code, pass);
+  }
 }
 
 }  // namespace lossfold::detail

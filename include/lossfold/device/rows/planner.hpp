@@ -17,7 +17,7 @@ struct row_limits {
   int resident_blocks;  //!< If each takes no more than `staging_bytes`.
   int staging_bytes;
   int cluster_blocks;  //!< 1 without clusters.
-  bool interleaves;    //!< Whether parts of a block can have barriers of their own.
+  bool cooperates;     //!< Whether a grid can be launched so that all its blocks are resident.
 };
 
 class row_planner {
@@ -28,7 +28,8 @@ class row_planner {
         limits_(limits),
         most_steps_(steps_in(limits.staging_bytes)),
         usual_steps_(std::clamp(steps_in(tuning::row_thread_bytes * threads), 1, std::max(most_steps_, 1))) {
-    if (most_steps_ == 0) reject("a row loss has too many arrays for this GPU's shared memory");
+    if (most_steps_ == 0 && !can_interleave())
+      reject("a row loss has too many arrays and sums for this GPU's shared memory");
     for (std::size_t i = 0; i < pass.arrays.size(); ++i) {
       if (pass.arrays[i].is_row && (main_ < 0 || rank_of(i) > rank_of(main_))) main_ = static_cast<int>(i);
     }
@@ -59,8 +60,10 @@ class row_planner {
  private:
   static constexpr int threads = tuning::block_threads;
 
-  [[nodiscard]] int steps_in(int bytes) const {
-    return bytes / (threads * traits_.slots * traits_.element_bytes);
+  [[nodiscard]] int steps_in(int bytes) const { return std::max(bytes, 0) / traits_.step_bytes(); }
+
+  [[nodiscard]] bool can_interleave() const {
+    return traits_.may_go_unheld() || !pass_.has(role::per_output, true);
   }
 
   //! Blocks start in order, so this is the row that a block will begin a moment later.
@@ -157,14 +160,22 @@ class row_planner {
     return plan;
   }
 
+  //! Whether a row has enough elements for more than that many interleaved lanes.
+  [[nodiscard]] bool is_long(int lanes) const {
+    return pass_.nest.length > index_t{lanes} * tuning::strided_lane_elements;
+  }
+
+  //! For rows that no other team can take. These need no shared memory, and total a long row in double.
+  [[nodiscard]] row_geometry unheld() const {
+    int lanes = 1;
+    while (lanes < threads && is_long(lanes)) lanes *= 2;
+    return interleaved(lanes);
+  }
+
   //! None if the rows are too few and too long for that.
   [[nodiscard]] std::optional<row_geometry> along_strided_axis() const {
-    const auto is_long = [&](int lanes) {
-      return pass_.nest.length > index_t{lanes} * tuning::strided_lane_elements;
-    };
     int lanes = 1;
-    while (limits_.interleaves && is_long(lanes) && !fills_gpu(lanes) && lanes < tuning::most_strided_lanes)
-      lanes *= 2;
+    while (is_long(lanes) && !fills_gpu(lanes) && lanes < tuning::most_strided_lanes) lanes *= 2;
     if (!fills_gpu(lanes) && is_long(threads)) return std::nullopt;
     return interleaved(lanes);
   }
@@ -177,11 +188,23 @@ class row_planner {
       if (const auto plan = solo(is_strided)) return *plan;
       if (const auto plan = is_strided ? along_strided_axis() : std::nullopt) return *plan;
     }
+    if (most_steps_ == 0) return unheld();
     int lanes = share(1) <= 2 ? 1 : tuning::least_row_lanes;
     while (lanes < tuning::warp_threads && wants_more(lanes)) lanes *= 2;
     if (share(lanes) <= (fills_gpu(lanes) ? most_steps_ : usual_steps_))
       return team(team_kind::warp, lanes, 1);
     return choose_blocks();
+  }
+
+  //! Where clusters are missing or small, blocks of a grid hold a row, so that its gradient needs no second
+  //! read.
+  [[nodiscard]] std::optional<row_geometry> in_place_of_cluster() const {
+    const bool has_gradient = pass_.has(role::store, true) || pass_.has(role::per_output, true);
+    const index_t blocks = ceil_div(share(threads), most_steps_);
+    if (!has_gradient || !limits_.cooperates || limits_.cluster_blocks == tuning::most_cluster_blocks ||
+        blocks > std::min(tuning::most_holding_blocks, limits_.resident_blocks))
+      return std::nullopt;
+    return team(team_kind::grid, threads, static_cast<int>(blocks));
   }
 
   [[nodiscard]] row_geometry choose_blocks() const {
@@ -194,7 +217,9 @@ class row_planner {
     // Rows that are too few, or too long, for such teams are spread over the whole GPU.
     const index_t longest = index_t{usual_steps_} * tuning::most_row_chunks;
     const index_t packets = share(team_threads());
-    if (packets > longest || (packets > most_steps_ && !fills_gpu(team_threads()))) {
+    if (!limits_.cooperates) {
+      if (packets > longest && can_interleave()) return unheld();
+    } else if (packets > longest || (packets > most_steps_ && !fills_gpu(team_threads()))) {
       const index_t tasks = std::max<index_t>(pass_.nest.tasks, 1);
       const index_t most_teams =
           std::max<index_t>(limits_.resident_blocks / ceil_div(share(threads), longest), 1);
@@ -203,6 +228,7 @@ class row_planner {
           static_cast<int>(std::min(limits_.resident_blocks / teams, ceil_div(share(threads), usual_steps_)));
       if (spread > blocks) return team(team_kind::grid, threads, spread);
     }
+    if (const auto plan = packets > most_steps_ ? in_place_of_cluster() : std::nullopt) return *plan;
     return team(blocks == 1 ? team_kind::block : team_kind::cluster, threads, blocks);
   }
 

@@ -26,15 +26,18 @@ inline int shared_bytes_of(const predictor_geometry& plan, const predictor_trait
   return plan.pitch == 0 ? 0 : plan.staged_quads() * quad_size * traits.number_bytes;
 }
 
-inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const predictor_traits& traits) {
+//! `room` is the dynamic shared memory that a block can have.
+inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const predictor_traits& traits,
+                                         int room) {
   const auto quads = static_cast<int>(std::max<index_t>(ceil_div(arrays.columns, quad_size), 1));
   predictor_geometry plan{arrays, quads, 0, 0, copy_order::along_columns};
   const index_t pitch = quads | 1;  // Odd, so that neighbouring rows lie in different banks.
   const index_t row_bytes = traits.reads_matrix ? pitch * quad_size * traits.number_bytes : 0;
-  while (2 << plan.row_bits <= tuning::block_threads &&
-         row_bytes << (plan.row_bits + 1) <= tuning::predictor_tile_bytes)
+  const index_t usable = room - quad_size * traits.number_bytes;  // See `staged_quads`.
+  const index_t tile_bytes = std::min<index_t>(tuning::predictor_tile_bytes, usable - row_bytes);
+  while (2 << plan.row_bits <= tuning::block_threads && row_bytes << (plan.row_bits + 1) <= tile_bytes)
     ++plan.row_bits;
-  if (row_bytes + (row_bytes << plan.row_bits) > tuning::most_predictor_bytes) {
+  if (row_bytes + (row_bytes << plan.row_bits) > std::min<index_t>(tuning::most_predictor_bytes, usable)) {
     plan.row_bits = tuning::unheld_row_bits;
   } else if (traits.reads_matrix) {
     plan.pitch = static_cast<int>(pitch);
@@ -55,9 +58,10 @@ inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const p
 LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predictor_kernels& code,
                                             const line_pass_data<predictor_arrays>& pass) {
   const workspace::frame reused = context.nested_frame();
-  const predictor_geometry geometry = plan_predictor(pass.extra, code.traits);
   const bool is_wide = code.wide.exists() && pass.extra.columns > tuning::most_narrow_hessian_columns;
   const device_kernel& main = is_wide ? code.wide : code.main;
+  const predictor_geometry geometry =
+      plan_predictor(pass.extra, code.traits, context.properties_of(main).shared_room(context.device(), 1));
   const int shared_bytes = shared_bytes_of(geometry, code.traits);
   const index_t resident = context.resident_blocks(main, shared_bytes);
   const index_t derivatives = pass.extra.derivatives.size(code.traits.order);

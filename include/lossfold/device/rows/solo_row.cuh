@@ -120,18 +120,55 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     return place_.template start_of<Item>(array) - lane() * length();
   }
 
+  //! The same in shared memory, given this thread's row there.
+  template <class Item>
+  [[nodiscard]] LOSSFOLD_DEVICE packet<Item, slots>* shared_stretch(Item* own) const {
+    return reinterpret_cast<packet<Item, slots>*>(own - lane() * place_.geometry.thread_pitch);
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE int stretch_packets() const {
+    return length() * (tuning::warp_threads / slots);
+  }
+
+  //! Where packet `i` of a stretch lies in shared memory, whose rows may be padded.
+  [[nodiscard]] LOSSFOLD_DEVICE int padded(int i) const {
+    return i + static_cast<int>(__umulhi(i, place_.geometry.row_reciprocal));
+  }
+
   //! Calls `move(global, shared)` for this thread's share of a stretch's packets.
   template <class Item, class Global, class Move>
   LOSSFOLD_DEVICE void move_together(Global* stretch, Item* own, const Move& move) const {
-    auto* const shared = reinterpret_cast<packet<Item, slots>*>(own - lane() * place_.geometry.thread_pitch);
+    auto* const shared = shared_stretch(own);
 #pragma unroll 1
-    for (int i = lane(); i < length() * (tuning::warp_threads / slots); i += tuning::warp_threads)
-      move(stretch + i * slots, shared + (i + static_cast<int>(__umulhi(i, place_.geometry.row_reciprocal))));
+    for (int i = lane(); i < stretch_packets(); i += tuning::warp_threads)
+      move(stretch + i * slots, shared + padded(i));
+  }
+
+  //! What `load` does, for code that does not copy asynchronously.
+  template <int I>
+  LOSSFOLD_DEVICE void load_in_batches(bool kept, bool all_kept) const {
+    using item = item_of<I>;
+    constexpr int array = Pass::source_port(I);
+    if (all_kept && moves_together(array)) {
+      const auto* const stretch = reinterpret_cast<const packet<item, slots>*>(stretch_of<const item>(array));
+      auto* const shared = shared_stretch(staged<I>(0));
+      const auto nth = [](int turn) { return lane() + turn * tuning::warp_threads; };
+      copy_in_batches((stretch_packets() - lane() + tuning::warp_threads - 1) / tuning::warp_threads,
+                      [&](int turn) { return shared + padded(nth(turn)); },
+                      [&](int turn) { return stretch + nth(turn); });
+    } else if (kept) {
+      const item* const from = place_.template start_of<const item>(array);
+      copy_in_batches(
+          length(), [&](int i) { return staged<I>(i); },
+          [&](int i) { return from + i * place_.strides[array].along; });
+    }
   }
 
   template <int I>
   LOSSFOLD_DEVICE void load([[maybe_unused]] bool kept, [[maybe_unused]] bool all_kept) const {
-    if constexpr (Pass::template is_row<I>) {
+    if constexpr (Pass::template is_row<I> && !copies_asynchronously) {
+      load_in_batches<I>(kept, all_kept);
+    } else if constexpr (Pass::template is_row<I>) {
       using item = item_of<I>;
       constexpr int array = Pass::source_port(I);
       if (all_kept && moves_together(array)) {

@@ -87,9 +87,17 @@ struct chunk_place {
     if (in_packets) {
       int offset = begin > 0 ? stride : 0;
       packet_type* to = begin > 0 ? staged + tuning::block_threads : staged;
+      if constexpr (copies_asynchronously) {
 #pragma unroll 4
-      for (; offset + Slots <= end; offset += stride, to += tuning::block_threads)
-        start_copy(to, reinterpret_cast<const packet_type*>(from + offset));
+        for (; offset + Slots <= end; offset += stride, to += tuning::block_threads)
+          start_copy(to, reinterpret_cast<const packet_type*>(from + offset));
+      } else {
+        const int count = ::max(end - Slots - offset + stride, 0) / stride;
+        copy_in_batches(
+            count, [&](int i) { return to + i * tuning::block_threads; },
+            [&](int i) { return reinterpret_cast<const packet_type*>(from + (offset + i * stride)); });
+        offset += count * stride;
+      }
       if (begin <= 0 && offset >= end) return;
     }
 #pragma unroll 1
@@ -97,7 +105,7 @@ struct chunk_place {
          offset += stride, staged += tuning::block_threads, from += stride * along) {
       const bool full = is_full(offset);
       if (in_packets && full) continue;
-      if constexpr (sizeof(T) >= sizeof(unsigned)) {
+      if constexpr (copies_asynchronously && sizeof(T) >= sizeof(unsigned)) {
         if (full) {
           LOSSFOLD_UNROLL
           for (int slot = 0; slot < Slots; ++slot) start_copy(&staged->words[slot], from + slot * along);

@@ -35,7 +35,7 @@ template <class Pass, int... Is, int... Gradients>
 class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
  public:
   using team_type = interleaved_team;
-  static constexpr bool sums_over_rows = false;
+  static constexpr bool sums_over_rows = rows_may_go_unheld<Pass>;
   static constexpr int min_blocks = tuning::strided_row_min_blocks;
 
   LOSSFOLD_DEVICE strided_row(const row_place<Pass>& place, team_type& team, bool /*exists*/, bool /*kept*/)
@@ -152,6 +152,15 @@ class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
   template <int Gradient>
   LOSSFOLD_DEVICE void store(index_t first, int count) const {
     constexpr int array = Pass::gradient_port(Gradient);
+    if constexpr (sums_over_rows) {
+      if (place_.part(array) == role::per_output) {
+        LOSSFOLD_UNROLL
+        for (int slot = 0; slot < batch; ++slot) {
+          if (slot < count) place_.add_to_task(array, first + slot, gradients_[slot][Gradient]);
+        }
+      }
+      if (place_.part(array) != role::store) return;
+    }
     const index_t along = place_.strides[array].along;
     auto* to = place_.template start_of<typename row_place<Pass>::template gradient<Gradient>>(array) +
                first * along;

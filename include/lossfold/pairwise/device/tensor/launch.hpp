@@ -51,7 +51,7 @@ template <class Distances, int ChunkSteps, class Executor, class Task>
 LOSSFOLD_LOCAL sweep_gate sweep_on_tensor_cores(const Executor& executor, device_context& context,
                                                 const Task& task) {
   const sweep_kernels code = find_sweep<on_tensor_cores<Task, Distances>, Task>(executor, patch_side);
-  if (code.sweep.on(context.device()).architecture < 80) return {};
+  if (context.properties_of(code.sweep).architecture < 80) return {};
   using points_type = decltype(task.matrix.points);
   const points_type& points = task.matrix.points;
   auto* const verdict = context.allocate_zeros<tensor_verdict>(1);
