@@ -87,11 +87,16 @@ LOSSFOLD_HD expansion<V, K + 1> inflate_zeros_moderately(const expansion<V, K>& 
 }
 
 template <class V>
-LOSSFOLD_COLD expansion<V, 4> expand_inflated_negative_binomial(V log_mean, V log_size, V gate_logit,
-                                                                V count) {
+LOSSFOLD_HD expansion<V, 4> expand_inflated_negative_binomial(V log_mean, V log_size, V gate_logit, V count) {
   // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
   auto nll = expand_negative_binomial(log_mean, log_size, count);
   return inflate_zeros(nll, gate_logit, count == 0);
+}
+
+//! Out of line in float alone, as `expand_negative_binomial` is.
+LOSSFOLD_COLD expansion<float, 4> expand_inflated_negative_binomial(float log_mean, float log_size,
+                                                                    float gate_logit, float count) {
+  return expand_inflated_negative_binomial<float>(log_mean, log_size, gate_logit, count);
 }
 
 struct usual_inflated_negative_binomial_nll : of_usual_size {
