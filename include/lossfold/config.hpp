@@ -109,6 +109,17 @@ inline constexpr int max_rank = 8;
 
 namespace detail {
 
+template <class...>
+inline constexpr bool dependent_false = false;
+
+template <class Void, template <class...> class Expression, class... Args>
+inline constexpr bool is_detected = false;
+template <template <class...> class Expression, class... Args>
+inline constexpr bool is_detected<stl::void_t<Expression<Args...>>, Expression, Args...> = true;
+
+template <template <class...> class Expression, class... Args>
+inline constexpr bool compiles = is_detected<void, Expression, Args...>;
+
 LOSSFOLD_HD constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 LOSSFOLD_HD constexpr index_t least(index_t a, index_t b) { return a < b ? a : b; }
 

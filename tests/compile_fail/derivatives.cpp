@@ -82,4 +82,17 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
 #ifdef OWN_REDUCER  // lossfold: derivatives pass only through the library's reducers
   lf::reduce(cpu, product{}, square, lf::with_grad(x, dx));
 #endif
+#ifdef EXPF  // lossfold: the functions of <cmath> cannot be differentiated
+  lf::sum(cpu, [](auto v) { return v * expf(v); }, lf::with_grad(x, dx));
+#endif
+#ifdef BARE_POW  // lossfold: the functions of <cmath> cannot be differentiated
+  lf::sum(cpu, [](auto v) { return pow(2, v); }, lf::with_grad(x, dx));
+#endif
+#ifdef FLOAT_VARIABLE  // write_T_or_auto_not_float
+  const auto through_float = [](auto v) {
+    const float d = v - 1;
+    return d * d;
+  };
+  lf::sum(cpu, through_float, lf::with_grad(x, dx));
+#endif
 }

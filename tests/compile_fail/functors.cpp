@@ -18,6 +18,10 @@ struct collect {
   float finish(const std::vector<float>& all) const { return all[all.size() / 2]; }
 };
 
+struct only_identity {
+  double identity() const { return 0; }
+};
+
 void calls(const lf::host_executor& cpu, const std::vector<float>& x) {
   const lf::poisson_nll<> loss;
   lf::reduce(cpu, lf::reducer::max{}, lf::weighted(loss), x, x, x);
@@ -39,5 +43,17 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x) {
 #endif
 #ifdef KL_DIVERGENCE_LINK  // lossfold: kl_divergence's target is a probability
   lf::sum(cpu, lf::kl_divergence<lf::link::softplus>{}, x, x);
+#endif
+#ifdef NO_RESULT  // lossfold: the functor must return its result
+  lf::sum(cpu, [](float) {}, x);
+#endif
+#ifdef REAL_LABEL  // lossfold: an integer parameter would cut a real operand
+  lf::sum(cpu, [](float v, int label) { return label > 0 ? v : 0; }, x, x);
+#endif
+#ifdef REAL_NUMBER_AS_LABEL  // lossfold: an integer parameter would cut a real operand
+  lf::sum(cpu, [](auto v, long label) { return v * label; }, x, 1.9);
+#endif
+#ifdef NO_COMBINE  // lossfold: a reducer needs the const members identity() and combine(a, b)
+  lf::reduce(cpu, only_identity{}, loss, x, x);
 #endif
 }

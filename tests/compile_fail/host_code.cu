@@ -144,4 +144,7 @@ void calls(floats x, [[maybe_unused]] lf::strided_view<float> matrix,
 #ifdef HOST_VARIABLE  // identifier "host_variable" is undefined in device code
   lf::sum(gpu, reads_host_variable{}, x);
 #endif
+#ifdef NO_SORT  // lossfold: for a hierarchical matrix on a GPU, include <lossfold/hierarchical.cuh>
+  lf::hierarchical(gpu, lf::kernel_matrix(lf::gaussian_kernel{}, x, x), 1e-3);
+#endif
 }

@@ -52,4 +52,20 @@ void calls(const lf::host_executor& cpu, std::vector<float>& x, const std::vecto
 #ifdef GRADIENT_OF_MAX  // lossfold: a row loss has no gradient under reducer::min or reducer::max
   lf::reduce(cpu, lf::reducer::max{}, loss, lf::with_grad(x, x), lf::per_row(labels));
 #endif
+#ifdef WITHOUT_ROWS  // lossfold: this is a row loss
+  lf::sum(cpu, lf::cross_entropy{}, x, lf::per_row(labels));
+#endif
+#ifdef OWN_LOSS_WITHOUT_ROWS  // lossfold: log_softmax of one argument needs a row
+  lf::sum(cpu, [](auto row, int label) { return -lf::log_softmax(row)[label]; }, x, labels);
+#endif
+#ifdef REAL_LABEL_PARAMETER  // lossfold: an integer parameter would cut a real operand
+  lf::sum(cpu, lf::rows([](auto row, int label) { return row[label]; }), x, lf::per_row(x));
+#endif
+#ifdef REAL_LABEL_IN_MAP  // lossfold: an integer parameter would cut a real operand
+  const auto times = [](auto v, int label) { return v * label; };
+  lf::sum(cpu, lf::rows([=](auto row) { return lf::sum(lf::map(times, row, 1.9)); }), x);
+#endif
+#ifdef REAL_INDEX  // lossfold: a row's index must be an integer
+  lf::sum(cpu, lf::rows([](auto row) { return row[1.9]; }), x);
+#endif
 }

@@ -1,14 +1,13 @@
 //! The number type of forward-mode differentiation.
 #pragma once
 
+#include <lossfold/autodiff/c_functions.hpp>
 #include <lossfold/autodiff/choose.hpp>
+#include <lossfold/autodiff/standard_traits.hpp>
 #include <lossfold/config.hpp>
 
 namespace lossfold {
 namespace detail {
-
-template <class...>
-inline constexpr bool dependent_false = false;
 
 template <class T>
 inline constexpr bool is_long_double = stl::is_same_v<T, long double>;
@@ -57,14 +56,21 @@ LOSSFOLD_HD tangent<V> cross_term(const A& a, const B& b, int i, V curvature) {
   return cross_term(a.tangents[i], b.tangents[i], curvature);
 }
 
+namespace write_T_or_auto_not_float {  // NOLINT(readability-identifier-naming)
+
 //! A value with its derivatives in `N` directions: the first if `Order` is 1, and also a second if it is 2.
 //! The tangents past the first `Variables` have only a second derivative, by two of those.
+//!
+//! It mixes with other numbers as a `V` does, so that a functor computes the same value with and without
+//! derivatives: a double widens a dual of floats, and assigning to one narrows again.
 template <class V, int N, int Order, int Variables = N>
-struct dual {
+struct dual : any_dual {
   using value_type = V;
   static constexpr int directions = N;
   static constexpr int order = Order;
   static constexpr int variables = Variables;
+  template <class U>
+  using with_precision = dual<U, N, Order, Variables>;
 
   //! Each variable is paired with itself, then each with the next, and so on, cyclically.
   static LOSSFOLD_HD constexpr int first_variable(int i) { return i % Variables; }
@@ -77,7 +83,31 @@ struct dual {
 
   //! A constant. Implicit, so that duals mix with literals.
   template <class U, stl::enable_if_t<stl::is_arithmetic_v<U>, int> = 0>
-  LOSSFOLD_HD dual(U constant) : value(static_cast<V>(constant)) {}  // NOLINT(*-explicit-constructor)
+  LOSSFOLD_HD constexpr dual(U constant)
+      : value(static_cast<V>(constant)) {}  // NOLINT(*-explicit-constructor)
+
+  //! Narrowing is implicit, as in `T half = 0.5 * x`.
+  template <class U, stl::enable_if_t<(sizeof(U) > sizeof(V)), int> = 0>
+  LOSSFOLD_HD dual(const dual<U, N, Order, Variables>& wider) {  // NOLINT(*-explicit-constructor)
+    *this = wider;
+  }
+
+  //! Widening is not, since `condition ? x : 0.5 * x` would then be ambiguous.
+  template <class U, stl::enable_if_t<(sizeof(U) < sizeof(V)), int> = 0>
+  LOSSFOLD_HD explicit dual(const dual<U, N, Order, Variables>& narrower) {
+    *this = narrower;
+  }
+
+  template <class U>
+  LOSSFOLD_HD dual& operator=(const dual<U, N, Order, Variables>& other) {
+    value = static_cast<V>(other.value);
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const tangent<U>& t = other.tangents[i];
+      tangents[i] = {t.active, static_cast<V>(t.first), static_cast<V>(t.second), t.curved};
+    }
+    return *this;
+  }
 
   template <class U, stl::enable_if_t<stl::is_arithmetic_v<U> && !is_long_double<U>, int> = 0>
   LOSSFOLD_HD explicit operator U() const {
@@ -90,10 +120,7 @@ struct dual {
   //! Every function of <cmath> has an overload for long double, so a call to one ends at this message.
   template <class U, stl::enable_if_t<is_long_double<U>, int> = 0>
   LOSSFOLD_HD operator U() const {  // NOLINT(*-explicit-constructor)
-    static_assert(dependent_false<U>,
-                  "lossfold: the functions of <cmath> cannot be differentiated. Write lossfold::exp for "
-                  "std::exp and so on, or add your own with lossfold::with_derivatives");
-    return U();
+    return refuse_c_function<U>();
   }
 
   friend LOSSFOLD_HD dual operator+(const dual& a, const dual& b) {
@@ -135,10 +162,22 @@ struct dual {
   friend LOSSFOLD_HD dual operator+(const dual& a) { return a; }
   friend LOSSFOLD_HD dual operator-(const dual& a, const dual& b) { return a + -b; }
 
-  LOSSFOLD_HD dual& operator+=(const dual& b) { return *this = *this + b; }
-  LOSSFOLD_HD dual& operator-=(const dual& b) { return *this = *this - b; }
-  LOSSFOLD_HD dual& operator*=(const dual& b) { return *this = *this * b; }
-  LOSSFOLD_HD dual& operator/=(const dual& b) { return *this = *this / b; }
+  template <class Number>
+  LOSSFOLD_HD dual& operator+=(const Number& b) {
+    return *this = *this + b;
+  }
+  template <class Number>
+  LOSSFOLD_HD dual& operator-=(const Number& b) {
+    return *this = *this - b;
+  }
+  template <class Number>
+  LOSSFOLD_HD dual& operator*=(const Number& b) {
+    return *this = *this * b;
+  }
+  template <class Number>
+  LOSSFOLD_HD dual& operator/=(const Number& b) {
+    return *this = *this / b;
+  }
 
   friend LOSSFOLD_HD bool operator==(const dual& a, const dual& b) { return a.value == b.value; }
   friend LOSSFOLD_HD bool operator!=(const dual& a, const dual& b) { return a.value != b.value; }
@@ -146,29 +185,44 @@ struct dual {
   friend LOSSFOLD_HD bool operator<=(const dual& a, const dual& b) { return a.value <= b.value; }
   friend LOSSFOLD_HD bool operator>(const dual& a, const dual& b) { return a.value > b.value; }
   friend LOSSFOLD_HD bool operator>=(const dual& a, const dual& b) { return a.value >= b.value; }
-
-// Exact matches for a dual and a constant, so that the built-in operators on long double never compete.
-#define LOSSFOLD_WITH_CONSTANT(result, op)                               \
-  template <class U, stl::enable_if_t<stl::is_arithmetic_v<U>, int> = 0> \
-  friend LOSSFOLD_HD result operator op(const dual& a, U b) {            \
-    return a op dual(b);                                                 \
-  }                                                                      \
-  template <class U, stl::enable_if_t<stl::is_arithmetic_v<U>, int> = 0> \
-  friend LOSSFOLD_HD result operator op(U a, const dual& b) {            \
-    return dual(a) op b;                                                 \
-  }
-  LOSSFOLD_WITH_CONSTANT(dual, +)
-  LOSSFOLD_WITH_CONSTANT(dual, -)
-  LOSSFOLD_WITH_CONSTANT(dual, *)
-  LOSSFOLD_WITH_CONSTANT(dual, /)
-  LOSSFOLD_WITH_CONSTANT(bool, ==)
-  LOSSFOLD_WITH_CONSTANT(bool, !=)
-  LOSSFOLD_WITH_CONSTANT(bool, <)
-  LOSSFOLD_WITH_CONSTANT(bool, <=)
-  LOSSFOLD_WITH_CONSTANT(bool, >)
-  LOSSFOLD_WITH_CONSTANT(bool, >=)
-#undef LOSSFOLD_WITH_CONSTANT
 };
+
+//! As `type`, the dual in which a dual meets a number of another type.
+template <class A, class B, class = void>
+struct mixed {};
+template <class V, int N, int Order, int Variables, class U>
+struct mixed<dual<V, N, Order, Variables>, U, stl::enable_if_t<stl::is_arithmetic_v<U>>> {
+  using type = dual<stl::conditional_t<stl::is_floating_point_v<U> && (sizeof(U) > sizeof(V)), double, V>, N,
+                    Order, Variables>;
+};
+template <class U, class V, int N, int Order, int Variables>
+struct mixed<U, dual<V, N, Order, Variables>, stl::enable_if_t<stl::is_arithmetic_v<U>>>
+    : mixed<dual<V, N, Order, Variables>, U> {};
+template <class V, class U, int N, int Order, int Variables>
+struct mixed<dual<V, N, Order, Variables>, dual<U, N, Order, Variables>,
+             stl::enable_if_t<!stl::is_same_v<V, U>>> : mixed<dual<V, N, Order, Variables>, U> {};
+
+// These match exactly, so the built-in operators on long double never compete.
+#define LOSSFOLD_MIXED_OPERATOR(result, op)                         \
+  template <class A, class B, class T = typename mixed<A, B>::type> \
+  LOSSFOLD_HD result operator op(const A& a, const B& b) {          \
+    return T(a) op T(b);                                            \
+  }
+LOSSFOLD_MIXED_OPERATOR(T, +)
+LOSSFOLD_MIXED_OPERATOR(T, -)
+LOSSFOLD_MIXED_OPERATOR(T, *)
+LOSSFOLD_MIXED_OPERATOR(T, /)
+LOSSFOLD_MIXED_OPERATOR(bool, ==)
+LOSSFOLD_MIXED_OPERATOR(bool, !=)
+LOSSFOLD_MIXED_OPERATOR(bool, <)
+LOSSFOLD_MIXED_OPERATOR(bool, <=)
+LOSSFOLD_MIXED_OPERATOR(bool, >)
+LOSSFOLD_MIXED_OPERATOR(bool, >=)
+#undef LOSSFOLD_MIXED_OPERATOR
+
+}  // namespace write_T_or_auto_not_float
+
+using write_T_or_auto_not_float::dual;
 
 template <class T>
 inline constexpr bool is_dual = false;
@@ -225,3 +279,26 @@ LOSSFOLD_HD T stop_gradient(const T& x) {
 }
 
 }  // namespace lossfold
+
+// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-std-namespace-modification)
+#define LOSSFOLD_DUAL(V) lossfold::detail::dual<V, N, Order, Variables>
+#define LOSSFOLD_WIDENS(library, A, B)       \
+  template <int N, int Order, int Variables> \
+  struct library::common_type<A, B> {        \
+    using type = LOSSFOLD_DUAL(double);      \
+  };
+#define LOSSFOLD_DUAL_TRAITS(library)                                                 \
+  template <class V, int N, int Order, int Variables>                                 \
+  struct library::numeric_limits<LOSSFOLD_DUAL(V)>                                    \
+      : lossfold::detail::limits_as<LOSSFOLD_DUAL(V), library::numeric_limits<V>> {}; \
+  LOSSFOLD_WIDENS(library, LOSSFOLD_DUAL(float), double)                              \
+  LOSSFOLD_WIDENS(library, double, LOSSFOLD_DUAL(float))                              \
+  LOSSFOLD_WIDENS(library, LOSSFOLD_DUAL(float), LOSSFOLD_DUAL(double))               \
+  LOSSFOLD_WIDENS(library, LOSSFOLD_DUAL(double), LOSSFOLD_DUAL(float))
+// NOLINTEND(bugprone-macro-parentheses, bugprone-std-namespace-modification)
+
+LOSSFOLD_FOR_EACH_STANDARD_LIBRARY(LOSSFOLD_DUAL_TRAITS)
+
+#undef LOSSFOLD_DUAL_TRAITS
+#undef LOSSFOLD_WIDENS
+#undef LOSSFOLD_DUAL

@@ -99,7 +99,7 @@ template <class T>
 LOSSFOLD_HD T winner(bool a_wins, const T& a, const T& b) {
   T result = lossfold::select(a_wins | lossfold::isnan(a), a, b);
   if constexpr (is_dual<T>) {
-    return lossfold::select(is_equal(a, b), with_value((a + b) * 0.5, b.value), result);
+    return lossfold::select(is_equal(a, b), with_value((a + b) * 0.5F, b.value), result);
   } else {
     return result;
   }

@@ -24,9 +24,9 @@ struct index_reducer {};
 template <int Sign>
 struct extreme_index : index_reducer {
   template <class Candidate>
-  LOSSFOLD_HD Candidate identity() const {
+  LOSSFOLD_HD auto identity() const {
     static_assert(is_indexed<Candidate>, "lossfold: argmin and argmax work only with reduce_rows_into");
-    return {-Sign * scalar::infinity<decltype(Candidate::value)>(), -1};
+    return Candidate{-Sign * scalar::infinity<decltype(Candidate::value)>(), -1};
   }
 
   //! A total order, so that the answer does not depend on how the work was split.

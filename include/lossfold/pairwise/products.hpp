@@ -77,7 +77,7 @@ LOSSFOLD_LOCAL void run_reduction(const Executor& executor, const Output& output
   using element = typename Output::element_type;
   static_assert(accepts<F, T>(indices<0, 1>{}),
                 "lossfold: the functor needs a const call operator that takes an entry and an operand");
-  static_assert(is_reducer<Reducer, reduced_t<Reducer, F, T>>,
+  static_assert(is_reducer<Reducer, reduced_t<Reducer, F, T>>(),
                 "lossfold: a reducer needs the const members identity() and combine(a, b)");
   static_assert(std::is_base_of_v<index_reducer, Reducer>
                     ? std::is_same_v<element, index_t>

@@ -21,12 +21,16 @@ LOSSFOLD_HD auto* context_of([[maybe_unused]] const First& first, [[maybe_unused
   }
 }
 
-//! A literal takes the compute type `T`, so that a double does not widen a row of floats.
+//! A real number takes the precision of the compute type `T`, so that a double does not widen a row of
+//! floats.
 template <class T, class Argument>
 LOSSFOLD_HD auto formula_of(const Argument& argument) {
   if constexpr (is_row<Argument>) {
     return argument.formula;
-  } else if constexpr (is_dual<Argument> || stl::is_same_v<Argument, bool>) {
+  } else if constexpr (is_dual<Argument>) {
+    using number = typename Argument::template with_precision<T>;
+    return number_formula<number>{{}, static_cast<number>(argument)};
+  } else if constexpr (stl::is_same_v<Argument, bool>) {
     return number_formula<Argument>{{}, argument};
   } else {
     using number = stl::conditional_t<stl::is_integral_v<Argument>, index_t, T>;

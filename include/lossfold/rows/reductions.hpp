@@ -78,4 +78,28 @@ LOSSFOLD_HD auto softmax(const detail::lazy_row<Context, Formula>& row) {
   return lossfold::exp(lossfold::log_softmax(row));
 }
 
+// A row's functor that was passed without `rows` calls these on numbers.
+#define LOSSFOLD_NEEDS_A_ROW(name)                                                                    \
+  template <class Number,                                                                             \
+            detail::stl::enable_if_t<detail::stl::is_arithmetic_v<detail::value_t<Number>>, int> = 0> \
+  LOSSFOLD_HD auto name(const Number& number) {                                                       \
+    static_assert(detail::dependent_false<Number>,                                                    \
+                  "lossfold: " #name                                                                  \
+                  " of one argument needs a row, not a number. Pass a row's functor as "              \
+                  "lossfold::rows(f)");                                                               \
+    return number;                                                                                    \
+  }
+
+LOSSFOLD_NEEDS_A_ROW(index)
+LOSSFOLD_NEEDS_A_ROW(log_softmax)
+LOSSFOLD_NEEDS_A_ROW(logsumexp)
+LOSSFOLD_NEEDS_A_ROW(max)
+LOSSFOLD_NEEDS_A_ROW(mean)
+LOSSFOLD_NEEDS_A_ROW(min)
+LOSSFOLD_NEEDS_A_ROW(softmax)
+LOSSFOLD_NEEDS_A_ROW(split_logsumexp)
+LOSSFOLD_NEEDS_A_ROW(sum)
+
+#undef LOSSFOLD_NEEDS_A_ROW
+
 }  // namespace lossfold

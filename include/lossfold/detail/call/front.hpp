@@ -27,6 +27,9 @@ struct any_call {
 template <class Options>
 using own_dispatch = decltype(std::declval<const Options&>().dispatch(any_call{}));
 
+template <class Context>
+using any_code = decltype(code_for(std::declval<const Context&>(), pass_tag<void, loops::flat>{}));
+
 template <class Types>
 inline constexpr summary_format summary_of{Types::rule::summary_size, sizeof(typename Types::number)};
 
@@ -106,7 +109,7 @@ LOSSFOLD_LOCAL auto submit_covered(const Executor& executor, const Output& outpu
 template <class F, class Call>
 constexpr bool is_sound() {
   if constexpr (is_row_loss<innermost_t<F>>) {
-    return true;  // Checked where it is called.
+    return check_row_functor<F, Call>();
   } else {
     return check_functor<F, Call>();
   }
@@ -120,6 +123,9 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
                 "lossfold: the first argument must be a device_executor or a host_executor");
   static_assert(Executor::on_device || !(is_device_vector<std::remove_reference_t<Operands>> || ...),
                 "lossfold: a host_executor cannot read a thrust::device_vector; use a device_executor");
+  static_assert(!Executor::on_device || std::is_class_v<innermost_t<F>>,
+                "lossfold: a GPU cannot call a function by the host's pointer to it; call it from a struct "
+                "whose operator() is marked LOSSFOLD_HD");
   using call = signature_of<decltype(as_argument(operands))...>;
   using vectors = positions_of<is_parameters<input_t<decltype(as_argument(operands))>>...>;
   constexpr bool of_rows = is_row_loss<innermost_t<F>>;
@@ -145,6 +151,8 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
   } else {
     using types = typename types_of<F, Request, call>::type;
     auto context = open_context(executor);
+    static_assert(compiles<any_code, decltype(context)>,
+                  "lossfold: for a device_executor, include <lossfold/lossfold.cuh> and compile with nvcc");
     const auto result = place_result<typename types::answer, typename types::number>(context, output);
     using result_view = std::remove_const_t<decltype(result)>;
 

@@ -53,14 +53,6 @@ struct weighted_mean : weighted_summation {
   }
 };
 
-template <class Void, template <class...> class Expression, class... Args>
-inline constexpr bool is_detected = false;
-template <template <class...> class Expression, class... Args>
-inline constexpr bool is_detected<stl::void_t<Expression<Args...>>, Expression, Args...> = true;
-
-template <template <class...> class Expression, class... Args>
-inline constexpr bool compiles = is_detected<void, Expression, Args...>;
-
 template <class Reducer>
 using plain_identity = decltype(stl::declval<const Reducer&>().identity());
 template <class Reducer, class Value>
@@ -69,10 +61,6 @@ template <class Reducer, class Value>
 using own_lift = decltype(stl::declval<const Reducer&>().lift(stl::declval<Value>()));
 template <class Reducer, class State>
 using own_finish = decltype(stl::declval<const Reducer&>().finish(stl::declval<State>()));
-
-template <class Reducer, class Value>
-inline constexpr bool is_reducer =
-    compiles<plain_identity, Reducer> || compiles<typed_identity, Reducer, Value>;
 
 //! The state of no elements.
 template <class Value, class Reducer>
@@ -86,6 +74,19 @@ LOSSFOLD_HD auto empty_state(const Reducer& reducer) {
 
 template <class Reducer, class Value>
 using state_t = LOSSFOLD_TYPE_OF(empty_state<Value>(stl::declval<Reducer>()));
+
+template <class Reducer, class State>
+using own_combine = decltype(stl::declval<const Reducer&>().combine(stl::declval<const State&>(),
+                                                                    stl::declval<const State&>()));
+
+template <class Reducer, class Value>
+constexpr bool is_reducer() {
+  if constexpr (compiles<plain_identity, Reducer> || compiles<typed_identity, Reducer, unweighted_t<Value>>) {
+    return compiles<own_combine, Reducer, state_t<Reducer, Value>>;
+  } else {
+    return false;
+  }
+}
 
 //! The state of one element, in the narrow type if the reducer has one.
 template <class Reducer, class Value>

@@ -20,7 +20,7 @@ constexpr auto resolve([[maybe_unused]] const Request& request) {
   } else if constexpr (stl::is_same_v<Request, as_mean> || stl::is_same_v<Request, unreduced>) {
     return scaled_sum{};
   } else {
-    static_assert(is_reducer<Request, unweighted_t<Value>>,
+    static_assert(is_reducer<Request, Value>(),
                   "lossfold: a reducer needs the const members identity() and combine(a, b)");
     return request;
   }

@@ -106,8 +106,9 @@ struct logsumexp_rule : exponential_summation, observes_result {
   template <class Result, class Operands, class T>
   static LOSSFOLD_HD auto linearize(const Result& result, const Operands& /*operands*/, const T* summary) {
     const auto& value = without_weight(result);
-    return is_dropped(result) ? unweighted_t<Result>(0)
-                              : value * (exp_of_difference(value.value, summary[0]) * summary[1]);
+    return is_dropped(result)
+               ? unweighted_t<Result>(0)
+               : value * (exp_of_difference(static_cast<T>(value.value), summary[0]) * summary[1]);
   }
 };
 
@@ -214,6 +215,7 @@ struct final_step_rule : reducer::sum, observes_result {
     static_assert(stl::is_invocable_r_v<number, const FinalStep&, values<number, N>>,
                   "lossfold: to be differentiated, the final step must be a template: template <class T> "
                   "LOSSFOLD_HD T operator()(const lossfold::values<T, N>&) const");
+    refuse_own_gradient<FinalStep>();
     values<number, N> variables;
     LOSSFOLD_UNROLL
     for (int i = 0; i < N; ++i) variables[i] = variable<number>(sums[i], i);

@@ -4,6 +4,7 @@
 #include <lossfold/autodiff/evaluate.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/adapted.hpp>
+#include <lossfold/detail/core/labels.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/detail/core/weights.hpp>
 #include <lossfold/values.hpp>
@@ -19,6 +20,15 @@ inline constexpr bool is_device_lambda = __nv_is_extended_device_lambda_closure_
 #else
 template <class F>
 inline constexpr bool is_device_lambda = false;
+#endif
+
+//! Host code cannot see the parameters of a `__device__` lambda.
+#if defined(__CUDA_ARCH__)
+template <class F>
+inline constexpr bool can_inspect = true;
+#else
+template <class F>
+inline constexpr bool can_inspect = !is_device_lambda<F>;
 #endif
 
 template <class T, int>
@@ -38,14 +48,19 @@ struct as_written {
 template <class Loss, class T, int I>
 using written_argument = typename as_written<Loss>::template argument<T, I>;
 
+template <class F, class... Arguments>
+using own_call = decltype(stl::declval<const F&>()(stl::declval<const Arguments&>()...));
+
 template <class Loss, class... Arguments>
 LOSSFOLD_HD constexpr bool accepts_arguments() {
   if constexpr (sizeof...(Arguments) == 0) {
     return false;
-  } else if constexpr (is_device_lambda<Loss>) {
-    return true;  // Host code cannot inspect it.
+  } else if constexpr (!can_inspect<Loss>) {
+    return true;
+  } else if constexpr (uses_own_gradient<Loss, Arguments...>()) {
+    return compiles<own_call, Loss, value_t<Arguments>...>;
   } else {
-    return stl::is_invocable_v<const Loss&, const Arguments&...> || uses_own_gradient<Loss, Arguments...>;
+    return compiles<own_call, Loss, Arguments...>;
   }
 }
 
@@ -55,40 +70,23 @@ LOSSFOLD_HD constexpr bool accepts(indices<Is...> /*operands*/) {
   return accepts_arguments<Loss, repeat<T, Is>...>();
 }
 
-//! Converts to integers only. In braces it deduces nothing, so it instantiates no template's body.
-struct integer_probe {
-  template <class Integer, stl::enable_if_t<stl::is_integral_v<Integer>, int> = 0>
-  LOSSFOLD_HD operator Integer() const {  // NOLINT(*-explicit-constructor)
-    return 0;
+//! Whether parameter `I` is declared as an integer.
+template <class Loss, class T, int I, int... Is>
+LOSSFOLD_HD constexpr bool takes_integer(indices<Is...> /*operands*/) {
+  using written = typename as_written<Loss>::type;
+  if constexpr (can_inspect<written>) {
+    return parameter_of<call_operator, written, tuple<written_argument<Loss, T, Is>...>,
+                        I>::template is<void>;
+  } else {
+    return false;
   }
-};
-
-template <class Loss, class T, int... Before, int... After>
-auto probe_parameter(indices<Before...> /*before*/, indices<After...> /*after*/, int /*preferred*/)
-    -> decltype(static_cast<void>(stl::declval<const typename as_written<Loss>::type&>()(
-                    written_argument<Loss, T, Before>{}..., {integer_probe{}},
-                    written_argument<Loss, T, int{sizeof...(Before)} + 1 + After>{}...)),
-                stl::true_type{});
-template <class Loss, class T, class Before, class After>
-stl::false_type probe_parameter(Before /*before*/, After /*after*/, long /*otherwise*/);
-
-//! Whether parameter `I` of `Arity` is declared as an integer.
-template <class Loss, class T, int I, int Arity>
-LOSSFOLD_HD constexpr bool takes_integer() {
-#if defined(__CUDA_ARCH__)
-  using inspected = Loss;
-#else
-  using inspected =
-      stl::conditional_t<is_device_lambda<typename as_written<Loss>::type>, integer_probe, Loss>;
-#endif
-  return decltype(probe_parameter<inspected, T>(make_indices<I>{}, make_indices<Arity - I - 1>{}, 0))::value;
 }
 
 //! What `Loss` receives for an operand of type `Operand`: an integer if it has and takes one, else a `T`.
 template <class Loss, class T, int I, int Arity, class Operand>
 LOSSFOLD_HD auto argument_type() {
   if constexpr (stl::is_integral_v<Operand>) {
-    return stl::conditional_t<takes_integer<Loss, value_t<T>, I, Arity>(), Operand, T>{};
+    return stl::conditional_t<takes_integer<Loss, value_t<T>, I>(make_indices<Arity>{}), Operand, T>{};
   } else {
     return T{};
   }
@@ -104,25 +102,35 @@ using loss_operands = make_indices<(Arity > adaptor_operands<F> ? Arity - adapto
 template <class T, class Result>
 LOSSFOLD_HD auto promote(const Result& result) {
   if constexpr (stl::is_arithmetic_v<item_t<Result>>) {
-    using item = stl::conditional_t<is_dual<T> || !stl::is_same_v<item_t<Result>, double>, T, double>;
+    using item = stl::conditional_t<stl::is_same_v<item_t<Result>, double>, stl::common_type_t<T, double>, T>;
     return static_cast<rebind_t<Result, item>>(result);
   } else {
     return result;
   }
 }
 
+//! The labels in a call of a `Member` of `F`. They are the same with and without derivatives.
+template <class Member, class F, class... Arguments>
+using labels_in = labels_of<Member, F, tuple<rebind_t<Arguments, value_t<item_t<Arguments>>>...>>;
+
 template <class T, class F, class... Arguments>
 LOSSFOLD_HD auto call_loss([[maybe_unused]] const F& f, [[maybe_unused]] const Arguments&... arguments) {
-  if constexpr (is_device_lambda<F>) {
-#if defined(__CUDA_ARCH__)
-    return static_cast<T>(user::call(f, arguments...));
-#else
+  using labels = labels_in<call_operator, F, Arguments...>;
+  if constexpr (!can_inspect<F>) {
     return T();
-#endif
-  } else if constexpr (uses_own_gradient<F, Arguments...>) {
-    return lossfold::evaluate(f, arguments...);
+  } else if constexpr (!labels::are_integers) {
+    return T();
+  } else if constexpr (is_device_lambda<F>) {
+    // The host has to agree on the result's type, without seeing it.
+    return labels::nan_if_cut(static_cast<T>(user::call(f, arguments...)), arguments...);
+  } else if constexpr (uses_own_gradient<F, Arguments...>()) {
+    auto result = lossfold::evaluate(f, arguments...);
+    return labels_in<gradient_member, F, Arguments...>::nan_if_cut(
+        labels::nan_if_cut(static_cast<stl::common_type_t<T, decltype(result)>>(result), arguments...),
+        arguments...);
   } else {
-    return promote<T>(user::call(f, arguments...));
+    static_assert(!stl::is_void_v<own_call<F, Arguments...>>, "lossfold: the functor must return its result");
+    return labels::nan_if_cut(promote<T>(user::call(f, arguments...)), arguments...);
   }
 }
 

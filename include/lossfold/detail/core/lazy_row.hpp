@@ -59,3 +59,14 @@ inline constexpr bool is_row_loss = stl::is_base_of_v<row_loss_base, F>;
 template <class Context, class Formula>
 struct lossfold::detail::stl::common_type<lossfold::detail::lazy_row<Context, Formula>,
                                           lossfold::detail::lazy_row<Context, Formula>> {};
+
+//! A row's limits are those of its elements, and are plain numbers.
+// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-std-namespace-modification)
+#define LOSSFOLD_ROW_LIMITS(library)                                           \
+  template <class Context, class Formula>                                      \
+  struct library::numeric_limits<lossfold::detail::lazy_row<Context, Formula>> \
+      : lossfold::detail::limits_as<typename Context::compute_type,            \
+                                    library::numeric_limits<typename Context::compute_type>> {};
+// NOLINTEND(bugprone-macro-parentheses, bugprone-std-namespace-modification)
+LOSSFOLD_FOR_EACH_STANDARD_LIBRARY(LOSSFOLD_ROW_LIMITS)
+#undef LOSSFOLD_ROW_LIMITS

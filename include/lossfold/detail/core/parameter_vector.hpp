@@ -90,7 +90,8 @@ struct with_parameters {
   template <class Dual, class... Operands>
   LOSSFOLD_HD Dual differentiate(const values<Dual, N>& parameters, const Operands&... operands) const {
     using all = make_indices<sizeof...(Operands)>;
-    static_assert(stl::is_same_v<decltype(call(parameters, all{}, operands...)), Dual>,
+    refuse_own_gradient<Loss>();
+    static_assert(is_dual<decltype(call(parameters, all{}, operands...))>,
                   "lossfold: derivatives need one number as the result: return a T");
     return call(parameters, all{}, operands...);
   }

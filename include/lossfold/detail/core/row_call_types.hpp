@@ -34,6 +34,14 @@ struct row_signature<F, Signature, indices<Is...>> : Signature {
   static_assert(Signature::order < 2, "lossfold: a row loss has no Hessian; use with_grad");
 };
 
+//! Stops the compiler, with advice, unless the row loss `F` can be called as `Signature` needs.
+template <class F, class Signature, class Call = row_signature<F, Signature>>
+constexpr bool check_row_functor() {
+  using run = row_run<F, Call, row_job::value, false>;
+  return run::template check<
+      typename run::template context<no_access<typename Call::compute_type, Call::arity>>>();
+}
+
 //! The pass that reduces what a pass over rows left in scratch. Sums stay in double.
 template <class Backend, class Reducer, class Value, class Result>
 struct scratch_pass {

@@ -95,25 +95,46 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   template <class First, class... Rest>
   static LOSSFOLD_HD number mean_weight(const loss& of_row, const First& /*prediction*/,
                                         const Rest&... rest) {
-    return static_cast<number>(user::mean_weight(of_row, rest...));
+    using labels = labels_of<mean_weight_member, loss, tuple<Rest...>>;
+    return labels::nan_if_cut(static_cast<number>(user::mean_weight(of_row, rest...)), rest...);
+  }
+
+  //! Constants are plain, unless the functor wants them of one type with the variables.
+  template <class Context>
+  using constant = stl::conditional_t<accepts<T, Context>, T, number>;
+
+  template <class Context>
+  using labels = labels_of<call_operator, loss, tuple<argument_t<Is, constant<Context>, Context>...>>;
+
+  //! Stops the compiler, with advice, unless the functor can be run in a `Context`.
+  template <class Context>
+  static LOSSFOLD_HD constexpr bool check() {
+    if constexpr (Call::directions > 0) refuse_own_gradient<loss>();
+    constexpr bool callable = accepts<constant<Context>, Context>;
+    static_assert(!labels<Context>::are_integers || callable,
+                  "lossfold: a row's functor needs a const call operator with a template parameter for each "
+                  "array, and a number for each per_row operand (weighted and masked each take one more)");
+    if constexpr (labels<Context>::are_integers && callable) {
+      constexpr bool is_reduced =
+          stl::is_invocable_r_v<number, const loss&, argument_t<Is, constant<Context>, Context>...>;
+      static_assert(
+          is_reduced,
+          "lossfold: a row's functor must return one number; reduce the row, as with lossfold::sum");
+      return is_reduced;
+    } else {
+      return false;
+    }
   }
 
   template <class Context, class Sources>
   static LOSSFOLD_HD number value([[maybe_unused]] const loss& of_row, [[maybe_unused]] Context& run,
                                   [[maybe_unused]] const Sources& sources) {
-    // Constants are plain, unless the functor wants them of one type with the variables.
-    using constant = stl::conditional_t<accepts<T, Context>, T, number>;
-    static_assert(accepts<constant, Context>,
-                  "lossfold: a row's functor needs a const call operator with a template parameter for each "
-                  "array, and a number for each per_row operand (weighted and masked each take one more)");
-    if constexpr (Job == row_job::weight || !accepts<constant, Context>) {
+    if constexpr (Job == row_job::weight || !check<Context>()) {
       return 0;
     } else {
-      const auto result = user::call(of_row, argument<Is, constant>(run, sources)...);
-      static_assert(
-          stl::is_convertible_v<decltype(result), number>,
-          "lossfold: a row's functor must return one number; reduce the row, as with lossfold::sum");
-      return static_cast<number>(result);
+      const auto result = user::call(of_row, argument<Is, constant<Context>>(run, sources)...);
+      return labels<Context>::nan_if_cut(static_cast<number>(result),
+                                         argument<Is, constant<Context>>(run, sources)...);
     }
   }
 

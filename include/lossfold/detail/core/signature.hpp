@@ -114,7 +114,7 @@ constexpr bool stays_integer() {
   } else if constexpr (is_device_lambda<innermost_t<F>> || (adaptors_of<F>::reads_target && I == own - 1)) {
     return true;
   } else {
-    return takes_integer<innermost_t<F>, compute_t<F, Signature>, I, own>();
+    return takes_integer<innermost_t<F>, compute_t<F, Signature>, I>(make_indices<own>{});
   }
 }
 
@@ -130,10 +130,37 @@ struct operands_for<F, Signature, T, indices<Is...>> {
 template <class F, class Signature, class T = compute_t<F, Signature>>
 using operands_t = typename operands_for<F, Signature, T>::type;
 
+template <class F>
+using own_reductions = stl::integral_constant<int, F::reductions>;
+
+//! Stops the compiler, with advice, unless `Loss` can be called on these numbers or duals.
+template <class Loss, class... Arguments>
+LOSSFOLD_HD constexpr bool check_call() {
+  constexpr bool callable = accepts_arguments<Loss, Arguments...>();
+  if constexpr (!can_inspect<Loss> && callable) {
+    return true;
+  } else if constexpr (!(is_dual<Arguments> || ...)) {
+    static_assert(callable,
+                  "lossfold: the functor needs a const call operator with one parameter for each operand "
+                  "(weighted and masked each take one operand more)");
+    if constexpr (callable) return labels_in<call_operator, Loss, Arguments...>::are_integers;
+    return false;
+  } else if constexpr (uses_own_gradient<Loss, Arguments...>()) {
+    return check_own_gradient<Loss, Arguments...>();
+  } else {
+    static_assert(callable || !is_device_lambda<Loss>,
+                  "lossfold: this __device__ lambda cannot be differentiated; declare its parameters auto");
+    static_assert(callable || is_device_lambda<Loss>,
+                  "lossfold: this functor cannot be differentiated; make its call operator a template, "
+                  "template <class T> LOSSFOLD_HD T operator()(T...) const, or give it a gradient() member");
+    return callable;
+  }
+}
+
 template <class F, class Signature, class T, int... Is>
-constexpr bool accepts_operands(indices<Is...> /*own*/) {
+constexpr bool check_operands(indices<Is...> /*own*/) {
   using loss = innermost_t<F>;
-  return accepts_arguments<loss, argument_t<loss, T, Is, sizeof...(Is), operands_t<F, Signature, T>>...>();
+  return check_call<loss, argument_t<loss, T, Is, sizeof...(Is), operands_t<F, Signature, T>>...>();
 }
 
 //! Stops the compiler, with advice, unless `F` can be called as `Signature` needs.
@@ -141,19 +168,18 @@ template <class F, class Signature>
 constexpr bool check_functor() {
   using number = compute_t<F, Signature>;
   using own = loss_operands<F, Signature::arity>;
-  constexpr bool callable = accepts_operands<F, Signature, number>(own{});
-  static_assert(callable,
-                "lossfold: the functor needs a const call operator with one parameter for each operand "
-                "(weighted and masked each take one operand more)");
-  if constexpr (callable && Signature::directions > 0) {
-    constexpr bool differentiable =
-        accepts_operands<F, Signature, dual<number, Signature::directions, Signature::order>>(own{});
-    static_assert(differentiable,
-                  "lossfold: this functor cannot be differentiated; make its call operator a template, "
-                  "template <class T> LOSSFOLD_HD T operator()(T...) const, or give it a gradient() member");
-    return differentiable;
+  constexpr bool of_rows = compiles<own_reductions, innermost_t<F>>;
+  static_assert(!of_rows,
+                "lossfold: this is a row loss; pass it as lossfold::rows(f), and its labels as "
+                "lossfold::per_row(labels)");
+  if constexpr (of_rows) {
+    return false;
+  } else if constexpr (!check_operands<F, Signature, number>(own{})) {
+    return false;
+  } else if constexpr (Signature::directions > 0) {
+    return check_operands<F, Signature, dual<number, Signature::directions, Signature::order>>(own{});
   } else {
-    return callable;
+    return true;
   }
 }
 

@@ -35,7 +35,7 @@ inline constexpr bool is_weighted<weighted_value<Value, Weight>> = true;
 template <class Result>
 LOSSFOLD_HD auto without_weight(const Result& result) {
   if constexpr (is_scaled<Result>) {
-    return result.unscaled.value * result.factor;
+    return result.unscaled.value * static_cast<item_t<decltype(result.unscaled.value)>>(result.factor);
   } else if constexpr (is_weighted<Result>) {
     return result.value;
   } else {

@@ -36,8 +36,9 @@ using element_of = std::remove_const_t<typename decltype(as_input(std::declval<A
 template <class Array>
 inline constexpr bool dangles = !std::is_reference_v<Array> && !std::is_trivially_destructible_v<Array>;
 
+//! Its return type is deduced, so that its error comes before those of its caller.
 template <class T, class Array>
-constexpr void require_elements() {
+constexpr auto require_elements() {
   static_assert(std::is_same_v<element_of<Array>, T>,
                 "lossfold: this array must have the element type of the kernel matrix's points");
 }

@@ -96,6 +96,7 @@ class bound_kernel {
                                : accepts<Kernel, Number>(make_indices<1 + passed>{}),
                   "lossfold: this kernel cannot be differentiated; make its call operator a template");
     if constexpr (takes_points) {
+      if constexpr (is_dual<Number>) refuse_own_gradient<Kernel>();
       return static_cast<Number>(user::call(kernel_, point<Number>(pair.swapped ? pair.column : pair.row),
                                             point<Number>(pair.swapped ? pair.row : pair.column),
                                             argument<Number, Is>()...));
