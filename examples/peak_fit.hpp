@@ -13,9 +13,9 @@ struct peak_nll {
     namespace lf = lossfold;
     const auto& [signal, background, centre, width, decay] = p.items;
     const T z = (mass - centre) / width;
-    const T peak = lf::exp(-z * z / 2) / (2.5066282746310002 * width);  // Its tails are far inside the range.
+    const T peak = lf::exp(-z * z / 2) / (T(2.506628274631) * width);  // Its tails are far inside the range.
     const T slope = decay * lf::exp(-decay * mass) / -lf::expm1(-decay);
-    return (signal + background) / events - lf::log(signal * peak + background * slope);
+    return (signal + background) / T(events) - lf::log(signal * peak + background * slope);
   }
 };
 
