@@ -41,16 +41,10 @@ struct values {
   }
 };
 
-namespace detail {
-
-//! The first type, unless a later one does not convert to it, as a dual of floats does not to one of doubles.
 template <class T, class... Rest>
-struct item_for {
-  using type = T;
-};
-template <class T, class Next, class... Rest>
-struct item_for<T, Next, Rest...>
-    : item_for<stl::conditional_t<stl::is_convertible_v<Next, T>, T, Next>, Rest...> {};
+values(T, Rest...) -> values<T, 1 + static_cast<int>(sizeof...(Rest))>;
+
+namespace detail {
 
 template <class T, class Number>
 struct rebind {
@@ -77,9 +71,4 @@ template <class T, int N>
 inline constexpr int item_count<values<T, N>> = N;
 
 }  // namespace detail
-
-template <class T, class... Rest>
-values(T, Rest...)
-    -> values<typename detail::item_for<T, Rest...>::type, 1 + static_cast<int>(sizeof...(Rest))>;
-
 }  // namespace lossfold

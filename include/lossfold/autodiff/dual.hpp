@@ -5,6 +5,7 @@
 #include <lossfold/autodiff/choose.hpp>
 #include <lossfold/autodiff/standard_traits.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/values.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -271,6 +272,13 @@ LOSSFOLD_HD Dual variable(typename Dual::value_type value, int direction) {
 
 //! `x` as a plain float or double, which `with_derivatives` turns back into a number with derivatives.
 using detail::value_of;
+
+//! For `values{0.5 * x, y}`, as a dual of floats does not widen implicitly.
+template <int N, int Order, int Variables, class... Rest,
+          detail::stl::enable_if_t<
+              (detail::stl::is_same_v<Rest, detail::dual<float, N, Order, Variables>> || ...), int> = 0>
+values(detail::dual<double, N, Order, Variables>, Rest...)
+    -> values<detail::dual<float, N, Order, Variables>, 1 + static_cast<int>(sizeof...(Rest))>;
 
 //! `x` as a constant: the same value and type, with no derivative.
 template <class T>
