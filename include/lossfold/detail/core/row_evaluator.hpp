@@ -226,6 +226,14 @@ struct row_evaluator {
     } else {
       const typename run::number share = share_of<Rule>(result, 0, sources);
       const T factor = derivative_factor<T, (Call::scaled ? Call::arity : -1)>(reducer, sources);
+      channels<value_type, T, number_variables> found{};
+      found.value = primal(result);
+      if constexpr (Call::scaled) {
+        if (is_zero(factor)) {  // Multiplying by it would keep a NaN.
+          row.clear_gradients();
+          return found;
+        }
+      }
       if constexpr (row_variables::size() > 0) {
         LOSSFOLD_UNROLL
         for (int i = 0; i < run::slots; ++i) tape.entries[i].adjoint = share.tangents[i] * factor;
@@ -234,8 +242,6 @@ struct row_evaluator {
           run::result(f, again, sources);
         });
       }
-      channels<value_type, T, number_variables> found{};
-      found.value = primal(result);
       if constexpr (number_variables > 0) {
         LOSSFOLD_UNROLL
         for (int i = 0; i < number_variables; ++i)
