@@ -10,6 +10,7 @@
 
 #include "late_kernel.hpp"
 #include "matrix_code.hpp"
+#include "signals.hpp"
 #include "streams.hpp"
 
 namespace lossfold::python {
@@ -68,6 +69,7 @@ struct late_executor : detail::executor_base {
   }
 
   friend detail::device_context open_context(const late_executor& executor) {
+    heed_signals();  // Every step of a solver starts here. A kernel that was launched runs to its end.
     return {executor.stream, executor.device, executor.scratch};
   }
 

@@ -5,6 +5,7 @@
 
 #include "formats.hpp"
 #include "matrix_code.hpp"
+#include "signals.hpp"
 
 namespace lossfold::python {
 namespace {
@@ -16,11 +17,19 @@ int threads_of(const placement& where) {
   return getpid() == importing_process ? static_cast<int>(where.stream_or_threads) : 1;
 }
 
+void watch_tasks(bool is_idle) {
+  constexpr unsigned idle_microseconds = 100;
+  if (is_idle) usleep(idle_microseconds);
+  heed_signals();
+}
+
 template <class Function>
 Function* load_function(const std::string& path, const char* name) {
   void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const entry = library == nullptr ? nullptr : dlsym(library, name);
   if (entry == nullptr) throw std::runtime_error(std::string("lossfold: cannot load a kernel: ") + dlerror());
+  if (void* const watch = dlsym(library, "lossfold_watch_tasks"))
+    reinterpret_cast<decltype(&lossfold_watch_tasks)>(watch)(watch_tasks);
   return reinterpret_cast<Function*>(entry);
 }
 

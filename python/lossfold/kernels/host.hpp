@@ -8,6 +8,7 @@
 
 #include "any_element.hpp"
 #include "functors.hpp"
+#include "watching.hpp"
 
 namespace lossfold::python {
 

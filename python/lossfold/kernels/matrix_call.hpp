@@ -10,6 +10,7 @@
 #include <lossfold/pairwise/hierarchical.hpp>
 
 #include "matrix_kernel.hpp"
+#include "watching.hpp"
 
 namespace lossfold::python {
 
