@@ -24,6 +24,15 @@ struct dlpack_array {
   }
 };
 
+//! Another major version may change all that follows `major`.
+struct dlpack_versioned {
+  std::uint32_t major;
+  std::uint32_t minor;
+  const void* unused[2];
+  std::uint64_t flags;
+  dlpack_array array;
+};
+
 //! What a type's `__dlpack_c_exchange_api__` points to, in version 1.
 struct dlpack_exchange {
   std::uint32_t version[2];

@@ -18,16 +18,37 @@ namespace {
 namespace py = pybind11;
 using detail::check;
 
-//! From version 1 on, 32 bytes come before the array.
-py::tuple read_dlpack(const py::capsule& capsule) {
-  const bool is_versioned = std::string(capsule.name()) == "dltensor_versioned";
-  const auto& array =
-      *reinterpret_cast<const dlpack_array*>(capsule.get_pointer<char>() + (is_versioned ? 32 : 0));
+//! Null unless it is a capsule of that name.
+void* pointer_in(py::handle capsule, const char* name) {
+  return PyCapsule_IsValid(capsule.ptr(), name) != 0 ? PyCapsule_GetPointer(capsule.ptr(), name) : nullptr;
+}
+
+const dlpack_array& array_in(py::handle capsule) {
+  if (void* const before_version_1 = pointer_in(capsule, "dltensor"))
+    return *static_cast<const dlpack_array*>(before_version_1);
+  const auto* versioned = static_cast<const dlpack_versioned*>(pointer_in(capsule, "dltensor_versioned"));
+  if (versioned == nullptr) {
+    throw py::buffer_error("lossfold: an array's __dlpack__ gave " + std::string(py::repr(capsule)) +
+                           ", not an unused DLPack capsule");
+  }
+  if (versioned->major != 1) {
+    throw py::buffer_error("lossfold reads DLPack's major version 1, but an array has version " +
+                           std::to_string(versioned->major) + "; convert it to another library's array");
+  }
+  return versioned->array;
+}
+
+py::tuple read_dlpack(py::handle capsule) {
+  const dlpack_array& array = array_in(capsule);
+  if (array.type_lanes != 1) {
+    throw py::buffer_error("lossfold: an array's elements are vectors of " +
+                           std::to_string(array.type_lanes) + " lanes; give it an axis for them");
+  }
   const auto listed = [&](const index_t* items) {
     return std::vector(items, items + (items == nullptr ? 0 : array.rank));
   };
   return py::make_tuple(array.address(), listed(array.shape), listed(array.strides), array.type_code,
-                        array.type_bits * array.type_lanes);
+                        array.type_bits);
 }
 
 int device_of(std::uintptr_t address) {

@@ -81,7 +81,7 @@ def _from_dlpack(array: Any) -> View:
     except TypeError:  # As DLPack asks of consumers, for producers from before its version 1.
         capsule = array.__dlpack__(**stream)
     address, shape, strides, kind, bits = _C.read_dlpack(capsule)
-    element = "bool" if kind == _DLPACK_BOOL else f"{_DLPACK_KINDS.get(kind, 'other')}{bits}"
+    element = "bool" if (kind, bits) == (_DLPACK_BOOL, 8) else f"{_DLPACK_KINDS.get(kind, 'other')}{bits}"
     return View(
         capsule,
         address,
@@ -94,6 +94,11 @@ def _from_dlpack(array: Any) -> View:
 
 
 def view_of(array: Any) -> View:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        from ._torch.launch import readable
+
+        array = readable(array)  # DLPack and the interfaces would lose the sign of a lazy negation.
     on_device = getattr(array, "__cuda_array_interface__", None)
     has_dlpack = hasattr(array, "__dlpack__")
     # Only from version 3 on does the interface say how to wait for the array.

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from .._call import NONE, Recipe
-from . import launch, ops, transforms
+from . import functionalize, launch, ops, transforms
 from .launch import Arrays
 
 _ORDINARY = (Tensor, torch.nn.Parameter)
@@ -18,6 +18,8 @@ _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_batched = torch._C._functorch.is_legacy_batchedtensor
 _is_tracing = torch._C._is_tracing
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+
+functionalize.install()
 
 
 def is_transformed() -> bool:
@@ -30,7 +32,7 @@ def is_unwatched() -> bool:
 
 
 def is_ordinary(tensor: Any) -> bool:
-    return type(tensor) in _ORDINARY and not (tensor.is_meta or tensor.is_neg() or tensor._is_zerotensor())
+    return type(tensor) in _ORDINARY and launch.is_in_memory(tensor)
 
 
 def _differentiable_gradients(

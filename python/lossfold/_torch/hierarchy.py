@@ -17,7 +17,7 @@ class Hierarchy:
         self._twin: Hierarchy | None = None
 
     def transposed(self, rows: Tensor, columns: Tensor) -> "Hierarchy":
-        if rows.is_set_to(columns):
+        if rows.is_set_to(columns) and rows.is_neg() == columns.is_neg():
             return self
         if self._twin is None:
             self._twin = Hierarchy(self.tolerance)

@@ -46,10 +46,9 @@ class KernelMatrix:
     def __init__(self, kernel: Kernel, rows: Tensor, columns: Tensor | None = None) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError("the kernel must have its parameters: call it, as in gaussian_kernel(0.5)")
-        if not isinstance(rows, Tensor) or rows.dtype not in (torch.float32, torch.float64):
-            raise TypeError(
-                f"the points must be a float32 or float64 tensor, not {getattr(rows, 'dtype', type(rows))}"
-            )
+        _expect_tensor(rows, "the points")
+        if rows.dtype not in (torch.float32, torch.float64):
+            raise TypeError(f"the points must be a float32 or float64 tensor, not {rows.dtype}")
         self.kernel = kernel
         self._hierarchy: Hierarchy | None = None
         self.rows = _as_matrix(rows)
@@ -61,16 +60,11 @@ class KernelMatrix:
 
     def check(self, tensor: Tensor, name: str, *shape: int) -> Tensor:
         """Raises unless the tensor is of the points' kind, and has this shape, where -1 is any size."""
-        if not isinstance(tensor, Tensor) or (tensor.dtype, tensor.device) != (
-            self.rows.dtype,
-            self.rows.device,
-        ):
-            found = (
-                f"{tensor.dtype} on {tensor.device}" if isinstance(tensor, Tensor) else type(tensor).__name__
-            )
+        _expect_tensor(tensor, name)
+        if (tensor.dtype, tensor.device) != (self.rows.dtype, self.rows.device):
             raise TypeError(
                 f"{name} must be a tensor of {self.rows.dtype} on {self.rows.device}, as the points are, "
-                f"not {found}"
+                f"not {tensor.dtype} on {tensor.device}"
             )
         if tensor.ndim != len(shape) or any(
             size not in (-1, own) for size, own in zip(shape, tensor.shape, strict=True)
@@ -214,6 +208,14 @@ class KernelMatrix:
         )
         entries = fold.fold(describe(self.kernel.functor, (*parameters, squares), (), "none"))
         return entries + self._offsets(offsets)[columns]
+
+
+def _expect_tensor(array: object, name: str) -> None:
+    if not isinstance(array, Tensor):
+        found = f"{type(array).__module__}.{type(array).__name__}".removeprefix("builtins.")
+        raise TypeError(f"{name} must be a PyTorch tensor, not {found}; convert with torch.as_tensor")
+    if array.layout != torch.strided or array.is_nested:
+        raise NotImplementedError(f"{name} must be a dense tensor, not sparse or nested")
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:

@@ -50,6 +50,7 @@ class Launcher:
         empty = _empty_strided_cuda if device.type == "cuda" else _empty_strided_cpu
         self.new_number: Callable[[], Tensor] = functools.partial(empty, (), (), dtype)
         self.place, self.allocate = placement(device)
+        self.device = number_of(device)
 
     def total(self, arrays: Arrays, gradients: tuple[Tensor, ...] = ()) -> Tensor:
         """Of a plan for one number, on the CPU or the current GPU."""
@@ -86,9 +87,21 @@ def new_elements(arrays: Arrays, shape: Sequence[int], dtype: torch.dtype) -> Te
     return tensors[0].new_empty(shape, dtype=dtype) if model is None else torch.empty_like(model, dtype=dtype)
 
 
+def is_in_memory(tensor: Tensor) -> bool:
+    """Whether its values lie at its address.
+
+    A lazy negation's do not. A zero tensor, a meta tensor and the wrappers of `torch.func` have no memory:
+    asking for their address fails, or gives their offset from null.
+    """
+    try:
+        return tensor.data_ptr() != tensor.storage_offset() * tensor.element_size() and not tensor.is_neg()
+    except RuntimeError:
+        return False
+
+
 def readable(array: Any) -> Any:
     """The array as plain memory."""
-    if isinstance(array, Tensor) and (array.is_neg() or array._is_zerotensor()):
+    if isinstance(array, Tensor) and not is_in_memory(array):
         return torch.empty_like(array).copy_(array)
     return array
 

@@ -17,6 +17,7 @@ from torch._C import (
 from torch.autograd import forward_ad
 
 from .._call import NONE, Call, Recipe
+from .._plans import HOST
 from . import fused, launch
 
 MAX_RANK = 8
@@ -58,6 +59,8 @@ def try_usual(call: Call) -> Tensor | None:
         if (
             type(array) is not Tensor
             or array.is_neg()
+            # With no offset, a tensor that has no memory is a null pointer, which the plan refuses.
+            or (array.storage_offset() and not launch.is_in_memory(array))
             or (array is not first and (array.dtype is not dtype or array.device != device))
         ):
             return None
@@ -65,14 +68,15 @@ def try_usual(call: Call) -> Tensor | None:
     if _any_requires_grad(*arrays) and torch.is_grad_enabled():
         wanted = tuple([position for position, array in enumerate(arrays) if array.requires_grad])
     step = _step(recipe, dtype, device, wanted)
-    if step is None or step.usual is None or (first.is_cuda and device.index != torch._C._cuda_getDevice()):
+    if step is None or (usual := step.usual) is None:
+        return None
+    if usual.device != HOST and usual.device != torch._C._cuda_getDevice():
         return None
     try:
-        return fused.apply_directly(step, *arrays) if wanted else step.usual.total(arrays)
-    except RuntimeError:
+        return fused.apply_directly(step, *arrays) if wanted else usual.total(arrays)
+    except (RuntimeError, ValueError):
         if all(
-            torch._C._has_storage(array) and not array.is_nested and array.dim() <= MAX_RANK
-            for array in arrays
+            not array.is_nested and launch.is_in_memory(array) and array.dim() <= MAX_RANK for array in arrays
         ):
             raise
         return None
