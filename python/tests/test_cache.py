@@ -82,7 +82,9 @@ def test_child_that_was_forked_during_a_compile_does_not_hold_the_lock(cache):
 
     def build():
         command = [sys.executable, "-c", "input()"]
-        held = [int(n) for n in os.listdir("/proc/self/fd") if "entry.lock" in os.path.realpath(f"/dev/fd/{n}")]
+        held = [
+            int(n) for n in os.listdir("/proc/self/fd") if "entry.lock" in os.path.realpath(f"/dev/fd/{n}")
+        ]
         assert held
         children.append(subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=held))
         return b"built"

@@ -4,6 +4,7 @@ import lossfold
 import pytest
 import torch
 import torch.nn.functional as F
+from lossfold._torch import linear_sweep
 from reference import assert_close, assert_matches
 from traced import policy, policy_formula
 
@@ -71,11 +72,179 @@ def test_what_is_unsupported_raises():
         lossfold.linear_loss(lossfold.poisson_nll_loss, hidden, weight, logits)
     with pytest.raises(ValueError, match="must have shapes"):
         lossfold.linear_loss(lossfold.cross_entropy, hidden, weight.T, labels)
-    with pytest.raises(NotImplementedError, match="detach the others"):
-        lossfold.linear_loss(lossfold.forward_kl, hidden, weight, logits)
+    with pytest.raises(TypeError, match="weight must be a tensor of 16 to 64-bit floats, not Linear"):
+        lossfold.linear_loss(lossfold.cross_entropy, hidden, torch.nn.Linear(16, 40), labels)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         torch.autograd.grad(
             lossfold.linear_loss(lossfold.cross_entropy, hidden, weight, labels), weight, create_graph=True
         )
     with pytest.raises(NotImplementedError, match=r"torch\.func"):
         torch.func.grad(lambda h: lossfold.linear_loss(lossfold.cross_entropy, h, weight, labels))(hidden)
+
+
+@pytest.fixture(params=["own", "16-bit"])
+def products(request, device, monkeypatch):
+    """The CPU can also round the products' operands as a GPU does."""
+    if request.param == "own":
+        return
+    if device == "cuda":
+        pytest.skip("those are a GPU's own products")
+    multiply = linear_sweep._multiply
+    monkeypatch.setattr(linear_sweep, "_operand_type", lambda product, *_: product)
+    monkeypatch.setattr(
+        linear_sweep, "_multiply", lambda result, a, b, **how: multiply(result, a.float(), b.float(), **how)
+    )
+
+
+def relative_error(actual, expected):
+    return ((actual.double() - expected).norm() / expected.norm()).item()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_logits_are_not_rounded(device, products, dtype, autocast):
+    stored = {"dtype": torch.float32 if autocast else dtype, "device": device}
+    hidden = torch.ones(1, 2, **stored)
+    weight = torch.tensor([[32, 0.125], [32, 0], [31, 0.875]], **stored)
+    label = torch.zeros(1, dtype=torch.long, device=device)
+    bias = torch.tensor([300.001, 300.002, 300], device=device).to(stored["dtype"])
+    with torch.autocast(device, dtype, enabled=autocast):
+        plain = lossfold.linear_loss(lossfold.log_probability, hidden, weight, label)
+        biased = lossfold.linear_loss(lossfold.log_probability, hidden, weight, label, bias=bias)
+    assert plain.item() == pytest.approx(-0.97881, abs=1e-5)
+    expected = F.linear(hidden.double(), weight.double(), bias.double()).log_softmax(-1)[0, 0]
+    assert biased.item() == pytest.approx(expected.item(), abs=3e-5)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize(("autocast", "scale"), [(True, 65536), (True, 1), (False, 2**24)])
+def test_small_float16_gradients(device, products, reduction, autocast, scale):
+    """Slopes of about 1e-8, which grow from one chunk to the next."""
+    shapes = [(6, 8), (50_000, 8), (50_000,)]
+    halves = [(torch.randn(shape) / 4).half().to(device) for shape in shapes]
+    layer = [(each.float() if autocast else each).requires_grad_() for each in halves]
+    exact = [each.detach().double().requires_grad_() for each in halves]
+    teacher = torch.randn(6, 50_000, device=device)
+    weights = torch.tensor([0, 0, 0.01, 0.02, 1, 1], device=device)
+    with torch.autocast(device, torch.float16, enabled=autocast):
+        loss = lossfold.linear_loss(
+            lossfold.forward_kl,
+            *layer[:2],
+            teacher,
+            bias=layer[2],
+            temperature=20,
+            weight=weights,
+            reduction=reduction,
+            chunk_size=2,
+        )
+    student, target = (F.linear(*exact) / 20).log_softmax(-1), (teacher.double() / 20).log_softmax(-1)
+    expected = (target.exp() * (target - student)).sum(-1) @ weights.double()
+    expected = expected / weights.sum() if reduction == "mean" else expected
+    gradients = [torch.autograd.grad(scale * loss.sum(), layer), torch.autograd.grad(scale * expected, exact)]
+    for actual, reference in zip(*gradients, strict=True):
+        assert relative_error(actual, reference) < 1e-3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("how", ["ignored", "mask", "weight", "index"])
+def test_padding_reaches_no_gradient(device, products, dtype, how):
+    hidden, weight, bias = inputs = layer(device, dtype, rows=(5,))
+    keep = torch.tensor([1, 0, 0, 1, 0], dtype=torch.bool, device=device)
+    padding = -100 if how == "ignored" else 40
+    labels = torch.tensor([3, padding, padding, 7, padding], device=device)
+    with torch.no_grad():
+        hidden[1], hidden[2, 0] = torch.nan, torch.inf
+    keywords = {"mask": {"mask": keep}, "weight": {"weight": keep.float()}, "index": {"reduction": "none"}}
+    loss = lossfold.linear_loss(
+        lossfold.log_probability, hidden, weight, labels, bias=bias, chunk_size=2, **keywords.get(how, {})
+    )
+    loss = loss[keep].mean() if how == "index" else loss
+    exact = [each.detach().double().requires_grad_() for each in inputs]
+    expected = -F.cross_entropy(F.linear(exact[0][keep], *exact[1:]), labels[keep])
+    assert_close(loss, expected)
+    for actual, reference in zip(
+        torch.autograd.grad(loss, inputs), torch.autograd.grad(expected, exact), strict=True
+    ):
+        assert relative_error(actual, reference) < (1e-3 if dtype == torch.float16 else 1e-6)
+
+
+def test_kept_nan_reaches_the_weights_gradient(device, products):
+    """A loss scaler relies on that."""
+    hidden, weight, _ = layer(device, torch.float16, rows=(3,))
+    with torch.no_grad():
+        hidden[0, 0] = torch.inf
+    labels = torch.zeros(3, dtype=torch.long, device=device)
+    loss = lossfold.linear_loss(lossfold.log_probability, hidden, weight, labels, chunk_size=2)
+    by_hidden, by_weight = torch.autograd.grad(loss, (hidden, weight), retain_graph=True)
+    assert by_weight.isnan().any()
+    assert by_hidden[1:].isfinite().all()
+    unused = lossfold.linear_loss(lossfold.log_probability, hidden, weight, labels)
+    assert not torch.autograd.grad(0 * unused, weight)[0].any()
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_every_tensor_gets_its_gradient(device, reduction):
+    """One that all rows share, one for each row, a whole row for each, and one for each class."""
+
+    def kl(h, w, teacher, temperature, weights):
+        student, target = ((x / temperature).log_softmax(-1) for x in (h @ w.T, teacher))
+        each = (target.exp() * (target - student)).sum(-1) * weights
+        return each if reduction == "none" else each.sum() / weights.expand(3, 7).sum()
+
+    others = [torch.randn(3, 7, 40), torch.tensor(1.5), torch.rand(3, 1)]
+    assert_matches(
+        lambda h, w, teacher, temperature, weights: lossfold.linear_loss(
+            lossfold.forward_kl,
+            h,
+            w,
+            teacher,
+            temperature=temperature,
+            weight=weights,
+            reduction=reduction,
+            chunk_size=4,
+        ),
+        kl,
+        [*layer(device)[:2], *(each.to(device).requires_grad_() for each in others)],
+    )
+
+    labels = torch.randint(40, (3, 7), device=device)
+
+    def weighted(h, w, classes):
+        each = F.cross_entropy((h @ w.T).mT, labels, reduction="none") * classes[labels]
+        return each if reduction == "none" else each.sum() / classes[labels].sum()
+
+    assert_matches(
+        lambda h, w, classes: lossfold.linear_loss(
+            lossfold.cross_entropy, h, w, labels, classes, reduction=reduction, chunk_size=4
+        ),
+        weighted,
+        [*(each.detach() for each in layer(device)[:2]), torch.rand(40, device=device).requires_grad_()],
+    )
+
+
+def test_exported_graph_has_gradients(device):
+    labels = torch.randint(40, (3, 7), device=device)
+
+    class Head(torch.nn.Module):
+        def forward(self, hidden, weight):
+            return lossfold.linear_loss(lossfold.log_probability, hidden, weight, labels)
+
+    inputs = layer(device)[:2]
+    exported = torch.export.export(Head(), tuple(inputs)).module()
+    assert_matches(exported, lambda h, w: -F.cross_entropy((h @ w.T).mT, labels), inputs)
+
+
+@pytest.mark.parametrize("transformed", [False, True])
+def test_zero_upstream_without_a_layer(device, transformed):
+    def gradient(loss, x):
+        if transformed:
+            return torch.func.grad(loss)(x)
+        return torch.autograd.grad(loss(x.requires_grad_()), x)[0]
+
+    x = torch.tensor([[0, 0], [torch.nan, 1], [2, 1]], device=device)
+    labels = torch.tensor([0, 0, -1], device=device)
+    by_rows = gradient(lambda x: lossfold.log_probability(x, labels, reduction="none")[0], x)
+    assert by_rows.tolist() == [[0.5, -0.5], [0, 0], [0, 0]]
+    by_elements = gradient(lambda x: lossfold.mse_loss(x, 1, reduction="none")[2].sum(), x)
+    assert by_elements.tolist() == [[0, 0], [0, 0], [2, 0]]
+    assert not gradient(lambda x: 0 * lossfold.mse_loss(x, 1), x).any()
