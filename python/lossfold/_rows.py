@@ -137,11 +137,17 @@ def poisson_multinomial_loss(
 
 @Loss
 def log_probability(
-    logits: Array, label: Array, *, axis: int = -1, reduction: str = "mean", **keywords: Unpack[Keywords]
+    logits: Array,
+    label: Array,
+    *,
+    ignore_index: int = -100,
+    axis: int = -1,
+    reduction: str = "mean",
+    **keywords: Unpack[Keywords],
 ) -> Call:
-    """`log_softmax(logits)[label]`."""
+    """`log_softmax(logits)[label]`. Rows whose label is `ignore_index` are dropped."""
     functor = Functor("log_probability", "log_probability", "ri")
-    return describe(functor, (logits, label), (), reduction, axis, **keywords)
+    return describe(functor, (logits, label), (), reduction, axis, operator.index(ignore_index), **keywords)
 
 
 @Loss
