@@ -21,6 +21,9 @@ _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 READY_TARGETS = (_AVX512, _AVX2) if platform.machine() == "x86_64" else ((),)
 _HOST_FLAGS = ("-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fopenmp", "-shared")
+_OLDEST_GPU = 75
+_OLDEST_NVRTC = (12, 6)
+_FIRST_NVRTC_WITH_PCH = (12, 8)
 _ONE_AT_A_TIME = threading.Lock()  # NVRTC's compilations share the precompiled headers.
 
 
@@ -160,6 +163,26 @@ def _precompiled_headers(_process: int) -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="lossfold")
 
 
+def _device_flags(architecture: int, version: tuple[int, int], supported: Sequence[int]) -> list[str]:
+    """For that version of NVRTC, which knows the `supported` architectures. Raises if it cannot serve."""
+    found = f"NVRTC {version[0]}.{version[1]}"
+    advice = "Install a build of PyTorch, or a CUDA Toolkit, for a later CUDA"
+    if architecture < _OLDEST_GPU:
+        raise CompileError(
+            f"lossfold needs a GPU of sm_{_OLDEST_GPU} or later, but this one is sm_{architecture}. "
+            "Move the arrays to another GPU, or to the CPU."
+        )
+    if version < _OLDEST_NVRTC:
+        oldest = "{}.{}".format(*_OLDEST_NVRTC)
+        raise CompileError(f"lossfold needs NVRTC {oldest} or later, but found {found}. {advice}.")
+    if architecture not in supported:
+        raise CompileError(f"{found} cannot compile for this GPU, which is sm_{architecture}. {advice}.")
+    flags = ["-std=c++17", "-default-device", "-minimal", f"-arch=sm_{architecture}", *_own_includes()]
+    if version >= _FIRST_NVRTC_WITH_PCH:
+        flags += ["--pch", f"--pch-dir={_precompiled_headers(os.getpid()).name}"]
+    return flags
+
+
 def compile_for_device(source: str, expression: str, architecture: int, what: str) -> tuple[bytes, str]:
     """A cubin with the kernel or variable that `expression` names, and its symbol."""
     folders = _find_nvrtc()[1]
@@ -170,8 +193,7 @@ def compile_for_device(source: str, expression: str, architecture: int, what: st
             raise CompileError(f"compiling {what} failed: {returned[0].name}")
         return returned[-1]
 
-    flags = ["-std=c++17", "-default-device", "-minimal", f"-arch=sm_{architecture}", *_own_includes()]
-    flags += ["--pch", f"--pch-dir={_precompiled_headers(os.getpid()).name}"]
+    flags = _device_flags(architecture, nvrtc.nvrtcVersion()[1:], checked(nvrtc.nvrtcGetSupportedArchs()))
     options = [os.fsencode(flag) for flag in (*flags, *(f"-I{folder}" for folder in folders))]
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"loss.cu", 0, [], []))
     try:
