@@ -16,12 +16,18 @@ struct label_odds {
   Number loss;    //!< `-log_softmax(logits)[label]`
 };
 
+//! The `split_logsumexp` of all logits but the label's.
+template <class Logits, class Label>
+LOSSFOLD_HD auto logsumexp_of_others(const Logits& logits, Label label) {
+  using T = typename Logits::context_type::compute_type;
+  return lossfold::split_logsumexp(
+      lossfold::select(lossfold::index(logits) == label, -scalar::infinity<T>(), logits));
+}
+
 template <class Logits, class Label>
 LOSSFOLD_HD auto odds_of(const Logits& logits, Label label) {
-  using T = typename Logits::context_type::compute_type;
   const auto logit = logits[label];
-  const auto others = lossfold::split_logsumexp(
-      lossfold::select(lossfold::index(logits) == label, -scalar::infinity<T>(), logits));
+  const auto others = logsumexp_of_others(logits, label);
   return label_odds<stl::remove_const_t<decltype(logit)>>{
       logit, others.excess + others.largest, lossfold::softplus((others.largest - logit) + others.excess)};
 }
@@ -46,6 +52,22 @@ struct entropy_term {
     return {(*this)(log_p)};
   }
 };
+
+//! Of label_smoothing, logit_scale, soft_cap and z_loss.
+using cross_entropy_domains =
+    type_list<domain::zero_to_one, domain::positive, domain::at_least_zero, domain::at_least_zero>;
+
+template <class ZLoss, class Number>
+LOSSFOLD_HD Number z_penalty(const ZLoss& z_loss, const Number& log_total) {
+  return optional_term(z_loss, log_total * log_total);
+}
+
+//! The terms that the label's class weight multiplies, given the plain loss and the logits' logsumexp.
+template <class Smoothing, class ZLoss, class Number>
+LOSSFOLD_HD Number label_terms(const Smoothing& smoothing, const ZLoss& z_loss, const Number& loss,
+                               const Number& log_total) {
+  return (1 - smoothing) * loss + z_penalty(z_loss, log_total);
+}
 
 //! `use` of cross-entropy's logits, once they are scaled and, unless `cap` is zero, capped.
 template <class Logits, class Scale, class Cap, class Use>
@@ -107,8 +129,7 @@ class cross_entropy {
 
  private:
   friend class detail::options_first<cross_entropy>;
-  using domains = detail::type_list<detail::domain::zero_to_one, detail::domain::positive,
-                                    detail::domain::at_least_zero, detail::domain::at_least_zero>;
+  using domains = detail::cross_entropy_domains;
 
   template <class Smoothing, class Scale, class Cap, class ZLoss, class Logits, class Target>
   static LOSSFOLD_HD auto of(const Smoothing& smoothing, const Scale& scale, const Cap& cap,
@@ -139,11 +160,6 @@ class cross_entropy {
     }
   }
 
-  template <class ZLoss, class Number>
-  static LOSSFOLD_HD Number penalty(const ZLoss& z_loss, const Number& log_total) {
-    return detail::optional_term(z_loss, log_total * log_total);
-  }
-
   template <class Smoothing, class ZLoss, class Logits, class Weights, class Label,
             detail::stl::enable_if_t<!detail::is_row<Label>, int> = 0>
   static LOSSFOLD_HD auto of_final([[maybe_unused]] const Smoothing& smoothing,
@@ -153,8 +169,8 @@ class cross_entropy {
     auto weight = decltype(odds.loss)(class_weights[label]);
     if constexpr (HasOptions) {
       using T = typename Logits::context_type::compute_type;
-      const auto loss = weight * ((1 - smoothing) * odds.loss +
-                                  penalty(z_loss, lossfold::logaddexp(odds.logit, odds.others)));
+      const auto loss = weight * detail::label_terms(smoothing, z_loss, odds.loss,
+                                                     lossfold::logaddexp(odds.logit, odds.others));
       if (!detail::is_dual<Smoothing> && smoothing == 0) return loss;
       const auto spread = weighted_sum(logits - odds.logit, class_weights);
       const auto uniform =
@@ -181,7 +197,8 @@ class cross_entropy {
     };
     if constexpr (HasOptions) {
       const auto floor = smoothing / static_cast<decltype(total.largest)>(logits.size());
-      return against(probabilities * (1 - smoothing) + floor) + penalty(z_loss, total.excess + total.largest);
+      return against(probabilities * (1 - smoothing) + floor) +
+             detail::z_penalty(z_loss, total.excess + total.largest);
     } else {
       return against(probabilities);
     }

@@ -41,15 +41,19 @@ def both(mask: Any, keep: Tensor) -> Tensor:
     return keep if mask is None else keep & (mask != 0)
 
 
+def sum_over_ranks(local: Tensor, group: Group) -> Tensor:
+    total = local.clone(memory_format=torch.contiguous_format)
+    torch.distributed.all_reduce(total, group=group)
+    return total.clone()  # torch.compile loses the gradient of an output that was changed in place.
+
+
 class SumOverRanks(torch.autograd.Function):
     """Its gradient is multiplied by `factor`."""
 
     @staticmethod
     def forward(ctx: Any, local: Tensor, group: Group, factor: int) -> Tensor:
         ctx.factor = factor
-        total = local.clone(memory_format=torch.contiguous_format)
-        torch.distributed.all_reduce(total, group=group)
-        return total.clone()  # torch.compile loses the gradient of an output that was changed in place.
+        return sum_over_ranks(local, group)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:

@@ -1,4 +1,4 @@
-"""Operands that are spread over ranks: DTensors, and logits whose classes are split."""
+"""Operands that are spread over ranks as DTensors."""
 
 import math
 import sys
@@ -7,12 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._call import CLASS_WEIGHTS, MEAN, NONE, Call, Functor, Recipe
+from .._call import MEAN, Recipe
 from . import fused, means, transforms
 from .launch import Arrays
-
-_LOGSUMEXP = Functor("cross_entropy", "python::shard_logsumexp", "ppr")
-_SHARE = Functor("cross_entropy", "python::shard_cross_entropy", "ppprrnnnni")
+from .split_classes import split_cross_entropy as split_cross_entropy
 
 
 def is_dtensor(array: object) -> bool:
@@ -56,60 +54,3 @@ def on_shards(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
         total = transforms.reduce_elements(recipe.summed(), joined(elements, local), None)
         return (total / (math.prod(shape) / max(total.numel(), 1))).to(dtype)
     return transforms.reduce_elements(recipe, joined(elements, local), weights).to(dtype)
-
-
-def split_cross_entropy(call: Call, dtype: torch.dtype) -> Tensor:
-    """Every rank gets the whole loss, and the gradient by its own logits. No rank waits for its GPU."""
-    recipe, arrays, group, classes = call
-    smoothing, scale, cap, z_loss = recipe.parameters
-    if not (0 <= smoothing <= 1 and 0 < scale < math.inf and 0 <= cap < math.inf and 0 <= z_loss < math.inf):
-        raise ValueError(
-            "label_smoothing must be from 0 to 1, logit_scale positive, and soft_cap and z_loss at least 0"
-        )
-    wide = means.widened(dtype)
-    arity = len(recipe.functor.kinds)
-    logits, labels, filters = arrays[0], arrays[arity - 1].long(), arrays[arity:]
-    count = logits.shape[recipe.axis]
-    has_weights = CLASS_WEIGHTS in recipe.functor.kinds
-    weights = arrays[1] if has_weights else logits.new_ones(())
-    if weights.requires_grad:
-        raise NotImplementedError("lossfold: with class_group, the class weights have no gradient")
-
-    def over_ranks(part: Tensor) -> Tensor:
-        torch.distributed.all_reduce(part, group=classes)
-        return part
-
-    # One exchange gives every rank each one's logsumexps, number of classes and total class weight.
-    rank = torch.distributed.get_rank(classes)
-    own = fused.reduce(
-        Recipe(_LOGSUMEXP, reduction=NONE, axis=recipe.axis), (scale, cap, logits.detach()), wide
-    )
-    table = own.new_zeros((torch.distributed.get_world_size(classes), own.numel() + 2), dtype=torch.float64)
-    table[rank, 2:] = own.flatten()
-    table[rank, 0] = count
-    table[rank, 1] = weights.sum(dtype=torch.float64) if has_weights else count
-    table = over_ranks(table)
-    total = table[:, 2:].logsumexp(0).view(own.shape)
-    all_classes, all_weight = table[:, 0].sum(), table[:, 1].sum()
-
-    local = labels - table[:rank, 0].sum().long()
-    of_label = torch.ones_like(total)
-    if has_weights:
-        padded = torch.nn.functional.pad(weights.reshape(-1).double(), (1, 1))
-        of_label = over_ranks(padded[local.clamp(-1, count) + 1].contiguous())
-    on_each = smoothing / all_classes
-    pull = of_label * (1 - smoothing + 2 * z_loss * total) + on_each * all_weight
-    pull = pull.where((labels >= 0) & (labels < all_classes), math.nan)
-    numbers = (total, pull, of_label * (1 - smoothing), z_loss * of_label * total * total)
-
-    mask = means.both(filters[-1] if recipe.masked else None, labels != recipe.ignored)
-    row_weight = filters[:1] if recipe.weighted else ()
-    summing = Recipe(_SHARE, (), *recipe.summed()[2:6], True, False, recipe.axis)
-    share = fused.reduce(
-        summing, (scale, cap, on_each, logits, weights, *numbers, local, *row_weight, mask), wide
-    )
-    kept = None
-    if recipe.reduction == MEAN:
-        counted = of_label * row_weight[0] if row_weight else of_label
-        kept = counted.where(mask, 0).sum(recipe.dims or None, recipe.keepdim).to(wide)
-    return means.finish(means.SumOverRanks.apply(share, classes, 1), kept, group).to(dtype)

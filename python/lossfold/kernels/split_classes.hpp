@@ -1,0 +1,96 @@
+//! Cross-entropy whose classes are split among ranks. Each rank sums up its classes in a few numbers for each
+//! row, and those of all ranks give the loss. No large number is added to a small one on the way, so an
+//! offset that the logits share cancels, and a confident row keeps its tiny loss.
+#pragma once
+
+#include <lossfold/rows.hpp>
+
+namespace lossfold::python {
+
+//! Four statistics of one rank's final logits, each times a factor. A functor has one result, so its gradient
+//! by the factors is what gives the statistics. With their adjoints as the factors, its other gradients are
+//! those of the loss.
+//!
+//! - `largest`: the largest logit, as a constant.
+//! - `others`: the logsumexp of all but the label's, less `largest`.
+//! - `logit`: the label's, or 0 if it is another rank's.
+//! - `spread`: the weighted sum of the logits' distances below `largest`, or 0 unless the loss `smooths`.
+struct rank_statistics {
+  static constexpr int reductions = 6;
+
+  template <class Scale, class Cap, class T, class Row, class Weights, class Label, class Factor>
+  LOSSFOLD_HD auto operator()(Scale scale, Cap cap, T smooths, Row logits, Weights weights, Label label,
+                              Factor of_largest, Factor of_others, Factor of_logit, Factor of_spread) const {
+    return detail::with_final_logits(logits, scale, cap, [&](const auto& z) {
+      const bool has_label = label >= 0 && label < z.size();
+      const auto logit = z[label];
+      const auto others = detail::logsumexp_of_others(z, label);
+      const auto largest = has_label ? detail::raised(others.largest, value_of(logit)) : others.largest;
+      auto total = detail::optional_term(of_others, detail::below(others.largest, largest) + others.excess) +
+                   detail::optional_term(of_logit, lossfold::select(has_label, logit, 0)) +
+                   of_largest * largest;
+      if (smooths != 0) {
+        const auto distances = lossfold::map(detail::weighted_logarithm{}, weights, z - largest);
+        total += detail::optional_term(of_spread, -lossfold::sum(distances));
+      }
+      return total;
+    });
+  }
+};
+
+//! The loss, from rows that hold each rank's statistics and its total class weight. `logit` and `weight` are
+//! the label's. The scale and the cap are in the statistics already, and are here to be checked.
+struct cross_entropy_of_ranks {
+  static constexpr int reductions = 4;
+  using domains = detail::cross_entropy_domains;
+
+  template <class Smoothing, class Scale, class Cap, class ZLoss, class Largest, class Others, class Spread,
+            class Weights, class Logit, class Weight, class Count>
+  static LOSSFOLD_HD auto of(const Smoothing& smoothing, const Scale& /*scale*/, const Cap& /*cap*/,
+                             const ZLoss& z_loss, const Largest& largest, const Others& others,
+                             const Spread& spread, const Weights& weights, const Logit& logit,
+                             const Weight& weight, const Count& classes) {
+    const auto top = value_of(lossfold::max(largest));
+    const auto offsets =
+        lossfold::map(detail::row_below<typename Largest::context_type::compute_type>{top}, largest);
+    const auto rest = lossfold::logsumexp(offsets + others);
+    const auto own = detail::with_value(logit, detail::below(value_of(logit), top));
+    const auto log_total = lossfold::logaddexp(own, rest);  // Less `top`, as are `own` and `rest`.
+    const auto totals =
+        lossfold::sums(weights, spread - lossfold::map(detail::weighted_logarithm{}, weights, offsets));
+    return weight * detail::label_terms(smoothing, z_loss, lossfold::softplus(rest - own), top + log_total) +
+           detail::optional_term(smoothing / classes, totals[0] * log_total + totals[1]);
+  }
+};
+
+// Graphs that version 0.2 exported name the two functors below.
+
+//! Of the classes that one rank holds.
+struct shard_logsumexp {
+  template <class T, class Row>
+  LOSSFOLD_HD auto operator()(T scale, T cap, Row logits) const {
+    return detail::with_final_logits(logits, scale, cap,
+                                     [](const auto& z) { return lossfold::logsumexp(z); });
+  }
+};
+
+//! One rank's share of a cross-entropy, with the whole's gradient by that rank's logits. `total` is the
+//! logsumexp of all classes, and `pull` the loss's derivative by it. The label, which may be another rank's,
+//! has the weight `on_label` and adds `penalty`, and each class has its weight times `on_each`.
+struct shard_cross_entropy {
+  static constexpr int reductions = 2;
+
+  template <class T, class Row, class Weights, class Label>
+  LOSSFOLD_HD auto operator()(T scale, T cap, T on_each, Row logits, Weights weights, T total, T pull,
+                              T on_label, T penalty, Label label) const {
+    const auto share = detail::with_final_logits(logits, scale, cap, [&](const auto& z) {
+      const auto target = lossfold::select(lossfold::index(z) == label, on_label, 0) + on_each * weights;
+      const auto power = lossfold::exp(z - total);
+      return lossfold::sum(lossfold::select(target == 0, 0, target * (total - z)) +
+                           pull * (power - lossfold::stop_gradient(power)));
+    });
+    return share + (label >= 0 && label < logits.size() ? penalty : T(0));
+  }
+};
+
+}  // namespace lossfold::python
