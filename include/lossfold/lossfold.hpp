@@ -11,6 +11,7 @@
 #include <lossfold/pairwise/gaussian_process.hpp>
 #include <lossfold/pairwise/gradients.hpp>
 #include <lossfold/pairwise/hierarchical.hpp>
+#include <lossfold/pairwise/kernel_algebra.hpp>
 #include <lossfold/pairwise/kernels.hpp>
 #include <lossfold/pairwise/log_determinant.hpp>
 #include <lossfold/pairwise/products.hpp>

@@ -41,6 +41,9 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
 #ifdef TEMPORARY_LENGTHSCALES  // lossfold: a kernel does not own its lengthscales
   lf::with_lengthscales(triangle_kernel{}, std::vector<float>{1});
 #endif
+#ifdef LENGTHSCALES_OF_A_PART  // lossfold: the parts of a kernel share one distance
+  lf::with_lengthscales(lf::gaussian_kernel{}, x) + lf::laplacian_kernel{};
+#endif
 #ifdef TEMPORARY_TARGETS  // lossfold: a Gaussian process does not own its arrays
   lf::gaussian_process(matrix, std::vector<float>{1}, 1, 1);
 #endif

@@ -54,6 +54,7 @@ LOSSFOLD_UNARY_FUNCTION(exp_or_zero)
 LOSSFOLD_UNARY_FUNCTION(exp2_or_zero)
 LOSSFOLD_UNARY_FUNCTION(lgamma)
 LOSSFOLD_UNARY_FUNCTION(log2_of_normal)
+LOSSFOLD_UNARY_FUNCTION(sin_pi_over_pi)
 LOSSFOLD_UNARY_FUNCTION(sqrt)
 LOSSFOLD_UNARY_FUNCTION(tan_pi)
 
@@ -88,6 +89,15 @@ LOSSFOLD_HD float sqrt(float x) {
   return assumes_finite && !is_finite(x) ? x + ::fabsf(x) : root;
 }
 LOSSFOLD_HD double sqrt(double x) { return ::sqrt(x); }
+
+//! `sin(pi * x) / pi` for `|x| <= 1/2`.
+#if defined(__CUDA_ARCH__)
+LOSSFOLD_HD float sin_pi_over_pi(float x) { return ::sinpif(x) * static_cast<float>(1 / pi); }
+LOSSFOLD_HD double sin_pi_over_pi(double x) { return ::sinpi(x) * (1 / pi); }
+#else
+LOSSFOLD_HD double sin_pi_over_pi(double x) { return ::sin(pi * x) / pi; }
+LOSSFOLD_HD float sin_pi_over_pi(float x) { return static_cast<float>(sin_pi_over_pi(double{x})); }
+#endif
 
 //! `tan(pi * x)` for `|x| <= 1/2`.
 LOSSFOLD_HD float tan_pi(float x) { return ::tanf(static_cast<float>(pi) * x); }

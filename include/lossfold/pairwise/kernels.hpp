@@ -139,8 +139,23 @@ LOSSFOLD_HD parameter positive(const char* name, double value) {
   return checked(name, value, value > 0, "positive");
 }
 
+//! `sin(pi * x)²`. Whole periods are taken off first, which is exact and leaves a small angle.
+template <class T>
+LOSSFOLD_HD T squared_sine_pi(const T& x) {
+  using V = value_t<T>;
+  constexpr auto pi_squared = V(pi * pi);
+  const V rest = value_of(x) - scalar::rint(value_of(x));
+  const V sine = V(pi) * scalar::sin_pi_over_pi(rest);
+  const V cosine_over_pi = scalar::sin_pi_over_pi(V(0.5) - scalar::abs(rest));
+  return chain(
+      {sine * sine, {2 * pi_squared * sine * cosine_over_pi}, {2 * pi_squared * (1 - 2 * sine * sine)}}, x);
+}
+
+//! The base of the library's kernels, through which they find `+` and `*`.
+struct library_kernel {};
+
 template <class Profile>
-class lengthscale_kernel {
+class lengthscale_kernel : public library_kernel {
  public:
   LOSSFOLD_HD explicit lengthscale_kernel(double lengthscale = 1)
       : lengthscale_(positive("the lengthscale", lengthscale)),
@@ -195,7 +210,7 @@ struct matern52_kernel : detail::lengthscale_kernel<detail::matern_profile<5>> {
 };
 
 //! `(1 + r² / (2 alpha))^-alpha`.
-class rational_quadratic_kernel {
+class rational_quadratic_kernel : public detail::library_kernel {
  public:
   LOSSFOLD_HD explicit rational_quadratic_kernel(double lengthscale = 1, double alpha = 1)
       : lengthscale_(detail::positive("the lengthscale", lengthscale)),
@@ -222,9 +237,62 @@ class rational_quadratic_kernel {
   detail::parameter alpha_;
 };
 
+//! `exp(-2 sin²(pi distance / period) / lengthscale²)`, for points on a line.
+class periodic_kernel : public detail::library_kernel {
+ public:
+  //! In a plane, no periodic function of the distance but a constant is positive definite.
+  static constexpr index_t most_dimensions = 1;
+
+  LOSSFOLD_HD explicit periodic_kernel(double lengthscale = 1, double period = 1)
+      : lengthscale_(detail::positive("the lengthscale", lengthscale)),
+        period_(detail::positive("the period", period)) {}
+
+  [[nodiscard]] LOSSFOLD_HD values<double, 2> parameters() const {
+    return {lengthscale_.as<double>(), period_.as<double>()};
+  }
+
+  template <class T>
+  LOSSFOLD_HD T operator()(T squared_distance) const {
+    return (*this)(squared_distance, T(lengthscale_.as<T>()), T(period_.as<T>()));
+  }
+
+  template <class T>
+  LOSSFOLD_HD T operator()(T squared_distance, T lengthscale, T period) const {
+    // It is the Gaussian kernel of the chord between two points on a circle of radius 1.
+    const T squared_chord = 4 * detail::squared_sine_pi(lossfold::sqrt(squared_distance) / period);
+    return gaussian_kernel{}(squared_chord, lengthscale);
+  }
+
+ private:
+  detail::parameter lengthscale_;
+  detail::parameter period_;
+};
+
+//! The same value for all pairs. A number that is added to a kernel, or multiplies one, becomes this.
+class constant_kernel : public detail::library_kernel {
+ public:
+  LOSSFOLD_HD explicit constant_kernel(double value = 1)
+      : value_(detail::checked("a kernel's constant", value, true, "real")) {}
+
+  [[nodiscard]] LOSSFOLD_HD values<double, 1> parameters() const { return {value_.as<double>()}; }
+
+  template <class T>
+  LOSSFOLD_HD T operator()(T /*squared_distance*/) const {
+    return value_.as<T>();
+  }
+
+  template <class T>
+  LOSSFOLD_HD T operator()(T /*squared_distance*/, T value) const {
+    return value;
+  }
+
+ private:
+  detail::parameter value_;
+};
+
 //! One over the distance, and 0 for coincident points: those whose squared distance is below the normal
 //! numbers.
-struct inverse_distance_kernel {
+struct inverse_distance_kernel : detail::library_kernel {
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance) const {
     using V = detail::value_t<T>;
@@ -236,7 +304,7 @@ struct inverse_distance_kernel {
 };
 
 //! The squared distance itself, for nearest neighbours and transport costs.
-struct squared_distance_kernel {
+struct squared_distance_kernel : detail::library_kernel {
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance) const {
     return squared_distance;

@@ -5,6 +5,7 @@
 
 #include <lossfold/pairwise/detail/arrays.hpp>
 #include <lossfold/pairwise/detail/binding.hpp>
+#include <lossfold/pairwise/kernel_algebra.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -35,6 +36,7 @@ class kernel_matrix {
       detail::reject("the row points have dimension ", points_.rows.columns,
                      ", but the column points have dimension ", points_.columns.columns);
     }
+    check_dimension();
   }
 
   [[nodiscard]] index_t rows() const { return points_.rows.rows; }
@@ -57,7 +59,18 @@ class kernel_matrix {
   friend detail::matrix_access;
 
   kernel_matrix(const Kernel& function, const detail::point_sets<T>& points)
-      : kernel(function), points_(points) {}
+      : kernel(function), points_(points) {
+    check_dimension();
+  }
+
+  void check_dimension() const {
+    constexpr index_t limit = detail::dimension_limit<Kernel>;
+    if (dimension() <= limit) return;
+    detail::reject("the points have dimension ", dimension(),
+                   ", but the kernel is not positive definite beyond ", "dimension ", limit,
+                   ". For a period in more dimensions, map that coordinate to its sine and ",
+                   "cosine, and use a kernel that is not periodic");
+  }
 
   static auto slice(detail::matrix_ref<const T> points, index_t first, index_t count, const char* side) {
     if (first < 0 || count < 0 || count > points.rows - first) {
@@ -158,8 +171,7 @@ auto with_lengthscales(const Kernel& kernel, Lengthscales&& lengthscales) {
   static_assert(!detail::is_scaled_kernel<Kernel>, "lossfold: this kernel already has lengthscales");
   static_assert(!detail::dangles<Lengthscales>,
                 "lossfold: a kernel does not own its lengthscales, so they cannot be a temporary vector");
-  return detail::scaled_kernel<Kernel, T>{kernel,
-                                          detail::input_matrix<T>(lengthscales, "the array of lengthscales")};
+  return detail::scaled_by(kernel, detail::input_matrix<T>(lengthscales, "the array of lengthscales"));
 }
 
 //! The matrix of the entries' derivatives with respect to `kernel.parameters()[Index]`.
