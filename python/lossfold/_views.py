@@ -144,6 +144,8 @@ def without_masked_arrays(call: Call) -> Call:
             if call.recipe.functor.is_row(position):
                 raise TypeError("a row cannot be a masked array; fill it, or drop whole rows with mask=")
             keep.append(~array.mask)
+    if len(keep) > 1 and not call.recipe.functor.of_rows():  # The joined mask would hide it from the launch.
+        _C.refuse_all_pairs([getattr(array, "shape", ()) for array in call.arrays], False)
     call = call._replace(
         arrays=tuple(array.data if isinstance(array, ma.MaskedArray) else array for array in call.arrays)
     )

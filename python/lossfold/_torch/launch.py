@@ -148,7 +148,9 @@ def _evaluate_flattened(
     by: tuple[int, ...],
     gradients: tuple[Tensor, ...],
 ) -> tuple[Any, tuple[Tensor, ...]]:
-    shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors_of(arrays)))
+    shapes = [tensor.shape for tensor in tensors_of(arrays)]
+    _C.refuse_all_pairs(shapes, False)
+    shape = torch.broadcast_shapes(*shapes)
     flat = tuple(array.expand(shape).flatten() if isinstance(array, Tensor) else array for array in arrays)
     is_unreduced = recipe.reduction == NONE
     if upstream is not None and is_unreduced:
