@@ -110,8 +110,9 @@ LOSSFOLD_HD T power_deviance(const Option& option, const T& x, const T& target, 
   const wide_exp<V> second_lead(unless_zero(select(above, b2, a2), mean.log));
   const wide_exp<V> target_lead(unless_zero(b, select(above, mean.log, log_y)));
 
+  // Near the minimum the remainder may round to below zero. Its magnitude is as accurate, and costs nothing.
   const expansion<V, 2> deviance{
-      lead.times(larger_y, 2 * remainder(integral_a, integral_b)),
+      lead.times(larger_y, 2 * scalar::abs(remainder(integral_a, integral_b))),
       {first_lead.times(larger_y, mean.slope * difference),
        target_lead.times(select(above, V(2), -2) * integral_b)},
       {second_lead.times(larger_y, mean.slope * mean.slope * bend),

@@ -228,7 +228,10 @@ struct entropy {
 
   template <class Logits>
   LOSSFOLD_HD auto operator()(Logits logits) const {
-    return lossfold::sum(lossfold::map(detail::entropy_term{}, lossfold::log_softmax(logits)));
+    using T = typename Logits::context_type::compute_type;
+    const T of_uniform = detail::rounded_down(lossfold::log(lossfold::max(static_cast<T>(logits.size()), 1)));
+    return detail::within_range(
+        lossfold::sum(lossfold::map(detail::entropy_term{}, lossfold::log_softmax(logits))), of_uniform);
   }
 };
 

@@ -9,9 +9,16 @@
 namespace lossfold {
 namespace detail {
 
+struct unbounded_term {
+  template <class T>
+  static LOSSFOLD_HD T largest_sum() {
+    return scalar::infinity<T>();
+  }
+};
+
 //! `q (log q - log p)`, but zero where `q` is masked. The gradient by `log q` leaves out `q`, which sums to
 //! nothing over a softmax.
-struct kl_term {
+struct kl_term : unbounded_term {
   template <class T>
   LOSSFOLD_HD T operator()(T log_p, T log_q) const {
     return quick_exp(log_q) * raised(stl::numeric_limits<T>::lowest(), log_q - log_p);
@@ -23,7 +30,7 @@ struct kl_term {
   }
 };
 
-struct reverse_kl_term {
+struct reverse_kl_term : unbounded_term {
   template <class T>
   LOSSFOLD_HD T operator()(T log_p, T log_q) const {
     return kl_term{}(log_q, log_p);
@@ -37,6 +44,11 @@ struct reverse_kl_term {
 
 //! `(p log(p / m) + q log(q / m)) / 2`, where `m` is their mean. Each half is also the derivative by its log.
 struct jensen_shannon_term {
+  template <class T>
+  static LOSSFOLD_HD T largest_sum() {
+    return rounded_down(T(ln_2));
+  }
+
   template <class T>
   LOSSFOLD_HD T operator()(T log_p, T log_q) const {
     const values<T, 2> halves = gradient(log_p, log_q);
@@ -89,7 +101,8 @@ class divergence {
         lossfold::sum(lossfold::map(Term{}, lossfold::log_softmax(p, of_p), lossfold::log_softmax(q, of_q)));
     // Of sound rows, only a class that one masks and the other barely has gives NaN: zero times infinity.
     const auto value = lossfold::select(lossfold::isnan(total), scalar::infinity<T>(), value_of(total));
-    return with_value(total, is_finite(of_p.excess + of_q.excess) ? value : scalar::nan<T>());
+    return within_range(with_value(total, is_finite(of_p.excess + of_q.excess) ? value : scalar::nan<T>()),
+                        Term::template largest_sum<T>());
   }
 
   parameter inverse_{1};

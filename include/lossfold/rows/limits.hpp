@@ -1,4 +1,5 @@
-//! What keeps a masked class, whose log-probability is minus infinity, out of a row loss.
+//! What keeps a row loss right at its limits: at a masked class, whose log-probability is minus infinity, and
+//! at the ends of its range.
 #pragma once
 
 #include <lossfold/math.hpp>
@@ -51,6 +52,20 @@ LOSSFOLD_HD auto scale_logits(const Logits& logits, const Factor& factor) {
   } else {
     return logits * factor;
   }
+}
+
+//! A loss whose true value is from 0 to `most`, without the rounding error that took it outside. Its
+//! derivatives are unchanged, and NaN stays.
+template <class Number>
+LOSSFOLD_HD Number within_range(const Number& loss, value_t<Number> most) {
+  using V = value_t<Number>;
+  return with_value(loss, at_most(lossfold::select(is_less(value_of(loss), V(0)), 0, value_of(loss)), most));
+}
+
+//! A bound that was rounded, lowered so that it does not exceed the true one.
+template <class V>
+LOSSFOLD_HD V rounded_down(V bound) {
+  return bound * (1 - stl::numeric_limits<V>::epsilon());
 }
 
 }  // namespace lossfold::detail

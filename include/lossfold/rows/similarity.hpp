@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lossfold/detail/core/options.hpp>
+#include <lossfold/rows/limits.hpp>
 #include <lossfold/rows/reductions.hpp>
 
 namespace lossfold {
@@ -41,7 +42,7 @@ class cosine_distance {
     const auto norm = [&](const Number& square) {
       return lossfold::select(square < eps * eps, eps, lossfold::sqrt(square));
     };
-    return 1 - products[0] / norm(products[1]) / norm(products[2]);
+    return detail::within_range(1 - products[0] / norm(products[1]) / norm(products[2]), 2);
   }
 
   detail::parameter eps_{1e-8};
