@@ -6,6 +6,9 @@
 #pragma once
 
 #include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/math.hpp>
 
@@ -165,3 +168,5 @@ detail::adapted<detail::computing_in<T>, F> compute(const F& f) {
 }
 
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

@@ -99,6 +99,38 @@ namespace stl = std;
 #define LOSSFOLD_OUT_OF_LINE
 #endif
 
+// The public headers put their contents between these two. They turn off the warnings, beyond -Wall and
+// -Wextra, that object to what numerical code does on purpose, so that a program can use them on its own
+// code.
+#if defined(__GNUC__) && !defined(__CUDACC_RTC__)
+#define LOSSFOLD_PRAGMA(text) _Pragma(#text)
+#define LOSSFOLD_IGNORE(warning) LOSSFOLD_PRAGMA(GCC diagnostic ignored warning)
+// clang-format off
+#define LOSSFOLD_BEGIN_HEADER \
+  _Pragma("GCC diagnostic push") \
+  LOSSFOLD_IGNORE("-Wpragmas") LOSSFOLD_IGNORE("-Wunknown-warning-option") \
+  LOSSFOLD_IGNORE("-Wconversion") LOSSFOLD_IGNORE("-Wsign-conversion") \
+  LOSSFOLD_IGNORE("-Wfloat-conversion") LOSSFOLD_IGNORE("-Warith-conversion") \
+  LOSSFOLD_IGNORE("-Wdouble-promotion") LOSSFOLD_IGNORE("-Wfloat-equal") \
+  LOSSFOLD_IGNORE("-Wshadow") LOSSFOLD_IGNORE("-Wshadow-all") \
+  LOSSFOLD_IGNORE("-Wold-style-cast") LOSSFOLD_IGNORE("-Wuseless-cast") \
+  LOSSFOLD_IGNORE("-Wcast-qual") LOSSFOLD_IGNORE("-Wcast-align") \
+  LOSSFOLD_IGNORE("-Wduplicated-branches") LOSSFOLD_IGNORE("-Wnull-dereference") \
+  LOSSFOLD_IGNORE("-Weffc++") LOSSFOLD_IGNORE("-Wnoexcept") \
+  LOSSFOLD_IGNORE("-Wpadded") LOSSFOLD_IGNORE("-Wnrvo") \
+  LOSSFOLD_IGNORE("-Wswitch-default") LOSSFOLD_IGNORE("-Wswitch-enum") \
+  LOSSFOLD_IGNORE("-Wctad-maybe-unsupported") LOSSFOLD_IGNORE("-Wreserved-identifier") \
+  LOSSFOLD_IGNORE("-Wunsafe-buffer-usage") LOSSFOLD_IGNORE("-Wunique-object-duplication") \
+  LOSSFOLD_IGNORE("-Wweak-vtables") LOSSFOLD_IGNORE("-Wexit-time-destructors")
+// clang-format on
+#define LOSSFOLD_END_HEADER _Pragma("GCC diagnostic pop")
+#else
+#define LOSSFOLD_BEGIN_HEADER
+#define LOSSFOLD_END_HEADER
+#endif
+
+LOSSFOLD_BEGIN_HEADER
+
 namespace lossfold {
 
 //! Sizes, strides and offsets, in elements.
@@ -133,3 +165,5 @@ LOSSFOLD_HD To same_bits(const From& from) {
 
 }  // namespace detail
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

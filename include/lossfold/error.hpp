@@ -9,6 +9,10 @@
 #include <stdexcept>
 #include <string>
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 namespace lossfold {
 
 #if __has_include(<driver_types.h>)
@@ -36,3 +40,5 @@ template <class... Parts>
 
 }  // namespace detail
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

@@ -3,6 +3,8 @@
 
 #include <lossfold/config.hpp>
 
+LOSSFOLD_BEGIN_HEADER
+
 namespace lossfold {
 namespace detail {
 
@@ -81,3 +83,5 @@ using float16 = detail::stored_float<10>;
 using bfloat16 = detail::stored_float<7>;
 
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

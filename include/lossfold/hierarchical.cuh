@@ -5,6 +5,10 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <memory>
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/lossfold.cuh>
 
 namespace lossfold::detail {
@@ -33,3 +37,5 @@ LOSSFOLD_LOCAL void sort_by_key(const device_executor<Backend>& executor, const 
 }
 
 }  // namespace lossfold::detail
+
+LOSSFOLD_END_HEADER

@@ -5,6 +5,12 @@
 #error "lossfold: lossfold.cuh needs a CUDA compiler; for the CPU alone, include <lossfold/lossfold.hpp>"
 #endif
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/device/executor.cuh>
 #include <lossfold/lossfold.hpp>
 #include <lossfold/pairwise/device/launch.cuh>
+
+LOSSFOLD_END_HEADER

@@ -1,6 +1,10 @@
 //! All of lossfold that runs on the host, for any C++17 compiler.
 #pragma once
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/float16.hpp>
 #include <lossfold/host/executor.hpp>
 #include <lossfold/losses.hpp>
@@ -16,3 +20,5 @@
 #include <lossfold/pairwise/products.hpp>
 #include <lossfold/reduce.hpp>
 #include <lossfold/rows.hpp>
+
+LOSSFOLD_END_HEADER

@@ -3,6 +3,10 @@
 
 #include <type_traits>
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/detail/call/request.hpp>
 
 namespace lossfold {
@@ -91,3 +95,5 @@ auto segments(Array&& array, Offsets&& offsets) {
 }
 
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

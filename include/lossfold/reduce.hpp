@@ -8,6 +8,10 @@
 //! - Every output is reduced to its own shape: `{rows, 1}` gives rows, `{1, cols}` columns, one element all.
 #pragma once
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/adaptors.hpp>
 #include <lossfold/detail/call/front.hpp>
 #include <lossfold/operands.hpp>
@@ -62,3 +66,5 @@ LOSSFOLD_LOCAL void transform_into(const Executor& executor, Output&& output, co
 }
 
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

@@ -8,6 +8,9 @@
 #pragma once
 
 #include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/detail/user_code.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>
@@ -175,3 +178,5 @@ struct sum_then : sum {
 
 }  // namespace reducer
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

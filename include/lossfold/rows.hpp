@@ -1,8 +1,14 @@
 //! Row losses: `rows`, what a row's functor is written with, and the library's own.
 #pragma once
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/losses/poisson_multinomial.hpp>
 #include <lossfold/rows/cross_entropy.hpp>
 #include <lossfold/rows/divergences.hpp>
 #include <lossfold/rows/rows.hpp>
 #include <lossfold/rows/similarity.hpp>
+
+LOSSFOLD_END_HEADER

@@ -3,6 +3,8 @@
 
 #include <lossfold/config.hpp>
 
+LOSSFOLD_BEGIN_HEADER
+
 namespace lossfold {
 
 //! `N` numbers of one type. `lossfold::values{a, b, c}` deduces both.
@@ -72,3 +74,5 @@ inline constexpr int item_count<values<T, N>> = N;
 
 }  // namespace detail
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

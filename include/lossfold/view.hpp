@@ -9,6 +9,9 @@
 #include <type_traits>
 
 #include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/error.hpp>
 
 namespace lossfold {
@@ -136,3 +139,5 @@ strided_view<T> view(T* data, const dims& shape, const dims& strides) {
 }
 
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

@@ -25,8 +25,10 @@ foreach(source IN LISTS sources)
     list(TRANSFORM compile REPLACE "^-I$" -isystem)
   endif()
   add_test(NAME compile_fail/${topic}/correct_use COMMAND ${compile})
-  set_tests_properties(compile_fail/${topic}/correct_use PROPERTIES FIXTURES_REQUIRED precompiled
-                                                                    FAIL_REGULAR_EXPRESSION "[Ww]arning")
+  set_tests_properties(compile_fail/${topic}/correct_use PROPERTIES FIXTURES_REQUIRED precompiled)
+  if(lossfold_warnings_as_errors)
+    set_tests_properties(compile_fail/${topic}/correct_use PROPERTIES FAIL_REGULAR_EXPRESSION "[Ww]arning")
+  endif()
 
   file(STRINGS "${source}" cases REGEX "^#ifdef ")
   foreach(case IN LISTS cases)

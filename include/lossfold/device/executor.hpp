@@ -6,6 +6,10 @@
 #include <memory>
 #include <utility>
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/detail/call/executor.hpp>
 #include <lossfold/device/context.hpp>
 
@@ -74,3 +78,5 @@ class device_executor : public detail::executor_base {
 };
 
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

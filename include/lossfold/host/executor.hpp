@@ -6,6 +6,10 @@
 #include <memory>
 #include <vector>
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/detail/call/executor.hpp>
 #include <lossfold/detail/plan/pass_data.hpp>
 #include <lossfold/host/loops.hpp>
@@ -171,3 +175,5 @@ void for_each_item(const host_executor& executor, index_t count, index_t cost, c
 
 }  // namespace detail
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

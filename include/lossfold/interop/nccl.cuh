@@ -6,6 +6,10 @@
 #include <stdexcept>
 #include <string>
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/detail/call/operand.hpp>
 #include <lossfold/device/executor.cuh>
 #include <lossfold/reducers.hpp>
@@ -67,3 +71,5 @@ void all_reduce(const device_executor<Backend>& executor, Partials&& partials, n
 }
 
 }  // namespace lossfold
+
+LOSSFOLD_END_HEADER

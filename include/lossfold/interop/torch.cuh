@@ -10,6 +10,10 @@
 #include <memory>
 #include <type_traits>
 
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
 #include <lossfold/interop/torch/autograd.hpp>
 #include <lossfold/interop/torch/kernels/device.cuh>
 #include <lossfold/interop/torch/kernels/instantiate.hpp>
@@ -100,3 +104,5 @@ LOSSFOLD_LOCAL at::Tensor transform(const F& f, const Tensors&... tensors) {
 }
 
 }  // namespace lossfold::pytorch
+
+LOSSFOLD_END_HEADER
