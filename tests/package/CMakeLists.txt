@@ -45,6 +45,11 @@ endif()
 if(CUDAToolkit_FOUND)
   add_test(NAME package/plain_nvcc
            COMMAND ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/consumer.cu" -o plain_nvcc --run)
+  add_test(NAME package/manual
+           COMMAND "${CMAKE_COMMAND}" -E env ${environment}
+                   "${CMAKE_COMMAND}" "-DMANUAL=${PROJECT_SOURCE_DIR}/docs/building.md" "-DWORK=${work}/manual"
+                   "-DPREFIX=${work}/prefix" -P "${CMAKE_CURRENT_SOURCE_DIR}/manual.cmake")
+  set_tests_properties(package/manual PROPERTIES FIXTURES_REQUIRED installed)
   add_subdirectory(two_libraries)
 endif()
 add_subdirectory(headers)

@@ -64,9 +64,12 @@ bool keeps_tensor_cores(const table<>& x, const table<>& y) {
   return !detail::sweep_gate{&verdict, true}.is_open();
 }
 
+__global__ void dated_kernel() {}
+
+//! Code for sm_75 has none, whichever GPU runs it.
 void require_tensor_cores() {
   const auto gpu = make_executor();
-  if (detail::device_attribute(cudaDevAttrComputeCapabilityMajor, gpu.device()) < 8)
+  if (open_context(gpu).properties_of(detail::device_kernel(dated_kernel)).architecture < 80)
     SKIP("no tensor cores for floats");
 }
 

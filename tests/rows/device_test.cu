@@ -59,6 +59,47 @@ TEST_CASE("a dropped row is not read") {
   }
 }
 
+//! The sum of squares of the first row plus all the others.
+struct many_rows {
+  template <class First, class... Others>
+  LOSSFOLD_HD auto operator()(First first, Others... others) const {
+    const auto joined = (first + ... + others);
+    return lf::sum(joined * joined);
+  }
+};
+
+TEST_CASE("a row loss runs where shared memory holds its rows for three blocks, for one, or for none") {
+  auto gpu = row_executors()[0];
+  for (const int shared_bytes : {gpu.device.shared_bytes, 64 << 10, 32 << 10}) {
+    gpu.device.shared_bytes = shared_bytes;
+    for (const index_t length : {3, 1001, 40001}) {
+      // 60 of the longest rows are more than there are tasks, so a task adds up several.
+      for (const index_t count : {index_t{1}, index_t{60}}) {
+        CAPTURE(shared_bytes, length, count);
+        numbers items;
+        for (index_t i = 0; i < count * length; ++i) items.push_back(static_cast<double>(i % 5));
+        const array<> x(items), shared(numbers(length, 1)), ones(numbers(count * length, 1));
+        const auto dx = array<>::poisoned(count * length), d_shared = array<>::poisoned(length);
+        const auto one = ones.as({count, length});
+        const double total =
+            sum(gpu, rows(many_rows{}), with_grad(x.as({count, length}), dx.as({count, length})),
+                with_grad(shared.as({length}), d_shared.as({length})), one, one, one, one, one, one, one);
+
+        double want = 0;
+        numbers want_dx, want_shared(length);
+        for (index_t i = 0; i < count * length; ++i) {
+          want += (items[i] + 8) * (items[i] + 8);
+          want_dx.push_back(2 * (items[i] + 8));
+          want_shared[i % length] += want_dx.back();
+        }
+        check_close(total, want);
+        check_close(dx.read(), want_dx, 0);
+        check_close(d_shared.read(), want_shared, 0);
+      }
+    }
+  }
+}
+
 TEST_CASE("a row loss reaches more than 2^32 elements, in many rows or in one", "[large]") {
   const auto gpu = make_executor();
   for (const dims& shape : {dims{65537, 65536}, dims{1, (index_t{1} << 32) + 5}}) {

@@ -31,16 +31,18 @@ struct small_gpu : detail::executor_base {
   }
 };
 
-//! The GPU as it is; with little shared memory; and with that and no clusters.
+//! The GPU as it is; with little shared memory; with that and no clusters; and with no cooperative launch
+//! either.
 template <class Backend = default_backend>
 std::vector<small_gpu<Backend>> row_executors() {
   require_gpu();
-  std::vector<small_gpu<Backend>> all(3);
-  for (const int i : {1, 2}) {
+  std::vector<small_gpu<Backend>> all(4);
+  for (const int i : {1, 2, 3}) {
     all[i].device.multiprocessors = 8;
     all[i].device.shared_bytes = 66 << 10;
   }
-  all[2].device.has_clusters = false;
+  all[2].device.has_clusters = all[3].device.has_clusters = false;
+  all[3].device.has_cooperative_launch = false;
   return all;
 }
 using other_backend = backend::cub;

@@ -149,7 +149,7 @@ class LOSSFOLD_LOCAL device_kernel {
         device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device.id) - found.static_shared_bytes;
     check(cudaFuncSetAttribute(function(), cudaFuncAttributeMaxDynamicSharedMemorySize, most),
           "reserving shared memory");
-    if (device.has_clusters && found.architecture >= 90) found.cluster_blocks = largest_cluster(most, stream);
+    if (found.architecture >= 90) found.cluster_blocks = largest_cluster(most, stream);
     return found;
   }
 

@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 include(../program.cmake)
 
-find_package(lossfold 0.1 REQUIRED)
+find_package(lossfold 0.1 REQUIRED) # As the first release's manual has it.
 find_package(lossfold 0.1 REQUIRED) # As when a dependency asks for it too.
 
 if(WITH_CUDA)

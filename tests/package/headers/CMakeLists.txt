@@ -65,17 +65,31 @@ endif()
 
 # Templates show most faults only when instantiated, and code for newer GPUs only when compiled for older ones.
 set(instantiate ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/instantiate.cu")
-add_test(NAME header/instantiate/c++20 COMMAND ${instantiate} -std=c++20 -arch=compute_90 -c -o c++20.o)
 # A debug build also takes more shared memory.
 add_test(NAME header/instantiate/debug COMMAND ${instantiate} -std=c++17 -G -arch=sm_90 -cubin -o debug.cubin)
-foreach(arch sm_75 sm_80 sm_100 sm_120)
-  add_test(NAME header/instantiate/${arch} COMMAND ${instantiate} -std=c++17 -arch=${arch} -cubin -o ${arch}.cubin)
-endforeach()
+
+# No function but a kernel may spill registers: see docs/building.md. In ptxas's report, a kernel's properties follow
+# a line that ends in its quoted architecture.
+set(spilling_function "[^']\nptxas info +: Function properties for [^\n]*\n +[0-9]+ bytes stack frame, [1-9]")
+function(lossfold_add_instantiation name)
+  add_test(NAME header/instantiate/${name} COMMAND ${instantiate} -Xptxas=-v -o ${name}.out ${ARGN})
+  set_tests_properties(header/instantiate/${name} PROPERTIES FAIL_REGULAR_EXPRESSION "${spilling_function}")
+endfunction()
+
+lossfold_add_instantiation(sm_75 -std=c++17 -arch=sm_75 -cubin)
+lossfold_add_instantiation(sm_80_86_89 -std=c++17 -arch=compute_80 -code=sm_80,sm_86,sm_89 -fatbin)
+lossfold_add_instantiation(sm_90_c++20 -std=c++20 -arch=sm_90 -c)
+lossfold_add_instantiation(sm_100 -std=c++17 -arch=sm_100 -cubin)
+lossfold_add_instantiation(sm_120 -std=c++17 -arch=sm_120 -cubin)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
   set_tests_properties(header/instantiate/sm_100 header/instantiate/sm_120 PROPERTIES DISABLED ON)
 endif()
 
+add_test(NAME header/spills_are_found
+         COMMAND ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/spilling.cu" -Xptxas=-v -arch=sm_90 -cubin -o spilling.cubin)
+set_tests_properties(header/spills_are_found PROPERTIES PASS_REGULAR_EXPRESSION "${spilling_function}")
+
 # Newer toolkits cannot target such a GPU, so the preprocessor alone plays their device pass.
-add_test(NAME header/old_architecture COMMAND ${lossfold_cxx} -E -o /dev/null -x c++ -D__CUDA_ARCH__=520
+add_test(NAME header/old_architecture COMMAND ${lossfold_cxx} -E -o /dev/null -x c++ -D__CUDA_ARCH__=700
                                               "${include_dir}/device/block_reduce.cuh")
 set_tests_properties(header/old_architecture PROPERTIES PASS_REGULAR_EXPRESSION "too old. set CMAKE_CUDA_ARCHITECTURES")
