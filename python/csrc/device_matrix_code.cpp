@@ -108,7 +108,7 @@ matrix_code load_device_matrix_code(int device, const device_compiler& compile,
            properties = detail::device_properties::of(device),
            kernels = std::make_shared<kernel_catalogue>(compile, compile_steps)](const matrix_call& call,
                                                                                  const placement& where) {
-    const detail::device_scope current(properties.id);
+    const detail::device_scope current(properties.id, as_stream(where.stream_or_threads));
     detail::workspace scratch([&](std::size_t bytes) { return allocate(properties.id, where, bytes); });
     return run({{}, as_stream(where.stream_or_threads), properties, scratch, *kernels, call, where}, call);
   }};

@@ -53,14 +53,13 @@ py::tuple read_dlpack(py::handle capsule) {
 
 int device_of(std::uintptr_t address) {
   if (address == 0) return detail::current_device();
-  cudaPointerAttributes memory{};
-  check(cudaPointerGetAttributes(&memory, as_pointer(address)), "locating an array");
+  const detail::memory_place memory = detail::locate(as_pointer(address));
   return memory.device >= 0 ? memory.device : detail::current_device();
 }
 
 void order_streams(int device, std::uintptr_t first, std::uintptr_t then) {
   if (first == then) return;
-  const detail::device_scope current(device);
+  const detail::device_scope current(device, as_stream(first));
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
   const std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> owner(event, cudaEventDestroy);
@@ -69,7 +68,7 @@ void order_streams(int device, std::uintptr_t first, std::uintptr_t then) {
 }
 
 void synchronize(int device, std::uintptr_t stream) {
-  const detail::device_scope current(device);
+  const detail::device_scope current(device, as_stream(stream));
   check(cudaStreamSynchronize(as_stream(stream)), "waiting for a stream");
 }
 

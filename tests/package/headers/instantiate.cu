@@ -39,6 +39,7 @@ using variable = lf::detail::operand_of<float, float>;
 auto* overdispersed = in_short_rows<lf::negative_binomial_nll, lf::detail::as_mean, number, number, number>;
 auto* inflated = in_short_rows<lf::zero_inflated_negative_binomial_nll, lf::detail::as_mean, variable,
                                variable, variable, number>;
+auto* with_final_step = in_short_rows<lf::mse, lf::reducer::logsumexp, number, number>;
 
 // In double they are inline. Were they not, they would spill here.
 __global__ void __launch_bounds__(1024, 1) overdispersed_in_double(double* x) {
