@@ -27,7 +27,7 @@ function(lossfold_configure_target target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${lossfold_cxx_warnings}>"
                                            "$<$<COMPILE_LANGUAGE:CUDA>:${lossfold_cuda_warnings}>")
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${lossfold_warnings_as_errors}
-                                             CUDA_STANDARD 17 CXX_EXTENSIONS OFF)
+                                             CXX_STANDARD 17 CUDA_STANDARD 17 CXX_EXTENSIONS OFF)
   # With the static runtime and $ORIGIN, a binary can be copied to a machine that has only a driver.
   set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY Static BUILD_RPATH_USE_ORIGIN ON)
 endfunction()
