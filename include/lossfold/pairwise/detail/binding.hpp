@@ -24,8 +24,18 @@ inline constexpr bool is_scaled_kernel = false;
 template <class Kernel, class T>
 inline constexpr bool is_scaled_kernel<scaled_kernel<Kernel, T>> = true;
 
-//! As `Varied`: the kernel is called with duals, whose first directions are its parameters.
+//! As `Varied`: the kernel is called with duals, whose directions are its parameters.
 inline constexpr int every_parameter = -2;
+
+//! Variable number `Index`, in duals whose directions are the variables from `First` on.
+template <class Dual, int First, int Index>
+LOSSFOLD_HD Dual variable_among(typename Dual::value_type value) {
+  if constexpr (Index >= First && Index - First < Dual::directions) {
+    return variable<Dual>(value, Index - First);
+  } else {
+    return value;
+  }
+}
 
 template <class Kernel>
 using own_parameters = decltype(stl::declval<const Kernel&>().parameters());
@@ -68,29 +78,30 @@ class bound_kernel {
     if constexpr (passed > 0) parameters_ = static_cast<values<T, passed>>(kernel.parameters());
   }
 
-  //! The kernel of a squared distance or a `point_pair`, as a `T` or a dual.
-  template <class Number = T, class Pair>
+  //! The kernel of a squared distance or a `point_pair`, as a `T` or a dual. Under `every_parameter`, the
+  //! dual's first direction is parameter `First`.
+  template <class Number = T, int First = 0, class Pair>
   LOSSFOLD_HD Number at(const Pair& pair) const {
     static_assert(Varied < 0 || !is_dual<Number>,
                   "lossfold: a parameter_derivative cannot be differentiated again");
     if constexpr (Varied < 0) {
-      return call<Number>(pair, parameter_indices{});
+      return call<Number, First>(pair, parameter_indices{});
     } else {
-      return call<dual<T, 1, 1>>(pair, parameter_indices{}).tangents[0].first;
+      return call<dual<T, 1, 1>, Varied>(pair, parameter_indices{}).tangents[0].first;
     }
   }
 
  private:
-  template <class Number, int I>
+  template <class Number, int First, int I>
   LOSSFOLD_HD Number argument() const {
-    if constexpr (I == Varied || Varied == every_parameter) {
-      return variable<Number>(parameters_[I], I == Varied ? 0 : I);
-    } else {
+    if constexpr (Varied == -1) {
       return parameters_[I];
+    } else {
+      return variable_among<Number, First, I>(parameters_[I]);
     }
   }
 
-  template <class Number, class Pair, int... Is>
+  template <class Number, int First, class Pair, int... Is>
   LOSSFOLD_HD Number call(const Pair& pair, indices<Is...> /*parameters*/) const {
     static_assert(takes_points ? accepts_points<Kernel, Number>(parameter_indices{})
                                : accepts<Kernel, Number>(make_indices<1 + passed>{}),
@@ -99,9 +110,9 @@ class bound_kernel {
       if constexpr (is_dual<Number>) refuse_own_gradient<Kernel>();
       return static_cast<Number>(user::call(kernel_, point<Number>(pair.swapped ? pair.column : pair.row),
                                             point<Number>(pair.swapped ? pair.row : pair.column),
-                                            argument<Number, Is>()...));
+                                            argument<Number, First, Is>()...));
     } else {
-      const values<Number, 1 + passed> arguments{{pair, argument<Number, Is>()...}};
+      const values<Number, 1 + passed> arguments{{pair, argument<Number, First, Is>()...}};
       return static_cast<Number>(detail::invoke<1 + passed>(kernel_, arguments));
     }
   }

@@ -176,6 +176,11 @@ struct point_gradient_task : weighted_task<Matrix, Weights, Width, Outputs> {
 template <class Matrix>
 inline constexpr int own_parameter_count = decltype(Matrix::kernel)::parameter_indices::size();
 
+//! Compilers keep duals with more directions than `widest_dual` in memory. A kernel that needs more is called
+//! several times with narrow ones, and each call computes only the terms that its parameters have a part in.
+inline constexpr int widest_dual = 9;
+inline constexpr int narrow_dual = 4;
+
 //! Each row's share of the derivatives by the kernel's parameters, and then by the lengthscales if there are
 //! any.
 template <class Matrix, class Weights, int Width, class T = typename Matrix::number,
@@ -188,15 +193,28 @@ struct parameter_gradient_task : weighted_task<Matrix, Weights, Width, Own + Axe
 
   template <class Pair>
   [[nodiscard]] LOSSFOLD_HD sloped_entry<T, directions> entry(const Pair& pair, index_t /*group*/) const {
-    using number = dual<T, directions, 1>;
+    sloped_entry<T, directions> found{};
+    find_slopes<0>(pair, found);
+    if constexpr (Axes > 0) found.slopes[Own] = pair == 0 ? 0 : found.slopes[Own];
+    return found;
+  }
+
+  //! The slopes from `First` on, from as many calls of the kernel as they need.
+  template <int First, class Pair>
+  LOSSFOLD_HD void find_slopes(const Pair& pair, sloped_entry<T, directions>& found) const {
+    constexpr int per_call = directions <= widest_dual ? directions : narrow_dual;
+    constexpr int count = directions - First < per_call ? directions - First : per_call;
+    using number = dual<T, count, 1>;
+    number entry;
     if constexpr (Axes > 0) {
-      auto found = sloped_entry<T, directions>::of(
-          this->matrix.kernel.template at<number>(variable<number>(pair, Own)));
-      found.slopes[Own] = pair == 0 ? 0 : found.slopes[Own];
-      return found;
+      entry = this->matrix.kernel.template at<number, First>(variable_among<number, First, Own>(pair));
     } else {
-      return sloped_entry<T, directions>::of(this->matrix.kernel.template at<number>(pair));
+      entry = this->matrix.kernel.template at<number, First>(pair);
     }
+    if constexpr (First == 0) found.value = entry.value;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < count; ++i) found.slopes[First + i] = entry.tangents[i].first;
+    if constexpr (First + count < directions) find_slopes<First + count>(pair, found);
   }
 
   [[nodiscard]] LOSSFOLD_HD values<T, Own + Axes> term(const sloped_entry<T, directions>& entry,
