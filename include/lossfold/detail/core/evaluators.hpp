@@ -158,8 +158,8 @@ struct derivative_evaluator {
     return duals;
   }
 
-  using value_type =
-      decltype(primal(result_t<F, number, arity, decltype(seeded(Operands{}, make_indices<arity>{}))>{}));
+  using value_type = decltype(primal(
+      stl::declval<result_t<F, number, arity, decltype(seeded(Operands{}, make_indices<arity>{}))>>()));
 
   static LOSSFOLD_HD T scaled(const tangent<T>& derivative, bool second, T factor) {
     T slope = second ? derivative.second : derivative.first;

@@ -70,20 +70,23 @@ struct row_tape {
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wnon-template-friend"
+#if __GNUC__ >= 16
+#pragma GCC diagnostic ignored "-Wsfinae-incomplete"
+#endif
 #endif
 template <class Owner, int N>
 struct reduction_number {
   friend auto claimed(reduction_number);
 };
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic pop
-#endif
 
 template <class Owner, int N>
 struct reduction_claim {
   friend auto claimed(reduction_number<Owner, N> /*number*/) { return N; }
   static constexpr int number = N;
 };
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
 
 template <class Owner, class Reduction, int N = 0, class = int>
 struct first_unclaimed : reduction_claim<Owner, N> {};
