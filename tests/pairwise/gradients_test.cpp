@@ -153,5 +153,19 @@ TEST_CASE("the points' derivatives through logsumexp", "[pairwise]") {
   }
 }
 
+TEST_CASE("the shares of a logsumexp sum to 1 at any size of its terms", "[pairwise]") {
+  const auto executor = make_executor();
+  const table<> x(1, 2, {0, 0});
+  const auto by_x = table<>::poisoned(1, 2);
+  const auto slopes = [&](double reach, const array<>& potential) {
+    const table<> y(3, 2, {reach, 0, 0, reach, 0, 2 * reach});
+    const auto costs = kernel_matrix(squared_distance_kernel{}, x.all(), y.all());
+    row_gradient_into(executor, by_x.all(), reducer::logsumexp{}, costs, log_weight{}, potential);
+    return by_x.stored.read();
+  };
+  for (const double reach : {4096.0, 1e6, 1e15}) check_close(slopes(reach, {0, 0, 0}), {reach, reach});
+  CHECK(slopes(1, {-inf, -inf, -inf}) == numbers{0, 0});
+}
+
 }  // namespace
 }  // namespace lossfold::test

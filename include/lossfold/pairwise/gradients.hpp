@@ -64,18 +64,20 @@ LOSSFOLD_LOCAL void parameter_gradient_into(const Executor& executor, Output&& o
 
 //! The derivatives by the row points of `reduce_rows_into` with these arguments, into `{rows, dimension}`.
 template <class Executor, class Output, class Kernel, class T, class F, class Operand>
-LOSSFOLD_LOCAL void row_gradient_into(const Executor& executor, Output&& output, reducer::logsumexp reducer,
-                                      const kernel_matrix<Kernel, T>& matrix, const F& f, Operand&& operand) {
+LOSSFOLD_LOCAL void row_gradient_into(const Executor& executor, Output&& output,
+                                      reducer::logsumexp /*reducer*/, const kernel_matrix<Kernel, T>& matrix,
+                                      const F& f, Operand&& operand) {
   using namespace detail;
+  static_assert(
+      accepts<F, dual<T, 1, 1>>(indices<0, 1>{}),
+      "lossfold: the functor needs a const call operator that is a template, and takes an entry and "
+      "an operand");
   const auto items = column_operand(matrix, operand);
   const auto gradients = output_matrix<T>(output, output_name);
   expect_shape(gradients, output_name, matrix.rows(), matrix.dimension(), "the shape of the row points");
   auto bound =
       bind_checked(executor, matrix, layout_of(gradients, {output_name}), layout_of(items, {"the operand"}));
-  auto context = open_context(executor);
-  const auto totals = allocate_columns<T>(context, matrix.rows(), 1);
-  run_reduction(executor, view(totals.data, totals.rows), reducer, matrix, f, items);
-  run_point_gradient(executor, gradients, 0, bound, softmax_weights<T, F>{f, totals.read_only(), items});
+  run_point_gradient(executor, gradients, 0, bound, softmax_weights<T, F>{f, items});
 }
 
 }  // namespace lossfold

@@ -1,10 +1,13 @@
 //! Row tasks that differentiate a kernel, and sum the derivatives with a weight for each entry.
 //!
 //! The weights come in `groups()`, each of which has its own sweep. They supply `row_items` and
-//! `column_items` as a task does, and `at(entry, row items, column items)`.
+//! `column_items` as a task does, and `at(entry, row items, column items)`. If they `are_shares`, that
+//! returns a `share`, and `row_factor(row, group, largest exponent, mass)` gives what multiplies a row's
+//! sums.
 #pragma once
 
 #include <lossfold/pairwise/detail/row_tasks.hpp>
+#include <lossfold/pairwise/detail/shares.hpp>
 
 namespace lossfold::detail {
 
@@ -46,31 +49,6 @@ struct bilinear_weights {
   }
 };
 
-//! For the `logsumexp` of `f(entry, the column's operand)`, given its `totals`. Their rounding would scale a
-//! whole row, so the shares are summed too, and divided by.
-template <class T, class F>
-struct softmax_weights {
-  static constexpr bool are_shares = true;
-  F f;
-  matrix_ref<const T> totals;
-  matrix_ref<const T> operand;
-
-  static LOSSFOLD_HD index_t groups() { return 1; }
-  [[nodiscard]] LOSSFOLD_HD T row_items(index_t row, index_t /*group*/) const { return totals(row); }
-  [[nodiscard]] LOSSFOLD_HD T column_items(index_t column, index_t /*group*/) const {
-    return read_items<1>(operand, column, 0)[0];
-  }
-
-  //! The weight, and the share.
-  [[nodiscard]] LOSSFOLD_HD values<T, 2> at(T entry, T total, T item) const {
-    using number = dual<T, 1, 1>;
-    const auto term =
-        static_cast<number>(detail::invoke<2>(f, values{variable<number>(entry, 0), number(item)}));
-    const T share = scalar::exp_or_zero(term.value - total);
-    return {lossfold::select(is_zero(share), 0, share * term.tangents[0].first), share};
-  }
-};
-
 //! An entry, and its derivatives in `N` directions.
 template <class T, int N>
 struct sloped_entry {
@@ -86,9 +64,13 @@ struct sloped_entry {
   }
 };
 
+template <class Matrix, int Outputs, bool OfShares, class T = typename Matrix::number>
+using summing_task = row_task<Matrix, stl::conditional_t<OfShares, share_summation<T, Outputs>, reducer::sum>,
+                              stl::conditional_t<OfShares, shared_sums<T, T, Outputs>, values<T, Outputs>>>;
+
 //! A group is `Width` coordinates for one group of weights, and a row has `Outputs` sums.
 template <class Matrix, class Weights, int Width, int Outputs, class T = typename Matrix::number>
-struct weighted_task : row_task<Matrix, reducer::sum, values<T, Outputs>> {
+struct weighted_task : summing_task<Matrix, Outputs, Weights::are_shares> {
   template <class Items>
   struct weighted_point {
     values<T, Width> point;
@@ -113,13 +95,44 @@ struct weighted_task : row_task<Matrix, reducer::sum, values<T, Outputs>> {
     return {read_items<Width>(this->matrix.points.columns, column, first_axis(group)),
             weights.column_items(column, weight_group(group))};
   }
+
+  static LOSSFOLD_HD T weight_in(T weight) { return weight; }
+  static LOSSFOLD_HD T weight_in(const share<T>& found) { return found.weight; }
+
+  //! The value to reduce, from an entry's weighted derivatives and what `weights` gave for it.
+  static LOSSFOLD_HD values<T, Outputs> as_term(const values<T, Outputs>& terms, T /*weight*/) {
+    return terms;
+  }
+  static LOSSFOLD_HD shared_sums<T, T, Outputs> as_term(const values<T, Outputs>& terms,
+                                                        const share<T>& found) {
+    shared_sums<T, T, Outputs> term{found.exponent, {}};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Outputs; ++i) term.scaled_sum[i] = terms[i];
+    term.scaled_sum[Outputs] = found.mass;
+    return term;
+  }
+
+  //! A row's sums, from its state. They are zero if none of its entries has a share.
+  template <class State>
+  [[nodiscard]] LOSSFOLD_HD values<double, Outputs> sums_of([[maybe_unused]] index_t row,
+                                                            [[maybe_unused]] index_t group,
+                                                            const State& total) const {
+    if constexpr (Weights::are_shares) {
+      const bool is_empty = is_equal(total.largest, -scalar::infinity<T>());
+      const double factor = weights.row_factor(row, group, total.largest, total.scaled_sum[Outputs]);
+      values<double, Outputs> sums;
+      for (int i = 0; i < Outputs; ++i) sums[i] = is_empty ? 0 : factor * total.scaled_sum[i];
+      return sums;
+    } else {
+      return total;
+    }
+  }
 };
 
 //! Derivatives by the row points.
-template <class Matrix, class Weights, int Width, class T = typename Matrix::number,
-          int Outputs = Width + (Weights::are_shares ? 1 : 0)>
-struct point_gradient_task : weighted_task<Matrix, Weights, Width, Outputs> {
-  using base = weighted_task<Matrix, Weights, Width, Outputs>;
+template <class Matrix, class Weights, int Width, class T = typename Matrix::number>
+struct point_gradient_task : weighted_task<Matrix, Weights, Width, Width> {
+  using base = weighted_task<Matrix, Weights, Width, Width>;
 
   matrix_ref<T> output;  //!< For the first group of weights.
   index_t output_pitch;  //!< From one to the next.
@@ -137,18 +150,11 @@ struct point_gradient_task : weighted_task<Matrix, Weights, Width, Outputs> {
   }
 
   template <class Entry>
-  [[nodiscard]] LOSSFOLD_HD values<T, Outputs> term(const Entry& entry, const typename base::row_type& row,
-                                                    const typename base::column_type& column,
-                                                    index_t /*index*/) const {
-    values<T, Outputs> terms;
-    T weight;
-    if constexpr (Weights::are_shares) {
-      const values<T, 2> both = this->weights.at(entry.value, row.items, column.items);
-      weight = both[0];
-      terms[Width] = both[1];
-    } else {
-      weight = this->weights.at(entry.value, row.items, column.items);
-    }
+  [[nodiscard]] LOSSFOLD_HD auto term(const Entry& entry, const typename base::row_type& row,
+                                      const typename base::column_type& column, index_t /*index*/) const {
+    const auto found = this->weights.at(entry.value, row.items, column.items);
+    const T weight = base::weight_in(found);
+    values<T, Width> terms;
     LOSSFOLD_UNROLL
     for (int i = 0; i < Width; ++i) {
       if constexpr (Matrix::takes_points) {
@@ -157,15 +163,15 @@ struct point_gradient_task : weighted_task<Matrix, Weights, Width, Outputs> {
         terms[i] = (row.point[i] - column.point[i]) * (entry.slopes[0] * weight);
       }
     }
-    return terms;
+    return base::as_term(terms, found);
   }
 
-  LOSSFOLD_HD void write(index_t row, index_t group, const values<double, Outputs>& sums) const {
-    values<double, Width> gradient;
+  LOSSFOLD_HD void write(index_t row, index_t group, const typename base::state& total) const {
+    values<double, Width> gradient = this->sums_of(row, group, total);
     LOSSFOLD_UNROLL
     for (int i = 0; i < Width; ++i) {
       const double scale = this->matrix.points.scale(this->first_axis(group) + i);
-      gradient[i] = scale * scale * (Weights::are_shares ? sums[i] / sums[Outputs - 1] : sums[i]);
+      gradient[i] *= scale * scale;
     }
     matrix_ref<T> plane = output;
     plane.data += this->weight_group(group) * output_pitch;
@@ -217,11 +223,11 @@ struct parameter_gradient_task : weighted_task<Matrix, Weights, Width, Own + Axe
     if constexpr (First + count < directions) find_slopes<First + count>(pair, found);
   }
 
-  [[nodiscard]] LOSSFOLD_HD values<T, Own + Axes> term(const sloped_entry<T, directions>& entry,
-                                                       const typename base::row_type& row,
-                                                       const typename base::column_type& column,
-                                                       index_t /*index*/) const {
-    const T weight = this->weights.at(entry.value, row.items, column.items);
+  [[nodiscard]] LOSSFOLD_HD auto term(const sloped_entry<T, directions>& entry,
+                                      const typename base::row_type& row,
+                                      const typename base::column_type& column, index_t /*index*/) const {
+    const auto found = this->weights.at(entry.value, row.items, column.items);
+    const T weight = base::weight_in(found);
     values<T, Own + Axes> terms;
     LOSSFOLD_UNROLL
     for (int i = 0; i < Own + Axes; ++i) {
@@ -232,10 +238,11 @@ struct parameter_gradient_task : weighted_task<Matrix, Weights, Width, Own + Axe
         terms[i] = difference * (entry.slopes[directions - 1] * weight) * difference;
       }
     }
-    return terms;
+    return base::as_term(terms, found);
   }
 
-  LOSSFOLD_HD void write(index_t row, index_t group, const values<double, Own + Axes>& sums) const {
+  LOSSFOLD_HD void write(index_t row, index_t group, const typename base::state& total) const {
+    const values<double, Own + Axes> sums = this->sums_of(row, group, total);
     row += this->weight_group(group) * this->matrix.rows();
     const index_t first = this->first_axis(group);
     LOSSFOLD_UNROLL
