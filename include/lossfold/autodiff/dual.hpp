@@ -148,7 +148,8 @@ struct dual : any_dual {
     for (int i = 0; i < N; ++i) {
       tangent<V>& q = quotient.tangents[i];
       q = (a.tangents[i] + b.tangents[i] * -quotient.value) * inverse;
-      if constexpr (Order == 2) q = q + cross_term(quotient, b, i, V(-2) * inverse);
+      // The inverse meets the derivative of `b` first, which is small where the inverse is large.
+      if constexpr (Order == 2) q = q + cross_term(b, quotient, i, V(-2) * inverse);
     }
     return quotient;
   }

@@ -7,6 +7,7 @@
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/math/limits.hpp>
+#include <lossfold/math/poles.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -74,6 +75,12 @@ LOSSFOLD_HD values<V, 2> logarithms_under_decay(V rate, V end, V start, V direct
   return {start * plain + direction * first, start * (start * plain + 2 * direction * first) + second};
 }
 
+//! Whether second derivatives of `T`s are wanted, and `x^-power` is huge.
+template <class T, class V>
+LOSSFOLD_HD bool is_steep(V x, V log_x, V power) {
+  return has_curvature<T> && (is_in_range(x) & (power * log_x < -40));
+}
+
 //! Twice the integral of `(y - t) / t^power` from the mean `m` to `y`, given `a = 2 - power` and
 //! `b = 1 - power`. Each output is a difference of two powers. The larger is factored out as a `wide_exp`, so
 //! that nothing overflows before the result does.
@@ -97,26 +104,36 @@ LOSSFOLD_HD T power_deviance(const Option& option, const T& x, const T& target, 
   };
   const wide_exp<V> lead(unless_zero(select(above, b, a), select(above | (a >= 0), mean.log, log_y)));
 
-  // Each derivative of a linear mean lowers both powers by one.
-  const V a1 = select(mean.is_linear, b, a);
-  const V b1 = select(mean.is_linear, -power, b);
-  const V a2 = select(mean.is_linear, -power, a);
-  const V b2 = select(mean.is_linear, -power - 1, b);
+  // Where a curvature may overflow, the mean or the target is its own unit; see math/poles.hpp.
+  const bool relative = Link == link::identity && is_steep<T>(mean.value, mean.log, power + 1);
+  const bool relative_y = is_steep<T>(y, log_y, power);
+  const V unit_y = select(relative_y, y, 1);
+  // Not const: GCC would then keep them in memory, and not vectorise the loop around them.
+  T moved_x = in_units(relative, mean.value, x);
+  T moved_y = in_units(relative_y, y, target);
+
+  // Otherwise each derivative of a linear mean lowers both powers by one.
+  const bool lowers = mean.is_linear & !relative;
+  const V link_bend = select(relative, -1, mean.bend);
+  const V a1 = select(lowers, b, a);
+  const V b1 = select(lowers, -power, b);
+  const V a2 = select(lowers, -power, a);
+  const V b2 = select(lowers, -power - 1, b);
   const V lesser = fade(gap);
   const V difference = select(above, V(-2), 2) * rise(gap);
   const V bend =
-      2 * ((a1 + mean.bend) * select(above, lesser, 1) - (b1 + mean.bend) * select(above, 1, lesser));
+      2 * ((a1 + link_bend) * select(above, lesser, 1) - (b1 + link_bend) * select(above, 1, lesser));
   const wide_exp<V> first_lead(unless_zero(select(above, b1, a1), mean.log));
   const wide_exp<V> second_lead(unless_zero(select(above, b2, a2), mean.log));
   const wide_exp<V> target_lead(unless_zero(b, select(above, mean.log, log_y)));
 
   // Near the minimum the remainder may round to below zero. Its magnitude is as accurate, and costs nothing.
-  const expansion<V, 2> deviance{
-      lead.times(larger_y, 2 * scalar::abs(remainder(integral_a, integral_b))),
-      {first_lead.times(larger_y, mean.slope * difference),
-       target_lead.times(select(above, V(2), -2) * integral_b)},
-      {second_lead.times(larger_y, mean.slope * mean.slope * bend),
-       wide_exp<V>(unless_zero(b1, mean.log)).times(-2 * mean.slope), 2 * scalar::exp(-power * log_y)}};
+  const expansion<V, 2> deviance{lead.times(larger_y, 2 * scalar::abs(remainder(integral_a, integral_b))),
+                                 {first_lead.times(larger_y, mean.slope * difference),
+                                  target_lead.times(select(above, V(2), -2) * integral_b * unit_y)},
+                                 {second_lead.times(larger_y, mean.slope * mean.slope * bend),
+                                  wide_exp<V>(unless_zero(b1, mean.log)).times(-2 * mean.slope * unit_y),
+                                  2 * scalar::exp(select(relative_y, a, -power) * log_y)}};
   const bool undefined = any_nan(mean.log, log_y);
   if constexpr (is_dual<Option>) {
     // Each derivative by the power puts a factor of -log(t) under the integral. A power of t decays from the
@@ -129,11 +146,12 @@ LOSSFOLD_HD T power_deviance(const Option& option, const T& x, const T& target, 
         deviance.value,
         {deviance.slopes[0], deviance.slopes[1], lead.times(larger_y, -2 * remainder(logs_a[0], logs_b[0]))},
         {deviance.curvatures[0], deviance.curvatures[1], deviance.curvatures[2],
-         -unless_zero(deviance.slopes[0], mean.log), target_lead.times(select(above, V(-2), 2) * logs_b[0]),
+         -unless_zero(deviance.slopes[0], mean.log),
+         target_lead.times(select(above, V(-2), 2) * logs_b[0] * unit_y),
          lead.times(larger_y, 2 * remainder(logs_a[1], logs_b[1]))}};
-    return chain(nan_where(undefined, with_power), x, target, option);
+    return chain(nan_where(undefined, with_power), moved_x, moved_y, option);
   } else {
-    return chain(nan_where(undefined, deviance), x, target);
+    return chain(nan_where(undefined, deviance), moved_x, moved_y);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/math/limits.hpp>
+#include <lossfold/math/poles.hpp>
 #include <lossfold/math/saddle_point.hpp>
 
 namespace lossfold {
@@ -153,25 +154,28 @@ LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V ep
   return select_expansion(is_large, large, small);
 }
 
-//! The loss as a function of `x`, `y` and `eps`.
+//! The loss as a function of `x`, `y` and `eps`. The identity link's `x` may be `relative`: in units of
+//! `x + eps`.
 template <link Link, constant Constant, class V>
-LOSSFOLD_HD expansion<V, 3> expand_poisson(V x, V y, V eps) {
+LOSSFOLD_HD expansion<V, 3> expand_poisson(V x, V y, V eps, bool relative = false) {
   const poisson_rate<V> rate = rate_of<Link>(x, eps);
   expansion<V, 1> loss = without_constant<Link>(rate.value, rate.log, eps, y);
   if constexpr (Constant != constant::none) loss = with_constant<Link, Constant>(x, rate, eps, y);
   V pull = y * rate.log_slope;
   V bend = Link == link::log ? V(0) : pull * rate.log_bend;
+  const V unit = lossfold::select(relative, x + eps, 1);
   if constexpr (Link == link::identity) {
+    const V divisor = lossfold::select(relative, 1, x + eps);
     // By division: the reciprocal of a subnormal rate overflows.
-    pull = lossfold::select(drops_log<Link>(x, eps, y), 0, scalar::fast_quotient(y, x + eps));
-    bend = lossfold::select(y == 0, 0, -scalar::fast_quotient(pull, x + eps));
+    pull = lossfold::select(drops_log<Link>(x, eps, y), 0, scalar::fast_quotient(y, divisor));
+    bend = lossfold::select(y == 0, 0, -scalar::fast_quotient(pull, divisor));
   }
   const V inverse = Link == link::log ? V(0) : 1 / (rate.value + eps);
   const V by_eps = -unless_zero(y, inverse);
   return {loss.value,
-          {rate.slope - pull, loss.slopes[0] - rate.log_above_cap, by_eps},
-          {rate.curvature - bend, -rate.log_slope, loss.curvatures[0], unless_zero(pull, inverse), -inverse,
-           -unless_zero(by_eps, inverse)}};
+          {rate.slope * unit - pull, loss.slopes[0] - rate.log_above_cap, by_eps},
+          {rate.curvature - bend, -rate.log_slope * unit, loss.curvatures[0], unless_zero(pull, inverse),
+           -inverse, -unless_zero(by_eps, inverse)}};
 }
 
 }  // namespace detail
@@ -198,8 +202,12 @@ class poisson_nll {
   template <class Option, class T>
   static LOSSFOLD_HD T of(Option option, T x, T count) {
     const auto eps = Link == link::log ? -detail::value_t<T>(0) : value_of(option);  // Adding -0 is free.
+    const bool has_count = count != 0;
+    const auto shifted = value_of(x) + eps;
+    const bool relative = Link == link::identity && (detail::is_near_pole<T>(shifted) & has_count);
     return detail::chain_loss_with<2>(
-        option, detail::expand_poisson<Link, Constant>(value_of(x), value_of(count), eps), x, count);
+        option, detail::expand_poisson<Link, Constant>(value_of(x), value_of(count), eps, relative),
+        detail::in_units(relative, shifted, x), count);
   }
 
   detail::parameter eps_{1e-8};

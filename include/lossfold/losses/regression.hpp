@@ -6,6 +6,7 @@
 #include <lossfold/detail/core/options.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/math/limits.hpp>
+#include <lossfold/math/poles.hpp>
 
 namespace lossfold {
 
@@ -180,13 +181,16 @@ class gaussian_nll {
 
     // Dividing by a small variance comes last, and by a large one first, so that only a result overflows.
     const bool small = v < 1;
-    const V by_variance = select(small, (V(0.5) - half_square) / v, V(0.5) / v - slope / 2 * slope);
+    const bool relative = detail::is_near_pole<T>(v);
+    const V divisor = select(relative, 1, v);
+    const V by_variance = select(small, (V(0.5) - half_square) / divisor, V(0.5) / v - slope / 2 * slope);
     const V by_variance_twice =
-        select(small, (2 * half_square - V(0.5)) / v / v, slope * (slope / v) - V(0.5) / v / v);
+        select(small, (2 * half_square - V(0.5)) / divisor / divisor, slope * (slope / v) - V(0.5) / v / v);
     const detail::expansion<V, 2> loss{value + select(full == 0, 0, V(detail::half_log_two_pi)),
                                        {slope, by_variance},
-                                       {1 / v, select(e == 0, 0, -slope / v), by_variance_twice}};
-    return detail::chain(detail::nan_where(detail::any_nan(e, given) | (given < 0), loss), error, variance);
+                                       {1 / v, select(e == 0, 0, -slope / divisor), by_variance_twice}};
+    return detail::chain(detail::nan_where(detail::any_nan(e, given) | (given < 0), loss), error,
+                         detail::in_units(relative, v, variance));
   }
 
   detail::parameter eps_{1e-6};

@@ -5,6 +5,7 @@
 #include <lossfold/config.hpp>
 #include <lossfold/math/limits.hpp>
 #include <lossfold/math/piecewise.hpp>
+#include <lossfold/math/poles.hpp>
 #include <lossfold/math/promote.hpp>
 #include <lossfold/math/scalar.hpp>
 
@@ -84,15 +85,19 @@ LOSSFOLD_HD T pow(const A& base, const B& exponent) {
   const auto value = detail::power(x, y);
   if constexpr (detail::is_dual<T>) {
     using detail::unless_zero;
-    const auto lowered = detail::power(x, y - 1);
+    const auto bend = detail::power(x, y - 2);
+    const bool bend_is_lost = !detail::is_in_range(bend) & (y != 0);
+    const bool can_be_unit = detail::has_curvature<T> && detail::is_in_range(x);
+    const bool relative = detail::is_in_range(value) & can_be_unit & bend_is_lost;
+    const auto lowered = select(relative, value, detail::power(x, y - 1));
     const bool vanishes = detail::is_equal(x, detail::value_t<T>(0));
     const auto log_x = select(vanishes & (y == 0), 0, detail::scalar::log(x));
     const auto by_exponent = unless_zero(value, log_x);
     T result = detail::chain({value,
                               {unless_zero(y, lowered), by_exponent},
-                              {unless_zero(y * (y - 1), detail::power(x, y - 2)),
+                              {unless_zero(y * (y - 1), select(relative, value, bend)),
                                unless_zero(lowered, 1 + y * log_x), unless_zero(by_exponent, log_x)}},
-                             T(base), T(exponent));
+                             detail::in_units(relative, x, T(base)), T(exponent));
     return detail::still_unless_moved(vanishes & (y > 0) & (y < 2), result, T(base));
   } else {
     return value;
@@ -107,10 +112,12 @@ LOSSFOLD_HD T xlogy(const A& x, const B& y) {
   const bool has_no_log = (v <= 0) | !detail::is_finite(v);
   const bool undefined = (factor == 0) & has_no_log & !detail::any_nan(factor, v);
   const auto log_y = select(undefined, 0, detail::scalar::log(v));
-  const auto ratio = select(undefined, 0, factor / v);
-  const auto inverse = select(undefined, 0, 1 / v);
-  return detail::chain({factor * log_y, {log_y, ratio}, {0, inverse, select(undefined, 0, -ratio / v)}}, T(x),
-                       T(y));
+  const bool relative = detail::is_near_or_far<T>(v) & (factor != 0);
+  const auto divisor = select(relative, 1, v);
+  const auto ratio = select(undefined, 0, factor / divisor);
+  const auto inverse = select(undefined, 0, 1 / divisor);
+  return detail::chain({factor * log_y, {log_y, ratio}, {0, inverse, select(undefined, 0, -ratio / divisor)}},
+                       T(x), detail::in_units(relative, v, T(y)));
 }
 
 }  // namespace lossfold

@@ -4,6 +4,7 @@
 #include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/math/piecewise.hpp>
+#include <lossfold/math/poles.hpp>
 #include <lossfold/math/promote.hpp>
 #include <lossfold/math/scalar.hpp>
 #include <lossfold/math/series.hpp>
@@ -75,7 +76,12 @@ LOSSFOLD_HD T chain_polygamma(value_t<T> value, [[maybe_unused]] const T& x) {
   } else if constexpr (T::order == 1) {
     return chain({value, {polygamma<Order>(x.value)}, {0}}, x);
   } else {
-    return chain({value, {polygamma<Order>(x.value)}, {polygamma<Order + 1>(x.value)}}, x);
+    // Near zero the function is -log(x), or a multiple of x^-Order.
+    const bool relative = is_near_pole<T>(x.value);
+    const auto slope =
+        lossfold::select(relative, Order == 0 ? -1 : -Order * value, polygamma<Order>(x.value));
+    const auto curvature = lossfold::select(relative, -(Order + 1) * slope, polygamma<Order + 1>(x.value));
+    return chain({value, {slope}, {curvature}}, in_units(relative, x.value, x));
   }
 }
 

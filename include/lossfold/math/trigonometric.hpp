@@ -5,6 +5,7 @@
 #include <lossfold/config.hpp>
 #include <lossfold/math/limits.hpp>
 #include <lossfold/math/piecewise.hpp>
+#include <lossfold/math/poles.hpp>
 #include <lossfold/math/promote.hpp>
 #include <lossfold/math/scalar.hpp>
 
@@ -53,11 +54,14 @@ LOSSFOLD_HD T atan2(const A& y, const B& x) {
   const auto a = lossfold::select(flat, 0, rise / scale);
   const auto b = lossfold::select(flat, 0, run / scale);
   const auto inverse = lossfold::select(flat, 0, 1 / (a * a + b * b));
-  const auto bend = 2 * a * b * inverse * inverse / scale / scale;
-  const auto twist = (a - b) * (a + b) * inverse * inverse / scale / scale;
-  return detail::chain(
-      {detail::scalar::atan2(rise, run), {b * inverse / scale, -a * inverse / scale}, {-bend, twist, bend}},
-      T(y), T(x));
+  const bool relative = detail::is_near_or_far<T>(size);
+  const auto divisor = lossfold::select(relative, 1, scale);
+  const auto bend = 2 * a * b * inverse * inverse / divisor / divisor;
+  const auto twist = (a - b) * (a + b) * inverse * inverse / divisor / divisor;
+  return detail::chain({detail::scalar::atan2(rise, run),
+                        {b * inverse / divisor, -a * inverse / divisor},
+                        {-bend, twist, bend}},
+                       detail::in_units(relative, size, T(y)), detail::in_units(relative, size, T(x)));
 }
 
 }  // namespace lossfold
