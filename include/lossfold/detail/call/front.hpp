@@ -135,8 +135,16 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
                 "lossfold: parameters, linear and segments need an elementwise loss, not a row loss");
   static_assert(vectors::size() <= 1 && call::predictors::size() + segmented <= 1,
                 "lossfold: a call takes one parameters, and either one linear or segments");
+  // A fit's sums go into a solver, which magnifies their rounding. So one that is asked for doubles computes
+  // in them.
+  constexpr bool is_fit = vectors::size() > 0 || has_predictor || segmented;
+  constexpr bool widens = is_fit && std::is_void_v<typename adaptors_of<F>::compute_type> &&
+                          !call::has_doubles &&
+                          (holds_doubles<Output> || ... || holds_doubles<decltype(as_argument(operands))>);
 
-  if constexpr (compiles<own_dispatch, innermost_t<F>>) {
+  if constexpr (widens) {
+    return detail::submit(executor, output, request, compute<double>(f), operands...);
+  } else if constexpr (compiles<own_dispatch, innermost_t<F>>) {
     return innermost(f).dispatch([&](const auto& chosen) {
       return detail::submit(executor, output, request, with_innermost(f, chosen), operands...);
     });

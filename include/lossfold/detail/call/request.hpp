@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include <lossfold/detail/call/operand.hpp>
+#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 
@@ -61,6 +62,16 @@ const auto& input_of(const Argument& argument) {
 
 template <class Argument>
 using input_t = std::decay_t<decltype(input_of(std::declval<Argument>()))>;
+
+//! Whether an output, or a derivative that an argument asks for, is made of doubles.
+template <class T, class = void>
+inline constexpr bool holds_doubles = false;
+template <class View>
+inline constexpr bool holds_doubles<View, std::void_t<typename View::element_type>> =
+    std::is_same_v<item_t<typename View::element_type>, double>;
+template <class Input, class Gradient, class Hessian, int Order>
+inline constexpr bool holds_doubles<differentiated<Input, Gradient, Hessian, Order>> =
+    holds_doubles<Gradient> || holds_doubles<Hessian>;
 
 template <class Argument>
 inline constexpr bool has_segments = is_segments<input_t<Argument>>;
