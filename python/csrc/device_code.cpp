@@ -87,6 +87,7 @@ class device_code final : public code {
     predictors_.emplace_back(new detail::predictor_kernels{
         detail::launch_predictor, facts_.passes[number].predictor,
         device_kernel(late("predictor_kernel", name), device_kernel::takes_shared_memory{}), device_kernel(),
+        device_kernel(late("thin_predictor_kernel", name)),
         device_kernel(late("finalize_totals", sink_name(number))),
         device_kernel(late("finalize_predictor", name + "::argument"))});
     return predictors_.back().get();

@@ -125,5 +125,9 @@ def test_nvrtc_compiles_a_linear_operand():
     kernel = _plans.kernel_for(recipe, ("bfloat16", "int32", "bool"), "float32", (0,), False, False)
     load = _plans.device_compiler(_source.device_source(kernel._replace(linear=(0, "float32"))), None, 90)
     assert load("&facts")[1] == "facts"
-    for name in ("predictor_kernel<call::linear<0>>", "finalize_predictor<call::linear<0>::argument>"):
+    for name in (
+        "predictor_kernel<call::linear<0>>",
+        "thin_predictor_kernel<call::linear<0>>",
+        "finalize_predictor<call::linear<0>::argument>",
+    ):
         assert name.partition("<")[0] in load(name)[1]

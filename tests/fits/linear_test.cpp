@@ -125,7 +125,16 @@ TEST_CASE("linear has its gradient at any size and layout", "[fits]") {
 TEMPLATE_TEST_CASE("linear has its whole Hessian, with the same bits each time", "[fits]", float, double) {
   const auto executor = make_executor();
   using element = std::conditional_t<std::is_same_v<TestType, float>, bf16, double>;
-  for_each_regression({{0, 2}, {3, 1}, {5003, 5}, {1025, 16}, {300, 64}, {150, 91}, {200, 128}},
+  for_each_regression({{0, 2},
+                       {3, 1},
+                       {2500, 3},
+                       {1025, 4},
+                       {5003, 5},
+                       {1025, 16},
+                       {140, 27},
+                       {300, 64},
+                       {150, 91},
+                       {200, 128}},
                       [&](index_t n, index_t p, storage how) {
                         const regression<element, TestType> fit(n, p, how);
                         const auto want = fit.expected(2);
@@ -141,8 +150,10 @@ TEMPLATE_TEST_CASE("linear has its whole Hessian, with the same bits each time",
 
 TEST_CASE("linear takes many tiles in each block", "[fits][large]") {
   const auto executor = make_executor();
-  const regression<bf16, float> narrow(400003, 4, storage::by_rows);
+  const regression<bf16, float> narrow(900003, 4, storage::by_rows);
   narrow.check(sum(executor, poisson_nll{}, narrow.with_both(), narrow.y), narrow.expected(2));
+  const regression<bf16, float> staged(200003, 5, storage::by_rows);
+  staged.check(sum(executor, poisson_nll{}, staged.with_both(), staged.y), staged.expected(2));
   const regression<float, float> wide(5003, 1100, storage::by_rows);
   wide.check(sum(executor, poisson_nll{}, with_grad(wide.predictor(), wide.gradient), wide.y),
              wide.expected(1));
@@ -150,7 +161,7 @@ TEST_CASE("linear takes many tiles in each block", "[fits][large]") {
 
 TEST_CASE("a row of linear that is dropped adds nothing, whatever it holds", "[fits]") {
   const auto executor = make_executor();
-  for (const std::size_t columns : {6, 70}) {
+  for (const std::size_t columns : {3, 6, 70}) {
     CAPTURE(columns);
     regression<float, float> fit(1000, static_cast<index_t>(columns), storage::by_rows);
     const array<> weights(uniform_numbers(1000, 0.5, 2, 4));

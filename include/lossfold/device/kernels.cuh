@@ -7,5 +7,6 @@
 #include <lossfold/device/flat_kernel.cuh>
 #include <lossfold/device/rows/kernel.cuh>
 #include <lossfold/device/rows/predictor_kernel.cuh>
+#include <lossfold/device/rows/thin_predictor_kernel.cuh>
 #include <lossfold/device/segments/kernel.cuh>
 #include <lossfold/device/short_row_kernel.cuh>

@@ -86,6 +86,15 @@ LOSSFOLD_LOCAL device_kernel wide_hessian_kernel_if_needed() {
   }
 }
 
+template <class Linear>
+LOSSFOLD_LOCAL device_kernel thin_kernel_if_needed() {
+  if constexpr (Linear::reads_matrix) {
+    return device_kernel(thin_predictor_kernel<Linear>);
+  } else {
+    return {};
+  }
+}
+
 template <class Pass, int Position, class Argument>
 LOSSFOLD_LOCAL const predictor_kernels* code_for(const device_context& /*context*/,
                                                  predictor_pass<Pass, Position, Argument> /*pass*/) {
@@ -97,6 +106,7 @@ LOSSFOLD_LOCAL const predictor_kernels* code_for(const device_context& /*context
                                       predictor_traits_of<linear>,
                                       {predictor_kernel<linear>, device_kernel::takes_shared_memory{}},
                                       wide_hessian_kernel_if_needed<linear>(),
+                                      thin_kernel_if_needed<linear>(),
                                       device_kernel(finalize_totals<typename Pass::sink_type>),
                                       device_kernel(finalize_coefficients)};
   return &code;

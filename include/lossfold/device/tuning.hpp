@@ -165,8 +165,18 @@ inline constexpr int most_predictor_bytes = 48 << 10;
 //! Rows that are too long to hold are read twice, two to this power at a time.
 inline constexpr int unheld_row_bits = 3;
 
-//! Blocks on a multiprocessor that the predictor kernel leaves registers for.
-constexpr int predictor_min_blocks(int order, int hessian_quads) { return order < 2 ? 4 : 4 - hessian_quads; }
+//! Blocks on a multiprocessor that the predictor kernel leaves registers for. A thread's sums of the Hessian
+//! take many, and more still in double or for a square of two quads a side.
+constexpr int predictor_min_blocks(int order, int number_bytes, int square_quads) {
+  return order < 2 ? 4 : (number_bytes == 4 && square_quads == 1 ? 3 : 2);
+}
+
+//! A thread of the thin predictor kernel has this much of the matrix in flight, in the compute type.
+inline constexpr int thin_predictor_bytes = 64;
+
+//! It leaves registers for few blocks, since a long loss would otherwise spill. A short one takes fewer
+//! anyway.
+inline constexpr int thin_predictor_min_blocks = 2;
 
 //! In float, with more columns than this, a thread's square of the Hessian is two quads a side, not one. That
 //! halves its reads of shared memory, but leaves fewer blocks to hide DRAM's latency.

@@ -14,8 +14,10 @@ struct gradient_part {
   static LOSSFOLD_DEVICE int count(int quads) { return quads; }
   LOSSFOLD_DEVICE gradient_part(int part, int /*quads*/) : quad(part) {}
 
+  //! A row of slope zero is skipped, whatever it holds.
   template <class T, class QuadOf>
   LOSSFOLD_DEVICE void add(values<T, size>& sums, T slope, int row, const QuadOf& quad_of) const {
+    if (is_zero(slope)) return;
     const auto items = quad_of(row, quad);
     LOSSFOLD_UNROLL
     for (int k = 0; k < size; ++k) sums[k] += slope * items[k];
@@ -37,10 +39,11 @@ struct hessian_part {
   int across;
   int spacing;
 
-  static LOSSFOLD_DEVICE int count(int quads) { return triangle((quads + Quads - 1) / Quads); }
+  static LOSSFOLD_DEVICE int count(int quads) { return hessian_squares(quads, Quads); }
   LOSSFOLD_DEVICE hessian_part(int part, int quads)
       : down(row_at(part)), across(part - triangle(down)), spacing((quads + Quads - 1) / Quads) {}
 
+  //! No row is skipped, since the loads would have to wait for that branch. So a dropped row must be finite.
   template <class T, class QuadOf>
   LOSSFOLD_DEVICE void add(values<T, size>& sums, T curvature, int row, const QuadOf& quad_of) const {
     decltype(quad_of(row, 0)) right[Quads];
@@ -71,9 +74,24 @@ struct hessian_part {
   }
 };
 
+//! The entry that a slot stands for, or -1. The slots of a part's sums are a count of parts apart.
+template <class Part>
+LOSSFOLD_DEVICE int entry_in_slot(int slot, const predictor_geometry& geometry) {
+  const int parts = Part::count(geometry.quads);
+  return Part(slot % parts, geometry.quads).entry(slot / parts, geometry.arrays.derivatives);
+}
+
+//! The same among all the slots of a block.
+LOSSFOLD_DEVICE int entry_in_slot(int slot, const predictor_geometry& geometry) {
+  const int in_hessian = slot - geometry.slots(1);
+  if (in_hessian < 0) return entry_in_slot<gradient_part>(slot, geometry);
+  return geometry.square_quads == 1 ? entry_in_slot<hessian_part<1>>(in_hessian, geometry)
+                                    : entry_in_slot<hessian_part<2>>(in_hessian, geometry);
+}
+
 //! A thread sums one part in registers, over the rows of its group, and now and then the block adds those to
-//! its `sums`, which start at zero. If there are more parts than threads, the others are added after each
-//! tile.
+//! its slots in `sums`, which start at zero. If there are more parts than threads, the others are added after
+//! each tile.
 template <class T, class Part>
 class column_sums {
  public:
@@ -83,17 +101,15 @@ class column_sums {
         parts_(Part::count(geometry.quads)),
         groups_(::min(::max(threads / parts_, 1), tuning::most_predictor_groups)),
         group_(thread() / parts_),
-        own_(thread() % parts_, geometry.quads) {}
+        own_(own_number(), geometry.quads) {}
 
-  //! The whole block calls it. A row of weight zero is skipped, whatever it holds.
+  //! The whole block calls it.
   template <class QuadOf>
   LOSSFOLD_DEVICE void add(const T* weights, int rows, const QuadOf& quad_of) {
     const auto add_rows = [&](const Part& part, values<T, Part::size>& sums) {
       [[maybe_unused]] constexpr int rows_at_once = Part::size <= 16 ? 2 : 1;
 #pragma unroll rows_at_once
-      for (int row = group_; row < rows; row += groups_) {
-        if (const T weight = weights[row]; !is_zero(weight)) part.add(sums, weight, row, quad_of);
-      }
+      for (int row = group_; row < rows; row += groups_) part.add(sums, weights[row], row, quad_of);
     };
     pending_rows_ += rows;
     if (group_ < groups_) add_rows(own_, pending_);
@@ -104,7 +120,7 @@ class column_sums {
         values<T, Part::size> sums{};
         add_rows(part, sums);
         LOSSFOLD_UNROLL
-        for (int k = 0; k < Part::size; ++k) add_to_block(part, k, sums[k]);
+        for (int k = 0; k < Part::size; ++k) add_to_block(number, k, sums[k]);
       }
     }
   }
@@ -128,7 +144,7 @@ class column_sums {
         double sum = 0;
 #pragma unroll 4
         for (int group = 0; group < groups_; ++group) sum += handed[k][thread() + (group - group_) * parts_];
-        add_to_block(own_, first + k, sum);
+        add_to_block(own_number(), first + k, sum);
       }
       __syncthreads();
     }
@@ -137,12 +153,12 @@ class column_sums {
  private:
   static constexpr int threads = tuning::block_threads;
   static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
+  [[nodiscard]] LOSSFOLD_DEVICE int own_number() const { return thread() - group_ * parts_; }
 
-  //! One thread alone adds to an entry, so the order is fixed. It is atomic only so as not to wait for
+  //! One thread alone adds to a slot, so the order is fixed. It is atomic only so as not to wait for
   //! memory.
-  LOSSFOLD_DEVICE void add_to_block(const Part& part, int k, double sum) const {
-    if (const int entry = part.entry(k, geometry_.arrays.derivatives); entry >= 0)
-      atomicAdd(sums_ + entry, sum);
+  LOSSFOLD_DEVICE void add_to_block(int part, int k, double sum) const {
+    atomicAdd(sums_ + (k * parts_ + part), sum);
   }
 
   const predictor_geometry& geometry_;

@@ -6,6 +6,31 @@
 
 namespace lossfold::detail {
 
+//! Quad `i` of a row of `columns` items in global memory: zeros past its end.
+template <class T, class Item>
+LOSSFOLD_DEVICE packet<T, quad_size> read_quad(const Item* row, index_t stride, index_t columns, int i) {
+  packet<T, quad_size> items{};
+  LOSSFOLD_UNROLL
+  for (int k = 0; k < quad_size; ++k) {
+    const index_t column = index_t{i} * quad_size + k;
+    if (column < columns) items.words[k] = convert<T>(row[column * stride]);
+  }
+  return items;
+}
+
+//! For a matrix whose order is `copy_order::quads`.
+template <class T, class Item>
+LOSSFOLD_DEVICE packet<T, quad_size> read_aligned_quad(const Item* first) {
+  const auto items = load_packet<packet<Item, quad_size>>(first);
+  return {{convert<T>(items[0]), convert<T>(items[1]), convert<T>(items[2]), convert<T>(items[3])}};
+}
+
+template <class T, class Coefficient>
+LOSSFOLD_DEVICE packet<T, quad_size> read_coefficients(const predictor_arrays& arrays, int i) {
+  return read_quad<T>(typed<const Coefficient*>(arrays.coefficients), arrays.coefficient_stride,
+                      arrays.columns, i);
+}
+
 template <class T, class Element, class Coefficient>
 class matrix_tile {
  public:
@@ -16,7 +41,7 @@ class matrix_tile {
     if (!is_held()) return;
 #pragma unroll 1
     for (int i = thread(); i < geometry.staged_quads(); i += tuning::block_threads)
-      staging()[i] = read_coefficients(i);
+      staging()[i] = read_coefficients<T, Coefficient>(geometry.arrays, i);
     __syncthreads();
   }
 
@@ -53,8 +78,16 @@ class matrix_tile {
       use([&](int row, int i) { return held(row)[i]; });
     } else if constexpr (MayBeUnheld) {
       const predictor_arrays& arrays = geometry_.arrays;
-      use([&](int row, int i) { return read(source_ + row * arrays.row_stride, arrays.column_stride, i); });
+      use([&](int row, int i) {
+        return read_quad<T>(source_ + row * arrays.row_stride, arrays.column_stride, arrays.columns, i);
+      });
     }
+  }
+
+  //! Overwrites a row that is held with zeros.
+  LOSSFOLD_DEVICE void clear_row(int row) const {
+#pragma unroll 1
+    for (int i = 0; i < geometry_.quads; ++i) held(row)[i] = {};
   }
 
   //! This thread's share of a row's product. Threads a tile's rows apart share that row.
@@ -73,7 +106,9 @@ class matrix_tile {
     };
     if (row < count) {
       with_quads([&](const auto& quad_of) {
-        add(quad_of, [&](int i) { return is_held() ? staging()[i] : read_coefficients(i); });
+        add(quad_of, [&](int i) {
+          return is_held() ? staging()[i] : read_coefficients<T, Coefficient>(geometry_.arrays, i);
+        });
       });
     }
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -90,31 +125,13 @@ class matrix_tile {
     return staging() + (geometry_.quads + row * geometry_.pitch);
   }
 
-  //! Quad `i` of a row in global memory: zeros past its end.
-  template <class Item>
-  [[nodiscard]] LOSSFOLD_DEVICE quad read(const Item* row, index_t stride, int i) const {
-    quad items{};
-    LOSSFOLD_UNROLL
-    for (int k = 0; k < quad_size; ++k) {
-      const index_t column = index_t{i} * quad_size + k;
-      if (column < geometry_.arrays.columns) items.words[k] = convert<T>(row[column * stride]);
-    }
-    return items;
-  }
-
-  [[nodiscard]] LOSSFOLD_DEVICE quad read_coefficients(int i) const {
-    return read(typed<const Coefficient*>(geometry_.arrays.coefficients), geometry_.arrays.coefficient_stride,
-                i);
-  }
-
   static LOSSFOLD_DEVICE void copy_quad(quad* to, const Element* from) {
     if constexpr (stl::is_same_v<T, Element>) {
       LOSSFOLD_UNROLL
       for (int i = 0; i < int{sizeof(quad) / sizeof(uint4)}; ++i)
         start_copy(reinterpret_cast<uint4*>(to) + i, reinterpret_cast<const uint4*>(from) + i);
     } else {
-      const auto items = load_packet<packet<Element, quad_size>>(from);
-      *to = {{convert<T>(items[0]), convert<T>(items[1]), convert<T>(items[2]), convert<T>(items[3])}};
+      *to = read_aligned_quad<T>(from);
     }
   }
 

@@ -2,11 +2,23 @@
 #pragma once
 
 #include <lossfold/detail/core/fit_passes.hpp>
+#include <lossfold/device/tuning.hpp>
 
 namespace lossfold::detail {
 
 //! Columns are handled in quads, and the Hessian in squares of them.
 inline constexpr int quad_size = 4;
+
+//! How many squares, of `square_quads` a side, cover the triangle of a Hessian of `quads` a side.
+LOSSFOLD_HD int hessian_squares(int quads, int square_quads) {
+  const int across = (quads + square_quads - 1) / square_quads;
+  return across * (across + 1) / 2;
+}
+
+//! The rows that a thread of the thin kernel takes at a time.
+LOSSFOLD_HD constexpr int thin_rows(int number_bytes) {
+  return tuning::thin_predictor_bytes / (quad_size * number_bytes);
+}
 
 //! What neighbouring threads copy of the matrix.
 enum class copy_order : unsigned char { quads, along_rows, along_columns };
@@ -17,9 +29,18 @@ struct predictor_geometry {
   int pitch;     //!< Between the rows in shared memory, in quads; 0 if rows are too long to hold.
   int row_bits;  //!< A tile has two to this power rows.
   copy_order order;
+  int square_quads = 1;  //!< The side of a thread's square of the Hessian.
 
   //! The coefficients, the tile, and one that the Hessian reads, and ignores, past a row of an odd number.
   [[nodiscard]] LOSSFOLD_HD int staged_quads() const { return quads + (pitch << row_bits) + 1; }
+
+  //! A block keeps its sums in slots: the gradient's, and then the Hessian's. They are in the order of the
+  //! threads that add to them, so that those additions coalesce, and some slots stand for no derivative.
+  [[nodiscard]] LOSSFOLD_HD int slots(int derivative_order) const {
+    const int for_gradient = derivative_order > 0 ? quads * quad_size : 0;
+    const int side = square_quads * quad_size;
+    return for_gradient + (derivative_order > 1 ? hessian_squares(quads, square_quads) * side * side : 0);
+  }
 };
 
 struct predictor_traits {

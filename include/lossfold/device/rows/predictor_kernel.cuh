@@ -10,12 +10,14 @@
 namespace lossfold::detail {
 
 //! Loads every array but the one that is `Computed`.
-template <int Computed>
-struct predictor_cursor : scalar_cursor<line_place<1>> {
+template <int Computed, int Steps = 1>
+struct predictor_cursor : scalar_cursor<line_place<Steps>> {
+  using plain_cursor = scalar_cursor<line_place<Steps>>;
+
   template <class Source>
   LOSSFOLD_DEVICE auto load(int array, Source source) const {
-    decltype(scalar_cursor::load(array, source)) loaded{};
-    if (array != Computed) loaded = scalar_cursor::load(array, source);
+    decltype(plain_cursor::load(array, source)) loaded{};
+    if (array != Computed) loaded = plain_cursor::load(array, source);
     return loaded;
   }
 };
@@ -28,7 +30,9 @@ struct no_column_sums {
 
 template <class Linear, int HessianQuads = 1>
 __global__ void __launch_bounds__(tuning::block_threads,
-                                  tuning::predictor_min_blocks(Linear::order, HessianQuads))
+                                  tuning::predictor_min_blocks(Linear::order,
+                                                               sizeof(typename Linear::pass::compute_type),
+                                                               HessianQuads))
     predictor_kernel(const __grid_constant__ typename Linear::pass::functor_type f,
                      const __grid_constant__ typename Linear::pass::reducer_type reducer,
                      const __grid_constant__ values<port, Linear::pass::array_count> ports,
@@ -49,11 +53,11 @@ __global__ void __launch_bounds__(tuning::block_threads,
   matrix_tile<T, typename Linear::matrix, typename Linear::coefficient> tile(geometry);
   double* const own_sums = sums.at(blockIdx.x, 0);
 #pragma unroll 1
-  for (index_t entry = thread; entry < sums.outputs; entry += threads) own_sums[entry] = 0;
+  for (index_t slot = thread; slot < sums.outputs; slot += threads) own_sums[slot] = 0;
   stl::conditional_t<(Linear::order > 0), column_sums<T, gradient_part>, no_column_sums> gradient(geometry,
                                                                                                   own_sums);
   stl::conditional_t<(Linear::order > 1), column_sums<T, hessian_part<HessianQuads>>, no_column_sums> hessian(
-      geometry, own_sums);
+      geometry, own_sums + (Linear::order > 1 ? geometry.slots(1) : 0));
   auto total = sink.identity();
 
 #pragma unroll 1
@@ -80,7 +84,12 @@ __global__ void __launch_bounds__(tuning::block_threads,
       store_step(sink, cursor, 0, found);
       total = sink(total, sink.widen(sink.lift(found[0])));
       if constexpr (Linear::order > 0) weights[0][thread] = found[0].derivatives[Linear::slope];
-      if constexpr (Linear::order > 1) weights[1][thread] = found[0].derivatives[Linear::curvature];
+      if constexpr (Linear::order > 1) {
+        weights[1][thread] = found[0].derivatives[Linear::curvature];
+        // A row that holds NaN or an infinity shows in its product. If it is dropped, it must add nothing.
+        if (!is_finite(product) && is_zero(weights[0][thread]) && is_zero(weights[1][thread]))
+          tile.clear_row(thread);
+      }
     }
     if constexpr (Linear::order > 0) {
       __syncthreads();
@@ -110,19 +119,20 @@ struct double_sum {
   LOSSFOLD_DEVICE double operator()(double a, double b) const { return a + b; }
 };
 
-//! Combines the blocks' sums of each derivative. `lanes` threads, a power of two, share one.
+//! Combines the blocks' sums of each derivative. `lanes` threads, a power of two, share a slot.
 template <class Argument>
 __global__ void __launch_bounds__(tuning::block_threads)
-    finalize_predictor(const __grid_constant__ coefficient_outputs outputs, const partials<double> sums,
+    finalize_predictor(const __grid_constant__ predictor_geometry geometry, const partials<double> sums,
                        int lanes) {
   const int per_block = tuning::block_threads / lanes;
   const int lane = static_cast<int>(threadIdx.x) / per_block;
-  const index_t entry = index_t{blockIdx.x} * per_block + static_cast<int>(threadIdx.x) % per_block;
+  const int slot = static_cast<int>(blockIdx.x) * per_block + static_cast<int>(threadIdx.x) % per_block;
+  const int entry = slot < sums.outputs ? entry_in_slot(slot, geometry) : -1;
   let_successor_start();
   wait_for_predecessor();
-  const double sum =
-      reduce_lanes(double_sum{}, sums.combined(double_sum{}, entry, lane, lanes), lane, lanes, per_block);
-  if (lane == 0 && entry < sums.outputs) outputs.put_entry<Argument>(entry, sum);
+  const double share = entry < 0 ? 0 : sums.combined(double_sum{}, slot, lane, lanes);
+  const double sum = reduce_lanes(double_sum{}, share, lane, lanes, per_block);
+  if (lane == 0 && entry >= 0) geometry.arrays.derivatives.put_entry<Argument>(entry, sum);
 }
 
 }  // namespace lossfold::detail

@@ -18,6 +18,7 @@ struct LOSSFOLD_LOCAL predictor_kernels {
   predictor_traits traits;
   device_kernel main;
   device_kernel wide;  //!< Takes its place for a large Hessian, if it exists.
+  device_kernel thin;  //!< Takes its place for at most one quad of columns, if the matrix is read.
   device_kernel finalize_totals;
   device_kernel finalize_coefficients;  //!< Only with derivatives by them.
 };
@@ -59,29 +60,30 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
                                             const line_pass_data<predictor_arrays>& pass) {
   const workspace::frame reused = context.nested_frame();
   const bool is_wide = code.wide.exists() && pass.extra.columns > tuning::most_narrow_hessian_columns;
-  const device_kernel& main = is_wide ? code.wide : code.main;
-  const predictor_geometry geometry =
+  const bool is_thin = code.traits.reads_matrix && pass.extra.columns <= quad_size;
+  const device_kernel& main = is_thin ? code.thin : (is_wide ? code.wide : code.main);
+  predictor_geometry geometry =
       plan_predictor(pass.extra, code.traits, context.properties_of(main).shared_room(context.device(), 1));
-  const int shared_bytes = shared_bytes_of(geometry, code.traits);
+  geometry.square_quads = is_wide ? 2 : 1;
+  const int shared_bytes = is_thin ? 0 : shared_bytes_of(geometry, code.traits);
+  const index_t tile_rows =
+      is_thin ? thin_rows(code.traits.number_bytes) * tuning::block_threads : 1 << geometry.row_bits;
   const index_t resident = context.resident_blocks(main, shared_bytes);
-  const index_t derivatives = pass.extra.derivatives.size(code.traits.order);
-  const index_t blocks =
-      std::clamp<index_t>(ceil_div(pass.extra.rows, index_t{1} << geometry.row_bits), 1,
-                          std::min(resident, most_predictor_shares(pass.extra, derivatives)));
+  const index_t slots = geometry.slots(code.traits.order);
+  const index_t blocks = std::clamp<index_t>(ceil_div(pass.extra.rows, tile_rows), 1,
+                                             std::min(resident, most_predictor_shares(pass.extra, slots)));
 
   const partials<void> totals = allocate_totals(context, pass, blocks, code.traits.state_bytes);
-  const partials<double> sums{derivatives > 0 ? context.allocate<double>(blocks * derivatives) : nullptr,
-                              derivatives, blocks};
+  const partials<double> sums{slots > 0 ? context.allocate<double>(blocks * slots) : nullptr, slots, blocks};
   launch_shape shape(blocks);
   shape.shared_bytes = shared_bytes;
   context.launch(
       main, shape,
       {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &sums});
-  if (derivatives > 0) {
+  if (slots > 0) {
     const int lanes = tuning::finalize_lanes(static_cast<int>(blocks), tuning::warp_threads);
-    context.launch(code.finalize_coefficients,
-                   {ceil_div(derivatives * lanes, tuning::block_threads), start::early},
-                   {&pass.extra.derivatives, &sums, &lanes});
+    context.launch(code.finalize_coefficients, {ceil_div(slots * lanes, tuning::block_threads), start::early},
+                   {&geometry, &sums, &lanes});
   }
   launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
 }
