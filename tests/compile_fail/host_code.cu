@@ -73,6 +73,13 @@ struct unmarked_dot {
   float operator()(lf::point<float> a, lf::point<float> b) const { return a[0] * b[0]; }
 };
 
+struct device_only {
+  template <class T>
+  __device__ T operator()(T x) const {
+    return x * x;
+  }
+};
+
 inline float host_helper(float x) { return x * x; }
 
 struct calls_helper {
@@ -111,7 +118,8 @@ void calls(floats x, [[maybe_unused]] lf::strided_view<float> matrix,
   lf::sum(cpu, unmarked_line{}, lf::parameters<2>(x), lf::linear(matrix, x));
   lf::multiply_into(cpu, x, lf::kernel_matrix(unmarked_dot{}, x, x), x);
   lf::entries_into(cpu, matrix, lf::kernel_matrix(unmarked{}, x, x));
-  lf::sum(gpu, [] __device__(float v) { return v * v; }, x);
+  lf::sum(gpu, [] __device__(auto v) { return v * v; }, lf::with_grad(x, x));
+  lf::sum(gpu, device_only{}, x);
 #endif
 
 #ifdef ELEMENTWISE  // mark_the_function_LOSSFOLD_HD::call

@@ -25,21 +25,31 @@
 #define LOSSFOLD_CALL(object, ...) object __VA_ARGS__
 #endif
 
+// A functor may be `__device__` alone. nvcc also reads its callers as host code, and must let that pass.
+#if defined(__CUDA_ARCH__)
+#define LOSSFOLD_MAY_CALL_DEVICE
+#else
+#define LOSSFOLD_MAY_CALL_DEVICE LOSSFOLD_CALLS_EITHER_SIDE
+#endif
+
 namespace lossfold::detail {
 
 // nvcc's error quotes the name of the calling function, so this name is the advice.
 namespace mark_the_function_LOSSFOLD_HD {  // NOLINT(readability-identifier-naming)
 
+LOSSFOLD_MAY_CALL_DEVICE
 template <class F, class... Arguments>
 LOSSFOLD_HD auto call(const F& f, Arguments&&... arguments) {
   LOSSFOLD_INLINE_CALLS return LOSSFOLD_CALL(f, (static_cast<Arguments&&>(arguments)...));
 }
 
+LOSSFOLD_MAY_CALL_DEVICE
 template <class F, class... Arguments>
 LOSSFOLD_HD auto gradient(const F& f, Arguments&&... arguments) {
   return LOSSFOLD_CALL(f, .gradient(static_cast<Arguments&&>(arguments)...));
 }
 
+LOSSFOLD_MAY_CALL_DEVICE
 template <class F, class... Arguments>
 LOSSFOLD_HD auto mean_weight(const F& f, const Arguments&... arguments) {
   return LOSSFOLD_CALL(f, .mean_weight(arguments...));
@@ -101,3 +111,4 @@ LOSSFOLD_HD type_tag<T> tag_of(const T& value);
 #pragma nv_diagnostic pop
 #endif
 #undef LOSSFOLD_CALL
+#undef LOSSFOLD_MAY_CALL_DEVICE

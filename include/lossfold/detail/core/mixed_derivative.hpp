@@ -17,7 +17,7 @@ LOSSFOLD_HD tangent<V> mixed_derivative(const F& f, const values<V, N>& operands
     if ((across >> i & 1U) != 0) moving[i].tangents[0] = {true, 1};
     if ((along >> i & 1U) != 0) moving[i].tangents[1] = {true, 1};
   }
-  const auto found = without_weight(detail::invoke<N>(f, moving));
+  const full_dual<V, 2> found = without_weight(detail::invoke<N>(f, moving));
   return {found.tangents[1].active, found.tangents[1].first, found.tangents[2].second,
           found.tangents[2].curved};
 }
