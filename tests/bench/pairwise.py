@@ -1,12 +1,17 @@
 """Times Gaussian kernel products beside KeOps and blocked dense PyTorch, and prints Markdown tables."""
 
 import argparse
+import math
+import os
 import statistics
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import torch
 from native import Library
 from torch import Tensor
@@ -15,6 +20,9 @@ DENSE_BLOCK_ENTRIES = 1 << 28
 CHECKED_ROWS = 64
 MOST_ERROR = 2e-6
 MOST_WORKSPACE_MB = 256
+TABLE_POINTS = 100_000
+TABLE_JITTER = 0.05
+MOST_TIME_OVER_NORMAL = 1.15
 
 
 @dataclass(frozen=True)
@@ -101,11 +109,15 @@ def dense_product(x: Tensor, y: Tensor, v: Tensor) -> Tensor:
     )
 
 
+def exact_rows(x: Tensor, y: Tensor, v: Tensor, rows: list[int]) -> Tensor:
+    y, v = y.double(), v.double()
+    return torch.stack([(-(x[row].double() - y).square().sum(1)).exp() @ v for row in rows])
+
+
 def relative_error(x: Tensor, y: Tensor, v: Tensor, product: Tensor) -> float:
     """In the 2-norm, against float64, over rows from the first to the last."""
     rows = torch.linspace(0, len(x) - 1, min(len(x), CHECKED_ROWS), dtype=torch.float64).long().tolist()
-    y, v = y.double(), v.double()
-    exact = torch.stack([(-(x[row].double() - y).square().sum(1)).exp() @ v for row in rows])
+    exact = exact_rows(x, y, v, rows)
     return float((product[rows] - exact).norm() / exact.norm())
 
 
@@ -132,6 +144,81 @@ def compare(library: Library) -> None:
         ratio = verdict(f"{keops / ours:.2f} (target {case.target:g})", met=keops / ours >= case.target)
         keops_error = relative_error(*inputs, keops_product(*inputs))
         print_row(case, f"{ours:.3f}", f"{keops:.2f}", f"{dense:.1f}", ratio, error, f"{keops_error:.0e}")
+
+
+def real_tables() -> Iterator[tuple[str, Tensor]]:
+    from sklearn import datasets
+
+    for name in ("digits", "breast_cancer", "wine", "diabetes"):
+        yield name.replace("_", " "), torch.tensor(getattr(datasets, f"load_{name}")().data)
+    if folder := os.environ.get("LOSSFOLD_DATA_DIR"):
+        yield "randhie", torch.tensor(np.loadtxt(Path(folder, "randhie.csv"), delimiter=",", skiprows=1))
+    else:
+        print("randhie is skipped: LOSSFOLD_DATA_DIR does not name its folder", file=sys.stderr)
+
+
+def point_sets() -> Iterator[tuple[str, Tensor]]:
+    """Real tables, standardised and drawn many times with a jitter, and uniform points."""
+    torch.manual_seed(0)
+    for name, table in real_tables():
+        standard = ((table - table.mean(0)) / table.std(0, correction=0)).nan_to_num().float()
+        drawn = standard[torch.randint(len(table), (TABLE_POINTS,))]
+        yield name, drawn + TABLE_JITTER * torch.randn_like(drawn)
+    for dimension in (9, 12, 15):
+        yield "uniform", torch.rand(TABLE_POINTS, dimension)
+
+
+def product_on(points: Tensor, share_of_median: float = 0.5) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """As `Case.draw`, with the points scaled so the lengthscale is this share of their median distance."""
+    lengthscale = share_of_median * torch.pdist(points[:2000]).median()
+    x = (points / (2**0.5 * lengthscale)).cuda()
+    return x, x, torch.randn(len(x), 1, device="cuda"), torch.full((len(x), 1), torch.nan, device="cuda")
+
+
+def worst_row_error(library: Library, x: Tensor) -> float:
+    """With positive weights, among the first points and the outermost, whose distances lose most."""
+    v = torch.rand(len(x), 1, device="cuda") + 0.5
+    product = torch.full_like(v, torch.nan)
+    torch.cuda.synchronize()
+    library.run("gaussian_product", (x, x, v, product))
+    torch.cuda.synchronize()
+    by_norm = (x - x.mean(0)).norm(dim=1).argsort(descending=True)
+    rows = [*by_norm[: len(x) // 20 : len(x) // 20 // CHECKED_ROWS].tolist(), *range(CHECKED_ROWS)]
+    return float((product[rows] / exact_rows(x, x, v, rows) - 1).abs().max())
+
+
+def tables(library: Library) -> None:
+    print_head(
+        "points, D",
+        "lossfold",
+        "normal points",
+        "ratio",
+        "KeOps",
+        "KeOps / lossfold",
+        "error",
+        "worst row",
+        "KeOps'",
+    )
+    for name, points in point_sets():
+        dimension = points.shape[1]
+        padded = 16 if dimension <= 16 else 32 * math.ceil(dimension / 32)
+        normal, _ = time_lossfold(library, product_on(torch.randn(TABLE_POINTS, padded)))
+        tensors = product_on(points)
+        inputs = tensors[:3]
+        ours, error = time_lossfold(library, tensors)
+        worst = worst_row_error(library, tensors[0])
+        keops = milliseconds(partial(keops_product, *inputs), 5)
+        print_row(
+            f"{name}, {dimension}",
+            f"{ours:.2f}",
+            f"{normal:.2f}",
+            verdict(f"{ours / normal:.2f}", met=ours / normal <= MOST_TIME_OVER_NORMAL),
+            f"{keops:.1f}",
+            f"{keops / ours:.1f}",
+            error,
+            verdict(f"{worst:.0e}", met=worst <= MOST_ERROR),
+            f"{relative_error(*inputs, keops_product(*inputs)):.0e}",
+        )
 
 
 def alone(library: Library, cases: list[Case]) -> None:
@@ -189,6 +276,7 @@ def solves(library: Library) -> None:
 
 PARTS: dict[str, Callable[[Library], None]] = {
     "peers": compare,
+    "tables": tables,
     "shapes": shapes,
     "workspace": workspace,
     "factor": factors,
@@ -199,7 +287,9 @@ PARTS: dict[str, Callable[[Library], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="the path of liblossfold_bench.so")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="peers needs pykeops")
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, default=list(PARTS), help="peers and tables need pykeops"
+    )
     options = parser.parse_args()
 
     library = Library(options.library)

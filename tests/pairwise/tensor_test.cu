@@ -33,6 +33,19 @@ table<> normal_cloud(example::random_source& random, index_t count, index_t dime
   return {count, dimension, items};
 }
 
+//! Many near copies of few points, as in a measured table. The last ones, of which one is checked, are
+//! outliers.
+table<> repeating_cloud(example::random_source& random, index_t count, index_t dimension) {
+  constexpr index_t originals = 100;
+  numbers items = random.normal<double>(count * dimension, 0.05 / std::sqrt(dimension));
+  const numbers centres = random.normal<double>(originals * dimension, 1 / std::sqrt(dimension));
+  for (index_t i = 0; i < count * dimension; ++i) {
+    const bool is_outlier = i / dimension >= count - 12;
+    items[i] += is_outlier ? 0.3 + (i % dimension == 0 ? 8 : 0) : centres[i % (originals * dimension)];
+  }
+  return {count, dimension, items};
+}
+
 //! Positive weights, so that every item has a relative error. Returns the product.
 numbers check_gaussian(const table<>& x, const table<>& y, index_t sides, double lengthscale = 0.7) {
   CAPTURE(x.rows, y.rows, x.columns, sides, lengthscale);
@@ -48,13 +61,13 @@ numbers check_gaussian(const table<>& x, const table<>& y, index_t sides, double
 }
 
 //! Whether tensor cores, and not the exact sweep, write such a product.
-template <int Width = 1>
-bool keeps_tensor_cores(const table<>& x, const table<>& y) {
+template <int Width = 1, class Kernel = gaussian_kernel>
+bool keeps_tensor_cores(const table<>& x, const table<>& y, const Kernel& kernel = Kernel{1}) {
   const auto gpu = make_executor();
   const array<> v(numbers(y.rows, 1)), out(numbers(x.rows, 0));
   const auto results = detail::output_matrix<float>(out, "");
-  auto bound = detail::bind_checked(gpu, kernel_matrix(gaussian_kernel{1}, x.all(), y.all()),
-                                    detail::layout_of(results, {""}));
+  auto bound =
+      detail::bind_checked(gpu, kernel_matrix(kernel, x.all(), y.all()), detail::layout_of(results, {""}));
   const detail::product_task<decltype(bound), Width> task{
       {bound, {}, 1}, detail::input_matrix<float>(v, ""), results};
   auto context = open_context(gpu);
@@ -113,6 +126,117 @@ TEST_CASE("expanded distances give way to exact ones wherever they would cancel"
     const index_t last = enough_points(dimension) - 1;
     check(true, 0.7, [=](index_t point, double item) { return item + (point > last - 9 ? 30 : 0); });
   }
+}
+
+TEST_CASE("a flat kernel keeps repeating and uniform points on tensor cores", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  for (const index_t dimension : {9, 13, 30, 48, 100}) {
+    CAPTURE(dimension);
+    const auto x = repeating_cloud(random, enough_points(dimension), dimension);
+    CHECK(keeps_tensor_cores(x, x));
+    CHECK(keeps_tensor_cores<16>(x, x));
+    CHECK_FALSE(keeps_tensor_cores(x, x, gaussian_kernel{0.1}));
+    for (const double lengthscale : {1.0, 0.7, 0.5, 0.1}) check_gaussian(x, x, 1, lengthscale);
+    check_gaussian(x, x, 3, 1);
+  }
+  for (const index_t dimension : {9, 15}) {
+    const auto x = table<>::cloud(random, enough_points(dimension), dimension);
+    const double half_median = std::sqrt(2.0 / 3) / 2;
+    CHECK(keeps_tensor_cores(x, x, gaussian_kernel{half_median}));
+    check_gaussian(x, x, 1, half_median);
+  }
+}
+
+// Here tensor cores lose most: one large coordinate comes first, and the others' products are small and
+// positive.
+TEST_CASE("clusters are accurate at every lengthscale, on either side of the verdict", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  for (const index_t dimension : {16, 32, 64}) {
+    const auto clusters = [&](double spread) {
+      numbers items =
+          random.normal<double>(enough_points(dimension) * dimension, spread / std::sqrt(dimension));
+      for (index_t i = 0; i < enough_points(dimension) * dimension; ++i) {
+        const double side = detail::scramble(i / dimension) % 2 == 0 ? 1 : -1;
+        items[i] += side * (i % dimension == 0 ? 1 : 0.4 / std::sqrt(dimension));
+      }
+      return table<>(enough_points(dimension), dimension, items);
+    };
+    for (const double spread : {0.5, 0.1}) {
+      CAPTURE(dimension, spread);
+      const auto x = clusters(spread), y = clusters(spread);
+      if (spread == 0.5) CHECK(keeps_tensor_cores(x, y));
+      CHECK_FALSE(keeps_tensor_cores(x, y, gaussian_kernel{0.2}));
+      for (int step = 0; step < 10; ++step) check_gaussian(x, y, 1, std::exp2(-step / 4.0));
+    }
+  }
+}
+
+//! A user's kernels, which take no duals. One type, as each costs a sweep to compile.
+struct shaped_kernel {
+  enum shape { nugget, two_scales, rippled, cusp, compact, stepped } own;
+
+  template <class T>
+  [[nodiscard]] LOSSFOLD_HD T of(T squared_distance) const {
+    const T smooth = std::exp(-squared_distance / 2);
+    const T distance = std::sqrt(squared_distance);
+    const T rest = distance < 2 ? 1 - distance / 2 : 0;
+    switch (own) {
+      case nugget:
+        return smooth + (squared_distance == 0 ? 100 : 0);
+      case two_scales:
+        return smooth + 100 * std::exp(-200 * squared_distance);
+      case rippled:
+        return smooth * (2 + std::cos(10 * distance));
+      case cusp:
+        return std::exp(-10 * distance);
+      case compact:
+        return rest * rest * rest * rest * (1 + 2 * distance);
+      default:
+        return smooth + (squared_distance < T(0x1p-8) ? 1 : 0);
+    }
+  }
+
+  LOSSFOLD_HD float operator()(float squared_distance) const { return of(squared_distance); }
+};
+
+TEST_CASE("a user's kernel is trusted on tensor cores only as far as it is flat", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  for (const index_t dimension : {13, 30}) {
+    const auto x = repeating_cloud(random, enough_points(dimension), dimension);
+    const auto v = table<>::uniform(random, x.rows, 1, 0.5, 2);
+    for (const auto shape : {shaped_kernel::nugget, shaped_kernel::two_scales, shaped_kernel::rippled,
+                             shaped_kernel::cusp, shaped_kernel::compact, shaped_kernel::stepped}) {
+      CAPTURE(dimension, shape);
+      const shaped_kernel kernel{shape};
+      if (shape != shaped_kernel::compact)
+        CHECK(keeps_tensor_cores(x, x, kernel) == (shape == shaped_kernel::nugget));
+      const auto out = array<>::poisoned(x.rows);
+      multiply_into(make_executor(), out, kernel_matrix(kernel, x.all(), x.all()), v.stored);
+      const numbers entries = dense(sampled_rows(x), x, [&](double r) { return kernel.of(r * r); });
+      check_close(sampled_rows(out.read(), x.rows), dense_product(entries, checked_rows, v), 2e-6);
+    }
+  }
+}
+
+TEST_CASE("close pairs are mended from points that are stored by columns", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  const index_t dimension = 21;
+  const auto x = repeating_cloud(random, enough_points(dimension), dimension);
+  numbers items;
+  for (index_t i = 0; i < x.rows * dimension; ++i) items.push_back(x(i % x.rows, i / x.rows));
+  const array<> transposed(items);
+  const auto v = table<>::uniform(random, x.rows, 1, 0.5, 2);
+  const auto out = array<>::poisoned(x.rows);
+  multiply_into(
+      make_executor(), out,
+      kernel_matrix(gaussian_kernel{1}, x.all(), view(transposed.data(), {x.rows, dimension}, {1, x.rows})),
+      v.stored);
+  check_close(sampled_rows(out.read(), x.rows),
+              dense_product(dense(sampled_rows(x), x, gaussian(1)), checked_rows, v), 2e-6);
 }
 
 TEST_CASE("points beyond half's range, infinities and NaN touch their own pairs only", "[pairwise][tensor]") {

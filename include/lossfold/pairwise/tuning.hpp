@@ -71,14 +71,30 @@ inline constexpr double most_packed_bytes = 0x1p32;
 //! An expanded squared distance is trusted down to this share of the row point's squared norm. Both squared
 //! norms together are then at most 9.2 times the result.
 inline constexpr float least_trusted_share = 0.4F;
-//! A smaller one is trusted down to this share of both, which takes longer to test.
+//! In up to 16 dimensions, where tensor cores lose least, a smaller one is trusted down to this share of
+//! both.
 inline constexpr float least_trusted_pair_share = 1.0F / 7;
+
+//! A product tolerates this relative error in an entry. The "harmless" squared norm, at which expanded
+//! distances cause so much, is taken off the row point's before `least_trusted_share` applies.
+inline constexpr float most_entry_error = 1.5e-6F;
+//! Nothing is taken off more than this many harmless norms, where the errors together would be too large.
+inline constexpr float most_relieved_norms = 3;
+
+//! The kernel's slope is measured in this many adjacent ranges of the squared distance.
+inline constexpr int kernel_probes = 256;
+inline constexpr int probes_per_doubling = 16;
+
+//! What tensor cores cut off a product on average, in roundings of the largest term. Those of sm_90 keep two
+//! bits more than float has, and those of sm_80 one.
+inline constexpr float sm_90_cut_loss = 0.2F;
+inline constexpr float other_cut_loss = 0.4F;
 
 //! The columns whose mean is the centre.
 inline constexpr int centre_samples = 64;
 
 //! With more close pairs in a sample of this size, one exact sweep is faster than mending them.
-inline constexpr int most_close_samples = 16;
+inline constexpr int most_close_samples = 48;
 constexpr index_t pair_samples(index_t dimension) {
   return (index_t{1} << 20) / (dimension < 16 ? 16 : least(dimension, 64));
 }

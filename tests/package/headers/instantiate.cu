@@ -53,6 +53,6 @@ __global__ void __launch_bounds__(1024, 1) overdispersed_in_double(double* x) {
 using gaussian_matrix = lf::detail::bound_matrix<lf::detail::bound_kernel<lf::gaussian_kernel, float>, float>;
 auto* on_tensor_cores =
     lf::detail::tensor_kernel<lf::detail::wide_product_task<gaussian_matrix>,
-                              lf::detail::expanded_distances<gaussian_matrix::points_type, 1, true>>;
+                              lf::detail::expanded_distances<gaussian_matrix::points_type, 1>>;
 
 auto* in_listed_blocks = lf::detail::listed_kernel<lf::detail::product_task<gaussian_matrix, 1>>;

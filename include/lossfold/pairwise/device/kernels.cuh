@@ -35,9 +35,9 @@ template <class Task>
 struct named_kernel<joining_splits<Task>> {
   static constexpr auto address = finalize_rows<Task>;
 };
-template <class Points>
-struct named_kernel<centring<Points>> {
-  static constexpr auto address = centre_points<Points>;
+template <class Matrix>
+struct named_kernel<surveying<Matrix>> {
+  static constexpr auto address = survey_matrix<Matrix>;
 };
 template <class Points>
 struct named_kernel<packing<Points>> {

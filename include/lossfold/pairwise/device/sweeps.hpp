@@ -19,8 +19,8 @@ template <class Task, class Distances>
 struct on_tensor_cores;
 template <class Task>
 struct joining_splits;
-template <class Points>
-struct centring;
+template <class Matrix>
+struct surveying;
 template <class Points>
 struct packing;
 template <class Points>
@@ -34,6 +34,11 @@ struct kernel_name {};
 
 template <class Matrix>
 using wide_product_task = product_task<Matrix, tuning::pairwise::shared_sides<float>, float>;
+
+template <class Task>
+inline constexpr bool is_product = false;
+template <class Matrix, int Width>
+inline constexpr bool is_product<product_task<Matrix, Width>> = true;
 
 template <class Task>
 inline constexpr bool is_wide_product = false;

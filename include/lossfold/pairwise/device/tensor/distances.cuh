@@ -48,15 +48,18 @@ class exact_distances {
   column_type rows_[patch_side];
 };
 
-//! As `|x|² + |y|² - 2 x·y`, except where that would cancel. Coordinates come in chunks of `Steps` steps. If
-//! one chunk `IsAll`, the rows stay in registers, and a patch's products are taken just before their use.
-//! Otherwise each chunk of the rows is read once for so many `Tiles`.
-template <class Points, int Steps, bool IsAll, int Tiles>
+//! As `|x|² + |y|² - 2 x·y`, except where that is in doubt. Coordinates come in chunks of `Steps` steps, and
+//! each chunk of the rows is read once for `TilesPerChunk` tiles. If that is 0, one chunk has them all: the
+//! rows stay in registers, and a patch's products are taken just before their use.
+template <class Points, int Steps, int TilesPerChunk>
 class expanded_distances {
+  static constexpr bool is_one_chunk = TilesPerChunk == 0;
+  static constexpr int tiles = is_one_chunk ? 1 : TilesPerChunk;
+
  public:
   using column_type = float;
-  using storage = split_items[2][Steps][Tiles * tuning::block_threads];
-  static constexpr bool fills_registers = !IsAll;
+  using storage = split_items[2][Steps][tiles * tuning::block_threads];
+  static constexpr bool fills_registers = !is_one_chunk;
 
   template <class Rows>
   LOSSFOLD_DEVICE expanded_distances(const Points& points, const packed_sets& packed, const Rows& own,
@@ -65,12 +68,11 @@ class expanded_distances {
         packed_(packed),
         shared_(shared),
         first_row_(static_cast<int>(own.first_row())),
-        by_dot_(packed.scale->by_dot),
-        floor_(packed.scale->floor) {
+        by_dot_(packed.scale->by_dot) {
     LOSSFOLD_UNROLL
     for (int r = 0; r < patch_side; ++r) {
       norms_[r] = packed.rows.norms[own.row(r)];
-      least_trusted_[r] = least_trusted(*packed.scale, norms_[r]);
+      least_trusted_[r] = packed.least_trusted[own.row(r)];
     }
     fetch_rows(0);
     fetch_columns(first, 0);
@@ -81,21 +83,21 @@ class expanded_distances {
   }
 
   LOSSFOLD_DEVICE void enter(const column_tile& tile) {
-    if constexpr (IsAll) {
+    if constexpr (is_one_chunk) {
       take_columns(tile.next(), 0);
-    } else if (Tiles == 1 || tile.first >= multiplied_end_) {
+    } else if (tiles == 1 || tile.first >= multiplied_end_) {
       multiply_tiles(tile);
     } else {
       // Registers cannot be indexed, so they move up.
       LOSSFOLD_UNROLL
-      for (int i = tile_patches; i < Tiles * tile_patches; ++i) dots_[i - tile_patches] = dots_[i];
+      for (int i = tile_patches; i < tiles * tile_patches; ++i) dots_[i - tile_patches] = dots_[i];
       __syncthreads();
     }
   }
 
   [[nodiscard]] LOSSFOLD_DEVICE patch measure(const column_tile& tile, int number,
                                               const values<float, patch_side>& column_norms) {
-    patch distances = IsAll ? multiply(rows_, number) : dots_[number];
+    patch distances = is_one_chunk ? multiply(rows_, number) : dots_[number];
     bool are_trusted = true;
     LOSSFOLD_UNROLL
     for (int i = 0; i < patch_side * patch_side; ++i) {
@@ -104,8 +106,7 @@ class expanded_distances {
       distance = fmaf(by_dot_, distance, norms_[r] + column_norms[i % patch_side]);
       are_trusted &= distance >= least_trusted_[r];
     }
-    if (!are_trusted) mend(tile, number, column_norms, distances);
-    __syncwarp();
+    if (__any_sync(~0U, !are_trusted)) mend(tile, number, column_norms, distances);
     return distances;
   }
 
@@ -125,9 +126,9 @@ class expanded_distances {
     const int thread = static_cast<int>(threadIdx.x);
     if (tile.first >= tile.end) return;
     LOSSFOLD_UNROLL
-    for (int i = 0; i < Steps * Tiles; ++i) {
-      const int step = i / Tiles;
-      const int slot = i % Tiles * tuning::block_threads + thread;
+    for (int i = 0; i < Steps * tiles; ++i) {
+      const int step = i / tiles;
+      const int slot = i % tiles * tuning::block_threads + thread;
       start_copy(
           &shared_[buffer_ ^ 1][step][slot],
           packed_at(packed_.columns, first_step + step, tile.column(slot / quad_lanes), thread % quad_lanes));
@@ -168,16 +169,16 @@ class expanded_distances {
   }
 
   LOSSFOLD_DEVICE void multiply_tiles(const column_tile& first) {
-    multiplied_end_ = first.next(Tiles).first;
+    multiplied_end_ = first.next(tiles).first;
     dots_ = {};
 #pragma unroll 1
     for (int step = 0; step < packed_.steps; step += Steps) {
       const int next = step + Steps < packed_.steps ? step + Steps : 0;
       const row_chunk rows = rows_;
       fetch_rows(next);  // Before the barrier, or the compiler puts it off until the products are done.
-      take_columns(next == 0 ? first.next(Tiles) : first, next);
+      take_columns(next == 0 ? first.next(tiles) : first, next);
       LOSSFOLD_UNROLL
-      for (int number = 0; number < Tiles * tile_patches; ++number) {
+      for (int number = 0; number < tiles * tile_patches; ++number) {
         const patch dots = multiply(rows, number);
         LOSSFOLD_UNROLL
         for (int r = 0; r < patch_side; ++r) dots_[number][r] = dots_[number][r] + dots[r];
@@ -185,26 +186,35 @@ class expanded_distances {
     }
   }
 
-  //! Takes exact differences for the pairs that both norms together leave in doubt. Past the matrix's edge
-  //! any distance will do.
+  //! A closer look than `measure` has time for. NaN is not trusted.
+  [[nodiscard]] LOSSFOLD_DEVICE bool is_trusted(float distance, int r,
+                                                [[maybe_unused]] float column_norm) const {
+    float least = least_trusted_[r];
+    if constexpr (Steps == 1) {
+      constexpr float share = tuning::pairwise::least_trusted_pair_share;
+      // Not from the norms' sum, which would then be kept in registers for every patch.
+      least = fminf(least, share * norms_[r] + share * column_norm + packed_.scale->floor);
+    }
+    return distance >= least;
+  }
+
+  //! The whole warp takes exact differences for the pairs in doubt. Past the matrix's edge any distance will
+  //! do.
   LOSSFOLD_DEVICE void mend(const column_tile& tile, int number,
                             const values<float, patch_side>& column_norms, patch& distances) const {
-    constexpr float share = tuning::pairwise::least_trusted_pair_share;
     unsigned doubts = 0;
     LOSSFOLD_UNROLL
     for (int i = 0; i < patch_side * patch_side; ++i) {
-      // Not from the norms' sum, which would then be kept in registers for every patch.
-      const float least =
-          fmaxf(share * norms_[i / patch_side] + share * column_norms[i % patch_side], floor_);
-      doubts |= (distances[i / patch_side][i % patch_side] >= least ? 0U : 1U) << i;
+      const int r = i / patch_side;
+      const int c = i % patch_side;
+      if (!is_trusted(distances[r][c], r, column_norms[c])) doubts |= 1U << i;
     }
 #pragma unroll 1
-    for (; doubts != 0; doubts &= doubts - 1) {
+    for (; __any_sync(~0U, doubts != 0); doubts &= doubts - 1) {
       const int doubt = __ffs(static_cast<int>(doubts)) - 1;
-      const int row = first_row_ + doubt / patch_side;
-      const int column = tile.first + patch_column(number, doubt % patch_side);
-      const float exact =
-          row < packed_.rows.count && column < tile.end ? points_.squared_distance(row, column) : 1;
+      const bool is_inside = first_row_ + doubt / patch_side < packed_.rows.count &&
+                             tile.first + patch_column(number, doubt % patch_side) < tile.end;
+      const float exact = measure_in_quads(tile, number, doubt, doubts != 0 && is_inside);
       LOSSFOLD_UNROLL
       for (int i = 0; i < patch_side * patch_side; ++i) {
         if (i == doubt) distances[i / patch_side][i % patch_side] = exact;
@@ -212,18 +222,60 @@ class expanded_distances {
     }
   }
 
+  //! The squared distance of a lane's `pair` of the patch if it `is_wanted`, or else 1. The whole warp must
+  //! call it. Few lanes want one, and the block waits for them, so a quad shares out the axes of one pair at
+  //! a time.
+  [[nodiscard]] LOSSFOLD_DEVICE float measure_in_quads(const column_tile& tile, int number, int pair,
+                                                       bool is_wanted) const {
+    const int lane = static_cast<int>(threadIdx.x) % quad_lanes;
+    const int quad_start = static_cast<int>(threadIdx.x) % tuning::warp_threads - lane;
+    float distance = 1;
+#pragma unroll 1
+    for (unsigned waiting = __ballot_sync(~0U, is_wanted); waiting != 0;
+         waiting = __ballot_sync(~0U, is_wanted)) {
+      const unsigned in_quad = (waiting >> quad_start) % (1U << quad_lanes);
+      const int served = __ffs(static_cast<int>(in_quad)) - 1;  // -1 in a quad that idles.
+      const int served_pair = __shfl_sync(~0U, pair, served & (quad_lanes - 1), quad_lanes);
+      const int column = tile.first + patch_column(number, served_pair % patch_side, served);
+      float sum = in_quad != 0 ? sum_squares(first_row_ + served_pair / patch_side, column, lane) : 0;
+      LOSSFOLD_UNROLL
+      for (int offset = 1; offset < quad_lanes; offset *= 2) sum += __shfl_xor_sync(~0U, sum, offset);
+      if (lane == served) {
+        distance = sum;
+        is_wanted = false;
+      }
+    }
+    return distance;
+  }
+
+  //! A lane's part of a squared distance. Its axes are adjacent, so that later reads find them in the cache.
+  [[nodiscard]] LOSSFOLD_DEVICE float sum_squares(int row, int column, int lane) const {
+    const int dimension = static_cast<int>(points_.dimension());
+    const int share = (dimension + quad_lanes - 1) / quad_lanes;
+    const int first = lane * share;
+    const float* x = &points_.rows(row, first);
+    const float* y = &points_.columns(column, first);
+    float sum = 0;
+#pragma unroll 1
+    for (int axis = first; axis < ::min(first + share, dimension); ++axis) {
+      sum += Points::square(*x - *y, points_.scale(axis));
+      x += points_.rows.column_stride;
+      y += points_.columns.column_stride;
+    }
+    return sum;
+  }
+
   const Points& points_;
   const packed_sets& packed_;
   storage& shared_;
   int first_row_;
   float by_dot_;
-  float floor_;
   int buffer_ = 0;
   int multiplied_end_ = 0;
   float norms_[patch_side];
   float least_trusted_[patch_side];
   row_chunk rows_;
-  values<patch, Tiles * tile_patches> dots_;
+  values<patch, tiles * tile_patches> dots_;
 };
 
 }  // namespace lossfold::detail

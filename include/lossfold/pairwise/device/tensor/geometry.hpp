@@ -24,13 +24,14 @@ inline constexpr int step_bytes = 64;
 
 template <class Points, int Dimension>
 class exact_distances;
-template <class Points, int Steps, bool IsAll, int Tiles = 1>
+template <class Points, int Steps, int TilesPerChunk = 0>
 class expanded_distances;
 
 struct point_scale {
   float factor;  //!< A power of two that brings a typical coordinate near 32.
   float by_dot;  //!< From the product of two packed points to its term in their squared distance.
   float floor;   //!< A smaller squared distance may have lost digits to half's underflow.
+  float leeway;  //!< An error in any squared distance that hardly moves the kernel's value.
 };
 
 struct packed_points {
@@ -43,7 +44,9 @@ struct packed_points {
 struct packed_sets {
   packed_points rows;
   packed_points columns;
+  float* least_trusted;  //!< For each row.
   int steps;
+  int chunk_steps;  //!< Those whose products tensor cores add up in one go.
   float* centre;
   point_scale* scale;
 };

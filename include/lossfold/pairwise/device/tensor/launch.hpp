@@ -15,15 +15,16 @@ inline constexpr bool suits_tensor_cores =
     (sizeof(typename Task::state) <= 16 || is_wide_product<Task>);
 
 struct LOSSFOLD_LOCAL packing_kernels {
-  const device_kernel& centre;
+  const device_kernel& survey;
   const device_kernel& pack;
   const device_kernel& sample;
 };
 
-//! The kernels take the `measured_points` that `points` is the start of.
+//! The kernels take `matrix`, or the `measured_points` that `points` is the start of. Only in a product is a
+//! small relative error of each entry known to be harmless.
 LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packing_kernels& code,
-                                            const point_sets<float>& points, int chunk_steps,
-                                            tensor_verdict* verdict) {
+                                            const void* matrix, const point_sets<float>& points,
+                                            int chunk_steps, bool is_for_product, tensor_verdict* verdict) {
   const auto steps = static_cast<int>(ceil_div(points.dimension(), chunk_steps * step_axes) * chunk_steps);
   const auto& [rows, columns, swapped] = points;
   const bool is_one_set = points.is_one_set();
@@ -33,12 +34,14 @@ LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packi
   const packed_sets packed{
       {items, norms, static_cast<int>(rows.rows)},
       {items + first_column * steps * step_bytes, norms + first_column, static_cast<int>(columns.rows)},
+      context.allocate<float>(rows.rows),
       steps,
+      chunk_steps,
       context.allocate<float>(points.dimension()),
       context.allocate<point_scale>(1)};
 
   const index_t blocks = ceil_div(std::max(rows.rows, columns.rows) * quad_lanes, tuning::block_threads);
-  context.launch(code.centre, {1}, {&points, &packed});
+  context.launch(code.survey, {1}, {matrix, &packed, &is_for_product});
   context.launch(code.pack, {dim3(static_cast<unsigned>(blocks), is_one_set ? 1 : 2)}, {&points, &packed});
   context.launch(code.sample,
                  {ceil_div(tuning::pairwise::pair_samples(points.dimension()), tuning::block_threads)},
@@ -58,10 +61,10 @@ LOSSFOLD_LOCAL sweep_gate sweep_on_tensor_cores(const Executor& executor, device
   const workspace::frame reused = context.nested_frame();
   packed_sets packed{};
   if constexpr (ChunkSteps > 0) {
-    const packing_kernels packers{find_kernel(executor, kernel_name<centring<points_type>>{}),
+    const packing_kernels packers{find_kernel(executor, kernel_name<surveying<decltype(task.matrix)>>{}),
                                   find_kernel(executor, kernel_name<packing<points_type>>{}),
                                   find_kernel(executor, kernel_name<sampling<points_type>>{})};
-    packed = pack_sets(context, packers, points, ChunkSteps, verdict);
+    packed = pack_sets(context, packers, &task.matrix, points, ChunkSteps, is_product<Task>, verdict);
   }
   const sweep_size size{task.matrix.rows(), task.matrix.columns(), task.groups,
                         tuning::pairwise::fewest_tensor_splits(points.dimension())};
@@ -86,16 +89,15 @@ LOSSFOLD_LOCAL sweep_gate try_tensor_cores([[maybe_unused]] const Executor& exec
         return sweep_on_tensor_cores<exact_distances<points, 8>, 0>(executor, context, task);
     }
     if (dimension <= step_axes)
-      return sweep_on_tensor_cores<expanded_distances<points, 1, true>, 1>(executor, context, task);
+      return sweep_on_tensor_cores<expanded_distances<points, 1>, 1>(executor, context, task);
     if constexpr (tuning::pairwise::is_light(sizeof(float), row_bytes<Task>)) {
       if (dimension <= index_t{2} * step_axes)
-        return sweep_on_tensor_cores<expanded_distances<points, 2, true>, 2>(executor, context, task);
+        return sweep_on_tensor_cores<expanded_distances<points, 2>, 2>(executor, context, task);
       if (dimension <= index_t{4} * step_axes)
-        return sweep_on_tensor_cores<expanded_distances<points, 4, true>, 4>(executor, context, task);
+        return sweep_on_tensor_cores<expanded_distances<points, 4>, 4>(executor, context, task);
     }
     // The sides leave neither registers nor shared memory for a second tile.
-    return sweep_on_tensor_cores<expanded_distances<points, 2, false, is_wide ? 1 : 2>, 2>(executor, context,
-                                                                                           task);
+    return sweep_on_tensor_cores<expanded_distances<points, 2, is_wide ? 1 : 2>, 2>(executor, context, task);
   } else {
     return {};
   }

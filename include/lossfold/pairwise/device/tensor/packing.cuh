@@ -1,6 +1,6 @@
-//! Prepares points for expanded distances: centres, scales and splits them, and finds how often they cancel.
-//! The centre and the scale come from a sample. They decide how many pairs are trusted, never a result's
-//! accuracy.
+//! Prepares points for expanded distances: centres, scales and splits them, and finds how often they are in
+//! doubt. The centre and the scale come from a sample. They decide how many pairs are trusted, never a
+//! result's accuracy.
 #pragma once
 
 #include <lossfold/device/finalize.cuh>
@@ -8,23 +8,22 @@
 #include <lossfold/pairwise/detail/random.hpp>
 #include <lossfold/pairwise/device/geometry.hpp>
 #include <lossfold/pairwise/device/tensor/mma.cuh>
+#include <lossfold/pairwise/device/tensor/trust.hpp>
 
 namespace lossfold::detail {
-
-//! The least squared distance from a row point that does not need exact differences.
-LOSSFOLD_DEVICE float least_trusted(const point_scale& scale, float row_norm) {
-  return fmaxf(tuning::pairwise::least_trusted_share * row_norm, scale.floor);
-}
 
 LOSSFOLD_DEVICE split_items* packed_at(const packed_points& points, int step, int point, int lane) {
   return static_cast<split_items*>(points.items) + ((step * points.count + point) * quad_lanes + lane);
 }
 
-//! One block.
-template <class Points>
+//! One block finds the centre, the scale and the kernel's leeway.
+template <class Matrix>
 __global__ void __launch_bounds__(tuning::block_threads)
-    centre_points(const __grid_constant__ Points points, const __grid_constant__ packed_sets packed) {
+    survey_matrix(const __grid_constant__ Matrix matrix, const __grid_constant__ packed_sets packed,
+                  bool is_for_product) {
+  static_assert(tuning::pairwise::kernel_probes == tuning::block_threads, "each thread takes one probe");
   constexpr int samples = tuning::pairwise::centre_samples;
+  const auto& points = matrix.points;
   __shared__ float grain;
   float squares = 0;
   for (index_t axis = threadIdx.x; axis < points.dimension(); axis += tuning::block_threads) {
@@ -46,14 +45,19 @@ __global__ void __launch_bounds__(tuning::block_threads)
     const auto dimension = static_cast<float>(points.dimension());
     const float unit =
         ldexpf(1, ilogbf(fminf(fmaxf(sqrtf(squares / samples / dimension), 0x1p-35F), 0x1p45F)) - 5);
-    *packed.scale = {1 / unit, -2 * unit * unit, dimension * unit * unit};
+    *packed.scale = {1 / unit, -2 * unit * unit, dimension * unit * unit, 0};
     grain = 4 * unit;
   }
   __syncthreads();
   // From a round centre, small integers have exact distances, and so equal ones stay equal.
   for (index_t axis = threadIdx.x; axis < points.dimension(); axis += tuning::block_threads) {
-    if (!Points::is_scaled) packed.centre[axis] = rintf(packed.centre[axis] / grain) * grain;
+    if (!Matrix::points_type::is_scaled) packed.centre[axis] = rintf(packed.centre[axis] / grain) * grain;
   }
+  if (!is_for_product) return;
+  const float leeway = backend::shared_memory::reduce<tuning::block_threads>(
+      probe_leeway(matrix.kernel, packed.scale->floor, static_cast<int>(threadIdx.x)),
+      [](float a, float b) { return fminf(a, b); });
+  if (threadIdx.x == 0) packed.scale->leeway = leeway;
 }
 
 //! A quad packs each point, of the columns if `blockIdx.y` is 1.
@@ -67,23 +71,38 @@ __global__ void __launch_bounds__(tuning::block_threads)
       static_cast<int>(blockIdx.x * (tuning::block_threads / quad_lanes) + threadIdx.x / quad_lanes);
   const auto lane = static_cast<int>(threadIdx.x % quad_lanes);
   const point_scale scale = *packed.scale;
-  double norm = 0;
+  const auto dimension = static_cast<int>(from.columns);
+  double squares = 0;
+  expansion_error error;
   for (int step = 0; step < packed.steps && point < to.count; ++step) {
     unsigned short parts[2][lane_axes];
     LOSSFOLD_UNROLL
     for (int i = 0; i < lane_axes; ++i) {
       const int axis = step * step_axes + i * quad_lanes + lane;
-      float coordinate = axis < from.columns
+      float coordinate = axis < dimension
                              ? (from(point, axis) - packed.centre[axis]) * points.scale(axis) * scale.factor
                              : 0;
       half_pairs::split(coordinate, parts[0][i], parts[1][i]);
-      norm += static_cast<double>(coordinate) * coordinate;
+      squares += static_cast<double>(coordinate) * coordinate;
+      error.add(coordinate, step, packed.chunk_steps, dimension);
     }
     *packed_at(to, step, point, lane) = same_bits<split_items>(parts);
   }
-  norm = reduce_in_warp(norm, quad_lanes, [](double a, double b) { return a + b; }) * scale.by_dot / -2;
-  if (lane == 0 && point < to.count)
-    to.norms[point] = norm < 0x1p125 ? static_cast<float>(norm) : scalar::nan<float>();
+  squares = reduce_in_warp(squares, quad_lanes, [](double a, double b) { return a + b; });
+  error = reduce_in_warp(error, quad_lanes, expansion_error::merged);
+  if (lane != 0 || point >= to.count) return;
+  const double wide_norm = squares * scale.by_dot / -2;
+  const float norm = wide_norm < 0x1p125 ? static_cast<float>(wide_norm) : scalar::nan<float>();
+  to.norms[point] = norm;
+  if (blockIdx.y != 0) return;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+  constexpr float cut_loss = tuning::pairwise::sm_90_cut_loss;
+#else
+  constexpr float cut_loss = tuning::pairwise::other_cut_loss;
+#endif
+  const float error_share =
+      error.share(static_cast<float>(squares), packed.steps / packed.chunk_steps, dimension, cut_loss);
+  packed.least_trusted[point] = least_trusted(scale, norm, error_share);
 }
 
 //! Each thread draws one pair. A diagonal does not count, as a warp mends its pairs together.
@@ -95,9 +114,8 @@ __global__ void __launch_bounds__(tuning::block_threads)
   const auto row = static_cast<index_t>(random_bits(0, draw) % points.rows.rows);
   const auto column = static_cast<index_t>(random_bits(1, draw) % points.columns.rows);
   if (row == column) return;
-  const float row_norm = packed.rows.norms[row];
-  if (isnan(row_norm + packed.columns.norms[column]) ||
-      points.squared_distance(row, column) < least_trusted(*packed.scale, row_norm))
+  if (isnan(packed.rows.norms[row] + packed.columns.norms[column]) ||
+      points.squared_distance(row, column) < packed.least_trusted[row])
     atomicAdd(&verdict->close_samples, 1);
 }
 

@@ -8,10 +8,9 @@ namespace lossfold::detail {
 
 using patch = values<values<float, patch_side>, patch_side>;
 
-//! A thread's column `c` of a patch, within the tile.
-LOSSFOLD_DEVICE int patch_column(int number, int c) {
-  return number * patch_columns + c / 2 * fragment_columns + static_cast<int>(threadIdx.x) % quad_lanes * 2 +
-         c % 2;
+//! Column `c` of a patch, within the tile, for a `lane` of the quad.
+LOSSFOLD_DEVICE int patch_column(int number, int c, int lane = static_cast<int>(threadIdx.x) % quad_lanes) {
+  return number * patch_columns + c / 2 * fragment_columns + lane * 2 + c % 2;
 }
 
 //! A thread's share of a staged fragment, which is number `half` of a patch's two.
