@@ -7,8 +7,6 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from ._call import Array
-
 _SHARING_PROTOCOLS = ("__array_interface__", "__cuda_array_interface__", "__dlpack__")
 _NUMERIC_KINDS = "biufc"
 
@@ -18,7 +16,7 @@ def is_array(given: object) -> bool:
     return _shares_memory(given) or hasattr(type(given), "__array__")
 
 
-def as_array(given: Any, missing: float = math.nan) -> Array:
+def as_array(given: Any, missing: float = math.nan) -> Any:
     """An array whose memory can be shared, in NumPy if `given` has to be converted.
 
     A missing value, as pandas' nullable types have, becomes `missing`. Labels and indexes are ignored. What
@@ -44,7 +42,10 @@ def _numpy() -> Any:
 
 
 def _shares_memory(given: object) -> bool:
-    return any(hasattr(given, protocol) for protocol in _SHARING_PROTOCOLS)
+    # The type is asked first, as an interface is costly to build, and a tensor may refuse to.
+    return any(
+        hasattr(holder, protocol) for holder in (type(given), given) for protocol in _SHARING_PROTOCOLS
+    )
 
 
 def _holds_objects(given: Any) -> bool:
@@ -52,7 +53,7 @@ def _holds_objects(given: Any) -> bool:
     return numpy is not None and type(given) is numpy.ndarray and given.dtype.kind == "O"
 
 
-def _from_table(table: Any, missing: float) -> Array:
+def _from_table(table: Any, missing: float) -> Any:
     numpy = _numpy()
     types = set(table.dtypes)
     if len(types) <= 1 and all(isinstance(one, numpy.dtype) and one.kind in _NUMERIC_KINDS for one in types):
@@ -60,7 +61,7 @@ def _from_table(table: Any, missing: float) -> Array:
     return numpy.stack([_from_column(column, missing) for _, column in table.items()], axis=1)
 
 
-def _from_column(column: Any, missing: float) -> Array:
+def _from_column(column: Any, missing: float) -> Any:
     numpy = _numpy()
     name = getattr(column, "name", None)
     holder = "an array" if name is None else f"the column {name!r}"
@@ -77,7 +78,7 @@ def _from_column(column: Any, missing: float) -> Array:
     return array
 
 
-def _from_objects(array: Any, missing: float, holder: str = "an array") -> Array:
+def _from_objects(array: Any, missing: float, holder: str = "an array") -> Any:
     """NumPy holds a table of mixed types as Python's objects. It would also read text as numbers."""
     numpy = _numpy()
     absent = getattr(sys.modules.get("pandas"), "NA", None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _C
+from ._array_like import as_array
 from ._call import Array, Call
 from ._plans import HOST
 
@@ -99,6 +100,8 @@ def view_of(array: Any) -> View:
         from ._torch.launch import readable
 
         array = readable(array)  # DLPack and the interfaces would lose the sign of a lazy negation.
+    else:
+        array = as_array(array)
     on_device = getattr(array, "__cuda_array_interface__", None)
     has_dlpack = hasattr(array, "__dlpack__")
     # Only from version 3 on does the interface say how to wait for the array.
@@ -110,7 +113,7 @@ def view_of(array: Any) -> View:
         return _from_dlpack(array)
     given = "None" if array is None else type(array).__name__
     raise TypeError(
-        f"expected a Tensor, a number, or an array with DLPack or an array interface, not {given}"
+        f"expected a Tensor, a number, or an array with DLPack, an array interface or __array__, not {given}"
     )
 
 
@@ -135,6 +138,8 @@ def is_masked_array(array: Any) -> bool:
 
 def without_masked_arrays(call: Call) -> Call:
     """The call with NumPy's masked arrays as plain ones, and their masks in its own."""
+    if call.recipe.masked:  # As in pandas, a missing value in a mask drops its element.
+        call = call.with_mask(as_array(call.mask(), missing=0), call.recipe.ignore_nan)
     if not any(map(is_masked_array, call.arrays)):
         return call
     ma = sys.modules["numpy.ma"]
