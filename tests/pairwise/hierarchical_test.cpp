@@ -201,6 +201,31 @@ TEST_CASE("a rectangular hierarchical matrix has its transpose, and takes many s
               1e-3);
 }
 
+TEST_CASE("a hierarchical matrix is checked on the few rows that hold its products",
+          "[pairwise][hierarchical]") {
+  example::random_source random;
+  const auto y = scattered(random, 2000, 1);
+  const auto v = mixed_sides(random, y.rows);
+  const auto error_with = [&](const auto& kernel, const auto& formula, const numbers& near) {
+    numbers places = random.uniform<double>(50000, 100, 101);
+    std::copy(near.begin(), near.end(), places.begin() + 777);
+    const table<> x(50000, 1, places);
+    const numbers product =
+        product_of(hierarchical(make_executor(), kernel_matrix(kernel, x.all(), y.all()), 1e-4), v);
+    return error_of_rows(numbers(&product[2 * 777], &product[2 * 781]), table<>(4, 1, near), y, v, formula);
+  };
+  for (const double gap : {0.0, 0.1, 0.3, 0.5, 1.0}) {
+    for (const double lengthscale : {0.1, 0.3}) {
+      CAPTURE(gap, lengthscale);
+      const numbers near{1 + gap, 1.01 + gap, 1.02 + gap, 1.03 + gap};
+      CHECK(error_with(gaussian_kernel{lengthscale}, gaussian(lengthscale), near) <= 1e-4);
+    }
+  }
+  // Only the sources at the very edge are within reach, and no proxy is.
+  const auto cut = [](double r) { return r < 1 ? 1 / (1 + 50 * r * r) : 0; };
+  CHECK(error_with(cut_kernel{1}, cut, {1.995, 1.996, 1.997, 1.998}) <= 1e-4);
+}
+
 TEST_CASE("a hierarchical matrix of one set is symmetric, and repeats its bits", "[pairwise][hierarchical]") {
   skip_if_unoptimised();
   example::random_source random;

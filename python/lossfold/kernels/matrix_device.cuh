@@ -7,6 +7,7 @@
 #include <lossfold/pairwise/device/kernels.cuh>
 #include <lossfold/pairwise/tree/interpolation_steps.hpp>
 #include <lossfold/pairwise/tree/list_steps.hpp>
+#include <lossfold/pairwise/tree/sample_steps.hpp>
 #include <lossfold/pairwise/tree/split_steps.hpp>
 #include <lossfold/pairwise/tree/vector_steps.hpp>
 

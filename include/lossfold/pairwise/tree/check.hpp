@@ -3,11 +3,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <vector>
 
 #include <lossfold/pairwise/tree/hierarchy.hpp>
+#include <lossfold/pairwise/tree/sample_steps.hpp>
 
 namespace lossfold::detail {
+
+inline void check_finite_product(double number) {
+  if (!is_finite(number))
+    reject("the matrix's products are not finite; give the kernel a finite value at every distance, 0 too");
+}
 
 //! Sampled rows of some products, one after another.
 struct sampled_products {
@@ -16,8 +23,8 @@ struct sampled_products {
   double miss = 0;
 
   void add(double wanted, double found) {
-    if (!is_finite(wanted) || !is_finite(found))
-      reject("the matrix's products are not finite; give the kernel a finite value at every distance, 0 too");
+    check_finite_product(wanted);
+    check_finite_product(found);
     exact.push_back(wanted);
     norm = std::hypot(norm, wanted);
     miss = std::hypot(miss, found - wanted);
@@ -45,30 +52,71 @@ struct checked_error {
   double for_other_vectors;
 };
 
-//! The rows are spread evenly through the tree. The error is the greater of that for a few signed vectors
-//! together and that for a positive one. It stops once it is above the tolerance.
+//! The product with a signed vector that is the same at every order. Its rows are in the tree's order.
 template <class Executor, class Matrix, class T>
-LOSSFOLD_LOCAL checked_error check_error(const Executor& executor, const Matrix& matrix,
-                                         const hierarchy<T>& parts) {
-  using namespace tuning::pairwise;
-  // An odd stride does not keep to one corner of the leaves of a lattice.
-  const index_t stride = std::max<index_t>(1, matrix.rows() / checked_rows - 1) | 1;
-  const auto every_sample = [&](matrix_ref<const T> rows) {
-    rows.rows = ceil_div(matrix.rows(), stride);
-    rows.row_stride *= stride;
-    return rows;
-  };
-  Matrix sampled = parts.extend(matrix);
-  sampled.points.rows = every_sample(sampled.points.rows);
-  sampled.points.columns.rows = matrix.columns();
-
+LOSSFOLD_LOCAL void take_pilot_product(const Executor& executor, const matrix_ref<T>& product,
+                                       const Matrix& matrix, const hierarchy<T>& parts) {
   auto context = open_context(executor);
   const tree_vector<T, 1> weights(context, parts.columns);
   const tree_vector<T, 1> sums(context, parts.rows);
-  const auto both = allocate_columns<T>(context, sampled.rows(), 2);
+  assign(executor, weights.array().some_rows(0, matrix.columns()), trial_item{0, -1});
+  weights.lift(executor);
+  sum_blocks(executor, sums, matrix, parts, parts.blocks.data(), weights);
+  assign(executor, product, sums.array().read_only());
+}
+
+//! From the pilot products at this order and at another.
+template <class Executor, class T>
+LOSSFOLD_LOCAL row_importance<T> weigh_rows(const Executor& executor, const item_change<T>& pilots) {
+  const index_t rows = pilots.now.rows;
+  const row_importance<T> importance{pilots, fold_columns<two_norm>(executor, rows, 1, pilots.now)[0],
+                                     fold_columns<two_norm>(executor, rows, 1, pilots)[0]};
+  check_finite_product(importance.change_norm);
+  return importance;
+}
+
+//! Fills `rows`, and returns how many rows each of them stands for.
+template <class Executor, class T>
+LOSSFOLD_LOCAL std::vector<double> draw_rows(const Executor& executor, point_index* rows,
+                                             const row_importance<T>& importance, std::uint64_t key) {
+  using tuning::pairwise::checked_rows;
+  auto context = open_context(executor);
+  const row_slices slices = slice_rows<host_executor>(importance.product.now.rows);
+  const auto totals = allocate_columns<double>(context, 1, slices.count);
+  const auto weights = allocate_columns<double>(context, checked_rows, 1);
+  for_each_item(executor, slices.count, slices.count,
+                fold_slice<reducer::sum, row_importance<T>, double>{importance, slices, totals});
+  for_each_item(executor, checked_rows, slices.count,
+                draw_row<T>{importance, slices, totals, key, rows, weights});
+  std::vector<double> found(checked_rows);
+  context.fetch(weights.data, checked_rows, found.data());
+  return found;
+}
+
+//! The error is the greater of that for a few signed vectors together and that for a positive one. It stops
+//! once it is above the tolerance.
+template <class Executor, class Matrix, class T>
+LOSSFOLD_LOCAL checked_error check_error(const Executor& executor, const Matrix& matrix,
+                                         const hierarchy<T>& parts, const row_importance<T>& importance) {
+  using namespace tuning::pairwise;
+  auto context = open_context(executor);
+  auto* const drawn = context.template allocate<point_index>(checked_rows);
+  const std::vector<double> counts = draw_rows(executor, drawn, importance, parts.order());
+  const auto gather = [&](const matrix_ref<T>& to, const matrix_ref<const T>& from) {
+    for_each_item(executor, to.rows * to.columns, 1, gather_points<T>{from, drawn, to});
+  };
+  Matrix sampled = parts.extend(matrix);
+  const auto points = allocate_columns<T>(context, checked_rows, matrix.points.dimension());
+  gather(points, sampled.points.rows);
+  sampled.points.rows = points.read_only();
+  sampled.points.columns.rows = matrix.columns();
+
+  const tree_vector<T, 1> weights(context, parts.columns);
+  const tree_vector<T, 1> sums(context, parts.rows);
+  const auto both = allocate_columns<T>(context, checked_rows, 2);
   auto* const blocks = context.template allocate<listed_block>(parts.blocks.size);
   for_each_item(executor, parts.blocks.size, 1,
-                keep_sampled<T>{parts.rows.nodes.data(), parts.blocks.data(), stride, blocks});
+                keep_sampled<T>{parts.rows.nodes.data(), parts.blocks.data(), drawn, checked_rows, blocks});
 
   const matrix_ref<T> trial = weights.array().some_rows(0, matrix.columns());
   std::vector<T> found(2 * both.rows);
@@ -80,10 +128,12 @@ LOSSFOLD_LOCAL checked_error check_error(const Executor& executor, const Matrix&
     run_product<false>(executor, both.some_columns(0, 1), sampled, trial.read_only());
     weights.lift(executor);
     sum_blocks(executor, sums, matrix, parts, blocks, weights);
-    assign(executor, both.some_columns(1, 1), every_sample(sums.array().read_only()));
+    gather(both.some_columns(1, 1), sums.array().read_only());
     context.fetch(both.data, 2 * both.rows, found.data());
-    for (index_t row = 0; row < both.rows; ++row)
-      (is_signed ? of_signed : of_positive).add(found[row], found[both.rows + row]);
+    for (index_t row = 0; row < both.rows; ++row) {
+      const double factor = std::sqrt(counts[row]);
+      (is_signed ? of_signed : of_positive).add(factor * found[row], factor * found[both.rows + row]);
+    }
   }
   const double error = std::max(of_signed.error(), of_positive.error());
   const double rest = std::max(1 - of_signed.share_along(of_positive), least_other_share);

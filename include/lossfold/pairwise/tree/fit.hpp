@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
 #include <limits>
+#include <utility>
 
 #include <lossfold/pairwise/tree/check.hpp>
 
@@ -56,7 +58,7 @@ LOSSFOLD_LOCAL void set_order(const Executor& executor, hierarchy<T>& parts, con
 
   auto context = open_context(executor);
   const int nodes = parts.rows.node_count();
-  list_sources<T> lists{{parts.rows.view, parts.columns.view, scales},
+  list_sources<T> lists{{parts.rows.view, parts.columns.view, scales, parts.least_gap},
                         context.template allocate<index_t>(nodes + 1),
                         nullptr,
                         nullptr};
@@ -68,32 +70,68 @@ LOSSFOLD_LOCAL void set_order(const Executor& executor, hierarchy<T>& parts, con
   for_each_item(executor, nodes, list_cost, lists);
 }
 
+enum class fit_outcome : std::uint8_t {
+  met,
+  missed,
+  all_zero  //!< So nothing shows which rows to check.
+};
+
 //! An order gains about a digit. If one does not halve the error, that may be rounding, which is accepted if
 //! it has the least margin. After several such in a row it gives up.
 template <class Executor, class Matrix, class T>
-LOSSFOLD_LOCAL void raise_order(const Executor& executor, hierarchy<T>& parts, const Matrix& matrix,
-                                const tree_point<T>& scales) {
+LOSSFOLD_LOCAL fit_outcome raise_order(const Executor& executor, hierarchy<T>& parts, const Matrix& matrix,
+                                       const tree_point<T>& scales) {
   using namespace tuning::pairwise;
   const auto digits = [](double ratio) {
     return static_cast<int>(std::lround(std::log10(std::min(ratio, 1e10))));
   };
   double mark = std::numeric_limits<double>::max();
-  for (int order = std::max(2, 1 + digits(1 / parts.tolerance)), stalls = 0;;) {
+  auto context = open_context(executor);
+  item_change<T> pilots{allocate_columns<T>(context, matrix.rows(), 1),
+                        allocate_columns<T>(context, matrix.rows(), 1)};
+  const auto try_order = [&](int order) {
     set_order(executor, parts, matrix.points, scales, order);
-    const checked_error found = check_error(executor, matrix, parts);
+    std::swap(pilots.now, pilots.before);
+    take_pilot_product(executor, pilots.now, matrix, parts);
+  };
+  int order = std::max(2, 1 + digits(1 / parts.tolerance));
+  try_order(order > 2 ? order - 1 : order + 1);
+  for (int stalls = 0;;) {
+    try_order(order);
+    const row_importance<T> importance = weigh_rows(executor, pilots);
+    if (importance.norm == 0) return fit_outcome::all_zero;
+    const checked_error found = check_error(executor, matrix, parts, importance);
     parts.error = found.error;
     stalls = parts.error < mark / 2 ? 0 : stalls + 1;
     if (stalls == 0) mark = parts.error;
     const bool is_final = stalls > 0 || order == most_order<T>;
-    if ((is_final ? error_margin * found.error : found.for_other_vectors) <= parts.tolerance) return;
-    if (stalls == most_stalls || order == most_order<T>) {
-      reject("a tolerance of ", parts.tolerance, " cannot be met: at order ", order, " the error is still ",
-             parts.error,
+    if ((is_final ? error_margin * found.error : found.for_other_vectors) <= parts.tolerance)
+      return fit_outcome::met;
+    if (stalls == most_stalls || order == most_order<T>) return fit_outcome::missed;
+    order = std::min(order + std::clamp(digits(found.for_other_vectors / parts.tolerance / 2), 1, 2),
+                     most_order<T>);
+  }
+}
+
+//! Products that come from a kernel's far tail are too steep for any order, until the boxes are smaller for
+//! their distance. Such matrices have few blocks, so the gap is widened only while there are few.
+template <class Executor, class Matrix, class T>
+LOSSFOLD_LOCAL fit_outcome meet_tolerance(const Executor& executor, hierarchy<T>& parts, const Matrix& matrix,
+                                          const tree_point<T>& scales) {
+  constexpr double widest_gap = 64;
+  const auto few_entries =
+      static_cast<double>(tuning::pairwise::most_exact_side * (matrix.rows() + matrix.columns()));
+  for (;; parts.least_gap *= 2) {
+    const fit_outcome outcome = raise_order(executor, parts, matrix, scales);
+    if (outcome != fit_outcome::missed) return outcome;
+    const double entries =
+        fold_columns(executor, parts.blocks.size, 1, block_entries{parts.blocks.data()})[0];
+    if (entries > few_entries || 2 * parts.least_gap > widest_gap) {
+      reject("a tolerance of ", parts.tolerance, " cannot be met: at order ", parts.order(),
+             " the error is still ", parts.error,
              ". The kernel is not smooth away from 0, or rounding hides its products; raise the ",
              "tolerance, or use the kernel matrix itself");
     }
-    order = std::min(order + std::clamp(digits(found.for_other_vectors / parts.tolerance / 2), 1, 2),
-                     most_order<T>);
   }
 }
 
@@ -123,10 +161,10 @@ LOSSFOLD_LOCAL hierarchy<T> fit_hierarchy(const Executor& executor, const Matrix
   const auto tree_of = [&](const point_tree<T>& given, const matrix_ref<const T>& points) {
     return proxied_tree<T>{given.levels() > 0 ? given : build_tree(executor, points, scales), {}, {}};
   };
-  parts.rows = tree_of(rows, matrix.points.rows);
-  parts.columns = matrix.points.is_one_set() ? parts.rows : tree_of(columns, matrix.points.columns);
-  raise_order(executor, parts, matrix, scales);
-  return parts;
+  hierarchy<T> fitted = parts;
+  fitted.rows = tree_of(rows, matrix.points.rows);
+  fitted.columns = matrix.points.is_one_set() ? fitted.rows : tree_of(columns, matrix.points.columns);
+  return meet_tolerance(executor, fitted, matrix, scales) == fit_outcome::met ? fitted : parts;
 }
 
 //! The product with other points as the rows.

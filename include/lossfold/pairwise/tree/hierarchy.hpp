@@ -13,6 +13,7 @@ template <class T>
 struct hierarchy {
   double tolerance = 0;
   double error = 0;
+  double least_gap = tuning::pairwise::least_gap;
   lasting_array<T> lengthscales;
   proxied_tree<T> rows;
   proxied_tree<T> columns;

@@ -14,6 +14,7 @@ struct dual_traversal {
   interpolated_tree<T> rows;
   interpolated_tree<T> columns;
   tree_point<T> scales;
+  double least_gap;  //!< Between boxes that are far apart, as a share of the longest edge.
 
   //! Calls `visit(stand-ins)` for each node of the columns that makes a block with `target`, which is used.
   //! It follows only the pairs on the way to `target`, and retraces them with no stack.
@@ -74,7 +75,7 @@ struct dual_traversal {
       const T relative = gap > 0 ? gap * scales[axis] * unit : 0;
       squared_gap += relative * relative;
     }
-    return squared_gap >= T(tuning::pairwise::least_gap * tuning::pairwise::least_gap);
+    return squared_gap >= T(least_gap * least_gap);
   }
 };
 
@@ -107,6 +108,15 @@ struct list_sources {
       blocks[node] = {
           static_cast<point_index>(rows.first), static_cast<point_index>(rows.count), columns, {list}};
     }
+  }
+};
+
+//! How many entries a product evaluates for a node.
+struct block_entries {
+  const listed_block* blocks;
+
+  LOSSFOLD_HD double operator()(index_t node, index_t /*column*/) const {
+    return static_cast<double>(blocks[node].rows) * blocks[node].columns;
   }
 };
 

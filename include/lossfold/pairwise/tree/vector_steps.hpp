@@ -51,18 +51,4 @@ struct trial_item {
   }
 };
 
-//! An item is a node. It keeps its block's rows if it has a point whose place is a multiple of `stride`.
-template <class T>
-struct keep_sampled {
-  const tree_node<T>* nodes;
-  const listed_block* all;
-  index_t stride;
-  listed_block* kept;
-
-  LOSSFOLD_HD void operator()(index_t node) const {
-    kept[node] = all[node];
-    if (ceil_div(nodes[node].begin, stride) * stride >= nodes[node].end) kept[node].rows = 0;
-  }
-};
-
 }  // namespace lossfold::detail
