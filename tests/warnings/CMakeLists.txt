@@ -1,7 +1,7 @@
 # A program with strict warnings, and a plain -I, must get none from the library.
-set(strict -Wshadow -Wconversion -Wsign-conversion -Wdouble-promotion -Wfloat-equal -Wcast-qual -Wundef
+set(strict -Wshadow -Wconversion -Wsign-conversion -Wdouble-promotion -Wfloat-equal -Wcast-qual
            -Wnon-virtual-dtor)
-set(stricter -Wpedantic -Wold-style-cast -Weffc++) # The toolkit and the code that nvcc generates fail these.
+set(stricter -Wpedantic -Wold-style-cast -Weffc++ -Wundef) # The toolkit and nvcc's generated code fail these.
 set(source "${CMAKE_CURRENT_SOURCE_DIR}/calls.cpp")
 
 add_test(NAME warnings/cxx COMMAND ${lossfold_cxx} -std=c++17 -fsyntax-only ${strict} ${stricter} "${source}")
