@@ -152,11 +152,12 @@ class gaussian_nll {
   gaussian_nll() = default;
 
   LOSSFOLD_HD explicit gaussian_nll(double eps, bool full = false)
-      : eps_(detail::checked_option<domains>("gaussian_nll's eps", eps)), full_(full ? 1 : 0) {}
+      : eps_(detail::checked_option<domains>("gaussian_nll's eps", eps)),
+        constant_(full ? detail::half_log_two_pi : 0) {}
 
   template <class T>
   LOSSFOLD_HD T operator()(T mean, T variance, T y) const {
-    return of(eps_.as<T>(), full_.as<T>(), mean, variance, y);
+    return plus_constant(eps_.as<T>(), constant_.as<T>(), mean, variance, y);
   }
 
  private:
@@ -165,6 +166,12 @@ class gaussian_nll {
 
   template <class Option, class Flag, class T>
   static LOSSFOLD_HD T of(Option eps, Flag full, T mean, T variance, T y) {
+    return plus_constant(eps, select(full == 0, 0, detail::value_t<T>(detail::half_log_two_pi)), mean,
+                         variance, y);
+  }
+
+  template <class Option, class T>
+  static LOSSFOLD_HD T plus_constant(Option eps, detail::value_t<T> added, T mean, T variance, T y) {
     using V = detail::value_t<T>;
     const T error = mean - y;
     const V e = value_of(error);
@@ -183,14 +190,13 @@ class gaussian_nll {
     const V by_variance = select(small, (V(0.5) - half_square) / v, V(0.5) / v - slope / 2 * slope);
     const V by_variance_twice =
         select(small, (2 * half_square - V(0.5)) / v / v, slope * (slope / v) - V(0.5) / v / v);
-    const detail::expansion<V, 2> loss{value + select(full == 0, 0, V(detail::half_log_two_pi)),
-                                       {slope, by_variance},
-                                       {1 / v, select(e == 0, 0, -slope / v), by_variance_twice}};
+    const detail::expansion<V, 2> loss{
+        value + added, {slope, by_variance}, {1 / v, select(e == 0, 0, -slope / v), by_variance_twice}};
     return detail::chain(detail::nan_where(detail::any_nan(e, given) | (given < 0), loss), error, variance);
   }
 
   detail::parameter eps_{1e-6};
-  detail::parameter full_{0};
+  detail::parameter constant_{0};
 };
 
 }  // namespace lossfold

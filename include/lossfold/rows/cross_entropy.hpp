@@ -229,9 +229,11 @@ struct entropy {
   template <class Logits>
   LOSSFOLD_HD auto operator()(Logits logits) const {
     using T = typename Logits::context_type::compute_type;
-    const T of_uniform = detail::rounded_down(lossfold::log(lossfold::max(static_cast<T>(logits.size()), 1)));
-    return detail::within_range(
-        lossfold::sum(lossfold::map(detail::entropy_term{}, lossfold::log_softmax(logits))), of_uniform);
+    const auto total = lossfold::sum(lossfold::map(detail::entropy_term{}, lossfold::log_softmax(logits)));
+    // No term is negative. Only a row of nearly equal logits comes near the upper bound, and pays for it.
+    const auto classes = static_cast<T>(logits.size());
+    if (detail::quick_exp(value_of(total)) <= classes * T(0.999)) return total;
+    return detail::within_range(total, detail::rounded_down(lossfold::log(lossfold::max(classes, 1))));
   }
 };
 
