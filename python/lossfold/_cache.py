@@ -10,11 +10,12 @@ import functools
 import hashlib
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from ._waits import say, saying_after
+from ._waits import POLL_SECONDS, say, saying_after
 
 _CHECKSUM_BYTES = 32
 _QUIET_WAIT_SECONDS = 1.0
@@ -91,6 +92,14 @@ def _write(folder: int, name: str, contents: bytes) -> None:
         discard()
 
 
+def _take(lock: IO[Any]) -> None:
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(POLL_SECONDS)
+
+
 @contextlib.contextmanager
 def _locked(folder: int, name: str) -> Iterator[bool]:
     """Of those who want an entry at once, one builds it. Gives whether the folder allowed the lock."""
@@ -100,7 +109,7 @@ def _locked(folder: int, name: str) -> Iterator[bool]:
         try:
             file = held.enter_context(_open(folder, lock, "ab"))
             with saying_after(_QUIET_WAIT_SECONDS, waiting):
-                fcntl.flock(file, fcntl.LOCK_EX)
+                _take(file)
             # Closing the file would not do, if a child that was forked meanwhile has it open too.
             held.callback(fcntl.flock, file, fcntl.LOCK_UN)
             is_locked = True

@@ -183,6 +183,18 @@ def _device_flags(architecture: int, version: tuple[int, int], supported: Sequen
     return flags
 
 
+@functools.cache
+def _start_nvrtc() -> None:
+    """Makes its first compilation a short one. During that, SIGINT or SIGTERM hangs or crashes a process."""
+    from cuda.bindings import nvrtc
+
+    empty = nvrtc.nvrtcCreateProgram(b"", b"empty.cu", 0, [], [])[1]
+    nvrtc.nvrtcCompileProgram(empty, 1, [b"-minimal"])
+    nvrtc.nvrtcDestroyProgram(empty)
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.siginterrupt(each, True)  # NVRTC puts Python's handlers back, but so that they end no wait.
+
+
 def compile_for_device(source: str, expression: str, architecture: int, what: str) -> tuple[bytes, str]:
     """A cubin with the kernel or variable that `expression` names, and its symbol."""
     folders = _find_nvrtc()[1]
@@ -199,6 +211,7 @@ def compile_for_device(source: str, expression: str, architecture: int, what: st
     try:
         checked(nvrtc.nvrtcAddNameExpression(program, expression.encode()))
         with _ONE_AT_A_TIME:
+            _start_nvrtc()
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = bytes(checked(nvrtc.nvrtcGetProgramLogSize(program)))

@@ -1,13 +1,18 @@
 """Long waits that say what they are for, and hear Ctrl-C."""
 
+import atexit
 import contextlib
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
+
+# Some libraries change signals so that they do not end a wait. So a wait is made of steps this long.
+POLL_SECONDS = 0.01
 
 
 def say(message: str) -> None:
@@ -28,8 +33,21 @@ def saying_after(seconds: float, message: str) -> Iterator[None]:
         timer.join()
 
 
+def _wait_for(thread: threading.Thread) -> None:
+    while thread.is_alive():
+        time.sleep(POLL_SECONDS)
+
+
+def _wait_at_exit(thread: threading.Thread) -> None:
+    """An exit destroys the libraries that the thread is running in. Dying of Ctrl-C does not."""
+    is_dying = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
+    if thread.is_alive() and not is_dying:
+        say("waiting for a compile to end")
+        _wait_for(thread)
+
+
 def interruptibly(work: Callable[[], _Result]) -> _Result:
-    """For native code that cannot be stopped. It runs in another thread, which Ctrl-C abandons."""
+    """For a compiler that cannot be stopped. It runs in another thread, which Ctrl-C abandons."""
     outcome: Future[_Result] = Future()
 
     def run() -> None:
@@ -38,5 +56,11 @@ def interruptibly(work: Callable[[], _Result]) -> _Result:
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="lossfold", daemon=True).start()
+    thread = threading.Thread(target=run, name="lossfold", daemon=True)
+    try:
+        thread.start()
+        _wait_for(thread)
+    except BaseException:
+        atexit.register(_wait_at_exit, thread)
+        raise
     return outcome.result()

@@ -10,7 +10,7 @@ import threading
 import time
 
 import pytest
-from lossfold import _cache, _plans, _toolchain, _waits
+from lossfold import _cache, _plans, _waits
 from lossfold._cache import cached
 
 
@@ -141,21 +141,22 @@ def test_long_compile_for_the_cpu(cache, interrupting, monkeypatch):
     pytest.fail("the compiler's child still runs")
 
 
-def test_long_compile_for_the_gpu(cache, interrupting, monkeypatch):
-    # As NVRTC does, it keeps its thread from Python's signal handlers.
-    ended, was_abandoned = threading.Event(), threading.Event()
-
-    def deaf(*_):
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        was_abandoned.wait(20)
-        ended.set()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-        return b"cubin", "symbol"
-
-    monkeypatch.setattr(_toolchain, "compile_for_device", deaf)
-    with pytest.raises(KeyboardInterrupt):
-        _plans.device_compiler("// never compiled", "slow_loss", 90)("kernel")
-    assert not ended.is_set()
-    was_abandoned.set()
-    assert "still at work on slow_loss" in interrupting[0]
+def test_long_compile_for_the_gpu(cache):
+    """NVRTC's first compilation in a process replaces the handler of Ctrl-C."""
+    program = """
+import os, signal, sys
+sys.modules["torch"] = None
+import cuda.bindings.nvrtc, lossfold
+from lossfold import _plans, _source, _waits
+signal.signal(signal.SIGINT, signal.default_int_handler)
+_waits.say = lambda message: (print(message), os.kill(os.getpid(), signal.SIGINT))
+_plans._LONG_COMPILE_SECONDS = 1
+recipe = lossfold.jensen_shannon._describe(0, 1).recipe
+source = _source.device_source(_plans.kernel_for(recipe, ("float16",) * 2, "float32", (0, 1), True, False))
+_plans.device_compiler(source, "slow_loss", 90)("row_loss_kernel<call::pass<0>, team_row<call::pass<0>>>")
+"""
+    child = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert "still at work on slow_loss" in child.stdout
+    assert child.stderr.endswith("KeyboardInterrupt\n")
+    assert child.returncode == -signal.SIGINT
     assert not [*cache.glob("*.cubin"), *cache.glob("*.part")]

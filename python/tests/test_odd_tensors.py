@@ -178,5 +178,5 @@ def test_misspelt_keywords():
     ]:
         with pytest.raises(TypeError, match=rf"^{name} has no keyword '{wrong}'\. Did you mean '{right}'\?"):
             call(**{wrong: 1})
-    with pytest.raises(TypeError, match="no keyword 'colour'. It takes input, target, "):
+    with pytest.raises(TypeError, match=r"no keyword 'colour'\. It takes input, target, "):
         lossfold.mse_loss(x, x, colour=1)
