@@ -59,6 +59,7 @@ struct device_properties {
 
  private:
   static device_properties ask(int id, const context_key& context) {
+    const relaxed_capture_scope relaxed;
     const auto has = [&](cudaDeviceAttr feature) { return device_attribute(feature, id) != 0; };
     int multiprocessors = device_attribute(cudaDevAttrMultiProcessorCount, id);
     CUdevResource part{};
