@@ -1,6 +1,7 @@
 """A linear layer and a row loss as one step of autograd, which never holds all the logits."""
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -125,8 +126,9 @@ def _check_layer(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> None:
 
 def _product_type(hidden: Tensor, weight: Tensor) -> torch.dtype:
     """What `F.linear` would round them to."""
-    if torch.is_autocast_enabled(hidden.device.type) and torch.float64 not in (hidden.dtype, weight.dtype):
-        return torch.get_autocast_dtype(hidden.device.type)
+    side = "cuda" if hidden.is_cuda else "cpu"
+    if torch.is_autocast_enabled(side) and torch.float64 not in (hidden.dtype, weight.dtype):
+        return torch.get_autocast_dtype(side)
     if weight.dtype != hidden.dtype:
         raise TypeError(f"hidden is {hidden.dtype} but weight is {weight.dtype}; convert one")
     return hidden.dtype
@@ -159,7 +161,7 @@ def linear_loss(
     dtype = means.widened(product)
     if chunk_size is None:
         chunk_size = max(weight.shape[1] * product.itemsize // dtype.itemsize, _LEAST_CHUNK)
-    if chunk_size < 1:
+    elif (chunk_size := operator.index(chunk_size)) < 1:
         raise ValueError(f"chunk_size must be at least 1, not {chunk_size}")
 
     rows = hidden.shape[:-1]
