@@ -16,6 +16,13 @@ record from_number(const numbers& given) {
   return record::of(F(given.at(0)));
 }
 
+//! A traced function's only member.
+record array_of(const numbers& given) {
+  record items = record::of(detail::parameter(given.front()));
+  for (std::size_t i = 1; i < given.size(); ++i) items = items.then(record::of(detail::parameter(given[i])));
+  return items;
+}
+
 //! By the name of the type, without its template arguments: they do not change the members.
 const std::map<std::string, record (*)(const numbers&)>& constructors() {
   static const std::map<std::string, record (*)(const numbers&)> table{
@@ -48,6 +55,7 @@ const std::map<std::string, record (*)(const numbers&)>& constructors() {
 
 record construct(const std::string& type, const numbers& parameters) {
   if (parameters.empty()) return record::of(mse{});
+  if (type.rfind("traced_loss", 0) == 0) return array_of(parameters);
   const auto found = constructors().find(type.substr(0, type.find('<')));
   if (found == constructors().end()) detail::reject(type, " takes no parameters");
   return found->second(parameters);

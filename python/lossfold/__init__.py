@@ -25,7 +25,6 @@ from ._elementwise import (
     zinb_nll_loss,
     zip_nll_loss,
 )
-from ._formula import TraceError
 from ._kernels import (
     Kernel,
     gaussian_kernel,
@@ -52,9 +51,10 @@ from ._rows import (
     reverse_kl,
 )
 from ._toolchain import CompileError, get_include
+from ._trace.errors import TraceError
 from ._traced import loss, row_loss
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CompileError",

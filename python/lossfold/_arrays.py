@@ -111,9 +111,8 @@ def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Array, tuple[Ar
 
     elements = tuple(view.element if isinstance(view, View) else NUMBER for view in inputs)
     kinds = call.recipe.functor.kinds
-    is_wide = any(
-        element == "float64" and kind != PARAMETER for element, kind in zip(elements, kinds, strict=False)
-    )
+    deciding = [element for element, kind in zip(elements, kinds, strict=False) if kind != PARAMETER]
+    is_wide = "float64" in ([traced] if (traced := call.recipe.functor.result) else deciding)
     linear = None if place is None else (place, elements[-1])
     result = "float64" if is_wide or (linear and linear[1] == "float64") else "float32"
     plan = _plan(call.recipe, elements[: len(call.arrays)], result, first.device, wanted, linear=linear)

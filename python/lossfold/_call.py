@@ -1,9 +1,9 @@
 """A call of a loss as plain data, whatever library its arrays are from."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 Array: TypeAlias = Any  # A tensor, another library's array, or a number.
 Group: TypeAlias = Any  # A torch.distributed.ProcessGroup.
@@ -18,11 +18,27 @@ CONSTANTS = ("none", "stirling", "exact", "deviance")
 
 # How an operand reaches a functor.
 ELEMENT = "e"
-PARAMETER = "p"  # A traced loss's keyword: as an element, or one for each row.
+WHOLE = "w"  # An element that stays an integer.
+PARAMETER = "p"  # An option or a keyword: as an element, or one for each row.
+WHOLE_PARAMETER = "k"  # One that stays an integer.
+ROW_PARAMETER = "q"  # One that is a row.
 ROW = "r"
 CLASS_WEIGHTS = "c"  # A row, which a mean's divisor indexes by the label.
 PER_ROW = "n"
 LABEL = "i"  # An integer for each row.
+PARAMETERS = PARAMETER + WHOLE_PARAMETER + ROW_PARAMETER  # They come before the other operands.
+INTEGER_KINDS = WHOLE + WHOLE_PARAMETER + LABEL
+
+# The types of traced functions. The second computes in double, whatever its result's type.
+TRACED, TRACED_IN_DOUBLE = "traced_loss", "traced_loss_in_double"
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def constant_in_graphs(function: _Function) -> _Function:
+    """As torch.compiler.assume_constant_result, which would take seconds to import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 class Functor(NamedTuple):
@@ -30,16 +46,17 @@ class Functor(NamedTuple):
     type: str  # In C++, inside the namespace lossfold.
     kinds: str  # A letter for each operand.
     source: str = ""  # Defines the type, unless a header does.
+    result: str = ""  # The element type of a traced function's result. The operands decide the others'.
 
     def of_rows(self) -> bool:
         return ROW in self.kinds
 
     def is_row(self, position: int) -> bool:
-        return position < len(self.kinds) and self.kinds[position] in (ROW, CLASS_WEIGHTS)
+        return position < len(self.kinds) and self.kinds[position] in (ROW, CLASS_WEIGHTS, ROW_PARAMETER)
 
     def predictions(self) -> tuple[int, ...]:
         """The operands that are usually differentiated: the elements and rows, but for the target."""
-        has_target = len(self.kinds.lstrip(PARAMETER)) > 1
+        has_target = len(self.kinds.lstrip(PARAMETERS)) > 1
         kinds = self.kinds[:-1] if has_target else self.kinds
         return tuple(position for position, kind in enumerate(kinds) if kind in (ELEMENT, ROW))
 

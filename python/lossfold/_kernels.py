@@ -5,7 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import _C
-from ._call import ELEMENT, PARAMETER, Array, Functor
+from ._call import ELEMENT, PARAMETER, TRACED, TRACED_IN_DOUBLE, Array, Functor
+from ._trace.errors import TraceError
+from ._trace.inputs import STATIC, Kind, element_name
+from ._trace.tape import TORCH
 from ._traced import TracedLoss
 
 
@@ -16,6 +19,17 @@ class Kernel(NamedTuple):
     parameters: tuple[Array, ...]
     lengthscales: Array = None
     positive: tuple[str, ...] = ()  # The parameters' names, if they have to be positive.
+    retrace: Callable[[Array, str], tuple[Functor, tuple[Array, ...]]] | None = None  # See `for_points`.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, self[:-1]  # The formula, without the function that gave it.
+
+    def for_points(self, points: Array) -> "Kernel":
+        """A traced kernel as its function is now, for the type of this tensor."""
+        if self.retrace is None:
+            return self
+        functor, parameters = self.retrace(points, element_name(points.dtype))
+        return self._replace(functor=functor, parameters=parameters, retrace=None)
 
     def with_lengthscales(self, lengthscales: Array) -> "Kernel":
         """The kernel with each coordinate's difference divided by its item of this tensor."""
@@ -29,7 +43,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Kernel]:
 
     Its other parameters are keywords. Calling the result with their values gives the `Kernel`.
     """
-    traced = TracedLoss(function, None)
+    traced = TracedLoss(function, None, is_kernel=True)
     if len(traced.operands) != 1:
         raise TypeError(
             f"{traced.__name__} must take the squared distance alone, and its parameters as keywords"
@@ -39,12 +53,26 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Kernel]:
     def with_values(**parameters: Any) -> Kernel:
         if unknown := sorted(set(parameters) - set(traced.keywords)):
             raise TypeError(f"{traced.__name__} has no parameter {unknown[0]!r}")
-        call = traced.describe_call(0.0, **parameters)
-        if (count := len(call.arrays) - 1) > _C.most_kernel_parameters:
-            raise TypeError(f"a kernel has at most {_C.most_kernel_parameters} parameters, not {count}")
-        return Kernel(call.recipe.functor, call.arrays[:-1])
+        retrace = functools.partial(_trace, traced, traced.bound((0.0,), parameters)[:-1])
+        return Kernel(*retrace(0.0, "float64"), retrace=retrace)
 
     return with_values
+
+
+def _trace(
+    traced: TracedLoss, keywords: list[Any], points: Array, element: str
+) -> tuple[Functor, tuple[Array, ...]]:
+    """A parameter has the points' type, be it a number or a tensor."""
+    values = [*keywords, points]
+    kinds = [
+        kind if kind.origin == STATIC else Kind(TORCH, element) for kind in traced.tracer.kinds_of(values)
+    ]
+    functor, arrays, numbers = traced.tracer.trace(values, (*kinds[:-1], Kind(TORCH, element, True)))
+    if (count := len(arrays) - 1) > _C.most_kernel_parameters:
+        raise TypeError(f"a kernel has at most {_C.most_kernel_parameters} parameters, not {count}")
+    if functor.type == TRACED_IN_DOUBLE and element != "float64":
+        raise TraceError(f"{functor.name} computes in float64, so convert the points with `.double()`.")
+    return functor._replace(result=""), (*numbers, *arrays[:-1])
 
 
 def _built_in(name: str, **parameters: Array) -> Kernel:
@@ -62,7 +90,7 @@ struct traced_loss {{
   }}
 }};
 }}"""
-    functor = Functor(name, "traced_loss", PARAMETER * len(parameters) + ELEMENT, source)
+    functor = Functor(name, TRACED, PARAMETER * len(parameters) + ELEMENT, source)
     return Kernel(functor, tuple(parameters.values()), lengthscales, tuple(parameters))
 
 

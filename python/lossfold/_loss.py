@@ -6,18 +6,20 @@ import importlib.util
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, cast
 
 from . import _arrays
-from ._call import CLASS_WEIGHTS, PARAMETER, Array, Call, Linear, describe
+from ._call import CLASS_WEIGHTS, PARAMETERS, Array, Call, Linear, describe
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if TYPE_CHECKING or HAS_TORCH:
-    from torch import Tensor
+    from torch import Tensor, enable_grad
     from torch.compiler import is_dynamo_compiling
     from torch.overrides import handle_torch_function, has_torch_function
 
     from ._torch import fold
+else:
+    from contextlib import nullcontext as enable_grad
 
 _P = ParamSpec("_P")
 
@@ -55,9 +57,13 @@ class Loss(Generic[_P]):
         return self.__qualname__  # As a function is: by its name.
 
     def __call__(self, /, *operands: _P.args, **keywords: _P.kwargs) -> "Tensor":
-        if not HAS_TORCH:
-            raise needs_torch("calling a loss")
         given = (*operands, *keywords.values()) if keywords else operands
+        if not HAS_TORCH:
+            # A traced function's values take the call, as they do through PyTorch below.
+            for override in (getattr(type(each), "__torch_function__", None) for each in given):
+                if override is not None:
+                    return cast("Tensor", override(self, (), operands, keywords))
+            raise needs_torch("calling a loss")
         if has_torch_function(given):
             overridden: Tensor = handle_torch_function(self, given, *operands, **keywords)
             return overridden
@@ -103,14 +109,15 @@ class Loss(Generic[_P]):
             )
             return found
         try:
-            call = self._describe(*operands, **keywords)
+            with enable_grad():  # A traced function must see where it switches gradients off itself.
+                call = self._describe(*operands, **keywords)
         except TypeError as error:
             self._blame_keyword(error, keywords, "wrt")
             raise
         functor = call.recipe.functor
         wanted = functor.predictions()
         if wrt is not None:
-            given = [i for i, kind in enumerate(functor.kinds) if kind not in (PARAMETER, CLASS_WEIGHTS)]
+            given = [i for i, kind in enumerate(functor.kinds) if kind not in PARAMETERS + CLASS_WEIGHTS]
             positions = [operator.index(i) for i in (wrt if isinstance(wrt, Sequence) else [wrt])]
             if not set(positions) <= set(range(len(given))) or len(set(positions)) < len(positions):
                 raise ValueError(f"wrt must be distinct positions from 0 to {len(given) - 1}, not {wrt}")

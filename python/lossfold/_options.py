@@ -11,7 +11,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 from . import _C
-from ._call import PARAMETER, Array, Call, Functor, Recipe
+from ._call import PARAMETER, Array, Call, Functor, Recipe, constant_in_graphs
 
 Option: TypeAlias = Any  # A number, a tensor or another library's array.
 Options: TypeAlias = tuple[Option, ...]
@@ -40,13 +40,10 @@ def _construct(functor_type: str, numbers: tuple[float, ...]) -> None:
     _C.Record.functor(functor_type, numbers)
 
 
+@constant_in_graphs
 def _check_domains(functor_type: str, *numbers: float) -> None:
     """Raises what the functor's constructor does."""
     _construct(functor_type, numbers)
-
-
-# As torch.compiler.assume_constant_result does, which would take seconds to import the compiler.
-vars(_check_domains)["_dynamo_marked_constant"] = True
 
 
 def _as_float(number: Real) -> float:

@@ -9,13 +9,24 @@ from contextlib import AbstractContextManager
 
 from . import _C, _source, _toolchain
 from ._cache import cached
-from ._call import LABEL, MEAN, NONE, Functor, Recipe
+from ._call import ELEMENT, LABEL, MEAN, NONE, PARAMETERS, ROW, TRACED, TRACED_IN_DOUBLE, Functor, Recipe
 from ._source import INTEGERS, NUMBER, REALS, Kernel
 from ._waits import interruptibly, say, saying_after
 
 HOST = -1  # In place of a GPU's number.
 _CLOSE_ON_EXEC = 1
 _LONG_COMPILE_SECONDS = 10.0
+_LONG_INTEGERS = ("int32", "int64", "uint32", "uint64")
+_OF_DIFFERENCES = [
+    "huber_loss",
+    "l1_loss",
+    "log_cosh_loss",
+    "mse_loss",
+    "normal_nll_loss",
+    "pearson_distance",
+    "quantile_loss",
+    "smooth_l1_loss",
+]
 
 
 def _explaining_a_long_compile(name: str) -> AbstractContextManager[None]:
@@ -119,7 +130,8 @@ def matrix_code(
 def _check_types(recipe: Recipe, elements: tuple[str, ...], wanted: tuple[int, ...]) -> None:
     functor = recipe.functor
     for position, element in enumerate(elements):
-        where = f"{functor.name}: operand {position + 1 - functor.kinds.count('p')}"
+        number = position + 1 - sum(kind in PARAMETERS for kind in functor.kinds)
+        where = f"{functor.name}: " + (f"operand {number}" if number > 0 else "a keyword")
         if element != NUMBER and element not in _source.ELEMENTS:
             raise NotImplementedError(
                 f"{where} must be real, with 16 bits or more if it is floating-point, not {element}"
@@ -130,6 +142,18 @@ def _check_types(recipe: Recipe, elements: tuple[str, ...], wanted: tuple[int, .
             raise TypeError(f"{where} is a row, so it must be an array, not a number")
         if position in wanted and element not in REALS:
             raise TypeError(f"{where} has a gradient only if it is a floating-point array, not {element}")
+
+
+def _needs_double(functor: Functor, elements: tuple[str, ...]) -> bool:
+    """Whatever the result's type. A float rounds integers from 2^24 on, which a difference would show."""
+    if functor.type in (TRACED, TRACED_IN_DOUBLE):
+        return functor.type == TRACED_IN_DOUBLE
+    predictions = functor.predictions()
+    return any(
+        element in _LONG_INTEGERS and (position in predictions or functor.name in _OF_DIFFERENCES)
+        for position, (element, kind) in enumerate(zip(elements, functor.kinds, strict=False))
+        if kind in (ELEMENT, ROW)
+    )
 
 
 def kernel_for(
@@ -144,7 +168,7 @@ def kernel_for(
         recipe.functor,
         elements,
         result,
-        in_double=partial or result == "float64",
+        in_double=partial or result == "float64" or _needs_double(recipe.functor, elements),
         variables=wanted,
         scaled=scaled,
         weighted=recipe.weighted,

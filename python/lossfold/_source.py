@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ._call import LABEL, Functor
+from ._call import INTEGER_KINDS, Functor
 from ._functors import EXPRESSION, MULTINOMIAL, READY, WITH_MEANS
 
 NUMBER = "number"  # In place of an element type: a float that is passed by value.
@@ -44,7 +44,7 @@ def general_kernels(functors: Sequence[Functor], in_double: bool) -> list[Kernel
 
 def _general_kernels(functor: Functor) -> list[Kernel]:
     """A few CPU kernels that serve its calls, but for most means that `divide`. Most row losses have none."""
-    if functor.of_rows() and functor not in MULTINOMIAL.values():
+    if (functor.of_rows() and functor not in MULTINOMIAL.values()) or set(functor.kinds) & set(INTEGER_KINDS):
         return []
     arity = len(functor.kinds)
     value = Kernel(
@@ -100,7 +100,9 @@ def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
         ready = next((each for each in READY if wanted.functor in each), None)
         return kernel, general_kernels(ready, kernel.in_double) if ready else [kernel]
     kinds = wanted.functor.kinds.ljust(len(wanted.elements))
-    elements = tuple(own if kind == LABEL else ANY for own, kind in zip(wanted.elements, kinds, strict=True))
+    elements = tuple(
+        own if kind in INTEGER_KINDS else ANY for own, kind in zip(wanted.elements, kinds, strict=True)
+    )
     linear = wanted.linear and (wanted.linear[0], ANY)
     kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables), linear=linear)
     return kernel, [kernel]
@@ -117,7 +119,11 @@ def _functor_type(kernel: Kernel) -> str:
     ):
         if applies:
             spelled = f"detail::adapted<{adaptor}, {spelled}>"
-    return f"partial_derivative<{spelled}>" if kernel.partial else spelled
+    if not kernel.partial:
+        return spelled
+    kinds = kernel.functor.kinds.ljust(len(kernel.elements))
+    operands = ", ".join("index_t" if kind in INTEGER_KINDS else "double" for kind in kinds)
+    return f"partial_derivative<{spelled}, {operands}>"
 
 
 def _template_arguments(kernel: Kernel) -> str:

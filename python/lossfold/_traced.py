@@ -2,31 +2,21 @@
 
 import functools
 import inspect
-import uuid
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from . import _formula, _vocabulary
-from ._call import ELEMENT, PARAMETER, PER_ROW, ROW, Array, Call, Functor, Keywords, describe
-from ._formula import TraceError
-from ._loss import HAS_TORCH, Loss
-from ._value import Value, real
-
-MAX_OPERANDS = 12
-
-_RESERVED = {"reduction", "axis", "wrt", *Keywords.__annotations__}
-
-_vocabulary.install()
-
-
-def _is_static(keyword: object) -> bool:
-    """Such a keyword chooses among formulas, so that `if` can test it."""
-    return keyword is None or isinstance(keyword, bool | str)
+from ._call import ELEMENT, PARAMETER, PER_ROW, ROW, ROW_PARAMETER, Array, Call, describe
+from ._loss import Loss
+from ._trace.inputs import shape_of
+from ._trace.program import MAX_OPERANDS
+from ._trace.tracer import Parameter, Tracer
+from ._trace.vocabulary import KEYWORDS_OF_EVERY_LOSS
 
 
 class TracedLoss(Loss[...]):
-    def __init__(self, function: Callable[..., Any], per_row: Sequence[str] | None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], per_row: Sequence[str] | None, is_kernel: bool = False
+    ) -> None:
         functools.update_wrapper(self, function)
         self.__name__ = getattr(function, "__name__", "loss")
         parameters = inspect.signature(function).parameters.values()
@@ -35,13 +25,14 @@ class TracedLoss(Loss[...]):
         ):
             raise TypeError(f"{self.__name__} must name its parameters; it cannot take *args or **kwargs")
         operands = [p for p in parameters if p.kind != p.KEYWORD_ONLY and p.default is p.empty]
-        self._function = function
+        self.function = function
         self.operands = tuple(parameter.name for parameter in operands)
-        self.keywords = tuple(parameter.name for parameter in parameters if parameter not in operands)
+        self.keywords = tuple(p.name for p in parameters if p.name not in self.operands)
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
+        self._of_rows = per_row is not None
 
-        if taken := sorted(_RESERVED.intersection(self.keywords)):
+        if taken := sorted({"wrt", *KEYWORDS_OF_EVERY_LOSS}.intersection(self.keywords)):
             raise TypeError(
                 f"every loss has the keyword {taken[0]!r}, so give {self.__name__}'s another name"
             )
@@ -49,66 +40,68 @@ class TracedLoss(Loss[...]):
             raise TypeError(
                 f"a loss has at most {MAX_OPERANDS} parameters, but {self.__name__} has {len(parameters)}"
             )
-        if unknown := sorted(set(per_row or ()) - set(self.operands)):
-            raise ValueError(f"per_row names {unknown[0]!r}, which is not among the operands {self.operands}")
-        self._kinds = "".join(
-            ELEMENT if per_row is None else PER_ROW if name in per_row else ROW for name in self.operands
-        )
-        if not self._kinds.strip(PER_ROW):
+        names = self._names = (*self.keywords, *self.operands)
+        if unknown := sorted(set(per_row or ()) - set(names)):
+            raise ValueError(f"per_row names {unknown[0]!r}, which is not among the parameters {names}")
+        if not set(self.operands) - set(per_row or ()):
             raise TypeError(
                 f"{self.__name__} needs an operand" + ("" if per_row is None else " that is not per_row")
             )
-        self._functors: dict[tuple[Any, ...], Functor] = {}
+
+        def kind(name: str) -> str:
+            may_be_row = per_row is not None and name not in per_row
+            if name in self.keywords:
+                return ROW_PARAMETER if may_be_row else PARAMETER
+            return ROW if may_be_row else PER_ROW if self._of_rows else ELEMENT
+
+        declared = [Parameter(name, kind(name), name in self._positional) for name in names]
+        self.tracer = Tracer(function, self.__name__, declared, is_kernel)
         self._describe = self.describe_call
-        self._key = uuid.uuid4().hex
-        _BY_KEY[self._key] = self
 
-    def _trace(self, static: dict[str, Any]) -> Functor:
-        names = [name for name in self.keywords if name not in static] + list(self.operands)
-        kinds = self._kinds.rjust(len(names), PARAMETER)
-        values = {
-            name: Value(_formula.operand(position, kinds[position], ROW in kinds))
-            for position, name in enumerate(names)
-        } | static
-        positional = [values.pop(name) for name in self._positional]
-        result = self._function(*positional, **values)
-        if not isinstance(result, Value | int | float):
-            raise TraceError(f"{self.__name__} must return one value, not a {type(result).__name__}.")
-        if real(result).is_row:
-            raise TraceError(f"{self.__name__} returns a row. Reduce it to one number, as with `.sum(-1)`.")
-        return _formula.functor_of(real(result), self.__name__, kinds)
-
-    def describe_call(self, /, *given: Array, **keywords: Any) -> Call:
+    def bound(self, given: Sequence[Array], keywords: dict[str, Any]) -> list[Any]:
+        """The function's arguments as the tracer takes them. Its own are removed from `keywords`."""
         if len(given) > len(self._positional):
             raise TypeError(f"{self.__name__} takes the operands {self.operands}, but got {len(given)}")
         values = dict(zip(self._positional, given, strict=False))
-        for name in (*self.operands, *self.keywords):
+        for name in self._names:
             if name not in values:
                 if name not in keywords and name not in self._defaults:
                     raise TypeError(f"{self.__name__} lacks its argument {name!r}")
                 values[name] = keywords.pop(name) if name in keywords else self._defaults[name]
-        static = tuple((name, values[name]) for name in self.keywords if _is_static(values[name]))
-        operands = tuple(values[name] for name in self.keywords if not _is_static(values[name]))
-        operands += tuple(values[name] for name in self.operands)
+        return [values[name] for name in self._names]
+
+    def describe_call(self, /, *given: Array, **keywords: Any) -> Call:
+        values = self.bound(given, keywords)
+        functor, arrays, numbers = self.tracer.trace(values, self.tracer.kinds_of(values))
         reduction = keywords.pop("reduction", "mean")
-        axis = keywords.pop("axis", -1) if ROW in self._kinds else -1
-        return describe(Functor(*_functor_for(self._key, static)), operands, (), reduction, axis, **keywords)
+        axis = keywords.pop("axis", -1) if self._of_rows else -1
+        if ROW_PARAMETER in functor.kinds:
+            arrays = self._along_axis(arrays, functor.kinds, axis)
+        return describe(functor, tuple(arrays), numbers, reduction, axis, **keywords)
 
+    def _along_axis(self, arrays: list[Array], kinds: str, axis: int) -> list[Array]:
+        """A vector that is no operand is one row, which every row shares."""
+        rows = [shape_of(array) for array, kind in zip(arrays, kinds, strict=True) if kind == ROW]
+        rank = max([len(shape) for shape in rows])
+        if not -rank <= axis < rank:
+            return arrays  # The call refuses it.
+        after = rank - 1 - axis % rank
+        length = max([shape[-1 - after] if len(shape) > after else 1 for shape in rows])
 
-# torch.compile runs `_functor_for` without tracing it, and can pass it only constants.
-_BY_KEY: "weakref.WeakValueDictionary[str, TracedLoss]" = weakref.WeakValueDictionary()
+        def laid_out(array: Array) -> Array:
+            shape = shape_of(array)
+            extent = shape[0] if len(shape) == 1 else shape[-1 - after] if len(shape) > after else 1
+            if extent not in (1, length):
+                raise ValueError(
+                    f"{self.__name__} has rows of {length}, and a keyword or an array that it reads has "
+                    f"shape {list(shape)}. For one number a row, make it a parameter and name it in per_row."
+                )
+            return array.reshape((extent,) + (1,) * after) if len(shape) == 1 and after else array
 
-
-def _functor_for(key: str, static: tuple[tuple[str, Any], ...]) -> tuple[str, ...]:
-    loss = _BY_KEY[key]
-    if static not in loss._functors:
-        loss._functors[static] = loss._trace(dict(static))
-    return tuple(loss._functors[static])
-
-
-if HAS_TORCH:
-    # As torch.compiler.assume_constant_result does, which would take seconds to import the compiler.
-    vars(_functor_for)["_dynamo_marked_constant"] = True
+        return [
+            laid_out(array) if kind == ROW_PARAMETER else array
+            for array, kind in zip(arrays, kinds, strict=True)
+        ]
 
 
 def loss(function: Callable[..., Any]) -> Loss[...]:
@@ -116,8 +109,7 @@ def loss(function: Callable[..., Any]) -> Loss[...]:
 
     Parameters with a default, or after `*`, are keywords. One may be a number or an array, and changes
     without compiling; a bool, a string or None chooses a formula. The loss also takes `reduction`, and the
-    keywords that `poisson_nll_loss` lists. The function is run at the first call, which fixes any globals
-    that it reads.
+    keywords that `poisson_nll_loss` lists. It follows the globals, closures and attributes that it reads.
     """
     return TracedLoss(function, None)
 
@@ -130,7 +122,7 @@ def row_loss(function: Callable[..., Any] | None = None, *, per_row: str | Seque
     """As `loss`, for a function from one row of each operand to one number. The loss also takes `axis`.
 
     Args:
-        per_row: The operands that have one number for each row, such as labels.
+        per_row: The operands and keywords that have one number for each row, such as labels.
     """
     names = (per_row,) if isinstance(per_row, str) else tuple(per_row)
     return functools.partial(TracedLoss, per_row=names) if function is None else TracedLoss(function, names)

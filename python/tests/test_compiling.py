@@ -93,11 +93,16 @@ assert x.grad.isfinite().all()
     subprocess.run([sys.executable, "-c", program], env={**os.environ, "CXX": "absent++"}, check=True)
 
 
+@lossfold.loss
+def flagged(x, flags, *, bit=2):
+    return x.log2().long() ** (flags & bit) * x.bfloat16() + (flags.int() >> 1)
+
+
 @pytest.mark.parametrize(
     ("loss", "elements", "wanted", "kernel"),
     [
-        (focal, ("number", "bfloat16", "uint8", "bool"), (1,), "flat_kernel<call::pass<0>>"),
-        (focal, ("number", "float16", "float64", "bool"), (), "axis_kernel<call::pass<0>>"),
+        (focal, ("bfloat16", "uint8", "bool"), (0,), "flat_kernel<call::pass<0>>"),
+        (flagged, ("float16", "int64", "bool"), (), "axis_kernel<call::pass<0>>"),
         (
             policy,
             ("bfloat16", "int32", "number", "bool"),
@@ -107,7 +112,10 @@ assert x.grad.isfinite().all()
     ],
 )
 def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kernel):
-    recipe = loss._describe(*range(len(loss.operands)), mask=1).recipe
+    operands = [
+        2.0 if each == "number" else torch.ones(1, dtype=getattr(torch, each)) for each in elements[:-1]
+    ]
+    recipe = loss._describe(*operands, mask=1).recipe
     source = _source.device_source(
         _plans.kernel_for(recipe, elements, "float32", wanted, False, partial=not wanted)
     )

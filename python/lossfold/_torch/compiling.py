@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from . import ops, transforms
 
@@ -15,6 +16,11 @@ def unbroken_under_transforms() -> AbstractContextManager[Any]:
     if not torch._C._are_functorch_transforms_active():
         return nullcontext()
     return torch._dynamo.error_on_graph_break(True)
+
+
+def as_constant(given: Any) -> Any:
+    """A number, on whose value the graph then depends; None for anything else."""
+    return guard_scalar(given) if isinstance(given, int | float) else None
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

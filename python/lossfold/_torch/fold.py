@@ -13,9 +13,10 @@ from . import foreign, fused, launch, means, sharded, usual
 from .launch import Arrays
 
 
-def result_type(recipe: Recipe, arrays: Arrays) -> torch.dtype:
-    """That of PyTorch's losses. Integer predictions count as the default type, tensors with no axes yield to
-    the others, and autocast widens to float32."""
+def _deciding_types(recipe: Recipe, arrays: Arrays) -> list[torch.dtype]:
+    """Integer predictions count as the default type, and tensors with no axes yield to the others."""
+    if recipe.functor.result:
+        return [getattr(torch, recipe.functor.result)]
     predictions = recipe.functor.predictions()
     counted = [
         array
@@ -25,9 +26,12 @@ def result_type(recipe: Recipe, arrays: Arrays) -> torch.dtype:
         and (position in predictions or array.is_floating_point())
     ]
     deciding = [tensor for tensor in counted if tensor.dim() > 0] or counted
-    dtypes = [
-        tensor.dtype if tensor.is_floating_point() else torch.get_default_dtype() for tensor in deciding
-    ]
+    return [tensor.dtype if tensor.is_floating_point() else torch.get_default_dtype() for tensor in deciding]
+
+
+def result_type(recipe: Recipe, arrays: Arrays) -> torch.dtype:
+    """That of PyTorch's losses, or of a traced function on tensors. Autocast widens it to float32."""
+    dtypes = _deciding_types(recipe, arrays)
     if torch.is_autocast_enabled("cuda" if launch.tensors_of(arrays)[0].is_cuda else "cpu"):
         dtypes.append(torch.float32)
     return functools.reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])

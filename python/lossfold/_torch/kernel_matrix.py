@@ -49,7 +49,7 @@ class KernelMatrix:
         _expect_tensor(rows, "the points")
         if rows.dtype not in (torch.float32, torch.float64):
             raise TypeError(f"the points must be a float32 or float64 tensor, not {rows.dtype}")
-        self.kernel = kernel
+        self.kernel = kernel.for_points(rows)
         self._hierarchy: Hierarchy | None = None
         self.rows = _as_matrix(rows)
         if self.rows.ndim != 2:

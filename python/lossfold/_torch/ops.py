@@ -26,7 +26,7 @@ def packed(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> tuple[Any, ...
     is_tensor = [isinstance(array, Tensor) for array in arrays]
     numbers = [array for array in arrays if not isinstance(array, Tensor)]
     options = (list(recipe.parameters), recipe.reduction, list(recipe.dims), *recipe[4:])
-    return launch.tensors_of(arrays), numbers, is_tensor, dtype, *recipe.functor, *options
+    return launch.tensors_of(arrays), numbers, is_tensor, dtype, *recipe.functor[:4], *options
 
 
 def unpacked(

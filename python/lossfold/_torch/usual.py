@@ -34,6 +34,7 @@ def _step(
         or recipe.filters()
         or recipe.functor.of_rows()
         or dtype not in (torch.float32, torch.float64)
+        or recipe.functor.result not in ("", launch.element_name(dtype))
         or device.type not in ("cpu", "cuda")
     ):
         return None

@@ -8,6 +8,7 @@
 #include <lossfold/rows.hpp>
 
 #include "split_classes.hpp"
+#include "traced.hpp"
 
 namespace lossfold::python {
 
@@ -31,27 +32,22 @@ struct ignoring_nan_if : detail::dropping {
   }
 };
 
-//! The derivative of `f` by operand `first` and then, unless that is negative, by operand `second`.
-template <class F>
+//! The derivative of `f` by operand `first` and then, unless that is negative, by operand `second`. Each of
+//! the `Operands` is a double, or an integer that `f` takes as one.
+template <class F, class... Operands>
 struct partial_derivative : detail::bulky_functor {
   F f;
   int first;
   int second;
 
-  template <class... Operands>
-  LOSSFOLD_HD double operator()(Operands... operands) const {
-    return at(values{operands...});
-  }
-
- private:
-  template <int N>
 #if defined(__CUDA_ARCH__)
   LOSSFOLD_HD
 #else
   LOSSFOLD_OUT_OF_LINE  // Vectorising it would take long, and gain little.
 #endif
-  double at(values<double, N> operands) const {
-    const auto found = detail::mixed_derivative(f, operands, 1U << first, second < 0 ? 0U : 1U << second);
+  double operator()(Operands... operands) const {
+    const auto found =
+        detail::mixed_derivative<double>(f, 1U << first, second < 0 ? 0U : 1U << second, operands...);
     return second < 0 ? found.first : found.second;
   }
 };
@@ -79,19 +75,9 @@ struct is_complete {
   }
 };
 
-//! An operand of a traced row loss that is used as a real number, whatever its array holds.
-template <class T, class Number>
-LOSSFOLD_HD auto as_real(const Number& number) {
-  if constexpr (detail::stl::is_integral_v<Number>) {
-    return static_cast<T>(number);
-  } else {
-    return number;
-  }
-}
-
 }  // namespace lossfold::python
 
-template <class F>
-struct lossfold::detail::adaptors_of<lossfold::python::partial_derivative<F>> : adaptor {
+template <class F, class... Operands>
+struct lossfold::detail::adaptors_of<lossfold::python::partial_derivative<F, Operands...>> : adaptor {
   using compute_type = double;
 };

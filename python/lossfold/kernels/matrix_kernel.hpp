@@ -4,6 +4,8 @@
 #include <lossfold/pairwise/detail/gradient_tasks.hpp>
 #include <lossfold/pairwise/kernels.hpp>
 
+#include "traced.hpp"
+
 namespace lossfold::python {
 
 inline constexpr int most_kernel_parameters = 8;

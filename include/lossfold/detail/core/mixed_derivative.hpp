@@ -5,19 +5,33 @@
 
 namespace lossfold::detail {
 
-//! The derivative of what `f` adds to a sum as the operands in `along` move together, and the derivative of
-//! that as those in `across` do. A set has one bit for each operand.
-template <class F, class V, int N>
-LOSSFOLD_HD tangent<V> mixed_derivative(const F& f, const values<V, N>& operands, unsigned along,
-                                        unsigned across) {
-  values<full_dual<V, 2>, N> moving;
-  LOSSFOLD_UNROLL
-  for (int i = 0; i < N; ++i) {
-    moving[i] = operands[i];
-    if ((across >> i & 1U) != 0) moving[i].tangents[0] = {true, 1};
-    if ((along >> i & 1U) != 0) moving[i].tangents[1] = {true, 1};
+//! Operand `I`, with a tangent for each of the sets that has it. An integer stays one.
+template <class V, int I, class Operand>
+LOSSFOLD_HD auto moving_operand(Operand operand, [[maybe_unused]] unsigned along,
+                                [[maybe_unused]] unsigned across) {
+  if constexpr (stl::is_integral_v<Operand>) {
+    return operand;
+  } else {
+    full_dual<V, 2> moving = operand;
+    if ((across >> I & 1U) != 0) moving.tangents[0] = {true, 1};
+    if ((along >> I & 1U) != 0) moving.tangents[1] = {true, 1};
+    return moving;
   }
-  const full_dual<V, 2> found = without_weight(detail::invoke<N>(f, moving));
+}
+
+template <class V, int... Is, class... Operands>
+LOSSFOLD_HD auto moving_operands(indices<Is...> /*each*/, unsigned along, unsigned across,
+                                 Operands... operands) {
+  return tuple_of(moving_operand<V, Is>(operands, along, across)...);
+}
+
+//! The derivative of what `f` adds to a sum as the operands in `along` move together, and the derivative of
+//! that as those in `across` do. A set has one bit for each operand, and an operand is a `V` or an integer.
+template <class V, class F, class... Operands>
+LOSSFOLD_HD tangent<V> mixed_derivative(const F& f, unsigned along, unsigned across, Operands... operands) {
+  constexpr int arity = sizeof...(Operands);
+  const auto moving = moving_operands<V>(make_indices<arity>{}, along, across, operands...);
+  const full_dual<V, 2> found = without_weight(detail::invoke_in<full_dual<V, 2>, arity>(f, moving));
   return {found.tangents[1].active, found.tangents[1].first, found.tangents[2].second,
           found.tangents[2].curved};
 }

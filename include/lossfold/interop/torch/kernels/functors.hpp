@@ -103,7 +103,7 @@ struct differentiated_twice {
 
   template <class T, class... Rest>
   LOSSFOLD_HD T operator()(T step, Rest... rest) const {
-    const auto found = mixed_derivative(f, values{value_of(rest)...}, along, across);
+    const auto found = mixed_derivative<value_t<T>>(f, along, across, value_of(rest)...);
     return lossfold::with_derivatives({step}, 0, {found.first}, {found.second});
   }
 };

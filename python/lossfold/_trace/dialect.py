@@ -1,0 +1,95 @@
+"""How PyTorch and NumPy give types to the results of operations."""
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+from . import elements, graph
+from .elements import BOOL, FLOAT64, INT64, category, is_real
+from .errors import TraceError
+from .graph import Node, Op, Role
+
+
+def lifted(given: Any) -> Node:
+    if isinstance(given, Node):
+        return given
+    if isinstance(given, int | float):
+        return graph.constant(given)
+    kind = "list" if isinstance(given, tuple) else type(given).__name__
+    raise TraceError(f"a formula takes arrays and numbers, not a {kind}.")
+
+
+def truth(given: Any) -> Node:
+    value = lifted(given)
+    return (
+        value
+        if value.element == BOOL
+        else graph.compare(operator.ne, value, graph.constant(0, value.element))
+    )
+
+
+def _rounded(value: Node, element: str) -> Node:
+    return graph.node(Op.ROUND, graph.convert(value, element), detail=element)
+
+
+def cast(given: Any, element: str) -> Node:
+    """A conversion that the user wrote. Unlike one that promotion adds, it rounds."""
+    value = lifted(given)
+    if element not in elements.BITS:
+        raise TraceError(f"a loss cannot compute in {element}. Convert to it beforehand.")
+    if element == BOOL:
+        return truth(value)
+    if (
+        is_real(element)
+        and value.element != BOOL
+        and elements.numpy_promoted(value.element, element) != element
+    ):
+        return _rounded(value, element)
+    return graph.convert(value, element)
+
+
+def as_stored(value: Node, element: str) -> Node:
+    """What an array of that type would hold. Kernels keep more digits, which a comparison would notice."""
+    if not is_real(element) or value.op in (Op.ARRAY, Op.ROUND):
+        return cast(value, element)
+    return _rounded(value, element)
+
+
+class Dialect(NamedTuple):
+    is_numpy: bool
+    default_real: str  # For integers that meet a real number.
+
+    def common(self, values: list[Node], is_array: bool = False) -> str:
+        """Python's numbers, and in PyTorch arrays with no axes, count only if their category is higher."""
+        top = Role.SHARED if self.is_numpy else Role.SCALAR
+        promoted = elements.numpy_promoted if self.is_numpy else elements.promoted
+        found: str | None = None
+        for rank in range(top, -1, -1):
+            if tier := [value.element for value in values if min(value.role, top) == rank]:
+                element = functools.reduce(promoted, tier)
+                if rank == Role.NUMBER and is_real(element) and (found is not None or is_array):
+                    element = self.default_real
+                if found is None or category(element) > category(found):
+                    found = element
+        assert found is not None
+        return found
+
+    def promoted(self, *given: Any, is_array: bool = False) -> list[Node]:
+        values = [lifted(each) for each in given]
+        element = self.common(values, is_array)
+        return [graph.convert(value, element) for value in values]
+
+    def counted(self, *given: Any) -> list[Node]:
+        """Promoted, with truths as the integers 0 and 1."""
+        values = self.promoted(*given)
+        return [graph.convert(value, INT64) for value in values] if values[0].element == BOOL else values
+
+    def reals(self, *given: Any) -> list[Node]:
+        values = [lifted(each) for each in given]
+        element = self.common(values)
+        if not is_real(element):
+            element = FLOAT64 if all(value.role == Role.NUMBER for value in values) else self.default_real
+        return [graph.convert(value, element) for value in values]
+
+    def real(self, given: Any) -> Node:
+        return self.reals(given)[0]

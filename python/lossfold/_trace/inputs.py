@@ -1,0 +1,156 @@
+"""What the tracer needs to know of the arrays and numbers that a function is given, or reads."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._call import Linear
+from .._loss import HAS_TORCH
+from .._views import view_of
+from . import elements
+from .tape import NUMPY, TORCH
+
+if TYPE_CHECKING or HAS_TORCH:
+    import torch
+
+    from .._torch import fused
+
+    _TENSORS: tuple[type, ...] = (torch.Tensor,)
+    grad_is_enabled, default_type = torch.is_grad_enabled, torch.get_default_dtype
+    is_compiling, with_gradients = torch.compiler.is_dynamo_compiling, torch.enable_grad
+else:
+    _TENSORS = ()
+    grad_is_enabled, default_type = (lambda: True), (lambda: elements.FLOAT32)
+    is_compiling, with_gradients = (lambda: False), contextlib.nullcontext
+
+PYTHON, NUMPY_NUMBER, STATIC = "python", "numpy number", "static"
+
+
+class Kind(NamedTuple):
+    """All that a formula may depend on of one argument."""
+
+    origin: str  # TORCH or NUMPY for an array, the latter for every other library too; or one of the above.
+    element: Any  # Its type, in any library's terms. For a STATIC argument, the argument itself.
+    has_axes: bool = False
+    is_row: bool = False  # Of a keyword.
+
+
+ANY_OBJECT = Kind(STATIC, Ellipsis)  # A list, a function or the like, which may change at any time.
+
+_OF_NUMBERS = {type(number): Kind(PYTHON, elements.of_number(number)) for number in (True, 1, 1.0)}
+_PROTOCOLS = ("__array_interface__", "__cuda_array_interface__", "__dlpack__")
+
+
+def element_name(dtype: Any) -> str:
+    """A type that no kernel reads counts as float32 here, and the call refuses its array."""
+    name = str(dtype).removeprefix("torch.")
+    return name if name in elements.BITS else elements.FLOAT32
+
+
+def is_array(given: Any) -> bool:
+    return isinstance(given, (*_TENSORS, Linear)) or any(hasattr(given, name) for name in _PROTOCOLS)
+
+
+_OF_TENSORS: dict[Any, tuple[Kind, Kind]] = {}
+if HAS_TORCH:  # Making a `Kind` would take as long as all the rest of `kind_of`.
+    _OF_TENSORS = {
+        dtype: (Kind(TORCH, name), Kind(TORCH, name, True))
+        for name in elements.BITS
+        for dtype in [getattr(torch, name)]
+    }
+
+
+def kind_of(given: Any) -> Kind:
+    """Of a number or an array. It runs at every call."""
+    if isinstance(given, _TENSORS):
+        tensor: Any = given
+        return (_OF_TENSORS.get(tensor.dtype) or _OF_TENSORS[torch.float32])[1 if tensor.ndim else 0]
+    if type(given) is float or type(given) is int or type(given) is bool:
+        return _OF_NUMBERS[type(given)]
+    if isinstance(given, Real):
+        own = getattr(given, "dtype", None)
+        return (
+            _OF_NUMBERS[int if isinstance(given, Integral) else float]
+            if own is None
+            else Kind(NUMPY_NUMBER, own)
+        )
+    if isinstance(given, Linear):
+        matrix, coefficients = kind_of(given.matrix), kind_of(given.coefficients)
+        is_wide = elements.FLOAT64 in (element_name(matrix.element), element_name(coefficients.element))
+        return Kind(matrix.origin, elements.FLOAT64 if is_wide else elements.FLOAT32, True)
+    if hasattr(given, "dtype") and hasattr(given, "shape"):
+        return Kind(NUMPY, given.dtype, len(given.shape) > 0)
+    view = view_of(given)
+    return Kind(NUMPY, view.element, len(view.shape) > 0)
+
+
+def shape_of(array: Any) -> tuple[int, ...]:
+    return tuple(array.shape) if hasattr(array, "shape") else view_of(array).shape
+
+
+def element_named(given: Any) -> str | None:
+    """The element type that `given` stands for as a `dtype`, if any."""
+    numpy = sys.modules.get("numpy")
+    if HAS_TORCH and isinstance(given, torch.dtype):
+        return str(given).removeprefix("torch.")
+    if given is bool or given is int or given is float:
+        return elements.of_number(given())
+    if numpy and (
+        isinstance(given, numpy.dtype) or (isinstance(given, type) and issubclass(given, numpy.generic))
+    ):
+        return str(numpy.dtype(given))
+    return None
+
+
+def is_device(given: Any) -> bool:
+    return HAS_TORCH and isinstance(given, torch.device)
+
+
+def is_known_number(array: Any, is_constant: bool) -> bool:
+    """Whether an array with no axes may be read now, in place of being passed to the kernel."""
+    if not isinstance(array, _TENSORS):
+        return hasattr(array, "__array_interface__") and not hasattr(array, "mask")
+    tensor: Any = array
+    if tensor.requires_grad or is_compiling():
+        return False
+    return is_constant or (
+        tensor.is_cpu and fused.is_unwatched() and fused.is_ordinary(tensor) and not fused.is_transformed()
+    )
+
+
+def version_of(array: Any) -> int:
+    """Counts a tensor's changes in place."""
+    is_counted = isinstance(array, _TENSORS) and not is_compiling() and not array.is_inference()  # type: ignore[attr-defined]
+    return int(array._version) if is_counted else 0
+
+
+def is_in_forward_mode() -> bool:
+    return HAS_TORCH and torch.autograd.forward_ad._current_level >= 0
+
+
+def _first_array(given: Sequence[Any]) -> Any:
+    """One on a GPU if there is any, since a CPU tensor with no axes may join those."""
+    arrays = [each for each in given if not isinstance(each, Real) and is_array(each)]
+    return next((each for each in arrays if getattr(each, "is_cuda", False)), arrays[0] if arrays else None)
+
+
+def device_of(given: Sequence[Any]) -> Any:
+    return getattr(_first_array(given), "device", "cpu")
+
+
+def dtype_named(element: str, library: str) -> Any:
+    return getattr(torch, element) if library == TORCH else importlib.import_module("numpy").dtype(element)
+
+
+def empty_tensor(device: str) -> Any:
+    return torch.empty(0, device=device)
+
+
+def class_of(element: str, is_number: bool, library: str, given: Sequence[Any]) -> type:
+    """The class that a value has when its function runs on these arguments."""
+    if is_number:
+        return type(elements.converted(0, element))
+    return torch.Tensor if library == TORCH else type(_first_array(given))

@@ -1,0 +1,150 @@
+"""Rewrites of integer arithmetic: to reals where those give the same answer, and to what kernels have."""
+
+import math
+import operator
+
+from . import elements, graph
+from .elements import BOOL, FLOAT32, FLOAT64, INT64, is_integer, is_real
+from .errors import require
+from .graph import Node, Op, Role, node
+
+_SMALL_TERM = 2**10  # Adding or multiplying by this cannot cancel the rounding of a large integer.
+_EXACT_IN_FLOAT = 2**23
+_EXACT_BELOW = {FLOAT32: 2**24, FLOAT64: 2**53}
+_ORDERED = (Op.MAXIMUM, Op.MINIMUM, Op.FIRST_EXTREME, Op.DETACH)
+
+
+def _is_constant_within(value: Node, limit: int) -> bool:
+    return value.op == Op.CONSTANT and abs(value.detail) <= limit
+
+
+def _keeps_value(conversion: Node) -> bool:
+    before = conversion.arguments[0].element
+    return not is_real(before) and elements.promoted(before, conversion.element) == conversion.element
+
+
+def _is_short(row: Node) -> bool:
+    """Whether its elements had at most 16 bits before they were widened."""
+    return row.op == Op.CONVERT and _keeps_value(row) and elements.BITS[row.arguments[0].element] <= 16
+
+
+def _real_array(array: Node, element: str) -> Node:
+    """Kernels convert an array as they load it."""
+    return node(Op.ARRAY, element=element, role=array.role, detail=array.detail)
+
+
+def prefer_reals(result: Node) -> Node:
+    """Computes in reals the integers that only become reals, or are compared with a small constant.
+
+    Most integer operands are counts and labels, and CPUs without AVX-512 cannot vectorise int64's conversion.
+    """
+    reals: dict[Node, Node] = {}
+
+    def real(value: Node) -> Node:
+        return reals.get(value) or graph.convert(value, FLOAT32)
+
+    def in_reals(value: Node) -> Node | None:
+        parts = value.arguments
+        is_affine = value.op in (Op.ADD, Op.SUBTRACT, Op.MULTIPLY) and any(
+            _is_constant_within(part, _SMALL_TERM) for part in parts
+        )
+        if value.op == Op.ARRAY:
+            return _real_array(value, FLOAT32)
+        if value.op == Op.CONVERT and _keeps_value(value):
+            return real(parts[0])
+        if value.op == Op.SELECT:
+            return node(Op.SELECT, parts[0], real(parts[1]), real(parts[2]))
+        if value.op == Op.AT:
+            return node(Op.AT, real(parts[0]), parts[1], element=FLOAT32)
+        if value.op in _ORDERED or (value.op == Op.SUM and _is_short(parts[0]) and _is_unsigned(parts[0])):
+            return node(value.op, *map(real, parts), detail=value.detail)
+        if value.element == INT64 and (is_affine or value.op in (Op.NEGATE, Op.ABS)):
+            # An integer zero has no sign, which adding zero makes sure of.
+            found = node(value.op, *map(real, parts))
+            return (
+                node(Op.ADD, found, graph.constant(0, FLOAT32))
+                if value.op in (Op.MULTIPLY, Op.NEGATE)
+                else found
+            )
+        return None
+
+    def rule(value: Node) -> Node:
+        parts = value.arguments
+        if value.on_host:
+            return value
+        if value.op == Op.CONVERT and is_real(value.element) and parts[0] in reals:
+            return graph.convert(reals[parts[0]], value.element)
+        if value.op == Op.COMPARE and any(part in reals and reals[part].op != Op.CONVERT for part in parts):
+            if any(_is_constant_within(part, _EXACT_IN_FLOAT) for part in parts):
+                return value.with_arguments([real(part) for part in parts])
+        elif not is_real(value.element) and value.op != Op.COMPARE and (found := in_reals(value)) is not None:
+            reals[value] = found
+        return value
+
+    return graph.rewritten(result, rule)
+
+
+def _is_unsigned(row: Node) -> bool:
+    before = row.arguments[0].element
+    return before == BOOL or elements.is_unsigned(before)
+
+
+def lower(result: Node) -> Node:
+    """Leaves only the integer operations that the emitter has.
+
+    Rows are loaded and reduced as reals. A row whose integers that would round gives NaN.
+    """
+    excesses: dict[Node, None] = {}
+
+    def check(magnitude: Node) -> None:
+        limit = graph.constant(_EXACT_BELOW[magnitude.element], magnitude.element)
+        excesses[graph.compare(operator.ge, magnitude, limit)] = None
+
+    def through_reals(value: Node) -> Node:
+        source = value if value.op == Op.ARRAY else value.arguments[0]
+        bits = elements.BITS[source.arguments[0].element if _is_short(source) else source.element]
+        carrier = FLOAT32 if bits <= (1 if value.op == Op.SUM else 16) else FLOAT64
+        row = _real_array(value, carrier) if value.op == Op.ARRAY else graph.convert(source, carrier)
+        found = (
+            row
+            if value.op == Op.ARRAY
+            else node(value.op, row, *value.arguments[1:], element=carrier, detail=value.detail)
+        )
+        if value.op == Op.SUM:
+            check(found if bits == 1 else node(Op.SUM, node(Op.ABS, row)))
+        elif bits == 64:
+            check(node(Op.SUM, node(Op.ABS, row)) if value.op == Op.ARRAY else node(Op.ABS, found))
+        if value.op == Op.AT:
+            excesses[graph.is_nan(found)] = None  # No integer stands for an index out of range.
+        return graph.convert(found, value.element)
+
+    def rule(value: Node) -> Node:
+        parts = value.arguments
+        if value.on_host or is_real(value.element):
+            return value
+        if value.op == Op.DETACH:
+            return parts[0]
+        if value.op == Op.ARRAY and value.element == BOOL:
+            return graph.compare(operator.ne, _real_array(value, FLOAT32), graph.constant(0, FLOAT32))
+        require(
+            value.element != "uint64",
+            "a loss has no arithmetic in uint64. Convert it, as with `.astype(np.int64)`.",
+        )
+        if value.op in graph.REDUCTIONS or (value.op == Op.ARRAY and value.role == Role.ROW):
+            return through_reals(value)
+        if value.op in (Op.MAXIMUM, Op.MINIMUM):
+            test = operator.lt if value.op == Op.MINIMUM else operator.gt
+            return node(Op.SELECT, graph.compare(test, *parts), *parts)
+        zero = graph.constant(0, value.element)
+        if value.op in (Op.NEGATE, Op.ABS) and is_integer(value.element):
+            negated = node(Op.SUBTRACT, zero, *parts)
+            is_negative = graph.compare(operator.lt, parts[0], zero)
+            return negated if value.op == Op.NEGATE else node(Op.SELECT, is_negative, negated, *parts)
+        return value
+
+    lowered = graph.rewritten(result, rule)
+    for excess in excesses:
+        # A product, so that the gradients are NaN too.
+        factors = (graph.constant(number, lowered.element) for number in (math.nan, 1))
+        lowered = node(Op.MULTIPLY, lowered, node(Op.SELECT, excess, *factors))
+    return lowered

@@ -1,0 +1,178 @@
+"""From a tape to a functor, and to the inputs and numbers that a call gives it."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .. import _C
+from .._call import (
+    ELEMENT,
+    LABEL,
+    PARAMETER,
+    PER_ROW,
+    ROW_PARAMETER,
+    TRACED,
+    TRACED_IN_DOUBLE,
+    WHOLE,
+    WHOLE_PARAMETER,
+    Functor,
+    constant_in_graphs,
+)
+from . import emitter, graph, integers, rewrites
+from .elements import FLOAT32, FLOAT64, is_integer, is_real
+from .errors import Place, TraceError, require, too_large
+from .graph import Node, Op, Role
+from .interpreter import Interpreter
+from .tape import Tape
+
+MAX_OPERANDS = 12
+MAX_OPERATIONS = 500
+MAX_ROW_OPERATIONS = 200  # A row is computed anew wherever it is used, so each use counts.
+MAX_REDUCTIONS = 16
+_MAX_NUMBERS = 64  # They travel among a kernel's parameters, of which a GPU takes 4 KiB.
+
+_AS_INTEGER = {ELEMENT: WHOLE, PARAMETER: WHOLE_PARAMETER, PER_ROW: LABEL}
+_UNCOUNTED = (Op.CONVERT, Op.ROUND, Op.DETACH)
+
+Reader = Callable[[Sequence[Any]], float]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    tape: Tape
+    operands: tuple[tuple[int, str], ...]  # The position among the inputs, and the kind, of each one given.
+    is_kernel: bool  # A kernel matrix's function has no state, so its numbers are operands too.
+    places: Sequence[Place] = field(compare=False)
+
+
+class Program(NamedTuple):
+    functor: Functor
+    positions: tuple[int, ...]  # Of its operands, among the inputs.
+    numbers: tuple[Reader, ...]  # For its constructor. A kernel's are its first operands.
+    switches_gradients_off: bool
+
+
+class _TooManyNumbers(Exception):
+    pass
+
+
+def _check_size(result: Node) -> None:
+    nodes = graph.in_order(result)
+    if sum(each.op not in _UNCOUNTED for each in nodes) > MAX_OPERATIONS:
+        raise too_large(f"{MAX_OPERATIONS} operations")
+    swept = {(Op.LOGSUMEXP, each.arguments) for each in nodes if each.op in (Op.LOGSUMEXP, Op.LOG_SOFTMAX)}
+    others = [each for each in nodes if each.op in graph.REDUCTIONS and each.op != Op.LOGSUMEXP]
+    if len(swept) + len(others) > MAX_REDUCTIONS:
+        raise too_large(f"{MAX_REDUCTIONS} reductions and indexings of rows")
+    copies: dict[Node, int] = {}
+    for each in nodes:
+        own = sum((copies[argument] for argument in each.arguments), start=each.op not in _UNCOUNTED)
+        copies[each] = own if each.role == Role.ROW else 0
+        if own > MAX_ROW_OPERATIONS and each.role == Role.ROW:
+            raise too_large(f"{MAX_ROW_OPERATIONS} operations in one row, counting each use of another")
+
+
+def _halves(whole: Reader) -> list[Reader]:
+    """Two doubles that hold an integer exactly."""
+
+    def checked(inputs: Sequence[Any]) -> int:
+        number = whole(inputs)
+        if not (isinstance(number, int) and -(2**63) <= number < 2**63):
+            raise ValueError(f"a loss needs an integer of 64 bits here, not {number}. Pass a float.")
+        return number
+
+    return [lambda inputs: checked(inputs) >> 32, lambda inputs: checked(inputs) & 0xFFFFFFFF]
+
+
+def _lowered(result: Node) -> tuple[Node, str]:
+    """The graph that is emitted, and the type that it computes in."""
+    result = integers.lower(integers.prefer_reals(result))
+    working = FLOAT64 if rewrites.needs_double(result) else FLOAT32
+    result = rewrites.exact_quotients(rewrites.in_one_precision(result, working))
+    for rewrite in (rewrites.stable_forms, rewrites.without_masked_classes, rewrites.plain_extremes):
+        result = rewrite(result)
+    return result, working
+
+
+def _build(job: Job, fixed: Sequence[Any]) -> Program:
+    interpreter = Interpreter(job.tape, job.places, fixed)
+    value = interpreter.value_at(-1)
+    require(value.role != Role.ROW, f"{job.name} returns a row. Reduce it to one number, as with `.sum(-1)`.")
+    if not is_real(value.element) or value.role == Role.NUMBER:
+        value = graph.convert(value, interpreter.dialect.default_real)
+    result = rewrites.small_powers(value)
+    _check_size(result)
+
+    given = dict(job.operands)
+    arrays = {each.detail: each.role for each in graph.in_order(result) if each.op == Op.ARRAY}
+    brought = {
+        position: ROW_PARAMETER if role == Role.ROW else PARAMETER
+        for position, role in sorted(arrays.items())
+        if position not in given
+    }
+    operands = brought | given
+    if len(operands) > MAX_OPERANDS:
+        raise too_large(f"{MAX_OPERANDS} arrays, counting those that it reads")
+
+    result, working = _lowered(result)
+    name = TRACED_IN_DOUBLE if working == FLOAT64 else TRACED
+    source = emitter.emit(
+        result, name, tuple(operands), "".join(operands.values()), working, not job.is_kernel
+    )
+    kinds = "".join(_AS_INTEGER[kind] if at in source.exact else kind for at, kind in operands.items())
+    numbers = [
+        reader
+        for each in source.numbers
+        for reader in (_halves if is_integer(each.element) else lambda read: [read])(graph.evaluator(each))
+    ]
+    room = _C.most_kernel_parameters + 1 - len(operands) if job.is_kernel else _MAX_NUMBERS
+    are_reals = all(is_real(each.element) for each in source.numbers)
+    if numbers and (len(numbers) > room or (job.is_kernel and not are_reals)):
+        raise _TooManyNumbers
+    if job.is_kernel:
+        kinds = PARAMETER * len(numbers) + kinds
+    functor = Functor(job.name, name, kinds, source.text, value.element)
+    return Program(
+        functor, tuple(operands), tuple(numbers), not all(map(operator.itemgetter(-1), job.tape[-1]))
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached(job: Job, fixed: tuple[Any, ...]) -> Program | None:
+    try:
+        return _build(job, fixed)
+    except _TooManyNumbers:
+        return None
+    except TraceError as error:
+        # What is wrong with the whole formula is reported at its last operation.
+        is_placed = not job.places or error.place in job.places
+        raise error if is_placed else TraceError(error.problem, job.places[-2]) from None
+
+
+def program_of(job: Job, numbers: Callable[[], tuple[Any, ...]]) -> tuple[Program, bool]:
+    """The program, and whether it holds for other values of the numbers.
+
+    Args:
+        numbers: Gives the inputs, with None for those that are no numbers. A function with more numbers than
+            a functor has room for is compiled for their values.
+    """
+    if (program := _cached(job, ())) is not None:
+        return program, True
+    program = _cached(job, numbers())
+    assert program is not None
+    return program, False
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_at(job: Job, position: int) -> tuple[str, bool]:
+    value = Interpreter(job.tape, job.places).value_at(position)
+    return value.element, value.role == Role.NUMBER
+
+
+@constant_in_graphs
+def type_at(recorded: Tape, position: int, places: Sequence[Place]) -> tuple[str, bool]:
+    """The element type of an entry's result, and whether that is a Python number."""
+    return _type_at(Job("", recorded, (), False, places), position)

@@ -1,0 +1,353 @@
+"""What a traced function sees in place of an array. It writes each call on a tape, and knows no meanings.
+
+It is little and plain, because torch.compile interprets it when a function has to be run at every call.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
+from types import FrameType
+from typing import Any, NoReturn, TypeAlias
+
+from .._loss import Loss
+from . import bytecode, inputs, program, tape, vocabulary
+from .errors import LIBRARIES, Place, TraceError, package_of, require, too_large, users_frame, users_place
+from .graph import Role
+from .tape import Argument, Entry, Tape
+
+Operand: TypeAlias = "Value | float"
+
+_MAX_ENTRIES = 20_000  # Far above the limit on operations, which leaves out what is unused or repeated.
+_SMALL = 8  # Axes, orders and the 1 of `1 - p` are whole numbers up to this, and decide the formula.
+_TESTABLE = {
+    *("torch", "Tensor", "np", "numpy", "ndarray", "numbers", "Integral", "Number", "Real"),
+    *("bool", "dict", "float", "int", "list", "str", "tuple"),
+}
+
+
+def _constant(number: Any) -> Argument:
+    return tape.CONSTANT, number if isinstance(number, int) else float(number).hex()
+
+
+class Recording:
+    """One run of a function.
+
+    Attributes:
+        inputs: The call's arguments, and then the arrays and numbers that the function brought in itself.
+    """
+
+    def __init__(
+        self,
+        given: Sequence[Any],
+        library: str,
+        of_rows: bool,
+        numbers_may_change: bool,
+        is_opaque: bool,
+        is_kernel: bool,
+    ) -> None:
+        self.inputs = list(given)
+        self.places: list[Place] = []
+        self.library = library
+        self._of_rows = of_rows
+        self._numbers_may_change = numbers_may_change
+        self._is_opaque = is_opaque
+        self._is_kernel = is_kernel
+        self._entries: list[Entry] = []
+        self._captured: list[tuple[Any, Argument, int]] = []
+        self._adopted: list[tuple[Value, Value]] = []
+        self._sees_grad_mode = inputs.grad_is_enabled()
+
+    def tape(self) -> Tape:
+        return self.library, inputs.element_name(inputs.default_type()), tuple(self._entries)
+
+    def input(self, argument: Argument) -> "Value":
+        return self._append((tape.OPERATOR, tape.INPUT, (argument,), (), True))
+
+    def call(self, spelling: str, name: str, given: Sequence[Any], keywords: dict[str, Any]) -> "Value":
+        arguments = [self._argument(each) for each in given]
+        if self._numbers_may_change and name in vocabulary.POWERS and _is_literal_exponent(given[-1]):
+            arguments[-1] = _constant(given[-1])
+        named = tuple([(key, self._argument(keywords[key])) for key in keywords])
+        has_gradients = inputs.grad_is_enabled() or not self._sees_grad_mode
+        return self._append((spelling, name, tuple(arguments), named, has_gradients))
+
+    def finish(self, result: Any, name: str) -> None:
+        if not (type(result) is Value or isinstance(result, Real) or inputs.is_array(result)):
+            raise TraceError(f"{name} must return one value, not a {type(result).__name__}.")
+        self.call(tape.OPERATOR, tape.RETURN, (result,), {})
+        for array, _, version in self._captured:
+            require(
+                inputs.version_of(array) == version,
+                f"{name} changes a tensor in place after its formula has used it. Use a `.clone()` of it.",
+            )
+
+    def _append(self, entry: Entry) -> "Value":
+        if len(self._entries) >= _MAX_ENTRIES:
+            raise too_large(f"{program.MAX_OPERATIONS} operations")
+        self._entries.append(entry)
+        if not inputs.is_compiling():
+            self.places.append(users_place())
+        return Value(self, len(self._entries) - 1)
+
+    def _argument(self, given: Any) -> Argument:
+        if type(given) is Value:
+            return tape.RESULT, self._own(given)._position
+        if given is None or given is Ellipsis or isinstance(given, str):
+            return tape.PLAIN, given
+        if isinstance(given, bool):
+            return _constant(given)
+        if isinstance(given, Real):
+            return self._number(given, inputs.kind_of(given), Role.NUMBER)
+        if isinstance(given, tuple | list):
+            return tape.SEQUENCE, *[self._argument(each) for each in given]
+        if inputs.is_device(given):
+            return tape.PLAIN, "device"
+        if (element := inputs.element_named(given)) is not None:
+            return tape.ELEMENT, element
+        if inputs.is_array(given):
+            return self._array(given)
+        require(not isinstance(given, slice), vocabulary.HOW_TO_INDEX)
+        raise TraceError(f"a formula takes arrays and numbers, not a {type(given).__name__}.")
+
+    def _own(self, value: "Value") -> "Value":
+        if value._recording is self:
+            return value
+        require(value._recording is None, "this value is left from another call. Keep none between calls.")
+        for waiting, recorded in self._adopted:
+            if waiting is value:
+                return recorded
+        self._adopted.append((value, self.call(*value._waiting)))
+        return self._adopted[-1][1]
+
+    def _number(self, number: Any, kind: inputs.Kind, role: Role) -> Argument:
+        if not self._numbers_may_change and kind.origin == inputs.PYTHON:
+            return _constant(number)
+        if inputs.is_compiling():
+            from .._torch.compiling import as_constant
+
+            number = as_constant(number)
+        self.inputs.append(number)
+        small = int(number) if -_SMALL <= number <= _SMALL and number == int(number) else None
+        is_numpys = kind.origin == inputs.NUMPY_NUMBER
+        return (
+            tape.NUMBER,
+            len(self.inputs) - 1,
+            inputs.element_name(kind.element),
+            int(role),
+            is_numpys,
+            small,
+        )
+
+    def _array(self, array: Any) -> Argument:
+        kind = inputs.kind_of(array)
+        # A kernel matrix reads its parameters anew at each of its own calls.
+        may_be_read = not kind.has_axes and not (self._is_kernel and self._is_opaque)
+        if may_be_read and inputs.is_known_number(array, is_constant=not self._is_opaque):
+            return self._number(array.item(), kind, Role.SHARED)
+        for seen, argument, _ in self._captured:
+            if seen is array:
+                return argument
+        self.inputs.append(array)
+        role = role_of(kind, self._of_rows and math.prod(inputs.shape_of(array)) != 1)
+        argument = tape.ARRAY, len(self.inputs) - 1, inputs.element_name(kind.element), int(role)
+        self._captured.append((array, argument, inputs.version_of(array)))
+        return argument
+
+
+def role_of(kind: inputs.Kind, is_row: bool) -> Role:
+    return Role.ROW if is_row else Role.SCALAR if kind.has_axes else Role.SHARED
+
+
+def _is_literal_exponent(exponent: Any) -> bool:
+    """A square is worth a kernel of its own, but not for a number that only happens to be 2 just now."""
+    if not isinstance(exponent, int | float) or exponent not in (0.5, 2, 3):
+        return False
+    return inputs.is_compiling() or repr(exponent) in map(repr, users_frame().f_code.co_consts)
+
+
+def record(spelling: str, name: str, given: Sequence[Any], keywords: dict[str, Any]) -> "Value":
+    for each in (*given, *keywords.values()):
+        if type(each) is Value and each._recording is not None:
+            return each._recording.call(spelling, name, given, keywords)
+    return Value(None, -1, (spelling, name, given, keywords))
+
+
+def _record_known(spelling: str, name: str, given: Sequence[Any], keywords: dict[str, Any]) -> "Value":
+    if not vocabulary.knows(name):
+        raise vocabulary.unsupported(spelling, name)
+    return record(spelling, name, given, keywords)
+
+
+def _record_loss(loss: Loss[...], given: Sequence[Any], keywords: dict[str, Any]) -> "Value":
+    function = getattr(loss, "function", None)
+    if function is None:
+        return record(tape.LOSS, loss.__name__, given, keywords)
+
+    def copied(argument: Any) -> Any:  # A loss leaves its caller's arrays as they are.
+        return argument.clone() if type(argument) is Value else argument
+
+    shared = {name: keywords.pop(name) for name in vocabulary.KEYWORDS_OF_EVERY_LOSS if name in keywords}
+    result = function(
+        *[copied(each) for each in given], **{name: copied(keywords[name]) for name in keywords}
+    )
+    return record(tape.LOSS, tape.TRACED, (result,), shared)
+
+
+def _unary(name: str) -> Callable[["Value"], "Value"]:
+    return lambda a: record(tape.OPERATOR, name, (a,), {})
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    return lambda a, b: record(tape.OPERATOR, name, (a, b), {})
+
+
+def _arithmetic(name: str) -> tuple[Callable[["Value", Operand], "Value"], ...]:
+    """The operator, its reflection, and its form in place."""
+    return _binary(name), lambda a, b: record(tape.OPERATOR, name, (b, a), {}), _binary(name + "_")
+
+
+def _refusal(problem: str) -> Callable[..., NoReturn]:
+    def refuse(*_arguments: Any, **_keywords: Any) -> NoReturn:
+        raise TraceError(problem)
+
+    return refuse
+
+
+def _is_in_autograd_function(frame: FrameType | None) -> bool:
+    while frame is not None and package_of(frame) == "torch":
+        if frame.f_globals["__name__"] == "torch.autograd.function":
+            return True
+        frame = frame.f_back
+    return False
+
+
+class Value:
+    """One element, one row, or one number for a row. It has a tensor's arithmetic and methods."""
+
+    def __init__(self, recording: Recording | None, position: int, waiting: Any = None) -> None:
+        """A call of `lossfold.math` on plain numbers has no recording. It is `waiting` to be used in one."""
+        self._recording = recording
+        self._position = position
+        self._waiting = waiting
+
+    __add__, __radd__, __iadd__ = _arithmetic("add")
+    __sub__, __rsub__, __isub__ = _arithmetic("sub")
+    __mul__, __rmul__, __imul__ = _arithmetic("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("div")
+    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
+    __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
+    __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _arithmetic("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("bitwise_right_shift")
+    __eq__ = _binary("eq")
+    __ne__ = _binary("ne")
+    __lt__ = _binary("lt")
+    __le__ = _binary("le")
+    __gt__ = _binary("gt")
+    __ge__ = _binary("ge")
+    __getitem__ = _binary("getitem")
+    __neg__ = _unary("neg")
+    __pos__ = _unary("positive")
+    __abs__ = _unary("abs")
+    __invert__ = _unary("bitwise_not")
+    __hash__ = object.__hash__
+
+    __bool__ = _refusal(
+        "`if`, `while`, `and`, `or`, `not`, `min` and `max` need a value that is not known while a loss is "
+        "traced. Write `torch.where(condition, a, b)` or `lossfold.math.where`, with &, |, ~, `minimum` and "
+        "`maximum`."
+    )
+    __float__ = __int__ = __index__ = __round__ = __array__ = _refusal(
+        "Python's `math` functions, `float`, `int`, `range` and NumPy's constructors need a number that is "
+        "not known while a loss is traced. Write `torch.exp` or `lossfold.math.exp` for `math.exp`, "
+        "`x.to(dtype)` for a conversion, and take a loop's length from a closure."
+    )
+    __len__ = _refusal(
+        "a row has no `len` and cannot be looped over. Write `row.size(-1)`, or `row.sum(-1)`."
+    )
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refusal(
+        "// and % are not supported in a loss. Compute them beforehand, and pass the result as an operand."
+    )
+    __matmul__ = __rmatmul__ = _refusal("@ is not supported in a loss. For two rows write `(a * b).sum(-1)`.")
+    __setitem__ = _refusal("elements cannot be assigned to. Write `x = where(condition, new, x)`.")
+    __copy__ = __deepcopy__ = _refusal("a value cannot be copied so. Write `x.clone()`.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        require(name.startswith("_"), f"`{name}` cannot be assigned to in a loss. Write `x = ...`.")
+        object.__setattr__(self, name, value)
+
+    def __iter__(self) -> Iterator["Value"]:
+        if self._recording is None or self._recording._entries[self._position][1] not in ("max", "min"):
+            self.__len__()
+        return iter((self.values, self.indices))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in vocabulary.PROPERTIES:
+            return record(tape.METHOD, name, (self,), {})
+        if name == "shape":
+            return _Shape(self)
+        if name in ("dtype", "device") and self._recording is not None:
+            return self._dtype() if name == "dtype" else inputs.device_of(self._recording.inputs)
+        if not vocabulary.knows(name):
+            raise vocabulary.unsupported(tape.METHOD, name)
+        return lambda *given, **keywords: record(tape.METHOD, name, (self, *given), keywords)
+
+    def _type(self) -> tuple[str, bool]:
+        assert self._recording is not None
+        return program.type_at(self._recording.tape(), self._position, tuple(self._recording.places))
+
+    def _dtype(self) -> Any:
+        assert self._recording is not None
+        return inputs.dtype_named(self._type()[0], self._recording.library)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Each `isinstance` that fails asks for this, and nothing else shows these two uses of a value."""
+        frame = sys._getframe(1)
+        require(
+            not _is_in_autograd_function(frame),
+            "a torch.autograd.Function cannot run in a loss, whose derivatives follow from its formula. "
+            "Write `g + (value - g).detach()`, where `g` has the gradient you want, or apply it beforehand.",
+        )
+        if package_of(frame) == "abc" and frame.f_back is not None:
+            frame = frame.f_back
+        # PyTorch's own code would read a tensor's memory if it were told that this is one.
+        is_users = package_of(frame) not in LIBRARIES or frame.f_code.co_name == "is_tensor"
+        tested = bytecode.classes_tested(frame.f_code, frame.f_lasti) if is_users else None
+        if tested is None or self._recording is None:
+            return Value
+        require(
+            tested <= _TESTABLE,
+            "`isinstance` can only tell tensors, NumPy's arrays and numbers apart in a loss. Write "
+            "`isinstance(x, torch.Tensor)`, test `x.dtype`, or choose by a bool keyword.",
+        )
+        return inputs.class_of(*self._type(), self._recording.library, self._recording.inputs)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _types: Any, given: Any = (), keywords: Any = None) -> Any:
+        if isinstance(function, Loss):
+            return _record_loss(function, given, dict(keywords or {}))
+        return _record_known(tape.TORCH, function.__name__, given, keywords or {})
+
+    def __array_ufunc__(self, function: Any, method: str, *given: Any, **keywords: Any) -> Any:
+        name = function.__name__ if method == "__call__" else f"{function.__name__}.{method}"
+        # NumPy also comes here for an operator with one of its own numbers on the left.
+        is_operator = isinstance(given[0], Real) and hasattr(given[0], "dtype")
+        return _record_known(tape.OPERATOR if is_operator else tape.NUMPY, name, given, keywords)
+
+    def __array_function__(self, function: Any, _types: Any, given: Any, keywords: Any) -> Any:
+        return _record_known(tape.NUMPY, function.__name__, given, keywords)
+
+
+class _Shape:
+    def __init__(self, row: Value) -> None:
+        self._row = row
+
+    def __getitem__(self, axis: int) -> Value:
+        return record(tape.OPERATOR, "size", (self._row, axis), {})
+
+    __iter__ = _refusal("only the last extent is known in a loss. Write `row.shape[-1]`.")

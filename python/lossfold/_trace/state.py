@@ -1,0 +1,153 @@
+"""Decides when a function has to be run again to see what it computes.
+
+Its code shows which globals, closure variables and attributes it reads. If those are all numbers, strings,
+functions of that kind and the libraries' own functions, one run holds until one of them is replaced. A
+function that reads anything else, such as a tensor, a list or a random generator, is run at every call.
+"""
+
+import enum
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Real
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from .._loss import Loss
+from . import bytecode, inputs, vocabulary
+from .errors import LIBRARIES
+
+_TRUSTED = (*LIBRARIES, "scipy", "math", "operator", "_operator", "builtins")
+_PURE = frozenset(
+    {
+        *("abs", "all", "any", "enumerate", "isinstance", "len", "range", "reversed", "round", "zip"),
+        *("append", "dict", "items", "list", "tuple"),
+        *("as_tensor", "tensor", "device", "dtype", "shape", "eps", "finfo", "iinfo", "tiny"),
+        *("enable_grad", "inference_mode", "no_grad", "set_grad_enabled"),
+    }
+)
+_MISSING = object()
+
+
+class Guard(NamedTuple):
+    read: Callable[[Any, str, Any], Any]
+    holder: Any
+    name: str
+    value: Any
+
+
+@dataclass
+class State:
+    """What a function read when it was last looked at."""
+
+    guards: list[Guard] = field(default_factory=list)
+    is_opaque: bool = False  # Whether the guards may miss a change.
+    has_numbers: bool = False
+
+    def holds(self) -> bool:
+        for read, holder, name, value in self.guards:  # noqa: SIM110, as a generator would slow every call
+            if read(holder, name, _MISSING) is not value:
+                return False
+        return True
+
+
+def _is_trusted(module: Any) -> bool:
+    return isinstance(module, str) and module.partition(".")[0] in _TRUSTED
+
+
+def _is_pure(name: str) -> bool:
+    return name in _PURE or vocabulary.knows(name)
+
+
+def _is_pure_library_function(found: Any) -> bool:
+    is_bound = not isinstance(getattr(found, "__self__", None), ModuleType | type | None)
+    module = getattr(found, "__module__", None) or type(found).__module__
+    if is_bound or not callable(found) or not _is_trusted(module):
+        return False
+    return module in ("math", "_operator", "lossfold.math") or _is_pure(getattr(found, "__name__", ""))
+
+
+def _runs_code(holder: Any, name: str) -> bool:
+    """Whether reading the attribute may give something new each time, as a property or a method does."""
+    declared = inspect.getattr_static(type(holder), name, None)
+    return hasattr(type(declared), "__get__") and not isinstance(declared, MemberDescriptorType)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.state = State()
+        self._seen: set[int] = set()
+
+    def _guarded(self, read: Callable[[Any, str, Any], Any], holder: Any, name: str) -> Any:
+        value = read(holder, name, _MISSING)
+        if not any(each.holder is holder and each.name == name for each in self.state.guards):
+            self.state.guards.append(Guard(read, holder, name, value))
+        return value
+
+    def function(self, function: Any, with_defaults: bool = True) -> None:
+        if id(function) in self._seen:
+            return
+        self._seen.add(id(function))
+        if not isinstance(function, FunctionType):
+            self.state.is_opaque |= not _is_pure_library_function(function)
+            return
+        reads = bytecode.reads_of(self._guarded(getattr, function, "__code__"))
+        self.state.is_opaque |= not (reads.is_complete and all(map(_is_pure, reads.attributes)))
+        if with_defaults:
+            self._value((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()))
+        for chain in sorted(reads.chains):
+            if not self.state.is_opaque:
+                self._chain(function, chain)
+
+    def _chain(self, function: FunctionType, chain: bytecode.Chain) -> None:
+        if chain.is_global:
+            found = self._guarded(_item, function.__globals__, chain.name)
+            if found is _MISSING:
+                found = function.__builtins__.get(chain.name, _MISSING)
+        else:
+            cell = (function.__closure__ or ())[function.__code__.co_freevars.index(chain.name)]
+            found = self._guarded(_contents, cell, chain.name)
+        for name in chain.attributes:
+            if isinstance(found, ModuleType) and _is_trusted(found.__name__):
+                found = getattr(found, name, _MISSING)
+                if isinstance(found, Real):
+                    return  # Such as `math.pi`.
+            elif _runs_code(found, name):
+                found = _MISSING
+            else:
+                found = self._guarded(getattr, found, name)
+        self._value(found)
+
+    def _value(self, found: Any) -> None:
+        if isinstance(found, tuple):
+            for item in found:
+                self._value(item)
+        elif isinstance(found, bool | str | enum.Enum | None) or inputs.element_named(found) is not None:
+            pass
+        elif isinstance(found, Real):
+            self.state.has_numbers = True
+        elif isinstance(found, Loss):
+            if (traced := getattr(found, "function", None)) is not None:
+                self.function(traced)
+        elif isinstance(found, MethodType):
+            self.state.is_opaque = True
+        elif not _is_pure_library_function(found):
+            self.function(found)
+
+
+def _item(variables: dict[str, Any], name: str, default: Any) -> Any:
+    return variables.get(name, default)
+
+
+def _contents(cell: Any, _name: str, default: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # The variable has no value.
+        return default
+
+
+def state_of(function: Callable[..., Any]) -> State:
+    """The function's own defaults are left out, since they arrive as keywords."""
+    walk = _Walk()
+    walk.function(function, with_defaults=False)
+    return State(is_opaque=True) if walk.state.is_opaque else walk.state

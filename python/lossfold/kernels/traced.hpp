@@ -1,0 +1,153 @@
+//! The operations that the tracer emits and the library lacks. Exported graphs hold these names.
+//!
+//! Each has `apply<R>(items...)`, where `R` is the compute type. A real is an `R` or a dual, an integer is an
+//! `index_t`, and a truth is a `bool`.
+#pragma once
+
+#include <lossfold/detail/core/element.hpp>
+#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/rows/reductions.hpp>
+
+namespace lossfold::python {
+
+//! An operand that is used as a real number, whatever its array holds.
+template <class R, class Number>
+LOSSFOLD_HD auto as_real(const Number& number) {
+  if constexpr (detail::stl::is_integral_v<Number>) {
+    return static_cast<R>(number);
+  } else {
+    return number;
+  }
+}
+
+//! An integer from its upper and lower 32 bits.
+LOSSFOLD_HD index_t joined(detail::parameter upper, detail::parameter lower) {
+  return static_cast<index_t>(upper.as<double>()) * (index_t{1} << 32) +
+         static_cast<index_t>(lower.as<double>());
+}
+
+//! The operation on numbers, or on each element if there is a row among the arguments.
+template <class R, class Operation, class... Arguments>
+LOSSFOLD_HD auto apply(const Operation& operation, const Arguments&... arguments) {
+  if constexpr ((detail::is_row<Arguments> || ...)) {
+    return detail::apply_lazily(operation, arguments...);
+  } else {
+    return operation.template apply<R>(arguments...);
+  }
+}
+
+namespace op {
+
+using bits = detail::stl::uint64_t;
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a whole expression
+#define LOSSFOLD_UNARY(name, expression)        \
+  struct name {                                 \
+    template <class R, class A>                 \
+    static LOSSFOLD_HD auto apply(const A& a) { \
+      return expression;                        \
+    }                                           \
+  }
+#define LOSSFOLD_BINARY(name, expression)                                    \
+  struct name {                                                              \
+    template <class R, class A, class B>                                     \
+    static LOSSFOLD_HD auto apply(const A& a, [[maybe_unused]] const B& b) { \
+      return expression;                                                     \
+    }                                                                        \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+LOSSFOLD_UNARY(to_real, static_cast<R>(a));
+LOSSFOLD_UNARY(to_integer, static_cast<index_t>(a));
+LOSSFOLD_BINARY(first, a);
+
+//! What has no integer becomes the lowest, as it does in PyTorch on x86.
+LOSSFOLD_UNARY(truncate,
+               static_cast<index_t>(lossfold::select(
+                   detail::is_less(detail::scalar::abs(value_of(a)), R(0x1p63)), value_of(a), R(-0x1p63))));
+
+template <class Narrow>
+LOSSFOLD_UNARY(wrap, index_t{static_cast<Narrow>(a)});
+
+template <class Narrow>
+LOSSFOLD_UNARY(round_to, detail::with_value(a, detail::convert<R>(detail::convert<Narrow>(value_of(a)))));
+
+// Integers wrap around.
+LOSSFOLD_BINARY(add, static_cast<index_t>(static_cast<bits>(a) + static_cast<bits>(b)));
+LOSSFOLD_BINARY(subtract, static_cast<index_t>(static_cast<bits>(a) - static_cast<bits>(b)));
+LOSSFOLD_BINARY(multiply, static_cast<index_t>(static_cast<bits>(a) * static_cast<bits>(b)));
+LOSSFOLD_BINARY(shift_left, static_cast<bits>(b) < 64 ? static_cast<index_t>(static_cast<bits>(a) << b) : 0);
+LOSSFOLD_BINARY(shift_right, a >> (static_cast<bits>(b) < 64 ? b : 63));
+
+// Of two integers, or of two truths.
+LOSSFOLD_BINARY(both, static_cast<A>(a& b));
+LOSSFOLD_BINARY(either, static_cast<A>(a | b));
+LOSSFOLD_BINARY(differ, static_cast<A>(a ^ b));
+LOSSFOLD_UNARY(invert, static_cast<A>(a ^ static_cast<A>(-1)));
+
+LOSSFOLD_BINARY(divide, a / b);
+LOSSFOLD_BINARY(with_value, detail::with_value(a, value_of(b)));
+LOSSFOLD_UNARY(finite,
+               detail::with_value(a, detail::raised(detail::stl::numeric_limits<R>::lowest(), value_of(a))));
+
+//! A compiler may fuse the product that gave `a` into `a - b`, which then is not zero for equal arguments.
+LOSSFOLD_BINARY(offset, detail::with_value(a - b, lossfold::select(value_of(a) == value_of(b), value_of(b),
+                                                                   value_of(a)) -
+                                                      value_of(b)));
+
+#undef LOSSFOLD_UNARY
+#undef LOSSFOLD_BINARY
+
+//! A negative exponent truncates the reciprocal.
+struct power {
+  template <class R>
+  static LOSSFOLD_HD index_t apply(index_t base, index_t exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    bits result = 1;
+    auto square = static_cast<bits>(base);
+    for (auto left = static_cast<bits>(exponent); left != 0; left /= 2, square *= square) {
+      if (left % 2 != 0) result *= square;
+    }
+    return static_cast<index_t>(result);
+  }
+};
+
+//! So that the logarithm of an exact power is a whole number.
+struct snap {
+  template <class R, class A>
+  static LOSSFOLD_HD A apply(const A& a) {
+    const R value = value_of(a);
+    const R whole = detail::scalar::rint(value);
+    const R error = 2 * detail::stl::numeric_limits<R>::epsilon() * detail::scalar::abs(whole);
+    return detail::with_value(a, lossfold::select(detail::scalar::abs(value - whole) <= error, whole, value));
+  }
+};
+
+}  // namespace op
+
+//! `value` at each position of `like`, if that is a row.
+template <class R, class Value, class Like>
+LOSSFOLD_HD auto broadcast(const Value& value, [[maybe_unused]] const Like& like) {
+  if constexpr (detail::is_row<Like>) {
+    return python::apply<R>(op::first{}, value, lossfold::index(like));
+  } else {
+    return value;
+  }
+}
+
+//! `max(row)`, with the derivative shared among equal elements. It takes three of a functor's reductions.
+template <class Row>
+LOSSFOLD_HD auto shared_max(const Row& row) {
+  const auto greatest = lossfold::max(row);
+  if constexpr (detail::is_dual<detail::stl::remove_const_t<decltype(greatest)>>) {
+    using R = typename Row::context_type::compute_type;
+    const auto ties = row == greatest.value;
+    const auto found = lossfold::sums(lossfold::select(ties, row, R(0)), lossfold::select(ties, R(1), R(0)));
+    const R count = found[1].value;
+    return lossfold::select(count > 1, detail::with_value(found[0] / count, greatest.value), greatest);
+  } else {
+    return greatest;
+  }
+}
+
+}  // namespace lossfold::python
