@@ -263,7 +263,8 @@ def test_library_losses_of_rows_inside(device):
 
 def test_types_can_be_asked_for():
     def formula(x, *, weight_of=None):
-        assert torch.is_tensor(x) and isinstance(x * 2, torch.Tensor) and not isinstance(x, int | float)
+        is_tensor = torch.is_tensor(x) and isinstance(x * 2, torch.Tensor) and not isinstance(x, int | float)
+        assert is_tensor
         floor = torch.finfo(x.dtype).eps
         return x.clamp(min=floor) * (weight_of if isinstance(weight_of, torch.Tensor) else 1)
 

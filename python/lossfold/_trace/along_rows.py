@@ -1,6 +1,7 @@
 """The meanings of the functions along a row. `keepdim` changes nothing: a number broadcasts as it is."""
 
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import elementwise, graph
@@ -66,7 +67,7 @@ def _shared_extreme(which: str) -> Meaning:
     return lambda _, input, dim=None, keepdim=False: _extreme(Op.SHARED_EXTREME, which, input, dim)
 
 
-def _max_or_min(which: str, of_two: Meaning) -> Meaning:
+def _max_or_min(which: str, of_two: Meaning) -> Callable[..., Any]:
     def meaning(d: Dialect, input: Any, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
         if other is None and dim is None:
             return _extreme(Op.SHARED_EXTREME, which, input, None)

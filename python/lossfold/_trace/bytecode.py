@@ -67,7 +67,8 @@ def classes_tested(code: CodeType, offset: int) -> frozenset[str] | None:
         return None
     if before[-1].opname == "PRECALL":
         before.pop()
-    pushed, names, in_second = 0, set(), True
+    pushed, in_second = 0, True
+    names: set[str] = set()
     for each in reversed(before):
         if pushed == 2 and each.opname == "LOAD_GLOBAL":
             return frozenset(names) if each.argval == "isinstance" else None

@@ -11,7 +11,7 @@ from .elements import BOOL, INT64, is_integer, is_real, is_unsigned
 from .errors import require
 from .graph import Node, Op, Role, known, node
 
-Meaning = Callable[..., Any]  # It takes a `Dialect`, and then the arguments of the call.
+Meaning = Callable[..., Node]  # It takes a `Dialect`, and then the arguments of the call.
 
 
 def _are_truths(values: list[Node]) -> bool:

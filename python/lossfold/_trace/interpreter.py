@@ -98,7 +98,7 @@ class Interpreter:
         name, is_in_place = vocabulary.plain_name(spelt)
         every = (*arguments, *(argument for _, argument in keywords))
         used = [self._arrays[argument[1]] if argument[0] == tape.RESULT else None for argument in every]
-        first = used[0]
+        first: _Array | None = used[0]
         given = [self._decoded(argument) for argument in arguments]
         named = {keyword: self._decoded(argument) for keyword, argument in keywords}
         if name in ("values", "indices") or (first is not None and first.is_extreme and name == "getitem"):

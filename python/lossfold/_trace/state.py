@@ -10,8 +10,8 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, TypeAlias
 
 from .._loss import Loss
 from . import bytecode, inputs, vocabulary
@@ -29,26 +29,41 @@ _PURE = frozenset(
 _MISSING = object()
 
 
-class Guard(NamedTuple):
-    read: Callable[[Any, str, Any], Any]
-    holder: Any
-    name: str
-    value: Any
+Reader: TypeAlias = Callable[[], Any]
 
 
 @dataclass
 class State:
     """What a function read when it was last looked at."""
 
-    guards: list[Guard] = field(default_factory=list)
+    guards: list[tuple[Reader, Any]] = field(default_factory=list)  # Each with the object that it gave.
+    codes: list[tuple[FunctionType, CodeType]] = field(default_factory=list)
     is_opaque: bool = False  # Whether the guards may miss a change.
     has_numbers: bool = False
 
     def holds(self) -> bool:
-        for read, holder, name, value in self.guards:  # noqa: SIM110, as a generator would slow every call
-            if read(holder, name, _MISSING) is not value:
+        for function, code in self.codes:
+            if function.__code__ is not code:
                 return False
+        try:
+            for read, value in self.guards:  # A generator would slow every call.
+                if read() is not value:
+                    return False
+        except (NameError, AttributeError):
+            return False
         return True
+
+
+def _variable_reader(function: FunctionType, chain: bytecode.Chain) -> Reader:
+    """It reads the variable as the function does, so torch.compile can watch it too."""
+    if chain.is_global:
+        return FunctionType((lambda: _MISSING).__code__.replace(co_names=(chain.name,)), function.__globals__)
+    cell = (function.__closure__ or ())[function.__code__.co_freevars.index(chain.name)]
+    return FunctionType((lambda: chain).__code__, globals(), closure=(cell,))
+
+
+def _attribute_reader(holder: Any, name: str) -> Reader:
+    return lambda: getattr(holder, name)
 
 
 def _is_trusted(module: Any) -> bool:
@@ -77,11 +92,16 @@ class _Walk:
     def __init__(self) -> None:
         self.state = State()
         self._seen: set[int] = set()
+        self._guarded_names: set[tuple[int, str]] = set()
 
-    def _guarded(self, read: Callable[[Any, str, Any], Any], holder: Any, name: str) -> Any:
-        value = read(holder, name, _MISSING)
-        if not any(each.holder is holder and each.name == name for each in self.state.guards):
-            self.state.guards.append(Guard(read, holder, name, value))
+    def _guarded(self, holder: Any, name: str, read: Reader) -> Any:
+        try:
+            value = read()
+        except (NameError, AttributeError):
+            return _MISSING
+        if (id(holder), name) not in self._guarded_names:
+            self._guarded_names.add((id(holder), name))
+            self.state.guards.append((read, value))
         return value
 
     def function(self, function: Any, with_defaults: bool = True) -> None:
@@ -91,7 +111,9 @@ class _Walk:
         if not isinstance(function, FunctionType):
             self.state.is_opaque |= not _is_pure_library_function(function)
             return
-        reads = bytecode.reads_of(self._guarded(getattr, function, "__code__"))
+        # A notebook that reloads a module gives its functions new code.
+        self.state.codes.append((function, function.__code__))
+        reads = bytecode.reads_of(function.__code__)
         self.state.is_opaque |= not (reads.is_complete and all(map(_is_pure, reads.attributes)))
         if with_defaults:
             self._value((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()))
@@ -100,13 +122,8 @@ class _Walk:
                 self._chain(function, chain)
 
     def _chain(self, function: FunctionType, chain: bytecode.Chain) -> None:
-        if chain.is_global:
-            found = self._guarded(_item, function.__globals__, chain.name)
-            if found is _MISSING:
-                found = function.__builtins__.get(chain.name, _MISSING)
-        else:
-            cell = (function.__closure__ or ())[function.__code__.co_freevars.index(chain.name)]
-            found = self._guarded(_contents, cell, chain.name)
+        holder = function.__globals__ if chain.is_global else function
+        found = self._guarded(holder, chain.name, _variable_reader(function, chain))
         for name in chain.attributes:
             if isinstance(found, ModuleType) and _is_trusted(found.__name__):
                 found = getattr(found, name, _MISSING)
@@ -115,7 +132,7 @@ class _Walk:
             elif _runs_code(found, name):
                 found = _MISSING
             else:
-                found = self._guarded(getattr, found, name)
+                found = self._guarded(found, name, _attribute_reader(found, name))
         self._value(found)
 
     def _value(self, found: Any) -> None:
@@ -133,17 +150,6 @@ class _Walk:
             self.state.is_opaque = True
         elif not _is_pure_library_function(found):
             self.function(found)
-
-
-def _item(variables: dict[str, Any], name: str, default: Any) -> Any:
-    return variables.get(name, default)
-
-
-def _contents(cell: Any, _name: str, default: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # The variable has no value.
-        return default
 
 
 def state_of(function: Callable[..., Any]) -> State:

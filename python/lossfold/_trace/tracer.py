@@ -57,7 +57,10 @@ class Tracer:
 
     def trace(self, values: list[Any], kinds: tuple[Kind, ...]) -> Traced:
         if inputs.is_compiling():
-            return self._trace_in_graph(values, kinds)
+            from .._torch.compiling import outside_the_graph
+
+            traced = None if inputs.ANY_OBJECT in kinds else self._trace_in_graph(values, kinds)
+            return outside_the_graph(self.trace, values, kinds) if traced is None else traced
         found, every = self._program(values, kinds)
         if found.switches_gradients_off and inputs.is_in_forward_mode():
             raise NotImplementedError(
@@ -125,9 +128,9 @@ class Tracer:
             recording.finish(self._function(*positional, **named), self._name)
         return recording
 
-    def _trace_in_graph(self, values: list[Any], kinds: tuple[Kind, ...]) -> Traced:
-        """torch.compile interprets this, and calls the functions below for real."""
-        from .._torch.compiling import as_constant, outside_the_graph
+    def _trace_in_graph(self, values: list[Any], kinds: tuple[Kind, ...]) -> Traced | None:
+        """torch.compile interprets this, and calls the functions below for real. None if it cannot."""
+        from .._torch.compiling import as_constant
 
         given = [
             value if kind.origin == STATIC else as_constant(value)
@@ -136,16 +139,13 @@ class Tracer:
         plain = tuple([tuple(kind) for kind in kinds]), str(inputs.device_of(values))
         every = values
         is_opaque, has_numbers = _state_in_graph(self._key)
-        is_opaque = is_opaque or inputs.ANY_OBJECT in kinds
         fields = None
         if not is_opaque:
             # Reading what the function reads makes the compiler watch it.
+            guards = [] if self._runs is None else self._runs.state.guards
             seen = [
-                (
-                    as_constant(read(holder, name, None)),
-                    isinstance(value, Real) or read(holder, name, None) is value,
-                )
-                for read, holder, name, value in self._guards()
+                as_constant(read()) if isinstance(value, int | float) else read() is value
+                for read, value in guards
             ]
             fields = _traced_for_graph(self._key, *plain, tuple(given), tuple(seen))
         if fields is None:
@@ -154,17 +154,9 @@ class Tracer:
             numbers = tuple([as_constant(each) for each in every])
             fields = _recorded_for_graph(self._key, *plain, tuple(given), recording.tape(), numbers)
         if fields is None:
-            traced: Traced = outside_the_graph(self.trace, values, kinds)
-            return traced
+            return None
         functor, positions, numbers = fields
         return Traced(Functor(*functor), [every[position] for position in positions], numbers)
-
-    def _guards(self) -> Sequence[Any]:
-        return (
-            []
-            if self._runs is None
-            else [each for each in self._runs.state.guards if each.name != "__code__"]
-        )
 
 
 def _kind_of_keyword(value: Any, declared: str) -> Kind:
