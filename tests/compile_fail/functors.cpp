@@ -18,6 +18,11 @@ struct collect {
   float finish(const std::vector<float>& all) const { return all[all.size() / 2]; }
 };
 
+struct of_label_or_share {
+  float operator()(float x, int label) const { return label > 0 ? x : 0; }
+  float operator()(float x, float share) const { return x * share; }
+};
+
 struct only_identity {
   double identity() const { return 0; }
 };
@@ -25,6 +30,7 @@ struct only_identity {
 void calls(const lf::host_executor& cpu, const std::vector<float>& x) {
   const lf::poisson_nll<> loss;
   lf::reduce(cpu, lf::reducer::max{}, lf::weighted(loss), x, x, x);
+  lf::sum(cpu, of_label_or_share{}, x, x);
 
 #ifdef TOO_FEW_OPERANDS  // lossfold: the functor needs a const call operator with one parameter for each
   lf::sum(cpu, loss, x);

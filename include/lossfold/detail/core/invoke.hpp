@@ -116,7 +116,7 @@ using labels_in = labels_of<Member, F, tuple<rebind_t<Arguments, value_t<item_t<
 template <class T, class F, class... Arguments>
 LOSSFOLD_HD auto call_loss([[maybe_unused]] const F& f, [[maybe_unused]] const Arguments&... arguments) {
   using labels = labels_in<call_operator, F, Arguments...>;
-  if constexpr (!can_inspect<F>) {
+  if constexpr (!can_inspect<F>) {  // NOLINT(bugprone-branch-clone): the next test must not be compiled
     return T();
   } else if constexpr (!labels::are_integers) {
     return T();

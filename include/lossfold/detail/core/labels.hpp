@@ -51,10 +51,10 @@ struct parameter_of {
   static constexpr bool is = decltype(Member::template probe<F, Integer, Arguments>(
       make_indices<I>{}, make_indices<Arguments::size - I - 1>{}, 0))::value;
 
-  //! A `bool` takes the truth of any number, and so cuts nothing.
+  //! A `bool` takes the truth of any number, and so cuts nothing. A real argument prefers a real overload.
   static LOSSFOLD_HD constexpr bool is_label() {
     if constexpr (is<void>) {
-      return !is<bool>;
+      return !is<bool> && (stl::is_integral_v<argument> || !(is<float> || is<double>));
     } else {
       return false;
     }

@@ -172,7 +172,7 @@ constexpr bool check_functor() {
   static_assert(!of_rows,
                 "lossfold: this is a row loss; pass it as lossfold::rows(f), and its labels as "
                 "lossfold::per_row(labels)");
-  if constexpr (of_rows) {
+  if constexpr (of_rows) {  // NOLINT(bugprone-branch-clone): the next test must not be compiled
     return false;
   } else if constexpr (!check_operands<F, Signature, number>(own{})) {
     return false;
