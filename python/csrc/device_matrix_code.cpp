@@ -87,24 +87,32 @@ struct late_executor : detail::executor_base {
   }
 };
 
-template <class T, bool IsScaled, int... Operations>
+template <class T, int Slots, bool IsScaled, int... Operations>
 auto runner_of(operation kind, detail::indices<Operations...> /*all*/) {
-  return std::array{run_matrix_call<static_cast<operation>(Operations), T, IsScaled, true, late_executor>...}
+  return std::array{
+      run_matrix_call<static_cast<operation>(Operations), T, Slots, IsScaled, true, late_executor>...}
       .at(static_cast<int>(kind));
 }
 
-template <class T>
+template <class T, int Slots>
 auto runner_of(operation kind, bool is_scaled) {
   constexpr detail::make_indices<static_cast<int>(operation::predict) + 1> all;
-  return is_scaled ? runner_of<T, true>(kind, all) : runner_of<T, false>(kind, all);
+  return is_scaled ? runner_of<T, Slots, true>(kind, all) : runner_of<T, Slots, false>(kind, all);
+}
+
+template <class T>
+auto runner_of(operation kind, int slots, bool is_scaled) {
+  return slots == few_kernel_parameters ? runner_of<T, few_kernel_parameters>(kind, is_scaled)
+                                        : runner_of<T, most_kernel_parameters>(kind, is_scaled);
 }
 
 }  // namespace
 
 matrix_code load_device_matrix_code(int device, const device_compiler& compile,
                                     const device_compiler& compile_steps, operation kind, bool in_double,
-                                    bool is_scaled) {
-  return {[run = in_double ? runner_of<double>(kind, is_scaled) : runner_of<float>(kind, is_scaled),
+                                    int slots, bool is_scaled) {
+  return {[run = in_double ? runner_of<double>(kind, slots, is_scaled)
+                           : runner_of<float>(kind, slots, is_scaled),
            properties = detail::device_properties::of(device),
            kernels = std::make_shared<kernel_catalogue>(compile, compile_steps)](const matrix_call& call,
                                                                                  const placement& where) {

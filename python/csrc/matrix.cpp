@@ -3,8 +3,6 @@
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
 
-#include <algorithm>
-
 #include "matrix_code.hpp"
 #include "plan.hpp"
 
@@ -21,10 +19,8 @@ auto run_matrix_code(const matrix_code& code, const py::tuple& arrays, const std
     const detail::layout found = layout_of(array, {}, {"an array"});
     all.push_back({const_cast<void*>(static_cast<const void*>(found.data)), found.shape, found.strides});
   }
-  matrix_call call{all.at(0), all.at(1), all.at(2), {}, {all.begin() + 3, all.end()},
+  matrix_call call{all.at(0), all.at(1), all.at(2), parameters, {all.begin() + 3, all.end()},
                    variance,  noise,     options};
-  std::copy_n(parameters.begin(), std::min<std::size_t>(parameters.size(), most_kernel_parameters),
-              call.kernel.items.items);
   if (parts != nullptr) call.hierarchy = parts->hierarchy;
   call.sort_on_device = [sort](const detail::keyed_items& items) {
     const auto address = [](const void* data) { return reinterpret_cast<std::uintptr_t>(data); };
@@ -40,6 +36,7 @@ auto run_matrix_code(const matrix_code& code, const py::tuple& arrays, const std
 }  // namespace
 
 void bind_matrices(py::module_& module) {
+  module.attr("few_kernel_parameters") = few_kernel_parameters;
   module.attr("most_kernel_parameters") = most_kernel_parameters;
   py::enum_<operation>(module, "Operation")
       .value("multiply", operation::multiply)

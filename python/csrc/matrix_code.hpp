@@ -17,8 +17,9 @@ struct matrix_code {
 matrix_code load_host_matrix_code(const std::string& path);
 
 //! `compile` has the kernel's formula. `compile_steps` lacks it, so that all kernels share what it compiles.
+//! `slots` is `few_kernel_parameters` or `most_kernel_parameters`.
 matrix_code load_device_matrix_code(int device, const device_compiler& compile,
                                     const device_compiler& compile_steps, operation kind, bool in_double,
-                                    bool is_scaled);
+                                    int slots, bool is_scaled);
 
 }  // namespace lossfold::python

@@ -64,6 +64,7 @@ class Plan:
         /,
     ) -> None: ...
 
+few_kernel_parameters: int
 most_kernel_parameters: int
 
 class Operation:
@@ -130,6 +131,7 @@ def load_device_matrix_code(
     compile_steps: _Compiler,
     operation: Operation,
     in_double: bool,
+    slots: int,
     is_scaled: bool,
     /,
 ) -> MatrixCode: ...

@@ -27,12 +27,14 @@ from ._elementwise import (
 )
 from ._kernels import (
     Kernel,
+    constant_kernel,
     gaussian_kernel,
     inverse_distance_kernel,
     kernel,
     laplacian_kernel,
     matern32_kernel,
     matern52_kernel,
+    periodic_kernel,
     rational_quadratic_kernel,
     squared_distance_kernel,
 )
@@ -64,6 +66,7 @@ __all__ = [
     "TraceError",
     "bce_loss",
     "bce_with_logits_loss",
+    "constant_kernel",
     "cosine_distance",
     "cross_entropy",
     "entropy",
@@ -89,6 +92,7 @@ __all__ = [
     "negative_binomial_nll_loss",
     "normal_nll_loss",
     "pearson_distance",
+    "periodic_kernel",
     "poisson_multinomial_loss",
     "poisson_nll_loss",
     "quantile_loss",

@@ -108,6 +108,14 @@ def rescaler(gradient: str, upstream: str, device: int) -> _C.Rescaler:
     return _C.Rescaler(device, device_compiler(source, None, _C.architecture(device)), kernel)
 
 
+def parameter_slots(kernel: Functor, device: int) -> int:
+    """How many parameters the compiled kernel has. Those beyond its own are unused."""
+    count = len(kernel.kinds) - 1
+    if device == HOST:
+        return max(count, 1)
+    return _C.few_kernel_parameters if count <= _C.few_kernel_parameters else _C.most_kernel_parameters
+
+
 @functools.cache
 def matrix_code(
     kernel: Functor,
@@ -118,13 +126,16 @@ def matrix_code(
     device: int,
 ) -> _C.MatrixCode:
     name = f"{kernel.name}'s {operation.name}"
+    slots = parameter_slots(kernel, device)
     if device == HOST:
-        source = _source.matrix_host_source(kernel, operation.name, element, is_scaled, is_hierarchical)
+        source = _source.matrix_host_source(
+            kernel, operation.name, element, slots, is_scaled, is_hierarchical
+        )
         return _C.load_host_matrix_code(_host_library(source, name))
     architecture = _C.architecture(device)
     own = device_compiler(_source.matrix_device_source(kernel), name, architecture)
     shared = device_compiler(_source.matrix_device_source(None), None, architecture)
-    return _C.load_device_matrix_code(device, own, shared, operation, element == "float64", is_scaled)
+    return _C.load_device_matrix_code(device, own, shared, operation, element == "float64", slots, is_scaled)
 
 
 def _check_types(recipe: Recipe, elements: tuple[str, ...], wanted: tuple[int, ...]) -> None:

@@ -192,15 +192,15 @@ def _kernel_formula(kernel: Functor) -> str:
     parameters = "".join(f"p[{i}], " for i in range(len(kernel.kinds) - 1))
     return f"""\
 {kernel.source}
-template <class T>
-LOSSFOLD_HD T lossfold::python::kernel_formula(T d, const values<T, most_kernel_parameters>& p) {{
+template <class T, int Slots>
+LOSSFOLD_HD T lossfold::python::kernel_formula(T d, const values<T, Slots>& p) {{
   return {kernel.type}{{}}({parameters}d);
 }}
 """
 
 
 def matrix_host_source(
-    kernel: Functor, operation: str, element: str, is_scaled: bool, is_hierarchical: bool
+    kernel: Functor, operation: str, element: str, slots: int, is_scaled: bool, is_hierarchical: bool
 ) -> str:
     flags = f"{is_scaled}, {is_hierarchical}".lower()
     return f"""\
@@ -210,7 +210,7 @@ void lossfold_matrix_call(int threads, const lossfold::python::matrix_call& call
                           lossfold::python::matrix_result& result) {{
   using namespace lossfold::python;
   const lossfold::host_executor cpu(threads);
-  result = run_matrix_call<operation::{operation}, {REALS[element]}, {flags}>(cpu, call);
+  result = run_matrix_call<operation::{operation}, {REALS[element]}, {slots}, {flags}>(cpu, call);
 }}
 """
 

@@ -229,7 +229,7 @@ def test_bad_arguments_are_named():
 
 @pytest.mark.slow
 def test_nvrtc_finds_kernels_by_their_names():
-    matrix = "bound_matrix<bound_kernel<python::matrix_kernel, float>, float>"
+    matrix = "bound_matrix<bound_kernel<python::matrix_kernel<8>, float>, float>"
     for kernel, name, found in (
         (
             lossfold.rational_quadratic_kernel(),

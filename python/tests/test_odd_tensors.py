@@ -146,18 +146,6 @@ def test_dlpack_capsules_that_cannot_be_read():
         lossfold.poisson_nll_loss.value_and_grad(used, 0)
 
 
-def test_numpy_arrays_for_a_kernel_matrix():
-    kernel, x = lossfold.gaussian_kernel(), torch.zeros(3)
-    for name, call in {
-        "the points": lambda: lossfold.KernelMatrix(kernel, np.zeros(3)),
-        "the column points": lambda: lossfold.KernelMatrix(kernel, x, np.zeros(3)),
-        "the right-hand side": lambda: lossfold.KernelMatrix(kernel, x) @ np.zeros(3),
-        "the targets": lambda: lossfold.GaussianProcess(kernel, x, np.zeros(3), noise=1),
-    }.items():
-        with pytest.raises(TypeError, match=rf"{name} must be a PyTorch tensor, not numpy\.ndarray; convert"):
-            call()
-
-
 def test_misspelt_keywords():
     x = torch.ones(2, 3)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,14 +11,24 @@ from .. import _C
 from .._kernels import Kernel
 
 
+class _Fitted(NamedTuple):
+    rows: Tensor  # Copies, since a tensor's version misses changes in inference mode or by another owner.
+    columns: Tensor
+    kernel: object
+    parts: _C.Fit
+
+
 class Hierarchy:
     def __init__(self, tolerance: float) -> None:
         self.tolerance = tolerance
-        self._latest: tuple[object, object, _C.Fit | None] = None, None, None
+        self._latest: _Fitted | None = None
         self._twin: Hierarchy | None = None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Hierarchy, (self.tolerance,)  # The first call builds the trees again.
+
     def transposed(self, rows: Tensor, columns: Tensor) -> "Hierarchy":
-        if rows.is_set_to(columns) and rows.is_neg() == columns.is_neg():
+        if _are_one_set(rows, columns):
             return self
         if self._twin is None:
             self._twin = Hierarchy(self.tolerance)
@@ -27,21 +38,39 @@ class Hierarchy:
         self, kernel: Kernel, rows: Tensor, columns: Tensor, build: Callable[[_C.Fit | None], _C.Fit]
     ) -> _C.Fit:
         """Those that were checked with these numbers. `build` gets any whose trees still serve."""
-        points = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in (rows, columns)]
-        numbers = kernel.parameters, None if kernel.lengthscales is None else kernel.lengthscales.tolist()
-        known_points, known_numbers, parts = self._latest
-        if parts is None or (points, numbers) != (known_points, known_numbers):
-            parts = build(parts if points == known_points else None)
-            self._latest = points, numbers, parts
-        return parts
+        lengthscales = None if kernel.lengthscales is None else kernel.lengthscales.tolist()
+        numbers = kernel.functor, kernel.parameters, lengthscales
+        latest, is_one_set = self._latest, _are_one_set(rows, columns)
+        if (
+            latest is None
+            or not _are_equal(rows, latest.rows)
+            or not (latest.columns is latest.rows if is_one_set else _are_equal(columns, latest.columns))
+        ):
+            parts, kept_rows = build(None), rows.detach().clone()
+            latest = _Fitted(kept_rows, kept_rows if is_one_set else columns.detach().clone(), numbers, parts)
+        elif numbers != latest.kernel:
+            latest = latest._replace(kernel=numbers, parts=build(latest.parts))
+        self._latest = latest
+        return latest.parts
 
 
-def sort_by_key(keys: int, items: int, sorted_keys: int, sorted_items: int, count: int) -> None:
-    """For arrays of int32 at these addresses, on the current stream. NVRTC cannot build CUB's sort."""
+def _are_one_set(rows: Tensor, columns: Tensor) -> bool:
+    return rows.is_set_to(columns) and rows.is_neg() == columns.is_neg()
+
+
+def _are_equal(points: Tensor, kept: Tensor) -> bool:
+    """Assigning to `.data`, as `Module.to` does, can change a tensor's type and device too."""
+    return (points.dtype, points.device) == (kept.dtype, kept.device) and torch.equal(points, kept)
+
+
+def sort_by_key(
+    device: torch.device, keys: int, items: int, sorted_keys: int, sorted_items: int, count: int
+) -> None:
+    """For int32 arrays at these addresses, on the device's current stream. NVRTC cannot build CUB's sort."""
 
     def at(address: int) -> Tensor:
         layout = {"shape": (count,), "typestr": "<i4", "data": (address, False), "version": 2}
-        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=layout), device="cuda")
+        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=layout), device=device)
 
     found, order = at(keys).sort(stable=True)
     at(sorted_keys).copy_(found)

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -10,11 +11,13 @@ from torch import Tensor
 
 from .. import _C
 from .._C import Operation
-from .._call import describe
+from .._call import Array, describe
 from .._kernels import Kernel
 from . import fold
 from .hierarchy import Hierarchy
+from .matrix_arrays import as_tensor, column_names, has_tensor
 from .matrix_autograd import LogSumExp, Product, Solve, matrix_of
+from .matrix_calls import numbers_of
 
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
@@ -38,52 +41,51 @@ def eagerly(method: Callable[_P, _Result]) -> Callable[_P, _Result]:
 class KernelMatrix:
     """`K[i, j] = kernel(|rows[i] - columns[j]|²)`, in memory that is linear in the points.
 
-    A set of points is a float32 or float64 tensor of shape (count, dimension), or a vector of points on a
-    line. The columns are the rows unless they are given. Results are differentiable once, by every tensor
-    that went into them.
+    A set of points has shape (count, dimension), or is a vector of points on a line. The columns are the rows
+    unless they are given. Arrays are float32 or float64 tensors, or anything that NumPy converts. A result is
+    a tensor if a tensor went into it, and is then differentiable once; otherwise it is a NumPy array.
     """
 
-    def __init__(self, kernel: Kernel, rows: Tensor, columns: Tensor | None = None) -> None:
+    __array_ufunc__ = None  # So that NumPy leaves `vector @ matrix` to this class.
+    takes_tensors = True  # Whether its points or its kernel were given as any.
+    _column_names: list[object] | None = None
+
+    def __init__(self, kernel: Kernel, rows: Array, columns: Array = None) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError("the kernel must have its parameters: call it, as in gaussian_kernel(0.5)")
-        _expect_tensor(rows, "the points")
-        if rows.dtype not in (torch.float32, torch.float64):
-            raise TypeError(f"the points must be a float32 or float64 tensor, not {rows.dtype}")
-        self.kernel = kernel.for_points(rows)
+        points = as_tensor(rows, "the points", columns if isinstance(columns, Tensor) else None)
+        if points.dtype not in (torch.float32, torch.float64):
+            raise TypeError(f"the points must be a float32 or float64 tensor, not {points.dtype}")
         self._hierarchy: Hierarchy | None = None
-        self.rows = _as_matrix(rows)
+        self._column_names = column_names(rows)
+        self.rows = _as_matrix(points)
         if self.rows.ndim != 2:
-            raise ValueError(f"the points must be a vector or a matrix, but have shape {tuple(rows.shape)}")
+            raise ValueError(f"the points must be a vector or a matrix, but have shape {tuple(points.shape)}")
         self.columns = self.rows if columns is None else self.points(columns, "the column points")
-        if kernel.lengthscales is not None:
-            self.check(kernel.lengthscales, "the lengthscales", self.rows.shape[1])
+        kernel = kernel.for_points(points)
+        self.takes_tensors = has_tensor(rows, columns, kernel.lengthscales, *kernel.parameters)
+        self.kernel = _for_dimension(kernel, self.rows)
 
-    def check(self, tensor: Tensor, name: str, *shape: int) -> Tensor:
-        """Raises unless the tensor is of the points' kind, and has this shape, where -1 is any size."""
-        _expect_tensor(tensor, name)
+    def check(self, array: Array, name: str, *shape: int) -> Tensor:
+        """As a tensor of the points' kind. Raises unless it has this shape, where -1 is any size."""
+        tensor = as_tensor(array, name, self.rows)
         if (tensor.dtype, tensor.device) != (self.rows.dtype, self.rows.device):
             raise TypeError(
                 f"{name} must be a tensor of {self.rows.dtype} on {self.rows.device}, as the points are, "
                 f"not {tensor.dtype} on {tensor.device}"
             )
-        if tensor.ndim != len(shape) or any(
-            size not in (-1, own) for size, own in zip(shape, tensor.shape, strict=True)
-        ):
-            raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
-        return tensor
+        return _with_shape(tensor, name, shape)
 
-    def points(self, tensor: Tensor, name: str) -> Tensor:
+    def points(self, array: Array, name: str) -> Tensor:
         """Another set of this dimension, as a matrix."""
-        return self.check(_as_matrix(tensor), name, -1, self.rows.shape[1])
+        names = column_names(array)
+        if names and self._column_names and names != self._column_names:
+            raise ValueError(f"{name} must have the columns {self._column_names}, in that order, not {names}")
+        return self.check(_as_matrix(as_tensor(array, name, self.rows)), name, -1, self.rows.shape[1])
 
     def inputs(self) -> tuple[Any, ...]:
-        return (
-            (self.kernel, self._hierarchy),
-            self.rows,
-            self.columns,
-            self.kernel.lengthscales,
-            *self.kernel.parameters,
-        )
+        kind = self.kernel, self._hierarchy
+        return kind, self.rows, self.columns, self._lengthscales(), *self.kernel.parameters
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -91,7 +93,8 @@ class KernelMatrix:
 
     @property
     def T(self) -> "KernelMatrix":
-        result = KernelMatrix(self.kernel, self.columns, self.rows)
+        result = copy.copy(self)
+        result.rows, result.columns = self.columns, self.rows
         result._hierarchy = self._hierarchy and self._hierarchy.transposed(self.rows, self.columns)
         return result
 
@@ -99,7 +102,7 @@ class KernelMatrix:
     def hierarchical(self, tolerance: float = 1e-4) -> "KernelMatrix":
         """This matrix with products in near-linear time, within `tolerance` in the 2-norm.
 
-        The points have 1 to 3 dimensions. A call that finds the parameters changed checks the error again.
+        The points have 1 to 3 dimensions. A call that finds them or the parameters changed fits it again.
         """
         result = copy.copy(self)
         result._hierarchy = Hierarchy(tolerance)
@@ -112,47 +115,46 @@ class KernelMatrix:
         parts = matrix_of(*self.inputs()).parts()
         return 0.0 if parts is None else parts.error_estimate
 
-    @eagerly
-    def __matmul__(self, right: Tensor) -> Tensor:
+    def __matmul__(self, right: Array) -> Array:
         """The product with a vector, or with a matrix of several."""
-        sides = self.check(_as_matrix(right), "the right-hand side", len(self.columns), -1)
-        product: Tensor = Product.apply(sides, None, None, *self.inputs())
-        return product[:, 0] if right.ndim == 1 else product
+        return self._as_given(self._product(as_tensor(right, "the right-hand side", self.rows)), right)
 
-    def sum(self) -> Tensor:
+    def __rmatmul__(self, left: Array) -> Array:
+        return self._as_given(self.T._product(as_tensor(left, "the left-hand side", self.rows).t()).t(), left)
+
+    def sum(self) -> Array:
         """Of each row."""
-        return self @ self.rows.new_ones(()).expand(len(self.columns))
+        return self._as_given(self._product(self.rows.new_ones(()).expand(len(self.columns))))
 
     @eagerly
-    def logsumexp(self, offsets: Tensor | None = None) -> Tensor:
+    def logsumexp(self, offsets: Array = None) -> Array:
         """Of `K[i, j] + offsets[j]` over each row, as are the four reductions that follow."""
-        totals: Tensor = LogSumExp.apply(self._offsets(offsets), None, None, *self.inputs())
-        return totals
+        return self._as_given(LogSumExp.apply(self._offsets(offsets), None, None, *self.inputs()), offsets)
 
-    def argmin(self, offsets: Tensor | None = None) -> Tensor:
-        return self._index(Operation.argmin, offsets)
+    def argmin(self, offsets: Array = None) -> Array:
+        return self._as_given(self._index(Operation.argmin, offsets), offsets)
 
-    def argmax(self, offsets: Tensor | None = None) -> Tensor:
-        return self._index(Operation.argmax, offsets)
+    def argmax(self, offsets: Array = None) -> Array:
+        return self._as_given(self._index(Operation.argmax, offsets), offsets)
 
-    def min(self, offsets: Tensor | None = None) -> Tensor:
-        return self._entries_at(self.argmin(offsets), offsets)
+    def min(self, offsets: Array = None) -> Array:
+        return self._as_given(self._entries_at(self._index(Operation.argmin, offsets), offsets), offsets)
 
-    def max(self, offsets: Tensor | None = None) -> Tensor:
-        return self._entries_at(self.argmax(offsets), offsets)
+    def max(self, offsets: Array = None) -> Array:
+        return self._as_given(self._entries_at(self._index(Operation.argmax, offsets), offsets), offsets)
 
     @eagerly
     def solve(
         self,
-        right: Tensor,
-        shift: Tensor | float,
+        right: Array,
+        shift: Array,
         *,
         tolerance: float = 1e-4,
         max_iterations: int = 1000,
         rank: int = 400,
         seed: int = 0,
         progress: Callable[[int, float], object] | None = None,
-    ) -> Tensor:
+    ) -> Array:
         """`(K + diag(shift))⁻¹ right` by conjugate gradients, for a symmetric, positive semidefinite `K`.
 
         It gives a `ConvergenceWarning` if it stops above the tolerance.
@@ -164,16 +166,35 @@ class KernelMatrix:
             progress: Called after each iteration with its number and the residual.
         """
         size = len(self.rows)
-        sides = self.check(_as_matrix(right), "the right-hand side", size, -1)
-        shifts = torch.as_tensor(shift, dtype=sides.dtype, device=sides.device)
+        given = as_tensor(right, "the right-hand side", self.rows)
+        sides = self.check(_as_matrix(given), "the right-hand side", size, -1)
+        shifts = torch.as_tensor(
+            shift if isinstance(shift, int | float) else as_tensor(shift, "the shift"),
+            dtype=sides.dtype,
+            device=sides.device,
+        )
         shifts = self.check(
             shifts.reshape(()).expand(size) if shifts.numel() == 1 else shifts, "the shift", size
         )
         options = _C.Options(tolerance, max_iterations, rank, 0, seed, progress)
         solution: Tensor = Solve.apply(sides, shifts, options, *self.inputs())
-        return solution[:, 0] if right.ndim == 1 else solution
+        return self._as_given(solution[:, 0] if given.ndim == 1 else solution, right, shift)
 
-    def _offsets(self, offsets: Tensor | None) -> Tensor:
+    def _as_given(self, result: Tensor, *given: object) -> Array:
+        return result if self.takes_tensors or has_tensor(*given) else result.numpy()
+
+    def _lengthscales(self) -> Tensor | None:
+        """Converted in each call, so that they follow a tensor of another type that is being learned."""
+        lengthscales: Tensor | None = self.kernel.lengthscales
+        return None if lengthscales is None else lengthscales.to(self.rows)
+
+    @eagerly
+    def _product(self, right: Tensor) -> Tensor:
+        sides = self.check(_as_matrix(right), "the right-hand side", len(self.columns), -1)
+        product: Tensor = Product.apply(sides, None, None, *self.inputs())
+        return product[:, 0] if right.ndim == 1 else product
+
+    def _offsets(self, offsets: Array) -> Tensor:
         if self._hierarchy is not None:
             raise NotImplementedError(
                 "lossfold: a hierarchical matrix has no row reduction but sum; use the exact one"
@@ -186,7 +207,7 @@ class KernelMatrix:
         )
 
     @eagerly
-    def _index(self, operation: Operation, offsets: Tensor | None) -> Tensor:
+    def _index(self, operation: Operation, offsets: Array) -> Tensor:
         if len(self.columns) == 0:
             raise ValueError(f"{operation.name} needs at least one column")
         indices = self.rows.new_empty(len(self.rows), dtype=torch.int64)
@@ -194,29 +215,43 @@ class KernelMatrix:
         return indices
 
     @eagerly
-    def _entries_at(self, columns: Tensor, offsets: Tensor | None) -> Tensor:
+    def _entries_at(self, columns: Tensor, offsets: Array) -> Tensor:
         differences = self.rows - self.columns[columns]
-        if self.kernel.lengthscales is not None:
-            differences = differences / self.kernel.lengthscales.where(
-                self.kernel.lengthscales > 0, torch.nan
-            )
+        if (lengthscales := self._lengthscales()) is not None:
+            differences = differences / lengthscales.where(lengthscales > 0, torch.nan)
         squares = differences.square().sum(1)
         squares = torch.where(squares == 0, 0, squares)  # A cusp counts as flat.
+        numbers = numbers_of(self.kernel, self.kernel.parameters)
         parameters = (
-            each.to(squares).reshape(()) if isinstance(each, Tensor) else float(each)
-            for each in self.kernel.parameters
+            each.to(squares).reshape(()) if isinstance(each, Tensor) else value
+            for each, value in zip(self.kernel.parameters, numbers, strict=True)
         )
         entries = fold.fold(describe(self.kernel.functor, (*parameters, squares), (), "none"))
         return entries + self._offsets(offsets)[columns]
 
 
-def _expect_tensor(array: object, name: str) -> None:
-    if not isinstance(array, Tensor):
-        found = f"{type(array).__module__}.{type(array).__name__}".removeprefix("builtins.")
-        raise TypeError(f"{name} must be a PyTorch tensor, not {found}; convert with torch.as_tensor")
-    if array.layout != torch.strided or array.is_nested:
-        raise NotImplementedError(f"{name} must be a dense tensor, not sparse or nested")
+def _for_dimension(kernel: Kernel, points: Tensor) -> Kernel:
+    """Checks the kernel against the points' dimension, and makes a tensor of any lengthscales."""
+    dimension = points.shape[1]
+    if kernel.needs_a_line and dimension > 1:
+        raise ValueError(
+            f"the points have dimension {dimension}, but periodic_kernel is not positive definite beyond "
+            "dimension 1. For a period in more dimensions, map that coordinate to its sine and cosine, and "
+            "use a kernel that is not periodic"
+        )
+    if kernel.lengthscales is None:
+        return kernel
+    lengthscales = as_tensor(kernel.lengthscales, "the lengthscales")
+    return replace(kernel, lengthscales=_with_shape(lengthscales, "the lengthscales", (dimension,)))
+
+
+def _with_shape(tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
+    if tensor.ndim != len(shape) or any(
+        size not in (-1, own) for size, own in zip(shape, tensor.shape, strict=True)
+    ):
+        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
+    return tensor
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:
-    return tensor[:, None] if isinstance(tensor, Tensor) and tensor.ndim == 1 else tensor
+    return tensor[:, None] if tensor.ndim == 1 else tensor

@@ -5,7 +5,8 @@ lengthscales, and each parameter.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ _ROWS = 4  # Among the inputs.
 
 
 def remember(ctx: Any, matrix: Matrix, parameters: Sequence[Any], *tensors: Tensor) -> None:
-    ctx.kernel = matrix.kernel._replace(lengthscales=None)
+    ctx.kernel = replace(matrix.kernel, lengthscales=None)
     ctx.hierarchy = matrix.hierarchy
     ctx.layouts = [(each.shape, each.device) if isinstance(each, Tensor) else None for each in parameters]
     ctx.save_for_backward(matrix.rows, matrix.columns, matrix.kernel.lengthscales, *tensors)
@@ -30,7 +31,7 @@ def recall(ctx: Any) -> tuple[Matrix, list[Tensor]]:
     if torch.is_grad_enabled():
         raise NotImplementedError("lossfold: kernel matrices have no second derivatives; drop create_graph")
     rows, columns, lengthscales, *tensors = ctx.saved_tensors
-    return Matrix(ctx.kernel._replace(lengthscales=lengthscales), rows, columns, ctx.hierarchy), tensors
+    return Matrix(replace(ctx.kernel, lengthscales=lengthscales), rows, columns, ctx.hierarchy), tensors
 
 
 def matrix_of(
@@ -42,7 +43,7 @@ def matrix_of(
 ) -> Matrix:
     kernel, hierarchy = kind
     return Matrix(
-        kernel._replace(parameters=numbers_of(kernel, parameters), lengthscales=lengthscales),
+        replace(kernel, parameters=numbers_of(kernel, parameters), lengthscales=lengthscales),
         rows,
         columns,
         hierarchy,
@@ -57,24 +58,28 @@ def as_parameters(ctx: Any, gradients: Sequence[Tensor]) -> list[Tensor | None]:
     ]
 
 
-def _by_matrix(
-    ctx: Any, matrix: Matrix, is_bilinear: bool, left: Tensor, right: Tensor
+def _by_parameters(
+    ctx: Any, matrix: Matrix, operation: Operation, left: Tensor, right: Tensor
 ) -> list[Tensor | None]:
-    """For the inputs from the kernel on."""
-    by_rows, by_columns, *by_parameters = ctx.needs_input_grad[_ROWS:]
+    """For the inputs from the lengthscales on."""
+    wanted = ctx.needs_input_grad[_ROWS + 2 :]
+    if not any(wanted):
+        return [None] * len(wanted)
+    return as_parameters(ctx, matrix.by_parameters(operation, left, right))
+
+
+def _by_matrix(ctx: Any, matrix: Matrix, left: Tensor, right: Tensor) -> list[Tensor | None]:
+    """Of `leftᵀ K right`, for the inputs from the kernel on."""
+    by_rows, by_columns = ctx.needs_input_grad[_ROWS : _ROWS + 2]
     if matrix.hierarchy is not None and (by_rows or by_columns):
         raise NotImplementedError(
             "lossfold: a hierarchical matrix has no derivatives by its points; detach them or use K itself"
         )
     return [
         None,
-        matrix.by_rows(is_bilinear, left, right) if by_rows else None,
-        matrix.transposed().by_rows(is_bilinear, right, left) if by_columns else None,
-        *(
-            as_parameters(ctx, matrix.by_parameters(is_bilinear, left, right))
-            if any(by_parameters)
-            else [None] * len(by_parameters)
-        ),
+        matrix.by_rows(left, right) if by_rows else None,
+        matrix.transposed().by_rows(right, left) if by_columns else None,
+        *_by_parameters(ctx, matrix, Operation.bilinear_by_parameters, left, right),
     ]
 
 
@@ -84,10 +89,21 @@ def _product(matrix: Matrix, right: Tensor) -> Tensor:
     return product
 
 
-def _logsumexp(matrix: Matrix, offsets: Tensor) -> Tensor:
-    totals = offsets.new_empty(len(matrix.rows))
-    matrix.run(Operation.logsumexp, totals, offsets)
-    return totals
+class _Shares(NamedTuple):
+    """Sums along each row, with weights that are relative to `exp(largest)`."""
+
+    largest: Tensor
+    mass: Tensor  # Of the weights.
+    slopes: Tensor  # Of the entries' derivatives by the row point.
+
+
+def _shares(matrix: Matrix, with_slopes: bool, row_offsets: Tensor, columns: Sequence[Tensor]) -> _Shares:
+    """With `columns` as `(offset, shift, factor)`, a weight is `factor * exp(entry + offsets - shift)`."""
+    count, dimension = matrix.rows.shape
+    slopes = matrix.rows.new_empty(count, max(dimension * with_slopes, 1))
+    totals = matrix.rows.new_empty(count, 2)
+    matrix.run(Operation.exponential_by_points, slopes, totals, row_offsets, torch.stack(tuple(columns), 1))
+    return _Shares(totals[:, 0], totals[:, 1], slopes[:, :dimension])
 
 
 def _solution(matrix: Matrix, right: Tensor, shifts: Tensor, options: _C.Options) -> Tensor:
@@ -109,31 +125,39 @@ class Product(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         matrix, (right,) = recall(ctx)
         by_right = _product(matrix.transposed(), upstream[0]) if ctx.needs_input_grad[0] else None
-        return by_right, None, None, *_by_matrix(ctx, matrix, True, upstream[0], right)
+        return by_right, None, None, *_by_matrix(ctx, matrix, upstream[0], right)
 
 
 class LogSumExp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, offsets: Tensor, _second: None, _third: None, *inputs: Any) -> Tensor:
         matrix = matrix_of(*inputs)
-        totals = _logsumexp(matrix, offsets)
-        remember(ctx, matrix, inputs[4:], offsets, totals)
+        remember(ctx, matrix, inputs[4:], offsets)
+        totals = offsets.new_empty(len(matrix.rows))
+        matrix.run(Operation.logsumexp, totals, offsets)
         return totals
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        matrix, (offsets, totals) = recall(ctx)
-        by_offsets = None
-        if ctx.needs_input_grad[0]:
-            # A sum of shares with factors of one sign is another logsumexp.
-            gains, losses = (
-                (_logsumexp(matrix.transposed(), part.clamp(min=0).log() - totals) + offsets).exp()
-                for part in (upstream[0], -upstream[0])
+        """The shares do not come from the totals, whose rounding would keep them from summing to 1."""
+        matrix, (offsets,) = recall(ctx)
+        wants_rows, wants_columns = ctx.needs_input_grad[_ROWS : _ROWS + 2]
+        goes_down_columns = ctx.needs_input_grad[0] or wants_columns
+        by_offsets = by_rows = by_columns = None
+        if wants_rows or goes_down_columns:
+            zeros = torch.zeros_like(upstream[0])
+            of_rows = _shares(
+                matrix, wants_rows, zeros, (offsets, torch.zeros_like(offsets), torch.ones_like(offsets))
             )
-            by_offsets = gains - losses
-        left = torch.stack([upstream[0], -totals], 1)
-        right = torch.stack([torch.ones_like(offsets), offsets], 1)
-        return by_offsets, None, None, *_by_matrix(ctx, matrix, False, left, right)
+            factors = upstream[0] / of_rows.mass.clamp(min=1)
+            by_rows = factors[:, None] * of_rows.slopes if wants_rows else None
+        if goes_down_columns:
+            shifts = of_rows.largest.where(of_rows.largest != -torch.inf, torch.inf)  # Empty rows stay so.
+            of_columns = _shares(matrix.transposed(), wants_columns, offsets, (zeros, shifts, factors))
+            by_offsets = of_columns.largest.exp() * of_columns.mass
+            by_columns = of_columns.largest.exp()[:, None] * of_columns.slopes if wants_columns else None
+        by_parameters = _by_parameters(ctx, matrix, Operation.exponential_by_parameters, upstream[0], offsets)
+        return by_offsets, None, None, None, by_rows, by_columns, *by_parameters
 
 
 class Solve(torch.autograd.Function):
@@ -150,4 +174,4 @@ class Solve(torch.autograd.Function):
         matrix, (shifts, solution) = recall(ctx)
         by_right = _solution(matrix, upstream[0], shifts, ctx.options)
         by_shifts = -(by_right * solution).sum(1)
-        return by_right, by_shifts, None, *_by_matrix(ctx, matrix, True, -by_right, solution)
+        return by_right, by_shifts, None, *_by_matrix(ctx, matrix, -by_right, solution)

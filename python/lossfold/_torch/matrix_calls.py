@@ -1,9 +1,10 @@
 """Runs calls on a kernel matrix of ordinary tensors. It knows no autograd."""
 
+import functools
 import math
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -80,40 +81,44 @@ class Matrix(NamedTuple):
             parts,
             place(),
             allocate,
-            sort_by_key,
+            functools.partial(sort_by_key, rows.device),
         )
 
-    def by_rows(self, is_bilinear: bool, left: Tensor, right: Tensor) -> Tensor:
-        """Of the weighted sum of the entries, with weights as `Operation` has them."""
-        operation = Operation.bilinear_by_points if is_bilinear else Operation.exponential_by_points
+    def by_rows(self, left: Tensor, right: Tensor) -> Tensor:
+        """Of `leftᵀ K right`, summed over the sides."""
         total, part = torch.zeros_like(self.rows), torch.zeros_like(self.rows)
         for sides in zip(left.split(_SIDES_AT_ONCE, 1), right.split(_SIDES_AT_ONCE, 1), strict=True):
-            self.run(operation, part, *sides)
+            self.run(Operation.bilinear_by_points, part, *sides)
             total += part
         return total
 
-    def by_parameters(self, is_bilinear: bool, left: Tensor, right: Tensor) -> list[Tensor]:
-        operation = Operation.bilinear_by_parameters if is_bilinear else Operation.exponential_by_parameters
-        scaled_axes = 0 if self.kernel.lengthscales is None else self.rows.shape[1]
-        gradient = self.rows.new_empty(_C.most_kernel_parameters + scaled_axes)
+    def by_parameters(self, operation: Operation, left: Tensor, right: Tensor) -> list[Tensor]:
+        slots = _plans.parameter_slots(self.kernel.functor, number_of(self.rows.device))
+        gradient = self.rows.new_empty(slots + self._scaled_axes())
         self.run(operation, gradient, left, right)
         return self.split(gradient)
 
     def split(self, gradient: Tensor) -> list[Tensor]:
         """The derivatives by the lengthscales, and then by each parameter."""
-        return [gradient[_C.most_kernel_parameters :], *gradient[: len(self.kernel.parameters)]]
+        return [gradient[len(gradient) - self._scaled_axes() :], *gradient[: len(self.kernel.parameters)]]
+
+    def _scaled_axes(self) -> int:
+        return 0 if self.kernel.lengthscales is None else self.rows.shape[1]
 
 
-def number(value: Tensor | float, name: str) -> float:
-    if isinstance(value, Tensor) and value.numel() != 1:
+def number(value: Any, name: str) -> float:
+    """From a number, or an array of one."""
+    if not hasattr(value, "shape"):
+        return float(value)
+    if math.prod(value.shape) != 1:
         raise ValueError(f"{name} must be one number, but has shape {tuple(value.shape)}")
-    return float(value.detach() if isinstance(value, Tensor) else value)
+    return float(value.item())
 
 
 def numbers_of(kernel: Kernel, parameters: Sequence[Tensor | float]) -> tuple[float, ...]:
     found = tuple(number(value, f"each parameter of {kernel.functor.name}") for value in parameters)
     for name, value in zip(kernel.positive, found, strict=False):
-        if not 0 < value < math.inf:
+        if name and not 0 < value < math.inf:
             raise ValueError(f"{kernel.functor.name}: {name} must be finite and positive, but is {value}")
     return found
 

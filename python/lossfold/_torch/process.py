@@ -8,14 +8,16 @@ from torch import Tensor
 
 from .. import _C
 from .._C import Operation
+from .._call import Array
 from .._kernels import Kernel
 from .kernel_matrix import KernelMatrix, eagerly
+from .matrix_arrays import has_tensor
 from .matrix_autograd import as_parameters, matrix_of, recall, remember
 from .matrix_calls import number, warn_unless_converged
 
 
 class Likelihood(NamedTuple):
-    value: Tensor
+    value: Array  # A tensor if any went into it, and otherwise a float.
     standard_error: float
     iterations: int
     residual: float
@@ -60,6 +62,8 @@ class _Prediction(torch.autograd.Function):
 class GaussianProcess:
     """Targets with mean zero and covariance `variance * K + diag(noise + point_noise)`.
 
+    Arrays are as for `KernelMatrix`. Predictions are NumPy arrays unless some of the data are tensors.
+
     Args:
         variance, noise: Numbers, or tensors of one. The noise is a variance too.
         point_noise: A known variance for each target.
@@ -71,15 +75,17 @@ class GaussianProcess:
         progress: Called after each iteration with its number and the residual.
     """
 
+    _takes_tensors = True  # Whether any of its data was given as one.
+
     def __init__(
         self,
         kernel: Kernel,
-        points: Tensor,
-        targets: Tensor,
+        points: Array,
+        targets: Array,
         *,
         noise: Tensor | float,
         variance: Tensor | float = 1.0,
-        point_noise: Tensor | None = None,
+        point_noise: Array = None,
         hierarchical: float | None = None,
         tolerance: float = 1e-2,
         max_iterations: int = 1000,
@@ -90,10 +96,12 @@ class GaussianProcess:
     ) -> None:
         matrix = KernelMatrix(kernel, points)
         self._matrix = matrix if hierarchical is None else matrix.hierarchical(hierarchical)
-        self._targets = matrix.check(targets, "the targets", len(points))
+        self._takes_tensors = has_tensor(points, targets, point_noise)
+        count = len(matrix.rows)
+        self._targets = matrix.check(targets, "the targets", count)
         if point_noise is None:
-            point_noise = targets.new_zeros(()).expand(len(points))
-        self._point_noise = matrix.check(point_noise, "point_noise", len(points))
+            point_noise = self._targets.new_zeros(()).expand(count)
+        self._point_noise = matrix.check(point_noise, "point_noise", count)
         self._scalars = variance, noise
         self._options = _C.Options(tolerance, max_iterations, rank, probes, seed, progress)
 
@@ -107,26 +115,30 @@ class GaussianProcess:
                 "detach them"
             )
         fit = self._run(Operation.likelihood, self._targets, self._point_noise)
-        scalars = (torch.as_tensor(each).to(self._targets).reshape(()) for each in self._scalars)
-        value = _Likelihood.apply(*scalars, fit, *self._matrix.inputs())
+        value = fit.value
+        if self._takes_tensors or self._matrix.takes_tensors or has_tensor(*self._scalars):
+            scalars = (torch.as_tensor(each).to(self._targets).reshape(()) for each in self._scalars)
+            value = _Likelihood.apply(*scalars, fit, *self._matrix.inputs())
         return Likelihood(
             value, fit.standard_error, fit.solves.iterations, fit.solves.residual, fit.solves.converged
         )
 
-    def mean(self, points: Tensor) -> Tensor:
+    def mean(self, points: Array) -> Array:
         """The posterior's, from one solve."""
         return self._predict(points, False)[0]
 
-    def predict(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def predict(self, points: Array) -> tuple[Array, Array]:
         """The posterior's means, and its variances without the noise, which take a solve per 16 points."""
         return self._predict(points, True)
 
     @eagerly
-    def _predict(self, points: Tensor, has_variances: bool) -> tuple[Tensor, Tensor]:
-        points = self._matrix.points(points, "the new points")
+    def _predict(self, given: Array, has_variances: bool) -> tuple[Array, Array]:
+        points = self._matrix.points(given, "the new points")
         means, variances = points.new_empty(len(points)), points.new_empty(len(points) * has_variances)
         arrays = self._targets, self._point_noise, points
         self._run(Operation.predict, means, variances, *arrays)
+        if not self._takes_tensors and not has_tensor(given):
+            return means.numpy(), variances.numpy()
         inputs = *arrays, *self._scalars, *self._matrix.inputs()
         return _Prediction.apply(means, *inputs), _Prediction.apply(variances, *inputs)
 

@@ -1,6 +1,7 @@
 //! A call on a kernel matrix as plain data, and the library's functions that each kind of call stands for.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -22,12 +23,12 @@ enum class operation : std::uint8_t {
   logsumexp,           //!< totals, offsets
   bilinear_by_points,  //!< gradient, left, right; of at most 8 sides
   bilinear_by_parameters,
-  exponential_by_points,  //!< gradient, left, right, as `exponential_weights` has them
-  exponential_by_parameters,
-  hierarchy,   //!< none
-  solve,       //!< solution, right, shifts
-  likelihood,  //!< targets, each point's noise
-  predict      //!< means, variances or an empty array, targets, each point's noise, new points
+  exponential_by_points,      //!< gradient, and the three of `exponential_weights`
+  exponential_by_parameters,  //!< gradient, each row's factor, offsets
+  hierarchy,                  //!< none
+  solve,                      //!< solution, right, shifts
+  likelihood,                 //!< targets, each point's noise
+  predict                     //!< means, variances or an empty array, targets, each point's noise, new points
 };
 
 struct any_array {
@@ -39,13 +40,18 @@ struct any_array {
   [[nodiscard]] strided_view<T> as() const {
     return view(static_cast<T*>(data), shape, strides);
   }
+
+  template <class T>
+  [[nodiscard]] detail::matrix_ref<T> as_matrix() const {
+    return detail::as_matrix(as<T>(), "an array");
+  }
 };
 
 struct matrix_call {
   any_array rows;
   any_array columns;
   any_array lengthscales;
-  matrix_kernel kernel;
+  std::vector<double> parameters;
   std::vector<any_array> arrays;
   double variance;
   double noise;
@@ -60,13 +66,16 @@ struct matrix_result : likelihood {
   double error_estimate = 0;
 };
 
-template <class T, bool IsScaled>
+template <class T, int Slots, bool IsScaled>
 auto matrix_of(const matrix_call& call) {
+  matrix_kernel<Slots> kernel{};
+  std::copy_n(call.parameters.begin(), std::min<std::size_t>(call.parameters.size(), Slots),
+              kernel.items.items);
   if constexpr (IsScaled) {
-    return kernel_matrix(with_lengthscales(call.kernel, call.lengthscales.as<T>()), call.rows.as<T>(),
+    return kernel_matrix(with_lengthscales(kernel, call.lengthscales.as<T>()), call.rows.as<T>(),
                          call.columns.as<T>());
   } else {
-    return kernel_matrix(call.kernel, call.rows.as<T>(), call.columns.as<T>());
+    return kernel_matrix(kernel, call.rows.as<T>(), call.columns.as<T>());
   }
 }
 
@@ -77,21 +86,21 @@ std::shared_ptr<const detail::hierarchy<T>> hierarchy_of(const matrix_call& call
 }
 
 //! A hierarchical matrix serves for an exact one too, but is slower to compile.
-template <class T, bool IsScaled, bool MayBeHierarchical, class Executor>
+template <class T, int Slots, bool IsScaled, bool MayBeHierarchical, class Executor>
 auto operator_of([[maybe_unused]] const Executor& executor, const matrix_call& call) {
   if constexpr (MayBeHierarchical) {
-    return detail::hierarchy_access::make(executor, matrix_of<T, IsScaled>(call), hierarchy_of<T>(call));
+    return detail::hierarchy_access::make(executor, matrix_of<T, Slots, IsScaled>(call),
+                                          hierarchy_of<T>(call));
   } else {
-    return matrix_of<T, IsScaled>(call);
+    return matrix_of<T, Slots, IsScaled>(call);
   }
 }
 
-template <bool ByPoints, class Weights, class Executor, class Operator,
+template <bool ByPoints, class Executor, class Operator, class Weights,
           class T = typename Operator::element_type>
-void differentiate(const Executor& executor, const Operator& matrix, const matrix_call& call) {
-  const auto output = detail::as_matrix(call.arrays.at(0).as<T>(), "the gradient");
-  const Weights weights{detail::as_matrix(call.arrays.at(1).as<const T>(), "the rows' weights"),
-                        detail::as_matrix(call.arrays.at(2).as<const T>(), "the columns' weights")};
+void differentiate(const Executor& executor, const Operator& matrix, const matrix_call& call,
+                   const Weights& weights) {
+  const auto output = call.arrays.at(0).as_matrix<T>();
   const detail::layout written = detail::layout_of(output, {"the gradient"});
   if constexpr (ByPoints) {
     detail::run_point_gradient(executor, output, 0, detail::bind_checked(executor, matrix, written), weights);
@@ -123,12 +132,13 @@ constexpr bool takes_hierarchy(operation kind) {
 }
 
 //! Only the last four operations fill any of the result.
-template <operation Operation, class T, bool IsScaled, bool MayBeHierarchical, class Executor>
+template <operation Operation, class T, int Slots, bool IsScaled, bool MayBeHierarchical, class Executor>
 matrix_result run_matrix_call(const Executor& executor, const matrix_call& call) {
   using op = operation;
   constexpr bool is_hierarchical = MayBeHierarchical && takes_hierarchy(Operation);
-  const auto matrix = operator_of<T, IsScaled, is_hierarchical>(executor, call);
+  const auto matrix = operator_of<T, Slots, IsScaled, is_hierarchical>(executor, call);
   [[maybe_unused]] const auto array = [&](int i) { return call.arrays.at(i).as<T>(); };
+  [[maybe_unused]] const auto input = [&](int i) { return call.arrays.at(i).as_matrix<const T>(); };
   matrix_result result;
   if constexpr (Operation == op::multiply) {
     multiply_into(executor, array(0), matrix, array(1));
@@ -140,9 +150,13 @@ matrix_result run_matrix_call(const Executor& executor, const matrix_call& call)
     reduce_rows_into(executor, array(0), reducer::logsumexp{}, matrix, plus_offset{}, array(1));
   } else if constexpr (Operation == op::bilinear_by_points || Operation == op::bilinear_by_parameters) {
     using weights = detail::bilinear_weights<T, detail::tuning::pairwise::shared_sides<T>>;
-    differentiate<Operation == op::bilinear_by_points, weights>(executor, matrix, call);
-  } else if constexpr (Operation == op::exponential_by_points || Operation == op::exponential_by_parameters) {
-    differentiate<Operation == op::exponential_by_points, exponential_weights<T>>(executor, matrix, call);
+    differentiate<Operation == op::bilinear_by_points>(executor, matrix, call, weights{input(1), input(2)});
+  } else if constexpr (Operation == op::exponential_by_points) {
+    differentiate<true>(executor, matrix, call,
+                        exponential_weights<T>{call.arrays.at(1).as_matrix<T>(), input(2), input(3)});
+  } else if constexpr (Operation == op::exponential_by_parameters) {
+    differentiate<false>(executor, matrix, call,
+                         detail::softmax_weights<T, plus_offset>{{}, input(2), input(1)});
   } else if constexpr (Operation == op::hierarchy) {
     const auto built =
         detail::hierarchy_access::fit(executor, matrix, call.options.tolerance, *hierarchy_of<T>(call));

@@ -8,21 +8,24 @@
 
 namespace lossfold::python {
 
-inline constexpr int most_kernel_parameters = 8;
+//! The extension module plans a GPU's sweeps, so there a kernel has one of these two numbers of parameters.
+inline constexpr int few_kernel_parameters = 8;
+inline constexpr int most_kernel_parameters = 32;
 
 //! Only a generated source defines it. The extension module launches kernels that call it, and never does.
-template <class T>
-LOSSFOLD_HD T kernel_formula(T squared_distance, const values<T, most_kernel_parameters>& parameters);
+template <class T, int Slots>
+LOSSFOLD_HD T kernel_formula(T squared_distance, const values<T, Slots>& parameters);
 
-//! The parameters that the formula lacks are zero.
+//! It has `Slots` parameters. Those that the formula lacks are zero.
+template <int Slots>
 struct matrix_kernel {
-  values<double, most_kernel_parameters> items;
+  values<double, Slots> items;
 
-  [[nodiscard]] values<double, most_kernel_parameters> parameters() const { return items; }
+  [[nodiscard]] values<double, Slots> parameters() const { return items; }
 
-  template <class T>
-  LOSSFOLD_HD T operator()(T squared_distance, T a, T b, T c, T d, T e, T f, T g, T h) const {
-    return kernel_formula<T>(squared_distance, {a, b, c, d, e, f, g, h});
+  template <class T, class... Given, detail::stl::enable_if_t<sizeof...(Given) == Slots, int> = 0>
+  LOSSFOLD_HD T operator()(T squared_distance, Given... given) const {
+    return kernel_formula<T, Slots>(squared_distance, {{given...}});
   }
 };
 
@@ -33,23 +36,32 @@ struct plus_offset {
   }
 };
 
-//! For `logsumexp`, by its rows or its columns. Each of those has a factor and an exponent, side by side.
+//! For `logsumexp`, along its rows and then along its columns. Both sweeps run the same code, so a term has
+//! the same bits in each, and the second's shares sum to 1 by the totals of the first.
 template <class T>
 struct exponential_weights {
-  static constexpr bool are_shares = false;
-  detail::matrix_ref<const T> left;
-  detail::matrix_ref<const T> right;
+  static constexpr bool are_shares = true;
+  detail::matrix_ref<T> totals;         //!< Gets each row's largest exponent, and its mass.
+  detail::matrix_ref<const T> offsets;  //!< Of the rows.
+  detail::matrix_ref<const T> columns;  //!< For each an offset, what is then subtracted, and a factor.
 
   static LOSSFOLD_HD index_t groups() { return 1; }
-  [[nodiscard]] LOSSFOLD_HD values<T, 2> row_items(index_t row, index_t /*group*/) const {
-    return detail::read_items<2>(left, row, 0);
-  }
-  [[nodiscard]] LOSSFOLD_HD values<T, 2> column_items(index_t column, index_t /*group*/) const {
-    return detail::read_items<2>(right, column, 0);
+  [[nodiscard]] LOSSFOLD_HD T row_items(index_t row, index_t /*group*/) const { return offsets(row); }
+  [[nodiscard]] LOSSFOLD_HD values<T, 3> column_items(index_t column, index_t /*group*/) const {
+    return detail::read_items<3>(columns, column, 0);
   }
 
-  static LOSSFOLD_HD T at(T entry, const values<T, 2>& row, const values<T, 2>& column) {
-    return row[0] * column[0] * detail::scalar::exp_or_zero(entry + (row[1] + column[1]));
+  static LOSSFOLD_HD detail::share<T> at(T entry, T offset, const values<T, 3>& column) {
+    return {(entry + (offset + column[0])) - column[1], column[2], column[2]};
+  }
+
+  //! The caller scales the sums.
+  [[nodiscard]] LOSSFOLD_HD double row_factor(index_t row, index_t group, T largest, double mass) const {
+    if (group == 0) {
+      totals(row, 0) = largest;
+      totals(row, 1) = static_cast<T>(mass);
+    }
+    return 1;
   }
 };
 
