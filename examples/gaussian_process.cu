@@ -37,8 +37,6 @@ void learn(const Executor& executor) {
 
   const auto kernel = lf::with_lengthscales(lf::matern52_kernel{}, lengthscales);
   lf::gaussian_process process(lf::kernel_matrix(kernel, x.as({n, dim}), x.as({n, dim})), y, 1.0, 1.0);
-  lf::estimate_options options;
-  if (!Executor::on_device) options.rank = 60;
 
   std::printf("%ld points with noise of variance %.2f.\n", static_cast<long>(n), true_noise);
   std::printf("step  likelihood a point  variance  noise   lengthscales          iterations\n");
@@ -52,8 +50,7 @@ void learn(const Executor& executor) {
     process.variance = variance.value;
     process.noise = noise.value;
 
-    const lf::likelihood fit = lf::log_marginal_likelihood(executor, process, options);
-    if (!fit.solves.converged) throw std::runtime_error("a solve did not converge; raise the rank");
+    const lf::likelihood fit = lf::log_marginal_likelihood(executor, process);
     std::printf("%4d  %8.4f +- %.4f  %8.3f  %.4f  %6.2f %6.2f %6.2f  %d\n", step,
                 fit.value / static_cast<double>(n), fit.standard_error / static_cast<double>(n),
                 process.variance, process.noise, current[0], current[1], current[2], fit.solves.iterations);
@@ -67,9 +64,7 @@ void learn(const Executor& executor) {
   std::vector<float> line(m * dim, 0.5F);
   for (lf::index_t i = 0; i < m; ++i) line[i * dim] = 0.1F * static_cast<float>(i);
   const example::buffer<float> new_points(executor, line), means(executor, m), variances(executor, m);
-  const lf::solve_report report =
-      lf::predict(executor, means, variances, process, new_points.as({m, dim}), options);
-  if (!report.converged) throw std::runtime_error("the prediction did not converge; raise the rank");
+  lf::predict(executor, means, variances, process, new_points.as({m, dim}));
 
   std::printf("\nAlong the first axis, where the data end at 1:\n   x   truth    mean  deviation\n");
   const std::vector<float> centres = means.to_host(), spreads = variances.to_host();

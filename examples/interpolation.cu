@@ -33,7 +33,6 @@ void interpolate(const Executor& executor) {
   const auto K = lf::kernel_matrix(kernel, x.as({n, 2}), x.as({n, 2}));
   const auto H = lf::hierarchical(executor, K, 1e-5);
   const auto report = lf::conjugate_gradient(executor, weights, H, 0.1, y, {1e-3});
-  if (!report.converged) throw std::runtime_error("the solve did not converge");
   std::printf("%ld points: order %d, error %.0e, %ld bytes a point; solved in %d iterations.\n",
               static_cast<long>(n), H.order(), H.error_estimate(), static_cast<long>(H.bytes() / n),
               report.iterations);

@@ -48,6 +48,7 @@ void regress(const Executor& executor) {
 
   lf::solve_options options;
   options.tolerance = 1e-3;
+  options.may_stop_short = true;  // A lengthscale that fails is reported, and the sweep goes on.
   options.progress = [](int iteration, double residual) {
     std::printf("  iteration %3d: residual %.1e\n", iteration, residual);
   };

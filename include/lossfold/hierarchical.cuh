@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cub/device/device_radix_sort.cuh>
-#include <memory>
 
 #include <lossfold/config.hpp>
 
@@ -12,13 +11,6 @@ LOSSFOLD_BEGIN_HEADER
 #include <lossfold/lossfold.cuh>
 
 namespace lossfold::detail {
-
-template <class Backend>
-LOSSFOLD_LOCAL std::shared_ptr<void> allocate_lasting(const device_executor<Backend>& executor,
-                                                      index_t bytes) {
-  const device_scope current(executor.device(), executor.stream());
-  return allocate_block(bytes);
-}
 
 template <class Backend>
 LOSSFOLD_LOCAL void sort_by_key(const device_executor<Backend>& executor, const keyed_items& arrays) {

@@ -83,18 +83,38 @@ class Operation:
     name: str
 
 class Options:
+    may_stop_short: bool
+    exact_points: int
+    trusts_hierarchy: bool
     def __init__(
         self,
         tolerance: float,
         max_iterations: int,
-        rank: int,
+        rank: int | None,
         probes: int,
         seed: int,
         progress: Callable[[int, float], object] | None,
         /,
     ) -> None: ...
 
+class Posterior: ...
+
+class Process:
+    def __init__(
+        self, variance: float = ..., noise: float = ..., mean: float = ..., posterior: Posterior = ..., /
+    ) -> None: ...
+
+class Failure:
+    name: str
+
+class Gradient:
+    by_variance: float
+    by_noise: float
+    by_mean: float
+    by_parameters: list[float]
+
 class Report:
+    cause: Failure
     iterations: int
     residual: float
     converged: bool
@@ -105,17 +125,15 @@ class Fit:
     value: float
     standard_error: float
     solves: Report
-    by_variance: float
-    by_noise: float
-    by_parameters: list[float]
+    gradient: Gradient
+    gradient_errors: Gradient
 
 class MatrixCode:
     def run(
         self,
         arrays: tuple[Any, ...],
         parameters: Sequence[float],
-        variance: float,
-        noise: float,
+        process: Process,
         options: Options,
         parts: Fit | None,
         stream_or_threads: int,

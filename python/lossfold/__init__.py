@@ -113,6 +113,7 @@ _FOR_TORCH = [
     "GaussianProcess",
     "KernelMatrix",
     "LossModule",
+    "SolveError",
     "NegativeBinomialNLLLoss",
     "PoissonMultinomialLoss",
     "PoissonNLLLoss",
@@ -130,8 +131,9 @@ if TYPE_CHECKING or _HAS_TORCH:
     from ._torch import stored_graphs as _stored_graphs  # noqa: F401
     from ._torch.kernel_matrix import KernelMatrix as KernelMatrix
     from ._torch.linear import linear_loss as linear_loss
-    from ._torch.matrix_calls import ConvergenceWarning as ConvergenceWarning
     from ._torch.process import GaussianProcess as GaussianProcess
+    from ._torch.solving import ConvergenceWarning as ConvergenceWarning
+    from ._torch.solving import SolveError as SolveError
 
     __all__ += _FOR_TORCH
 else:

@@ -24,6 +24,17 @@ def test_training_follows_pytorchs_curve(device):
 
 
 @pytest.mark.slow
+def test_co2_model_forecasts_years_that_it_has_not_seen():
+    pytest.importorskip("statsmodels")
+    example = runpy.run_path(str(EXAMPLES / "co2_forecast.py"))
+    years, ppm = example["monthly_record"]()
+    seen = years[:180], ppm[:180]
+    means, variances = example["model"](*seen, *example["fit"](*seen)).predict(years[180:216])
+    assert ((means - ppm[180:216]).abs() < 4 * (variances + 0.05).sqrt()).all()
+    assert variances.max() < 1
+
+
+@pytest.mark.slow
 def test_extension_built_on_the_header(tmp_path, monkeypatch):
     if torch.version.cuda is None or shutil.which("nvcc") is None:
         pytest.skip("needs nvcc and a CUDA build of PyTorch")

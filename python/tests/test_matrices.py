@@ -1,6 +1,7 @@
 """Kernel matrices and Gaussian processes, against dense PyTorch in float64."""
 
 import math
+import pickle
 
 import lossfold
 import pytest
@@ -82,9 +83,17 @@ def test_solve(device):
     x, b, _, height = tensors = variables(device, (40, 2), (40, 3), 40, ())
     assert_same(ours, theirs, tensors)
     matrix, seen = KernelMatrix(damped(height=1), x), []
-    with pytest.warns(lossfold.ConvergenceWarning, match="after 2 iterations"):
+    with pytest.raises(lossfold.SolveError, match="after 2 iterations: it ran out of iterations") as caught:
         matrix.solve(b[:, 0], 1e-3, rank=0, max_iterations=2, progress=lambda i, _: seen.append(i))
     assert seen == [1, 2]
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.cause, error.iterations, str(error)) == ("out_of_iterations", 2, str(caught.value))
+    with pytest.warns(lossfold.ConvergenceWarning, match="after 2 iterations"):
+        matrix.solve(b[:, 0], 1e-3, rank=0, max_iterations=2, may_stop_short=True)
+    with pytest.raises(lossfold.SolveError, match="not positive definite"):
+        KernelMatrix(damped(height=1), x.new_tensor([0, 0, 1, 1])).solve(
+            x.new_tensor([1, -1, 2, 0]), 0, rank=0
+        )
     with pytest.raises(ZeroDivisionError):
         matrix.solve(b, 1.0, progress=lambda *_: 1 / 0)
     with pytest.raises(ValueError, match="lambda must be finite"):
@@ -98,39 +107,49 @@ def test_gaussian_process(device):
     x, new = torch.rand(150, 2, device=device), torch.rand(20, 2, device=device)
     y = (5 * x[:, 0]).sin() + 0.3 * torch.randn(150, device=device)
 
-    def process(lengthscales, variance, noise):
+    def process(lengthscales, variance, noise, mean, **options):
         kernel = lossfold.matern52_kernel(lengthscales)
-        return lossfold.GaussianProcess(
-            kernel, x, y, variance=variance, noise=noise, probes=500, tolerance=1e-4
-        )
+        return lossfold.GaussianProcess(kernel, x, y, variance=variance, noise=noise, mean=mean, **options)
 
     def covariance(lengthscales, variance, noise):
         entries = dense_matern52(squares(x.double(), x.double(), lengthscales))
         return variance * entries + noise * torch.eye(150, device=device)
 
     def exact(*parameters):
-        matrix = covariance(*parameters)
-        return (
-            -(
-                y.double() @ torch.linalg.solve(matrix, y.double())
-                + matrix.logdet()
-                + 150 * math.log(2 * math.pi)
-            )
-            / 2
-        )
+        matrix, centred = covariance(*parameters[:3]), y.double() - parameters[3]
+        misfit = centred @ torch.linalg.solve(matrix, centred)
+        return -(misfit + matrix.logdet() + 150 * math.log(2 * math.pi)) / 2
 
-    parameters = [torch.tensor(value, device=device, requires_grad=True) for value in ([0.1, 0.2], 3.0, 0.5)]
-    assert_same(lambda *given: process(*given).log_marginal_likelihood().value, exact, parameters, 0.04)
-    fit = process(*parameters).log_marginal_likelihood()
+    values = [0.1, 0.2], 3.0, 0.5, -2.0
+    parameters = [torch.tensor(value, device=device, requires_grad=True) for value in values]
+    assert_same(lambda *given: process(*given).log_marginal_likelihood().value, exact, parameters, 3e-7)
+    wide = [each.double() for each in parameters]
+    fit = process(*parameters, exact_points=0, rank=60, probes=60).log_marginal_likelihood()
     assert fit.converged
-    assert abs(fit.value - exact(*parameters)) < 4 * fit.standard_error + 1e-4
+    assert abs(fit.value - exact(*wide)) < 4 * fit.standard_error
+    found, wanted = (torch.autograd.grad(value, parameters) for value in (fit.value, exact(*wide)))
+    assert [*fit.gradient.lengthscales, *fit.gradient[:3]] == pytest.approx(torch.hstack(found).tolist())
+    errors = fit.gradient_errors
+    spreads = y.new_tensor([*errors.lengthscales, errors.variance, errors.noise, errors.mean])
+    assert ((torch.hstack(found) - torch.hstack(wanted)).abs() < 5 * spreads).all()
 
-    cross = 3 * dense_matern52(squares(x.double(), new.double(), parameters[0]))
-    weights = torch.linalg.solve(covariance(*parameters), cross)
-    means, variances = process(*parameters).predict(new)
-    torch.testing.assert_close(means.double(), y.double() @ weights, rtol=0, atol=1e-4)
-    torch.testing.assert_close(variances.double(), 3 - (cross * weights).sum(0), rtol=1e-4, atol=0)
-    torch.testing.assert_close(process(*parameters).mean(new), means)
+    cross = 3 * dense_matern52(squares(x.double(), new.double(), wide[0]))
+    weights = torch.linalg.solve(covariance(*wide[:3]), cross)
+    seen = []
+    iterated = process(
+        *parameters, exact_points=0, rank=9, tolerance=1e-7, progress=lambda *_: seen.append(0)
+    )
+    for each in (process(*parameters), iterated):
+        means, variances = each.predict(new)
+        torch.testing.assert_close(means.double(), (y.double() + 2) @ weights - 2, rtol=0, atol=1e-6)
+        torch.testing.assert_close(variances.double(), 3 - (cross * weights).sum(0), rtol=1e-6, atol=0)
+    seen.clear()
+    assert torch.equal(iterated.mean(new), means)
+    assert not seen
+    y.data.add_(1)
+    torch.testing.assert_close(iterated.mean(new).double(), means + weights.sum(0), rtol=0, atol=1e-5)
+    with pytest.raises(lossfold.SolveError, match="out of iterations"):
+        process(*parameters, exact_points=0, rank=0, max_iterations=1).mean(new)
     with pytest.raises(NotImplementedError, match="predict has no derivatives"):
         means.sum().backward()
     y.requires_grad_()
@@ -192,7 +211,12 @@ def test_hierarchical_gaussian_process(cuda):
     found = []
     for tolerance in (None, 1e-5):
         process = lossfold.GaussianProcess(
-            lossfold.matern52_kernel(lengthscales), x, y, noise=0.5, hierarchical=tolerance
+            lossfold.matern52_kernel(lengthscales),
+            x,
+            y,
+            noise=0.5,
+            hierarchical=tolerance,
+            trusts_hierarchy=True,
         )
         value = process.log_marginal_likelihood().value
         found.append((value, torch.autograd.grad(value, lengthscales)[0], process.mean(x[:5000] / 2)))
@@ -237,6 +261,7 @@ def test_nvrtc_finds_kernels_by_their_names():
             "register_kernel",
         ),
         (None, "finish_columns<float>", "item_kernel"),
+        (None, "in_teams<product_tile>", "team_kernel"),
         (lossfold.inverse_distance_kernel(), f"in_listed_blocks<product_task<{matrix}, 1>>", "listed_kernel"),
         (None, "in_teams<place_proxies<float>>", "team_kernel"),
     ):

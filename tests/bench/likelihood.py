@@ -13,7 +13,21 @@ from torch import Tensor
 
 DIMENSION = 8
 VARIANCE, NOISE = 1.0, 0.1
+TOLERANCE = 1e-2  # lossfold's default.
 SEEDS = 20
+MOST_DENSE_POINTS = 20_000
+
+
+def problem(size: int) -> tuple[Tensor, Tensor]:
+    torch.manual_seed(0)
+    x = torch.rand(size, DIMENSION, device="cuda")
+    y = (3 * x).sin().sum(1) + math.sqrt(NOISE) * torch.randn(size, device="cuda")
+    return x, y - y.mean()
+
+
+def matern52(a: Tensor, b: Tensor) -> Tensor:
+    s = (5 * (a.square().sum(1)[:, None] + b.square().sum(1) - 2 * a @ b.T).clamp(min=1e-30)).sqrt()
+    return (1 + s + s * s / 3) * (-s).exp()
 
 
 def parameters_of(x: Tensor) -> Tensor:
@@ -24,9 +38,7 @@ def parameters_of(x: Tensor) -> Tensor:
 def dense(x: Tensor, y: Tensor) -> tuple[float, Tensor]:
     parameters = parameters_of(x)
     z = x / parameters[2:]
-    norms = z.square().sum(1)
-    s = (5 * (norms[:, None] + norms - 2 * z @ z.T).clamp(min=1e-30)).sqrt()
-    covariance = parameters[0] * (1 + s + s * s / 3) * (-s).exp() + torch.diag(parameters[1].expand(len(x)))
+    covariance = parameters[0] * matern52(z, z) + torch.diag(parameters[1].expand(len(x)))
     lower = torch.linalg.cholesky(covariance)
     misfit = y @ torch.cholesky_solve(y[:, None], lower)[:, 0]
     value = -misfit / 2 - lower.diagonal().log().sum() - len(x) * math.log(2 * math.pi) / 2
@@ -34,7 +46,7 @@ def dense(x: Tensor, y: Tensor) -> tuple[float, Tensor]:
 
 
 def ours(library: Library, x: Tensor, y: Tensor, seed: int) -> tuple[float, Tensor, str]:
-    settings = torch.tensor([VARIANCE, NOISE, seed], dtype=torch.float64)
+    settings = torch.tensor([VARIANCE, NOISE, seed, TOLERANCE], dtype=torch.float64)
     results = settings.new_empty(6 + DIMENSION)
     library.run("marginal_likelihood", (x, y, x.new_ones(DIMENSION), settings, results))
     value, error, iterations, residual = results[:4].tolist()
@@ -67,12 +79,9 @@ def main() -> None:
     }
     print(f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, PyTorch {torch.__version__}")
     print_head("points", "library", "ms", "likelihood a point", "its error", "the gradient's")
-    for size in (16_000, 100_000):
-        torch.manual_seed(0)
-        x = torch.rand(size, DIMENSION, device="cuda")
-        y = (3 * x).sin().sum(1) + math.sqrt(NOISE) * torch.randn(size, device="cuda")
-        y -= y.mean()
-        exact = dense(x.double(), y.double()) if size == 16_000 else None
+    for size in (4096, 16_000, 100_000):
+        x, y = problem(size)
+        exact = dense(x.double(), y.double()) if size <= MOST_DENSE_POINTS else None
         torch.cuda.empty_cache()
         for name, estimate in contenders.items():
             elapsed = milliseconds(partial(estimate, x, y, 0), 1)

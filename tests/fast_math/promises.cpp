@@ -162,8 +162,10 @@ class promises {
     const auto solve = [&](const char* points, const char* right, const std::string& want) {
       const auto x = array(points);
       const auto a = array("7 7 7");
+      lf::solve_options options;
+      options.may_stop_short = true;
       const auto report = lf::conjugate_gradient(executor_, a, lf::kernel_matrix(lf::gaussian_kernel{}, x, x),
-                                                 0.25, array(right));
+                                                 0.25, array(right), options);
       expect(std::string("solving for ") + right + " at " + points,
              report.converged ? print(a.to_host()) : "residual " + print(std::vector{report.residual}), want);
     };

@@ -276,7 +276,8 @@ TEST_CASE("a hierarchical matrix stands for the exact one in solves and Gaussian
   for (index_t i = 0; i < x.rows; ++i) noisy[i] -= 2 * weights(i, 0);
   CHECK(error_of_rows(noisy, x, x, weights, formula, scales) < 1e-4);
 
-  const estimate_options options{1e-3, 100, 100, 2};
+  estimate_options options{1e-3, 100, 100, 2};
+  options.exact_points = 0;
   const gaussian_process process(matrix, y.stored, 0.125, 0.25);
   const likelihood fit = log_marginal_likelihood(executor, process, options);
   const likelihood want =
@@ -289,8 +290,12 @@ TEST_CASE("a hierarchical matrix stands for the exact one in solves and Gaussian
               log_determinant(executor, exact, 2.0, options).value, 1e-6);
 
   const auto means = array<double>::poisoned(fresh.rows);
-  CHECK(predict(executor, means, process, fresh.all(), {1e-7, 100, 100}).converged);
-  CHECK(error_of_rows(means.read(), fresh, x, weights, formula, scales) < 1e-4);
+  options.tolerance = 1e-5;
+  for (const bool trusts_hierarchy : {false, true}) {
+    options.trusts_hierarchy = trusts_hierarchy;
+    CHECK(predict(executor, means, process, fresh.all(), options).converged);
+    CHECK(error_of_rows(means.read(), fresh, x, weights, formula, scales) < 1e-4);
+  }
 
   // It keeps the lengthscales that it was checked with, until it is given the kernel again.
   lengthscales.assign({0.5, 0.05});

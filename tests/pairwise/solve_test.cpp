@@ -107,6 +107,7 @@ TEMPLATE_TEST_CASE("many right-hand sides each converge by their own residual, w
   solve_options options;
   options.tolerance = std::is_same_v<TestType, float> ? 1e-5 : 1e-11;
   options.side_reports = &reports;
+  options.may_stop_short = true;
   std::vector<int> iterations;
   for (const bool is_preconditioned : {false, true}) {
     const auto a = table<TestType>::poisoned(rows, sides);
@@ -149,23 +150,46 @@ TEMPLATE_TEST_CASE("many right-hand sides each converge by their own residual, w
   CHECK(a.stored.read() == a.items);
 }
 
-TEST_CASE("a solve that falls short says so, with its true residual", "[pairwise]") {
+TEST_CASE("a solve that falls short throws, with its cause and its true residual", "[pairwise]") {
   const ridge_problem<float> problem;
   solve_options options;
   options.max_iterations = 5;
-  solve_report report = problem.solve(options);
-  CHECK(report.iterations == 5);
-  CHECK_FALSE(report.converged);
+  const auto solve = [&] { static_cast<void>(problem.solve(options)); };
+  solve_report report = failure_of("after 5 iterations: it ran out of iterations", solve);
+  CHECK(report.cause == solve_failure::out_of_iterations);
   check_close(report.residual, problem.residual(), 1e-4);
+  options.may_stop_short = true;
+  CHECK(problem.solve(options).residual == report.residual);
+  CHECK(problem.solve(options).cause == report.cause);
 
   // The recurrence reaches this tolerance, but no vector of floats does.
   double estimate = 1;
-  report =
-      problem.solve({1e-9, 2000, false, [&](int /*iteration*/, double residual) { estimate = residual; }});
+  options = {1e-9, 2000, false, [&](int /*iteration*/, double residual) { estimate = residual; }};
+  report = failure_of("out of precision", solve);
   CHECK(estimate <= 1e-9);
-  CHECK_FALSE(report.converged);
+  CHECK(report.cause == solve_failure::out_of_precision);
   CHECK(report.iterations < 2000);
   check_close(report.residual, problem.residual(), 0.9);
+}
+
+TEMPLATE_TEST_CASE("a solve with a singular or indefinite matrix throws, even if it may stop short",
+                   "[pairwise]", float, double) {
+  const auto executor = make_executor();
+  solve_options options;
+  options.may_stop_short = true;
+  const array<TestType> twice{0, 0, 1, 1}, b{1, -1, 2, 0}, a{0, 0, 0, 0};
+  for (const double lengthscale : {0.01, 0.3, 1.0, 5.0}) {
+    CAPTURE(lengthscale);
+    const auto singular = kernel_matrix(gaussian_kernel{lengthscale}, twice, twice);
+    failure_of("not positive definite", [&] { conjugate_gradient(executor, a, singular, 0, b, options); });
+  }
+
+  example::random_source random;
+  const auto x = table<TestType>::uniform(random, 30, 2, 0, 3);
+  const auto y = table<TestType>::uniform(random, 30, 1, -1, 1), weights = table<TestType>::poisoned(30, 1);
+  const auto matrix = kernel_matrix(ring_kernel{}, x.all(), x.all());
+  const auto solve = [&] { conjugate_gradient(executor, weights.stored, matrix, 0.01, y.stored, options); };
+  CHECK(failure_of("not positive definite", solve).cause == solve_failure::not_positive_definite);
 }
 
 TEMPLATE_TEST_CASE("a solve does not depend on the scale of its right-hand side", "[pairwise]", float,
@@ -189,9 +213,11 @@ TEST_CASE("a failed solve leaves its best estimate", "[pairwise]") {
   const auto& [executor, random, x, b, a, matrix] = problem;
   const auto factor = table<>::poisoned(size, 50);
   pivoted_cholesky_into(executor, factor.all(), matrix);
+  solve_options options;
+  options.may_stop_short = true;
   for (const solve_report& report :
-       {conjugate_gradient(executor, a, matrix, 1e-6, b.stored, {}, factor.all()),
-        conjugate_gradient(executor, a, matrix, 1e-6, b.stored)}) {
+       {conjugate_gradient(executor, a, matrix, 1e-6, b.stored, options, factor.all()),
+        conjugate_gradient(executor, a, matrix, 1e-6, b.stored, options)}) {
     CHECK_FALSE(report.converged);
     CHECK(report.residual <= 1);
   }
@@ -199,8 +225,8 @@ TEST_CASE("a failed solve leaves its best estimate", "[pairwise]") {
   // The residuals of conjugate gradients rise and fall.
   const ridge_problem<double> exact;
   numbers residuals;
-  solve_options options{0, 0, false,
-                        [&](int /*iteration*/, double residual) { residuals.push_back(residual); }};
+  options.tolerance = 0;
+  options.progress = [&](int /*iteration*/, double residual) { residuals.push_back(residual); };
   bool rose = false;
   for (options.max_iterations = 1; options.max_iterations < 20; ++options.max_iterations) {
     residuals = {1};
@@ -233,8 +259,7 @@ TEST_CASE("solves of zero, of NaN and of nothing, and bad arguments", "[pairwise
   CHECK(problem.solve({}).converged);
   CHECK(a.read() == numbers(size, 0));
   b.stored.assign(std::vector<float>(size, NAN));
-  const solve_report report = problem.solve({});
-  CHECK_FALSE(report.converged);
+  const solve_report report = failure_of("not finite", [&] { static_cast<void>(problem.solve({})); });
   CHECK(std::isnan(report.residual));
   check_close(a.read(), numbers(size, nan));
 }

@@ -106,6 +106,29 @@ inline dense_solution dense_solve(numbers matrix, numbers right) {
   return {right, log_determinant};
 }
 
+//! What `call` throws, which must be a `solve_error` with `text` in its message.
+template <class Call>
+solve_report failure_of(const char* text, const Call& call) {
+  try {
+    call();
+  } catch (const solve_error& error) {
+    CHECK_THAT(error.what(), Catch::Matchers::ContainsSubstring(text));
+    CHECK_FALSE(error.report().converged);
+    return error.report();
+  }
+  FAIL_CHECK("no solve_error says: " << text);
+  return {};
+}
+
+//! Positive definite on a line, but not in a plane.
+struct ring_kernel {
+  template <class T>
+  LOSSFOLD_HD T operator()(T squared_distance) const {
+    const T wave = lossfold::sin(T(3.141592653589793) * lossfold::sqrt(squared_distance));
+    return lossfold::exp(-2 * wave * wave);
+  }
+};
+
 struct log_weight {
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance, T potential) const {

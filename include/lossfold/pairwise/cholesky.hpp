@@ -36,18 +36,18 @@ LOSSFOLD_LOCAL cholesky_arrays<T> allocate_cholesky(Context& context, const matr
           allocate_columns<double>(context, proposals, factor.columns),
           allocate_columns<double>(context, proposals, proposals),
           context.template allocate<typename arrays::block_row>(arrays::block),
-          context.template allocate<typename arrays::block_row>(factor.columns)};
+          context.template allocate<typename arrays::block_row>(factor.columns),
+          context.template allocate<index_t>(factor.columns)};
 }
 
+//! If it `may_wait`, it skips the rounds that have nothing left to do.
 template <class Executor, class T, class Matrix>
-LOSSFOLD_LOCAL void run_cholesky(const Executor& executor, const matrix_ref<T>& factor, const Matrix& matrix,
-                                 stl::uint64_t seed) {
+LOSSFOLD_LOCAL void run_cholesky(const Executor& executor, const cholesky_arrays<T>& arrays,
+                                 const Matrix& matrix, stl::uint64_t seed, bool may_wait) {
   using entries = cholesky_entries<Matrix>;
-  const index_t rows = factor.rows;
-  const index_t rank = factor.columns;
+  const index_t rows = arrays.factor.rows;
+  const index_t rank = arrays.factor.columns;
   if (rows == 0 || rank == 0) return;
-  auto context = open_context(executor);
-  const cholesky_arrays<T> arrays = allocate_cholesky(context, factor);
   const index_t proposals = arrays.proposed.rows;
   const index_t entry_cost = 1 + matrix.points.dimension();
 
@@ -58,6 +58,7 @@ LOSSFOLD_LOCAL void run_cholesky(const Executor& executor, const matrix_ref<T>& 
       for_each_item(executor, ceil_div(nodes, arrays.fan), arrays.fan, sum_weights<T>{arrays, level, nodes});
       level += nodes;
     }
+    if (may_wait && open_context(executor).fetch(arrays.progress).is_done) break;
     seed = scramble(seed);
     for_each_item(executor, proposals, arrays.fan, propose_pivot<T>{arrays, level, seed});
     for_each_item(executor, proposals * rank, 1, gather_rows<T>{arrays, false});
@@ -86,7 +87,8 @@ LOSSFOLD_LOCAL void pivoted_cholesky_into(const Executor& executor, Factor&& fac
   const auto columns = output_matrix<T>(factor, "the factor");
   expect_shape(columns, "the factor", matrix.rows(), columns.columns, "a row for each row of the matrix");
   const auto bound = bind_checked(executor, matrix, layout_of(columns, {"the factor"}));
-  run_cholesky(executor, columns, exact_part(bound), seed);
+  auto context = open_context(executor);
+  run_cholesky(executor, allocate_cholesky(context, columns), exact_part(bound), seed, !Executor::on_device);
 }
 
 }  // namespace lossfold

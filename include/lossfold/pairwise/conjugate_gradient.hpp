@@ -27,12 +27,13 @@ LOSSFOLD_LOCAL solve_report solve_system(const Executor& executor, const matrix_
   std::optional<low_rank_preconditioner<Executor, T>> preconditioner;
   if (factor != nullptr) preconditioner.emplace(executor, context, *factor, system.shift, sides);
   panel_solver<Executor, T> solver(executor, context, system, preconditioner ? &*preconditioner : nullptr,
-                                   sides, options, residual_norm::euclidean);
+                                   sides, options);
   for (index_t first = 0; first < right.columns; first += sides) {
     solver.solve(solution.some_columns(first, sides), right.some_columns(first, sides));
     for (index_t s = first; options.side_reports != nullptr && s < least(first + sides, right.columns); ++s)
       (*options.side_reports)[s] = solver.side(s - first).report;
   }
+  check_solved(solver.report(), options.may_stop_short);
   return solver.report();
 }
 
@@ -60,8 +61,8 @@ LOSSFOLD_LOCAL solve_report run_solver(const Executor& executor, Solution& solut
 
 //! Solves `(matrix + diag(lambda)) solution = right`. `right` is `{rows}` or `{rows, sides}`, and `lambda` is
 //! a number or `{rows}`. The vectors stay where the executor runs; the call waits for a few numbers in each
-//! iteration, so it cannot be captured. Not converging is reported, not thrown, and leaves the best estimate
-//! that was found, whose residual is at most that of the start.
+//! iteration, so it cannot be captured. A solve that fails throws a `solve_error`, and leaves the best
+//! estimate that was found, whose residual is at most that of the start.
 template <class Executor, class Solution, class Operator, class Lambda = double, class Right>
 LOSSFOLD_LOCAL solve_report conjugate_gradient(const Executor& executor, Solution&& solution,
                                                const Operator& matrix, Lambda&& lambda, Right&& right,

@@ -154,16 +154,18 @@ class KernelMatrix:
         rank: int = 400,
         seed: int = 0,
         progress: Callable[[int, float], object] | None = None,
+        may_stop_short: bool = False,
     ) -> Array:
         """`(K + diag(shift))⁻¹ right` by conjugate gradients, for a symmetric, positive semidefinite `K`.
 
-        It gives a `ConvergenceWarning` if it stops above the tolerance.
+        It raises a `SolveError` if it cannot reach the tolerance, in a backward pass too.
 
         Args:
             shift: A number, or one for each point. It must be positive, unless `rank` is 0.
             tolerance: Of each side's residual, relative to that side.
             rank: Of the preconditioner, which is drawn with `seed`.
             progress: Called after each iteration with its number and the residual.
+            may_stop_short: Return the best estimate instead, with a `ConvergenceWarning`.
         """
         size = len(self.rows)
         given = as_tensor(right, "the right-hand side", self.rows)
@@ -177,6 +179,7 @@ class KernelMatrix:
             shifts.reshape(()).expand(size) if shifts.numel() == 1 else shifts, "the shift", size
         )
         options = _C.Options(tolerance, max_iterations, rank, 0, seed, progress)
+        options.may_stop_short = may_stop_short
         solution: Tensor = Solve.apply(sides, shifts, options, *self.inputs())
         return self._as_given(solution[:, 0] if given.ndim == 1 else solution, right, shift)
 

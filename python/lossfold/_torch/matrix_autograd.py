@@ -15,7 +15,8 @@ from .. import _C
 from .._C import Operation
 from .._kernels import Kernel
 from .hierarchy import Hierarchy
-from .matrix_calls import Matrix, numbers_of, warn_unless_converged
+from .matrix_calls import Matrix, numbers_of
+from .solving import warn_unless_converged
 
 _ROWS = 4  # Among the inputs.
 

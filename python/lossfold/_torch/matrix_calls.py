@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,11 +15,8 @@ from .hierarchy import Hierarchy, sort_by_key
 from .launch import element_name, number_of, placement, readable
 
 _NO_OPTIONS = _C.Options(0, 0, 0, 0, 0, None)
+_NO_PROCESS = _C.Process()
 _SIDES_AT_ONCE = 8  # Of a gradient by the points.
-
-
-class ConvergenceWarning(RuntimeWarning):
-    """A solve stopped above its tolerance. The results are from the best estimate that it found."""
 
 
 class Matrix(NamedTuple):
@@ -42,7 +38,7 @@ class Matrix(NamedTuple):
             self.kernel,
             self.rows,
             self.columns,
-            lambda trees: self._run(Operation.hierarchy, (), 0, 0, options, trees),
+            lambda trees: self._run(Operation.hierarchy, (), _NO_PROCESS, options, trees),
         )
 
     def run(
@@ -50,17 +46,15 @@ class Matrix(NamedTuple):
         operation: Operation,
         *arrays: Tensor,
         options: _C.Options = _NO_OPTIONS,
-        variance: float = 0,
-        noise: float = 0,
+        process: _C.Process = _NO_PROCESS,
     ) -> _C.Fit:
-        return self._run(operation, arrays, variance, noise, options, self.parts())
+        return self._run(operation, arrays, process, options, self.parts())
 
     def _run(
         self,
         operation: Operation,
         arrays: Sequence[Tensor],
-        variance: float,
-        noise: float,
+        process: _C.Process,
         options: _C.Options,
         parts: _C.Fit | None,
     ) -> _C.Fit:
@@ -75,8 +69,7 @@ class Matrix(NamedTuple):
         return code.run(
             tuple(map(readable, given)),
             kernel.parameters,
-            variance,
-            noise,
+            process,
             options,
             parts,
             place(),
@@ -121,14 +114,3 @@ def numbers_of(kernel: Kernel, parameters: Sequence[Tensor | float]) -> tuple[fl
         if name and not 0 < value < math.inf:
             raise ValueError(f"{kernel.functor.name}: {name} must be finite and positive, but is {value}")
     return found
-
-
-def warn_unless_converged(report: _C.Report, what: str) -> None:
-    if not report.converged:
-        warnings.warn(
-            f"{what} did not converge: the residual is {report.residual:.1e} after {report.iterations} "
-            "iterations. Check that the input is finite; then raise the rank, max_iterations or the "
-            "tolerance, or use float64.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )

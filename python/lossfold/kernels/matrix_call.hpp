@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <lossfold/pairwise/conjugate_gradient.hpp>
@@ -47,14 +48,21 @@ struct any_array {
   }
 };
 
+//! What a Python `GaussianProcess` holds beside its arrays.
+struct process_state {
+  double variance = 0;
+  double noise = 0;
+  double mean = 0;
+  std::shared_ptr<detail::posterior_cache> posterior;
+};
+
 struct matrix_call {
   any_array rows;
   any_array columns;
   any_array lengthscales;
   std::vector<double> parameters;
   std::vector<any_array> arrays;
-  double variance;
-  double noise;
+  process_state process;
   estimate_options options;
   std::shared_ptr<const void> hierarchy{};  //!< Null for the exact matrix.
   std::function<void(const detail::keyed_items&)> sort_on_device{};
@@ -113,18 +121,42 @@ void differentiate(const Executor& executor, const Operator& matrix, const matri
 template <class Executor, class Operator, class T = typename Operator::element_type>
 solve_report solve(const Executor& executor, const Operator& matrix, const matrix_call& call) {
   const auto array = [&](int i) { return call.arrays.at(i).as<T>(); };
-  const solve_options options{call.options.tolerance, call.options.max_iterations, false,
-                              call.options.progress};
+  const estimate_options& given = call.options;
+  const solve_options options{given.tolerance, given.max_iterations, false, given.progress,
+                              nullptr,         given.may_stop_short};
+  const index_t rank = given.rank.value_or(detail::tuning::process::first_rank(matrix.rows(), false));
   detail::expect_square(matrix, "solve");
-  if (call.options.rank < 0) detail::reject("the rank is negative: ", call.options.rank);
-  if (call.options.rank == 0)
-    return conjugate_gradient(executor, array(0), matrix, array(2), array(1), options);
+  if (rank < 0) detail::reject("the rank is negative: ", rank);
+  if (rank == 0) return conjugate_gradient(executor, array(0), matrix, array(2), array(1), options);
   auto context = open_context(executor);
   const auto columns =
-      detail::allocate_columns<T>(context, matrix.rows(), detail::least(call.options.rank, matrix.rows()));
+      detail::allocate_columns<T>(context, matrix.rows(), detail::least(rank, matrix.rows()));
   const auto factor = view(columns.data, {columns.rows, columns.columns}, {1, columns.rows});
   pivoted_cholesky_into(executor, factor, matrix, call.options.seed);
   return conjugate_gradient(executor, array(0), matrix, array(2), array(1), options, factor);
+}
+
+//! `first` is the place of the targets among the arrays.
+template <class Operator, class T = typename Operator::element_type>
+gaussian_process<Operator> process_of(const Operator& matrix, const matrix_call& call, int first) {
+  gaussian_process process(matrix, call.arrays.at(first).as<T>(), call.process.variance, call.process.noise,
+                           call.arrays.at(first + 1).as<T>());
+  process.mean = call.process.mean;
+  return process;
+}
+
+template <class Executor, class Operator, class T = typename Operator::element_type>
+solve_report predict(const Executor& executor, const Operator& matrix, const matrix_call& call) {
+  const auto array = [&](int i) { return call.arrays.at(i).as<T>(); };
+  const auto process = process_of(matrix, call, 2);
+  detail::posterior_cache& kept = detail::process_access::cache(process);
+  kept = std::exchange(*call.process.posterior, {});
+  const solve_report report =
+      array(1).shape[0] == 0
+          ? lossfold::predict(executor, array(0), process, array(4), call.options)
+          : lossfold::predict(executor, array(0), array(1), process, array(4), call.options);
+  *call.process.posterior = kept;
+  return report;
 }
 
 constexpr bool takes_hierarchy(operation kind) {
@@ -164,13 +196,10 @@ matrix_result run_matrix_call(const Executor& executor, const matrix_call& call)
   } else if constexpr (Operation == op::solve) {
     result.solves = python::solve(executor, matrix, call);
   } else if constexpr (Operation == op::likelihood) {
-    static_cast<likelihood&>(result) = log_marginal_likelihood(
-        executor, gaussian_process(matrix, array(0), call.variance, call.noise, array(1)), call.options);
+    static_cast<likelihood&>(result) =
+        log_marginal_likelihood(executor, process_of(matrix, call, 0), call.options);
   } else {
-    const gaussian_process process(matrix, array(2), call.variance, call.noise, array(3));
-    result.solves = array(1).shape[0] == 0
-                        ? predict(executor, array(0), process, array(4), call.options)
-                        : predict(executor, array(0), array(1), process, array(4), call.options);
+    result.solves = python::predict(executor, matrix, call);
   }
   return result;
 }

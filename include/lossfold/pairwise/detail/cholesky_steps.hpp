@@ -36,10 +36,13 @@ struct cholesky_arrays {
   matrix_ref<double> submatrix;  //!< The residual among the proposals, in its lower triangle.
   block_row* triangle;           //!< Its factor at the pivots, with the diagonal inverted.
   block_row* pivot_rows;         //!< For each column of the factor, its items at the pivots.
+  index_t* pivots;               //!< For each column of the factor, the row that it was drawn for.
+  //! A row is explained once its residual is this share of its diagonal.
+  double least_share = 64 * stl::numeric_limits<T>::epsilon();
 
   //! Dividing by a residual that is mostly rounding would magnify it.
   [[nodiscard]] LOSSFOLD_HD bool is_signal(double left, index_t row) const {
-    return is_less(64 * stl::numeric_limits<T>::epsilon() * lossfold::abs(diagonal[row]), left);
+    return is_less(least_share * lossfold::abs(diagonal[row]), left);
   }
 
   LOSSFOLD_HD void set_residual(index_t row, double left) const {
@@ -202,6 +205,7 @@ struct accept_pivots {
       LOSSFOLD_UNROLL
       for (int j = 0; j < arrays.block; ++j) arrays.triangle[accepted].items[j] = own[j];
       arrays.triangle[accepted].items[accepted] = 1 / lossfold::sqrt(left);
+      arrays.pivots[progress.filled + accepted] = arrays.proposals[i];
       progress.pivots[accepted++] = i;
     }
     progress.accepted = accepted;

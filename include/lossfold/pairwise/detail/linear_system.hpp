@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <type_traits>
 
 #include <lossfold/detail/core/parameter.hpp>
@@ -12,10 +13,18 @@
 namespace lossfold::detail {
 
 template <class T>
+using product_function =
+    std::function<void(const matrix_ref<T>& product, const matrix_ref<const T>& operand)>;
+
+template <class T>
 struct linear_system {
   index_t size;
-  std::function<void(const matrix_ref<T>& product, const matrix_ref<const T>& operand)> multiply;
+  product_function<T> multiply;
   diagonal_shift<T> shift;
+  //! If `multiply` is an approximation, this may be the true product, by which solutions are measured.
+  product_function<T> multiply_exactly{};
+  //! The relative error of the entries that `multiply` takes.
+  double rounding = std::numeric_limits<T>::epsilon();
 };
 
 //! Checks a square matrix, and the memory of a call that waits, and returns the matrix's product.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -13,8 +14,17 @@
 
 namespace lossfold::detail {
 
-//! How residuals are measured: `rᵀr`, or `rᵀP⁻¹r`.
-enum class residual_norm { euclidean, preconditioned };
+//! How residuals are measured: `rᵀr`, `rᵀP⁻¹r` or `rᵀΛ⁻¹r`.
+enum class residual_norm { euclidean, preconditioned, over_shift };
+
+//! When a side is solved.
+struct stopping_rule {
+  residual_norm norm = residual_norm::euclidean;
+  //! In place of the relative tolerance: the squared residual that each side may have, as things stand.
+  std::function<per_side()> allowance{};
+  //! Taken even within the tolerance, while there is more than rounding to gain.
+  int least_iterations = 0;
+};
 
 struct krylov_step {
   double length;
@@ -30,7 +40,7 @@ struct side_history {
 //! Makes `all` cover one more side.
 inline void join_reports(solve_report& all, const solve_report& side) {
   all = {std::max(all.iterations, side.iterations), lossfold::max(all.residual, side.residual),
-         all.converged && side.converged};
+         all.converged && side.converged, std::max(all.cause, side.cause)};
 }
 
 template <class Executor, class T>
@@ -50,13 +60,8 @@ class LOSSFOLD_LOCAL panel_solver {
   //! For up to `sides` sides at a time. There may be no preconditioner.
   template <class Context>
   panel_solver(const Executor& executor, Context& context, const linear_system<T>& system,
-               const preconditioner_type* preconditioner, index_t sides, solve_options options,
-               residual_norm norm)
-      : executor_(executor),
-        system_(system),
-        preconditioner_(preconditioner),
-        options_(std::move(options)),
-        norm_(norm) {
+               const preconditioner_type* preconditioner, index_t sides, solve_options options)
+      : executor_(executor), system_(system), preconditioner_(preconditioner), options_(std::move(options)) {
     const auto wide = [&] { return allocate_columns<double>(context, system.size, sides).data; };
     const auto narrow = [&] { return allocate_columns<T>(context, system.size, sides); };
     vectors_ = {{}, {}, system.shift, wide(), wide(), wide(), wide(), narrow().data, narrow().data};
@@ -64,7 +69,9 @@ class LOSSFOLD_LOCAL panel_solver {
     for (checkpoint& candidate : candidates_) candidate.copy = narrow();
   }
 
-  void solve(const matrix_ref<T>& solution, const matrix_ref<const T>& right) {
+  //! A failure is reported, not thrown.
+  void solve(const matrix_ref<T>& solution, const matrix_ref<const T>& right, stopping_rule rule = {}) {
+    rule_ = std::move(rule);
     vectors_.solution = solution;
     vectors_.right = right;
     sides_ = {};
@@ -79,8 +86,15 @@ class LOSSFOLD_LOCAL panel_solver {
       offer(best_, live);
       live = those(live, [&](int s) { return is_less(residual(s), 0.9 * before[s]) && may_go_on(s); });
     }
-    fall_back(those(begun, [&](int s) { return !reaches(s); }));
-    for (int s = 0; s < panel_sides; ++s) sides_[s].report.converged = reaches(s);
+    const side_set failed = those(begun, [&](int s) { return !reaches(s); });
+    diagnose(failed);
+    fall_back(failed);
+    for (int s = 0; s < panel_sides; ++s) {
+      solve_report& report = sides_[s].report;
+      report.converged = reaches(s);
+      if (report.converged) report.cause = solve_failure::none;
+      if (lossfold::isnan(report.residual)) report.cause = solve_failure::not_finite;
+    }
     for (int s = 0; s < right.columns; ++s) join_reports(report_, sides_[s].report);
   }
 
@@ -114,11 +128,19 @@ class LOSSFOLD_LOCAL panel_solver {
   }
 
   [[nodiscard]] double& residual(int s) { return sides_[s].report.residual; }
-  [[nodiscard]] bool reaches(int s) {
-    return !lossfold::isnan(residual(s)) && residual(s) <= options_.tolerance;
+  [[nodiscard]] bool reaches(int s) { return !lossfold::isnan(residual(s)) && residual(s) <= goals_[s]; }
+  [[nodiscard]] bool may_go_on(int s, double share_of_goal = 1) {
+    const int iterations = sides_[s].report.iterations;
+    const double goal = goals_[s] * (iterations < rule_.least_iterations ? 1e-6 : share_of_goal);
+    return is_less(goal, residual(s)) && iterations < options_.max_iterations;
   }
-  [[nodiscard]] bool may_go_on(int s) {
-    return is_less(options_.tolerance, residual(s)) && sides_[s].report.iterations < options_.max_iterations;
+
+  void update_goals() {
+    const per_side allowed = rule_.allowance ? rule_.allowance() : per_side{};
+    goals_ = each_side([&](int s) {
+      const double norm = sides_[s].squared_norm;
+      return rule_.allowance && norm > 0 ? std::sqrt(allowed[s] / norm) : options_.tolerance;
+    });
   }
 
   //! Settles the sides that are zero or not finite, and returns the others.
@@ -138,6 +160,7 @@ class LOSSFOLD_LOCAL panel_solver {
     squared_norms_ = squared_residuals();
     for (int s = 0; s < panel_sides; ++s)
       sides_[s].squared_norm = squared_norms_[s] * vectors_.scale[s] * vectors_.scale[s];
+    update_goals();
     if (options_.warm_start) start_warm(live);
 
     best_.residuals = each_side([](int /*side*/) { return std::numeric_limits<double>::max(); });
@@ -157,14 +180,13 @@ class LOSSFOLD_LOCAL panel_solver {
 
   void iterate(side_set live, bool is_first) {
     per_side previous{};
-    while ((live = those(live, [&](int s) { return may_go_on(s); })) != 0) {
+    // A restart aims lower, or rounding could keep its true residual just above the goal each time.
+    while ((live = those(live, [&](int s) { return may_go_on(s, is_first ? 1 : 0.5); })) != 0) {
       const per_side alignment = align();
       run(update::turn, live,
           each_side([&](int s) { return previous[s] == 0 ? 0 : alignment[s] / previous[s]; }));
       previous = alignment;
-      multiply();
-      run(update::complete_image, live);
-      const per_side curvature = dot(vectors_.direction, vectors_.image);
+      const per_side curvature = curvatures(live);
       // The others are not positive definite, as rounded.
       live = those(live, [&](int s) { return is_less(0.0, curvature[s]) && is_less(0.0, alignment[s]); });
       if (live == 0) return;
@@ -173,6 +195,39 @@ class LOSSFOLD_LOCAL panel_solver {
       run(update::advance, live, lengths);
       measure(live);
       record(live, lengths, is_first);
+    }
+  }
+
+  //! `dᵀ(K + Λ)d` for the directions, which are the operands.
+  per_side curvatures(side_set sides) {
+    multiply(system_.multiply);
+    run(update::complete_image, sides);
+    return dot(vectors_.direction, vectors_.image);
+  }
+
+  //! Finds why sides failed, from the curvature along their last directions. That is rounding if it is far
+  //! below the curvature along the directions' magnitudes, in which nothing cancels.
+  void diagnose(side_set failed) {
+    if (failed == 0) return;
+    run(update::take_direction, failed);
+    const per_side curvature = curvatures(failed);
+    run(update::take_magnitude, failed);
+    const per_side magnitude = curvatures(failed);
+    const bool may_be_singular =
+        fold_columns<reducer::min>(executor_, system_.size, 1, system_.shift)[0] == 0;
+    for (int s = 0; s < panel_sides; ++s) {
+      if (!has_side(failed, s)) continue;
+      solve_report& report = sides_[s].report;
+      const double noise = 4 * system_.rounding * lossfold::abs(magnitude[s]);
+      const bool has_stopped = report.iterations < options_.max_iterations;
+      if (report.iterations == 0 && !is_finite(curvature[s])) {
+        report.cause = solve_failure::not_finite;
+      } else if (is_less(curvature[s], -noise) ||
+                 (may_be_singular && options_.max_iterations > 0 && !is_less(noise, curvature[s]))) {
+        report.cause = solve_failure::not_positive_definite;
+      } else {
+        report.cause = has_stopped ? solve_failure::out_of_precision : solve_failure::out_of_iterations;
+      }
     }
   }
 
@@ -228,7 +283,7 @@ class LOSSFOLD_LOCAL panel_solver {
   void measure_written(side_set sides) {
     if (sides == 0) return;
     run(update::round_estimate, sides);
-    multiply();
+    multiply(system_.multiply_exactly ? system_.multiply_exactly : system_.multiply);
     run(update::measure, sides);
     measure(sides);
   }
@@ -238,11 +293,14 @@ class LOSSFOLD_LOCAL panel_solver {
     for (int s = 0; s < panel_sides; ++s) {
       if (has_side(sides, s)) residual(s) = std::sqrt(lossfold::abs(squares[s] / squared_norms_[s]));
     }
+    update_goals();
   }
 
   per_side squared_residuals() {
-    if (norm_ == residual_norm::euclidean) return dot(vectors_.residual, vectors_.residual);
-    return align() / preconditioner_->unit();
+    if (rule_.norm == residual_norm::euclidean) return dot(vectors_.residual, vectors_.residual);
+    if (rule_.norm == residual_norm::preconditioned) return align() / preconditioner_->unit();
+    return fold_columns(executor_, system_.size, vectors_.right.columns,
+                        square_over_shift<T>{panel<const double>(vectors_.residual), system_.shift});
   }
 
   //! Preconditions the residuals, unless that is done, and returns their products with the results.
@@ -272,7 +330,9 @@ class LOSSFOLD_LOCAL panel_solver {
     return {items, system_.size, vectors_.right.columns, 1, system_.size};
   }
 
-  void multiply() const { system_.multiply(panel(vectors_.product), panel<const T>(vectors_.operand)); }
+  void multiply(const product_function<T>& product) const {
+    product(panel(vectors_.product), panel<const T>(vectors_.operand));
+  }
 
   [[nodiscard]] per_side dot(const double* a, const double* b) const {
     return fold_columns(executor_, system_.size, vectors_.right.columns,
@@ -283,7 +343,8 @@ class LOSSFOLD_LOCAL panel_solver {
   const linear_system<T>& system_;
   const preconditioner_type* preconditioner_;
   solve_options options_;
-  residual_norm norm_;
+  stopping_rule rule_;
+  per_side goals_{};  //!< Of the relative residuals.
   krylov_vectors<T> vectors_{};
   per_side squared_norms_{};
   per_side alignment_{};

@@ -45,43 +45,40 @@ struct project_slice {
   }
 };
 
-//! Completes `Fᵀ W F + unit I` from its lower triangle. An item is a row.
-struct complete_gram {
-  matrix_ref<double> gram;
-  double unit;
+//! An item of `√W F`, from row `first` on.
+template <class T>
+struct weighted_factor {
+  matrix_ref<const T> factor;
+  inverse_shift<T> weights;
+  index_t first;
 
-  LOSSFOLD_HD void operator()(index_t row) const {
-    for (index_t column = row + 1; column < gram.columns; ++column) gram(row, column) = gram(column, row);
-    gram(row, row) += unit;
+  LOSSFOLD_HD double operator()(index_t row, index_t column) const {
+    return lossfold::sqrt(weights(first + row)) * factor(first + row, column);
   }
 };
 
-//! One pivot's part in turning `L D Lᵀ`, in place, into `D` on the diagonal and `L⁻¹` below it. An item reads
-//! only itself and the pivot's row, which stays as it is.
-struct eliminate {
-  matrix_ref<double> gram;
-  index_t pivot;
+//! An item of a symmetric matrix that is given by its lower triangle, plus `diagonal` times the identity.
+struct symmetric_item {
+  matrix_ref<double> lower;
+  double diagonal;
 
-  LOSSFOLD_HD void operator()(index_t i) const {
-    const index_t row = pivot + 1 + i / gram.columns;
-    const index_t column = i % gram.columns;
-    const double multiple = gram(pivot, row) / gram(pivot, pivot);
-    gram(row, column) = column == pivot ? -multiple : gram(row, column) - multiple * gram(pivot, column);
+  LOSSFOLD_HD double operator()(index_t row, index_t column) const {
+    return (row < column ? lower.transposed() : lower)(row, column) + (row == column ? diagonal : 0);
   }
 };
 
-//! An item of `D⁻¹ L⁻¹ from`, or of `L⁻ᵀ from`.
+//! An item of `upper * from`, or of `transpose(upper) * from`.
 struct triangle_product {
-  matrix_ref<double> inverse;
+  matrix_ref<double> upper;
   bool transposed;
   matrix_ref<double> from;
 
   LOSSFOLD_HD double operator()(index_t i, index_t side) const {
-    const matrix_ref<double> triangle = transposed ? inverse.transposed() : inverse;
-    const index_t end = transposed ? inverse.rows : i;
-    double sum = from(i, side);
-    for (index_t k = transposed ? i + 1 : 0; k < end; ++k) sum += triangle(i, k) * from(k, side);
-    return transposed ? sum : sum / inverse(i, i);
+    const matrix_ref<double> triangle = transposed ? upper.transposed() : upper;
+    const index_t end = transposed ? i + 1 : upper.rows;
+    double sum = 0;
+    for (index_t k = transposed ? 0 : i; k < end; ++k) sum += triangle(i, k) * from(k, side);
+    return sum;
   }
 };
 

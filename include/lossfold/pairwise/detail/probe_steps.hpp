@@ -1,16 +1,15 @@
 //! Items of the arrays that stochastic estimates are made from.
 #pragma once
 
+#include <lossfold/pairwise/detail/preconditioner_steps.hpp>
 #include <lossfold/pairwise/detail/random.hpp>
-#include <lossfold/pairwise/detail/solver_steps.hpp>
 
 namespace lossfold::detail {
 
 //! Probes whose covariance is `F Fᵀ + Λ`: `F` and the root of `Λ`, each times random signs.
-template <class T>
 struct probe_item {
-  matrix_ref<const T> factor;
-  diagonal_shift<T> shift;
+  matrix_ref<const double> factor;
+  diagonal_shift<double> shift;
   stl::uint64_t seed;
   index_t first_probe;
 
@@ -27,33 +26,32 @@ struct probe_item {
   }
 };
 
-template <class Item>
-struct scaled_item {
-  matrix_ref<Item> items;
-  double factor;
+//! An item of the chosen rows of an array.
+struct chosen_item {
+  matrix_ref<const double> items;
+  const index_t* rows;
 
-  LOSSFOLD_HD double operator()(index_t row, index_t side) const { return items(row, side) * factor; }
+  LOSSFOLD_HD double operator()(index_t i, index_t column) const { return items(rows[i], column); }
 };
 
-//! The term of `aᵀ Λ b`.
-template <class T>
-struct shifted_product {
-  item_product<T> product;
-  diagonal_shift<T> shift;
+//! Turns a row of `F (Fᵀ W F + unit I)⁻¹` into that of `P⁻¹F`, and finds the item of `P⁻¹`'s diagonal. An
+//! item is a row of `solved`, which starts at `first_row`.
+struct finish_solved_factor {
+  matrix_ref<double> solved;
+  matrix_ref<const double> factor;
+  inverse_shift<double> weights;
+  index_t first_row;
+  matrix_ref<double> diagonal;
 
-  LOSSFOLD_HD double operator()(index_t row, index_t side) const { return product(row, side) * shift(row); }
-};
-
-//! What is left of the variance `scale * matrix(i, i)`, for a panel of points.
-template <class Matrix>
-struct posterior_variance {
-  Matrix matrix;
-  index_t first;
-  per_side explained;
-  double scale;
-
-  LOSSFOLD_HD double operator()(index_t i, index_t /*column*/) const {
-    return scale * lossfold::max(0.0, matrix(first + i, first + i) - explained[static_cast<int>(i)]);
+  LOSSFOLD_HD void operator()(index_t i) const {
+    const index_t row = first_row + i;
+    const double weight = weights(row);
+    double left = 1;
+    for (index_t k = 0; k < factor.columns; ++k) {
+      solved(i, k) *= weight;
+      left -= solved(i, k) * factor(row, k);
+    }
+    diagonal(row) = left / weights.shift(row);
   }
 };
 

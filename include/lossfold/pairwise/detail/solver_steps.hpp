@@ -31,6 +31,17 @@ struct item_magnitude {
   }
 };
 
+//! The term of `rᵀΛ⁻¹r`.
+template <class T>
+struct square_over_shift {
+  matrix_ref<const double> items;
+  diagonal_shift<T> shift;
+
+  LOSSFOLD_HD double operator()(index_t row, index_t column) const {
+    return items(row, column) * items(row, column) / shift(row);
+  }
+};
+
 //! The solver's vectors, and its updates of one item of them. They are in units of `scale`, a power of two
 //! near the largest item of `right`, so that their squares stay in range. Only what the product touches is a
 //! `T`.
@@ -46,7 +57,9 @@ struct krylov_vectors {
     restore,
     round_estimate,
     measure,
-    add_right
+    add_right,
+    take_direction,
+    take_magnitude
   };
 
   matrix_ref<T> solution;
@@ -108,6 +121,12 @@ struct krylov_vectors {
         break;
       case update::add_right:
         image[i] = residual[i] + right(row, side) / scale[side];
+        break;
+      case update::take_direction:
+        operand[i] = static_cast<T>(direction[i]);
+        break;
+      case update::take_magnitude:
+        direction[i] = operand[i] = static_cast<T>(lossfold::abs(direction[i]));
         break;
     }
   }

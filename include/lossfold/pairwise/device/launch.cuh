@@ -1,6 +1,8 @@
 //! Compiles the kernels on kernel matrices.
 #pragma once
 
+#include <memory>
+
 #include <lossfold/device/launch.cuh>
 #include <lossfold/pairwise/device/kernels.cuh>
 #include <lossfold/pairwise/device/launch.hpp>
@@ -12,6 +14,13 @@ LOSSFOLD_LOCAL const device_kernel& find_kernel(const device_executor<Backend>& 
                                                 kernel_name<Name> /*name*/) {
   static const device_kernel kernel(named_kernel<Name>::address);
   return kernel;
+}
+
+template <class Backend>
+LOSSFOLD_LOCAL std::shared_ptr<void> allocate_lasting(const device_executor<Backend>& executor,
+                                                      index_t bytes) {
+  const device_scope current(executor.device(), executor.stream());
+  return allocate_block(bytes);
 }
 
 }  // namespace lossfold::detail

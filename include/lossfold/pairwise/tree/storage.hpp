@@ -1,4 +1,4 @@
-//! What building a tree needs of an executor: lasting memory, a sort and teams. These are the host's.
+//! What trees and dense factors need of an executor: lasting memory, a sort and teams. These are the host's.
 #pragma once
 
 #include <cstddef>
@@ -14,8 +14,7 @@ namespace lossfold::detail {
 
 template <class Executor>
 std::shared_ptr<void> allocate_lasting(const Executor& /*executor*/, index_t bytes) {
-  static_assert(!Executor::on_device,
-                "lossfold: for a hierarchical matrix on a GPU, include <lossfold/hierarchical.cuh>");
+  static_assert(!Executor::on_device, "lossfold: for a GPU, include <lossfold/lossfold.cuh>");
   return std::shared_ptr<std::byte[]>(new std::byte[static_cast<std::size_t>(bytes)]);
 }
 
@@ -46,6 +45,8 @@ struct keyed_items {
 
 template <class Executor>
 void sort_by_key(const Executor& /*executor*/, const keyed_items& arrays) {
+  static_assert(!Executor::on_device,
+                "lossfold: for a hierarchical matrix on a GPU, include <lossfold/hierarchical.cuh>");
   std::vector<point_index> places(arrays.count + 1);
   for (index_t i = 0; i < arrays.count; ++i) ++places[arrays.keys[i] + 1];
   std::partial_sum(places.begin(), places.end(), places.begin());
