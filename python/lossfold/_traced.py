@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from ._call import ELEMENT, PARAMETER, PER_ROW, ROW, ROW_PARAMETER, Array, Call, describe
+from ._call import ELEMENT, PARAMETER, PER_ROW, REDUCTIONS, ROW, ROW_PARAMETER, Array, Call, Recipe, describe
 from ._loss import Loss
 from ._trace.inputs import shape_of
 from ._trace.program import MAX_OPERANDS
@@ -31,6 +31,9 @@ class TracedLoss(Loss[...]):
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
         self._of_rows = per_row is not None
+        self._usual_keywords = (
+            list(self._defaults.values()) if len(self._defaults) == len(self.keywords) else None
+        )
 
         if taken := sorted({"wrt", *KEYWORDS_OF_EVERY_LOSS}.intersection(self.keywords)):
             raise TypeError(
@@ -60,6 +63,8 @@ class TracedLoss(Loss[...]):
 
     def bound(self, given: Sequence[Array], keywords: dict[str, Any]) -> list[Any]:
         """The function's arguments as the tracer takes them. Its own are removed from `keywords`."""
+        if not keywords and len(given) == len(self.operands) and self._usual_keywords is not None:
+            return [*self._usual_keywords, *given]
         if len(given) > len(self._positional):
             raise TypeError(f"{self.__name__} takes the operands {self.operands}, but got {len(given)}")
         values = dict(zip(self._positional, given, strict=False))
@@ -77,6 +82,8 @@ class TracedLoss(Loss[...]):
         axis = keywords.pop("axis", -1) if self._of_rows else -1
         if ROW_PARAMETER in functor.kinds:
             arrays = self._along_axis(arrays, functor.kinds, axis)
+        if not keywords and axis == -1 and reduction in REDUCTIONS:  # In half the time that `describe` takes.
+            return Call(Recipe(functor, numbers, REDUCTIONS[reduction]), tuple(arrays))
         return describe(functor, tuple(arrays), numbers, reduction, axis, **keywords)
 
     def _along_axis(self, arrays: list[Array], kinds: str, axis: int) -> list[Array]:

@@ -173,12 +173,10 @@ def getitem(d: Dialect, input: Node, index: Any) -> Node:
         return input  # As `x[..., None]`: a number broadcasts along a row as it is.
     require(len(parts) == 1, HOW_TO_INDEX)
     position = _at(input, parts[0]).arguments[1]
-    from_end = node(Op.ADD, position, size(d, input))
     if position.op == Op.CONSTANT:
-        return _at(input, from_end if position.detail < 0 else position)
-    return _at(
-        input, node(Op.SELECT, graph.compare(operator.lt, position, graph.constant(0)), from_end, position)
-    )
+        return _at(input, node(Op.ADD, position, size(d, input)) if position.detail < 0 else position)
+    if_negative = node(Op.AND, node(Op.SHIFT_RIGHT, position, graph.constant(63)), size(d, input))
+    return _at(input, node(Op.ADD, position, if_negative))
 
 
 MEANINGS: dict[str, Meaning] = {

@@ -92,7 +92,8 @@ def _comparison(test: Callable[[Any, Any], Any]) -> Meaning:
         element = d.common(values)
         if all(value.role == Role.NUMBER for value in values):
             return graph.compare(test, *d.counted(*values))
-        if element == BOOL or (d.is_numpy and is_integer(element)):  # NumPy wraps no number around here.
+        is_exact = d.is_numpy and is_integer(element) and element != "uint64"  # No number wraps around.
+        if element == BOOL or is_exact:
             element = INT64
         return graph.compare(test, *(as_stored(value, element) for value in values))
 

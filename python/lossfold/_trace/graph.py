@@ -191,6 +191,8 @@ def evaluator(value: Node) -> Callable[[Sequence[Any]], Any]:
     if value.op == Op.NUMBER:
         position, as_python = value.detail.position, (bool, int, float)[elements.category(value.element)]
         return lambda inputs: as_python(inputs[position])
+    if value.op == Op.CONVERT and elements.is_real(value.element):
+        return evaluator(value.arguments[0])  # The caller makes a float of it.
     steps = in_order(value)
     leaves = {step: evaluator(step) for step in steps if step.op == Op.NUMBER}
 
