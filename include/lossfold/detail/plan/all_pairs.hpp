@@ -41,7 +41,9 @@ LOSSFOLD_OUT_OF_LINE inline void refuse_pairs_among(const std::vector<std::vecto
       });
       if (is_stated) continue;
       for (const std::vector<index_t>& vector : shapes) {
-        if (extent_from_last(vector, back) == 1 || !fits_inside(vector, column)) continue;
+        const index_t length = extent_from_last(vector, back);
+        if (length == 1 || !fits_inside(vector, column)) continue;
+        if (!product_fits(length, length)) continue;  // No shape would help, and the size is refused later.
         std::vector<index_t> spread = vector;
         spread.insert(spread.end() - static_cast<std::ptrdiff_t>(back), 1);
         spread.insert(spread.begin(), column.size() - spread.size(), 1);
