@@ -97,7 +97,7 @@ template <class F>
 struct mixed_second {
   template <class V>
   LOSSFOLD_HD V operator()(V x, V y) const {
-    return lf::detail::mixed_derivative(F{}, lf::values{x, y}, 1, 2).second;
+    return lf::detail::mixed_derivative<V>(F{}, 1, 2, x, y).second;
   }
 };
 
