@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, cast
 
 from . import _arrays
 from ._call import CLASS_WEIGHTS, PARAMETERS, Array, Call, Linear, describe
+from ._options import option_position
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if TYPE_CHECKING or HAS_TORCH:
@@ -92,12 +93,13 @@ class Loss(Generic[_P]):
                 raise TypeError(f"{self.__name__} has no keyword {name!r}. {advice}") from None
 
     def value_and_grad(
-        self, /, *operands: Any, wrt: int | Sequence[int] | None = None, **keywords: Any
+        self, /, *operands: Any, wrt: int | str | Sequence[int | str] | None = None, **keywords: Any
     ) -> tuple[Array, tuple[Array, ...]]:
         """The loss and its gradients, from one pass, in arrays of the operands' library.
 
         Args:
-            wrt: The positions of the operands to differentiate by; by default the predictions.
+            wrt: The positions of the operands to differentiate by; by default the predictions. A name stands
+                for a library loss's option that is given as an array.
 
         With several results, the gradients are those of their sum.
         """
@@ -118,10 +120,15 @@ class Loss(Generic[_P]):
         wanted = functor.predictions()
         if wrt is not None:
             given = [i for i, kind in enumerate(functor.kinds) if kind not in PARAMETERS + CLASS_WEIGHTS]
-            positions = [operator.index(i) for i in (wrt if isinstance(wrt, Sequence) else [wrt])]
-            if not set(positions) <= set(range(len(given))) or len(set(positions)) < len(positions):
+            asked = wrt if isinstance(wrt, Sequence) and not isinstance(wrt, str) else [wrt]
+            items = [each if isinstance(each, str) else operator.index(each) for each in asked]
+            positions = {each for each in items if isinstance(each, int)}
+            if not positions <= set(range(len(given))) or len(set(items)) < len(items):
                 raise ValueError(f"wrt must be distinct positions from 0 to {len(given) - 1}, not {wrt}")
-            wanted = tuple(given[i] for i in positions)
+            wanted = tuple(
+                option_position(call, each, keywords.get(each)) if isinstance(each, str) else given[each]
+                for each in items
+            )
         in_order = tuple(sorted(wanted))
         has_tensors = HAS_TORCH and any(isinstance(array, Tensor) for array in call.arrays)
         has_linear = any(isinstance(array, Linear) for array in call.arrays)

@@ -19,6 +19,7 @@ Options: TypeAlias = tuple[Option, ...]
 # The one functor whose type says that its options are the defaults.
 PLAIN_CROSS_ENTROPY = "cross_entropy<false>"
 
+_OPTIONS_FIRST = "python::with_options"
 _IN_EVERY_DOMAIN = 1.0
 _PLAIN_NUMBERS = (float, int, bool)
 
@@ -32,7 +33,7 @@ def are_numbers(options: Options) -> bool:
 
 def options_first(functor: Functor, count: int) -> Functor:
     """The functor that takes the `count` options of this one as operands."""
-    return Functor(functor.name, f"python::with_options<{functor.type}>", PARAMETER * count + functor.kinds)
+    return Functor(functor.name, f"{_OPTIONS_FIRST}<{functor.type}>", PARAMETER * count + functor.kinds)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -56,7 +57,7 @@ def _as_float(number: Real) -> float:
 
 
 def _check_shapes(functor: Functor, operands: tuple[Array, ...], options: Options, axis: int) -> None:
-    """An option may not add elements or rows, as a `pos_weight` for two classes would to a column of logits."""
+    """An option may not add elements or rows, as two values of `pos_weight` would to a column."""
     shaped = [option for option in options if hasattr(type(option), "__dlpack__") and len(option.shape) > 0]
     arrays = [
         array
@@ -77,8 +78,8 @@ def _check_shapes(functor: Functor, operands: tuple[Array, ...], options: Option
         pairs = zip_longest(option.shape[::-1], space[::-1], fillvalue=1)
         if any(extent != 1 and extent != whole for extent, whole in pairs):
             raise ValueError(
-                f"{functor.name}: an option of shape {tuple(option.shape)} must broadcast to the shape of the "
-                f"{'rows' if functor.of_rows() else 'elements'}, {tuple(space)}"
+                f"{functor.name}: an option of shape {tuple(option.shape)} must broadcast to the shape "
+                f"of the {'rows' if functor.of_rows() else 'elements'}, {tuple(space)}"
             )
 
 
@@ -98,6 +99,19 @@ def with_options(
         return functor, operands, options
     _check_shapes(functor, operands, options, axis)
     return _as_operands(functor, operands, options)
+
+
+def option_position(call: Call, name: str, option: Option) -> int:
+    """Where the array that a library loss was given as the keyword `name` is among its call's arrays."""
+    functor = call.recipe.functor
+    count = functor.kinds.count(PARAMETER) if functor.type.startswith(_OPTIONS_FIRST) else 0
+    found = [position for position in range(count) if call.arrays[position] is option]
+    if len(found) != 1 or isinstance(option, Real):
+        raise ValueError(
+            f"wrt names {name!r}, which must be a numeric option that a library loss uses, "
+            "given by keyword as an array of its own"
+        )
+    return found[0]
 
 
 def with_option_operands(call: Call) -> Call:

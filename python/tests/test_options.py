@@ -297,8 +297,13 @@ def test_an_option_under_torch_compile(device):
 
 def test_an_option_may_be_a_numpy_array():
     x, y, delta = np.array([[4.0, 4], [1, 1], [2, 5]])
-    value, (by_x,) = lossfold.huber_loss.value_and_grad(x, y, delta=delta, reduction="sum")
-    assert (value, *by_x) == (4 + 4.5, 2, 3)
+    for library in (np.asarray, torch.tensor):
+        value, (by_x, by_delta) = lossfold.huber_loss.value_and_grad(
+            library(x), library(y), delta=library(delta), reduction="sum", wrt=(0, "delta")
+        )
+        assert (value, *by_x, *by_delta) == (4 + 4.5, 2, 3, 1, 0)
+    with pytest.raises(ValueError, match="wrt names 'delta', which must be"):
+        lossfold.huber_loss.value_and_grad(x, y, delta=2.0, wrt="delta")
     assert lossfold.huber_loss(torch.tensor(x), torch.tensor(y), delta=delta, reduction="sum") == value
 
 
