@@ -99,7 +99,8 @@ struct result_space {
             call.coefficients && static_cast<std::size_t>(call.coefficients->operand) == i + 1;
         return is_linear && shape.rank() > 0 ? dims{shape[0]} : shape;
       };
-      detail::refuse_all_pairs(count + 1, shape_to_join, per_row);
+      // With `linear` every array must have one axis, which the driver checks.
+      if (!call.coefficients) detail::refuse_all_pairs(count + 1, shape_to_join, per_row);
       for (std::size_t i = 0; i < count; ++i) {
         if (call.operands[i].per_row == per_row) whole = broadcast(whole, shape_to_join(i));
       }

@@ -29,6 +29,12 @@ def composed(*call: Any) -> Tensor:
     return transforms.composed(*ops.unpacked(*call))
 
 
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def refuse_all_pairs_in_graph(shapes: list[list[int]], of_rows: bool) -> None:
+    """The compiler cannot trace the extension module, and runs this on its examples' shapes."""
+    ops.refuse_all_pairs(shapes, of_rows)
+
+
 @torch.compiler.disable(  # type: ignore[untyped-decorator]
     reason="lossfold: a graph holds only calls of a loss on tensors and Python's numbers"
 )

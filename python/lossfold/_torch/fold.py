@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._call import LABEL, MEAN, PARAMETER, Call, Linear, Recipe
 from .._source import needs_two_sums
-from . import foreign, fused, launch, means, sharded, usual
+from . import foreign, fused, launch, means, ops, sharded, split_classes, usual
 from .launch import Arrays
 
 
@@ -67,6 +67,7 @@ def prepared(call: Call) -> Call:
     ):
         call = call.with_mask(mask != 0, recipe.ignore_nan)
     if recipe.ignore_nan and recipe.functor.of_rows():
+        ops.element_shape(recipe, call.arrays)  # Checks the shapes, which joining two masks would hide.
         last = len(recipe.functor.kinds) - 1
         missing = torch.as_tensor(call.arrays[last]).isnan()
         if recipe.functor.is_row(last):
@@ -106,7 +107,7 @@ def _fold_any(call: Call) -> Tensor:
             raise ValueError("a DTensor knows its ranks, so it takes no process group")
         return sharded.on_shards(recipe, arrays, dtype)
     if class_group is not None:
-        return sharded.split_cross_entropy(call, dtype)
+        return split_classes.split_cross_entropy(call, dtype)
 
     is_mean = recipe.reduction == MEAN
     if group is None and not (is_mean and recipe.filters() and _lacks_mean_kernel(recipe, arrays, dtype)):

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from .. import _C
 from .._call import NONE, Functor, Recipe
 from . import launch
 from .launch import Arrays
@@ -48,9 +50,26 @@ def define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..
     torch.library.register_fake(f"lossfold::{name}", fake, lib=LIBRARY)
 
 
-def _broadcast(shapes: list[list[int]]) -> list[int]:
+def refuse_all_pairs(shapes: list[list[Any]], of_rows: bool) -> None:
+    """The core's check for a column against a vector. It reads symbolic extents without guarding on them."""
+    known = [
+        [each.node.hint if isinstance(each, torch.SymInt) else each for each in shape] for shape in shapes
+    ]
+    if not any(None in shape for shape in known):  # Else only the kernel's launch can tell.
+        _C.refuse_all_pairs(known, of_rows)
+
+
+def _broadcast(shapes: list[list[int]], of_rows: bool = False) -> list[int]:
     """Equal shapes are spared PyTorch's function, which takes as long as a small loss."""
-    return shapes[0] if all(shape == shapes[0] for shape in shapes) else list(torch.broadcast_shapes(*shapes))
+    if all(shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    if is_dynamo_compiling():
+        from .compiling import refuse_all_pairs_in_graph
+
+        refuse_all_pairs_in_graph(shapes, of_rows)
+    else:
+        refuse_all_pairs(shapes, of_rows)
+    return list(torch.broadcast_shapes(*shapes))
 
 
 def element_shape(recipe: Recipe, arrays: Arrays) -> list[int]:
@@ -64,7 +83,7 @@ def element_shape(recipe: Recipe, arrays: Arrays) -> list[int]:
             raise IndexError(f"lossfold: axis {recipe.axis} is out of range for {len(rows)} axes")
         del rows[recipe.axis]
         elements.append(rows)
-    return _broadcast(elements)
+    return _broadcast(elements, functor.of_rows())
 
 
 def _evaluate(call: Sequence[Any], **options: Any) -> tuple[Any, tuple[Tensor, ...]]:

@@ -10,7 +10,6 @@ from torch import Tensor
 from .._call import MEAN, Recipe
 from . import fused, means, transforms
 from .launch import Arrays
-from .split_classes import split_cross_entropy as split_cross_entropy
 
 
 def is_dtensor(array: object) -> bool:
