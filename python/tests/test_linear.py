@@ -248,3 +248,15 @@ def test_zero_upstream_without_a_layer(device, transformed):
     by_elements = gradient(lambda x: lossfold.mse_loss(x, 1, reduction="none")[2].sum(), x)
     assert by_elements.tolist() == [[0, 0], [0, 0], [2, 0]]
     assert not gradient(lambda x: 0 * lossfold.mse_loss(x, 1), x).any()
+
+
+@pytest.mark.parametrize("classes", [100, 5000, 300_000])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_zero_upstream_for_long_rows(device, classes, axis):
+    """On a GPU each of these has another team of threads."""
+    x = torch.randn(4, classes, device=device).movedim(1, axis).contiguous().requires_grad_()
+    labels = torch.tensor([5, -1, 7, classes], device=device)
+    kept = lossfold.log_probability(x, labels, axis=axis, reduction="none")[::2]
+    exact = x.detach().double().requires_grad_()
+    expected = -F.cross_entropy(exact.movedim(axis, 1)[::2], labels[::2], reduction="sum")
+    assert_close(torch.autograd.grad(kept.sum(), x)[0], torch.autograd.grad(expected, exact)[0])
