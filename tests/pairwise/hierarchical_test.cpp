@@ -303,6 +303,32 @@ TEST_CASE("a hierarchical matrix stands for the exact one in solves and Gaussian
   check_operator(matrix.with_kernel(exact.kernel), x, x, formula, 1, {0.5, 0.05});
 }
 
+TEST_CASE("a hierarchical solve's residual is that of the exact matrix", "[pairwise][hierarchical]") {
+  const auto executor = make_executor();
+  example::random_source random;
+  const auto x = scattered<double>(random, just_hierarchical, 1), b = mixed_sides<double>(random, x.rows, 1);
+  const auto a = table<double>::poisoned(x.rows, 1);
+  const auto exact = kernel_matrix(gaussian_kernel{0.05}, x.all(), x.all());
+  const auto matrix = hierarchical(executor, exact, 1e-4);
+  const auto true_residual = [&](double lambda) {
+    const numbers solution = a.stored.read();
+    numbers image = product_of(exact, table<double>(x.rows, 1, solution));
+    for (index_t i = 0; i < x.rows; ++i) image[i] += lambda * solution[i];
+    return relative_error(image, b.items);
+  };
+  for (const double tolerance : {1e-4, 1e-8}) {
+    const solve_report report = conjugate_gradient(executor, a.all(), matrix, 0.1, b.all(), {tolerance});
+    CHECK(report.residual <= tolerance);
+    CHECK(true_residual(0.1) <= 1.05 * report.residual);
+  }
+
+  solve_options options{1e-4, 20};
+  options.may_stop_short = true;
+  const solve_report report = conjugate_gradient(executor, a.all(), matrix, 1e-9, b.all(), options);
+  CHECK(!report.converged);
+  CHECK(true_residual(1e-9) <= 1.05 * report.residual);
+}
+
 TEST_CASE("a small hierarchical matrix takes the exact product", "[pairwise][hierarchical]") {
   example::random_source random;
   for (const index_t rows : {0, 1, 300}) {

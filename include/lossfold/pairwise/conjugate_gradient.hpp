@@ -45,15 +45,16 @@ LOSSFOLD_LOCAL solve_report run_solver(const Executor& executor, Solution& solut
   const auto a = output_matrix<T>(solution, "the solution");
   const auto b = input_matrix<T>(right, right_name);
   const diagonal_shift<T> shift = shift_of<T>(lambda, matrix.rows());
-  const linear_system<T> system{
-      matrix.rows(),
-      bind_operator<may_be_wide<Right>>(
-          executor, matrix, "conjugate_gradient", layout_of(a, {"the solution"}), layout_of(b, {right_name}),
-          layout_of(shift.items, {"lambda"}),
-          layout_of(factor != nullptr ? *factor : matrix_ref<const T>{}, {"the factor"})),
-      shift};
+  linear_system<T> system{matrix.rows(),
+                          bind_operator<may_be_wide<Right>>(
+                              executor, matrix, "conjugate_gradient", layout_of(a, {"the solution"}),
+                              layout_of(b, {right_name}), layout_of(shift.items, {"lambda"}),
+                              layout_of(factor != nullptr ? *factor : matrix_ref<const T>{}, {"the factor"})),
+                          shift};
   expect_shape(b, right_name, matrix.rows(), b.columns, "a row for each row of the matrix");
   expect_shape(a, "the solution", matrix.rows(), b.columns, "the matrix's columns by the right-hand sides");
+  allow_for_error<may_be_wide<Right>>(executor, system,
+                                      bind_checked(executor, matrix, layout_of(a, {"the solution"})));
   return solve_system(executor, a, system, b, factor, options);
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <lossfold/pairwise/tree/fit.hpp>
+#include <lossfold/pairwise/tree/refine.hpp>
 
 namespace lossfold {
 namespace detail {

@@ -25,7 +25,17 @@ struct linear_system {
   product_function<T> multiply_exactly{};
   //! The relative error of the entries that `multiply` takes.
   double rounding = std::numeric_limits<T>::epsilon();
+  //! Or the true product may only be approached: this tries to come within `allowed` of it in each side's
+  //! 2-norm, and returns how near it came. It serves residuals that are measured in that norm.
+  std::function<per_side(const matrix_ref<T>& product, const matrix_ref<const T>& operand,
+                         const per_side& allowed)>
+      multiply_within{};
 };
+
+//! An operator whose products are not exact overloads this.
+template <bool MayBeWide, class Executor, class T, class Kernel, bool IsScaled>
+void allow_for_error(const Executor& /*executor*/, linear_system<T>& /*system*/,
+                     const bound_matrix<Kernel, T, IsScaled>& /*matrix*/) {}
 
 //! Checks a square matrix, and the memory of a call that waits, and returns the matrix's product.
 template <bool MayBeWide, class Executor, class Operator, class... Layouts>

@@ -84,7 +84,10 @@ class LOSSFOLD_LOCAL panel_solver {
       iterate(live, is_first);
       measure_written(live);
       offer(best_, live);
-      live = those(live, [&](int s) { return is_less(residual(s), 0.9 * before[s]) && may_go_on(s); });
+      // Products that can be refined may just have been, which is worth a second start in any case.
+      const bool is_refined = is_first && system_.multiply_within;
+      live = those(
+          live, [&](int s) { return (is_refined || is_less(residual(s), 0.9 * before[s])) && may_go_on(s); });
     }
     const side_set failed = those(begun, [&](int s) { return !reaches(s); });
     diagnose(failed);
@@ -283,9 +286,29 @@ class LOSSFOLD_LOCAL panel_solver {
   void measure_written(side_set sides) {
     if (sides == 0) return;
     run(update::round_estimate, sides);
+    if (system_.multiply_within) return measure_with_doubt(sides);
     multiply(system_.multiply_exactly ? system_.multiply_exactly : system_.multiply);
     run(update::measure, sides);
     measure(sides);
+  }
+
+  //! The product's error is a small share of the goal, or of the residual once the iterations are spent.
+  //! What there is of it counts as residual.
+  void measure_with_doubt(side_set sides) {
+    constexpr double share = 0.25;
+    const per_side norms = each_side([&](int s) { return std::sqrt(squared_norms_[s]); });
+    const per_side allowed = each_side([&](int s) {
+      const bool is_spent = sides_[s].report.iterations >= options_.max_iterations;
+      const double goal = is_spent ? std::max(goals_[s], residual(s)) : goals_[s];
+      return has_side(sides, s) ? share * goal * norms[s] : std::numeric_limits<double>::max();
+    });
+    const per_side doubt =
+        system_.multiply_within(panel(vectors_.product), panel<const T>(vectors_.operand), allowed);
+    run(update::measure, sides);
+    measure(sides);
+    for (int s = 0; s < panel_sides; ++s) {
+      if (has_side(sides, s)) residual(s) = std::hypot(residual(s), doubt[s] / norms[s]);
+    }
   }
 
   void measure(side_set sides) {

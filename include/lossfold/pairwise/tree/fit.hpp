@@ -48,7 +48,7 @@ LOSSFOLD_LOCAL void check_hierarchical(const Executor& executor, const point_set
 //! Gives both trees proxies of that order, and lists the blocks between them.
 template <class Executor, class T>
 LOSSFOLD_LOCAL void set_order(const Executor& executor, hierarchy<T>& parts, const point_sets<T>& points,
-                              const tree_point<T>& scales, int order) {
+                              int order) {
   constexpr int list_cost = 1 << 12;
   parts.spans = {};
   parts.rows.coordinates = parts.columns.coordinates = {};
@@ -58,7 +58,7 @@ LOSSFOLD_LOCAL void set_order(const Executor& executor, hierarchy<T>& parts, con
 
   auto context = open_context(executor);
   const int nodes = parts.rows.node_count();
-  list_sources<T> lists{{parts.rows.view, parts.columns.view, scales, parts.least_gap},
+  list_sources<T> lists{{parts.rows.view, parts.columns.view, parts.scales, parts.least_gap},
                         context.template allocate<index_t>(nodes + 1),
                         nullptr,
                         nullptr};
@@ -79,8 +79,7 @@ enum class fit_outcome : std::uint8_t {
 //! An order gains about a digit. If one does not halve the error, that may be rounding, which is accepted if
 //! it has the least margin. After several such in a row it gives up.
 template <class Executor, class Matrix, class T>
-LOSSFOLD_LOCAL fit_outcome raise_order(const Executor& executor, hierarchy<T>& parts, const Matrix& matrix,
-                                       const tree_point<T>& scales) {
+LOSSFOLD_LOCAL fit_outcome raise_order(const Executor& executor, hierarchy<T>& parts, const Matrix& matrix) {
   using namespace tuning::pairwise;
   const auto digits = [](double ratio) {
     return static_cast<int>(std::lround(std::log10(std::min(ratio, 1e10))));
@@ -90,7 +89,7 @@ LOSSFOLD_LOCAL fit_outcome raise_order(const Executor& executor, hierarchy<T>& p
   item_change<T> pilots{allocate_columns<T>(context, matrix.rows(), 1),
                         allocate_columns<T>(context, matrix.rows(), 1)};
   const auto try_order = [&](int order) {
-    set_order(executor, parts, matrix.points, scales, order);
+    set_order(executor, parts, matrix.points, order);
     std::swap(pilots.now, pilots.before);
     take_pilot_product(executor, pilots.now, matrix, parts);
   };
@@ -116,13 +115,13 @@ LOSSFOLD_LOCAL fit_outcome raise_order(const Executor& executor, hierarchy<T>& p
 //! Products that come from a kernel's far tail are too steep for any order, until the boxes are smaller for
 //! their distance. Such matrices have few blocks, so the gap is widened only while there are few.
 template <class Executor, class Matrix, class T>
-LOSSFOLD_LOCAL fit_outcome meet_tolerance(const Executor& executor, hierarchy<T>& parts, const Matrix& matrix,
-                                          const tree_point<T>& scales) {
+LOSSFOLD_LOCAL fit_outcome meet_tolerance(const Executor& executor, hierarchy<T>& parts,
+                                          const Matrix& matrix) {
   constexpr double widest_gap = 64;
   const auto few_entries =
       static_cast<double>(tuning::pairwise::most_exact_side * (matrix.rows() + matrix.columns()));
   for (;; parts.least_gap *= 2) {
-    const fit_outcome outcome = raise_order(executor, parts, matrix, scales);
+    const fit_outcome outcome = raise_order(executor, parts, matrix);
     if (outcome != fit_outcome::missed) return outcome;
     const double entries =
         fold_columns(executor, parts.blocks.size, 1, block_entries{parts.blocks.data()})[0];
@@ -151,20 +150,19 @@ LOSSFOLD_LOCAL hierarchy<T> fit_hierarchy(const Executor& executor, const Matrix
   parts.tolerance = tolerance;
   parts.lengthscales = lasting_array<T>(executor, lengthscales.rows);
   assign(executor, matrix_ref<T>{parts.lengthscales.data(), lengthscales.rows, 1, 1, 0}, lengthscales);
-  tree_point<T> scales{1, 1, 1};
   for (int axis = 0; axis < lengthscales.rows; ++axis)
-    scales[axis] /= context.fetch(parts.lengthscales.data() + axis);
+    parts.scales[axis] /= context.fetch(parts.lengthscales.data() + axis);
   if (std::min(matrix.rows(), matrix.columns()) <= most_exact_side ||
       matrix.rows() * matrix.columns() <= most_exact_entries)
     return parts;
 
   const auto tree_of = [&](const point_tree<T>& given, const matrix_ref<const T>& points) {
-    return proxied_tree<T>{given.levels() > 0 ? given : build_tree(executor, points, scales), {}, {}};
+    return proxied_tree<T>{given.levels() > 0 ? given : build_tree(executor, points, parts.scales), {}, {}};
   };
   hierarchy<T> fitted = parts;
   fitted.rows = tree_of(rows, matrix.points.rows);
   fitted.columns = matrix.points.is_one_set() ? fitted.rows : tree_of(columns, matrix.points.columns);
-  return meet_tolerance(executor, fitted, matrix, scales) == fit_outcome::met ? fitted : parts;
+  return meet_tolerance(executor, fitted, matrix) == fit_outcome::met ? fitted : parts;
 }
 
 //! The product with other points as the rows.

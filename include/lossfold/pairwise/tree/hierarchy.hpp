@@ -15,6 +15,7 @@ struct hierarchy {
   double error = 0;
   double least_gap = tuning::pairwise::least_gap;
   lasting_array<T> lengthscales;
+  tree_point<T> scales{1, 1, 1};  //!< Their inverses.
   proxied_tree<T> rows;
   proxied_tree<T> columns;
   lasting_array<listed_block> blocks;  //!< One for each node of the rows.
