@@ -24,7 +24,8 @@ TEST_CASE("a row loss refuses a column against a vector") {
   const array<> x{1, 2, 3, 4, 5, 6};
   const array<int> labels{0, 1, 0};
   const auto loss = rows(log_probability{});
-  CHECK_REJECTED("shapes (3, 1) and (3)", sum(executor, loss, x.as({3, 2}), per_row(labels.as({3, 1}))));
+  CHECK_REJECTED("has shape (3, 1), but needs the operands' shape, (3, 2), without axis 1",
+                 sum(executor, loss, x.as({3, 2}), per_row(labels.as({3, 1}))));
   CHECK_REJECTED("shapes (3, 1) and (3)", sum(executor, loss, x.as({3, 1, 2}), per_row(labels.as({3}))));
   check_close(sum(executor, loss, x.as({3, 1, 2}), per_row(labels.as({3, 1}))),
               1 - 3 * std::log1p(std::exp(1.0)));

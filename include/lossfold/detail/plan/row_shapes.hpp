@@ -46,7 +46,10 @@ inline void restore_axis(layout& array, int axis, const dims& space) {
 //! and the rows themselves.
 inline void refuse_all_pairs_of_rows(const call_arrays& call, const dims& space, int axis) {
   const auto shape_if = [&](std::size_t i, bool per_row) {
-    return call.inputs[i].per_row == per_row ? call.inputs[i].shape : dims{};
+    const layout& input = call.inputs[i];
+    // `restore_axis` has a better message for a per_row array with too many axes.
+    const bool has_too_many = input.per_row && input.shape.rank() >= space.rank();
+    return input.per_row == per_row && !has_too_many ? input.shape : dims{};
   };
   refuse_all_pairs(call.arity, [&](std::size_t i) { return shape_if(i, false); });
   const dims rows = without_axis(space, axis);
