@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
+from ._array_like import as_array
+
 Array: TypeAlias = Any  # A tensor, another library's array, or a number.
 Group: TypeAlias = Any  # A torch.distributed.ProcessGroup.
 Dim: TypeAlias = int | Sequence[int] | None
@@ -105,14 +107,18 @@ class Call(NamedTuple):
 class Linear:
     matrix: Array
     coefficients: Array
+    offset: Array = None
 
 
-def linear(matrix: Array, coefficients: Array) -> Linear:
-    """An operand of an elementwise loss's `value_and_grad`, whose element `i` is `matrix[i] @ coefficients`.
+def linear(matrix: Array, coefficients: Array, offset: Array = None) -> Linear:
+    """`matrix @ coefficients + offset`, as an operand of `value_and_grad` or `value_grad_and_hessian`.
 
-    Its gradient is by the coefficients, and comes from the same read of the matrix.
+    Its derivatives are by the coefficients, and come from the same read of the matrix.
+
+    Args:
+        offset: A number, or one for each row, such as the logarithm of an exposure.
     """
-    return Linear(matrix, coefficients)
+    return Linear(as_array(matrix), as_array(coefficients), as_array(offset))
 
 
 class Keywords(TypedDict, total=False):

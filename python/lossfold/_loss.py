@@ -6,9 +6,9 @@ import importlib.util
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, cast
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, cast
 
-from . import _arrays
+from . import _arrays, _hessian
 from ._call import CLASS_WEIGHTS, PARAMETERS, Array, Call, Linear, describe
 from ._options import option_position
 
@@ -23,6 +23,7 @@ else:
     from contextlib import nullcontext as enable_grad
 
 _P = ParamSpec("_P")
+_Wrt: TypeAlias = int | str | Sequence[int | str] | None
 
 
 def needs_torch(what: str) -> ImportError:
@@ -37,6 +38,23 @@ def _with_shared_keywords(function: Callable[..., Call]) -> inspect.Signature:
         [each for each in own.values() if each.kind != each.VAR_KEYWORD]
         + [each for each in shared if each.kind == each.KEYWORD_ONLY and each.name not in own],
         return_annotation="Tensor",
+    )
+
+
+def _variables(call: Call, wrt: _Wrt, keywords: dict[str, Any]) -> tuple[int, ...]:
+    """The positions among the call's arrays of the operands and options that `wrt` gives."""
+    functor = call.recipe.functor
+    if wrt is None:
+        return functor.predictions()
+    given = [i for i, kind in enumerate(functor.kinds) if kind not in PARAMETERS + CLASS_WEIGHTS]
+    asked = wrt if isinstance(wrt, Sequence) and not isinstance(wrt, str) else [wrt]
+    items = [each if isinstance(each, str) else operator.index(each) for each in asked]
+    positions = {each for each in items if isinstance(each, int)}
+    if not positions <= set(range(len(given))) or len(set(items)) < len(items):
+        raise ValueError(f"wrt must be distinct positions from 0 to {len(given) - 1}, not {wrt}")
+    return tuple(
+        option_position(call, each, keywords.get(each)) if isinstance(each, str) else given[each]
+        for each in items
     )
 
 
@@ -90,10 +108,12 @@ class Loss(Generic[_P]):
             if name not in known and (name != "axis" or "'axis'" in str(error)):
                 near = ["dim"] if name == "axis" else difflib.get_close_matches(name, known, 1)
                 advice = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known)}."
+                if name == "offset":
+                    advice = "Write lossfold.linear(X, beta, offset)."
                 raise TypeError(f"{self.__name__} has no keyword {name!r}. {advice}") from None
 
     def value_and_grad(
-        self, /, *operands: Any, wrt: int | str | Sequence[int | str] | None = None, **keywords: Any
+        self, /, *operands: Any, wrt: _Wrt = None, **keywords: Any
     ) -> tuple[Array, tuple[Array, ...]]:
         """The loss and its gradients, from one pass, in arrays of the operands' library.
 
@@ -110,25 +130,8 @@ class Loss(Generic[_P]):
                 self.value_and_grad, *operands, wrt=wrt, **keywords
             )
             return found
-        try:
-            with enable_grad():  # A traced function must see where it switches gradients off itself.
-                call = self._describe(*operands, **keywords)
-        except TypeError as error:
-            self._blame_keyword(error, keywords, "wrt")
-            raise
-        functor = call.recipe.functor
-        wanted = functor.predictions()
-        if wrt is not None:
-            given = [i for i, kind in enumerate(functor.kinds) if kind not in PARAMETERS + CLASS_WEIGHTS]
-            asked = wrt if isinstance(wrt, Sequence) and not isinstance(wrt, str) else [wrt]
-            items = [each if isinstance(each, str) else operator.index(each) for each in asked]
-            positions = {each for each in items if isinstance(each, int)}
-            if not positions <= set(range(len(given))) or len(set(items)) < len(items):
-                raise ValueError(f"wrt must be distinct positions from 0 to {len(given) - 1}, not {wrt}")
-            wanted = tuple(
-                option_position(call, each, keywords.get(each)) if isinstance(each, str) else given[each]
-                for each in items
-            )
+        call = self._describe_for_derivatives(operands, keywords)
+        wanted = _variables(call, wrt, keywords)
         in_order = tuple(sorted(wanted))
         has_tensors = HAS_TORCH and any(isinstance(array, Tensor) for array in call.arrays)
         has_linear = any(isinstance(array, Linear) for array in call.arrays)
@@ -136,6 +139,45 @@ class Loss(Generic[_P]):
             call, in_order
         )
         return value, tuple(gradients[in_order.index(position)] for position in wanted)
+
+    def value_grad_and_hessian(
+        self, /, *operands: Any, wrt: _Wrt = None, **keywords: Any
+    ) -> tuple[Array, Array, Array]:
+        """What a fit needs: an elementwise loss, its gradient and its whole Hessian, computed in float64.
+
+        The variables are one vector: the coefficients of a `linear` operand, and operands that are single
+        numbers, such as a dispersion. Standard errors need `reduction="sum"`.
+
+        Args:
+            wrt: The positions of those operands, in the vector's order. By default they are all the
+                predictions that are `linear` or single numbers.
+        """
+        if HAS_TORCH and is_dynamo_compiling():
+            from ._torch.compiling import outside_the_graph
+
+            found: tuple[Array, Array, Array] = outside_the_graph(
+                self.value_grad_and_hessian, *operands, wrt=wrt, **keywords
+            )
+            return found
+        call = self._describe_for_derivatives(*self._with_variable_numbers(operands, keywords))
+        return _hessian.value_grad_and_hessian(
+            call, _variables(call, wrt, keywords), is_chosen=wrt is not None
+        )
+
+    def _with_variable_numbers(
+        self, operands: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The arguments, such that the functor reads each number among its operands as an operand."""
+        return operands, keywords
+
+    def _describe_for_derivatives(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Call:
+        describe_call: Callable[..., Call] = self._describe
+        try:
+            with enable_grad():  # A traced function must see where it switches gradients off itself.
+                return describe_call(*operands, **keywords)
+        except TypeError as error:
+            self._blame_keyword(error, keywords, "wrt")
+            raise
 
     def module(self, **keywords: Any) -> Any:
         """The loss as a `torch.nn.Module` that holds these keywords. See `LossModule`."""

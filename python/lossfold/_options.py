@@ -56,15 +56,19 @@ def _as_float(number: Real) -> float:
     return float(number)
 
 
+def _has_shape(array: Array) -> bool:
+    return hasattr(type(array), "__dlpack__") or hasattr(type(array), "shape")
+
+
 def _check_shapes(functor: Functor, operands: tuple[Array, ...], options: Options, axis: int) -> None:
     """An option may not add elements or rows, as two values of `pos_weight` would to a column."""
-    shaped = [option for option in options if hasattr(type(option), "__dlpack__") and len(option.shape) > 0]
+    shaped = [option for option in options if _has_shape(option) and len(option.shape) > 0]
     arrays = [
         array
         for position, array in enumerate(operands)
         if functor.is_row(position) == functor.of_rows() and not isinstance(array, Real)
     ]
-    if not shaped or not all(hasattr(type(array), "__dlpack__") for array in arrays):
+    if not shaped or not all(_has_shape(array) for array in arrays):
         return
     space: list[int] = []
     for array in arrays:

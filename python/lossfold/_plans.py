@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from . import _C, _source, _toolchain
 from ._cache import cached
 from ._call import ELEMENT, LABEL, MEAN, NONE, PARAMETERS, ROW, TRACED, TRACED_IN_DOUBLE, Functor, Recipe
-from ._source import INTEGERS, NUMBER, REALS, Kernel
+from ._source import INTEGERS, NUMBER, REALS, Kernel, Predictor
 from ._waits import interruptibly, say, saying_after
 
 HOST = -1  # In place of a GPU's number.
@@ -196,11 +196,13 @@ def _adapted(loss: _C.Record, recipe: Recipe, kernel: Kernel, by: tuple[int, ...
     empty = _C.Record.flag(False)
     if recipe.functor.of_rows():
         loss = loss.then(_C.Record.integer(recipe.axis))
+    if kernel.is_slope():
+        loss = empty.then(loss)
     if recipe.ignored is not None:
         loss = _C.Record.ignoring(recipe.ignored).then(loss)
     if kernel.ignores_nan:
         loss = _C.Record.flag(recipe.ignore_nan).then(loss)
-    for _ in range(kernel.weighted + kernel.masked + (not by)):
+    for _ in range(kernel.weighted + kernel.masked + (not by) + kernel.has_offset()):
         loss = empty.then(loss)
     return loss.then(_C.Record.integer(by[0]).then(_C.Record.integer((*by, -1)[1]))) if by else loss
 
@@ -213,17 +215,26 @@ def make_plan(
     wanted: tuple[int, ...] = (),
     scaled: bool = False,
     by: tuple[int, ...] = (),
-    linear: tuple[int, str] | None = None,
+    linear: Predictor | None = None,
+    hessian_rows: int | None = None,
 ) -> _C.Plan:
     """For the value and the `wanted` gradients, or for the derivative `by` one or two arrays in its place.
 
-    `linear` is as for a `Kernel`. That operand's array is its matrix, and the coefficients follow all others.
+    `linear` and `hessian_rows` are as for a `Kernel`. A linear operand's array is its matrix, and the
+    coefficients follow all others.
     """
-    variables = [linear[1] if linear and i == linear[0] else element for i, element in enumerate(elements)]
+    variables = [
+        linear.coefficients if linear and i == linear.position else each for i, each in enumerate(elements)
+    ]
     _check_types(recipe, elements, ())
+    _check_types(recipe, tuple(variables), ())
+    if hessian_rows is not None:
+        variables = [result] * len(elements)
     _check_types(recipe, tuple(variables), wanted)
     loss = _C.Record.functor(recipe.functor.type, recipe.parameters)
-    exact = kernel_for(recipe, elements, result, wanted, scaled, bool(by))._replace(linear=linear)
+    exact = kernel_for(recipe, elements, result, wanted, scaled, bool(by))._replace(
+        linear=linear, hessian_rows=hessian_rows
+    )
     kernel, code = _code(exact, device)
 
     # The kernel may take a weight and a mask that the call lacks.
@@ -231,25 +242,30 @@ def make_plan(
     if kernel.weighted:
         positions.append(len(positions) if recipe.weighted else -1)
     if kernel.masked:
-        positions.append(len(elements) - 1 if recipe.masked else -1)
+        positions.append(len(recipe.functor.kinds) + recipe.weighted if recipe.masked else -1)
+    if kernel.has_offset():
+        positions.append(len(elements) - 1)
     formats = [
         "float64" if position < 0 or elements[position] == NUMBER else elements[position]
         for position in positions
     ]
+    derivatives = [
+        (wanted.index(i), variables[i], False, i + 1) if i in wanted else (-1, formats[i], False, i + 1)
+        for i in kernel.variables
+    ]
+    if kernel.has_hessian():
+        derivatives.append((1, *derivatives[0][1:]))
     by_count = recipe.reduction == MEAN and not kernel.divides
     return _C.Plan(
         code,
         _adapted(loss, recipe, kernel, by),
         [(position, formats[i], kernel.is_per_row(i), 0) for i, position in enumerate(positions)],
-        [
-            (wanted.index(i), variables[i], False, i + 1) if i in wanted else (-1, formats[i], False, i + 1)
-            for i in kernel.variables
-        ],
+        derivatives,
         result,
         kernel.scaled,
         _C.Kind.mean_by_count if by_count else _C.Kind.none if recipe.reduction == NONE else _C.Kind.any,
         recipe.dims,
         recipe.keepdim,
         recipe.axis if recipe.functor.of_rows() else None,
-        linear and (len(elements), linear[1], False, linear[0] + 1),
+        linear and (len(elements), linear.coefficients, False, linear.position + 1),
     )

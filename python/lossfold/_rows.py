@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
+from ._array_like import as_array
 from ._call import LINKS, Array, Call, Functor, Group, Keywords, Link, describe, one_of
 from ._elementwise import legacy_reduction
 from ._functors import MULTINOMIAL
@@ -63,6 +64,8 @@ def cross_entropy(
         class_group: A process group whose ranks each hold some of the classes, in the ranks' order. `input`
             and `weight` have this rank's classes, and `target` numbers all of them.
     """
+    if not hasattr(target, "reshape"):  # pandas' objects lack it, and name their types in other ways.
+        target = as_array(target)
     shape, target_shape = _shape(input), _shape(target)
     along = min(len(shape) - 1, 1) if axis is None else operator.index(axis)
     if not -len(shape) <= along < len(shape):
@@ -95,7 +98,11 @@ def cross_entropy(
                 f"weight must have shape [{shape[along]}], one for each class, not {list(_shape(weight))}"
             )
         after = len(shape) - along - 1
-        operands = (input, weight.reshape((shape[along],) + (1,) * after) if after else weight, target)
+        operands = (
+            input,
+            as_array(weight).reshape((shape[along],) + (1,) * after) if after else weight,
+            target,
+        )
     options = (label_smoothing, logit_scale, 0 if soft_cap is None else soft_cap, z_loss)
     is_plain = are_numbers(options) and options == _NO_OPTIONS
     functor = Functor(

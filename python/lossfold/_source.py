@@ -16,6 +16,14 @@ ELEMENTS = {**INTEGERS, **REALS, "bool": "bool"}
 _SPELLING = {**ELEMENTS, NUMBER: "detail::plain_number<double>", ANY: "any_element"}
 
 
+class Predictor(NamedTuple):
+    """A linear operand, whose own element type is its matrix's."""
+
+    position: int
+    coefficients: str  # Their element type.
+    has_offset: bool = False  # That is one more operand, after the mask.
+
+
 class Kernel(NamedTuple):
     """The types of a call."""
 
@@ -31,7 +39,19 @@ class Kernel(NamedTuple):
     ignores_label: bool = False
     divides: bool = False  # Whether it is a mean over the weight that is kept.
     partial: bool = False  # Whether its value is one of the functor's derivatives.
-    linear: tuple[int, str] | None = None  # The position of a linear operand, and its coefficients' type.
+    linear: Predictor | None = None
+    # The operand whose rows of the Hessian it computes, in double. Those of a linear operand follow its
+    # gradient. For a single number, the value is the derivative by it, so the gradients are its row.
+    hessian_rows: int | None = None
+
+    def has_offset(self) -> bool:
+        return self.linear is not None and self.linear.has_offset
+
+    def has_hessian(self) -> bool:
+        return self.linear is not None and self.hessian_rows == self.linear.position
+
+    def is_slope(self) -> bool:
+        return self.hessian_rows is not None and not self.has_hessian()
 
     def is_per_row(self, position: int) -> bool:
         return self.functor.of_rows() and not self.functor.is_row(position)
@@ -76,6 +96,7 @@ def _first_serving(wanted: Kernel, kernels: Sequence[Kernel]) -> Kernel | None:
     for kernel in kernels:
         if (
             (kernel.partial, kernel.divides, kernel.linear) == (wanted.partial, wanted.divides, wanted.linear)
+            and wanted.hessian_rows is None
             and kernel.in_double >= wanted.in_double
             and kernel.weighted >= wanted.weighted
             and set(kernel.variables) >= set(wanted.variables)
@@ -103,19 +124,24 @@ def host_kernel(wanted: Kernel) -> tuple[Kernel, list[Kernel]]:
     elements = tuple(
         own if kind in INTEGER_KINDS else ANY for own, kind in zip(wanted.elements, kinds, strict=True)
     )
-    linear = wanted.linear and (wanted.linear[0], ANY)
+    linear = wanted.linear and wanted.linear._replace(coefficients=ANY)
     kernel = wanted._replace(elements=elements, result=ANY, scaled=bool(wanted.variables), linear=linear)
     return kernel, [kernel]
 
 
 def _functor_type(kernel: Kernel) -> str:
     spelled = f"detail::row_loss<{kernel.functor.type}>" if kernel.functor.of_rows() else kernel.functor.type
+    if kernel.is_slope():
+        spelled = (
+            f"detail::adapted<differentiating<{kernel.variables.index(kernel.hessian_rows)}>, {spelled}>"
+        )
     for adaptor, applies in (
         ("detail::ignoring_target", kernel.ignores_label),
         ("ignoring_nan_if", kernel.ignores_nan),
         ("detail::weighting", kernel.weighted),
         ("detail::masking", kernel.masked),
         (f"detail::computing_in<{'double' if kernel.in_double else 'float'}>", not kernel.partial),
+        (f"offsetting<{kernel.linear and kernel.linear.position}>", kernel.has_offset()),
     ):
         if applies:
             spelled = f"detail::adapted<{adaptor}, {spelled}>"
@@ -136,10 +162,13 @@ def _template_arguments(kernel: Kernel) -> str:
 
     def operand(position: int, element: str) -> str:
         spelled, gradient = stored(element, kernel.is_per_row(position)), _SPELLING[element]
-        if kernel.linear is not None and position == kernel.linear[0]:
-            gradient = _SPELLING[kernel.linear[1]]
+        if kernel.linear is not None and position == kernel.linear.position:
+            gradient = _SPELLING[kernel.linear.coefficients]
             spelled = f"detail::predictor<{spelled}, {gradient}>"
-        return f"detail::operand_of<{spelled}" + (f", {gradient}>" if position in kernel.variables else ">")
+        if kernel.hessian_rows is not None:
+            gradient = _SPELLING[kernel.result]
+        order = (position in kernel.variables) * (1 + kernel.has_hessian())
+        return f"detail::operand_of<{', '.join([spelled] + [gradient] * order)}>"
 
     arguments = [operand(position, element) for position, element in enumerate(kernel.elements)]
     if kernel.scaled:

@@ -5,7 +5,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+from ._array_like import as_array
 from ._call import ELEMENT, PARAMETER, PER_ROW, REDUCTIONS, ROW, ROW_PARAMETER, Array, Call, Recipe, describe
+from ._hessian import as_variable
 from ._loss import Loss
 from ._trace.inputs import shape_of
 from ._trace.program import MAX_OPERANDS
@@ -86,6 +88,18 @@ class TracedLoss(Loss[...]):
             return Call(Recipe(functor, numbers, REDUCTIONS[reduction]), tuple(arrays))
         return describe(functor, tuple(arrays), numbers, reduction, axis, **keywords)
 
+    def _with_variable_numbers(
+        self, operands: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        count = len(self.operands)
+        return (
+            (*map(as_variable, operands[:count]), *operands[count:]),
+            {
+                name: as_variable(value) if name in self.operands else value
+                for name, value in keywords.items()
+            },
+        )
+
     def _along_axis(self, arrays: list[Array], kinds: str, axis: int) -> list[Array]:
         """A vector that is no operand is one row, which every row shares."""
         rows = [shape_of(array) for array, kind in zip(arrays, kinds, strict=True) if kind == ROW]
@@ -103,7 +117,7 @@ class TracedLoss(Loss[...]):
                     f"{self.__name__} has rows of {length}, and a keyword or an array that it reads has "
                     f"shape {list(shape)}. For one number a row, make it a parameter and name it in per_row."
                 )
-            return array.reshape((extent,) + (1,) * after) if len(shape) == 1 and after else array
+            return as_array(array).reshape((extent,) + (1,) * after) if len(shape) == 1 and after else array
 
         return [
             laid_out(array) if kind == ROW_PARAMETER else array

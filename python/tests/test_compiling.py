@@ -128,10 +128,18 @@ def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kern
         assert capfd.readouterr().err.count("compiling it for the GPU") == announcements
 
 
-def test_nvrtc_compiles_a_linear_operand():
-    recipe = lossfold.poisson_nll_loss._describe(0, 1, mask=1).recipe
-    kernel = _plans.kernel_for(recipe, ("bfloat16", "int32", "bool"), "float32", (0,), False, False)
-    load = _plans.device_compiler(_source.device_source(kernel._replace(linear=(0, "float32"))), None, 90)
+@pytest.mark.parametrize(("variables", "hessian_rows"), [((0,), None), ((0,), 0), ((0, 1), 1)])
+def test_nvrtc_compiles_a_linear_operand(variables, hessian_rows):
+    recipe = lossfold.normal_nll_loss._describe(0, 1, 2, mask=1).recipe
+    elements, result = (
+        ("bfloat16", "number", "int8", "bool", "float16"),
+        "float32" if hessian_rows is None else "float64",
+    )
+    kernel = _plans.kernel_for(recipe, elements, result, variables, False, False)
+    kernel = kernel._replace(
+        linear=_source.Predictor(0, "float32", has_offset=True), hessian_rows=hessian_rows
+    )
+    load = _plans.device_compiler(_source.device_source(kernel), None, 90)
     assert load("&facts")[1] == "facts"
     for name in (
         "predictor_kernel<call::linear<0>>",

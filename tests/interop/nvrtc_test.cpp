@@ -90,6 +90,7 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "row_loss_kernel<row_pass_type, strided_row<row_pass_type>>",
                         "row_loss_kernel<row_pass_type, team_row<row_pass_type>>",
                         "predictor_kernel<linear_pass>",
+                        "thin_predictor_kernel<linear_pass>",
                         "finalize_predictor<linear_pass::argument>",
                         "find_tiles<ragged_pass::sink_type>",
                         "segment_kernel<segment_pass<ragged_pass, ragged, true>>",

@@ -86,7 +86,10 @@ def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bo
 
 def _fold_any(call: Call) -> Tensor:
     if any(isinstance(array, Linear) for array in call.arrays):
-        raise TypeError("lossfold.linear is for value_and_grad; under autograd write matrix @ coefficients")
+        raise TypeError(
+            "lossfold.linear is for value_and_grad and value_grad_and_hessian; "
+            "under autograd write matrix @ coefficients"
+        )
     if any(foreign.is_foreign(array) for array in call.arrays):
         if is_dynamo_compiling():
             from .compiling import outside_the_graph

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .. import _array_like
 from .._call import Linear
 from .._loss import HAS_TORCH
 from .._views import view_of
@@ -41,7 +42,6 @@ class Kind(NamedTuple):
 ANY_OBJECT = Kind(STATIC, Ellipsis)  # A list, a function or the like, which may change at any time.
 
 _OF_NUMBERS = {type(number): Kind(PYTHON, elements.of_number(number)) for number in (True, 1, 1.0)}
-_PROTOCOLS = ("__array_interface__", "__cuda_array_interface__", "__dlpack__")
 
 
 def element_name(dtype: Any) -> str:
@@ -51,7 +51,7 @@ def element_name(dtype: Any) -> str:
 
 
 def is_array(given: Any) -> bool:
-    return isinstance(given, (*_TENSORS, Linear)) or any(hasattr(given, name) for name in _PROTOCOLS)
+    return isinstance(given, (*_TENSORS, Linear)) or _array_like.is_array(given)
 
 
 _OF_TENSORS: dict[Any, tuple[Kind, Kind]] = {}
@@ -78,9 +78,11 @@ def kind_of(given: Any) -> Kind:
             else Kind(NUMPY_NUMBER, own)
         )
     if isinstance(given, Linear):
-        matrix, coefficients = kind_of(given.matrix), kind_of(given.coefficients)
-        is_wide = elements.FLOAT64 in (element_name(matrix.element), element_name(coefficients.element))
-        return Kind(matrix.origin, elements.FLOAT64 if is_wide else elements.FLOAT32, True)
+        offsets = [] if given.offset is None or isinstance(given.offset, Real) else [given.offset]
+        parts = [kind_of(part) for part in (given.matrix, given.coefficients, *offsets)]
+        is_wide = any(element_name(part.element) == elements.FLOAT64 for part in parts)
+        return Kind(parts[0].origin, elements.FLOAT64 if is_wide else elements.FLOAT32, True)
+    given = _array_like.as_array(given)
     if hasattr(given, "dtype") and hasattr(given, "shape"):
         return Kind(NUMPY, given.dtype, len(given.shape) > 0)
     view = view_of(given)

@@ -253,6 +253,7 @@ class Value:
     __abs__ = _unary("abs")
     __invert__ = _unary("bitwise_not")
     __hash__ = object.__hash__
+    __pandas_priority__ = 5000  # Above a DataFrame's, so that `series * value` comes here too.
 
     __bool__ = _refusal(
         "`if`, `while`, `and`, `or`, `not`, `min` and `max` need a value that is not known while a loss is "

@@ -8,6 +8,7 @@
 #include <lossfold/rows.hpp>
 
 #include "split_classes.hpp"
+#include "fits.hpp"
 #include "traced.hpp"
 
 namespace lossfold::python {
