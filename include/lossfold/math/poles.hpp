@@ -30,7 +30,7 @@ LOSSFOLD_HD bool is_in_range(V x) {
 
 //! Closer to zero than this, a pole is all of a function, to within rounding.
 template <class V>
-inline constexpr V pole_radius = V(scalar::is_float<V> ? 0x1p-26 : 0x1p-64);
+inline constexpr V pole_radius = static_cast<V>(scalar::is_float<V> ? 0x1p-26 : 0x1p-64);
 
 //! Whether a function of `T`s with a pole at zero should take `x` as its unit.
 template <class T, class V>
