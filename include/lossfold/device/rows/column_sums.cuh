@@ -101,14 +101,13 @@ class column_sums {
         parts_(Part::count(geometry.quads)),
         groups_(::min(::max(threads / parts_, 1), tuning::most_predictor_groups)),
         group_(thread() / parts_),
-        own_(own_number(), geometry.quads) {}
+        own_(thread() % parts_, geometry.quads) {}
 
   //! The whole block calls it.
   template <class QuadOf>
   LOSSFOLD_DEVICE void add(const T* weights, int rows, const QuadOf& quad_of) {
     const auto add_rows = [&](const Part& part, values<T, Part::size>& sums) {
-      [[maybe_unused]] constexpr int rows_at_once = Part::size <= 16 ? 2 : 1;
-#pragma unroll rows_at_once
+#pragma unroll 2
       for (int row = group_; row < rows; row += groups_) part.add(sums, weights[row], row, quad_of);
     };
     pending_rows_ += rows;
