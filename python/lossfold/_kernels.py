@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
@@ -16,7 +15,6 @@ from ._trace.tape import TORCH
 from ._traced import TracedLoss
 
 
-@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Kernel:
     """What `KernelMatrix` takes. Kernels add and multiply, with each other and with numbers.
 
@@ -25,17 +23,26 @@ class Kernel:
 
     functor: Functor  # Of the parameters and then the squared distance.
     parameters: tuple[Array, ...]
-    lengthscales: Array = None
-    positive: tuple[str, ...] = ()  # The first parameters' names, or "" for one that may have any sign.
-    needs_a_line: bool = False  # Off one, it is not positive definite.
-    retrace: Callable[[Array], "Kernel"] | None = None  # See `for_points`.
+    lengthscales: Array
+    positive: tuple[str, ...]  # The first parameters' names, or "" for one that may have any sign.
+    needs_a_line: bool  # Off one, it is not positive definite.
+    retrace: Callable[[Array], "Kernel"] | None  # See `for_points`.
 
     __array_ufunc__ = None  # So that NumPy leaves `number * kernel` to this class.
 
-    def __new__(cls, *in_order: Any, **by_name: Any) -> "Kernel":
+    def __new__(
+        cls,
+        functor: Functor,
+        parameters: tuple[Array, ...],
+        lengthscales: Array = None,
+        positive: tuple[str, ...] = (),
+        needs_a_line: bool = False,
+        retrace: Callable[[Array], "Kernel"] | None = None,
+    ) -> "Kernel":
         """Sets the fields, since a kernel that was pickled as a named tuple never reaches `__init__`."""
-        made = super().__new__(cls)
-        vars(made).update(zip((field.name for field in fields(cls)), in_order, strict=False), **by_name)
+        made = object.__new__(cls)
+        made.functor, made.parameters, made.lengthscales = functor, parameters, lengthscales
+        made.positive, made.needs_a_line, made.retrace = positive, needs_a_line, retrace
         return made
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,17 +65,24 @@ class Kernel:
     def __rmul__(self, other: Array) -> "Kernel":
         return _combine(_as_kernel(other), "*", self) if _is_part(other) else NotImplemented
 
+    def replace(self, **changes: Any) -> "Kernel":
+        """A copy with these fields changed."""
+        return Kernel(**{name: changes.get(name, getattr(self, name)) for name in _FIELDS})
+
     def for_points(self, points: Array) -> "Kernel":
         """A traced kernel as its function is now, for the type of this tensor."""
         if self.retrace is None:
             return self
-        return replace(self.retrace(points), lengthscales=self.lengthscales, retrace=None)
+        return self.retrace(points).replace(lengthscales=self.lengthscales, retrace=None)
 
     def with_lengthscales(self, lengthscales: Array) -> "Kernel":
         """The kernel with each coordinate's difference divided by its item of this array."""
         if self.lengthscales is not None:
             raise ValueError(f"{self.functor.name} already has a lengthscale for each dimension")
-        return replace(self, lengthscales=lengthscales)
+        return self.replace(lengthscales=lengthscales)
+
+
+_FIELDS = tuple(Kernel.__annotations__)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Kernel]:
@@ -87,8 +101,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Kernel]:
         if unknown := sorted(set(parameters) - set(traced.keywords)):
             raise TypeError(f"{traced.__name__} has no parameter {unknown[0]!r}")
         keywords = traced.bound((0.0,), parameters)[:-1]
-        return replace(
-            _trace(traced, keywords, 0.0, "float64"),
+        return _trace(traced, keywords, 0.0, "float64").replace(
             retrace=lambda points: _trace(traced, keywords, points, element_name(points.dtype)),
         )
 
@@ -105,7 +118,10 @@ def _trace(traced: TracedLoss, keywords: list[Any], points: Array, element: str)
     _check_parameter_count(len(functor.kinds) - 1)
     if functor.type == TRACED_IN_DOUBLE and element != "float64":
         raise TraceError(f"{functor.name} computes in float64, so convert the points with `.double()`.")
-    return Kernel(functor._replace(result=""), (*numbers, *arrays[:-1]))
+    # Not `_replace`, whose result torch.compile cannot carry out of a graph.
+    return Kernel(
+        Functor(functor.name, functor.type, functor.kinds, functor.source), (*numbers, *arrays[:-1])
+    )
 
 
 def _check_parameter_count(count: int) -> None:
@@ -233,7 +249,7 @@ def rational_quadratic_kernel(lengthscale: Array = 1.0, alpha: Array = 1.0) -> K
 
 def periodic_kernel(lengthscale: Array = 1.0, period: Array = 1.0) -> Kernel:
     """`exp(-2 sin²(π distance / period) / lengthscale²)`, for points on a line."""
-    return replace(_built_in("periodic_kernel", lengthscale=lengthscale, period=period), needs_a_line=True)
+    return _built_in("periodic_kernel", lengthscale=lengthscale, period=period).replace(needs_a_line=True)
 
 
 def constant_kernel(value: Array = 1.0) -> Kernel:

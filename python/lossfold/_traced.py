@@ -10,7 +10,7 @@ from ._call import ELEMENT, PARAMETER, PER_ROW, REDUCTIONS, ROW, ROW_PARAMETER, 
 from ._hessian import as_variable
 from ._loss import Loss
 from ._trace.inputs import shape_of
-from ._trace.program import MAX_OPERANDS
+from ._trace.program import most_operands
 from ._trace.tracer import Parameter, Tracer
 from ._trace.vocabulary import KEYWORDS_OF_EVERY_LOSS
 
@@ -41,9 +41,10 @@ class TracedLoss(Loss[...]):
             raise TypeError(
                 f"every loss has the keyword {taken[0]!r}, so give {self.__name__}'s another name"
             )
-        if len(parameters) > MAX_OPERANDS:
+        if len(parameters) > (limit := most_operands(is_kernel)):
             raise TypeError(
-                f"a loss has at most {MAX_OPERANDS} parameters, but {self.__name__} has {len(parameters)}"
+                f"a {'kernel function' if is_kernel else 'loss'} has at most {limit} parameters, but "
+                f"{self.__name__} has {len(parameters)}"
             )
         names = self._names = (*self.keywords, *self.operands)
         if unknown := sorted(set(per_row or ()) - set(names)):

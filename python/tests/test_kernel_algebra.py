@@ -43,6 +43,41 @@ def test_a_kernel_of_17_learned_parameters(device):
 
 
 @pytest.mark.slow
+def test_the_greatest_entries_of_a_long_kernel(device):
+    assert_same(
+        lambda x, y, *p: KernelMatrix(long_kernel(p), x, y).max(),
+        lambda x, y, *p: dense_long_kernel(squares(x, y), p).amax(1),
+        variables(device, (6, 1), (5, 1), *[()] * 17),
+    )
+
+
+def comb(d, *, a, b, c, e, f, g, h, i, j, k, m, n, o, p, q, r):
+    pairs = (a, b), (c, e), (f, g), (h, i), (j, k), (m, n), (o, p), (q, r)
+    return sum(height / (1 + rate * d) for height, rate in pairs)
+
+
+@pytest.mark.slow
+def test_a_traced_kernel_of_16_parameters(device):
+    x, traced = torch.rand(7, 2, dtype=torch.float64, device=device), lossfold.kernel(comb)
+
+    def named(values):
+        return dict(zip("abcefghijkmnopqr", values, strict=True))
+
+    assert_same(
+        lambda *values: KernelMatrix(traced(**named(values)), x).sum(),
+        lambda *values: comb(squares(x, x), **named(values)).sum(1),
+        variables(device, *[()] * 16),
+    )
+
+
+@pytest.mark.slow
+def test_kernels_combine_inside_a_compiled_function():
+    x, *p = variables("cpu", (6, 1), *[()] * 17)
+    compiled = torch.compile(lambda x, *p: KernelMatrix(long_kernel(p), x).sum(), backend="eager")
+    torch.testing.assert_close(compiled(x, *p), dense_long_kernel(squares(x, x), p).sum(1))
+
+
+@pytest.mark.slow
 def test_parts_share_the_lengthscales_of_each_dimension(device):
     x = torch.rand(9, 3, dtype=torch.float64, device=device)
 

@@ -3,7 +3,6 @@
 import copy
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -11,13 +10,11 @@ from torch import Tensor
 
 from .. import _C
 from .._C import Operation
-from .._call import Array, describe
+from .._call import Array
 from .._kernels import Kernel
-from . import fold
 from .hierarchy import Hierarchy
 from .matrix_arrays import as_tensor, column_names, has_tensor
 from .matrix_autograd import LogSumExp, Product, Solve, matrix_of
-from .matrix_calls import numbers_of
 
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
@@ -50,6 +47,7 @@ class KernelMatrix:
     takes_tensors = True  # Whether its points or its kernel were given as any.
     _column_names: list[object] | None = None
 
+    @eagerly
     def __init__(self, kernel: Kernel, rows: Array, columns: Array = None) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError("the kernel must have its parameters: call it, as in gaussian_kernel(0.5)")
@@ -84,8 +82,10 @@ class KernelMatrix:
         return self.check(_as_matrix(as_tensor(array, name, self.rows)), name, -1, self.rows.shape[1])
 
     def inputs(self) -> tuple[Any, ...]:
-        kind = self.kernel, self._hierarchy
-        return kind, self.rows, self.columns, self._lengthscales(), *self.kernel.parameters
+        kernel = self.kernel
+        # Converted in each call, so that they follow a tensor of another type that is being learned.
+        lengthscales = None if kernel.lengthscales is None else kernel.lengthscales.to(self.rows)
+        return (kernel, self._hierarchy), self.rows, self.columns, lengthscales, *kernel.parameters
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -186,11 +186,6 @@ class KernelMatrix:
     def _as_given(self, result: Tensor, *given: object) -> Array:
         return result if self.takes_tensors or has_tensor(*given) else result.numpy()
 
-    def _lengthscales(self) -> Tensor | None:
-        """Converted in each call, so that they follow a tensor of another type that is being learned."""
-        lengthscales: Tensor | None = self.kernel.lengthscales
-        return None if lengthscales is None else lengthscales.to(self.rows)
-
     @eagerly
     def _product(self, right: Tensor) -> Tensor:
         sides = self.check(_as_matrix(right), "the right-hand side", len(self.columns), -1)
@@ -219,18 +214,11 @@ class KernelMatrix:
 
     @eagerly
     def _entries_at(self, columns: Tensor, offsets: Array) -> Tensor:
-        differences = self.rows - self.columns[columns]
-        if (lengthscales := self._lengthscales()) is not None:
-            differences = differences / lengthscales.where(lengthscales > 0, torch.nan)
-        squares = differences.square().sum(1)
-        squares = torch.where(squares == 0, 0, squares)  # A cusp counts as flat.
-        numbers = numbers_of(self.kernel, self.kernel.parameters)
-        parameters = (
-            each.to(squares).reshape(()) if isinstance(each, Tensor) else value
-            for each, value in zip(self.kernel.parameters, numbers, strict=True)
-        )
-        entries = fold.fold(describe(self.kernel.functor, (*parameters, squares), (), "none"))
-        return entries + self._offsets(offsets)[columns]
+        """Each is the kernel between the pair's difference and the origin."""
+        to_origin = copy.copy(self)
+        to_origin.rows = self.rows - self.columns[columns]
+        to_origin.columns = self.rows.new_zeros(1, self.rows.shape[1])
+        return to_origin._product(self.rows.new_ones(1)) + self._offsets(offsets)[columns]
 
 
 def _for_dimension(kernel: Kernel, points: Tensor) -> Kernel:
@@ -245,7 +233,7 @@ def _for_dimension(kernel: Kernel, points: Tensor) -> Kernel:
     if kernel.lengthscales is None:
         return kernel
     lengthscales = as_tensor(kernel.lengthscales, "the lengthscales")
-    return replace(kernel, lengthscales=_with_shape(lengthscales, "the lengthscales", (dimension,)))
+    return kernel.replace(lengthscales=_with_shape(lengthscales, "the lengthscales", (dimension,)))
 
 
 def _with_shape(tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:

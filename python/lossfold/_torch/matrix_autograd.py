@@ -5,7 +5,6 @@ lengthscales, and each parameter.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +21,7 @@ _ROWS = 4  # Among the inputs.
 
 
 def remember(ctx: Any, matrix: Matrix, parameters: Sequence[Any], *tensors: Tensor) -> None:
-    ctx.kernel = replace(matrix.kernel, lengthscales=None)
+    ctx.kernel = matrix.kernel.replace(lengthscales=None)
     ctx.hierarchy = matrix.hierarchy
     ctx.layouts = [(each.shape, each.device) if isinstance(each, Tensor) else None for each in parameters]
     ctx.save_for_backward(matrix.rows, matrix.columns, matrix.kernel.lengthscales, *tensors)
@@ -32,7 +31,7 @@ def recall(ctx: Any) -> tuple[Matrix, list[Tensor]]:
     if torch.is_grad_enabled():
         raise NotImplementedError("lossfold: kernel matrices have no second derivatives; drop create_graph")
     rows, columns, lengthscales, *tensors = ctx.saved_tensors
-    return Matrix(replace(ctx.kernel, lengthscales=lengthscales), rows, columns, ctx.hierarchy), tensors
+    return Matrix(ctx.kernel.replace(lengthscales=lengthscales), rows, columns, ctx.hierarchy), tensors
 
 
 def matrix_of(
@@ -44,7 +43,7 @@ def matrix_of(
 ) -> Matrix:
     kernel, hierarchy = kind
     return Matrix(
-        replace(kernel, parameters=numbers_of(kernel, parameters), lengthscales=lengthscales),
+        kernel.replace(parameters=numbers_of(kernel, parameters), lengthscales=lengthscales),
         rows,
         columns,
         hierarchy,

@@ -27,7 +27,7 @@ from .graph import Node, Op, Role
 from .interpreter import Interpreter
 from .tape import Tape
 
-MAX_OPERANDS = 12
+_MAX_OPERANDS = 12
 MAX_OPERATIONS = 500
 MAX_ROW_OPERATIONS = 200  # A row is computed anew wherever it is used, so each use counts.
 MAX_REDUCTIONS = 16
@@ -57,6 +57,11 @@ class Program(NamedTuple):
 
 class _TooManyNumbers(Exception):
     pass
+
+
+def most_operands(is_kernel: bool) -> int:
+    """A kernel's are its parameters and the squared distance."""
+    return _C.most_kernel_parameters + 1 if is_kernel else _MAX_OPERANDS
 
 
 def _check_size(result: Node) -> None:
@@ -114,8 +119,9 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
         if position not in given
     }
     operands = brought | given
-    if len(operands) > MAX_OPERANDS:
-        raise too_large(f"{MAX_OPERANDS} arrays, counting those that it reads")
+    limit = most_operands(job.is_kernel)
+    if len(operands) > limit:
+        raise too_large(f"{limit} arrays, counting those that it reads")
 
     result, working = _lowered(result)
     name = TRACED_IN_DOUBLE if working == FLOAT64 else TRACED
@@ -128,7 +134,7 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
         for each in source.numbers
         for reader in (_halves if is_integer(each.element) else lambda read: [read])(graph.evaluator(each))
     ]
-    room = _C.most_kernel_parameters + 1 - len(operands) if job.is_kernel else _MAX_NUMBERS
+    room = limit - len(operands) if job.is_kernel else _MAX_NUMBERS
     are_reals = all(is_real(each.element) for each in source.numbers)
     if numbers and (len(numbers) > room or (job.is_kernel and not are_reals)):
         raise _TooManyNumbers
