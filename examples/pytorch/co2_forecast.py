@@ -76,7 +76,7 @@ def main() -> None:
         print(f"{name:20} {value:8.3f}")
     print(f"{'log likelihood':20} {process.log_marginal_likelihood().value:8.3f}")
 
-    future = years[-1] + torch.arange(20 * 48) / 48
+    future = years[-1] + torch.arange(20 * 48, dtype=years.dtype) / 48
     means, variances = process.predict(future)
     reach = 1.96 * variances.sqrt()
     figure, axes = import_module("matplotlib.pyplot").subplots(figsize=(8, 4), layout="constrained")

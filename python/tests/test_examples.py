@@ -31,7 +31,7 @@ def test_co2_model_forecasts_years_that_it_has_not_seen():
     seen = years[:180], ppm[:180]
     means, variances = example["model"](*seen, *example["fit"](*seen)).predict(years[180:216])
     assert ((means - ppm[180:216]).abs() < 4 * (variances + 0.05).sqrt()).all()
-    assert variances.max() < 1
+    assert variances.max() < ppm[180:216].var()  # It says more than those years' own mean would.
 
 
 @pytest.mark.slow

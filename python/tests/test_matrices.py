@@ -157,6 +157,38 @@ def test_gaussian_process(device):
         process(*parameters).log_marginal_likelihood()
 
 
+@pytest.mark.slow
+def test_gaussian_process_on_the_raw_co2_record_in_float(device):
+    weeks = pytest.importorskip("statsmodels.datasets.co2").load().data["co2"].dropna()
+    years = torch.zeros(len(weeks), 2, device=device)  # In a plane, to share the last test's kernels.
+    years[:, 0] = torch.tensor((weeks.index - weeks.index[0]).days.to_numpy() / 365.25)
+    ppm = torch.tensor(weeks.to_numpy(), device=device).float()
+    is_seen = torch.arange(len(ppm), device=device) % 10 > 0
+    x, y, new = years[is_seen], ppm[is_seen], years[~is_seen][::14]
+    lengthscale = x.new_tensor([2.0, 1.0], requires_grad=True)
+
+    def covariance(a, b):
+        return 66271 * dense_matern52(squares(a.double(), b.double(), lengthscale.double()))
+
+    lower = torch.linalg.cholesky(covariance(x, x) + 0.088 * torch.eye(len(x)).to(x.double()))
+    whitened = torch.linalg.solve_triangular(lower, torch.column_stack([y, covariance(x, new)]), upper=False)
+    targets, cross = whitened[:, 0], whitened[:, 1:]
+    exact = -targets @ targets / 2 - lower.diagonal().log().sum()
+    slope = torch.autograd.grad(exact, lengthscale)[0][0]
+    left = 66271 - cross.square().sum(0)
+
+    kernel = lossfold.matern52_kernel(lengthscale)
+    for options in ({}, {"exact_points": 0}):
+        process = lossfold.GaussianProcess(kernel, x, y, variance=66271, noise=0.088, **options)
+        means, variances = process.predict(new)
+        assert ((means - targets @ cross).abs() < 0.1 * left.sqrt()).all()
+        assert ((variances / left - 1).abs() < 0.05).all()
+        fit = process.log_marginal_likelihood()
+        spread = 5 * fit.gradient_errors.lengthscales[0]
+        assert spread < 0.01 * abs(slope)
+        assert fit.gradient.lengthscales[0] == pytest.approx(slope.item(), rel=1e-6, abs=spread)
+
+
 @pytest.mark.parametrize(("dimension", "sides"), [(3, 5), (40, 1)])
 def test_product_on_tensor_cores(cuda, dimension, sides):
     def theirs(x, v, lengthscales):

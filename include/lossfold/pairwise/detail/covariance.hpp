@@ -33,7 +33,7 @@ struct covariance {
 
 template <class Kernel, class T>
 const kernel_matrix<Kernel, T>& exact_matrix(const kernel_matrix<Kernel, T>& matrix) {
-  return matrix;
+  return matrix;  // NOLINT(bugprone-return-const-ref-from-parameter): operators outlive the call.
 }
 template <class Executor, class Kernel, class T>
 const kernel_matrix<Kernel, T>& exact_matrix(const hierarchical_matrix<Executor, Kernel, T>& matrix) {
