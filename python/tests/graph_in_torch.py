@@ -34,7 +34,6 @@ _OPERATIONS = {
     Op.MAXIMUM: torch.maximum,
     Op.MINIMUM: torch.minimum,
     Op.SNAP: lambda a: _with_value(a, a.round().where((a - a.round()).abs() < 3e-7 * a.abs(), a)),
-    Op.FINITE: lambda a: a.clamp(min=torch.finfo(a.dtype).min),
     Op.AND: operator.and_,
     Op.OR: operator.or_,
     Op.XOR: operator.xor,
@@ -46,6 +45,7 @@ _OPERATIONS = {
     Op.SUM: lambda row: row.sum(-1, keepdim=True),
     Op.LOGSUMEXP: lambda row: row.logsumexp(-1, keepdim=True),
     Op.LOG_SOFTMAX: lambda row: row.log_softmax(-1),
+    Op.NEGATIVE_ENTROPY: lambda row: (row.softmax(-1) * row.log_softmax(-1)).sum(-1, keepdim=True),
     Op.AT: _at,
 }
 

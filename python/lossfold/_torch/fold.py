@@ -85,9 +85,10 @@ def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bo
 
 
 def _fold_any(call: Call) -> Tensor:
-    if any(isinstance(array, Linear) for array in call.arrays):
+    others = [array for array in call.arrays if type(array) is not Tensor]
+    if others and any(isinstance(array, Linear) for array in others):
         raise TypeError("lossfold.linear is for value_and_grad; under autograd write matrix @ coefficients")
-    if any(foreign.is_foreign(array) for array in call.arrays):
+    if others and any(foreign.is_foreign(array) for array in others):
         if is_dynamo_compiling():
             from .compiling import outside_the_graph
 
@@ -102,7 +103,7 @@ def _fold_any(call: Call) -> Tensor:
         raise NotImplementedError(
             "lossfold: a process group does not work under torch.func or in forward mode"
         )
-    if any(sharded.is_dtensor(array) for array in arrays):
+    if others and any(sharded.is_dtensor(array) for array in others):
         if has_group:
             raise ValueError("a DTensor knows its ranks, so it takes no process group")
         return sharded.on_shards(recipe, arrays, dtype)

@@ -54,7 +54,6 @@ _OF_REALS = {
     Op.DETACH: "lossfold::stop_gradient({})",
     Op.WITH_VALUE: _own("with_value", 2),
     Op.SNAP: _own("snap", 1),
-    Op.FINITE: _own("finite", 1),
     Op.OFFSET: _own("offset", 2),
     Op.SUM: "lossfold::sum({})",
     Op.AT: "{}[{}]",
@@ -142,11 +141,15 @@ class _Body:
         if value.op == Op.ARRAY:
             return self._array(value)
         parts = [self._names[argument] for argument in value.arguments]
-        if value.op in (Op.LOGSUMEXP, Op.LOG_SOFTMAX):
+        if value.op in (Op.LOGSUMEXP, Op.LOG_SOFTMAX, Op.NEGATIVE_ENTROPY):
             total = self._name(f"lossfold::split_logsumexp({parts[0]})", 1)
             if value.op == Op.LOGSUMEXP:
                 return f"{total}.excess + {total}.largest"
-            return f"lossfold::log_softmax({parts[0]}, {total})"
+            if value.op == Op.LOG_SOFTMAX:
+                return f"lossfold::log_softmax({parts[0]}, {total})"
+            text = f"python::negative_entropy({parts[0]}, {total})"
+            self._name(text, 1)
+            return text
         text = self._format(value).format(*parts)
         if value.op in graph.REDUCTIONS:
             slots = {

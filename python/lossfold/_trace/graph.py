@@ -47,7 +47,6 @@ class Op(Enum):
     MINIMUM = auto()
     FUNCTION = auto()  # The name of one of the C++ library's functions of reals.
     SNAP = auto()  # The nearest whole number if only rounding errors lie between, else the argument.
-    FINITE = auto()  # The lowest finite number in place of minus infinity or NaN, with the same derivatives.
     OFFSET = auto()  # A difference that is exactly zero for equal arguments, however they were computed.
 
     AND = auto()
@@ -66,6 +65,7 @@ class Op(Enum):
     SHARED_EXTREME = auto()  # The same, but equal elements share it.
     LOGSUMEXP = auto()
     LOG_SOFTMAX = auto()
+    NEGATIVE_ENTROPY = auto()  # Of the softmax.
     AT = auto()  # The element at an index, or NaN if there is none.
 
     LOSS = auto()  # The C++ type of a library loss of elements.

@@ -92,7 +92,12 @@ def _lowered(result: Node) -> tuple[Node, str]:
     result = integers.lower(integers.prefer_reals(result))
     working = FLOAT64 if rewrites.needs_double(result) else FLOAT32
     result = rewrites.exact_quotients(rewrites.in_one_precision(result, working))
-    for rewrite in (rewrites.stable_forms, rewrites.without_masked_classes, rewrites.plain_extremes):
+    for rewrite in (
+        rewrites.stable_forms,
+        rewrites.entropies,
+        rewrites.without_masked_classes,
+        rewrites.plain_extremes,
+    ):
         result = rewrite(result)
     return result, working
 

@@ -213,6 +213,20 @@ def _has_constant_slope(logits: Node) -> bool:
     return logits.op == Op.ARRAY
 
 
+def entropies(result: Node) -> Node:
+    """The commonest term that a softmax weights has a form that leaves out masked classes at no cost."""
+
+    def rule(value: Node) -> Node:
+        if value.op == Op.SUM and (product := value.arguments[0]).op == Op.MULTIPLY:
+            for weight, term in (product.arguments, product.arguments[::-1]):
+                is_entropy = term.op == Op.LOG_SOFTMAX and _inside(weight, "exp") is term
+                if is_entropy and _has_constant_slope(term.arguments[0]):
+                    return node(Op.NEGATIVE_ENTROPY, *term.arguments, role=Role.SCALAR)
+        return value
+
+    return graph.rewritten(result, rule)
+
+
 def without_masked_classes(result: Node) -> Node:
     """A term that a softmax weights is zero for a class whose logit is minus infinity, whatever it holds."""
     weights: dict[Node, Node] = {}  # Multiples of a softmax, and its logarithm.
@@ -227,9 +241,7 @@ def without_masked_classes(result: Node) -> Node:
         elif value.op == Op.MULTIPLY and (parts[0] in weights or parts[1] in weights):
             weight, term = parts if parts[0] in weights else parts[::-1]
             logarithm = weights[weight]
-            if term is logarithm and _has_constant_slope(logarithm.arguments[0]):
-                value = node(Op.MULTIPLY, weight, node(Op.FINITE, term))  # Entropy, for one instruction.
-            elif term.role == Role.ROW:
+            if term.role == Role.ROW:
                 is_masked = graph.compare(operator.eq, logarithm, graph.constant(-math.inf, value.element))
                 value = node(Op.SELECT, is_masked, graph.constant(0, value.element), value)
             weights[value] = logarithm

@@ -87,8 +87,6 @@ LOSSFOLD_UNARY(invert, static_cast<A>(a ^ static_cast<A>(-1)));
 
 LOSSFOLD_BINARY(divide, a / b);
 LOSSFOLD_BINARY(with_value, detail::with_value(a, value_of(b)));
-LOSSFOLD_UNARY(finite,
-               detail::with_value(a, detail::raised(detail::stl::numeric_limits<R>::lowest(), value_of(a))));
 
 //! A compiler may fuse the product that gave `a` into `a - b`, which then is not zero for equal arguments.
 LOSSFOLD_BINARY(offset, detail::with_value(a - b, lossfold::select(value_of(a) == value_of(b), value_of(b),
@@ -123,6 +121,17 @@ struct snap {
   }
 };
 
+//! `p log(p)` of `log(p)`. Saturating turns a masked class's NaN into zero, and is free on a GPU. The
+//! derivative leaves out `p`, which sums to a constant over a softmax.
+struct times_exponential {
+  template <class R, class A>
+  static LOSSFOLD_HD A apply(const A& logarithm) {
+    const R power = detail::quick_exp(value_of(logarithm));
+    const R product = -detail::saturated(power * -value_of(logarithm));
+    return detail::chain({product, {product}, {}}, logarithm);
+  }
+};
+
 }  // namespace op
 
 //! `value` at each position of `like`, if that is a row.
@@ -133,6 +142,14 @@ LOSSFOLD_HD auto broadcast(const Value& value, [[maybe_unused]] const Like& like
   } else {
     return value;
   }
+}
+
+//! Of the softmax of `logits`, given their `split_logsumexp`. It is NaN if that is not finite.
+template <class Row, class Total>
+LOSSFOLD_HD auto negative_entropy(const Row& logits, const Total& total) {
+  using R = typename Row::context_type::compute_type;
+  const auto terms = python::apply<R>(op::times_exponential{}, lossfold::log_softmax(logits, total));
+  return lossfold::sum(terms) + 0 * value_of(total.excess);
 }
 
 //! `max(row)`, with the derivative shared among equal elements. It takes three of a functor's reductions.

@@ -112,6 +112,8 @@ struct labels_of<Member, F, Arguments, indices<Is...>> {
   static constexpr bool narrows =
       !stl::is_same_v<decltype(parameter<I>::narrowed()), item_at_t<I, Arguments>>;
 
+  static constexpr bool may_cut = (narrows<Is> || ...);
+
   template <int I, class Argument>
   static LOSSFOLD_HD bool fits([[maybe_unused]] const Argument& argument) {
     if constexpr (narrows<I>) {
@@ -126,7 +128,7 @@ struct labels_of<Member, F, Arguments, indices<Is...>> {
   //! The call's `result`, or NaN, in its derivatives too, if a label did not fit its parameter.
   template <class Result, class... Given>
   static LOSSFOLD_HD Result nan_if_cut(Result result, [[maybe_unused]] const Given&... arguments) {
-    if constexpr ((narrows<Is> || ...)) {
+    if constexpr (may_cut) {
       using V = value_t<item_t<Result>>;
       static_assert(
           stl::is_floating_point_v<V>,

@@ -133,8 +133,12 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
       return 0;
     } else {
       const auto result = user::call(of_row, argument<Is, constant<Context>>(run, sources)...);
-      return labels<Context>::nan_if_cut(static_cast<number>(result),
-                                         argument<Is, constant<Context>>(run, sources)...);
+      if constexpr (labels<Context>::may_cut) {
+        return labels<Context>::nan_if_cut(static_cast<number>(result),
+                                           argument<Is, constant<Context>>(run, sources)...);
+      } else {
+        return static_cast<number>(result);  // After another copy, nvcc's loops over short rows are slower.
+      }
     }
   }
 
