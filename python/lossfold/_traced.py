@@ -1,5 +1,6 @@
 """Losses that are written as Python functions."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -32,7 +33,7 @@ class TracedLoss(Loss[...]):
         self.keywords = tuple(p.name for p in parameters if p.name not in self.operands)
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
-        self._of_rows = per_row is not None
+        self._per_row, self._of_rows = per_row, per_row is not None
         self._usual_keywords = (
             list(self._defaults.values()) if len(self._defaults) == len(self.keywords) else None
         )
@@ -63,6 +64,11 @@ class TracedLoss(Loss[...]):
         declared = [Parameter(name, kind(name), name in self._positional) for name in names]
         self.tracer = Tracer(function, self.__name__, declared, is_kernel)
         self._describe = self.describe_call
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "TracedLoss":
+        """The loss of a method then reads the copy of its object, as the method would."""
+        function = copy.deepcopy(self.function, memo)
+        return self if function is self.function else TracedLoss(function, self._per_row)
 
     def bound(self, given: Sequence[Array], keywords: dict[str, Any]) -> list[Any]:
         """The function's arguments as the tracer takes them. Its own are removed from `keywords`."""

@@ -107,6 +107,14 @@ def test_integers_of_rows_are_exact_or_nan(device):
     assert math.isnan(rounded)
 
 
+def test_true_is_not_one():
+    truths = torch.ones(1, dtype=torch.bool)
+    types = []
+    for formula in (lambda m: m + True, lambda m: m + 1):
+        lossfold.loss(lambda m, *, g=formula: types.append(g(m).dtype) or m)._describe(truths)
+    assert types == [torch.bool, torch.int64]
+
+
 def test_widening(device):
     half = torch.tensor([300.0, 0], dtype=torch.float16, device=device)
     square = lossfold.loss(lambda x, y: (x.float() - y.float()) ** 2)(half[:1], half[1:])

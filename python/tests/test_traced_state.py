@@ -1,5 +1,6 @@
 """A traced function follows the attributes, closures and globals that it reads."""
 
+import copy
 import io
 import math
 import pickle
@@ -96,6 +97,13 @@ def test_flags_and_helpers_change_the_formula(monkeypatch, compiled):
     assert run(x, y) == 4
     monkeypatch.setitem(globals(), "distance", lambda x, y: abs(x - 0))
     assert run(x, y) == 6
+
+
+def test_a_copied_module_reads_its_own_attributes(pair):
+    module = Criterion()
+    twin = copy.deepcopy(module)
+    twin.beta = 10
+    assert (module.by_method(*pair), twin.by_method(*pair)) == (2, 20)
 
 
 def test_a_buffer_that_is_filled(pair):

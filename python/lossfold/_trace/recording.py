@@ -93,10 +93,8 @@ class Recording:
     def _argument(self, given: Any) -> Argument:
         if type(given) is Value:
             return tape.RESULT, self._own(given)._position
-        if given is None or given is Ellipsis or isinstance(given, str):
+        if given is None or given is Ellipsis or isinstance(given, str | bool):
             return tape.PLAIN, given
-        if isinstance(given, bool):
-            return _constant(given)
         if isinstance(given, Real):
             return self._number(given, inputs.kind_of(given), Role.NUMBER)
         if isinstance(given, tuple | list):

@@ -12,10 +12,10 @@ OPERATOR, METHOD, TORCH, NUMPY, MATH, LOSS = "operator", "method", "torch", "num
 RESULT = "result"  # The position on the tape of the call that gave it.
 ARRAY = "array"  # Its position among the inputs, its element type, and its `Role`.
 NUMBER = "number"  # The same, then whether NumPy made it, and its value if that is a small whole number.
-CONSTANT = "constant"  # An integer or a truth; or a float in hexadecimal, so that NaN equals itself.
+CONSTANT = "constant"  # An integer, or a float in hexadecimal, so that NaN equals itself.
 ELEMENT = "element"  # The name of an element type.
 SEQUENCE = "sequence"  # Arguments.
-PLAIN = "plain"  # None, Ellipsis or a string.
+PLAIN = "plain"  # None, Ellipsis, a string or a bool.
 
 Argument: TypeAlias = tuple[Any, ...]
 
