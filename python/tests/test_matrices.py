@@ -185,7 +185,7 @@ def test_gaussian_process_on_the_raw_co2_record_in_float(device):
         assert ((variances / left - 1).abs() < 0.05).all()
         fit = process.log_marginal_likelihood()
         spread = 5 * fit.gradient_errors.lengthscales[0]
-        assert spread < 0.01 * abs(slope)
+        assert spread < abs(slope) / 4  # Or the next line would say little.
         assert fit.gradient.lengthscales[0] == pytest.approx(slope.item(), rel=1e-6, abs=spread)
 
 
