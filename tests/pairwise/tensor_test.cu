@@ -239,6 +239,20 @@ TEST_CASE("close pairs are mended from points that are stored by columns", "[pai
               dense_product(dense(sampled_rows(x), x, gaussian(1)), checked_rows, v), 2e-6);
 }
 
+TEST_CASE("a row may be close to more columns than a warp can queue", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  constexpr index_t rows = 1201, stride = 625;
+  const auto x = normal_cloud(random, rows, 20,
+                              [](index_t point, double item) { return item + (point == rows - 1 ? 30 : 0); });
+  // Most columns are beside the last row, but none of those that give the centre.
+  const auto y =
+      normal_cloud(random, stride * detail::tuning::pairwise::centre_samples + 7, 20,
+                   [](index_t point, double item) { return item + (point % stride > 3 ? 30 : 0); });
+  CHECK(keeps_tensor_cores(x, y));
+  for (const index_t sides : {1, 2}) CHECK(check_gaussian(x, y, sides) == check_gaussian(x, y, sides));
+}
+
 TEST_CASE("points beyond half's range, infinities and NaN touch their own pairs only", "[pairwise][tensor]") {
   require_tensor_cores();
   example::random_source random;

@@ -111,5 +111,16 @@ TEST_CASE("a trusted pair's error is within the leeway and a few last places of 
   CHECK(least_trusted({1, -2, usual_floor, 1e-6F}, none, none) == usual_floor);
 }
 
+TEST_CASE("close pairs count more in the verdict unless the kernel is flat", "[pairwise]") {
+  constexpr float share = 3 * rounding_error;
+  const auto weight = [](float norm, float harmless_norm) {
+    return close_sample_weight(norm,
+                               least_trusted({1, -2, usual_floor, 2 * share * harmless_norm}, norm, share));
+  };
+  for (const float harmless_norm : {0.6F, 100.0F}) CHECK(weight(1, harmless_norm) == 1);
+  for (const float harmless_norm : {0.0F, 0.1F, 0.4F}) CHECK(weight(1, harmless_norm) == 3);
+  CHECK(weight(std::numeric_limits<float>::quiet_NaN(), 1) == 3);
+}
+
 }  // namespace
 }  // namespace lossfold::detail

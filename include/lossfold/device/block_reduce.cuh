@@ -36,6 +36,12 @@ LOSSFOLD_DEVICE State shuffle_up(const State& state, int offset) {
   return move_words(state, [&](unsigned word) { return __shfl_up_sync(~0U, word, offset); });
 }
 
+//! The state of `lane`. The whole warp must call it.
+template <class State>
+LOSSFOLD_DEVICE State shuffle_from(const State& state, int lane) {
+  return move_words(state, [&](unsigned word) { return __shfl_sync(~0U, word, lane); });
+}
+
 //! Combines each aligned group of `lanes` threads, a power of two within a warp, into its first thread. The
 //! threads of `members`, which holds whole groups, must all call it.
 template <class State, class Combine>

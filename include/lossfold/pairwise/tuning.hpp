@@ -71,8 +71,8 @@ inline constexpr double most_packed_bytes = 0x1p32;
 //! An expanded squared distance is trusted down to this share of the row point's squared norm. Both squared
 //! norms together are then at most 9.2 times the result.
 inline constexpr float least_trusted_share = 0.4F;
-//! In up to 16 dimensions, where tensor cores lose least, a smaller one is trusted down to this share of
-//! both.
+//! With many right-hand sides, mending costs most. In up to 16 dimensions, where tensor cores lose least, a
+//! smaller distance is then trusted down to this share of both.
 inline constexpr float least_trusted_pair_share = 1.0F / 7;
 
 //! A product tolerates this relative error in an entry. The "harmless" squared norm, at which expanded
@@ -90,11 +90,19 @@ inline constexpr int probes_per_doubling = 16;
 inline constexpr float sm_90_cut_loss = 0.2F;
 inline constexpr float other_cut_loss = 0.4F;
 
+//! The columns that a warp can queue for exact differences.
+inline constexpr int queued_columns = 256;
+//! Each time a block has swept over this many, its warps empty their queues.
+inline constexpr int queueing_columns = 1 << 14;
+
 //! The columns whose mean is the centre.
 inline constexpr int centre_samples = 64;
 
 //! With more close pairs in a sample of this size, one exact sweep is faster than mending them.
-inline constexpr int most_close_samples = 48;
+inline constexpr int most_close_samples = 144;
+//! Under a steep kernel each counts this many times. Many close pairs are a sign of clusters, whose other
+//! pairs lose digits too, and such a kernel magnifies that.
+inline constexpr int steep_sample_weight = 3;
 constexpr index_t pair_samples(index_t dimension) {
   return (index_t{1} << 20) / (dimension < 16 ? 16 : least(dimension, 64));
 }

@@ -1,7 +1,8 @@
 //! The ways in which `tensor_kernel` finds a patch of squared distances. Each has:
 //! - `column_type` and `read_column`: what is staged of a column's point;
 //! - `enter(tile)`, which the whole block calls, and which holds a barrier;
-//! - `measure(tile, number, columns)`, which the whole warp calls for each patch in turn.
+//! - `measure(number, columns)`, which the whole warp calls for each patch in turn;
+//! - `mend`, which the whole warp may then call to replace the distances that are in doubt.
 #pragma once
 
 #include <lossfold/device/copy.cuh>
@@ -32,7 +33,7 @@ class exact_distances {
 
   static LOSSFOLD_DEVICE void enter(const column_tile& /*tile*/) { __syncthreads(); }
 
-  [[nodiscard]] LOSSFOLD_DEVICE patch measure(const column_tile& /*tile*/, int /*number*/,
+  [[nodiscard]] LOSSFOLD_DEVICE patch measure(int /*number*/,
                                               const values<column_type, patch_side>& columns) const {
     patch distances;
     LOSSFOLD_UNROLL
@@ -42,15 +43,19 @@ class exact_distances {
     return distances;
   }
 
+  static LOSSFOLD_DEVICE void mend(const column_tile& /*tile*/, int /*number*/,
+                                   const values<column_type, patch_side>& /*columns*/, patch& /*distances*/) {
+  }
+
  private:
   const Points& points_;
   column_type scales_;
   column_type rows_[patch_side];
 };
 
-//! As `|x|² + |y|² - 2 x·y`, except where that is in doubt. Coordinates come in chunks of `Steps` steps, and
-//! each chunk of the rows is read once for `TilesPerChunk` tiles. If that is 0, one chunk has them all: the
-//! rows stay in registers, and a patch's products are taken just before their use.
+//! As `|x|² + |y|² - 2 x·y`, which is in doubt for close pairs. Coordinates come in chunks of `Steps` steps,
+//! and each chunk of the rows is read once for `TilesPerChunk` tiles. If that is 0, one chunk has them all:
+//! the rows stay in registers, and a patch's products are taken just before their use.
 template <class Points, int Steps, int TilesPerChunk>
 class expanded_distances {
   static constexpr bool is_one_chunk = TilesPerChunk == 0;
@@ -95,19 +100,33 @@ class expanded_distances {
     }
   }
 
-  [[nodiscard]] LOSSFOLD_DEVICE patch measure(const column_tile& tile, int number,
-                                              const values<float, patch_side>& column_norms) {
+  [[nodiscard]] LOSSFOLD_DEVICE patch measure(int number,
+                                              const values<float, patch_side>& column_norms) const {
     patch distances = is_one_chunk ? multiply(rows_, number) : dots_[number];
-    bool are_trusted = true;
     LOSSFOLD_UNROLL
     for (int i = 0; i < patch_side * patch_side; ++i) {
       const int r = i / patch_side;
       float& distance = distances[r][i % patch_side];
       distance = fmaf(by_dot_, distance, norms_[r] + column_norms[i % patch_side]);
-      are_trusted &= distance >= least_trusted_[r];
     }
-    if (__any_sync(~0U, !are_trusted)) mend(tile, number, column_norms, distances);
     return distances;
+  }
+
+  //! Whether column `c` is far enough from all the thread's rows. NaN is not trusted.
+  [[nodiscard]] LOSSFOLD_DEVICE bool trusts_column(const patch& distances, int c) const {
+    bool are_trusted = true;
+    LOSSFOLD_UNROLL
+    for (int r = 0; r < patch_side; ++r) are_trusted &= distances[r][c] >= least_trusted_[r];
+    return are_trusted;
+  }
+
+  LOSSFOLD_DEVICE void mend(const column_tile& tile, int number,
+                            const values<float, patch_side>& column_norms, patch& distances) const {
+    bool are_trusted = true;
+    LOSSFOLD_UNROLL
+    for (int c = 0; c < patch_side; ++c) are_trusted &= trusts_column(distances, c);
+    if (!are_trusted) take_differences(tile, number, column_norms, distances);
+    __syncwarp();
   }
 
  private:
@@ -186,7 +205,7 @@ class expanded_distances {
     }
   }
 
-  //! A closer look than `measure` has time for. NaN is not trusted.
+  //! A closer look than `trusts_column` has time for.
   [[nodiscard]] LOSSFOLD_DEVICE bool is_trusted(float distance, int r,
                                                 [[maybe_unused]] float column_norm) const {
     float least = least_trusted_[r];
@@ -198,71 +217,30 @@ class expanded_distances {
     return distance >= least;
   }
 
-  //! The whole warp takes exact differences for the pairs in doubt. Past the matrix's edge any distance will
-  //! do.
-  LOSSFOLD_DEVICE void mend(const column_tile& tile, int number,
-                            const values<float, patch_side>& column_norms, patch& distances) const {
-    unsigned doubts = 0;
+  //! For the thread's pairs in doubt. Past the matrix's edge any distance will do.
+  LOSSFOLD_DEVICE void take_differences(const column_tile& tile, int number,
+                                        const values<float, patch_side>& column_norms,
+                                        patch& distances) const {
+    unsigned pairs = 0;
     LOSSFOLD_UNROLL
     for (int i = 0; i < patch_side * patch_side; ++i) {
       const int r = i / patch_side;
       const int c = i % patch_side;
-      if (!is_trusted(distances[r][c], r, column_norms[c])) doubts |= 1U << i;
+      if (!is_trusted(distances[r][c], r, column_norms[c])) pairs |= 1U << i;
     }
 #pragma unroll 1
-    for (; __any_sync(~0U, doubts != 0); doubts &= doubts - 1) {
-      const int doubt = __ffs(static_cast<int>(doubts)) - 1;
-      const bool is_inside = first_row_ + doubt / patch_side < packed_.rows.count &&
-                             tile.first + patch_column(number, doubt % patch_side) < tile.end;
-      const float exact = measure_in_quads(tile, number, doubt, doubts != 0 && is_inside);
+    for (; pairs != 0; pairs &= pairs - 1) {
+      const int pair = __ffs(static_cast<int>(pairs)) - 1;
+      const int row = first_row_ + pair / patch_side;
+      const int c = pair % patch_side;
+      const float exact = row < packed_.rows.count && tile.has(number, c)
+                              ? points_.squared_distance(row, tile.first + patch_column(number, c))
+                              : 1;
       LOSSFOLD_UNROLL
       for (int i = 0; i < patch_side * patch_side; ++i) {
-        if (i == doubt) distances[i / patch_side][i % patch_side] = exact;
+        if (i == pair) distances[i / patch_side][i % patch_side] = exact;
       }
     }
-  }
-
-  //! The squared distance of a lane's `pair` of the patch if it `is_wanted`, or else 1. The whole warp must
-  //! call it. Few lanes want one, and the block waits for them, so a quad shares out the axes of one pair at
-  //! a time.
-  [[nodiscard]] LOSSFOLD_DEVICE float measure_in_quads(const column_tile& tile, int number, int pair,
-                                                       bool is_wanted) const {
-    const int lane = static_cast<int>(threadIdx.x) % quad_lanes;
-    const int quad_start = static_cast<int>(threadIdx.x) % tuning::warp_threads - lane;
-    float distance = 1;
-#pragma unroll 1
-    for (unsigned waiting = __ballot_sync(~0U, is_wanted); waiting != 0;
-         waiting = __ballot_sync(~0U, is_wanted)) {
-      const unsigned in_quad = (waiting >> quad_start) % (1U << quad_lanes);
-      const int served = __ffs(static_cast<int>(in_quad)) - 1;  // -1 in a quad that idles.
-      const int served_pair = __shfl_sync(~0U, pair, served & (quad_lanes - 1), quad_lanes);
-      const int column = tile.first + patch_column(number, served_pair % patch_side, served);
-      float sum = in_quad != 0 ? sum_squares(first_row_ + served_pair / patch_side, column, lane) : 0;
-      LOSSFOLD_UNROLL
-      for (int offset = 1; offset < quad_lanes; offset *= 2) sum += __shfl_xor_sync(~0U, sum, offset);
-      if (lane == served) {
-        distance = sum;
-        is_wanted = false;
-      }
-    }
-    return distance;
-  }
-
-  //! A lane's part of a squared distance. Its axes are adjacent, so that later reads find them in the cache.
-  [[nodiscard]] LOSSFOLD_DEVICE float sum_squares(int row, int column, int lane) const {
-    const int dimension = static_cast<int>(points_.dimension());
-    const int share = (dimension + quad_lanes - 1) / quad_lanes;
-    const int first = lane * share;
-    const float* x = &points_.rows(row, first);
-    const float* y = &points_.columns(column, first);
-    float sum = 0;
-#pragma unroll 1
-    for (int axis = first; axis < ::min(first + share, dimension); ++axis) {
-      sum += Points::square(*x - *y, points_.scale(axis));
-      x += points_.rows.column_stride;
-      y += points_.columns.column_stride;
-    }
-    return sum;
   }
 
   const Points& points_;

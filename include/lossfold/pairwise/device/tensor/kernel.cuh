@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lossfold/pairwise/device/tensor/distances.cuh>
-#include <lossfold/pairwise/device/tensor/sums.cuh>
+#include <lossfold/pairwise/device/tensor/doubts.cuh>
 
 namespace lossfold::detail {
 
@@ -19,6 +19,7 @@ __global__ void __launch_bounds__(tuning::block_threads, Distances::fills_regist
   __shared__ banked<column_pair> pairs[2][tensor_tile_columns / 2];
   __shared__ typename sums_type::storage weights[2];
   __shared__ typename Distances::storage coordinates;
+  __shared__ typename doubts<Task>::storage queues;
 
   if (!geometry.gate.is_open()) return;
   // Blocks that run together take the splits of few strips, whose rows then stay in the L2 cache.
@@ -28,6 +29,7 @@ __global__ void __launch_bounds__(tuning::block_threads, Distances::fills_regist
   sums_type& sums = own.sums();
   column_tile tile{static_cast<int>(own.first_column()), static_cast<int>(own.end_column())};
   Distances distances(task.matrix.points, packed, own, tile, coordinates);
+  doubts<Task> doubted(queues);
 
   const int thread = static_cast<int>(threadIdx.x);
   const bool stages_pair = thread < tensor_tile_columns / 2;
@@ -55,17 +57,20 @@ __global__ void __launch_bounds__(tuning::block_threads, Distances::fills_regist
     for (int number = 0; number < tile_patches; ++number) {
       const column_pair left = pairs[buffer][patch_column(number, 0) / 2].load();
       const column_pair right = pairs[buffer][patch_column(number, 2) / 2].load();
-      patch entries =
-          distances.measure(tile, number, {left.points[0], left.points[1], right.points[0], right.points[1]});
+      const values<typename Distances::column_type, patch_side> points{left.points[0], left.points[1],
+                                                                       right.points[0], right.points[1]};
+      patch entries = distances.measure(number, points);
+      const patch_flags is_added = doubted.sift(distances, tile, number, points, entries);
       LOSSFOLD_UNROLL
       for (int i = 0; i < patch_side * patch_side; ++i) {
         float& entry = entries[i / patch_side][i % patch_side];
         entry = task.entry(entry, own.group());
       }
-      sums.add_patch(task, tile, number, entries,
+      sums.add_patch(task, tile, number, entries, is_added,
                      {left.items[0], left.items[1], right.items[0], right.items[1]}, weights[buffer]);
     }
     sums.end_tile(task);
+    doubted.end_tile(task, tile, own);
   }
   own.end_run();
   LOSSFOLD_UNROLL

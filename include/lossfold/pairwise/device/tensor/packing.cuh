@@ -115,8 +115,12 @@ __global__ void __launch_bounds__(tuning::block_threads)
   const auto column = static_cast<index_t>(random_bits(1, draw) % points.columns.rows);
   if (row == column) return;
   if (isnan(packed.rows.norms[row] + packed.columns.norms[column]) ||
-      points.squared_distance(row, column) < packed.least_trusted[row])
-    atomicAdd(&verdict->close_samples, 1);
+      points.squared_distance(row, column) < packed.least_trusted[row]) {
+    // Not `row`, since close pairs are mostly those of outliers.
+    const auto typical = static_cast<index_t>(random_bits(2, draw) % points.rows.rows);
+    atomicAdd(&verdict->close_samples,
+              close_sample_weight(packed.rows.norms[typical], packed.least_trusted[typical]));
+  }
 }
 
 }  // namespace lossfold::detail

@@ -22,12 +22,13 @@ class patch_sums : public row_accumulators<Task, patch_side> {
   static LOSSFOLD_DEVICE void stage(storage& /*shared*/) {}
 
   LOSSFOLD_DEVICE void add_patch(const Task& task, const column_tile& tile, int number, const patch& entries,
-                                 const values<column_type, patch_side>& items, const storage& /*shared*/) {
+                                 const patch_flags& is_added, const values<column_type, patch_side>& items,
+                                 const storage& /*shared*/) {
     const no_items row_items[patch_side] = {};
     LOSSFOLD_UNROLL
     for (int c = 0; c < patch_side; ++c) {
       const int j = patch_column(number, c);
-      if (j < tile.end - tile.first)
+      if (is_added[c])
         this->add(task, [&](int r) { return entries[r][c]; }, row_items, items[c], tile.first + j);
     }
   }
@@ -84,8 +85,8 @@ class patch_sums<wide_product_task<Matrix>> {
   }
 
   LOSSFOLD_DEVICE void add_patch(const task& /*product*/, const column_tile& /*tile*/, int number,
-                                 const patch& entries, const values<no_items, patch_side>& /*items*/,
-                                 const storage& shared) {
+                                 const patch& entries, const patch_flags& /*is_added*/,
+                                 const values<no_items, patch_side>& /*items*/, const storage& shared) {
     LOSSFOLD_UNROLL
     for (int half = 0; half < 2; ++half) {
       LOSSFOLD_UNROLL

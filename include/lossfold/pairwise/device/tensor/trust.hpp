@@ -68,4 +68,11 @@ LOSSFOLD_HD float least_trusted(const point_scale& scale, float row_norm, float 
   return ::fmaxf(least_trusted_share * (is_relieved ? row_norm - harmless_norm : row_norm), scale.floor);
 }
 
+//! What a close pair counts in the verdict. The kernel is flat if it at least halves the bound of a typical
+//! row point, which has this `norm` and `least_trusted` distance.
+LOSSFOLD_HD int close_sample_weight(float norm, float least_trusted_distance) {
+  using namespace tuning::pairwise;
+  return least_trusted_distance <= least_trusted_share / 2 * norm ? 1 : steep_sample_weight;
+}
+
 }  // namespace lossfold::detail
