@@ -94,7 +94,8 @@ void check_predictor(simulated_machine& machine, const device_executor<>& gpu, i
   const simulated_kernel main{4 - order, (order == 2 ? 2880 : 1568) * number_bytes};
   const detail::predictor_kernels code{detail::launch_predictor, {order, number_bytes, 8, number_bytes, true},
                                        with_shared_memory(main), {},
-                                       as_kernel(small_kernel),  as_kernel(small_kernel)};
+                                       as_kernel(small_kernel),  as_kernel(small_kernel),
+                                       as_kernel(small_kernel)};
   machine.on_launch = [&](const simulated_launch& launch, void** arguments) {
     // The Hessian's code reads only rows that are held.
     if (launch.kernel == &main && order == 2)

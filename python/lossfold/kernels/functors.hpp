@@ -7,8 +7,8 @@
 #include <lossfold/losses.hpp>
 #include <lossfold/rows.hpp>
 
-#include "split_classes.hpp"
 #include "fits.hpp"
+#include "split_classes.hpp"
 #include "traced.hpp"
 
 namespace lossfold::python {

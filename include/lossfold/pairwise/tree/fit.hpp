@@ -150,7 +150,7 @@ LOSSFOLD_LOCAL hierarchy<T> fit_hierarchy(const Executor& executor, const Matrix
   parts.tolerance = tolerance;
   parts.lengthscales = lasting_array<T>(executor, lengthscales.rows);
   assign(executor, matrix_ref<T>{parts.lengthscales.data(), lengthscales.rows, 1, 1, 0}, lengthscales);
-  for (int axis = 0; axis < lengthscales.rows; ++axis)
+  for (int axis = 0; axis < least(lengthscales.rows, item_count<tree_point<T>>); ++axis)
     parts.scales[axis] /= context.fetch(parts.lengthscales.data() + axis);
   if (std::min(matrix.rows(), matrix.columns()) <= most_exact_side ||
       matrix.rows() * matrix.columns() <= most_exact_entries)

@@ -116,7 +116,7 @@ struct block_entries {
   const listed_block* blocks;
 
   LOSSFOLD_HD double operator()(index_t node, index_t /*column*/) const {
-    return static_cast<double>(blocks[node].rows) * blocks[node].columns;
+    return static_cast<double>(blocks[node].rows) * static_cast<double>(blocks[node].columns);
   }
 };
 
