@@ -71,7 +71,9 @@ endforeach()
 lossfold_join_by_folder(host_sources cpp)
 lossfold_add_suite(host ${host_sources})
 if(LOSSFOLD_SANITIZE)
-  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/joined_large.cpp" PROPERTIES COMPILE_OPTIONS -O2)
+  # GCC would merge the identical members of arrays of two sizes, and then warn that it reads past the smaller.
+  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/joined_large.cpp"
+                              PROPERTIES COMPILE_OPTIONS "-O2;$<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>")
 endif()
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURCE_DIR}/too_slow_to_emulate.cmake")

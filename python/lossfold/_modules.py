@@ -18,7 +18,7 @@ class _Module(torch.nn.Module):
         """A `Parameter` is learned, and another tensor is a buffer, so both move with the module."""
         for name, value in attributes.items():
             if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
-                vars(self).pop(name, None)  # PyTorch's base class may have set it.
+                self.__dict__.pop(name, None)  # PyTorch's base class may have set it.
                 self.register_buffer(name, value)
             else:
                 setattr(self, name, value)

@@ -14,6 +14,8 @@ struct mixed_formulas {
   static constexpr int count = 12;
   int which;
   double tiny = 1e-12;
+  double tenth = 0.1;
+  int large = 16777217;
 
   template <class T>
   LOSSFOLD_HD auto operator()(T x, T y) const {
@@ -23,7 +25,7 @@ struct mixed_formulas {
       result = -(y * lf::log(p) + (1 - y) * lf::log(1 - p));
     }
     if (which == 1) result = y > 0.1 ? x : 2 * x;
-    if (which == 2) result = (0.1 >= y ? 1 : 0) + (x == 0.1 ? 2 : 0) + (x != 0.1 * y ? 4 : 0) + 0 * x;
+    if (which == 2) result = (0.1 >= y ? 1 : 0) + (x == tenth ? 2 : 0) + (x != 0.1 * y ? 4 : 0) + 0 * x;
     if (which == 3) result = (x + 1e8) - 1e8 - y;
     if (which == 4) result = lf::log(1 - lf::min(x, 1 - tiny)) + lf::log(lf::max(1e-60, y));
     if (which == 5) result = lf::select(x < y, x, 1 + tiny) - 1;
@@ -34,7 +36,7 @@ struct mixed_formulas {
       rounded -= 1e8 + 0.5;
       result = rounded;
     }
-    if (which == 9) result = (x + 16777217) - 16777216 + y / 3;  // An integer widens nothing.
+    if (which == 9) result = (x + large) - (large - 1) + y / 3;  // An integer widens nothing.
     if (which == 10) result = -lf::log(lf::max(x, limits<T>::epsilon()));
     if (which == 11) result = lf::values{0.5 * x, y}[0] + (x > y ? x : 0.5 * x);
     return result;

@@ -109,7 +109,7 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "item_kernel<clear>",
                         "rescale_kernel<__nv_bfloat16, float>"};
   check_all_named(find_in_headers("include/lossfold",
-                                  R"(__global__ void\s+(?:__launch_bounds__\((?:.*,\n)?.*\)\s+)?(\w+)\()"),
+                                  R"(__global__ void\s+(?:__launch_bounds__\((?:.*,\n)*.*\)\s+)?(\w+)\()"),
                   kernels);
   check_compiles(source, kernels);
 }

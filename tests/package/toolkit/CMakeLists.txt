@@ -5,12 +5,15 @@ set(old "${CMAKE_CURRENT_BINARY_DIR}/old")
 file(GENERATE OUTPUT "${old}/bin/nvcc" CONTENT "#!/bin/sh\necho 'release 11.8, V11.8.89'\n"
      FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 
+# CMake 4 takes the toolkit of CUDACXX, whatever else it is told.
+list(FILTER environment EXCLUDE REGEX "^CUDACXX=")
+
 # Tries the options that follow on both routes. CMake wraps long messages, so a space matches a line's end too.
 function(lossfold_add_toolkit_test name expected)
   string(REPLACE " " "[ \n]+" expected "${expected}")
   foreach(route add_subdirectory find_package)
     add_test(NAME package/toolkit/${name}/${route}
-             COMMAND "${CMAKE_COMMAND}" -E env --unset=CUDAToolkit_ROOT ${environment}
+             COMMAND "${CMAKE_COMMAND}" -E env --unset=CUDAToolkit_ROOT --unset=CUDACXX ${environment}
                      "${CMAKE_COMMAND}" --fresh -S "${CMAKE_CURRENT_SOURCE_DIR}/../${route}" -B ${name}/${route}
                      --no-warn-unused-cli "-DLOSSFOLD_PATH=${PROJECT_SOURCE_DIR}"
                      "-DCMAKE_PREFIX_PATH=${work}/prefix" ${ARGN})
