@@ -3,7 +3,11 @@
 set(lossfold_cuda_minimum 12.6)
 set(lossfold_toolkit_error "")
 
-find_package(CUDAToolkit ${lossfold_cuda_minimum} QUIET)
+# The version is compared here, because CMake 4.4.0 stops with an error when it rejects one itself.
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_VERSION VERSION_LESS lossfold_cuda_minimum)
+  set(CUDAToolkit_FOUND FALSE)
+endif()
 
 if(CUDAToolkit_FOUND)
   if(NOT lossfold_FIND_QUIETLY)

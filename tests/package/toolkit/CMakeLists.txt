@@ -1,9 +1,11 @@
 # Configures projects where the toolkit is absent or too old, and checks what they are told.
 
-# All that CMake asks of a toolkit before it compares versions.
+# All that CMake asks of a toolkit.
 set(old "${CMAKE_CURRENT_BINARY_DIR}/old")
 file(GENERATE OUTPUT "${old}/bin/nvcc" CONTENT "#!/bin/sh\necho 'release 11.8, V11.8.89'\n"
      FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+file(GENERATE OUTPUT "${old}/include/cuda_runtime.h" CONTENT "")
+file(GENERATE OUTPUT "${old}/lib64/libcudart.so" CONTENT "")
 
 # CMake 4 takes the toolkit of CUDACXX, whatever else it is told.
 list(FILTER environment EXCLUDE REGEX "^CUDACXX=")
