@@ -281,6 +281,33 @@ def test_types_can_be_asked_for():
     assert loss(torch.zeros(1, dtype=torch.bfloat16), weight_of=torch.tensor(2.0)) == 2 * 2**-7
 
 
+def test_clamp_has_pytorchs_gradients_at_its_bounds():
+    def formula(x, low, high):
+        return x.clamp(0, 1) + 3 * x.clamp(low, high) + 9 * x.clamp(min=low) + 27 * x.clamp_max(1)
+
+    x, low, high = points = torch.cartesian_prod(*[torch.tensor([0.0, 1, 2])] * 3).T
+    kept = (low != high) | (x >= low)  # Below equal bounds, PyTorch 2.11 gives neither a gradient.
+    leaves = [each[kept].requires_grad_() for each in points]
+    found = torch.autograd.grad(lossfold.loss(formula)(*leaves, reduction="sum"), leaves)
+    torch.testing.assert_close(found, torch.autograd.grad(formula(*leaves).sum(), leaves))
+
+
+class Doubling(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: 2 * torch.exp(x))
+    backward = staticmethod(lambda ctx, upstream: upstream)
+
+
+def test_an_autograd_function_may_run_on_other_tensors():
+    weight = torch.zeros((), requires_grad=True)
+
+    def formula(x):
+        for _ in range(3):
+            x = torch.mul(x, Doubling.apply(weight))
+        return x
+
+    assert lossfold.loss(formula)(torch.ones(1)) == 8
+
+
 class Reversal(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -313,6 +340,7 @@ def changed_after_use(x, y):
     [
         (lambda x, y: (Reversal.apply(x) - y) ** 2, "autograd.Function.*detach"),
         (lambda x, y: reverse(x), "autograd.Function"),
+        (lambda x, y: Doubling.apply(x), "autograd.Function"),
         (lambda x, y: x.register_hook(abs), "register_hook is not supported"),
         (lambda x, y: x if x.requires_grad else y, "requires_grad is not supported"),
         (lambda x, y: x + torch.randn_like(x), "randn_like is not supported"),

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from . import graph
+from . import graph, inputs
 from .dialect import Dialect, as_stored, cast, lifted, truth
 from .elements import BOOL, INT64, is_integer, is_real, is_unsigned
 from .errors import require
@@ -125,29 +125,47 @@ def masked_fill(_: Dialect, input: Node, mask: Any, value: Any) -> Node:
     return node(Op.SELECT, truth(mask), graph.convert(lifted(value), input.element), input)
 
 
+def _replaced_where(test: Callable[[Any, Any], Any], value: Node, limit: Node) -> Node:
+    is_beyond = graph.compare(test, value, limit)
+    if limit.op != Op.CONSTANT or math.isnan(limit.detail):
+        is_beyond = node(Op.OR, is_beyond, graph.is_nan(limit))
+    return node(Op.SELECT, is_beyond, limit, value)
+
+
+def _clamp(d: Dialect, input: Any, min: Any, max: Any) -> Node:
+    """At a bound the derivative goes where the installed PyTorch sends it."""
+    sides = (min, maximum, operator.lt, operator.le), (max, minimum, operator.gt, operator.ge)
+    given = [side for side in sides if side[0] is not None]
+    value, *limits = d.promoted(input, *(bound for bound, *_ in given))
+    shared = passed = stopped = value
+    for (_, extreme, is_beyond, has_reached), limit in zip(given, limits, strict=True):
+        shared = extreme(d, shared, limit)
+        passed = _replaced_where(is_beyond, passed, limit)
+        stopped = _replaced_where(has_reached, stopped, limit)
+    if not is_real(value.element):
+        return shared
+    if d.is_numpy or inputs.CLAMP_PASSES_AT_BOUND:
+        return passed
+    if all(lifted(bound).role == Role.NUMBER for bound, *_ in given):
+        return stopped
+    return (
+        shared if len(limits) == 1 else node(Op.SELECT, graph.compare(operator.eq, *limits), passed, shared)
+    )
+
+
 def clamp(d: Dialect, input: Any, min: Any = None, max: Any = None) -> Node:
-    """At a bound the input gets the whole derivative."""
-    bounds = [(test, bound) for test, bound in ((operator.lt, min), (operator.gt, max)) if bound is not None]
-    value, *limits = d.promoted(input, *(bound for _, bound in bounds))
-    for (test, _), limit in zip(bounds, limits, strict=True):
-        is_beyond = graph.compare(test, value, limit)
-        if not is_real(value.element):
-            value = (maximum if test is operator.lt else minimum)(d, value, limit)
-        elif limit.op == Op.CONSTANT and not math.isnan(limit.detail):
-            value = node(Op.SELECT, is_beyond, limit, value)
-        else:
-            value = node(Op.SELECT, node(Op.OR, is_beyond, graph.is_nan(limit)), limit, value)
-    return value
+    """A Python integer that the array's type cannot hold is no bound, unless PyTorch wraps it around."""
+    result = _clamp(d, input, min, max)
+    are_numbers = all(bound is None or lifted(bound).role == Role.NUMBER for bound in (min, max))
+    if is_integer(result.element) and (d.is_numpy or (are_numbers and not inputs.CLAMP_WRAPS_BOUNDS)):
+        return graph.convert(_clamp(d, graph.convert(lifted(input), INT64), min, max), result.element)
+    return result
 
 
 def _numpy_clip(
     d: Dialect, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Node:
-    """A Python integer that the array's type cannot hold is no bound, and does not wrap around."""
-    bounds = a_min if min is None else min, a_max if max is None else max
-    element = clamp(d, a, *bounds).element
-    wide = graph.convert(lifted(a), INT64) if is_integer(element) else a
-    return graph.convert(clamp(d, wide, *bounds), element)
+    return clamp(d, a, a_min if min is None else min, a_max if max is None else max)
 
 
 def relu(d: Dialect, input: Any) -> Node:

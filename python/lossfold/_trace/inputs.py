@@ -22,10 +22,19 @@ if TYPE_CHECKING or HAS_TORCH:
     _TENSORS: tuple[type, ...] = (torch.Tensor,)
     grad_is_enabled, default_type = torch.is_grad_enabled, torch.get_default_dtype
     is_compiling, with_gradients = torch.compiler.is_dynamo_compiling, torch.enable_grad
+    autograd_node_count = torch._C._autograd._get_sequence_nr
+
+    # In PyTorch 2.11 `clamp` passes the whole derivative at a bound, and wraps a bound that its input's type
+    # cannot hold. In 2.16 it does neither.
+    with torch.inference_mode(False), torch.enable_grad():
+        _clamped: Any = torch.zeros((), device="cpu", requires_grad=True).clamp(min=0)
+        CLAMP_PASSES_AT_BOUND = bool(_clamped.grad_fn(torch.ones((), device="cpu")))
+        CLAMP_WRAPS_BOUNDS = bool(torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1))
 else:
     _TENSORS = ()
     grad_is_enabled, default_type = (lambda: True), (lambda: elements.FLOAT32)
     is_compiling, with_gradients = (lambda: False), contextlib.nullcontext
+    autograd_node_count, CLAMP_PASSES_AT_BOUND, CLAMP_WRAPS_BOUNDS = (lambda: 0), True, False
 
 PYTHON, NUMPY_NUMBER, STATIC = "python", "numpy number", "static"
 

@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn, TypeAlias
 
 from .._loss import Loss
@@ -20,6 +20,10 @@ Operand: TypeAlias = "Value | float"
 
 _MAX_ENTRIES = 20_000  # Far above the limit on operations, which leaves out what is unused or repeated.
 _SMALL = 8  # Axes, orders and the 1 of `1 - p` are whole numbers up to this, and decide the formula.
+_NO_AUTOGRAD_FUNCTIONS = (
+    "a torch.autograd.Function cannot run in a loss, whose derivatives follow from its formula. "
+    "Write `g + (value - g).detach()`, where `g` has the gradient you want, or apply it beforehand."
+)
 _TESTABLE = {
     *("torch", "Tensor", "np", "numpy", "ndarray", "numbers", "Integral", "Number", "Real"),
     *("bool", "dict", "float", "int", "list", "str", "tuple"),
@@ -57,6 +61,7 @@ class Recording:
         self._captured: list[tuple[Any, Argument, int]] = []
         self._adopted: list[tuple[Value, Value]] = []
         self._sees_grad_mode = inputs.grad_is_enabled()
+        self._inspections: dict[int, tuple[CodeType, int, int]] = {}  # The latest of each frame.
 
     def tape(self) -> Tape:
         return self.library, inputs.element_name(inputs.default_type()), tuple(self._entries)
@@ -82,12 +87,22 @@ class Recording:
                 f"{name} changes a tensor in place after its formula has used it. Use a `.clone()` of it.",
             )
 
+    def saw_autograd_function(self, frame: FrameType) -> bool:
+        """Called when native code that `frame` runs asks for a value's class. A native `Function.apply`
+        asks before and after it makes its autograd node; PyTorch's operators are recorded instead."""
+        now = frame.f_code, frame.f_lasti, inputs.autograd_node_count()
+        before = self._inspections.get(id(frame), now)
+        self._inspections[id(frame)] = now
+        return before[:2] == now[:2] and before[2] != now[2]
+
     def _append(self, entry: Entry) -> "Value":
         if len(self._entries) >= _MAX_ENTRIES:
             raise too_large(f"{program.MAX_OPERATIONS} operations")
         self._entries.append(entry)
         if not inputs.is_compiling():
             self.places.append(users_place())
+            if self._inspections:
+                self._inspections.pop(id(users_frame()), None)
         return Value(self, len(self._entries) - 1)
 
     def _argument(self, given: Any) -> Argument:
@@ -307,17 +322,17 @@ class Value:
     def __class__(self) -> type:
         """Each `isinstance` that fails asks for this, and nothing else shows these two uses of a value."""
         frame = sys._getframe(1)
-        require(
-            not _is_in_autograd_function(frame),
-            "a torch.autograd.Function cannot run in a loss, whose derivatives follow from its formula. "
-            "Write `g + (value - g).detach()`, where `g` has the gradient you want, or apply it beforehand.",
-        )
+        require(not _is_in_autograd_function(frame), _NO_AUTOGRAD_FUNCTIONS)
         if package_of(frame) == "abc" and frame.f_back is not None:
             frame = frame.f_back
         # PyTorch's own code would read a tensor's memory if it were told that this is one.
         is_users = package_of(frame) not in LIBRARIES or frame.f_code.co_name == "is_tensor"
-        tested = bytecode.classes_tested(frame.f_code, frame.f_lasti) if is_users else None
-        if tested is None or self._recording is None:
+        if not is_users or self._recording is None:
+            return Value
+        tested = bytecode.classes_tested(frame.f_code, frame.f_lasti)
+        if tested is None:
+            is_direct = frame is sys._getframe(1)
+            require(not (is_direct and self._recording.saw_autograd_function(frame)), _NO_AUTOGRAD_FUNCTIONS)
             return Value
         require(
             tested <= _TESTABLE,

@@ -143,9 +143,10 @@ class Tracer:
         if not is_opaque:
             # Reading what the function reads makes the compiler watch it.
             guards = [] if self._runs is None else self._runs.state.guards
+            current = [read() for read, _ in guards]
             seen = [
-                as_constant(read()) if isinstance(value, int | float) else read() is value
-                for read, value in guards
+                as_constant(now) if isinstance(now, int | float) else now is value
+                for now, (_, value) in zip(current, guards, strict=True)
             ]
             fields = _traced_for_graph(self._key, *plain, tuple(given), tuple(seen))
         if fields is None:
