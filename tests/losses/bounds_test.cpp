@@ -48,12 +48,14 @@ void check_deviances() {
 }
 
 TEMPLATE_TEST_CASE("a deviance near its minimum is at least 0", "", float, double) {
+  lf::test::require_processor();
   check_deviances<lf::link::log, TestType>();
   check_deviances<lf::link::identity, TestType>();
   check_deviances<lf::link::softplus, TestType>();
 }
 
 TEMPLATE_TEST_CASE("the loss of a zero that is nearly certain is at least 0", "", float, double) {
+  lf::test::require_processor();
   std::vector<lf::values<TestType, 3>> plain;
   std::vector<lf::values<TestType, 4>> inflated;
   for (int i = -60; i < 20; ++i) {

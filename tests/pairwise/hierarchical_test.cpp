@@ -304,6 +304,7 @@ TEST_CASE("a hierarchical matrix stands for the exact one in solves and Gaussian
 }
 
 TEST_CASE("a hierarchical solve's residual is that of the exact matrix", "[pairwise][hierarchical]") {
+  skip_if_unoptimised();
   const auto executor = make_executor();
   example::random_source random;
   const auto x = scattered<double>(random, just_hierarchical, 1), b = mixed_sides<double>(random, x.rows, 1);
