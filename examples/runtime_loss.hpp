@@ -9,8 +9,8 @@
 #include <type_traits>
 
 #include <lossfold/detail/call/driver.hpp>
-#include <lossfold/device/executor.hpp>
-#include <lossfold/device/launch.hpp>
+#include <lossfold/detail/elementwise/launch.hpp>
+#include <lossfold/device_executor.hpp>
 
 #include "nvrtc_program.hpp"
 
@@ -19,7 +19,7 @@ namespace example {
 //! The kernels of the `struct loss` that `text` defines, for floats `x` and `y` and the gradient by `x`.
 inline compiled_program compile_loss(const std::string& text, int architecture) {
   const char* const source = R"(
-    #include <lossfold/device/kernels.cuh>
+    #include <lossfold/detail/kernels.cuh>
     #include <lossfold/losses.hpp>
     namespace lf = lossfold;
     #include "user.hpp"
@@ -36,7 +36,7 @@ inline compiled_program compile_loss(const std::string& text, int architecture) 
   return compile(
       source,
       {"&loss_traits", "flat_kernel<loss_pass>", "finalize_totals<loss_pass::sink_type>",
-       "axis_kernel<loss_pass>", "finalize_outputs<loss_pass::sink_type>", "short_row_kernel<loss_pass>"},
+       "axis_kernel<loss_pass>", "finalize_outputs<loss_pass::sink_type>", "short_axis_kernel<loss_pass>"},
       architecture, text);
 }
 

@@ -9,8 +9,8 @@
 
 LOSSFOLD_BEGIN_HEADER
 
-#include <lossfold/device/executor.cuh>
+#include <lossfold/detail/matrices/sweeps/launch.cuh>
+#include <lossfold/device_executor.cuh>
 #include <lossfold/lossfold.hpp>
-#include <lossfold/pairwise/device/launch.cuh>
 
 LOSSFOLD_END_HEADER

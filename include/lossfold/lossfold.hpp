@@ -6,19 +6,19 @@
 LOSSFOLD_BEGIN_HEADER
 
 #include <lossfold/float16.hpp>
-#include <lossfold/host/executor.hpp>
+#include <lossfold/host_executor.hpp>
 #include <lossfold/losses.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/pairwise/cholesky.hpp>
-#include <lossfold/pairwise/conjugate_gradient.hpp>
-#include <lossfold/pairwise/entries.hpp>
-#include <lossfold/pairwise/gaussian_process.hpp>
-#include <lossfold/pairwise/gradients.hpp>
-#include <lossfold/pairwise/hierarchical.hpp>
-#include <lossfold/pairwise/kernel_algebra.hpp>
-#include <lossfold/pairwise/kernels.hpp>
-#include <lossfold/pairwise/log_determinant.hpp>
-#include <lossfold/pairwise/products.hpp>
+#include <lossfold/matrices/cholesky.hpp>
+#include <lossfold/matrices/conjugate_gradient.hpp>
+#include <lossfold/matrices/entries.hpp>
+#include <lossfold/matrices/gaussian_process.hpp>
+#include <lossfold/matrices/gradients.hpp>
+#include <lossfold/matrices/hierarchical.hpp>
+#include <lossfold/matrices/kernel_algebra.hpp>
+#include <lossfold/matrices/kernels.hpp>
+#include <lossfold/matrices/log_determinant.hpp>
+#include <lossfold/matrices/products.hpp>
 #include <lossfold/reduce.hpp>
 #include <lossfold/rows.hpp>
 

@@ -13,7 +13,7 @@
 LOSSFOLD_BEGIN_HEADER
 
 #include <lossfold/adaptors.hpp>
-#include <lossfold/detail/call/front.hpp>
+#include <lossfold/detail/front.hpp>
 #include <lossfold/operands.hpp>
 #include <lossfold/reducers.hpp>
 #include <lossfold/view.hpp>

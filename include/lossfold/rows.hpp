@@ -5,9 +5,9 @@
 
 LOSSFOLD_BEGIN_HEADER
 
-#include <lossfold/losses/poisson_multinomial.hpp>
 #include <lossfold/rows/cross_entropy.hpp>
 #include <lossfold/rows/divergences.hpp>
+#include <lossfold/rows/poisson_multinomial.hpp>
 #include <lossfold/rows/rows.hpp>
 #include <lossfold/rows/similarity.hpp>
 

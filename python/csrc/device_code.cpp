@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <deque>
 
-#include <lossfold/device/launch.hpp>
-#include <lossfold/device/rows/launch.hpp>
-#include <lossfold/device/rows/predictor_launch.hpp>
+#include <lossfold/detail/elementwise/launch.hpp>
+#include <lossfold/detail/linear/launch.hpp>
+#include <lossfold/detail/rows/launch.hpp>
 
 #include "../lossfold/kernels/device_facts.hpp"
 #include "late_kernel.hpp"
@@ -78,7 +78,7 @@ class device_code final : public code {
         number < first_value_scratch ? detail::launch_shaped : detail::launch_axis, known.elements,
         device_kernel(late("flat_kernel", name)), device_kernel(late("finalize_totals", sink_name(number))),
         device_kernel(late("axis_kernel", name)), device_kernel(late("finalize_outputs", sink_name(number))),
-        device_kernel(known.fits_short_rows ? late("short_row_kernel", name) : nullptr)});
+        device_kernel(known.fits_short_axes ? late("short_axis_kernel", name) : nullptr)});
     return passes_.back().get();
   }
 

@@ -5,8 +5,8 @@
 #include <map>
 #include <typeindex>
 
-#include <lossfold/device/launch.hpp>
-#include <lossfold/pairwise/device/launch.hpp>
+#include <lossfold/detail/elementwise/launch.hpp>
+#include <lossfold/detail/matrices/sweeps/launch.hpp>
 
 #include "late_kernel.hpp"
 #include "matrix_code.hpp"

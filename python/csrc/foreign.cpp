@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <lossfold/device/workspace.hpp>
+#include <lossfold/detail/device/workspace.hpp>
 
 #include "dlpack.hpp"
 #include "streams.hpp"

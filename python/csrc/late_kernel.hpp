@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include <lossfold/device/context.hpp>
+#include <lossfold/detail/device/context.hpp>
 
 #include "code.hpp"
 

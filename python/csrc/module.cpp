@@ -4,8 +4,8 @@
 
 #include <tuple>
 
+#include <lossfold/detail/device/runtime.hpp>
 #include <lossfold/detail/plan/all_pairs.hpp>
-#include <lossfold/device/runtime.hpp>
 
 #include "foreign.hpp"
 #include "matrix.hpp"

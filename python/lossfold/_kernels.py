@@ -193,7 +193,7 @@ def _shared_lengthscales(left: Kernel, right: Kernel) -> Array:
 
 def _library_functor(name: str, count: int) -> Functor:
     formula = f"{name}{{}}(d{''.join(f', a{i}' for i in range(count))})"
-    return _functor(name, count, "#include <lossfold/pairwise/kernels.hpp>", formula)
+    return _functor(name, count, "#include <lossfold/matrices/kernels.hpp>", formula)
 
 
 _CONSTANT = _library_functor("constant_kernel", 1)

@@ -46,14 +46,14 @@ void check_compiles(const std::string& source, const strings& kernels) {
 TEST_CASE("NVRTC compiles every kernel") {
   const char* const source = R"(
     #include <lossfold/adaptors.hpp>
-    #include <lossfold/device/cub_backend.cuh>
-    #include <lossfold/device/item_kernel.cuh>
-    #include <lossfold/device/kernels.cuh>
-    #include <lossfold/interop/torch/kernels/rescale_kernel.cuh>
+    #include <lossfold/cub_backend.cuh>
+    #include <lossfold/detail/device/item_kernel.cuh>
+    #include <lossfold/detail/kernels.cuh>
+    #include <lossfold/detail/torch/kernels/rescale_kernel.cuh>
     #include <lossfold/losses.hpp>
-    #include <lossfold/pairwise/device/kernels.cuh>
-    #include <lossfold/pairwise/kernels.hpp>
-    #include <lossfold/pairwise/tree/interpolation_steps.hpp>
+    #include <lossfold/detail/matrices/sweeps/kernels.cuh>
+    #include <lossfold/matrices/kernels.hpp>
+    #include <lossfold/detail/matrices/tree/interpolation_steps.hpp>
     #include <lossfold/rows.hpp>
     using namespace lossfold;
     using namespace lossfold::detail;
@@ -84,7 +84,7 @@ TEST_CASE("NVRTC compiles every kernel") {
   )";
   const strings kernels{"flat_kernel<value_pass>",
                         "flat_kernel<summary_pass>",
-                        "short_row_kernel<value_pass>",
+                        "short_axis_kernel<value_pass>",
                         "axis_kernel<gradient_pass>",
                         "row_loss_kernel<row_pass_type, solo_row<row_pass_type>>",
                         "row_loss_kernel<row_pass_type, strided_row<row_pass_type>>",
@@ -158,7 +158,7 @@ TEST_CASE("NVRTC compiles every loss, with its constructor and two derivatives")
 
 TEST_CASE("NVRTC compiles every row loss") {
   const char* const source = R"(
-    #include <lossfold/detail/core/row_evaluator.hpp>
+    #include <lossfold/detail/rows/evaluator.hpp>
     #include <lossfold/rows.hpp>
     using namespace lossfold;
     __global__ void every_row_loss(float* data, int label) {

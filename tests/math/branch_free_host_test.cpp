@@ -10,7 +10,7 @@
 #include <random>
 #include <vector>
 
-#include <lossfold/host/simd.hpp>
+#include <lossfold/detail/host/simd.hpp>
 #include <lossfold/math.hpp>
 
 #if defined(LOSSFOLD_VECTOR_MATH)

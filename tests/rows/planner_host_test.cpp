@@ -1,7 +1,7 @@
 // The row kernel's planner, with no GPU.
 #include <set>
 
-#include <lossfold/device/rows/planner.hpp>
+#include <lossfold/detail/rows/planner.hpp>
 
 #include "rows/support.hpp"
 

@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/element.hpp>
-#include <lossfold/host/simd.hpp>
+#include <lossfold/detail/host/simd.hpp>
+#include <lossfold/dual.hpp>
 #include <lossfold/values.hpp>
 
 #include "support/processor.hpp"

@@ -11,7 +11,7 @@
 LOSSFOLD_BEGIN_HEADER
 
 #include <lossfold/detail/call/operand.hpp>
-#include <lossfold/device/executor.cuh>
+#include <lossfold/device_executor.cuh>
 #include <lossfold/reducers.hpp>
 
 namespace lossfold {

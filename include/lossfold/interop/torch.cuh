@@ -14,9 +14,9 @@
 
 LOSSFOLD_BEGIN_HEADER
 
-#include <lossfold/interop/torch/autograd.hpp>
-#include <lossfold/interop/torch/kernels/device.cuh>
-#include <lossfold/interop/torch/kernels/instantiate.hpp>
+#include <lossfold/detail/torch/autograd.hpp>
+#include <lossfold/detail/torch/kernels/device.cuh>
+#include <lossfold/detail/torch/kernels/instantiate.hpp>
 #include <lossfold/lossfold.cuh>
 
 namespace lossfold::detail {

@@ -1,12 +1,12 @@
 //! Losses on probabilities and labels.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/options.hpp>
+#include <lossfold/detail/math/limits.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/math/limits.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 

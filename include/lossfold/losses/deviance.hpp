@@ -1,13 +1,13 @@
 //! Unit deviances of the generalized linear models for positive amounts.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/options.hpp>
+#include <lossfold/detail/math/limits.hpp>
+#include <lossfold/detail/math/poles.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/math/limits.hpp>
-#include <lossfold/math/poles.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 namespace detail {

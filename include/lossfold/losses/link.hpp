@@ -2,8 +2,8 @@
 #pragma once
 
 #include <lossfold/config.hpp>
+#include <lossfold/detail/math/limits.hpp>
 #include <lossfold/math/elementary.hpp>
-#include <lossfold/math/limits.hpp>
 #include <lossfold/math/logistic.hpp>
 #include <lossfold/math/piecewise.hpp>
 

@@ -1,18 +1,18 @@
 //! The negative log-likelihood of an overdispersed count.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/detail/core/usual_form.hpp>
+#include <lossfold/detail/math/limits.hpp>
+#include <lossfold/detail/math/saddle_point.hpp>
+#include <lossfold/detail/math/scalar.hpp>
+#include <lossfold/detail/math/series.hpp>
 #include <lossfold/math/gamma.hpp>
-#include <lossfold/math/limits.hpp>
 #include <lossfold/math/logistic.hpp>
 #include <lossfold/math/piecewise.hpp>
-#include <lossfold/math/saddle_point.hpp>
-#include <lossfold/math/scalar.hpp>
-#include <lossfold/math/series.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 namespace detail {

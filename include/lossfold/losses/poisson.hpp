@@ -1,14 +1,14 @@
 //! The negative log-likelihood of a Poisson count.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/options.hpp>
+#include <lossfold/detail/math/limits.hpp>
+#include <lossfold/detail/math/poles.hpp>
+#include <lossfold/detail/math/saddle_point.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/math/limits.hpp>
-#include <lossfold/math/poles.hpp>
-#include <lossfold/math/saddle_point.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 

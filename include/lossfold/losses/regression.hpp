@@ -1,12 +1,12 @@
 //! Losses on the distance between a prediction and its target.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/options.hpp>
+#include <lossfold/detail/math/limits.hpp>
+#include <lossfold/detail/math/poles.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/math/limits.hpp>
-#include <lossfold/math/poles.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 

@@ -1,12 +1,12 @@
 //! Counts with extra zeros: with probability `sigmoid(gate_logit)` the count is zero whatever its mean.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/math/limits.hpp>
 #include <lossfold/losses/negative_binomial.hpp>
 #include <lossfold/losses/poisson.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/math/limits.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 namespace detail {

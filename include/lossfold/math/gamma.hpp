@@ -1,13 +1,13 @@
 //! The logarithm of the gamma function, and its derivatives.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/math/poles.hpp>
+#include <lossfold/detail/math/promote.hpp>
+#include <lossfold/detail/math/scalar.hpp>
+#include <lossfold/detail/math/series.hpp>
 #include <lossfold/math/piecewise.hpp>
-#include <lossfold/math/poles.hpp>
-#include <lossfold/math/promote.hpp>
-#include <lossfold/math/scalar.hpp>
-#include <lossfold/math/series.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold {

@@ -1,13 +1,13 @@
 //! The error function and the normal distribution.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/math/limits.hpp>
+#include <lossfold/detail/math/limits.hpp>
+#include <lossfold/detail/math/promote.hpp>
+#include <lossfold/detail/math/scalar.hpp>
+#include <lossfold/detail/math/series.hpp>
 #include <lossfold/math/piecewise.hpp>
-#include <lossfold/math/promote.hpp>
-#include <lossfold/math/scalar.hpp>
-#include <lossfold/math/series.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 namespace detail {

@@ -1,11 +1,11 @@
 //! Functions that choose between their arguments.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
-#include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/math/promote.hpp>
-#include <lossfold/math/scalar.hpp>
+#include <lossfold/detail/math/promote.hpp>
+#include <lossfold/detail/math/scalar.hpp>
+#include <lossfold/dual.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 

@@ -3,7 +3,7 @@
 
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/lazy_row.hpp>
-#include <lossfold/detail/core/row_reducers.hpp>
+#include <lossfold/detail/rows/reducers.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold {

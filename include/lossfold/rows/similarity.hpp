@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lossfold/detail/core/options.hpp>
-#include <lossfold/rows/limits.hpp>
+#include <lossfold/detail/rows/limits.hpp>
 #include <lossfold/rows/reductions.hpp>
 
 namespace lossfold {

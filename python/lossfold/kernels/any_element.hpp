@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include <lossfold/detail/core/port.hpp>
-#include <lossfold/host/rows.hpp>
+#include <lossfold/detail/rows/host.hpp>
 
 namespace lossfold::python {
 

@@ -1,8 +1,8 @@
 //! A call, for NVRTC: the types that name its kernels, and its facts.
 #pragma once
 
-#include <lossfold/device/kernels.cuh>
-#include <lossfold/interop/torch/kernels/rescale_kernel.cuh>
+#include <lossfold/detail/kernels.cuh>
+#include <lossfold/detail/torch/kernels/rescale_kernel.cuh>
 
 #include "device_facts.hpp"
 #include "functors.hpp"
@@ -51,7 +51,7 @@ class device_call {
     } else if constexpr (has_predictor) {
       return {{}, {}, false, detail::predictor_traits_of<linear<I>>};
     } else {
-      return {detail::traits_of<pass<I>>, {}, detail::fits_short_rows<pass<I>>, {}};
+      return {detail::traits_of<pass<I>>, {}, detail::fits_short_axes<pass<I>>, {}};
     }
   }
 

@@ -1,9 +1,9 @@
 //! What the planners need to know of a call's types, which only NVRTC has seen.
 #pragma once
 
-#include <lossfold/device/rows/geometry.hpp>
-#include <lossfold/device/rows/predictor_geometry.hpp>
-#include <lossfold/device/tile_shape.hpp>
+#include <lossfold/detail/device/tile_shape.hpp>
+#include <lossfold/detail/linear/geometry.hpp>
+#include <lossfold/detail/rows/geometry.hpp>
 
 namespace lossfold::python {
 
@@ -17,7 +17,7 @@ inline constexpr int most_passes = 20;
 struct pass_facts {
   detail::pass_traits elements;
   detail::row_traits rows;
-  bool fits_short_rows;
+  bool fits_short_axes;
   detail::predictor_traits predictor;
 };
 

@@ -3,7 +3,7 @@
 
 #include <lossfold/adaptors.hpp>
 #include <lossfold/detail/core/mixed_derivative.hpp>
-#include <lossfold/detail/core/row_call_types.hpp>
+#include <lossfold/detail/rows/call_types.hpp>
 #include <lossfold/losses.hpp>
 #include <lossfold/rows.hpp>
 

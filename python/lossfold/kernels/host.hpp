@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include <lossfold/detail/call/front.hpp>
-#include <lossfold/host/executor.hpp>
+#include <lossfold/detail/front.hpp>
+#include <lossfold/host_executor.hpp>
 
 #include "any_element.hpp"
 #include "functors.hpp"

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include <lossfold/pairwise/conjugate_gradient.hpp>
-#include <lossfold/pairwise/gaussian_process.hpp>
-#include <lossfold/pairwise/hierarchical.hpp>
+#include <lossfold/matrices/conjugate_gradient.hpp>
+#include <lossfold/matrices/gaussian_process.hpp>
+#include <lossfold/matrices/hierarchical.hpp>
 
 #include "matrix_kernel.hpp"
 #include "watching.hpp"

@@ -1,8 +1,8 @@
 //! What stands for every Python kernel, and the derivatives' weights. For the CPU and for NVRTC.
 #pragma once
 
-#include <lossfold/pairwise/detail/gradient_tasks.hpp>
-#include <lossfold/pairwise/kernels.hpp>
+#include <lossfold/detail/matrices/sweeps/gradient_tasks.hpp>
+#include <lossfold/matrices/kernels.hpp>
 
 #include "traced.hpp"
 

@@ -1,7 +1,7 @@
 //! How the extension module gets a say between the tasks of a library of CPU kernels.
 #pragma once
 
-#include <lossfold/host/parallel.hpp>
+#include <lossfold/detail/host/parallel.hpp>
 
 extern "C" __attribute__((visibility("default"), used)) inline void lossfold_watch_tasks(
     lossfold::detail::task_watcher watcher) {

@@ -5,8 +5,8 @@
 #include <iterator>
 #include <type_traits>
 
-#include <lossfold/autodiff/dual.hpp>
 #include <lossfold/detail/core/element.hpp>
+#include <lossfold/dual.hpp>
 #include <lossfold/view.hpp>
 
 namespace lossfold::detail {

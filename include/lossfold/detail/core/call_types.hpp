@@ -1,10 +1,10 @@
 //! From the types of a call to the types of its passes. The template front and NVRTC both name kernels so.
 #pragma once
 
-#include <lossfold/detail/core/chain_rule.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/detail/core/evaluators.hpp>
 #include <lossfold/detail/core/pass.hpp>
+#include <lossfold/detail/core/reducer_derivatives.hpp>
 #include <lossfold/detail/core/signature.hpp>
 
 namespace lossfold::detail {

@@ -2,11 +2,11 @@
 //! one that gives the same results.
 #pragma once
 
-#include <lossfold/autodiff/dual.hpp>
-#include <lossfold/detail/core/chain_rule.hpp>
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/pass.hpp>
-#include <lossfold/math/limits.hpp>
+#include <lossfold/detail/core/reducer_derivatives.hpp>
+#include <lossfold/detail/math/limits.hpp>
+#include <lossfold/dual.hpp>
 
 namespace lossfold::detail {
 

@@ -1,9 +1,9 @@
 //! Passes along one axis whose operands are not all plain arrays, as every executor receives them.
 #pragma once
 
-#include <lossfold/autodiff/chain.hpp>
 #include <lossfold/detail/core/evaluators.hpp>
 #include <lossfold/detail/core/signature.hpp>
+#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold::detail {
 

@@ -1,8 +1,8 @@
 //! The one place where the pipeline calls a user's functor, and what that call may return.
 #pragma once
 
-#include <lossfold/autodiff/evaluate.hpp>
 #include <lossfold/config.hpp>
+#include <lossfold/detail/autodiff/own_gradient.hpp>
 #include <lossfold/detail/core/adapted.hpp>
 #include <lossfold/detail/core/labels.hpp>
 #include <lossfold/detail/core/tuple.hpp>

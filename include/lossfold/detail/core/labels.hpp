@@ -1,9 +1,9 @@
 //! A functor's integer parameters, and what keeps their arguments from being cut to fit them.
 #pragma once
 
-#include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
 #include <lossfold/detail/core/tuple.hpp>
+#include <lossfold/dual.hpp>
 #include <lossfold/math/piecewise.hpp>
 #include <lossfold/values.hpp>
 

@@ -1,7 +1,7 @@
 //! The type in which an array reaches a row's functor.
 #pragma once
 
-#include <lossfold/detail/core/row_formula.hpp>
+#include <lossfold/detail/rows/formula.hpp>
 
 namespace lossfold::detail {
 

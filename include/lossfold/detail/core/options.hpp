@@ -8,7 +8,7 @@
 #include <lossfold/detail/core/lazy_row.hpp>
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/detail/core/tuple.hpp>
-#include <lossfold/math/limits.hpp>
+#include <lossfold/detail/math/limits.hpp>
 
 namespace lossfold::detail {
 namespace domain {

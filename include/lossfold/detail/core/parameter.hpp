@@ -1,9 +1,9 @@
 //! A number that a loss holds.
 #pragma once
 
-#include <lossfold/autodiff/dual.hpp>
 #include <lossfold/config.hpp>
-#include <lossfold/math/scalar.hpp>
+#include <lossfold/detail/math/scalar.hpp>
+#include <lossfold/dual.hpp>
 
 #if !defined(__CUDACC_RTC__)
 #include <lossfold/error.hpp>

@@ -1,4 +1,0 @@
-//! Moved.
-#pragma once
-
-#include <lossfold/detail/core/chain_rule.hpp>

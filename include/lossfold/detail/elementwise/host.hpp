@@ -1,0 +1,184 @@
+//! Runs a pass on the CPU: tasks of jobs of blocks, and then the partial results in a fixed order.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include <lossfold/detail/core/partials.hpp>
+#include <lossfold/detail/elementwise/host_panels.hpp>
+#include <lossfold/detail/elementwise/host_planner.hpp>
+#include <lossfold/detail/host/block.hpp>
+#include <lossfold/detail/host/parallel.hpp>
+#include <lossfold/detail/host/simd.hpp>
+
+namespace lossfold::detail {
+
+//! Walks the indices of some axes, and keeps every array's offset.
+template <int Arrays>
+class odometer {
+ public:
+  odometer(const loop_nest& nest, const host_plan& plan, const axis_list& axes) : axes_(axes) {
+    for (int i = 0; i < axes.count; ++i) {
+      const bool in_blocks = axes.axes[i] == plan.vector_axis;
+      if (in_blocks) vector_digit_ = i;
+      for (int array = 0; array < Arrays; ++array) {
+        strides_[i][array] = nest.arrays[array].strides[axes.axes[i]] * (in_blocks ? host_block : 1);
+      }
+    }
+  }
+
+  void seek(index_t index) {
+    offsets_ = {};
+    for (int i = 0; i < axes_.count; ++i) {
+      digits_[i] = index == 0 ? 0 : index % axes_.extents[i];
+      index = index == 0 ? 0 : index / axes_.extents[i];
+      offsets_ = offsets_ + strides_[i] * digits_[i];
+    }
+  }
+
+  //! After the last index comes the first.
+  void next() {
+    for (int i = 0; i < axes_.count; ++i) {
+      offsets_ = offsets_ + strides_[i];
+      if (++digits_[i] < axes_.extents[i]) return;
+      offsets_ = offsets_ + strides_[i] * -digits_[i];
+      digits_[i] = 0;
+    }
+  }
+
+  [[nodiscard]] const values<index_t, Arrays>& offsets() const { return offsets_; }
+
+  //! The indices that are left along the first axis, this one included.
+  [[nodiscard]] index_t left_in_first() const { return axes_.extents[0] - digits_[0]; }
+
+  //! The index along the vector axis; 0 if that is not among these axes.
+  [[nodiscard]] index_t vector_index() const { return digits_[vector_digit_] * host_block; }
+
+ private:
+  const axis_list& axes_;
+  values<index_t, Arrays> strides_[max_rank] = {};
+  values<index_t, Arrays> offsets_{};
+  index_t digits_[max_rank + 1] = {};
+  int vector_digit_ = max_rank;
+};
+
+template <class Pass>
+class host_run {
+ public:
+  host_run(const Pass& pass, const loop_nest& nest)
+      : evaluate_(pass),
+        sink_(pass.sink),
+        nest_(nest),
+        plan_(plan_host(nest)),
+        totals_(plan_.tasks, sink_.identity()) {
+    for (int array = 0; array < arrays; ++array) {
+      const index_t* const strides = nest.arrays[array].strides;
+      strides_[array] = strides[plan_.vector_axis];
+      ahead_[array] = plan_.cross_axis < 0 ? host_block : strides[plan_.cross_axis];
+    }
+    if (nest.has_per_output && plan_.splits > 1)
+      partials_.resize(plan_.jobs() * plan_.width, sink_.identity());
+  }
+
+  void operator()(int thread_limit) {
+    parallel_for(thread_limit, plan_.tasks, nest_.size(), [&](index_t task) { run_task(task); });
+    if (!partials_.empty()) finish_splits();
+    sink_.finish_totals(partials<state>{totals_.data(), 1, plan_.tasks}.combined(sink_, 0));
+  }
+
+ private:
+  static constexpr int arrays = Pass::array_count;
+  using sink_type = typename Pass::sink_type;
+  using state = typename sink_type::state;
+
+  [[nodiscard]] int block_size(index_t vector_index) const {
+    return static_cast<int>(std::min<index_t>(nest_.extents[plan_.vector_axis] - vector_index, host_block));
+  }
+
+  [[nodiscard]] int outputs_at(const odometer<arrays>& kept) const {
+    return nest_.reduced[plan_.vector_axis] ? 1 : block_size(kept.vector_index());
+  }
+
+  void run_task(index_t task) {
+    const index_t first = share_begin(plan_.jobs(), plan_.tasks, task);
+    const index_t last = share_begin(plan_.jobs(), plan_.tasks, task + 1);
+    odometer<arrays> kept(nest_, plan_, plan_.kept);
+    odometer<arrays> reduced(nest_, plan_, plan_.reduced);
+    panel_set panels(nest_, plan_, sink_.ports, sink_.template stores<0>());
+    kept.seek(first % plan_.kept.size);
+    state total = sink_.identity();
+    for (index_t job = first; job < last; ++job, kept.next()) {
+      index_t count = plan_.reduced.size;
+      if (plan_.splits > 1) {
+        const index_t split = job / plan_.kept.size;
+        const index_t begin = share_begin(plan_.reduced.size, plan_.splits, split);
+        count = share_begin(plan_.reduced.size, plan_.splits, split + 1) - begin;
+        reduced.seek(begin);
+      }
+      block_of<state> accumulators;
+      run_job(kept, reduced, count, panels, accumulators);
+
+      const int outputs = outputs_at(kept);
+      if (!partials_.empty()) {
+        for (int i = 0; i < outputs; ++i) partials_[job * plan_.width + i] = accumulators[i];
+      } else if (nest_.has_per_output) {
+        finish_outputs(kept, [&](int i) { return accumulators[i]; });
+      }
+      if (sink_.has(role::total)) {
+        fold_in_place(sink_, accumulators, outputs, 1);
+        total = sink_(total, accumulators[0]);
+      }
+    }
+    totals_[task] = total;
+  }
+
+  //! Runs `count` blocks, and leaves one state for each output at the start of `accumulators`.
+  void run_job(const odometer<arrays>& kept, odometer<arrays>& reduced, index_t count, panel_set& panels,
+               block_of<state>& accumulators) const {
+    const int outputs = outputs_at(kept);
+    const int lanes = nest_.reduced[plan_.vector_axis] ? lanes_of_one_output : outputs;
+    run_vectorized([&]() LOSSFOLD_IN_LOOP {
+      for (int i = 0; i < lanes; ++i) accumulators.set(i, sink_.identity());
+      for (index_t block = 0; block < count; ++block, reduced.next()) {
+        block_place<arrays> place{panels.ports(), kept.offsets() + reduced.offsets(), strides_, ahead_,
+                                  block_size(kept.vector_index() + reduced.vector_index())};
+        if (!panels.empty()) {
+          panels.enter(place.offsets.items, place.strides.items, place.size,
+                       std::min(reduced.left_in_first(), count - block));
+        }
+        block_of<typename sink_type::element> results;
+        evaluate_(place, results);
+        store_channels(sink_, place, results);
+        if (!panels.empty()) panels.leave();
+        accumulate_block(sink_, results, place.size, accumulators, lanes);
+      }
+      fold_in_place(sink_, accumulators, lanes, outputs);
+    });
+  }
+
+  template <class StateOf>
+  void finish_outputs(const odometer<arrays>& kept, const StateOf& state_of) const {
+    const int outputs = outputs_at(kept);
+    for (int i = 0; i < outputs; ++i)
+      sink_.finish(role::per_output, state_of(i), kept.offsets() + strides_ * i);
+  }
+
+  void finish_splits() {
+    const partials<state> shares{partials_.data(), plan_.kept.size * plan_.width, plan_.splits};
+    odometer<arrays> kept(nest_, plan_, plan_.kept);
+    for (index_t job = 0; job < plan_.kept.size; ++job, kept.next())
+      finish_outputs(kept, [&](int i) { return shares.combined(sink_, job * plan_.width + i); });
+  }
+
+  block_evaluator<Pass> evaluate_;
+  const sink_type& sink_;
+  const loop_nest& nest_;
+  host_plan plan_;
+  values<index_t, arrays> strides_{};
+  values<index_t, arrays> ahead_{};
+  std::vector<state> totals_;
+  std::vector<state> partials_;
+};
+
+}  // namespace lossfold::detail

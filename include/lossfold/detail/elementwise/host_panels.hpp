@@ -1,0 +1,152 @@
+//! Transposed arrays on the host. A block would touch a cache line for each of its elements, and use little
+//! of it. So such an array passes through a panel, which holds several blocks side by side.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include <lossfold/detail/core/port.hpp>
+#include <lossfold/detail/elementwise/host_planner.hpp>
+#include <lossfold/detail/host/simd.hpp>
+#include <lossfold/detail/plan/loop_nest.hpp>
+
+namespace lossfold::detail {
+
+//! Up to `most_blocks` blocks of one array, which follow each other along the cross axis.
+class panel {
+ public:
+  static constexpr int most_blocks = 32;
+  //! In elements. The padding keeps the blocks from sharing cache sets.
+  static constexpr int pitch = host_block + 16;
+
+  panel(int index, void* data, const loop_nest::array& array, const host_plan& plan)
+      : index_(index),
+        is_stored_(array.stored),
+        element_size_(array.element_size),
+        along_(array.strides[plan.vector_axis] * element_size_),
+        across_(array.strides[plan.cross_axis] * element_size_),
+        array_(static_cast<std::byte*>(data)),
+        blocks_(new std::byte[most_blocks * pitch * element_size_]) {}
+
+  //! Which of the pass's arrays it stands for.
+  [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] void* data() const { return blocks_.get(); }
+
+  //! Stands for `blocks` blocks of `size` elements, from `offset` on. Those of a source are read now.
+  void open(index_t offset, int blocks, int size) {
+    first_ = array_ + offset * element_size_;
+    count_ = blocks;
+    size_ = size;
+    if (!is_stored_) copy();
+  }
+
+  //! The blocks of a destination are written now.
+  void close() const {
+    if (is_stored_) copy();
+  }
+
+ private:
+  LOSSFOLD_OUT_OF_LINE void copy() const {
+    switch (element_size_) {
+      case 1:
+        return copy_elements<1>();
+      case 2:
+        return copy_elements<2>();
+      case 4:
+        return copy_elements<4>();
+      default:
+        return copy_elements<8>();
+    }
+  }
+
+  template <index_t Size>
+  void copy_elements() const {
+    if (is_stored_) return copy_elements<Size, true>();
+    copy_elements<Size, false>();
+  }
+
+  template <index_t Size, bool Stores>
+  void copy_elements() const {
+    constexpr int lookahead = 8;
+    const index_t along = along_;
+    const index_t across = across_;
+    const int count = count_;
+    std::byte* line = first_;
+    std::byte* const blocks = blocks_.get();
+    for (int i = 0; i < size_; ++i, line += i < size_ ? along : 0) {
+      for (const int block : {0, count / 2, count - 1})
+        prefetch(reinterpret_cast<std::uintptr_t>(line) + lookahead * along + block * across);
+      LOSSFOLD_UNROLL
+      for (index_t block = 0; block < count; ++block) {
+        std::byte* const inside = blocks + (block * pitch + i) * Size;
+        std::byte* const outside = line + block * across;
+        std::memcpy(Stores ? outside : inside, Stores ? inside : outside, Size);
+      }
+    }
+  }
+
+  int index_;
+  bool is_stored_;
+  index_t element_size_;
+  index_t along_;  // In bytes, as is the next.
+  index_t across_;
+  std::byte* array_;
+  std::unique_ptr<std::byte[]> blocks_;
+  std::byte* first_ = nullptr;
+  int count_ = 0;
+  int size_ = 0;
+};
+
+//! A panel for each transposed array of a pass, and ports that lead to the panels in their place.
+class panel_set {
+ public:
+  LOSSFOLD_OUT_OF_LINE panel_set(const loop_nest& nest, const host_plan& plan, const port* ports,
+                                 bool stores_value)
+      : ports_(ports) {
+    if (plan.cross_axis < 0) return;
+    redirected_.assign(ports, ports + nest.arrays.size());
+    ports_ = redirected_.data();
+    for (std::size_t i = stores_value ? 0 : 1; i < nest.arrays.size(); ++i) {
+      const bool has_planes = nest.arrays[i].stored && ports[i].whole != 0;
+      if (has_planes || !is_transposed(nest.arrays[i], plan.vector_axis, plan.cross_axis)) continue;
+      redirected_[i].data =
+          panels_.emplace_back(static_cast<int>(i), ports[i].data, nest.arrays[i], plan).data();
+    }
+  }
+
+  [[nodiscard]] const port* ports() const { return ports_; }
+  [[nodiscard]] bool empty() const { return panels_.empty(); }
+
+  //! Before each block: moves its offsets and strides into the panels. `run` blocks, this one included,
+  //! follow each other along the cross axis.
+  LOSSFOLD_OUT_OF_LINE void enter(index_t* offsets, index_t* strides, int size, index_t run) {
+    if (done_ == held_) {
+      held_ = static_cast<int>(std::min<index_t>(run, panel::most_blocks));
+      done_ = 0;
+      for (panel& each : panels_) each.open(offsets[each.index()], held_, size);
+    }
+    for (const panel& each : panels_) {
+      offsets[each.index()] = index_t{done_} * panel::pitch;
+      strides[each.index()] = 1;
+    }
+  }
+
+  //! After each block.
+  LOSSFOLD_OUT_OF_LINE void leave() {
+    if (++done_ < held_) return;
+    for (const panel& each : panels_) each.close();
+  }
+
+ private:
+  const port* ports_;
+  std::vector<port> redirected_;
+  std::vector<panel> panels_;
+  int held_ = 0;
+  int done_ = 0;
+};
+
+}  // namespace lossfold::detail

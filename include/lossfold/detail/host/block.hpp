@@ -1,0 +1,334 @@
+//! The pipeline's stages on the host. Each is a plain loop over a block, which the compiler vectorises.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <lossfold/detail/core/pass.hpp>
+#include <lossfold/detail/core/usual_form.hpp>
+#include <lossfold/detail/elementwise/host_planner.hpp>
+#include <lossfold/detail/host/columns.hpp>
+#include <lossfold/detail/host/dropping.hpp>
+#include <lossfold/detail/host/packing.hpp>
+#include <lossfold/detail/host/simd.hpp>
+#include <lossfold/detail/rows/evaluator.hpp>
+
+LOSSFOLD_BEGIN_FUNCTOR_LOOPS
+namespace lossfold::detail {
+
+//! `size` consecutive elements along the vector axis.
+template <int Arrays>
+struct block_place {
+  const port* ports;
+  values<index_t, Arrays> offsets;
+  values<index_t, Arrays> strides;
+  values<index_t, Arrays> ahead;  //!< From these offsets to those of a block that comes soon.
+  int size;
+};
+
+template <int Channel, class Sink, int Arrays>
+LOSSFOLD_IN_LOOP inline auto destination_of(const block_place<Arrays>& place) {
+  return typed<typename Sink::destination_types::template item<Channel>>(place.ports[Channel]);
+}
+
+//! A block of one source, as adjacent `T`s. Copied only if it is not that already.
+template <class T, class Source>
+LOSSFOLD_IN_LOOP inline const T* load_block(Source source, [[maybe_unused]] index_t offset,
+                                            [[maybe_unused]] index_t stride, int size, T* copy) {
+  if constexpr (!std::is_pointer_v<Source>) {
+    std::fill_n(copy, size, source);
+  } else if (stride == 0) {
+    std::fill_n(copy, size, convert<T>(source[offset]));
+  } else if (stride != 1) {
+    for (int i = 0; i < size; ++i) copy[i] = convert<T>(source[offset + i * stride]);
+  } else if constexpr (std::is_same_v<Source, const T*>) {
+    return source + offset;
+  } else if constexpr (std::is_same_v<Source, const bool*>) {
+    const auto* const bytes = reinterpret_cast<const unsigned char*>(source);  // GCC has no vector of bools.
+    for (int i = 0; i < size; ++i) copy[i] = static_cast<T>(bytes[offset + i]);
+  } else {
+    for (int i = 0; i < size; ++i) copy[i] = convert<T>(source[offset + i]);
+  }
+  return copy;
+}
+
+//! Writes `item_at(0)` to `item_at(size - 1)`. The compiler makes a second, vectorised loop for stride 1.
+template <class Destination, class ItemAt>
+LOSSFOLD_IN_LOOP inline void store_block(Destination destination, index_t offset, index_t stride, int size,
+                                         const ItemAt& item_at) {
+  for (int i = 0; i < size; ++i) put(destination, offset + i * stride, item_at(i));
+}
+
+//! Asks for a strip of a block to come, so that memory works while the functor does. It may lie past the
+//! array.
+template <class Data, int Arrays>
+LOSSFOLD_IN_LOOP inline void prefetch_strip([[maybe_unused]] Data data,
+                                            [[maybe_unused]] const block_place<Arrays>& place,
+                                            [[maybe_unused]] int array, [[maybe_unused]] int begin) {
+  if constexpr (std::is_pointer_v<Data>) {
+    if (place.strides[array] != 1) return;
+    const index_t offset = place.offsets[array] + place.ahead[array] + begin;
+    const std::uintptr_t strip = reinterpret_cast<std::uintptr_t>(data) + offset * sizeof(*data);
+    for (std::size_t byte = 0; byte < host_strip * sizeof(*data); byte += host_cache_line)
+      prefetch(strip + byte);
+  }
+}
+
+template <int Channel = 0, class Sink, int Arrays>
+LOSSFOLD_IN_LOOP inline void prefetch_destinations(const Sink& sink, const block_place<Arrays>& place,
+                                                   int begin) {
+  if (sink.template stores<Channel>())
+    prefetch_strip(destination_of<Channel, Sink>(place), place, Channel, begin);
+  if constexpr (Channel + 1 < Sink::channel_count) prefetch_destinations<Channel + 1>(sink, place, begin);
+}
+
+template <class T>
+using block_of = columns<T, host_block>;
+
+//! Runs a pass's functor on blocks.
+template <class Pass, class = typename Pass::source_indices>
+class block_evaluator;
+
+template <class Pass, int... Sources>
+class block_evaluator<Pass, indices<Sources...>> {
+  using evaluator = typename Pass::evaluator;
+  using element = typename Pass::sink_type::element;
+  using place_type = block_place<Pass::array_count>;
+  using inputs_type = tuple<const typename Pass::template item<Sources>*...>;
+  using copies_type = tuple<values<typename Pass::template item<Sources>, host_block>...>;
+  static constexpr bool packs = drops_elements<typename Pass::functor_type> && !only_weighs<evaluator>;
+  static constexpr int first_source = Pass::sink_type::channel_count;
+
+ public:
+  explicit block_evaluator(const Pass& pass) : pass_(pass), f_(functor_of(pass)) {}
+
+  LOSSFOLD_IN_LOOP void operator()(const place_type& place, block_of<element>& results) const {
+    copies_type copies;
+    inputs_type inputs{
+        {load_block(source<Sources>(place), place.offsets[first_source + Sources],
+                    place.strides[first_source + Sources], place.size, at<Sources>(copies).items)}...};
+    const int size = std::min(place.size, host_block);  // GCC cannot tell that it is no more, and warns.
+    if constexpr (packs) {
+      const block_subset kept(
+          size, [&](int i) LOSSFOLD_IN_LOOP { return keeps(tuple_of(at<Sources>(inputs)[i]...)); });
+      if (!kept.is_whole()) pack(kept, place, inputs, copies);
+      block_of<element> packed;
+      evaluate(place, inputs, kept.count(), kept.is_whole() ? results : packed);
+      if (!kept.is_whole()) unpack(kept, packed, results);
+    } else {
+      evaluate(place, inputs, size, results);
+    }
+  }
+
+ private:
+  static decltype(auto) functor_of(const Pass& pass) {
+    if constexpr (only_weighs<evaluator>) {
+      return without_tests(with_innermost(pass.f, unit_loss{}));
+    } else if constexpr (packs) {
+      return without_tests(pass.f);
+    } else {
+      return (pass.f);
+    }
+  }
+
+  template <int I>
+  LOSSFOLD_IN_LOOP static auto source(const place_type& place) {
+    return typed<typename Pass::source_types::template item<I>>(place.ports[first_source + I]);
+  }
+
+  template <class Items>
+  LOSSFOLD_IN_LOOP bool keeps(const Items& sources) const {
+    return is_kept<typename Pass::compute_type, evaluator::operands::size>(pass_.f, sources);
+  }
+
+  //! Moves the kept elements of `inputs` to the start of `copies`, and points `inputs` there.
+  LOSSFOLD_IN_LOOP static void pack(const block_subset& kept, const place_type& place, inputs_type& inputs,
+                                    copies_type& copies) {
+    if (place.size % packing_group != 0)
+      (pad_to_groups(at<Sources>(copies).items, at<Sources>(inputs), place.size), ...);
+    // A mask is not read again, and a source without a stride is already the same throughout its copy.
+    const bool moves[] = {(!is_mask<typename Pass::functor_type, evaluator::operands::size>(Sources) &&
+                           place.strides[first_source + Sources] != 0)...};
+    const inputs_type from = inputs;
+    kept.for_each_group(
+        [&](index_t first, index_t packed_first, const packing_pattern& pattern) LOSSFOLD_IN_LOOP {
+          ((moves[Sources]
+                ? pack_group(at<Sources>(copies).items + packed_first, at<Sources>(from) + first, pattern)
+                : void()),
+           ...);
+        });
+    inputs = {{moves[Sources] ? at<Sources>(copies).items : at<Sources>(from)}...};
+  }
+
+  //! A dropped element's results are all zero.
+  LOSSFOLD_IN_LOOP static void unpack(const block_subset& kept, const block_of<element>& packed,
+                                      block_of<element>& results) {
+    kept.for_each_group([&](index_t first, index_t packed_first, const packing_pattern& pattern)
+                            LOSSFOLD_IN_LOOP {
+                              results.zip(packed, [&](auto* to, const auto* from) LOSSFOLD_IN_LOOP {
+                                permute_group<true>(to + first, from + packed_first, pattern.ranks);
+                              });
+                            });
+  }
+
+  LOSSFOLD_IN_LOOP void evaluate(const place_type& place, const inputs_type inputs, int count,
+                                 block_of<element>& results) const {
+    using usual = typename usual_form<innermost_t<decltype(f_)>>::type;
+    if constexpr (!std::is_void_v<usual>) {
+      int covered = 0;
+      for (int i = 0; i < count; ++i) covered += int{usual::covers(tuple_of(at<Sources>(inputs)[i]...))};
+      if (covered == count) return evaluate_with(with_innermost(f_, usual{}), place, inputs, count, results);
+    }
+    evaluate_with(f_, place, inputs, count, results);
+  }
+
+  template <class F>
+  LOSSFOLD_IN_LOOP void evaluate_with(const F& f, const place_type& place, const inputs_type inputs,
+                                      int count, block_of<element>& results) const {
+    const auto& reducer = pass_.sink.reducer;
+    for (int begin = 0; begin < std::min(place.size, host_block); begin += host_strip) {
+      ((needs_source<evaluator>(Sources)
+            ? prefetch_strip(source<Sources>(place), place, first_source + Sources, begin)
+            : void()),
+       ...);
+      prefetch_destinations(pass_.sink, place, begin);
+      const int end = std::min(begin + host_strip, count);
+      LOSSFOLD_FUNCTOR_LOOP
+      for (int i = begin; i < end; ++i) {
+        const auto sources = tuple_of(at<Sources>(inputs)[i]...);
+        element found = evaluator::evaluate(f, reducer, sources);
+        if constexpr (only_weighs<evaluator>) found.value = lossfold::select(keeps(sources), found.value, 0);
+        results.set(i, found);
+      }
+    }
+  }
+
+  const Pass& pass_;
+  decltype(functor_of(std::declval<Pass>())) f_;
+};
+
+template <int Channel = 0, class Sink, int Arrays>
+LOSSFOLD_IN_LOOP inline void store_channels(const Sink& sink, const block_place<Arrays>& place,
+                                            const block_of<typename Sink::element>& results) {
+  if (sink.template stores<Channel>()) {
+    store_block(destination_of<Channel, Sink>(place), place.offsets[Channel], place.strides[Channel],
+                place.size, [&](int i) LOSSFOLD_IN_LOOP {
+                  if constexpr (Channel == 0) {
+                    return lone_answer(sink.reducer, results.value[i]);
+                  } else {
+                    return results.derivatives.parts[Channel - 1][i];
+                  }
+                });
+  }
+  if constexpr (Channel + 1 < Sink::channel_count) store_channels<Channel + 1>(sink, place, results);
+}
+
+//! Halves `count` states by combining pairs until at most `most` are left; returns how many that is.
+template <class States, class Combine>
+LOSSFOLD_IN_LOOP inline int fold_in_place(const Combine& combine, States& states, int count, int most) {
+  while (count > most) {
+    const int half = count / 2;
+    count -= half;
+    LOSSFOLD_INDEPENDENT_ITERATIONS
+    for (int i = 0; i < half; ++i) states.set(i, combine(states[i], states[count + i]));
+  }
+  return count;
+}
+
+//! Lifts a whole block, and combines each `sizeof...(Parts)` of its states before they reach memory.
+template <class Channel, class Items, class State, int... Parts>
+LOSSFOLD_IN_LOOP inline int lift_in_parts(const Channel& channel, const Items& items, block_of<State>& states,
+                                          indices<Parts...> /*parts*/) {
+  constexpr int count = host_block / sizeof...(Parts);
+  for (int i = 0; i < count; ++i) {
+    const State parts[] = {channel.lift(items[i + Parts * count])...};
+    states.set(i, fold<sizeof...(Parts)>(parts, channel));
+  }
+  return count;
+}
+
+template <class Items, class States>
+LOSSFOLD_IN_LOOP inline bool changes_nothing(const Items& /*items*/, int /*size*/,
+                                             const States& /*accumulators*/, int /*lanes*/) {
+  return false;
+}
+
+//! Most blocks hold no new extremum, and finding that out is far cheaper than combining their candidates.
+template <class T, int Arity>
+LOSSFOLD_IN_LOOP inline bool changes_nothing(const block_of<extremum_candidate<T, Arity>>& items, int size,
+                                             const block_of<extremum_candidate<T, Arity>>& accumulators,
+                                             int lanes) {
+  if (lanes >= size) return false;  // Each lane may be an output.
+  int best = 0;
+  for (int i = 1; i < lanes; ++i) best = accumulators.value[i] > accumulators.value[best] ? i : best;
+  const extremum_candidate<T, Arity> leader = accumulators[best];
+  int beaten = 0;
+  for (int i = 0; i < size; ++i) {
+    int equal = 0;  // The leader's operands may give a value that is rounded differently.
+    for (int k = 0; k < Arity; ++k) equal += int{items.operands.parts[k][i] == leader.operands[k]};
+    beaten += int{is_less(items.value[i], leader.value)} & int{equal < Arity};
+  }
+  return leader.copies != 0 && beaten == size;
+}
+
+//! Adds one channel of a block to `lanes` independent accumulators. With fewer lanes than elements, it is
+//! folded to fit.
+template <class Channel, class Item, class Wide>
+LOSSFOLD_IN_LOOP inline void accumulate_channel(const Channel& channel, const block_of<Item>& items, int size,
+                                                block_of<Wide>& accumulators, int lanes) {
+  using narrow = decltype(channel.lift(items[0]));
+  if (changes_nothing(items, size, accumulators, lanes)) return;
+  block_of<narrow> states;
+  // Wider states cost more to combine than to move, and would be slow to compile.
+  constexpr int parts = sizeof(narrow) <= 8 ? 8 : 1;
+  if (parts > 1 && size == host_block && lanes <= host_block / parts) {
+    size = lift_in_parts(channel, items, states, make_indices<parts>{});
+  } else {
+    for (int i = 0; i < size; ++i) states.set(i, channel.lift(items[i]));
+  }
+  size = fold_in_place(channel, states, size, lanes);
+  for (int i = 0; i < size; ++i) accumulators.set(i, channel(accumulators[i], static_cast<Wide>(states[i])));
+}
+
+//! One channel's reducer, as a function that combines two states.
+template <class Reducer>
+struct channel_reducer {
+  const Reducer& reducer;
+
+  template <class Item>
+  LOSSFOLD_HD auto lift(const Item& item) const {
+    return element_state(reducer, item);
+  }
+
+  template <class State>
+  LOSSFOLD_HD State operator()(const State& a, const State& b) const {
+    return user::combine(reducer, a, b);
+  }
+};
+
+inline bool is_reduced(const port& channel) {
+  return channel.part == role::total || channel.part == role::per_output;
+}
+
+//! Adds the channels of a block that this pass reduces to `lanes` independent accumulators.
+template <class Sink>
+LOSSFOLD_IN_LOOP inline void accumulate_block(const Sink& sink,
+                                              const block_of<typename Sink::element>& results, int size,
+                                              block_of<typename Sink::state>& accumulators, int lanes) {
+  if (is_reduced(sink.ports[0])) {
+    accumulate_channel(channel_reducer<typename Sink::reducer_type>{sink.reducer}, results.value, size,
+                       accumulators.value, lanes);
+  }
+  if constexpr (Sink::derivative_count > 0) {
+    for (int d = 0; d < Sink::derivative_count; ++d) {
+      if (!is_reduced(sink.ports[1 + d])) continue;
+      accumulate_channel(channel_reducer<reducer::sum>{{}}, results.derivatives.parts[d], size,
+                         accumulators.derivatives.parts[d], lanes);
+    }
+  }
+}
+
+}  // namespace lossfold::detail
+LOSSFOLD_END_FUNCTOR_LOOPS

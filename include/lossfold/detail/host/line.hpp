@@ -1,0 +1,67 @@
+//! What the host's passes along one axis share.
+#pragma once
+
+#include <algorithm>
+
+#include <lossfold/detail/host/block.hpp>
+#include <lossfold/detail/plan/line_pass_data.hpp>
+
+namespace lossfold::detail {
+
+//! One task's stages for a block. Some sources are not arrays of elements, so the task fills blocks of its
+//! own for them.
+template <class Pass>
+class line_stages {
+ public:
+  using sink_type = typename Pass::sink_type;
+  using results_type = block_of<typename sink_type::element>;
+
+  line_stages(const Pass& pass, const index_t* strides) : evaluate_(pass), sink_(pass.sink) {
+    std::copy_n(sink_.ports, arrays, ports_.items);
+    std::copy_n(strides, arrays, strides_.items);
+    steps_ = strides_;
+    for (int i = 0; i < lanes; ++i) totals_.set(i, sink_.identity());
+  }
+
+  line_stages(const line_stages&) = delete;
+  line_stages& operator=(const line_stages&) = delete;
+  ~line_stages() = default;
+
+  port& source(int number) { return ports_[sink_type::channel_count + number]; }
+
+  //! From now on every block reads that source from the start of `items`.
+  void replace_source(int number, void* items) {
+    source(number).data = items;
+    strides_[sink_type::channel_count + number] = 1;
+    steps_[sink_type::channel_count + number] = 0;
+  }
+
+  //! Evaluates `size` elements from `first` on, stores them, and adds them to the totals.
+  void run(index_t first, int size, results_type& results) {
+    const block_place<arrays> place{ports_.items, steps_ * first, strides_, steps_ * host_block, size};
+    run_vectorized([&]() LOSSFOLD_IN_LOOP {
+      evaluate_(place, results);
+      store_channels(sink_, place, results);
+      if (sink_.has(role::total)) accumulate_block(sink_, results, size, totals_, lanes);
+    });
+  }
+
+  //! Once, at the end.
+  typename sink_type::state total() {
+    fold_in_place(sink_, totals_, lanes, 1);
+    return totals_[0];
+  }
+
+ private:
+  static constexpr int arrays = Pass::array_count;
+  static constexpr int lanes = lanes_of_one_output;
+
+  block_evaluator<Pass> evaluate_;
+  const sink_type& sink_;
+  values<port, arrays> ports_{};
+  values<index_t, arrays> strides_{};
+  values<index_t, arrays> steps_{};  //!< The strides from block to block.
+  block_of<typename sink_type::state> totals_;
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,93 @@
+//! Runs a pass with a `linear` operand on the CPU. A tile of rows stays in the cache between its two sweeps.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include <lossfold/detail/core/partials.hpp>
+#include <lossfold/detail/host/line.hpp>
+#include <lossfold/detail/host/parallel.hpp>
+#include <lossfold/detail/linear/host_panel.hpp>
+
+namespace lossfold::detail {
+
+template <class Linear>
+class predictor_run {
+ public:
+  using pass_type = typename Linear::pass;
+
+  predictor_run(const pass_type& pass, const line_pass_data<predictor_arrays>& data)
+      : pass_(pass),
+        data_(data),
+        arrays_(data.extra),
+        derivatives_(arrays_.derivatives.size(Linear::order)),
+        tasks_(count_tasks()),
+        coefficients_(row_panel<T>(arrays_).width()),
+        totals_(tasks_, pass.sink.identity()),
+        sums_(tasks_ * derivatives_) {
+    if (arrays_.columns == 0) return;
+    const auto count = static_cast<int>(arrays_.columns);
+    const T* const items = load_block(typed<const typename Linear::coefficient*>(arrays_.coefficients), 0,
+                                      arrays_.coefficient_stride, count, coefficients_.data());
+    if (items != coefficients_.data()) std::copy_n(items, count, coefficients_.data());
+  }
+
+  void operator()(int thread_limit) {
+    parallel_for(thread_limit, tasks_, work(), [&](index_t task) { run_task(task); });
+    pass_.sink.finish_totals(partials<state>{totals_.data(), 1, tasks_}.combined(pass_.sink, 0));
+    if constexpr (Linear::order > 0) {
+      for (index_t i = derivatives_; i < tasks_ * derivatives_; i += derivatives_) {
+        for (index_t entry = 0; entry < derivatives_; ++entry) sums_[entry] += sums_[i + entry];
+      }
+      for (index_t entry = 0; entry < derivatives_; ++entry)
+        arrays_.derivatives.template put_entry<typename Linear::argument>(entry, sums_[entry]);
+    }
+  }
+
+ private:
+  using T = typename pass_type::compute_type;
+  using state = typename pass_type::sink_type::state;
+
+  [[nodiscard]] index_t work() const { return saturated_product(arrays_.rows, 1 + arrays_.columns / 4); }
+
+  [[nodiscard]] index_t count_tasks() const {
+    // One thread clears and adds up every task's sums, so beyond enough to share out, a task has many rows.
+    const index_t worthwhile = std::max<index_t>(arrays_.rows / 256, 64);
+    return std::min({wanted_tasks(work()), most_predictor_shares(arrays_, derivatives_), worthwhile,
+                     ceil_div(arrays_.rows + 1, row_panel<T>(arrays_).most_rows())});
+  }
+
+  void run_task(index_t task) {
+    line_stages<pass_type> stages(pass_, data_.strides.data());
+    row_panel<T> panel(arrays_);
+    T products[host_block] = {};
+    stages.replace_source(Linear::position, products);
+
+    const index_t last = share_begin(arrays_.rows, tasks_, task + 1);
+    for (index_t first = share_begin(arrays_.rows, tasks_, task); first < last; first += panel.most_rows()) {
+      const auto count = static_cast<int>(std::min<index_t>(last - first, panel.most_rows()));
+      if constexpr (Linear::reads_matrix)
+        multiply_rows(panel, typed<const typename Linear::matrix*>(arrays_.matrix), first, count,
+                      coefficients_.data(), products);
+      typename line_stages<pass_type>::results_type results;
+      stages.run(first, count, results);
+      double* const sums = sums_.data() + task * derivatives_;
+      if constexpr (Linear::order > 0)
+        add_gradient(panel, results.derivatives.parts[Linear::slope].items, arrays_.columns, sums);
+      if constexpr (Linear::order > 1)
+        add_hessian(panel, results.derivatives.parts[Linear::curvature].items, arrays_.derivatives, sums);
+    }
+    totals_[task] = stages.total();
+  }
+
+  const pass_type& pass_;
+  const line_pass_data<predictor_arrays>& data_;
+  const predictor_arrays& arrays_;
+  index_t derivatives_;
+  index_t tasks_;
+  std::vector<T> coefficients_;
+  std::vector<state> totals_;
+  std::vector<double> sums_;
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,67 @@
+//! Preconditioned solves with random probes, and the log-determinant that they give.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include <lossfold/detail/matrices/solvers/probe_steps.hpp>
+#include <lossfold/detail/matrices/solvers/quadrature.hpp>
+#include <lossfold/detail/matrices/solvers/solve_plan.hpp>
+
+namespace lossfold::detail {
+
+//! The mean of the samples, with an error that also covers what each may exceed its exact value by.
+inline estimate mean_of(const std::vector<quadrature>& samples) {
+  const auto count = static_cast<double>(samples.size());
+  double mean = 0;
+  double excess = 0;
+  double variance = 0;
+  for (const quadrature& sample : samples) {
+    mean += sample.value / count;
+    excess += sample.excess / count;
+  }
+  for (const quadrature& sample : samples)
+    variance += (sample.value - mean) * (sample.value - mean) / (count - 1);
+  return {mean - excess / 2, std::sqrt(variance / count + excess * excess / 4), {}};
+}
+
+//! A panel has a place for the targets too.
+inline constexpr index_t panel_probes = tuning::pairwise::panel_sides - 1;
+
+//! The log-determinant of the system. The first panel starts with `given` sides, 0 or 1, that the caller has
+//! put in `right`, and whose squared residual is also to be within `tolerance²` of `given_scale`. After each
+//! panel's solve, it calls `visit(sides that were given, probes)`.
+template <class Executor, class Visit>
+LOSSFOLD_LOCAL estimate probe(const Executor& executor, factored_system<Executor>& factored,
+                              const estimate_options& options, index_t given, double given_scale,
+                              const Visit& visit) {
+  const auto allowance = [&] {
+    per_side norms{};
+    for (int s = 0; s < tuning::pairwise::panel_sides; ++s) norms[s] = factored.solver.side(s).squared_norm;
+    if (given > 0) norms[0] = std::min(norms[0], given_scale);
+    return norms * (options.tolerance * options.tolerance);
+  };
+  // With a good preconditioner the probes hardly scatter, and stopping at the tolerance would be most of the
+  // error. Then a few more iterations remove it.
+  constexpr int least_iterations = 4;
+
+  std::vector<quadrature> samples;
+  for (index_t first = 0; first < options.probes; first += panel_probes, given = 0) {
+    const auto probes = factored.right.some_columns(given, least(options.probes - first, panel_probes));
+    assign(executor, probes, probe_item{factored.factor.columns, factored.system.shift, ~options.seed, first},
+           1 + factored.factor.columns.columns);
+    factored.solve(given + probes.columns, {residual_norm::preconditioned, allowance, least_iterations});
+    for (index_t s = given; s < given + probes.columns; ++s) {
+      const side_history& side = factored.solver.side(s);
+      const quadrature mean = integrate_log(side.steps, factored.preconditioner.unit());
+      samples.push_back({side.squared_norm * mean.value, side.squared_norm * mean.excess});
+    }
+    visit(given, probes.columns);
+  }
+  const estimate rest = mean_of(samples);
+  return {factored.preconditioner.log_determinant() + rest.value,
+          std::hypot(rest.standard_error, factored.rounding), factored.solver.report()};
+}
+
+}  // namespace lossfold::detail

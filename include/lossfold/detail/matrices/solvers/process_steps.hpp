@@ -1,0 +1,150 @@
+//! The steps of Gaussian processes that are neither dense algebra nor a solver's.
+#pragma once
+
+#include <lossfold/detail/matrices/random.hpp>
+#include <lossfold/detail/matrices/solvers/solver_steps.hpp>
+
+namespace lossfold::detail {
+
+template <class Item>
+struct affine_item {
+  matrix_ref<const Item> items;
+  double factor = 1;
+  double offset = 0;
+
+  LOSSFOLD_HD double operator()(index_t row, index_t column) const {
+    return items(row, column) * factor + offset;
+  }
+};
+
+template <class Item>
+affine_item<stl::remove_const_t<Item>> items_of(const matrix_ref<Item>& items, double factor = 1,
+                                                double offset = 0) {
+  return {items.read_only(), factor, offset};
+}
+
+//! Fills an array with a kernel matrix's entries, or with those of a part. An item is one of the array's.
+template <class Matrix>
+struct fill_entries {
+  enum class part { all, diagonal, lower_with_shift, sample };
+
+  Matrix matrix;
+  matrix_ref<double> output;
+  part wanted;
+  diagonal_shift<double> shift{};
+
+  LOSSFOLD_HD void operator()(index_t item) const {
+    const index_t row = item % output.rows;
+    const index_t place = item / output.rows;
+    if (wanted == part::lower_with_shift && place > row) return;
+    index_t column = wanted == part::diagonal ? row : place;
+    // A sample has the diagonal, the entries beside it, and random ones.
+    if (wanted == part::sample)
+      column = (row + (place < 2 ? place : static_cast<index_t>(random_bits(0, item) >> 2U))) % output.rows;
+    const double entry = matrix(row, column);
+    output(row, place) = wanted == part::lower_with_shift && row == column ? entry + shift(row) : entry;
+  }
+};
+
+//! For each row of an array, a number that any change to its items changes.
+struct row_fingerprint {
+  matrix_ref<const double> items;
+
+  LOSSFOLD_HD double operator()(index_t row, index_t /*column*/) const {
+    stl::uint64_t key = 0;
+    for (index_t column = 0; column < items.columns; ++column) {
+      stl::uint64_t bits = 0;
+      const auto* const bytes = reinterpret_cast<const unsigned char*>(&items(row, column));
+      for (int i = 0; i < 8; ++i) bits = bits << 8U | bytes[i];
+      key = scramble(key ^ bits);
+    }
+    return uniform_draw(key, row) - 0.5;
+  }
+};
+
+//! What is left of a variance, as a share of it.
+struct variance_share {
+  const double* left;
+  const double* whole;
+
+  LOSSFOLD_HD double operator()(index_t row, index_t /*column*/) const {
+    return left[row] == 0 && whole[row] == 0 ? 1 : left[row] / lossfold::abs(whole[row]);
+  }
+};
+
+//! The term of `aᵀ b` for side 0, and of `aᵀ Λ b` for side 1, summed over the columns. With no `b`, of ones.
+struct diagonal_slope {
+  matrix_ref<const double> a;
+  matrix_ref<const double> b;
+  diagonal_shift<double> shift;
+
+  LOSSFOLD_HD double operator()(index_t row, index_t side) const {
+    double sum = 0;
+    for (index_t column = 0; column < a.columns; ++column)
+      sum += a(row, column) * (b.rows > 0 ? b(row, column) : 1);
+    return side == 0 ? sum : sum * shift(row);
+  }
+};
+
+//! Turns the lower triangle of `A⁻¹` into that of `(scale w wᵀ - A⁻¹) / 2`, with each item below the
+//! diagonal doubled, to stand for the one above it too.
+struct likelihood_weight {
+  matrix_ref<double> inverse;
+  matrix_ref<const double> w;
+  double scale;
+
+  LOSSFOLD_HD double operator()(index_t row, index_t column) const {
+    if (column > row) return 0;
+    return (scale * w(row) * w(column) - inverse(row, column)) * (row == column ? 0.5 : 1);
+  }
+};
+
+//! For the sum of a kernel matrix's entries, each times its item of an array.
+struct stored_weights {
+  static constexpr bool are_shares = false;
+  matrix_ref<const double> weights;
+
+  static LOSSFOLD_HD index_t groups() { return 1; }
+  [[nodiscard]] LOSSFOLD_HD index_t row_items(index_t row, index_t /*group*/) const {
+    return row * weights.row_stride;
+  }
+  [[nodiscard]] LOSSFOLD_HD index_t column_items(index_t column, index_t /*group*/) const {
+    return column * weights.column_stride;
+  }
+  [[nodiscard]] LOSSFOLD_HD double at(double /*entry*/, index_t row_offset, index_t column_offset) const {
+    return weights.data[row_offset + column_offset];
+  }
+};
+
+//! A prior variance less the squares of a row of `explained`. They are taken off one by one, so that the
+//! rounding shrinks with what is left.
+struct unexplained_variance {
+  matrix_ref<const double> prior;
+  matrix_ref<const double> explained;
+
+  LOSSFOLD_HD double operator()(index_t row, index_t /*column*/) const {
+    double left = prior(row);
+    for (index_t k = 0; k < explained.columns; ++k) left -= explained(row, k) * explained(row, k);
+    return left;
+  }
+};
+
+//! A variance that is lost in rounding may be just below zero, and then counts as zero.
+struct scaled_variance {
+  const double* variances;
+  double scale;
+
+  LOSSFOLD_HD double operator()(index_t row, index_t /*column*/) const {
+    return scale * lossfold::max(0.0, variances[row]);
+  }
+};
+
+struct side_item {
+  per_side items;
+
+  LOSSFOLD_HD double operator()(index_t side, index_t /*column*/) const {
+    return items[static_cast<int>(side)];
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,260 @@
+//! Row tasks that differentiate a kernel, and sum the derivatives with a weight for each entry.
+//!
+//! The weights come in `groups()`, each of which has its own sweep. They supply `row_items` and
+//! `column_items` as a task does, and `at(entry, row items, column items)`. If they `are_shares`, that
+//! returns a `share`, and `row_factor(row, group, largest exponent, mass)` gives what multiplies a row's
+//! sums.
+#pragma once
+
+#include <lossfold/detail/matrices/sweeps/row_tasks.hpp>
+#include <lossfold/detail/matrices/sweeps/shares.hpp>
+
+namespace lossfold::detail {
+
+//! For a product. A group is one right-hand side.
+template <class T>
+struct side_weights {
+  static constexpr bool are_shares = false;
+  matrix_ref<const T> right;
+
+  [[nodiscard]] LOSSFOLD_HD index_t groups() const { return right.columns; }
+  static LOSSFOLD_HD no_items row_items(index_t /*row*/, index_t /*group*/) { return {}; }
+  [[nodiscard]] LOSSFOLD_HD T column_items(index_t column, index_t group) const {
+    return right(column, group);
+  }
+  static LOSSFOLD_HD T at(T /*entry*/, no_items /*row*/, T item) { return item; }
+};
+
+//! For the sum of `leftᵀ K right` over the sides. A group is `Width` of them.
+template <class T, int Width>
+struct bilinear_weights {
+  static constexpr bool are_shares = false;
+  using sides = values<T, Width>;
+  matrix_ref<const T> left;
+  matrix_ref<const T> right;
+
+  [[nodiscard]] LOSSFOLD_HD index_t groups() const { return ceil_div(right.columns, Width); }
+  [[nodiscard]] LOSSFOLD_HD sides row_items(index_t row, index_t group) const {
+    return read_items<Width>(left, row, group * Width);
+  }
+  [[nodiscard]] LOSSFOLD_HD sides column_items(index_t column, index_t group) const {
+    return read_items<Width>(right, column, group * Width);
+  }
+
+  static LOSSFOLD_HD T at(T /*entry*/, const sides& row, const sides& column) {
+    T sum = row[0] * column[0];
+    LOSSFOLD_UNROLL
+    for (int side = 1; side < Width; ++side) sum += row[side] * column[side];
+    return sum;
+  }
+};
+
+//! An entry, and its derivatives in `N` directions.
+template <class T, int N>
+struct sloped_entry {
+  T value;
+  values<T, N> slopes;
+
+  template <class Dual>
+  static LOSSFOLD_HD sloped_entry of(const Dual& entry) {
+    sloped_entry found{entry.value, {}};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) found.slopes[i] = entry.tangents[i].first;
+    return found;
+  }
+};
+
+template <class Matrix, int Outputs, bool OfShares, class T = typename Matrix::number>
+using summing_task = row_task<Matrix, stl::conditional_t<OfShares, share_summation<T, Outputs>, reducer::sum>,
+                              stl::conditional_t<OfShares, shared_sums<T, T, Outputs>, values<T, Outputs>>>;
+
+//! A group is `Width` coordinates for one group of weights, and a row has `Outputs` sums.
+template <class Matrix, class Weights, int Width, int Outputs, class T = typename Matrix::number>
+struct weighted_task : summing_task<Matrix, Outputs, Weights::are_shares> {
+  template <class Items>
+  struct weighted_point {
+    values<T, Width> point;
+    Items items;
+  };
+  using row_type = weighted_point<row_items_t<Weights>>;
+  using column_type = weighted_point<column_items_t<Weights>>;
+
+  Weights weights;
+
+  [[nodiscard]] LOSSFOLD_HD index_t weight_group(index_t group) const { return group % weights.groups(); }
+  [[nodiscard]] LOSSFOLD_HD index_t first_axis(index_t group) const {
+    return group / weights.groups() * Width;
+  }
+
+  [[nodiscard]] LOSSFOLD_HD row_type row_items(index_t row, index_t group) const {
+    return {read_items<Width>(this->matrix.points.rows, row, first_axis(group)),
+            weights.row_items(row, weight_group(group))};
+  }
+
+  [[nodiscard]] LOSSFOLD_HD column_type column_items(index_t column, index_t group) const {
+    return {read_items<Width>(this->matrix.points.columns, column, first_axis(group)),
+            weights.column_items(column, weight_group(group))};
+  }
+
+  static LOSSFOLD_HD T weight_in(T weight) { return weight; }
+  static LOSSFOLD_HD T weight_in(const share<T>& found) { return found.weight; }
+
+  //! The value to reduce, from an entry's weighted derivatives and what `weights` gave for it.
+  static LOSSFOLD_HD values<T, Outputs> as_term(const values<T, Outputs>& terms, T /*weight*/) {
+    return terms;
+  }
+  static LOSSFOLD_HD shared_sums<T, T, Outputs> as_term(const values<T, Outputs>& terms,
+                                                        const share<T>& found) {
+    shared_sums<T, T, Outputs> term{found.exponent, {}};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Outputs; ++i) term.scaled_sum[i] = terms[i];
+    term.scaled_sum[Outputs] = found.mass;
+    return term;
+  }
+
+  //! A row's sums, from its state. They are zero if none of its entries has a share.
+  template <class State>
+  [[nodiscard]] LOSSFOLD_HD values<double, Outputs> sums_of([[maybe_unused]] index_t row,
+                                                            [[maybe_unused]] index_t group,
+                                                            const State& total) const {
+    if constexpr (Weights::are_shares) {
+      const bool is_empty = is_equal(total.largest, -scalar::infinity<T>());
+      const double factor = weights.row_factor(row, group, total.largest, total.scaled_sum[Outputs]);
+      values<double, Outputs> sums;
+      for (int i = 0; i < Outputs; ++i) sums[i] = is_empty ? 0 : factor * total.scaled_sum[i];
+      return sums;
+    } else {
+      return total;
+    }
+  }
+};
+
+//! Derivatives by the row points.
+template <class Matrix, class Weights, int Width, class T = typename Matrix::number>
+struct point_gradient_task : weighted_task<Matrix, Weights, Width, Width> {
+  using base = weighted_task<Matrix, Weights, Width, Width>;
+
+  matrix_ref<T> output;  //!< For the first group of weights.
+  index_t output_pitch;  //!< From one to the next.
+
+  //! The slope along the difference of the points. Where they meet, a cusp counts as flat.
+  [[nodiscard]] LOSSFOLD_HD sloped_entry<T, 1> entry(T squared_distance, index_t /*group*/) const {
+    using number = dual<T, 1, 1>;
+    const auto found = this->matrix.kernel.template at<number>(variable<number>(squared_distance, 0));
+    return {found.value, {squared_distance == 0 ? 0 : 2 * found.tangents[0].first}};
+  }
+
+  [[nodiscard]] LOSSFOLD_HD sloped_entry<T, Width> entry(point_pair<T> pair, index_t group) const {
+    pair.row.first_direction = this->first_axis(group);
+    return sloped_entry<T, Width>::of(this->matrix.kernel.template at<dual<T, Width, 1>>(pair));
+  }
+
+  template <class Entry>
+  [[nodiscard]] LOSSFOLD_HD auto term(const Entry& entry, const typename base::row_type& row,
+                                      const typename base::column_type& column, index_t /*index*/) const {
+    const auto found = this->weights.at(entry.value, row.items, column.items);
+    const T weight = base::weight_in(found);
+    values<T, Width> terms;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Width; ++i) {
+      if constexpr (Matrix::takes_points) {
+        terms[i] = entry.slopes[i] * weight;
+      } else {
+        terms[i] = (row.point[i] - column.point[i]) * (entry.slopes[0] * weight);
+      }
+    }
+    return base::as_term(terms, found);
+  }
+
+  LOSSFOLD_HD void write(index_t row, index_t group, const typename base::state& total) const {
+    values<double, Width> gradient = this->sums_of(row, group, total);
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Width; ++i) {
+      const double scale = this->matrix.points.scale(this->first_axis(group) + i);
+      gradient[i] *= scale * scale;
+    }
+    matrix_ref<T> plane = output;
+    plane.data += this->weight_group(group) * output_pitch;
+    write_items(plane, row, this->first_axis(group), gradient);
+  }
+};
+
+template <class Matrix>
+inline constexpr int own_parameter_count = decltype(Matrix::kernel)::parameter_indices::size();
+
+//! Compilers keep duals with more directions than `widest_dual` in memory. A kernel that needs more is called
+//! several times with narrow ones, and each call computes only the terms that its parameters have a part in.
+inline constexpr int widest_dual = 9;
+inline constexpr int narrow_dual = 4;
+
+//! Each row's share of the derivatives by the kernel's parameters, and then by the lengthscales if there are
+//! any.
+template <class Matrix, class Weights, int Width, class T = typename Matrix::number,
+          int Own = own_parameter_count<Matrix>, int Axes = Matrix::points_type::is_scaled ? Width : 0>
+struct parameter_gradient_task : weighted_task<Matrix, Weights, Width, Own + Axes> {
+  using base = weighted_task<Matrix, Weights, Width, Own + Axes>;
+  static constexpr int directions = Own + (Axes > 0 ? 1 : 0);
+
+  matrix_ref<double> output;  //!< The rows of each group of weights in turn.
+
+  template <class Pair>
+  [[nodiscard]] LOSSFOLD_HD sloped_entry<T, directions> entry(const Pair& pair, index_t /*group*/) const {
+    sloped_entry<T, directions> found{};
+    find_slopes<0>(pair, found);
+    if constexpr (Axes > 0) found.slopes[Own] = pair == 0 ? 0 : found.slopes[Own];
+    return found;
+  }
+
+  //! The slopes from `First` on, from as many calls of the kernel as they need.
+  template <int First, class Pair>
+  LOSSFOLD_HD void find_slopes(const Pair& pair, sloped_entry<T, directions>& found) const {
+    constexpr int per_call = directions <= widest_dual ? directions : narrow_dual;
+    constexpr int count = directions - First < per_call ? directions - First : per_call;
+    using number = dual<T, count, 1>;
+    number entry;
+    if constexpr (Axes > 0) {
+      entry = this->matrix.kernel.template at<number, First>(variable_among<number, First, Own>(pair));
+    } else {
+      entry = this->matrix.kernel.template at<number, First>(pair);
+    }
+    if constexpr (First == 0) found.value = entry.value;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < count; ++i) found.slopes[First + i] = entry.tangents[i].first;
+    if constexpr (First + count < directions) find_slopes<First + count>(pair, found);
+  }
+
+  [[nodiscard]] LOSSFOLD_HD auto term(const sloped_entry<T, directions>& entry,
+                                      const typename base::row_type& row,
+                                      const typename base::column_type& column, index_t /*index*/) const {
+    const auto found = this->weights.at(entry.value, row.items, column.items);
+    const T weight = base::weight_in(found);
+    values<T, Own + Axes> terms;
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Own + Axes; ++i) {
+      if (i < Own) {
+        terms[i] = entry.slopes[i] * weight;
+      } else {
+        const T difference = row.point[i - Own] - column.point[i - Own];
+        terms[i] = difference * (entry.slopes[directions - 1] * weight) * difference;
+      }
+    }
+    return base::as_term(terms, found);
+  }
+
+  LOSSFOLD_HD void write(index_t row, index_t group, const typename base::state& total) const {
+    const values<double, Own + Axes> sums = this->sums_of(row, group, total);
+    row += this->weight_group(group) * this->matrix.rows();
+    const index_t first = this->first_axis(group);
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Own + Axes; ++i) {
+      if (i < Own) {
+        if (first == 0) output(row, i) = sums[i];
+      } else if (first + i < output.columns) {
+        const double scale = this->matrix.points.scale(first + i - Own);
+        output(row, first + i) = -2 * scale * scale * scale * sums[i];
+      }
+    }
+  }
+};
+
+}  // namespace lossfold::detail

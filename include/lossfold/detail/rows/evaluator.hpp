@@ -1,0 +1,259 @@
+//! What a pass does with a row's functor at each row.
+#pragma once
+
+#include <lossfold/detail/core/evaluators.hpp>
+#include <lossfold/detail/core/lazy_row.hpp>
+#include <lossfold/detail/rows/context.hpp>
+
+namespace lossfold::detail {
+
+//! Inside a row loss's adaptors, it makes them give the row's weight.
+struct unit_loss {
+  template <class T, class... Rest>
+  LOSSFOLD_HD T operator()(T /*first*/, Rest... /*rest*/) const {
+    return 1;
+  }
+};
+
+template <class F, class = void>
+inline constexpr int reductions_of = default_reductions;
+template <class F>
+inline constexpr int reductions_of<F, stl::void_t<decltype(F::reductions)>> = F::reductions;
+
+template <class Loss, class First, class... Rest>
+using own_mean_weight = decltype(stl::declval<const Loss&>().mean_weight(stl::declval<Rest>()...));
+
+//! How a row's functor is run: for its `value`, for its `weight` in a mean alone, or with `derivatives`.
+enum class row_job : unsigned char { weight, value, derivatives };
+
+//! Runs the row loss inside the adaptors `F` on the arguments of `Call`, a `row_signature`. If the reducer
+//! `Divides` by weights, the functor's `mean_weight` counts.
+template <class F, class Call, row_job Job, bool Divides, class = loss_operands<F, Call::arity>>
+struct row_run;
+
+template <class F, class Call, row_job Job, bool Divides, int... Is>
+struct row_run<F, Call, Job, Divides, indices<Is...>> {
+  using T = typename Call::compute_type;
+  using loss = decltype(stl::declval<innermost_t<F>>().of_row);
+  static constexpr bool differentiates = Job == row_job::derivatives;
+  static constexpr int slots = differentiates ? reductions_of<loss> : 1;
+  using number = stl::conditional_t<differentiates, dual<T, slots + Call::number_variables::size(), 1>, T>;
+  template <class Access>
+  using context = row_context<Access, number, slots,
+                              stl::conditional_t<differentiates, typename Call::row_variables, indices<>>>;
+
+  //! Operand `I` as an integer, a variable or a `Constant`.
+  template <int I, class Constant, class Sources>
+  static LOSSFOLD_HD auto number_at(const Sources& sources) {
+    constexpr operand_mask variables = differentiates ? mask_of<typename Call::number_variables> : 0;
+    if constexpr ((variables >> I & 1U) != 0) {
+      return variable<number>(at<I>(sources), slots + count_below(I, typename Call::number_variables{}));
+    } else if constexpr (stl::is_integral_v<item_at_t<I, Sources>>) {
+      return at<I>(sources);
+    } else {
+      return Constant(at<I>(sources));
+    }
+  }
+
+  template <int I, class Constant, class Context, class Sources>
+  static LOSSFOLD_HD auto argument([[maybe_unused]] Context& run, [[maybe_unused]] const Sources& sources) {
+    if constexpr ((Call::rows >> I & 1U) != 0) {
+      return lazy_row<Context, operand_formula<I, typename Call::template operand<I>::number>>{&run, {}};
+    } else {
+      return number_at<I, Constant>(sources);
+    }
+  }
+
+  template <int I, class Constant, class Context>
+  using argument_t = decltype(argument<I, Constant>(stl::declval<Context&>(), typename Call::operands{}));
+
+  template <class Constant, class Context>
+  static constexpr bool accepts = stl::is_invocable_v<const loss&, argument_t<Is, Constant, Context>...>;
+
+  template <class Context>
+  static constexpr bool has_mean_weight =
+      Divides && compiles<own_mean_weight, loss, argument_t<Is, T, Context>...>;
+
+  //! What the adaptors make of a loss of 1.
+  template <class Number, class Sources, int... All>
+  static LOSSFOLD_HD auto adaptors_weight(const F& f, const Sources& sources, indices<All...> /*operands*/) {
+    if constexpr (is_dual<Number>) {
+      return invoke_in<Number, Call::arity>(with_innermost(f, unit_loss{}),
+                                            tuple_of(number_at<All, Number>(sources)...));
+    } else {
+      return invoke_in<T, Call::arity>(with_innermost(f, unit_loss{}), sources);
+    }
+  }
+
+  //! A row of weight zero still has a derivative by that weight.
+  template <class Sources>
+  static LOSSFOLD_HD bool keeps(const F& f, const Sources& sources) {
+    const auto unit = as_scaled<T>(adaptors_weight<T>(f, sources, indices<>{}));
+    return !is_zero(Call::has_free_weights ? unit.unscaled.weight : weight_of(unit));
+  }
+
+  template <class First, class... Rest>
+  static LOSSFOLD_HD number mean_weight(const loss& of_row, const First& /*prediction*/,
+                                        const Rest&... rest) {
+    using labels = labels_of<mean_weight_member, loss, tuple<Rest...>>;
+    return labels::nan_if_cut(static_cast<number>(user::mean_weight(of_row, rest...)), rest...);
+  }
+
+  //! Constants are plain, unless the functor wants them of one type with the variables.
+  template <class Context>
+  using constant = stl::conditional_t<accepts<T, Context>, T, number>;
+
+  template <class Context>
+  using labels = labels_of<call_operator, loss, tuple<argument_t<Is, constant<Context>, Context>...>>;
+
+  //! Stops the compiler, with advice, unless the functor can be run in a `Context`.
+  template <class Context>
+  static LOSSFOLD_HD constexpr bool check() {
+    if constexpr (Call::directions > 0) refuse_own_gradient<loss>();
+    constexpr bool callable = accepts<constant<Context>, Context>;
+    static_assert(!labels<Context>::are_integers || callable,
+                  "lossfold: a row's functor needs a const call operator with a template parameter for each "
+                  "array, and a number for each per_row operand (weighted and masked each take one more)");
+    if constexpr (labels<Context>::are_integers && callable) {
+      constexpr bool is_reduced =
+          stl::is_invocable_r_v<number, const loss&, argument_t<Is, constant<Context>, Context>...>;
+      static_assert(
+          is_reduced,
+          "lossfold: a row's functor must return one number; reduce the row, as with lossfold::sum");
+      return is_reduced;
+    } else {
+      return false;
+    }
+  }
+
+  template <class Context, class Sources>
+  static LOSSFOLD_HD number value([[maybe_unused]] const loss& of_row, [[maybe_unused]] Context& run,
+                                  [[maybe_unused]] const Sources& sources) {
+    if constexpr (Job == row_job::weight || !check<Context>()) {
+      return 0;
+    } else {
+      const auto result = user::call(of_row, argument<Is, constant<Context>>(run, sources)...);
+      if constexpr (labels<Context>::may_cut) {
+        return labels<Context>::nan_if_cut(static_cast<number>(result),
+                                           argument<Is, constant<Context>>(run, sources)...);
+      } else {
+        return static_cast<number>(result);  // After another copy, nvcc's loops over short rows are slower.
+      }
+    }
+  }
+
+  //! The weighted result of a row that is kept.
+  template <class Context, class Sources>
+  static LOSSFOLD_HD auto result(const F& f, Context& run, const Sources& sources) {
+    const loss& of_row = innermost(f).of_row;
+    weighted_value<number, number> row{value(of_row, run, sources), 1};
+    if constexpr (has_mean_weight<Context>)
+      row.weight = mean_weight(of_row, argument<Is, T>(run, sources)...);
+
+    using weight = stl::conditional_t<Call::has_free_weights, number, T>;
+    [[maybe_unused]] const auto unit = adaptors_weight<weight>(f, sources, make_indices<Call::arity>{});
+    using unit_type = stl::remove_const_t<decltype(unit)>;
+    if constexpr (is_scaled<unit_type> && Call::has_free_weights) {
+      return apply_weight(row, unit.factor);
+    } else if constexpr (is_scaled<unit_type>) {
+      return scaled_value<number, number>{row, unit.factor};
+    } else if constexpr (is_weighted<unit_type> || has_mean_weight<Context>) {
+      return row;
+    } else {
+      return row.value;
+    }
+  }
+};
+
+//! Stands for an executor where only types are wanted.
+template <class T, int Arity>
+struct no_access {
+  LOSSFOLD_HD static index_t size() { return 0; }
+
+  template <operand_mask>
+  LOSSFOLD_HD static row_element<T, Arity> at(index_t /*index*/) {
+    return {};
+  }
+
+  template <class Reducer, class Formula, class Term>
+  LOSSFOLD_HD static auto reduce(const Formula& /*formula*/, const Term& term) {
+    return row_state_t<Reducer, decltype(term(row_element<T, Arity>{}))>{};
+  }
+};
+
+template <class F, class Call, bool Divides, class Run = row_run<F, Call, row_job::value, Divides>>
+using row_result_t = LOSSFOLD_TYPE_OF(Run::result(
+    stl::declval<F>(),
+    stl::declval<typename Run::template context<no_access<typename Call::compute_type, Call::arity>>&>(),
+    typename Call::operands{}));
+
+struct observes_itself {
+  template <class Result, class Key>
+  static LOSSFOLD_HD Result observe(const Result& result, const Key& /*key*/) {
+    return result;
+  }
+};
+
+//! The evaluator of a pass over rows. Without derivatives its value is what `Rule` observes; with them,
+//! `Rule` is the chain rule, and the sources are as for `derivative_evaluator`.
+template <class F, class Call, row_job Job, bool Divides, class Rule>
+struct row_evaluator {
+  using run = row_run<F, Call, Job, Divides>;
+  using T = typename Call::compute_type;
+  using functor_type = F;
+  using operands = typename Call::operands;
+  using observer = stl::conditional_t<run::differentiates, observes_itself, Rule>;
+  using value_type = decltype(observer::observe(row_result_t<F, Call, Divides>{}, 0));
+
+  static constexpr operand_mask rows = Call::rows;
+  static constexpr bool reads_rows = Job != row_job::weight;
+  using row_variables = stl::conditional_t<run::differentiates, typename Call::row_variables, indices<>>;
+  static constexpr int number_variables =
+      run::differentiates ? static_cast<int>(Call::number_variables::size()) : 0;
+
+  template <class Sources>
+  static LOSSFOLD_HD bool keeps(const F& f, const Sources& sources) {
+    return run::keeps(f, sources);
+  }
+
+  //! Gives a kept row's value and its derivatives by numbers, and stores those by rows through `row`.
+  LOSSFOLD_CALLS_EITHER_SIDE
+  template <class Reducer, class Sources, class Access>
+  static LOSSFOLD_HD channels<value_type, T, number_variables> evaluate(
+      const F& f, [[maybe_unused]] const Reducer& reducer, const Sources& sources, Access& row) {
+    using context = typename run::template context<Access>;
+    typename context::tape tape{};
+    context first(row, tape, false);
+    const auto result = run::result(f, first, sources);
+    if constexpr (!run::differentiates) {
+      return {observer::observe(result, 0)};
+    } else {
+      const typename run::number share = share_of<Rule>(result, 0, sources);
+      const T factor = derivative_factor<T, (Call::scaled ? Call::arity : -1)>(reducer, sources);
+      channels<value_type, T, number_variables> found{};
+      found.value = primal(result);
+      if constexpr (Call::scaled) {
+        if (is_zero(factor)) {  // Multiplying by it would keep a NaN.
+          row.clear_gradients();
+          return found;
+        }
+      }
+      if constexpr (row_variables::size() > 0) {
+        LOSSFOLD_UNROLL
+        for (int i = 0; i < run::slots; ++i) tape.entries[i].adjoint = share.tangents[i] * factor;
+        row.replay([&](Access& part) {
+          context again(part, tape, true);
+          run::result(f, again, sources);
+        });
+      }
+      if constexpr (number_variables > 0) {
+        LOSSFOLD_UNROLL
+        for (int i = 0; i < number_variables; ++i)
+          found.derivatives[i] = (share.tangents[run::slots + i] * factor).first;
+      }
+      return found;
+    }
+  }
+};
+
+}  // namespace lossfold::detail

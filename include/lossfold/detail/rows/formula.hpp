@@ -1,0 +1,154 @@
+//! Formulas: what a lazy row holds in place of its elements.
+//!
+//! `at<First>(view)` evaluates one for an element. The view decides what is differentiated: the operands,
+//! or the formula's `captures`, which are the dual numbers in it, counted from `First`. A formula `marks` the
+//! indices that it tests for, such as a label, so that the other elements need not be tested.
+#pragma once
+
+#include <lossfold/config.hpp>
+#include <lossfold/detail/core/tuple.hpp>
+#include <lossfold/dual.hpp>
+#include <lossfold/values.hpp>
+
+namespace lossfold::detail {
+
+//! An element's index, as `first + offset`. Neighbours share `first`, so they share 64-bit arithmetic too.
+struct row_position {
+  index_t first;
+  int offset;
+  bool may_be_marked = true;  //!< Where it is known to be false, tests of the index compile to nothing.
+
+  //! Whether `index` is among the `count` from here on.
+  [[nodiscard]] LOSSFOLD_HD bool covers(index_t index, int count = 1) const {
+    const auto distance = static_cast<stl::uint64_t>(index) - static_cast<stl::uint64_t>(first);
+    const unsigned near = distance < 1U << 30U ? static_cast<unsigned>(distance) : 1U << 30U;
+    return may_be_marked && near - static_cast<unsigned>(offset) < static_cast<unsigned>(count);
+  }
+
+  //! The same in two instructions, but also true for an index that is off by a multiple of 2^32.
+  [[nodiscard]] LOSSFOLD_HD bool may_cover(index_t index, int count) const {
+    return static_cast<unsigned>(index) - static_cast<unsigned>(first) - static_cast<unsigned>(offset) <
+           static_cast<unsigned>(count);
+  }
+};
+
+//! One element of each operand that is a row.
+template <class T, int Arity>
+struct row_element {
+  values<T, Arity> items;
+  row_position position;
+};
+
+//! A set of operands, one bit each.
+using operand_mask = unsigned;
+
+template <class Indices>
+inline constexpr operand_mask mask_of = 0;
+template <int... Is>
+inline constexpr operand_mask mask_of<indices<Is...>> = (0U | ... | (1U << Is));
+
+struct leaf_formula {
+  static constexpr int captures = 0;
+  static constexpr operand_mask operands = 0;
+  static constexpr bool has_marks = false;
+
+  static LOSSFOLD_HD bool marks(row_position /*first*/, int /*count*/) { return false; }
+
+  template <int First, class Visit>
+  LOSSFOLD_HD void for_each_capture(const Visit& /*visit*/) const {}
+};
+
+//! `Stored` is the type of the array's elements.
+template <int I, class Stored>
+struct operand_formula : leaf_formula {
+  static constexpr operand_mask operands = 1U << I;
+
+  template <int First, class View>
+  LOSSFOLD_HD auto at(const View& view) const {
+    return view.template operand<I>();
+  }
+};
+
+template <class Number>
+struct number_formula : leaf_formula {
+  static constexpr int captures = is_dual<Number> ? 1 : 0;
+  Number number;
+
+  template <int First, class View>
+  LOSSFOLD_HD auto at([[maybe_unused]] const View& view) const {
+    if constexpr (is_dual<Number>) {
+      return view.template captured<First>(number);
+    } else {
+      return number;
+    }
+  }
+
+  template <int First, class Visit>
+  LOSSFOLD_HD void for_each_capture([[maybe_unused]] const Visit& visit) const {
+    if constexpr (is_dual<Number>) visit(First, number);
+  }
+};
+
+//! Clamped, since a GPU also evaluates the padding around a row.
+struct index_formula : leaf_formula {
+  index_t size;
+
+  template <int First, class View>
+  LOSSFOLD_HD index_t at(const View& view) const {
+    const index_t index = view.element.position.first + view.element.position.offset;
+    return index < 0 ? 0 : least(index, size - 1);
+  }
+};
+
+struct index_test_formula : leaf_formula {
+  static constexpr bool has_marks = true;
+  index_t index;
+
+  [[nodiscard]] LOSSFOLD_HD bool marks(row_position first, int count) const {
+    return first.may_cover(index, count);
+  }
+
+  template <int First, class View>
+  LOSSFOLD_HD bool at(const View& view) const {
+    return view.element.position.covers(index);
+  }
+};
+
+template <class Operation, class Arguments, class = make_indices<Arguments::size>>
+struct applied_formula;
+
+//! `Operation` has `apply<T>(values...)`, where `T` is the compute type.
+template <class Operation, class Arguments, int... Is>
+struct applied_formula<Operation, Arguments, indices<Is...>> {
+  static constexpr int captures = (item_at_t<Is, Arguments>::captures + ...);
+  static constexpr operand_mask operands = (item_at_t<Is, Arguments>::operands | ...);
+  static constexpr bool has_marks = (item_at_t<Is, Arguments>::has_marks || ...);
+  template <int I>
+  static constexpr int captures_before = ((Is < I ? item_at_t<Is, Arguments>::captures : 0) + ...);
+
+  Operation operation;
+  Arguments arguments;
+
+  [[nodiscard]] LOSSFOLD_HD bool marks(row_position first, int count) const {
+    return (detail::at<Is>(arguments).marks(first, count) || ...);
+  }
+
+  template <int First, class View>
+  LOSSFOLD_HD auto at(const View& view) const {
+    return operation.template apply<typename View::compute_type>(
+        detail::at<Is>(arguments).template at<First + captures_before<Is>>(view)...);
+  }
+
+  template <int First, class Visit>
+  LOSSFOLD_HD void for_each_capture(const Visit& visit) const {
+    (detail::at<Is>(arguments).template for_each_capture<First + captures_before<Is>>(visit), ...);
+  }
+};
+
+//! Formulas as one, for what they read and mark.
+template <class... Formulas>
+LOSSFOLD_HD auto all_of(const Formulas&... formulas) {
+  return applied_formula<leaf_formula, tuple<Formulas...>>{{}, {{formulas}...}};
+}
+
+}  // namespace lossfold::detail

@@ -1,0 +1,102 @@
+//! A pass over rows, as every executor receives it.
+//!
+//! It is a pass whose elements are the rows. After that pass's arrays come the gradients by the operands
+//! that are rows. An array in the role `per_output` is scratch of doubles, which a later pass reduces.
+#pragma once
+
+#include <lossfold/detail/core/pass.hpp>
+#include <lossfold/detail/rows/formula.hpp>
+#include <lossfold/detail/rows/nest.hpp>
+
+namespace lossfold::detail {
+
+//! `Gradients` is a `type_list` of pointers.
+template <class Evaluator, class Sources, class Sink, class Gradients>
+struct row_pass : pass<Evaluator, Sources, Sink> {
+  using base = pass<Evaluator, Sources, Sink>;
+  using gradient_types = Gradients;
+  using T = typename Sink::compute_type;
+  static constexpr int arity = Evaluator::operands::size;
+  static constexpr int gradient_count = Gradients::size;
+  static constexpr int port_count = base::array_count + gradient_count;
+  using offsets = values<index_t, port_count>;
+  using element = row_element<T, arity>;
+  using slopes = values<T, (gradient_count > 0 ? gradient_count : 1)>;
+
+  static LOSSFOLD_HD constexpr int source_port(int source) { return Sink::channel_count + source; }
+  static LOSSFOLD_HD constexpr int gradient_port(int gradient) { return base::array_count + gradient; }
+
+  template <int I, operand_mask Wanted = ~0U>
+  static constexpr bool is_row = I < arity && ((Evaluator::rows & Wanted) >> I & 1U) != 0;
+
+  //! The sources that have one number for the row, and zeros in place of the others.
+  template <int... Is>
+  LOSSFOLD_HD auto numbers(const offsets& row, indices<Is...> /*sources*/) const {
+    return tuple_of(number<Is>(row)...);
+  }
+
+  //! One element of the `Wanted` rows, from memory.
+  template <operand_mask Wanted, int... Is>
+  LOSSFOLD_HD element read(const offsets& row, const row_strides* strides, index_t index,
+                           indices<Is...> /*operands*/) const {
+    return {{{read_one<Is, Wanted>(row[source_port(Is)] + index * strides[source_port(Is)].along)...}},
+            {index, 0}};
+  }
+
+  //! Writes a row's channels, but for the totals.
+  template <int Channel = 0>
+  LOSSFOLD_HD void write(const offsets& row, const typename Sink::element& found) const {
+    const Sink& sink = this->sink;
+    if (sink.template stores<Channel>()) {
+      put(sink.template destination<Channel>(), row[Channel], sink.template lone<Channel>(found));
+    } else if (sink.ports[Channel].part == role::per_output) {
+      const auto scratch = typed<planes<double>>(sink.ports[Channel]);
+      if constexpr (Channel == 0) {
+        const auto [value, factor] = as_scaled<T>(found.value);
+        scratch.data[row[0]] = static_cast<double>(value.value) * factor;
+        if (scratch.pitch != 0)
+          scratch.data[row[0] + scratch.pitch] = static_cast<double>(value.weight) * factor;
+      } else {
+        scratch.data[row[Channel]] = found.derivatives[Channel - 1];
+      }
+    }
+    if constexpr (Channel + 1 < Sink::channel_count) write<Channel + 1>(row, found);
+  }
+
+ private:
+  template <int I>
+  LOSSFOLD_HD auto number([[maybe_unused]] const offsets& row) const {
+    using item = typename base::template item<I>;
+    if constexpr (is_row<I>) {
+      return item(0);
+    } else if constexpr (stl::is_pointer_v<typename Sources::template item<I>>) {
+      return convert<item>(this->template source<I>()[row[source_port(I)]]);
+    } else {
+      return this->template source<I>();
+    }
+  }
+
+  template <int I, operand_mask Wanted>
+  LOSSFOLD_HD T read_one([[maybe_unused]] index_t offset) const {
+    if constexpr (is_row<I, Wanted>) {
+      return convert<T>(this->template source<I>()[offset]);
+    } else {
+      return 0;
+    }
+  }
+};
+
+//! The functor of a pass that reduces scratch: it gives back a value, and its weight if there is one.
+struct from_scratch {
+  template <class T>
+  LOSSFOLD_HD T operator()(T value) const {
+    return value;
+  }
+
+  template <class T>
+  LOSSFOLD_HD weighted_value<T, T> operator()(T value, T weight) const {
+    return {value, weight};
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,97 @@
+//! A pass over rows as an executor receives it: plain data.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include <lossfold/detail/plan/pass_data.hpp>
+#include <lossfold/detail/rows/nest.hpp>
+#include <lossfold/detail/rows/shapes.hpp>
+
+namespace lossfold::detail {
+
+//! An array of a pass over rows.
+struct row_array {
+  layout where;
+  role part;
+  bool is_row;  //!< An operand that is a row, or the gradient by one.
+};
+
+//! The axes across the rows, the fastest first. Those that a gradient is `summed` over come last, so that
+//! the rows of one task all add to the same elements of it.
+inline std::vector<int> order_axes(const std::vector<row_array>& arrays, const dims& rows, axis_set summed) {
+  const auto cost = [&](int axis) {
+    index_t bytes = 0;
+    for (const row_array& array : arrays) {
+      if (array.is_row)
+        bytes += std::abs(aligned_stride(array.where, axis, rows.rank())) * array.where.element_size;
+    }
+    return std::pair{summed >> axis & 1U, bytes};
+  };
+  std::vector<int> order;
+  for (int axis = rows.rank() - 1; axis >= 0; --axis) {
+    if (rows[axis] == 1) continue;
+    order.insert(
+        std::find_if(order.begin(), order.end(), [&](int other) { return cost(axis) < cost(other); }), axis);
+  }
+  return order;
+}
+
+struct row_pass_data {
+  const void* functor;
+  const void* reducer;
+  row_nest nest;
+  std::vector<row_array> arrays;
+  std::vector<port> ports;
+  std::vector<row_strides> strides;
+
+  row_pass_data(const void* f, const void* folded_by, std::vector<row_array> all, const row_shapes& shapes,
+                const std::vector<int>& order, index_t tasks)
+      : functor(f),
+        reducer(folded_by),
+        nest{shapes.space[shapes.axis], element_count(shapes.rows), tasks, 0, {1}},
+        arrays(std::move(all)) {
+    const auto stride = [&](std::size_t i, int axis) {
+      return arrays[i].where.has_elements() ? aligned_stride(arrays[i].where, axis, shapes.space.rank()) : 0;
+    };
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      ports.push_back(port_of(arrays[i].where, arrays[i].part, false));
+      strides.push_back({stride(i, shapes.axis), {}});
+    }
+    for (const int axis : order) {
+      const int last = nest.rank - 1;
+      bool continues = last >= 0;
+      for (std::size_t i = 0; continues && i < arrays.size(); ++i)
+        continues = stride(i, axis) == strides[i].across[last] * nest.extents[last];
+      if (continues) {
+        nest.extents[last] *= shapes.rows[axis];
+      } else {
+        for (std::size_t i = 0; i < arrays.size(); ++i) strides[i].across[nest.rank] = stride(i, axis);
+        nest.extents[nest.rank++] = shapes.rows[axis];
+      }
+    }
+    nest.rank = std::max(nest.rank, 1);
+  }
+
+  [[nodiscard]] bool has(role wanted, bool of_rows = false) const {
+    return std::any_of(arrays.begin(), arrays.end(), [&](const row_array& array) {
+      return array.part == wanted && array.is_row == of_rows;
+    });
+  }
+
+  //! Whether an output, among the rows' gradients or among the others, is also an input.
+  [[nodiscard]] bool overwrites(bool of_rows) const {
+    bool found = false;
+    for (const row_array& output : arrays) {
+      if (output.part == role::skip || output.is_row != of_rows) continue;
+      for (const row_array& other : arrays)
+        found |= &other != &output && other.where.data == output.where.data;
+    }
+    return found;
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,243 @@
+//! Chooses the team that shares each row. Plain host code: it needs no GPU and knows no types.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <optional>
+
+#include <lossfold/detail/device/tuning.hpp>
+#include <lossfold/detail/rows/geometry.hpp>
+#include <lossfold/detail/rows/pass_data.hpp>
+
+namespace lossfold::detail {
+
+//! What a GPU offers one row kernel.
+struct row_limits {
+  int resident_blocks;  //!< If each takes no more than `staging_bytes`.
+  int staging_bytes;
+  int cluster_blocks;  //!< 1 without clusters.
+  bool cooperates;     //!< Whether a grid can be launched so that all its blocks are resident.
+};
+
+class row_planner {
+ public:
+  row_planner(const row_pass_data& pass, const row_traits& traits, const row_limits& limits)
+      : pass_(pass),
+        traits_(traits),
+        limits_(limits),
+        most_steps_(steps_in(limits.staging_bytes)),
+        usual_steps_(std::clamp(steps_in(tuning::row_thread_bytes * threads), 1, std::max(most_steps_, 1))) {
+    if (most_steps_ == 0 && !can_interleave())
+      reject("a row loss has too many arrays and sums for this GPU's shared memory");
+    for (std::size_t i = 0; i < pass.arrays.size(); ++i) {
+      if (pass.arrays[i].is_row && (main_ < 0 || rank_of(i) > rank_of(main_))) main_ = static_cast<int>(i);
+    }
+  }
+
+  [[nodiscard]] row_geometry best() const {
+    row_geometry plan = choose();
+    plan.overwrites_rows = pass_.overwrites(true);
+    plan.overwrites_numbers = pass_.overwrites(false);
+    plan.ahead = rows_ahead(plan);
+    return plan;
+  }
+
+  //! Each group of `plan.blocks` blocks takes turns at the tasks. A grid's teams must all be resident.
+  [[nodiscard]] index_t grid(const row_geometry& plan) const {
+    const index_t tiles = std::max<index_t>(ceil_div(plan.nest.tasks, plan.teams()), 1);
+    const int waves = plan.kind == team_kind::grid
+                          ? 1
+                          : (plan.kind == team_kind::solo ? tuning::solo_waves : tuning::row_waves);
+    const index_t most = index_t{limits_.resident_blocks} * waves / plan.blocks;
+    return ceil_div(tiles, ceil_div(tiles, std::max<index_t>(most, 1))) * plan.blocks;
+  }
+
+  [[nodiscard]] int shared_bytes(const row_geometry& plan) const {
+    return plan.staged * traits_.element_bytes;
+  }
+
+ private:
+  static constexpr int threads = tuning::block_threads;
+
+  [[nodiscard]] int steps_in(int bytes) const { return std::max(bytes, 0) / traits_.step_bytes(); }
+
+  [[nodiscard]] bool can_interleave() const {
+    return traits_.may_go_unheld() || !pass_.has(role::per_output, true);
+  }
+
+  //! Blocks start in order, so this is the row that a block will begin a moment later.
+  [[nodiscard]] int rows_ahead(const row_geometry& plan) const {
+    if ((plan.kind != team_kind::block && plan.kind != team_kind::cluster) || plan.chunks > 1) return 0;
+    const index_t turns = ceil_div(std::max<index_t>(plan.nest.rows, 1), grid(plan) / plan.blocks);
+    return static_cast<int>(tuning::prefetched_row_share * limits_.resident_blocks /
+                            static_cast<double>(plan.blocks * turns));
+  }
+
+  //! The plan follows the first array that moves along the rows and, better still, across them.
+  [[nodiscard]] int rank_of(std::size_t array) const {
+    return 2 * int{pass_.strides[array].along != 0} + int{pass_.strides[array].across[0] != 0};
+  }
+
+  //! Only a row that starts off a packet's boundary needs room for a head. Long rows go by cache lines. The
+  //! rows of one task must give each thread the same elements, so they have no heads.
+  [[nodiscard]] int alignment_for(index_t team_threads) const {
+    const layout& array = pass_.arrays[main_].where;
+    const row_strides& strides = pass_.strides[main_];
+    if (strides.along != 1 || pass_.has(role::per_output, true)) return 1;
+    bool aligned = array.address() / array.element_size % traits_.slots == 0;
+    for (int axis = 0; axis < pass_.nest.rank; ++axis) aligned &= strides.across[axis] % traits_.slots == 0;
+    if (aligned) return 1;
+    return team_threads < threads ? traits_.slots
+                                  : traits_.slots * tuning::cache_line_bytes / tuning::packet_bytes;
+  }
+
+  //! The packets of a row that fall to each of a team's threads.
+  [[nodiscard]] index_t share(index_t team_threads) const {
+    return std::max<index_t>(
+        ceil_div(pass_.nest.length + alignment_for(team_threads) - 1, traits_.slots * team_threads), 1);
+  }
+
+  [[nodiscard]] row_geometry team(team_kind kind, int lanes, int blocks) const {
+    const index_t team_threads = index_t{lanes} * blocks;
+    const index_t packets = share(team_threads);
+    const index_t chunks = packets <= most_steps_ ? 1 : ceil_div(packets, usual_steps_);
+    row_geometry plan{};
+    plan.nest = pass_.nest;
+    plan.kind = kind;
+    while (plan.lanes() < lanes) ++plan.lane_bits;
+    plan.blocks = blocks;
+    plan.steps = static_cast<int>(ceil_div(packets, chunks));
+    plan.chunks = static_cast<int>(chunks);
+    plan.aligned_port = main_;
+    plan.alignment = alignment_for(team_threads);
+    plan.staged = threads * plan.steps * traits_.slots;
+    return plan;
+  }
+
+  [[nodiscard]] bool fills_gpu(index_t team_threads) const {
+    return 2 * pass_.nest.tasks * team_threads > index_t{limits_.resident_blocks} * threads;
+  }
+
+  //! Whether a team's threads have too much to hold, or too much to do while the GPU idles.
+  [[nodiscard]] bool wants_more(index_t team_threads) const {
+    return share(team_threads) > (fills_gpu(team_threads) ? usual_steps_ : 2);
+  }
+
+  //! Whether an array's rows lie end to end, from the start of a packet.
+  [[nodiscard]] bool is_one_stretch(std::size_t array) const {
+    const row_nest& nest = pass_.nest;
+    const layout& where = pass_.arrays[array].where;
+    return nest.rank == 1 && pass_.strides[array].along == 1 &&
+           pass_.strides[array].across[0] == nest.length &&
+           where.address() % (where.element_size * traits_.slots) == 0;
+  }
+
+  //! None if a row is too long for one thread.
+  [[nodiscard]] std::optional<row_geometry> solo(bool is_strided) const {
+    const row_nest& nest = pass_.nest;
+    row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, 0, 0, false, false, 0};
+    for (std::size_t i = 0; i < std::min<std::size_t>(pass_.arrays.size(), 64); ++i)
+      plan.together |= stl::uint64_t{is_one_stretch(i)} << i;
+    if (!is_one_stretch(main_)) plan.together = 0;
+    // Rows of an even number of packets would all start in the same few banks.
+    const bool is_padded = plan.together != 0 && nest.length % (index_t{2} * traits_.slots) == 0;
+    const index_t pitch = nest.length + (is_padded ? traits_.slots : 0);
+    const bool suits = plan.together != 0 || is_strided || nest.length <= tuning::most_scattered_solo;
+    if (!suits || pitch > limits_.staging_bytes / (threads * traits_.element_bytes)) return std::nullopt;
+    plan.staged = threads * static_cast<int>(pitch);
+    if (plan.together != 0) {
+      plan.thread_pitch = static_cast<int>(pitch);
+      plan.element_pitch = 1;
+    }
+    if (is_padded) plan.row_reciprocal = ~0U / static_cast<unsigned>(nest.length / traits_.slots) + 1;
+    return plan;
+  }
+
+  [[nodiscard]] row_geometry interleaved(int lanes) const {
+    row_geometry plan = team(team_kind::interleaved, lanes, 1);
+    plan.staged = 0;
+    return plan;
+  }
+
+  //! Whether a row has enough elements for more than that many interleaved lanes.
+  [[nodiscard]] bool is_long(int lanes) const {
+    return pass_.nest.length > index_t{lanes} * tuning::strided_lane_elements;
+  }
+
+  //! For rows that no other team can take. These need no shared memory, and total a long row in double.
+  [[nodiscard]] row_geometry unheld() const {
+    int lanes = 1;
+    while (lanes < threads && is_long(lanes)) lanes *= 2;
+    return interleaved(lanes);
+  }
+
+  //! None if the rows are too few and too long for that.
+  [[nodiscard]] std::optional<row_geometry> along_strided_axis() const {
+    int lanes = 1;
+    while (is_long(lanes) && !fills_gpu(lanes) && lanes < tuning::most_strided_lanes) lanes *= 2;
+    if (!fills_gpu(lanes) && is_long(threads)) return std::nullopt;
+    return interleaved(lanes);
+  }
+
+  [[nodiscard]] row_geometry choose() const {
+    if (!traits_.reads_rows) return interleaved(1);
+    const row_strides& strides = pass_.strides[main_];
+    const bool is_strided = strides.across[0] != 0 && std::abs(strides.across[0]) < std::abs(strides.along);
+    if (!pass_.has(role::per_output, true)) {
+      if (const auto plan = solo(is_strided)) return *plan;
+      if (const auto plan = is_strided ? along_strided_axis() : std::nullopt) return *plan;
+    }
+    if (most_steps_ == 0) return unheld();
+    int lanes = share(1) <= 2 ? 1 : tuning::least_row_lanes;
+    while (lanes < tuning::warp_threads && wants_more(lanes)) lanes *= 2;
+    if (share(lanes) <= (fills_gpu(lanes) ? most_steps_ : usual_steps_))
+      return team(team_kind::warp, lanes, 1);
+    return choose_blocks();
+  }
+
+  //! Where clusters are missing or small, blocks of a grid hold a row, so that its gradient needs no second
+  //! read.
+  [[nodiscard]] std::optional<row_geometry> in_place_of_cluster() const {
+    const bool has_gradient = pass_.has(role::store, true) || pass_.has(role::per_output, true);
+    const index_t blocks = ceil_div(share(threads), most_steps_);
+    if (!has_gradient || !limits_.cooperates || limits_.cluster_blocks == tuning::most_cluster_blocks ||
+        blocks > std::min(tuning::most_holding_blocks, limits_.resident_blocks))
+      return std::nullopt;
+    return team(team_kind::grid, threads, static_cast<int>(blocks));
+  }
+
+  [[nodiscard]] row_geometry choose_blocks() const {
+    int blocks = 1;
+    const auto team_threads = [&] { return index_t{blocks} * threads; };
+    while (blocks < limits_.cluster_blocks &&
+           share(team_threads()) > (fills_gpu(team_threads()) ? most_steps_ : usual_steps_))
+      blocks *= 2;
+
+    // Rows that are too few, or too long, for such teams are spread over the whole GPU.
+    const index_t longest = index_t{usual_steps_} * tuning::most_row_chunks;
+    const index_t packets = share(team_threads());
+    if (!limits_.cooperates) {
+      if (packets > longest && can_interleave()) return unheld();
+    } else if (packets > longest || (packets > most_steps_ && !fills_gpu(team_threads()))) {
+      const index_t tasks = std::max<index_t>(pass_.nest.tasks, 1);
+      const index_t most_teams =
+          std::max<index_t>(limits_.resident_blocks / ceil_div(share(threads), longest), 1);
+      const index_t teams = ceil_div(tasks, ceil_div(tasks, most_teams));
+      const auto spread =
+          static_cast<int>(std::min(limits_.resident_blocks / teams, ceil_div(share(threads), usual_steps_)));
+      if (spread > blocks) return team(team_kind::grid, threads, spread);
+    }
+    if (const auto plan = packets > most_steps_ ? in_place_of_cluster() : std::nullopt) return *plan;
+    return team(blocks == 1 ? team_kind::block : team_kind::cluster, threads, blocks);
+  }
+
+  const row_pass_data& pass_;
+  row_traits traits_;
+  row_limits limits_;
+  int most_steps_;
+  int usual_steps_;
+  int main_ = -1;
+};
+
+}  // namespace lossfold::detail

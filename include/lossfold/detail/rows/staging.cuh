@@ -1,0 +1,125 @@
+//! Moves a thread's part of a row from global to shared memory. Sweeps read only the shared copy, so
+//! they are the same for every stride and alignment.
+#pragma once
+
+#include <lossfold/detail/device/barriers.cuh>
+#include <lossfold/detail/device/block_reduce.cuh>
+#include <lossfold/detail/device/packet.cuh>
+#include <lossfold/detail/rows/geometry.hpp>
+
+namespace lossfold::detail {
+
+//! Asks the L2 cache for the whole packets between two addresses.
+LOSSFOLD_DEVICE void prefetch_stretch([[maybe_unused]] const void* begin, [[maybe_unused]] const void* end) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  constexpr stl::uintptr_t rest = tuning::packet_bytes - 1;
+  const auto first = (reinterpret_cast<stl::uintptr_t>(begin) + rest) & ~rest;
+  const auto last = reinterpret_cast<stl::uintptr_t>(end) & ~rest;
+  if (first < last)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first),
+                 "r"(static_cast<unsigned>(last - first)));
+#endif
+}
+
+//! A block's room for operand `I`.
+template <class Pass, int I, class Item>
+LOSSFOLD_DEVICE Item* staging_at(const row_geometry& geometry) {
+  return reinterpret_cast<Item*>(static_cast<char*>(staging_memory()) +
+                                 row_tile<Pass>::template bytes_before<I> * geometry.staged);
+}
+
+//! The row that a thread works on.
+template <class Pass>
+struct row_place {
+  template <int I>
+  using item = stl::remove_const_t<stl::remove_pointer_t<typename Pass::source_types::template item<I>>>;
+  template <int Gradient>
+  using gradient = stl::remove_pointer_t<typename Pass::gradient_types::template item<Gradient>>;
+
+  const Pass& pass;
+  const row_geometry& geometry;
+  const row_strides* strides;
+  const typename Pass::offsets& offsets;
+  index_t task;
+  bool is_first;  //!< Of its task's rows.
+
+  template <class Item>
+  [[nodiscard]] LOSSFOLD_DEVICE Item* start_of(int array) const {
+    return typed<Item*>(pass.sink.ports[array]) + offsets[array];
+  }
+
+  [[nodiscard]] LOSSFOLD_DEVICE role part(int array) const { return pass.sink.ports[array].part; }
+
+  //! For a gradient that is summed over rows.
+  LOSSFOLD_DEVICE void add_to_task(int array, index_t index, double slope) const {
+    double& sum = typed<double*>(pass.sink.ports[array])[task * geometry.nest.length + index];
+    sum = is_first ? slope : sum + slope;
+  }
+};
+
+template <class Packet>
+LOSSFOLD_DEVICE bool is_aligned(const void* address) {
+  return reinterpret_cast<stl::uintptr_t>(address) % sizeof(Packet) == 0;
+}
+
+//! A thread's packets of one chunk. Packet `step` starts at element `first + step * stride`, and the row has
+//! the elements from `first + begin` to before `first + end`.
+template <int Slots>
+struct chunk_place {
+  index_t first;
+  int stride;
+  int begin;
+  int end;
+
+  [[nodiscard]] LOSSFOLD_DEVICE bool is_full(int offset) const {
+    return offset >= begin && offset + Slots <= end;
+  }
+  //! How many offsets, from `begin` on, are full.
+  [[nodiscard]] LOSSFOLD_DEVICE unsigned full_starts() const { return ::max(end - begin - Slots + 1, 0); }
+  [[nodiscard]] LOSSFOLD_DEVICE bool has(int offset) const { return offset >= begin && offset < end; }
+
+  //! Starts to copy the packets of an array whose element `first` is at `from`. Whole ones go first, as the
+  //! others may have to wait for their elements. Padding becomes zero.
+  template <class T>
+  LOSSFOLD_DEVICE void load(const T* from, index_t along, packet<T, Slots>* staged) const {
+    using packet_type = packet<T, Slots>;
+    const bool in_packets = along == 1 && is_aligned<packet_type>(from);
+    if (in_packets) {
+      int offset = begin > 0 ? stride : 0;
+      packet_type* to = begin > 0 ? staged + tuning::block_threads : staged;
+      if constexpr (copies_asynchronously) {
+#pragma unroll 4
+        for (; offset + Slots <= end; offset += stride, to += tuning::block_threads)
+          start_copy(to, reinterpret_cast<const packet_type*>(from + offset));
+      } else {
+        const int count = ::max(end - Slots - offset + stride, 0) / stride;
+        copy_in_batches(
+            count, [&](int i) { return to + i * tuning::block_threads; },
+            [&](int i) { return reinterpret_cast<const packet_type*>(from + (offset + i * stride)); });
+        offset += count * stride;
+      }
+      if (begin <= 0 && offset >= end) return;
+    }
+#pragma unroll 1
+    for (int offset = 0; offset < end;
+         offset += stride, staged += tuning::block_threads, from += stride * along) {
+      const bool full = is_full(offset);
+      if (in_packets && full) continue;
+      if constexpr (copies_asynchronously && sizeof(T) >= sizeof(unsigned)) {
+        if (full) {
+          LOSSFOLD_UNROLL
+          for (int slot = 0; slot < Slots; ++slot) start_copy(&staged->words[slot], from + slot * along);
+          continue;
+        }
+      }
+      values<T, Slots> items{};
+      LOSSFOLD_UNROLL
+      for (int slot = 0; slot < Slots; ++slot) {
+        if (has(offset + slot)) items[slot] = from[slot * along];
+      }
+      *staged = same_bits<packet_type>(items);
+    }
+  }
+};
+
+}  // namespace lossfold::detail

@@ -1,0 +1,104 @@
+//! What the first run of a row's functor leaves for the replays: a slot for each reduction that it met.
+#pragma once
+
+#include <lossfold/config.hpp>
+#include <lossfold/dual.hpp>
+#include <lossfold/values.hpp>
+
+#if !defined(__CUDACC_RTC__)
+#include <cstdio>
+
+#include <lossfold/error.hpp>
+#endif
+
+#define LOSSFOLD_TOO_MANY_REDUCTIONS                                                                    \
+  "this row functor has more reductions than can be differentiated, 16 unless it says otherwise; give " \
+  "it a member static constexpr int reductions = N"
+
+namespace lossfold::detail {
+
+inline constexpr int default_reductions = 16;
+
+template <class T>
+struct tape_entry {
+  values<T, 3> saved;
+  tangent<T> adjoint;  //!< The derivative of the call's result by this reduction's.
+};
+
+//! A slot is found by comparing, not by indexing, so that on a GPU the tape dissolves into registers.
+template <class T, int Slots>
+struct row_tape {
+  tape_entry<T> entries[Slots];
+
+  //! Saves what a reduction found, and makes its `result` the variable of the slot's direction.
+  template <class Number>
+  LOSSFOLD_HD void record(int slot, const values<T, 3>& saved, Number& result) {
+    if (slot >= Slots) overflow();
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Slots; ++i) {
+      if (i != slot) continue;
+      entries[i].saved = saved;
+      result.tangents[i] = {true, 1};
+    }
+  }
+
+  LOSSFOLD_HD tape_entry<T> operator[](int slot) const {
+    tape_entry<T> found{};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < Slots; ++i) {
+      if (i == slot) found = entries[i];
+    }
+    return found;
+  }
+
+  //! Only loops, and reductions of one type, get past `check_reduction_count`.
+  static LOSSFOLD_HD void overflow() {
+#if defined(__CUDA_ARCH__)
+    printf("lossfold: " LOSSFOLD_TOO_MANY_REDUCTIONS "\n");
+    __trap();
+#else
+    reject(LOSSFOLD_TOO_MANY_REDUCTIONS);
+#endif
+  }
+};
+
+// A functor's numbers all have one type, so that loops and branches work, and no type says how many
+// reductions it holds. Each therefore claims a number by defining a friend. Only a diagnostic depends on it.
+#if defined(__CUDACC__) && !defined(__clang__)
+#pragma nv_diag_suppress 1301  // The friend is meant to be no template.
+#endif
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wnon-template-friend"
+#if __GNUC__ >= 16
+#pragma GCC diagnostic ignored "-Wsfinae-incomplete"
+#endif
+#endif
+template <class Owner, int N>
+struct reduction_number {
+  friend auto claimed(reduction_number);
+};
+
+template <class Owner, int N>
+struct reduction_claim {
+  friend auto claimed(reduction_number<Owner, N> /*number*/) { return N; }
+  static constexpr int number = N;
+};
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
+
+template <class Owner, class Reduction, int N = 0, class = int>
+struct first_unclaimed : reduction_claim<Owner, N> {};
+template <class Owner, class Reduction, int N>
+struct first_unclaimed<Owner, Reduction, N, decltype(claimed(reduction_number<Owner, N>{}))>
+    : first_unclaimed<Owner, Reduction, N + 1> {};
+
+template <class Owner, int Slots, class Reduction>
+LOSSFOLD_HD void check_reduction_count() {
+  static_assert(first_unclaimed<Owner, Reduction>::number < Slots, "lossfold: " LOSSFOLD_TOO_MANY_REDUCTIONS);
+}
+
+}  // namespace lossfold::detail
+
+#undef LOSSFOLD_TOO_MANY_REDUCTIONS

@@ -1,4 +1,0 @@
-//! Moved.
-#pragma once
-
-#include <lossfold/device/short_row_planner.hpp>

@@ -1,0 +1,14 @@
+//! The executor that runs calls on a GPU, with its kernels and both backends.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <lossfold/config.hpp>
+
+LOSSFOLD_BEGIN_HEADER
+
+#include <lossfold/detail/device/backends.cuh>
+#include <lossfold/detail/launch.cuh>
+#include <lossfold/device_executor.hpp>
+
+LOSSFOLD_END_HEADER

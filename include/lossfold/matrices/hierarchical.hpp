@@ -1,0 +1,139 @@
+//! Kernel matrices whose products take near-linear time, to a tolerance.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <lossfold/detail/matrices/tree/fit.hpp>
+#include <lossfold/detail/matrices/tree/refine.hpp>
+
+namespace lossfold {
+namespace detail {
+struct hierarchy_access;
+}
+
+//! Stands for a kernel matrix in products, solvers and Gaussian processes. It never changes, and its copies
+//! share its memory. The matrix's points must outlive it and stay as they are.
+//!
+//! What makes another operator from it checks that one's error too, on the executor that built it, and waits.
+template <class Executor, class Kernel, class T>
+class hierarchical_matrix {
+ public:
+  using element_type = T;
+
+  [[nodiscard]] index_t rows() const { return matrix_.rows(); }
+  [[nodiscard]] index_t columns() const { return matrix_.columns(); }
+  [[nodiscard]] index_t dimension() const { return matrix_.dimension(); }
+
+  //! The matrix that it stands for. Any lengthscales are this operator's own copy.
+  [[nodiscard]] const kernel_matrix<Kernel, T>& exact() const { return matrix_; }
+
+  [[nodiscard]] double tolerance() const { return parts_->tolerance; }
+  //! The relative error that its check found, in the 2-norm.
+  [[nodiscard]] double error_estimate() const { return parts_->error; }
+  //! The interpolation's points along each axis, or 0 if the matrix is small and its products are exact.
+  [[nodiscard]] int order() const { return parts_->order(); }
+  //! The memory that it holds where the executor runs.
+  [[nodiscard]] index_t bytes() const { return parts_->bytes(); }
+
+  //! For other parameters, or another kernel, on the same trees.
+  template <class Other>
+  [[nodiscard]] LOSSFOLD_LOCAL hierarchical_matrix<Executor, Other, T> with_kernel(
+      const Other& kernel) const {
+    return hierarchical_matrix<Executor, Other, T>::fit(
+        executor_, detail::matrix_access::make(kernel, detail::matrix_access::points(matrix_)), tolerance(),
+        parts_->rows, parts_->columns);
+  }
+
+  [[nodiscard]] LOSSFOLD_LOCAL hierarchical_matrix transposed() const {
+    if (detail::matrix_access::points(matrix_).is_one_set()) return *this;
+    return fit(executor_, matrix_.transposed(), tolerance(), parts_->columns, parts_->rows);
+  }
+
+ private:
+  template <class, class, class>
+  friend class hierarchical_matrix;
+  friend detail::hierarchy_access;
+
+  hierarchical_matrix(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
+                      std::shared_ptr<const detail::hierarchy<T>> parts)
+      : executor_(executor), matrix_(matrix), parts_(std::move(parts)) {
+    if constexpr (detail::is_scaled_kernel<Kernel>) {
+      if (parts_->lengthscales.size > 0)
+        matrix_.kernel.lengthscales = {parts_->lengthscales.data(), parts_->lengthscales.size, 1, 1, 0};
+    }
+  }
+
+  LOSSFOLD_LOCAL static hierarchical_matrix fit(const Executor& executor,
+                                                const kernel_matrix<Kernel, T>& matrix, double tolerance,
+                                                const detail::point_tree<T>& rows,
+                                                const detail::point_tree<T>& columns) {
+    using namespace detail;
+    const auto bound = bind_checked(executor, matrix, layout_of(matrix_ref<T>{}, {output_name}));
+    return {executor, matrix,
+            std::make_shared<const hierarchy<T>>(fit_hierarchy(executor, bound, tolerance, rows, columns))};
+  }
+
+  Executor executor_;
+  kernel_matrix<Kernel, T> matrix_;
+  std::shared_ptr<const detail::hierarchy<T>> parts_;
+};
+
+namespace detail {
+
+struct hierarchy_access {
+  template <class Executor, class Kernel, class T>
+  static const std::shared_ptr<const hierarchy<T>>& parts(
+      const hierarchical_matrix<Executor, Kernel, T>& matrix) {
+    return matrix.parts_;
+  }
+
+  //! `parts` were fitted to this matrix.
+  template <class Executor, class Kernel, class T>
+  static hierarchical_matrix<Executor, Kernel, T> make(const Executor& executor,
+                                                       const kernel_matrix<Kernel, T>& matrix,
+                                                       std::shared_ptr<const hierarchy<T>> parts) {
+    return {executor, matrix, std::move(parts)};
+  }
+
+  template <class Executor, class Kernel, class T>
+  LOSSFOLD_LOCAL static auto fit(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
+                                 double tolerance, const hierarchy<T>& trees) {
+    return hierarchical_matrix<Executor, Kernel, T>::fit(executor, matrix, tolerance, trees.rows,
+                                                         trees.columns);
+  }
+};
+
+template <int Varied = -1, class Executor, class Builder, class Kernel, class T, class... Layouts>
+LOSSFOLD_LOCAL auto bind_checked(const Executor& executor,
+                                 const hierarchical_matrix<Builder, Kernel, T>& matrix, const layout& output,
+                                 const Layouts&... inputs) {
+  static_assert(
+      Executor::on_device == Builder::on_device,
+      "lossfold: a hierarchical matrix can be used only where it was built, on a GPU or on the host");
+  const hierarchy<T>& parts = *hierarchy_access::parts(matrix);
+  auto bound =
+      bind_checked<Varied>(executor, matrix.exact(), output,
+                           layout_of(parts.rows.view.stand_ins, {"the hierarchical matrix"}), inputs...);
+  return bound_hierarchy<decltype(bound)>{bound, &parts};
+}
+
+}  // namespace detail
+
+//! An operator whose products are within `tolerance` of `matrix`'s, relative and in the 2-norm. The points
+//! have 1 to 3 dimensions, and the kernel is of the squared distance and smooth away from 0. It waits, and
+//! throws if the tolerance cannot be met. On a GPU it needs `<lossfold/hierarchical.cuh>`.
+template <class Executor, class Kernel, class T>
+LOSSFOLD_LOCAL hierarchical_matrix<Executor, Kernel, T> hierarchical(const Executor& executor,
+                                                                     const kernel_matrix<Kernel, T>& matrix,
+                                                                     double tolerance) {
+  return detail::hierarchy_access::fit(executor, matrix, tolerance, detail::hierarchy<T>{});
+}
+
+//! On the same trees, and to the same tolerance of its own products.
+template <int Index = 0, class Executor, class Kernel, class T>
+LOSSFOLD_LOCAL auto parameter_derivative(const hierarchical_matrix<Executor, Kernel, T>& matrix) {
+  return matrix.with_kernel(detail::slope_of<Index>(matrix.exact().kernel));
+}
+
+}  // namespace lossfold

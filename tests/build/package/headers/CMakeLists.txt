@@ -1,0 +1,95 @@
+# Every header compiles without a warning: alone as C++17, and with all the others as C++20.
+set(include_dir "${PROJECT_SOURCE_DIR}/include/lossfold")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include_dir}" "${include_dir}/*.hpp" "${include_dir}/*.cuh")
+if(TARGET lossfold_nccl)
+  set(nccl_flags -I "${LOSSFOLD_NCCL_INCLUDE_DIR}")
+else()
+  list(FILTER headers EXCLUDE REGEX "^interop/nccl")
+endif()
+if(NOT CUDAToolkit_FOUND)
+  list(FILTER headers EXCLUDE REGEX "(^|/)device/|\\.cuh$")
+endif()
+# These include PyTorch's headers. The Python package and its tests compile them.
+list(FILTER headers EXCLUDE REGEX "^(interop/torch\\.cuh|detail/torch/[^/]+)$")
+
+# The standard headers that config.hpp includes are most of a header's time.
+file(CONFIGURE OUTPUT standard.hpp CONTENT [[
+#if __has_include(<cuda/std/type_traits>)
+#include <cuda/std/limits>
+#include <cuda/std/utility>
+#endif
+]])
+add_test(NAME header/precompile COMMAND ${lossfold_cxx} -std=c++17 -x c++-header standard.hpp -o standard.hpp.gch)
+set_tests_properties(header/precompile PROPERTIES FIXTURES_SETUP standard_headers)
+
+foreach(header IN LISTS headers)
+  string(MAKE_C_IDENTIFIER "${header}" stem)
+  if(header MATCHES "\\.hpp$")
+    set(compile ${lossfold_cxx} -fsyntax-only -include standard.hpp -x c++)
+  else()
+    # The device pass alone: nvcc's front end still checks the host code.
+    set(compile ${lossfold_nvcc} -ptx -o /dev/null -x cu)
+  endif()
+  file(CONFIGURE OUTPUT ${stem}.in CONTENT "#include <lossfold/${header}>\n")
+  add_test(NAME header/c++17/${header} COMMAND ${compile} ${nccl_flags} -std=c++17 ${stem}.in)
+  set_tests_properties(header/c++17/${header} PROPERTIES FIXTURES_REQUIRED standard_headers)
+  cmake_path(GET header EXTENSION LAST_ONLY kind)
+  string(APPEND all${kind} "#include <lossfold/${header}>\n")
+endforeach()
+
+file(CONFIGURE OUTPUT all_hpp.in CONTENT "${all.hpp}")
+add_test(NAME header/c++20/hpp COMMAND ${lossfold_cxx} -fsyntax-only -x c++ -std=c++20 all_hpp.in)
+if(CUDAToolkit_FOUND)
+  file(CONFIGURE OUTPUT all_cuh.in CONTENT "${all.cuh}")
+  add_test(NAME header/c++20/cuh COMMAND ${lossfold_nvcc} -ptx -o /dev/null -x cu ${nccl_flags} -std=c++20 all_cuh.in)
+endif()
+
+set(check_layers -P "${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake")
+add_test(NAME header/layers COMMAND "${CMAKE_COMMAND}" "-DROOT=${include_dir}" ${check_layers})
+
+# The check, on a header that breaks each of its rules.
+file(CONFIGURE OUTPUT tangled/host/loop.hpp CONTENT [[
+#include <cub/cub.cuh>
+#include <lossfold/reduce.hpp>
+#include <lossfold/detail/device/tuning.hpp>
+#include <lossfold/host/kernel.cuh>
+]])
+add_test(NAME header/layers/faults_are_found
+         COMMAND "${CMAKE_COMMAND}" "-DROOT=${CMAKE_CURRENT_BINARY_DIR}/tangled" ${check_layers})
+set_tests_properties(header/layers/faults_are_found
+                     PROPERTIES PASS_REGULAR_EXPRESSION "includes CUB.*later layer.*other executor.*needs nvcc.*CMake Error")
+
+if(NOT CUDAToolkit_FOUND)
+  return()
+endif()
+
+# Templates show most faults only when instantiated, and code for newer GPUs only when compiled for older ones.
+set(instantiate ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/instantiate.cu")
+# A debug build also takes more shared memory.
+add_test(NAME header/instantiate/debug COMMAND ${instantiate} -std=c++17 -G -arch=sm_90 -cubin -o debug.cubin)
+
+# No function but a kernel may spill registers: see docs/building.md. In ptxas's report, a kernel's properties follow
+# a line that ends in its quoted architecture.
+set(spilling_function "[^']\nptxas info +: Function properties for [^\n]*\n +[0-9]+ bytes stack frame, [1-9]")
+function(lossfold_add_instantiation name)
+  add_test(NAME header/instantiate/${name} COMMAND ${instantiate} -Xptxas=-v -o ${name}.out ${ARGN})
+  set_tests_properties(header/instantiate/${name} PROPERTIES FAIL_REGULAR_EXPRESSION "${spilling_function}")
+endfunction()
+
+lossfold_add_instantiation(sm_75 -std=c++17 -arch=sm_75 -cubin)
+lossfold_add_instantiation(sm_80_86_89 -std=c++17 -arch=compute_80 -code=sm_80,sm_86,sm_89 -fatbin)
+lossfold_add_instantiation(sm_90_c++20 -std=c++20 -arch=sm_90 -c)
+lossfold_add_instantiation(sm_100 -std=c++17 -arch=sm_100 -cubin)
+lossfold_add_instantiation(sm_120 -std=c++17 -arch=sm_120 -cubin)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+  set_tests_properties(header/instantiate/sm_100 header/instantiate/sm_120 PROPERTIES DISABLED ON)
+endif()
+
+add_test(NAME header/spills_are_found
+         COMMAND ${lossfold_nvcc} "${CMAKE_CURRENT_SOURCE_DIR}/spilling.cu" -Xptxas=-v -arch=sm_90 -cubin -o spilling.cubin)
+set_tests_properties(header/spills_are_found PROPERTIES PASS_REGULAR_EXPRESSION "${spilling_function}")
+
+# Newer toolkits cannot target such a GPU, so the preprocessor alone plays their device pass.
+add_test(NAME header/old_architecture COMMAND ${lossfold_cxx} -E -o /dev/null -x c++ -D__CUDA_ARCH__=700
+                                              "${include_dir}/detail/device/block_reduce.cuh")
+set_tests_properties(header/old_architecture PROPERTIES PASS_REGULAR_EXPRESSION "too old. set CMAKE_CUDA_ARCHITECTURES")
