@@ -105,7 +105,7 @@ TEST_CASE("NVRTC compiles every kernel") {
                         "tensor_kernel<product<gaussian_kernel>, expanded_distances<points, 1>>",
                         "survey_matrix<bound_matrix<bound_kernel<gaussian_kernel, float>, float>>",
                         "pack_points<points>",
-                        "sample_pairs<points>",
+                        "sample_pairs<bound_matrix<bound_kernel<gaussian_kernel, float>, float>>",
                         "item_kernel<clear>",
                         "rescale_kernel<__nv_bfloat16, float>"};
   check_all_named(find_in_headers("include/lossfold",

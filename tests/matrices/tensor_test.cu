@@ -173,6 +173,28 @@ TEST_CASE("clusters are accurate at every lengthscale, on either side of the ver
   }
 }
 
+TEST_CASE("loose clusters under a steep kernel are accurate in rows of tiny entries", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  for (const index_t dimension : {32, 64}) {
+    const auto clusters = [&] {
+      index_t axis = 0;
+      return normal_cloud(random, enough_points(dimension), dimension, [&](index_t point, double item) {
+        const double offset = std::sqrt(axis++ % dimension == 0 ? 0.5 : 0.5 / dimension);
+        return item + (detail::scramble(point) % 2 == 0 ? offset : -offset);
+      });
+    };
+    const auto x = clusters(), y = clusters();
+    CHECK(keeps_tensor_cores(x, y));
+    for (const double rate : {2.0, 3.0, 4.0, 6.0}) {
+      for (const index_t sides : {1, 3}) check_gaussian(x, y, sides, std::sqrt(0.5 / rate));
+    }
+    // Here even a correctly rounded distance moves an entry by more than the tolerance.
+    for (const double rate : {16.0, 1000.0})
+      CHECK_FALSE(keeps_tensor_cores(x, y, gaussian_kernel{std::sqrt(0.5 / rate)}));
+  }
+}
+
 //! A user's kernels, which take no duals. One type, as each costs a sweep to compile.
 struct shaped_kernel {
   enum shape { nugget, two_scales, rippled, cusp, compact, stepped } own;

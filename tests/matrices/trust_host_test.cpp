@@ -111,6 +111,27 @@ TEST_CASE("a trusted pair's error is within the leeway and a few last places of 
   CHECK(least_trusted({1, -2, usual_floor, 1e-6F}, none, none) == usual_floor);
 }
 
+TEST_CASE("a sampled error is the kernel's slope times what the dot product loses", "[pairwise]") {
+  struct exponential {
+    float rate;
+    [[nodiscard]] float at(float squared_distance) const { return -std::exp(-rate * squared_distance); }
+  };
+  constexpr float share = 8 * rounding_error;
+  // Twice the dot product is 2, which loses 16 roundings where exact differences would lose 2.
+  const auto pair = [&](float rate) { return sampled_error::of_pair(exponential{rate}, 2, 4, share); };
+  CHECK(std::abs(pair(1).entries / std::exp(-2.0) - 1) < 1e-6);
+  CHECK(std::abs(pair(1).errors / pair(1).entries / (14 * rounding_error) - 1) < 0.01);
+  CHECK_FALSE(pair(1).is_too_large());
+  CHECK(pair(4).is_too_large());
+  CHECK(pair(1000).is_too_large());
+
+  const auto orthogonal = sampled_error::of_pair(exponential{4}, 4, 4, share);
+  const auto close = sampled_error::of_pair(exponential{4}, 0, 4, 0);
+  CHECK(orthogonal.errors == 0);
+  CHECK(sampled_error::merged(pair(4), orthogonal).is_too_large());
+  CHECK_FALSE(sampled_error::merged(pair(4), close).is_too_large());
+}
+
 TEST_CASE("close pairs count more in the verdict unless the kernel is flat", "[pairwise]") {
   constexpr float share = 3 * rounding_error;
   const auto weight = [](float norm, float harmless_norm) {

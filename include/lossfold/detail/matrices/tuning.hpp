@@ -107,6 +107,11 @@ constexpr index_t pair_samples(index_t dimension) {
   return (index_t{1} << 20) / (dimension < 16 ? 16 : least(dimension, 64));
 }
 
+//! A block of samples whose error is too large counts as this many close pairs, so that an eighth of the
+//! `blocks` can refuse tensor cores. A few outliers cannot: their rows are mostly close pairs, which are
+//! exact.
+LOSSFOLD_HD constexpr int inexact_sample_weight(int blocks) { return 8 * most_close_samples / blocks + 1; }
+
 //! Blocks that run together share their rows this many ways, if the rows would not stay in the L1 cache.
 constexpr int fewest_tensor_splits(index_t dimension) { return dimension > 128 ? 8 : 1; }
 

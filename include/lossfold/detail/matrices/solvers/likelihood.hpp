@@ -115,7 +115,8 @@ class LOSSFOLD_LOCAL slope_finder {
       auto context = open_context(executor_);
       const auto sums = allocate_columns<double>(context, all_parameter_count(varied_), 1);
       run_parameter_gradient(executor_, sums, matrix, weights);
-      context.fetch(sums.data, sums.rows, std::begin(found) + diagonal_slopes);
+      context.fetch(sums.data, static_cast<index_t>(found.size()) - diagonal_slopes,
+                    std::begin(found) + diagonal_slopes);
     }
     return found;
   }

@@ -8,7 +8,7 @@ namespace lossfold::detail {
 
 //! What a call finds out, on the GPU, about whether tensor cores suit its input.
 struct tensor_verdict {
-  int close_samples;  //!< Pairs that are too close for an expanded distance, by weight.
+  int close_samples;  //!< Sampled pairs that are too close or too inexact for tensor cores, by weight.
   int is_spoiled;  //!< A sum on tensor cores was not finite, and so may be the wrong kind of infinity or NaN.
 };
 

@@ -23,7 +23,7 @@ template <class Matrix>
 struct surveying;
 template <class Points>
 struct packing;
-template <class Points>
+template <class Matrix>
 struct sampling;
 
 template <class Action>

@@ -43,9 +43,9 @@ template <class Points>
 struct named_kernel<packing<Points>> {
   static constexpr auto address = pack_points<Points>;
 };
-template <class Points>
-struct named_kernel<sampling<Points>> {
-  static constexpr auto address = sample_pairs<Points>;
+template <class Matrix>
+struct named_kernel<sampling<Matrix>> {
+  static constexpr auto address = sample_pairs<Matrix>;
 };
 
 }  // namespace lossfold::detail

@@ -72,6 +72,17 @@ class doubts {
     left_out_ &= left_out_ - 1;
   }
 
+  //! A bit for each lane whose `owner` is this lane. The whole warp must call it.
+  static LOSSFOLD_DEVICE unsigned lanes_owned(int owner) {
+    unsigned lanes = ~0U;
+    LOSSFOLD_UNROLL
+    for (int bit = 1; bit < tuning::warp_threads; bit *= 2) {
+      const unsigned with_bit = __ballot_sync(~0U, (owner & bit) != 0);
+      lanes &= (lane() & bit) != 0 ? with_bit : ~with_bit;
+    }
+    return lanes;
+  }
+
   template <class Rows>
   LOSSFOLD_DEVICE void add_queued(const Task& task, Rows& own) {
     const queue& queued = own_queue();
@@ -84,12 +95,15 @@ class doubts {
       const int first_row = __shfl_sync(~0U, static_cast<int>(own.first_row()), queued.owners[taken]);
       const auto items = task.column_items(queued.columns[taken], own.group());
       const auto distances = measure_exactly(task.matrix.points, first_row, queued.columns[taken]);
+      // All owners add their first column at once, then their second, and so on.
+      unsigned sources = lanes_owned(queued.owners[taken]) & ~0U >> (tuning::warp_threads - batch);
 #pragma unroll 1
-      for (int i = 0; i < batch; ++i) {
-        const auto its_distances = shuffle_from(distances, i);
-        const auto its_items = shuffle_from(items, i);
-        if (lane() == queued.owners[first + i])
-          own.add([&](int r) { return its_distances[r]; }, its_items, queued.columns[first + i]);
+      for (; __any_sync(~0U, sources != 0); sources &= sources - 1) {
+        const int source = ::max(__ffs(static_cast<int>(sources)) - 1, 0);
+        const auto its_distances = shuffle_from(distances, source);
+        const auto its_items = shuffle_from(items, source);
+        if (sources != 0)
+          own.add([&](int r) { return its_distances[r]; }, its_items, queued.columns[first + source]);
       }
       own.end_run();
     }

@@ -45,6 +45,7 @@ struct packed_sets {
   packed_points rows;
   packed_points columns;
   float* least_trusted;  //!< For each row.
+  float* error_shares;   //!< For each row, its `expansion_error::share`.
   int steps;
   int chunk_steps;  //!< Those whose products tensor cores add up in one go.
   float* centre;

@@ -35,6 +35,7 @@ LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packi
       {items, norms, static_cast<int>(rows.rows)},
       {items + first_column * steps * step_bytes, norms + first_column, static_cast<int>(columns.rows)},
       context.allocate<float>(rows.rows),
+      context.allocate<float>(rows.rows),
       steps,
       chunk_steps,
       context.allocate<float>(points.dimension()),
@@ -45,7 +46,7 @@ LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packi
   context.launch(code.pack, {dim3(static_cast<unsigned>(blocks), is_one_set ? 1 : 2)}, {&points, &packed});
   context.launch(code.sample,
                  {ceil_div(tuning::pairwise::pair_samples(points.dimension()), tuning::block_threads)},
-                 {&points, &packed, static_cast<const void*>(&verdict)});
+                 {matrix, &packed, &is_for_product, static_cast<const void*>(&verdict)});
   return packed;
 }
 
@@ -63,7 +64,7 @@ LOSSFOLD_LOCAL sweep_gate sweep_on_tensor_cores(const Executor& executor, device
   if constexpr (ChunkSteps > 0) {
     const packing_kernels packers{find_kernel(executor, kernel_name<surveying<decltype(task.matrix)>>{}),
                                   find_kernel(executor, kernel_name<packing<points_type>>{}),
-                                  find_kernel(executor, kernel_name<sampling<points_type>>{})};
+                                  find_kernel(executor, kernel_name<sampling<decltype(task.matrix)>>{})};
     packed = pack_sets(context, packers, &task.matrix, points, ChunkSteps, is_product<Task>, verdict);
   }
   const sweep_size size{task.matrix.rows(), task.matrix.columns(), task.groups,

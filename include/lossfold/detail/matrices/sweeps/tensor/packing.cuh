@@ -102,25 +102,54 @@ __global__ void __launch_bounds__(tuning::block_threads)
 #endif
   const float error_share =
       error.share(static_cast<float>(squares), packed.steps / packed.chunk_steps, dimension, cut_loss);
+  packed.error_shares[point] = error_share;
   packed.least_trusted[point] = least_trusted(scale, norm, error_share);
 }
 
-//! Each thread draws one pair. A diagonal does not count, as a warp mends its pairs together.
-template <class Points>
+//! Whether tensor cores would spoil the sum of the entries that a block's threads have drawn. The whole block
+//! must call it, and thread 0 gets the answer.
+template <class Matrix>
+LOSSFOLD_DEVICE bool is_sample_inexact(const Matrix& matrix, const packed_sets& packed, index_t row,
+                                       index_t column, float distance) {
+  const float error_share = distance >= packed.least_trusted[row] ? packed.error_shares[row] : 0;
+  auto found = sampled_error::of_pair(matrix.kernel, distance,
+                                      packed.rows.norms[row] + packed.columns.norms[column], error_share);
+  // A sample would miss the diagonal, which is exact and may be most of a row's sum.
+  if (packed.rows.norms == packed.columns.norms)
+    found.entries += fabsf(matrix.kernel.at(0.0F)) / static_cast<float>(packed.columns.count);
+  __syncthreads();
+  return backend::shared_memory::reduce<tuning::block_threads>(found, sampled_error::merged).is_too_large();
+}
+
+//! Each thread draws one pair, and counts it if it is close. A diagonal does not count, as a warp mends its
+//! pairs together. For a product, each block also estimates the error of the whole result and of one row.
+template <class Matrix>
 __global__ void __launch_bounds__(tuning::block_threads)
-    sample_pairs(const __grid_constant__ Points points, const __grid_constant__ packed_sets packed,
-                 tensor_verdict* verdict) {
+    sample_pairs(const __grid_constant__ Matrix matrix, const __grid_constant__ packed_sets packed,
+                 bool is_for_product, tensor_verdict* verdict) {
+  const auto& points = matrix.points;
   const index_t draw = index_t{blockIdx.x} * tuning::block_threads + threadIdx.x;
   const auto row = static_cast<index_t>(random_bits(0, draw) % points.rows.rows);
   const auto column = static_cast<index_t>(random_bits(1, draw) % points.columns.rows);
-  if (row == column) return;
-  if (isnan(packed.rows.norms[row] + packed.columns.norms[column]) ||
-      points.squared_distance(row, column) < packed.least_trusted[row]) {
+  const float distance = points.squared_distance(row, column);
+  if (row != column && (isnan(packed.rows.norms[row] + packed.columns.norms[column]) ||
+                        distance < packed.least_trusted[row])) {
     // Not `row`, since close pairs are mostly those of outliers.
     const auto typical = static_cast<index_t>(random_bits(2, draw) % points.rows.rows);
     atomicAdd(&verdict->close_samples,
               close_sample_weight(packed.rows.norms[typical], packed.least_trusted[typical]));
   }
+  if (!is_for_product) return;
+
+  bool is_inexact = is_sample_inexact(matrix, packed, row, column, distance);
+  // A row of small entries hardly shows in the whole. At the floor, the kernel tolerates any of its errors.
+  const auto block_row = static_cast<index_t>(random_bits(3, blockIdx.x) % points.rows.rows);
+  if (packed.least_trusted[block_row] > packed.scale->floor) {
+    is_inexact |=
+        is_sample_inexact(matrix, packed, block_row, column, points.squared_distance(block_row, column));
+  }
+  if (threadIdx.x == 0 && is_inexact)
+    atomicAdd(&verdict->close_samples, tuning::pairwise::inexact_sample_weight(static_cast<int>(gridDim.x)));
 }
 
 }  // namespace lossfold::detail

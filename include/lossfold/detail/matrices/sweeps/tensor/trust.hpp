@@ -68,6 +68,36 @@ LOSSFOLD_HD float least_trusted(const point_scale& scale, float row_norm, float 
   return ::fmaxf(least_trusted_share * (is_relieved ? row_norm - harmless_norm : row_norm), scale.floor);
 }
 
+//! Sums over sampled entries of the matrix, and over the errors that tensor cores would add to them.
+//! Trusted distances lose few digits, but a steep kernel multiplies that loss. Whether it shows in a product
+//! depends on the other entries of the row, so a sample has to tell.
+struct sampled_error {
+  float entries = 0;
+  float errors = 0;
+
+  //! For one pair, with this squared `distance` and sum of squared `norms`. `error_share` is the row point's
+  //! `expansion_error::share`, or zero if the pair takes exact differences.
+  template <class Kernel>
+  static LOSSFOLD_HD sampled_error of_pair(const Kernel& kernel, float distance, float norms,
+                                           float error_share) {
+    // Exact differences also round the distance, so only the error beyond that counts.
+    const float excess = error_share * ::fabsf(norms - distance) - rounding_error * distance;
+    const float entry = kernel.at(distance);
+    if (!(excess > 0)) return {::fabsf(entry), 0};
+    const float step = distance / 128;
+    return {::fabsf(entry), ::fabsf(kernel.at(distance + step) - entry) * (excess / step)};
+  }
+
+  static LOSSFOLD_HD sampled_error merged(const sampled_error& a, const sampled_error& b) {
+    return {a.entries + b.entries, a.errors + b.errors};
+  }
+
+  //! Also true if every entry underflows, since the few that matter were then not sampled.
+  [[nodiscard]] LOSSFOLD_HD bool is_too_large() const {
+    return errors >= tuning::pairwise::most_entry_error * entries;
+  }
+};
+
 //! What a close pair counts in the verdict. The kernel is flat if it at least halves the bound of a typical
 //! row point, which has this `norm` and `least_trusted` distance.
 LOSSFOLD_HD int close_sample_weight(float norm, float least_trusted_distance) {
