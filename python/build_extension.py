@@ -40,14 +40,15 @@ class BuildExtension(build_ext):
         return str(importlib.import_module("pybind11").get_include())
 
     def get_source_files(self) -> list[str]:
-        files = (Path(__file__), *HERE.glob("csrc/*"), *HEADERS.rglob("*.*"))
+        files = (Path(__file__), *HERE.glob("csrc/*"), *HERE.glob("include/*"), *HEADERS.rglob("*.*"))
         return [os.path.relpath(file) for file in files]
 
     def run(self) -> None:
         self.folder = Path(self.get_ext_fullpath("lossfold._C")).resolve().parent
-        for folder in ("include", "ready"):
+        for folder in ("include", "python_include", "ready"):
             shutil.rmtree(self.folder / folder, ignore_errors=True)
         shutil.copytree(HEADERS, self.folder / "include")
+        shutil.copytree(HERE / "include", self.folder / "python_include")
         (self.folder / "ready").mkdir()
         super().run()
 
@@ -57,7 +58,8 @@ class BuildExtension(build_ext):
         sys.modules["lossfold"].__path__ = [str(self.folder)]
         sys.dont_write_bytecode = True
         functors, source, toolchain = (
-            importlib.import_module(f"lossfold.{name}") for name in ("_functors", "_source", "_toolchain")
+            importlib.import_module(f"lossfold._compile.{name}")
+            for name in ("functors", "source", "toolchain")
         )
 
         def build_module() -> None:

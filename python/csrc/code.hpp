@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "../lossfold/kernels/host.hpp"
+#include "../include/host.hpp"
 
 namespace lossfold::python {
 

@@ -5,7 +5,7 @@
 #include <lossfold/detail/linear/launch.hpp>
 #include <lossfold/detail/rows/launch.hpp>
 
-#include "../lossfold/kernels/device_facts.hpp"
+#include "../include/device_facts.hpp"
 #include "late_kernel.hpp"
 #include "streams.hpp"
 

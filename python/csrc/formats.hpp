@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "../lossfold/kernels/any_element.hpp"
+#include "../include/any_element.hpp"
 
 namespace lossfold::python {
 

@@ -34,7 +34,7 @@ auto run_matrix_code(const matrix_code& code, const py::tuple& arrays, const std
     return code.run(call, where);
   } catch (const solve_error& error) {
     const solve_report& report = error.report();
-    const py::object type = py::module_::import("lossfold._torch.solving").attr("SolveError");
+    const py::object type = py::module_::import("lossfold").attr("SolveError");
     py::set_error(
         type, type(error.what(), py::cast(report.cause).attr("name"), report.iterations, report.residual));
     throw py::error_already_set();

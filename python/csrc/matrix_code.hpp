@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "../lossfold/kernels/matrix_call.hpp"
+#include "../include/matrix_call.hpp"
 #include "code.hpp"
 
 namespace lossfold::python {

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from . import math as math
-from ._call import linear
-from ._custom import CustomLoss
-from ._elementwise import (
+from ._arrays.linear import linear
+from ._compile.toolchain import CompileError, get_include
+from ._losses.custom import CustomLoss
+from ._losses.elementwise import (
     bce_loss,
     bce_with_logits_loss,
     gamma_deviance_loss,
@@ -25,7 +26,21 @@ from ._elementwise import (
     zinb_nll_loss,
     zip_nll_loss,
 )
-from ._kernels import (
+from ._losses.loss import HAS_TORCH as _HAS_TORCH
+from ._losses.loss import Loss
+from ._losses.loss import needs_torch as _needs_torch
+from ._losses.rows import (
+    cosine_distance,
+    cross_entropy,
+    entropy,
+    forward_kl,
+    jensen_shannon,
+    log_probability,
+    pearson_distance,
+    poisson_multinomial_loss,
+    reverse_kl,
+)
+from ._matrices.kernels import (
     Kernel,
     constant_kernel,
     gaussian_kernel,
@@ -38,23 +53,8 @@ from ._kernels import (
     rational_quadratic_kernel,
     squared_distance_kernel,
 )
-from ._loss import HAS_TORCH as _HAS_TORCH
-from ._loss import Loss
-from ._loss import needs_torch as _needs_torch
-from ._rows import (
-    cosine_distance,
-    cross_entropy,
-    entropy,
-    forward_kl,
-    jensen_shannon,
-    log_probability,
-    pearson_distance,
-    poisson_multinomial_loss,
-    reverse_kl,
-)
-from ._toolchain import CompileError, get_include
 from ._trace.errors import TraceError
-from ._traced import loss, row_loss
+from ._trace.traced import loss, row_loss
 
 __version__ = "0.3.0"
 
@@ -122,18 +122,18 @@ _FOR_TORCH = [
 ]
 
 if TYPE_CHECKING or _HAS_TORCH:
-    from ._modules import CrossEntropyLoss as CrossEntropyLoss
-    from ._modules import LossModule as LossModule
-    from ._modules import NegativeBinomialNLLLoss as NegativeBinomialNLLLoss
-    from ._modules import PoissonMultinomialLoss as PoissonMultinomialLoss
-    from ._modules import PoissonNLLLoss as PoissonNLLLoss
-    from ._modules import ZINBNLLLoss as ZINBNLLLoss
-    from ._torch import stored_graphs as _stored_graphs  # noqa: F401
-    from ._torch.kernel_matrix import KernelMatrix as KernelMatrix
-    from ._torch.linear import linear_loss as linear_loss
-    from ._torch.process import GaussianProcess as GaussianProcess
-    from ._torch.solving import ConvergenceWarning as ConvergenceWarning
-    from ._torch.solving import SolveError as SolveError
+    from . import _stored  # noqa: F401
+    from ._losses.linear_loss import linear_loss as linear_loss
+    from ._losses.modules import CrossEntropyLoss as CrossEntropyLoss
+    from ._losses.modules import LossModule as LossModule
+    from ._losses.modules import NegativeBinomialNLLLoss as NegativeBinomialNLLLoss
+    from ._losses.modules import PoissonMultinomialLoss as PoissonMultinomialLoss
+    from ._losses.modules import PoissonNLLLoss as PoissonNLLLoss
+    from ._losses.modules import ZINBNLLLoss as ZINBNLLLoss
+    from ._matrices.kernel_matrix import KernelMatrix as KernelMatrix
+    from ._matrices.process import GaussianProcess as GaussianProcess
+    from ._matrices.solving import ConvergenceWarning as ConvergenceWarning
+    from ._matrices.solving import SolveError as SolveError
 
     __all__ += _FOR_TORCH
 else:

@@ -4,8 +4,8 @@ import operator
 
 import torch
 import torch.nn.functional as F
-from lossfold._trace import graph
-from lossfold._trace.graph import Op
+from lossfold._compile import graph
+from lossfold._compile.graph import Op
 
 
 def _at(row, index):

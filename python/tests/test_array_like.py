@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lossfold._array_like import as_array, is_array
+from lossfold._arrays.array_like import as_array, is_array
 
 
 class Convertible:

@@ -10,8 +10,10 @@ import threading
 import time
 
 import pytest
-from lossfold import _cache, _plans, _waits
-from lossfold._cache import cached
+from lossfold._compile import cache as _cache
+from lossfold._compile import plans as _plans
+from lossfold._compile import waits as _waits
+from lossfold._compile.cache import cached
 
 
 @pytest.fixture
@@ -147,7 +149,7 @@ def test_long_compile_for_the_gpu(cache):
 import os, signal, sys
 sys.modules["torch"] = None
 import cuda.bindings.nvrtc, lossfold
-from lossfold import _plans, _source, _waits
+from lossfold._compile import plans as _plans, source as _source, waits as _waits
 signal.signal(signal.SIGINT, signal.default_int_handler)
 _waits.say = lambda message: (print(message), os.kill(os.getpid(), signal.SIGINT))
 _plans._LONG_COMPILE_SECONDS = 1

@@ -7,8 +7,10 @@ import sys
 import lossfold
 import pytest
 import torch
-from lossfold import _plans, _source, _toolchain
-from lossfold._cache import cached
+from lossfold._compile import plans as _plans
+from lossfold._compile import source as _source
+from lossfold._compile import toolchain as _toolchain
+from lossfold._compile.cache import cached
 from traced import focal, policy
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None\nimport lossfold, numpy as np\n"
@@ -44,7 +46,7 @@ def test_damaged_entry_is_built_anew(cache, damage):
 
 
 def test_killed_writer_leaves_nothing_in_the_way(cache):
-    writer = start("import os; lossfold._cache.cached('entry.so', lambda: os.kill(os.getpid(), 9))")
+    writer = start("import os; lossfold._compile.cache.cached('entry.so', lambda: os.kill(os.getpid(), 9))")
     writer.communicate()
     assert writer.returncode == -9
     (cache / "entry.part").write_bytes(b"half of it")

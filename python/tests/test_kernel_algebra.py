@@ -8,7 +8,9 @@ import lossfold
 import numpy as np
 import pytest
 import torch
-from lossfold import KernelMatrix, _plans, _source, gaussian_kernel, periodic_kernel
+from lossfold import KernelMatrix, gaussian_kernel, periodic_kernel
+from lossfold._compile import plans as _plans
+from lossfold._compile import source as _source
 from test_matrices import assert_same, damped, dense_damped, dense_matern52, squares, variables
 
 

@@ -6,7 +6,9 @@ import pickle
 import lossfold
 import pytest
 import torch
-from lossfold import KernelMatrix, _plans, _source
+from lossfold import KernelMatrix
+from lossfold._compile import plans as _plans
+from lossfold._compile import source as _source
 
 
 @lossfold.kernel

@@ -83,7 +83,7 @@ def test_kernel_matrix(device, name):
 
 def test_points_and_their_lazy_negation_are_two_sets():
     z = torch.rand(4, 1, dtype=torch.complex64)
-    hierarchy = lossfold._torch.hierarchy.Hierarchy(1e-4)
+    hierarchy = lossfold._matrices.hierarchy.Hierarchy(1e-4)
     assert hierarchy.transposed(z.imag, z.imag) is hierarchy
     assert hierarchy.transposed(z.imag, z.conj().imag) is not hierarchy
 

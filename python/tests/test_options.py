@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from lossfold._options import with_option_operands
+from lossfold._compile.options import with_option_operands
 from torch.nn import Parameter
 
 INF = math.inf

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import lossfold
 import pytest
-from lossfold import _toolchain
+from lossfold._compile import toolchain
 from packaging.requirements import Requirement
 
 UP_TO_HOPPER = (70, 75, 80, 86, 89, 90)
@@ -20,12 +20,12 @@ UP_TO_HOPPER = (70, 75, 80, 86, 89, 90)
 )
 def test_what_cannot_be_served_is_one_clear_error(architecture, version, message):
     with pytest.raises(lossfold.CompileError, match=message):
-        _toolchain._device_flags(architecture, version, UP_TO_HOPPER)
+        toolchain._device_flags(architecture, version, UP_TO_HOPPER)
 
 
 def test_only_an_nvrtc_that_can_precompile_headers_is_asked_to():
-    assert "--pch" not in _toolchain._device_flags(90, (12, 6), UP_TO_HOPPER)
-    assert "--pch" in _toolchain._device_flags(90, (12, 8), UP_TO_HOPPER)
+    assert "--pch" not in toolchain._device_flags(90, (12, 6), UP_TO_HOPPER)
+    assert "--pch" in toolchain._device_flags(90, (12, 8), UP_TO_HOPPER)
 
 
 def test_installing_leaves_pytorchs_packages_as_they_are():

@@ -10,7 +10,7 @@ import lossfold.math as lm
 import numpy as np
 import pytest
 import torch
-from lossfold._trace import emitter
+from lossfold._compile import emitter
 from lossfold._trace import program as program_module
 from random_programs import Program, make_operands
 

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
-from .._call import LABEL, MEAN, PARAMETER, Call, Linear, Recipe
-from .._source import needs_two_sums
+from .._arrays.linear import Linear
+from .._compile.call import LABEL, MEAN, PARAMETER, Call, Recipe
+from .._compile.source import needs_two_sums
 from . import foreign, fused, launch, means, ops, sharded, split_classes, usual
 from .launch import Arrays
 

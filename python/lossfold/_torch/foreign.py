@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .._call import Call
-from .._plans import HOST
-from .._source import ELEMENTS
-from .._views import View, in_stream_order, view_of, without_masked_arrays
+from .._arrays.views import View, in_stream_order, view_of, without_masked_arrays
+from .._compile.call import Call
+from .._compile.plans import HOST
+from .._compile.source import ELEMENTS
 
 _Result = TypeVar("_Result")
 

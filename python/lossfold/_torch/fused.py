@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from .._call import NONE, Recipe
+from .._compile.call import NONE, Recipe
 from . import functionalize, launch, ops, transforms
 from .launch import Arrays
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda  # type: ignore[attr-defined]
 
-from .. import _C, _plans
-from .._call import NONE, Recipe
-from .._plans import HOST
-from .._source import NUMBER
+from .. import _C
+from .._compile import plans
+from .._compile.call import NONE, Recipe
+from .._compile.plans import HOST
+from .._compile.source import NUMBER
 
 Arrays: TypeAlias = tuple[Any, ...]  # Tensors on one device, and floats.
 
@@ -70,7 +71,7 @@ def launcher_for(
     by: tuple[int, ...] = (),
 ) -> Launcher:
     number = number_of(device)
-    plan = _plans.make_plan(
+    plan = plans.make_plan(
         recipe, tuple(map(element_name, types)), element_name(dtype), number, wanted, scaled, by
     )
     return Launcher(plan, device, dtype)
@@ -165,7 +166,7 @@ def _evaluate_flattened(
 
 @functools.cache
 def _rescaler(gradient: torch.dtype, upstream: torch.dtype, device: int) -> _C.Rescaler:
-    return _plans.rescaler(element_name(gradient), element_name(upstream), device)
+    return plans.rescaler(element_name(gradient), element_name(upstream), device)
 
 
 def rescale(gradient: Tensor, upstream: Tensor) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._call import ROW
+from .._compile.call import ROW
 from . import launch, ops
 
 LAYER = 3  # The hidden state, the weight and the bias come before the loss's other tensors.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._call import CLASS_WEIGHTS, LABEL, ONE, Group, Recipe
+from .._compile.call import CLASS_WEIGHTS, LABEL, ONE, Group, Recipe
 from .launch import Arrays, tensors_of
 from .ops import element_shape
 

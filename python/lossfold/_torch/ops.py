@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import _C
-from .._call import NONE, Functor, Recipe
+from .._compile.call import NONE, Functor, Recipe
 from . import launch
 from .launch import Arrays
 

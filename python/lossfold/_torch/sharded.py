@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._call import MEAN, Recipe
+from .._compile.call import MEAN, Recipe
 from . import fused, means, transforms
 from .launch import Arrays
 

@@ -1,4 +1,4 @@
-"""Cross-entropy whose classes are split among ranks. kernels/split_classes.hpp has the formulas."""
+"""Cross-entropy whose classes are split among ranks. python/include/split_classes.hpp has the formulas."""
 
 import math
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._call import CLASS_WEIGHTS, MEAN, NONE, PARAMETER, Call, Functor, Group, Recipe
-from .._options import options_first, with_option_operands
+from .._compile.call import CLASS_WEIGHTS, MEAN, NONE, PARAMETER, Call, Functor, Group, Recipe
+from .._compile.options import options_first, with_option_operands
 from . import fused, means, ops
 
 _STATISTICS = Functor("cross_entropy", "python::rank_statistics", "ppprrinnnn")

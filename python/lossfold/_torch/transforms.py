@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._call import MEAN, NONE, Call, Recipe
-from .._functors import MULTINOMIAL
-from .._options import options_first, with_option_operands
+from .._compile.call import MEAN, NONE, Call, Recipe
+from .._compile.functors import MULTINOMIAL
+from .._compile.options import options_first, with_option_operands
 from . import means, ops
 from .launch import Arrays
 

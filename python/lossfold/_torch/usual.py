@@ -16,8 +16,8 @@ from torch._C import (
 )
 from torch.autograd import forward_ad
 
-from .._call import NONE, Call, Recipe
-from .._plans import HOST
+from .._compile.call import NONE, Call, Recipe
+from .._compile.plans import HOST
 from . import fused, launch
 
 MAX_RANK = 8

@@ -4,12 +4,13 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import elementwise, graph
+from .._compile import graph
+from .._compile.elements import BOOL, INT64, is_integer, is_real
+from .._compile.graph import Node, Op, Role, known, node
+from . import elementwise
 from .dialect import Dialect, cast, lifted
-from .elements import BOOL, INT64, is_integer, is_real
 from .elementwise import Meaning, call, div, power, sub
 from .errors import require
-from .graph import Node, Op, Role, known, node
 
 HOW_TO_INDEX = (
     "only a row can be indexed, by an integer or a per_row operand, as in `row[label]`. "

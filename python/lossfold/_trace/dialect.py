@@ -4,10 +4,10 @@ import functools
 import operator
 from typing import Any, NamedTuple
 
-from . import elements, graph
-from .elements import BOOL, FLOAT64, INT64, category, is_real
+from .._compile import elements, graph
+from .._compile.elements import BOOL, FLOAT64, INT64, category, is_real
+from .._compile.graph import Node, Op, Role
 from .errors import TraceError
-from .graph import Node, Op, Role
 
 
 def lifted(given: Any) -> Node:

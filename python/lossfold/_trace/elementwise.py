@@ -5,11 +5,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from . import graph, inputs
+from .._compile import graph
+from .._compile.elements import BOOL, INT64, is_integer, is_real, is_unsigned
+from .._compile.graph import Node, Op, Role, known, node
+from . import inputs
 from .dialect import Dialect, as_stored, cast, lifted, truth
-from .elements import BOOL, INT64, is_integer, is_real, is_unsigned
 from .errors import require
-from .graph import Node, Op, Role, known, node
 
 Meaning = Callable[..., Node]  # It takes a `Dialect`, and then the arguments of the call.
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import _array_like
-from .._call import Linear
-from .._loss import HAS_TORCH
-from .._views import view_of
-from . import elements
+from .._arrays import array_like
+from .._arrays.linear import Linear
+from .._arrays.views import view_of
+from .._compile import elements
+from .._losses.loss import HAS_TORCH
 from .tape import NUMPY, TORCH
 
 if TYPE_CHECKING or HAS_TORCH:
@@ -60,7 +60,7 @@ def element_name(dtype: Any) -> str:
 
 
 def is_array(given: Any) -> bool:
-    return isinstance(given, (*_TENSORS, Linear)) or _array_like.is_array(given)
+    return isinstance(given, (*_TENSORS, Linear)) or array_like.is_array(given)
 
 
 _OF_TENSORS: dict[Any, tuple[Kind, Kind]] = {}
@@ -91,7 +91,7 @@ def kind_of(given: Any) -> Kind:
         parts = [kind_of(part) for part in (given.matrix, given.coefficients, *offsets)]
         is_wide = any(element_name(part.element) == elements.FLOAT64 for part in parts)
         return Kind(parts[0].origin, elements.FLOAT64 if is_wide else elements.FLOAT32, True)
-    given = _array_like.as_array(given)
+    given = array_like.as_array(given)
     if hasattr(given, "dtype") and hasattr(given, "shape"):
         return Kind(NUMPY, given.dtype, len(given.shape) > 0)
     view = view_of(given)

@@ -3,10 +3,10 @@
 import math
 import operator
 
-from . import elements, graph
-from .elements import BOOL, FLOAT32, FLOAT64, INT64, is_integer, is_real
+from .._compile import elements, graph
+from .._compile.elements import BOOL, FLOAT32, FLOAT64, INT64, is_integer, is_real
+from .._compile.graph import Node, Op, Role, node
 from .errors import require
-from .graph import Node, Op, Role, node
 
 _SMALL_TERM = 2**10  # Adding or multiplying by this cannot cancel the rounding of a large integer.
 _EXACT_IN_FLOAT = 2**23

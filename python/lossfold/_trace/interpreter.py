@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import elements, elementwise, graph, library_losses, tape, vocabulary
+from .._compile import elements, graph
+from .._compile.graph import Node, Op, Role, Slot, node
+from . import elementwise, library_losses, tape, vocabulary
 from .along_rows import Extreme
 from .dialect import Dialect, cast, lifted
 from .elementwise import ElementType
 from .errors import Place, TraceError, require
-from .graph import Node, Op, Role, Slot, node
 from .tape import Argument, Entry, Tape
 
 _VIEWS = ("data", "detach", "squeeze", "unsqueeze")

@@ -3,14 +3,16 @@
 import operator
 from typing import Any, NamedTuple
 
-from .. import _elementwise, _rows
-from .._call import CLASS_WEIGHTS, LABEL, MEAN, NONE, SUM, Call, Functor, describe
-from .._options import with_option_operands
-from . import along_rows, elementwise, graph, tape
+from .._compile import graph
+from .._compile.call import CLASS_WEIGHTS, LABEL, MEAN, NONE, SUM, Call, Functor, describe
+from .._compile.elements import FLOAT64, INT64, is_integer, is_real
+from .._compile.graph import Node, Op, Role, node
+from .._compile.options import with_option_operands
+from .._losses import elementwise as _elementwise
+from .._losses import rows as _rows
+from . import along_rows, elementwise, tape
 from .dialect import Dialect, lifted
-from .elements import FLOAT64, INT64, is_integer, is_real
 from .errors import require
-from .graph import Node, Op, Role, node
 
 
 class Reduced(NamedTuple):

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _C
-from .._call import (
+from .._compile import emitter, graph
+from .._compile.call import (
     ELEMENT,
     LABEL,
     PARAMETER,
@@ -20,10 +21,10 @@ from .._call import (
     Functor,
     constant_in_graphs,
 )
-from . import emitter, graph, integers, rewrites
-from .elements import FLOAT32, FLOAT64, is_integer, is_real
+from .._compile.elements import FLOAT32, FLOAT64, is_integer, is_real
+from .._compile.graph import Node, Op, Role
+from . import integers, rewrites
 from .errors import Place, TraceError, require, too_large
-from .graph import Node, Op, Role
 from .interpreter import Interpreter
 from .tape import Tape
 
@@ -130,9 +131,12 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
 
     result, working = _lowered(result)
     name = TRACED_IN_DOUBLE if working == FLOAT64 else TRACED
-    source = emitter.emit(
-        result, name, tuple(operands), "".join(operands.values()), working, not job.is_kernel
-    )
+    try:
+        source = emitter.emit(
+            result, name, tuple(operands), "".join(operands.values()), working, not job.is_kernel
+        )
+    except OverflowError as error:
+        raise TraceError(str(error)) from None
     kinds = "".join(_AS_INTEGER[kind] if at in source.exact else kind for at, kind in operands.items())
     numbers = [
         reader

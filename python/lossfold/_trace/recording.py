@@ -10,10 +10,10 @@ from numbers import Real
 from types import CodeType, FrameType
 from typing import Any, NoReturn, TypeAlias
 
-from .._loss import Loss
+from .._compile.graph import Role
+from .._losses.loss import Loss
 from . import bytecode, inputs, program, tape, vocabulary
 from .errors import LIBRARIES, Place, TraceError, package_of, require, too_large, users_frame, users_place
-from .graph import Role
 from .tape import Argument, Entry, Tape
 
 Operand: TypeAlias = "Value | float"

@@ -4,9 +4,9 @@ import math
 import operator
 from collections.abc import Callable
 
-from . import graph
-from .elements import FLOAT32, FLOAT64, is_integer, is_real
-from .graph import Node, Op, Role, function, known, node
+from .._compile import graph
+from .._compile.elements import FLOAT32, FLOAT64, is_integer, is_real
+from .._compile.graph import Node, Op, Role, function, known, node
 
 _LEAST_LOGARITHM = -1e30  # Its exponential is zero, and its product with an exponent is finite.
 

@@ -13,7 +13,7 @@ from numbers import Real
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
-from .._loss import Loss
+from .._losses.loss import Loss
 from . import bytecode, inputs, vocabulary
 from .errors import LIBRARIES
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from .._call import PARAMETER, ROW, ROW_PARAMETER, Array, Functor, constant_in_graphs
+from .._compile.call import PARAMETER, ROW, ROW_PARAMETER, Array, Functor, constant_in_graphs
+from .._compile.graph import Role
 from . import inputs, program, tape
-from .graph import Role
 from .inputs import NUMPY_NUMBER, PYTHON, STATIC, Kind
 from .program import Job, Program
 from .recording import Recording, role_of

@@ -1,6 +1,6 @@
 """Finds the meaning of a call by its name and by whose spelling it has."""
 
-from .._call import Keywords
+from .._compile.call import Keywords
 from . import along_rows, elementwise, tape
 from .along_rows import HOW_TO_INDEX as HOW_TO_INDEX
 from .elementwise import Meaning

@@ -1,0 +1,182 @@
+"""Values and gradients of other libraries' arrays, in those libraries' arrays. It needs no PyTorch."""
+
+import contextlib
+import functools
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+from .. import _C
+from .._compile.call import NONE, ONE, PARAMETER, ROW, Array, Call, Functor, Recipe
+from .._compile.plans import HOST, make_plan
+from .._compile.source import NUMBER, Predictor
+from .linear import Linear
+from .views import DEFAULT_STREAM, View, in_stream_order, is_masked_array, view_of, without_masked_arrays
+
+_IS_COMPLETE = Functor("ignore_nan", "python::is_complete", ROW)
+_ITS_WEIGHT = Recipe(ONE, reduction=NONE, weighted=True)
+_plan = functools.lru_cache(maxsize=1024)(make_plan)
+
+
+class DeviceArray:
+    """A result for a GPU library that lossfold does not know. It has only the CUDA array interface."""
+
+    def __init__(self, shape: tuple[int, ...], element: str, device: int, stream: int | None) -> None:
+        if element == "bfloat16":
+            raise TypeError("the CUDA array interface has no bfloat16 for the gradient; pass float32 arrays")
+        size = int(element.removeprefix("float")) // 8
+        self._memory = _C.DeviceMemory(device, math.prod(shape) * size)
+        self.shape = shape
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": f"<f{size}",
+            "data": (self._memory.data_ptr(), False),
+            "strides": None,
+            "stream": stream,
+        }
+
+
+def _allocator(array: Array, view: View) -> Callable[[tuple[int, ...], str], Array]:
+    """Makes arrays, from a shape and an element type, in the library and on the device of `array`."""
+    library = type(array).__module__.partition(".")[0]
+    if view.device == HOST and library != "torch":
+        library = "numpy"
+
+    def allocate(shape: tuple[int, ...], element: str) -> Array:
+        if library == "torch":
+            return array.new_empty(shape, dtype=getattr(importlib.import_module(library), element))
+        if library in ("numpy", "cupy"):
+            with contextlib.nullcontext() if view.device == HOST else array.device:
+                return importlib.import_module(library).empty(shape, element)
+        if library in ("numba", "numba_cuda"):
+            return importlib.import_module("numba.cuda").device_array(shape, element, stream=array.stream)
+        if library == "pycuda":
+            return type(array)(shape, element, allocator=array.allocator)
+        return DeviceArray(shape, element, view.device, view.stream)
+
+    return allocate
+
+
+def _without_nan_rows(call: Call) -> Call:
+    """Turns a row loss's `ignore_nan` into a mask."""
+    recipe = call.recipe
+    last = len(recipe.functor.kinds) - 1
+    of_rows = recipe.functor.is_row(last)
+    finding = Recipe(
+        _IS_COMPLETE if of_rows else ONE,
+        reduction=NONE,
+        masked=recipe.masked,
+        ignore_nan=not of_rows,
+        axis=recipe.axis,
+    )
+    arrays = (call.arrays[last], call.mask()) if recipe.masked else (call.arrays[last],)
+    return call.with_mask(value_and_grad(Call(finding, arrays), ())[0], ignore_nan=False)
+
+
+def _without_linear(call: Call) -> tuple[tuple[Array, ...], int | None]:
+    """The arrays, with a linear operand's matrix in its place; and that place.
+
+    Its offset, if it has one, follows them all, and then its coefficients.
+    """
+    places = [i for i, array in enumerate(call.arrays) if isinstance(array, Linear)]
+    if not places:
+        return call.arrays, None
+    if len(places) > 1 or call.recipe.functor.of_rows():
+        raise NotImplementedError("a call takes one linear operand, and only for an elementwise loss")
+    product = call.arrays[places[0]]
+    factors = (product.matrix, product.coefficients)
+    if any(isinstance(part, Real) for part in factors) or any(
+        map(is_masked_array, (*factors, product.offset))
+    ):
+        raise TypeError("linear takes two plain arrays, not numbers or masked arrays")
+    own = [product.matrix if array is product else array for array in call.arrays]
+    return (*own, *([] if product.offset is None else [product.offset]), product.coefficients), places[0]
+
+
+def detached_view(array: Array) -> View:
+    return view_of(array.detach() if getattr(array, "requires_grad", None) is True else array)
+
+
+class Operands:
+    """A call's arrays, as the extension module reads them. It runs plans on them."""
+
+    def __init__(self, call: Call) -> None:
+        if call.group is not None or call.class_group is not None:
+            raise ValueError("a process group needs PyTorch's tensors")
+        call = without_masked_arrays(call)
+        if call.recipe.ignore_nan and call.recipe.functor.of_rows():
+            call = _without_nan_rows(call)
+        arrays, self.linear_position = _without_linear(call)
+        self._call = call
+        self.inputs: tuple[Any, ...] = tuple(
+            float(array) if isinstance(array, Real) else detached_view(array) for array in arrays
+        )
+        self.elements = tuple(view.element if isinstance(view, View) else NUMBER for view in self.inputs)
+
+        views = self._views = [view for view in self.inputs if isinstance(view, View)]
+        if not views:
+            raise TypeError("at least one operand must be an array")
+        first = views[0]
+        if any(view.device != first.device for view in views):
+            places = sorted({"the CPU" if view.device == HOST else f"GPU {view.device}" for view in views})
+            raise ValueError(
+                f"expected all arrays to be on the same device, but found {' and '.join(places)}"
+            )
+        self._device = first.device
+        self._stream = 0 if first.device == HOST else first.stream or DEFAULT_STREAM
+        self.allocate = _allocator(
+            next(array for array, view in zip(arrays, self.inputs, strict=True) if view is first), first
+        )
+
+    def result_type(self) -> str:
+        functor = self._call.recipe.functor
+        pairs = zip(self.elements, functor.kinds, strict=False)
+        own = (
+            [functor.result] if functor.result else [element for element, kind in pairs if kind != PARAMETER]
+        )
+        return "float64" if "float64" in (*own, *self.elements[len(self._call.arrays) :]) else "float32"
+
+    def plan(self, result: str, wanted: tuple[int, ...], hessian_rows: int | None = None) -> _C.Plan:
+        elements, linear = self.elements, None
+        if self.linear_position is not None:
+            elements = elements[:-1]
+            linear = Predictor(
+                self.linear_position, self.elements[-1], len(elements) > len(self._call.arrays)
+            )
+        return _plan(
+            self._call.recipe,
+            elements,
+            result,
+            self._device,
+            wanted,
+            linear=linear,
+            hessian_rows=hessian_rows,
+        )
+
+    def in_stream_order(self, outputs: Sequence[View]) -> contextlib.AbstractContextManager[None]:
+        """`run` and `copy` belong in this block."""
+        return in_stream_order([*self._views, *outputs], self._stream)
+
+    def run(self, plan: _C.Plan, value: View, derivatives: Sequence[View]) -> None:
+        plan.run(self.inputs, value, tuple(derivatives), None, self._stream, None)
+
+    def copy(self, source: View, destination: View) -> None:
+        """Not every library's arrays can be assigned to."""
+        plan = _plan(_ITS_WEIGHT, (source.element,) * 2, destination.element, self._device)
+        plan.run((source, source), destination, (), None, self._stream, None)
+
+
+def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Array, tuple[Array, ...]]:
+    operands = Operands(call)
+    result = operands.result_type()
+    plan = operands.plan(result, wanted)
+    value = operands.allocate(plan.result_shape(operands.inputs), result)
+    variables = [operands.inputs[-1 if i == operands.linear_position else i] for i in wanted]
+    gradients = tuple(operands.allocate(variable.shape, variable.element) for variable in variables)
+    outputs = [view_of(array) for array in (value, *gradients)]
+    with operands.in_stream_order(outputs):
+        operands.run(plan, outputs[0], outputs[1:])
+    return value, gradients

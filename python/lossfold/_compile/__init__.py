@@ -1,0 +1,1 @@
+"""Describes a call as plain data, generates the C++ for its kernels, and compiles and caches that."""

@@ -1,0 +1,189 @@
+"""What every loss can do, given a function that describes its calls."""
+
+import difflib
+import functools
+import importlib.util
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, cast
+
+from .._arrays import evaluate, hessian
+from .._arrays.linear import Linear
+from .._compile.call import CLASS_WEIGHTS, PARAMETERS, Array, Call, describe
+from .._compile.options import option_position
+
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+if TYPE_CHECKING or HAS_TORCH:
+    from torch import Tensor, enable_grad
+    from torch.compiler import is_dynamo_compiling
+    from torch.overrides import handle_torch_function, has_torch_function
+
+    from .._torch import fold
+else:
+    from contextlib import nullcontext as enable_grad
+
+_P = ParamSpec("_P")
+_Wrt: TypeAlias = int | str | Sequence[int | str] | None
+
+
+def needs_torch(what: str) -> ImportError:
+    return ImportError(f"{what} needs PyTorch, which is not installed; a loss's value_and_grad does not")
+
+
+def _with_shared_keywords(function: Callable[..., Call]) -> inspect.Signature:
+    """Its signature as callers see it: `**keywords` spelled out, and a tensor for the result."""
+    own = inspect.signature(function).parameters
+    shared = inspect.signature(describe).parameters.values()
+    return inspect.Signature(
+        [each for each in own.values() if each.kind != each.VAR_KEYWORD]
+        + [each for each in shared if each.kind == each.KEYWORD_ONLY and each.name not in own],
+        return_annotation="Tensor",
+    )
+
+
+def _variables(call: Call, wrt: _Wrt, keywords: dict[str, Any]) -> tuple[int, ...]:
+    """The positions among the call's arrays of the operands and options that `wrt` gives."""
+    functor = call.recipe.functor
+    if wrt is None:
+        return functor.predictions()
+    given = [i for i, kind in enumerate(functor.kinds) if kind not in PARAMETERS + CLASS_WEIGHTS]
+    asked = wrt if isinstance(wrt, Sequence) and not isinstance(wrt, str) else [wrt]
+    items = [each if isinstance(each, str) else operator.index(each) for each in asked]
+    positions = {each for each in items if isinstance(each, int)}
+    if not positions <= set(range(len(given))) or len(set(items)) < len(items):
+        raise ValueError(f"wrt must be distinct positions from 0 to {len(given) - 1}, not {wrt}")
+    return tuple(
+        option_position(call, each, keywords.get(each)) if isinstance(each, str) else given[each]
+        for each in items
+    )
+
+
+class Loss(Generic[_P]):
+    """A loss. Calling it gives a tensor that PyTorch can differentiate."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, describe_call: Callable[_P, Call]) -> None:
+        functools.update_wrapper(self, describe_call)
+        self.__signature__ = _with_shared_keywords(describe_call)
+        self._describe = describe_call
+
+    def __repr__(self) -> str:
+        return f"<lossfold loss {self.__name__}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.__qualname__  # As a function is: by its name.
+
+    def __call__(self, /, *operands: _P.args, **keywords: _P.kwargs) -> "Tensor":
+        given = (*operands, *keywords.values()) if keywords else operands
+        if not HAS_TORCH:
+            # A traced function's values take the call, as they do through PyTorch below.
+            for override in (getattr(type(each), "__torch_function__", None) for each in given):
+                if override is not None:
+                    return cast("Tensor", override(self, (), operands, keywords))
+            raise needs_torch("calling a loss")
+        if has_torch_function(given):
+            overridden: Tensor = handle_torch_function(self, given, *operands, **keywords)
+            return overridden
+        if is_dynamo_compiling():
+            from .._torch.compiling import unbroken_under_transforms
+
+            with unbroken_under_transforms():
+                return fold.fold(self._describe(*operands, **keywords))
+        try:
+            call = self._describe(*operands, **keywords)
+        except TypeError as error:
+            self._blame_keyword(error, keywords)
+            raise
+        return fold.fold(call)
+
+    def _blame_keyword(self, error: TypeError, given: Iterable[str], *also: str) -> None:
+        """Raises a clearer error if a call has a keyword that is not the loss's, nor `also` its caller's."""
+        parameters = _with_shared_keywords(getattr(self, "__wrapped__", self._describe)).parameters.values()
+        named = [each.name for each in parameters if each.kind != each.VAR_POSITIONAL]
+        known = list(dict.fromkeys([*named, "reduction", *also]))
+        for name in given:
+            # A traced row loss takes an axis that its function does not name.
+            if name not in known and (name != "axis" or "'axis'" in str(error)):
+                near = ["dim"] if name == "axis" else difflib.get_close_matches(name, known, 1)
+                advice = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known)}."
+                if name == "offset":
+                    advice = "Write lossfold.linear(X, beta, offset)."
+                raise TypeError(f"{self.__name__} has no keyword {name!r}. {advice}") from None
+
+    def value_and_grad(
+        self, /, *operands: Any, wrt: _Wrt = None, **keywords: Any
+    ) -> tuple[Array, tuple[Array, ...]]:
+        """The loss and its gradients, from one pass, in arrays of the operands' library.
+
+        Args:
+            wrt: The positions of the operands to differentiate by; by default the predictions. A name stands
+                for a library loss's option that is given as an array.
+
+        With several results, the gradients are those of their sum.
+        """
+        if HAS_TORCH and is_dynamo_compiling():
+            from .._torch.compiling import outside_the_graph
+
+            found: tuple[Array, tuple[Array, ...]] = outside_the_graph(
+                self.value_and_grad, *operands, wrt=wrt, **keywords
+            )
+            return found
+        call = self._describe_for_derivatives(operands, keywords)
+        wanted = _variables(call, wrt, keywords)
+        in_order = tuple(sorted(wanted))
+        has_tensors = HAS_TORCH and any(isinstance(array, Tensor) for array in call.arrays)
+        has_linear = any(isinstance(array, Linear) for array in call.arrays)
+        value, gradients = (fold if has_tensors and not has_linear else evaluate).value_and_grad(
+            call, in_order
+        )
+        return value, tuple(gradients[in_order.index(position)] for position in wanted)
+
+    def value_grad_and_hessian(
+        self, /, *operands: Any, wrt: _Wrt = None, **keywords: Any
+    ) -> tuple[Array, Array, Array]:
+        """What a fit needs: an elementwise loss, its gradient and its whole Hessian, computed in float64.
+
+        The variables are one vector: the coefficients of a `linear` operand, and operands that are single
+        numbers, such as a dispersion. Standard errors need `reduction="sum"`.
+
+        Args:
+            wrt: The positions of those operands, in the vector's order. By default they are all the
+                predictions that are `linear` or single numbers.
+        """
+        if HAS_TORCH and is_dynamo_compiling():
+            from .._torch.compiling import outside_the_graph
+
+            found: tuple[Array, Array, Array] = outside_the_graph(
+                self.value_grad_and_hessian, *operands, wrt=wrt, **keywords
+            )
+            return found
+        call = self._describe_for_derivatives(*self._with_variable_numbers(operands, keywords))
+        return hessian.value_grad_and_hessian(
+            call, _variables(call, wrt, keywords), is_chosen=wrt is not None
+        )
+
+    def _with_variable_numbers(
+        self, operands: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The arguments, such that the functor reads each number among its operands as an operand."""
+        return operands, keywords
+
+    def _describe_for_derivatives(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Call:
+        describe_call: Callable[..., Call] = self._describe
+        try:
+            with enable_grad():  # A traced function must see where it switches gradients off itself.
+                return describe_call(*operands, **keywords)
+        except TypeError as error:
+            self._blame_keyword(error, keywords, "wrt")
+            raise
+
+    def module(self, **keywords: Any) -> Any:
+        """The loss as a `torch.nn.Module` that holds these keywords. See `LossModule`."""
+        if not HAS_TORCH:
+            raise needs_torch("a module")
+        from .modules import LossModule
+
+        return LossModule(self, **keywords)

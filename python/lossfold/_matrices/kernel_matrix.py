@@ -1,0 +1,248 @@
+"""Kernel matrices of tensors, which are described and never stored."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from .._C import Operation
+from .._compile.call import Array
+from .arrays import as_tensor, column_names, has_tensor
+from .autograd import LogSumExp, Product, Solve, matrix_of
+from .hierarchy import Hierarchy
+from .kernels import Kernel
+
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
+
+
+def eagerly(method: Callable[_P, _Result]) -> Callable[_P, _Result]:
+    """Has torch.compile break its graph there."""
+
+    @functools.wraps(method)
+    def call(*arguments: _P.args, **keywords: _P.kwargs) -> _Result:
+        if not torch.compiler.is_dynamo_compiling():
+            return method(*arguments, **keywords)
+        from .._torch.compiling import outside_the_graph
+
+        result: _Result = outside_the_graph(method, *arguments, **keywords)
+        return result
+
+    return call
+
+
+class KernelMatrix:
+    """`K[i, j] = kernel(|rows[i] - columns[j]|²)`, in memory that is linear in the points.
+
+    A set of points has shape (count, dimension), or is a vector of points on a line. The columns are the rows
+    unless they are given. Arrays are float32 or float64 tensors, or anything that NumPy converts. A result is
+    a tensor if a tensor went into it, and is then differentiable once; otherwise it is a NumPy array.
+    """
+
+    __array_ufunc__ = None  # So that NumPy leaves `vector @ matrix` to this class.
+    takes_tensors = True  # Whether its points or its kernel were given as any.
+    _column_names: list[object] | None = None
+
+    @eagerly
+    def __init__(self, kernel: Kernel, rows: Array, columns: Array = None) -> None:
+        if not isinstance(kernel, Kernel):
+            raise TypeError("the kernel must have its parameters: call it, as in gaussian_kernel(0.5)")
+        points = as_tensor(rows, "the points", columns if isinstance(columns, Tensor) else None)
+        if points.dtype not in (torch.float32, torch.float64):
+            raise TypeError(f"the points must be a float32 or float64 tensor, not {points.dtype}")
+        self._hierarchy: Hierarchy | None = None
+        self._column_names = column_names(rows)
+        self.rows = _as_matrix(points)
+        if self.rows.ndim != 2:
+            raise ValueError(f"the points must be a vector or a matrix, but have shape {tuple(points.shape)}")
+        self.columns = self.rows if columns is None else self.points(columns, "the column points")
+        kernel = kernel.for_points(points)
+        self.takes_tensors = has_tensor(rows, columns, kernel.lengthscales, *kernel.parameters)
+        self.kernel = _for_dimension(kernel, self.rows)
+
+    def check(self, array: Array, name: str, *shape: int) -> Tensor:
+        """As a tensor of the points' kind. Raises unless it has this shape, where -1 is any size."""
+        tensor = as_tensor(array, name, self.rows)
+        if (tensor.dtype, tensor.device) != (self.rows.dtype, self.rows.device):
+            raise TypeError(
+                f"{name} must be a tensor of {self.rows.dtype} on {self.rows.device}, as the points are, "
+                f"not {tensor.dtype} on {tensor.device}"
+            )
+        return _with_shape(tensor, name, shape)
+
+    def points(self, array: Array, name: str) -> Tensor:
+        """Another set of this dimension, as a matrix."""
+        names = column_names(array)
+        if names and self._column_names and names != self._column_names:
+            raise ValueError(f"{name} must have the columns {self._column_names}, in that order, not {names}")
+        return self.check(_as_matrix(as_tensor(array, name, self.rows)), name, -1, self.rows.shape[1])
+
+    def inputs(self) -> tuple[Any, ...]:
+        kernel = self.kernel
+        # Converted in each call, so that they follow a tensor of another type that is being learned.
+        lengthscales = None if kernel.lengthscales is None else kernel.lengthscales.to(self.rows)
+        return (kernel, self._hierarchy), self.rows, self.columns, lengthscales, *kernel.parameters
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.columns)
+
+    @property
+    def T(self) -> "KernelMatrix":
+        result = copy.copy(self)
+        result.rows, result.columns = self.columns, self.rows
+        result._hierarchy = self._hierarchy and self._hierarchy.transposed(self.rows, self.columns)
+        return result
+
+    @eagerly
+    def hierarchical(self, tolerance: float = 1e-4) -> "KernelMatrix":
+        """This matrix with products in near-linear time, within `tolerance` in the 2-norm.
+
+        The points have 1 to 3 dimensions. A call that finds them or the parameters changed fits it again.
+        """
+        result = copy.copy(self)
+        result._hierarchy = Hierarchy(tolerance)
+        matrix_of(*result.inputs()).parts()
+        return result
+
+    @eagerly
+    def error_estimate(self) -> float:
+        """What a hierarchical matrix's check finds, or 0 if products are exact."""
+        parts = matrix_of(*self.inputs()).parts()
+        return 0.0 if parts is None else parts.error_estimate
+
+    def __matmul__(self, right: Array) -> Array:
+        """The product with a vector, or with a matrix of several."""
+        return self._as_given(self._product(as_tensor(right, "the right-hand side", self.rows)), right)
+
+    def __rmatmul__(self, left: Array) -> Array:
+        return self._as_given(self.T._product(as_tensor(left, "the left-hand side", self.rows).t()).t(), left)
+
+    def sum(self) -> Array:
+        """Of each row."""
+        return self._as_given(self._product(self.rows.new_ones(()).expand(len(self.columns))))
+
+    @eagerly
+    def logsumexp(self, offsets: Array = None) -> Array:
+        """Of `K[i, j] + offsets[j]` over each row, as are the four reductions that follow."""
+        return self._as_given(LogSumExp.apply(self._offsets(offsets), None, None, *self.inputs()), offsets)
+
+    def argmin(self, offsets: Array = None) -> Array:
+        return self._as_given(self._index(Operation.argmin, offsets), offsets)
+
+    def argmax(self, offsets: Array = None) -> Array:
+        return self._as_given(self._index(Operation.argmax, offsets), offsets)
+
+    def min(self, offsets: Array = None) -> Array:
+        return self._as_given(self._entries_at(self._index(Operation.argmin, offsets), offsets), offsets)
+
+    def max(self, offsets: Array = None) -> Array:
+        return self._as_given(self._entries_at(self._index(Operation.argmax, offsets), offsets), offsets)
+
+    @eagerly
+    def solve(
+        self,
+        right: Array,
+        shift: Array,
+        *,
+        tolerance: float = 1e-4,
+        max_iterations: int = 1000,
+        rank: int = 400,
+        seed: int = 0,
+        progress: Callable[[int, float], object] | None = None,
+        may_stop_short: bool = False,
+    ) -> Array:
+        """`(K + diag(shift))⁻¹ right` by conjugate gradients, for a symmetric, positive semidefinite `K`.
+
+        It raises a `SolveError` if it cannot reach the tolerance, in a backward pass too.
+
+        Args:
+            shift: A number, or one for each point. It must be positive, unless `rank` is 0.
+            tolerance: Of each side's residual, relative to that side.
+            rank: Of the preconditioner, which is drawn with `seed`.
+            progress: Called after each iteration with its number and the residual.
+            may_stop_short: Return the best estimate instead, with a `ConvergenceWarning`.
+        """
+        size = len(self.rows)
+        given = as_tensor(right, "the right-hand side", self.rows)
+        sides = self.check(_as_matrix(given), "the right-hand side", size, -1)
+        shifts = torch.as_tensor(
+            shift if isinstance(shift, int | float) else as_tensor(shift, "the shift"),
+            dtype=sides.dtype,
+            device=sides.device,
+        )
+        shifts = self.check(
+            shifts.reshape(()).expand(size) if shifts.numel() == 1 else shifts, "the shift", size
+        )
+        options = _C.Options(tolerance, max_iterations, rank, 0, seed, progress)
+        options.may_stop_short = may_stop_short
+        solution: Tensor = Solve.apply(sides, shifts, options, *self.inputs())
+        return self._as_given(solution[:, 0] if given.ndim == 1 else solution, right, shift)
+
+    def _as_given(self, result: Tensor, *given: object) -> Array:
+        return result if self.takes_tensors or has_tensor(*given) else result.numpy()
+
+    @eagerly
+    def _product(self, right: Tensor) -> Tensor:
+        sides = self.check(_as_matrix(right), "the right-hand side", len(self.columns), -1)
+        product: Tensor = Product.apply(sides, None, None, *self.inputs())
+        return product[:, 0] if right.ndim == 1 else product
+
+    def _offsets(self, offsets: Array) -> Tensor:
+        if self._hierarchy is not None:
+            raise NotImplementedError(
+                "lossfold: a hierarchical matrix has no row reduction but sum; use the exact one"
+            )
+        size = len(self.columns)
+        return (
+            self.rows.new_zeros(()).expand(size)
+            if offsets is None
+            else self.check(offsets, "the offsets", size)
+        )
+
+    @eagerly
+    def _index(self, operation: Operation, offsets: Array) -> Tensor:
+        if len(self.columns) == 0:
+            raise ValueError(f"{operation.name} needs at least one column")
+        indices = self.rows.new_empty(len(self.rows), dtype=torch.int64)
+        matrix_of(*self.inputs()).run(operation, indices, self._offsets(offsets))
+        return indices
+
+    @eagerly
+    def _entries_at(self, columns: Tensor, offsets: Array) -> Tensor:
+        """Each is the kernel between the pair's difference and the origin."""
+        to_origin = copy.copy(self)
+        to_origin.rows = self.rows - self.columns[columns]
+        to_origin.columns = self.rows.new_zeros(1, self.rows.shape[1])
+        return to_origin._product(self.rows.new_ones(1)) + self._offsets(offsets)[columns]
+
+
+def _for_dimension(kernel: Kernel, points: Tensor) -> Kernel:
+    """Checks the kernel against the points' dimension, and makes a tensor of any lengthscales."""
+    dimension = points.shape[1]
+    if kernel.needs_a_line and dimension > 1:
+        raise ValueError(
+            f"the points have dimension {dimension}, but periodic_kernel is not positive definite beyond "
+            "dimension 1. For a period in more dimensions, map that coordinate to its sine and cosine, and "
+            "use a kernel that is not periodic"
+        )
+    if kernel.lengthscales is None:
+        return kernel
+    lengthscales = as_tensor(kernel.lengthscales, "the lengthscales")
+    return kernel.replace(lengthscales=_with_shape(lengthscales, "the lengthscales", (dimension,)))
+
+
+def _with_shape(tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
+    if tensor.ndim != len(shape) or any(
+        size not in (-1, own) for size, own in zip(shape, tensor.shape, strict=True)
+    ):
+        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
+    return tensor
+
+
+def _as_matrix(tensor: Tensor) -> Tensor:
+    return tensor[:, None] if tensor.ndim == 1 else tensor

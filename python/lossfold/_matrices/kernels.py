@@ -1,0 +1,267 @@
+"""Kernels: functions of the squared distance between two points, with their parameters' values."""
+
+import functools
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+from .. import _C
+from .._arrays.array_like import is_array
+from .._compile.call import ELEMENT, PARAMETER, TRACED, TRACED_IN_DOUBLE, Array, Functor
+from .._trace.errors import TraceError
+from .._trace.inputs import STATIC, Kind, element_name
+from .._trace.tape import TORCH
+from .._trace.traced import TracedLoss
+
+
+class Kernel:
+    """What `KernelMatrix` takes. Kernels add and multiply, with each other and with numbers.
+
+    Each parameter, and each number in a sum or a product, may be a tensor of one, which gets a gradient.
+    """
+
+    functor: Functor  # Of the parameters and then the squared distance.
+    parameters: tuple[Array, ...]
+    lengthscales: Array
+    positive: tuple[str, ...]  # The first parameters' names, or "" for one that may have any sign.
+    needs_a_line: bool  # Off one, it is not positive definite.
+    retrace: Callable[[Array], "Kernel"] | None  # See `for_points`.
+
+    __array_ufunc__ = None  # So that NumPy leaves `number * kernel` to this class.
+
+    def __new__(
+        cls,
+        functor: Functor,
+        parameters: tuple[Array, ...],
+        lengthscales: Array = None,
+        positive: tuple[str, ...] = (),
+        needs_a_line: bool = False,
+        retrace: Callable[[Array], "Kernel"] | None = None,
+    ) -> "Kernel":
+        """Sets the fields, since a kernel that was pickled as a named tuple never reaches `__init__`."""
+        made = object.__new__(cls)
+        made.functor, made.parameters, made.lengthscales = functor, parameters, lengthscales
+        made.positive, made.needs_a_line, made.retrace = positive, needs_a_line, retrace
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The formula, without the function that gave it."""
+        return Kernel, (self.functor, self.parameters, self.lengthscales, self.positive, self.needs_a_line)
+
+    def __repr__(self) -> str:
+        scales = "" if self.lengthscales is None else f", lengthscales={self.lengthscales!r}"
+        return f"Kernel({self.functor.name}, parameters={self.parameters!r}{scales})"
+
+    def __add__(self, other: "Kernel | Array") -> "Kernel":
+        return _combine(self, "+", _as_kernel(other)) if _is_part(other) else NotImplemented
+
+    def __radd__(self, other: Array) -> "Kernel":
+        return _combine(_as_kernel(other), "+", self) if _is_part(other) else NotImplemented
+
+    def __mul__(self, other: "Kernel | Array") -> "Kernel":
+        return _combine(self, "*", _as_kernel(other)) if _is_part(other) else NotImplemented
+
+    def __rmul__(self, other: Array) -> "Kernel":
+        return _combine(_as_kernel(other), "*", self) if _is_part(other) else NotImplemented
+
+    def replace(self, **changes: Any) -> "Kernel":
+        """A copy with these fields changed."""
+        return Kernel(**{name: changes.get(name, getattr(self, name)) for name in _FIELDS})
+
+    def for_points(self, points: Array) -> "Kernel":
+        """A traced kernel as its function is now, for the type of this tensor."""
+        if self.retrace is None:
+            return self
+        return self.retrace(points).replace(lengthscales=self.lengthscales, retrace=None)
+
+    def with_lengthscales(self, lengthscales: Array) -> "Kernel":
+        """The kernel with each coordinate's difference divided by its item of this array."""
+        if self.lengthscales is not None:
+            raise ValueError(f"{self.functor.name} already has a lengthscale for each dimension")
+        return self.replace(lengthscales=lengthscales)
+
+
+_FIELDS = tuple(Kernel.__annotations__)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Kernel]:
+    """Makes a kernel of a function of the squared distance, which is traced as `loss` does.
+
+    Its other parameters are keywords. Calling the result with their values gives the `Kernel`.
+    """
+    traced = TracedLoss(function, None, is_kernel=True)
+    if len(traced.operands) != 1:
+        raise TypeError(
+            f"{traced.__name__} must take the squared distance alone, and its parameters as keywords"
+        )
+
+    @functools.wraps(function)
+    def with_values(**parameters: Any) -> Kernel:
+        if unknown := sorted(set(parameters) - set(traced.keywords)):
+            raise TypeError(f"{traced.__name__} has no parameter {unknown[0]!r}")
+        keywords = traced.bound((0.0,), parameters)[:-1]
+        return _trace(traced, keywords, 0.0, "float64").replace(
+            retrace=lambda points: _trace(traced, keywords, points, element_name(points.dtype)),
+        )
+
+    return with_values
+
+
+def _trace(traced: TracedLoss, keywords: list[Any], points: Array, element: str) -> Kernel:
+    """A parameter has the points' type, be it a number or a tensor."""
+    values = [*keywords, points]
+    kinds = [
+        kind if kind.origin == STATIC else Kind(TORCH, element) for kind in traced.tracer.kinds_of(values)
+    ]
+    functor, arrays, numbers = traced.tracer.trace(values, (*kinds[:-1], Kind(TORCH, element, True)))
+    _check_parameter_count(len(functor.kinds) - 1)
+    if functor.type == TRACED_IN_DOUBLE and element != "float64":
+        raise TraceError(f"{functor.name} computes in float64, so convert the points with `.double()`.")
+    # Not `_replace`, whose result torch.compile cannot carry out of a graph.
+    return Kernel(
+        Functor(functor.name, functor.type, functor.kinds, functor.source), (*numbers, *arrays[:-1])
+    )
+
+
+def _check_parameter_count(count: int) -> None:
+    if count > _C.most_kernel_parameters:
+        raise TypeError(f"a kernel has at most {_C.most_kernel_parameters} parameters, not {count}")
+
+
+def _functor(name: str, count: int, preamble: str, formula: str) -> Functor:
+    """`formula` is of the parameters `a0`, `a1` and so on, and the squared distance `d`."""
+    source = f"""\
+{preamble}
+namespace lossfold {{
+struct {TRACED} {{
+  template <class T>
+  LOSSFOLD_HD T operator()({"".join(f"T a{i}, " for i in range(count))}T d) const {{
+    return {formula};
+  }}
+}};
+}}"""
+    return Functor(name, TRACED, PARAMETER * count + ELEMENT, source)
+
+
+def _is_part(other: object) -> bool:
+    return isinstance(other, Kernel | Real) or is_array(other)
+
+
+def _as_kernel(part: "Kernel | Array") -> Kernel:
+    return part if isinstance(part, Kernel) else constant_kernel(part)
+
+
+def _combine(left: Kernel, operator: str, right: Kernel) -> Kernel:
+    count = len(left.parameters) + len(right.parameters)
+    _check_parameter_count(count)
+    names, sources, calls = [], [], []
+    for side, part, first in (("left", left, 0), ("right", right, len(left.parameters))):
+        name, spelled, source = part.functor.name, part.functor.type, part.functor.source
+        # Every source defines a type of the same name, so each part's gets a name of its own.
+        sources.append(source.replace(TRACED, f"{TRACED}_{side}"))
+        arguments = "".join(f"a{first + i}, " for i in range(len(part.parameters)))
+        calls.append(f"{spelled.replace(TRACED, f'{TRACED}_{side}')}{{}}({arguments}d)")
+        names.append(f"({name})" if operator == "*" and " + " in name else name)
+
+    def retrace(points: Array) -> Kernel:
+        return _combine(left.for_points(points), operator, right.for_points(points))
+
+    joined = f" {operator} ".join
+    return Kernel(
+        _functor(joined(names), count, "\n".join(sources), joined(calls)),
+        left.parameters + right.parameters,
+        _shared_lengthscales(left, right),
+        left.positive + ("",) * (len(left.parameters) - len(left.positive)) + right.positive,
+        left.needs_a_line or right.needs_a_line,
+        retrace if left.retrace or right.retrace else None,
+    )
+
+
+def _shared_lengthscales(left: Kernel, right: Kernel) -> Array:
+    """A constant is the same at any distance, so it goes with any lengthscales."""
+    if left.lengthscales is right.lengthscales or right.functor == _CONSTANT:
+        return left.lengthscales
+    if left.functor == _CONSTANT:
+        return right.lengthscales
+    raise NotImplementedError(
+        f"{left.functor.name} and {right.functor.name} would share one distance, so they cannot have "
+        "different lengthscales for each dimension. Give each one number, and write "
+        "(a + b).with_lengthscales(lengthscales)"
+    )
+
+
+def _library_functor(name: str, count: int) -> Functor:
+    formula = f"{name}{{}}(d{''.join(f', a{i}' for i in range(count))})"
+    return _functor(name, count, "#include <lossfold/matrices/kernels.hpp>", formula)
+
+
+_CONSTANT = _library_functor("constant_kernel", 1)
+
+
+def _size(parameter: Array) -> int:
+    return (
+        len(parameter) if isinstance(parameter, list | tuple) else math.prod(getattr(parameter, "shape", ()))
+    )
+
+
+def _one_number(parameter: Array, name: str) -> Array:
+    if _size(parameter) != 1:
+        raise ValueError(f"{name} must be one number, but has {_size(parameter)}")
+    return parameter[0] if isinstance(parameter, list | tuple) else parameter
+
+
+def _built_in(name: str, **parameters: Array) -> Kernel:
+    values = tuple(_one_number(value, f"{name}: {each}") for each, value in parameters.items())
+    return Kernel(_library_functor(name, len(values)), values, None, tuple(parameters))
+
+
+def _stationary(name: str, lengthscale: Array, **others: Array) -> Kernel:
+    if _size(lengthscale) == 1:
+        return _built_in(name, lengthscale=lengthscale, **others)
+    return _built_in(name, lengthscale=1.0, **others).with_lengthscales(lengthscale)
+
+
+def gaussian_kernel(lengthscale: Array = 1.0) -> Kernel:
+    """`exp(-r² / 2)`, where `r` is the distance over the lengthscale, or over one for each dimension."""
+    return _stationary("gaussian_kernel", lengthscale)
+
+
+def laplacian_kernel(lengthscale: Array = 1.0) -> Kernel:
+    """`exp(-r)`."""
+    return _stationary("laplacian_kernel", lengthscale)
+
+
+def matern32_kernel(lengthscale: Array = 1.0) -> Kernel:
+    """`(1 + s) exp(-s)` with `s = sqrt(3) r`."""
+    return _stationary("matern32_kernel", lengthscale)
+
+
+def matern52_kernel(lengthscale: Array = 1.0) -> Kernel:
+    """`(1 + s + s² / 3) exp(-s)` with `s = sqrt(5) r`."""
+    return _stationary("matern52_kernel", lengthscale)
+
+
+def rational_quadratic_kernel(lengthscale: Array = 1.0, alpha: Array = 1.0) -> Kernel:
+    """`(1 + r² / (2 alpha)) ** -alpha`."""
+    return _stationary("rational_quadratic_kernel", lengthscale, alpha=alpha)
+
+
+def periodic_kernel(lengthscale: Array = 1.0, period: Array = 1.0) -> Kernel:
+    """`exp(-2 sin²(π distance / period) / lengthscale²)`, for points on a line."""
+    return _built_in("periodic_kernel", lengthscale=lengthscale, period=period).replace(needs_a_line=True)
+
+
+def constant_kernel(value: Array = 1.0) -> Kernel:
+    """The same value for all pairs. A number that is added to a kernel, or multiplies one, becomes this."""
+    return Kernel(_CONSTANT, (_one_number(value, "a kernel's constant or scale"),))
+
+
+def inverse_distance_kernel() -> Kernel:
+    """One over the distance, and 0 for coincident points."""
+    return _built_in("inverse_distance_kernel")
+
+
+def squared_distance_kernel() -> Kernel:
+    """The squared distance itself."""
+    return _built_in("squared_distance_kernel")
