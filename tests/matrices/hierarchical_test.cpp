@@ -100,16 +100,6 @@ void check_operator(const Operator& matrix, const table<T>& x, const table<T>& y
 
 double inverse_distance(double r) { return r == 0 ? 0 : 1 / r; }
 
-//! A user's kernel, with a jump at the distance `reach` and the value `peak` at 0.
-struct cut_kernel {
-  float reach;
-  float peak = 1;
-
-  LOSSFOLD_HD float operator()(float squared_distance) const {
-    return lf::select(squared_distance < reach * reach, 1 / (1 / peak + 50 * squared_distance), 0.0F);
-  }
-};
-
 TEST_CASE("a hierarchical product meets its tolerance on any cloud", "[pairwise][hierarchical][large]") {
   skip_if_unoptimised();
   const std::pair<const char*, cloud_shape> shapes[] = {

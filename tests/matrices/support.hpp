@@ -129,6 +129,16 @@ struct ring_kernel {
   }
 };
 
+//! A user's kernel, with a jump at the distance `reach` and the value `peak` at 0.
+struct cut_kernel {
+  float reach;
+  float peak = 1;
+
+  LOSSFOLD_HD float operator()(float squared_distance) const {
+    return lf::select(squared_distance < reach * reach, 1 / (1 / peak + 50 * squared_distance), 0.0F);
+  }
+};
+
 struct log_weight {
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance, T potential) const {
@@ -173,3 +183,7 @@ double skewed_root(const table<T>& x, index_t i, const table<T>& y, index_t j, d
 }
 
 }  // namespace lossfold::test
+
+#if defined(__CUDACC__)
+#include "matrices/unused_sweeps.cuh"
+#endif

@@ -54,7 +54,8 @@ TEST_CASE("cross-entropy is right with masked, confident and shifted logits") {
 
 TEST_CASE("cross-entropy's mean counts the rows that are kept") {
   check_row(batch_mean(2, {1, nan, 3, 4}, {-100, -100}), nan, {0, 0, 0, 0});
-  CHECK(sum(make_executor(), ignore_target(rows(cross_entropy{}), -100), array<>{1, 2}, -100) == 0);
+  CHECK(sum(make_executor<short_rows_executor>(), ignore_target(rows(cross_entropy{}), -100), array<>{1, 2},
+            -100) == 0);
   check_row(batch_mean(3, {0, 2, 9, -9, 1, 0.5}, {0, -100, 0}), 1.300502498,
             {-0.440398539, 0.440398539, 0, 0, -0.188770334, 0.188770334});
 }

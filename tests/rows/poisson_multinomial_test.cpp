@@ -156,7 +156,7 @@ TEST_CASE("the Poisson-multinomial loss neither overflows nor cancels") {
 }
 
 TEST_CASE("position weights multiply rates and counts, and per_position divides by their sum") {
-  const auto executor = make_executor();
+  const auto executor = make_executor<short_rows_executor>();
   const poisson_multinomial loss{0, total_weight};
   const array<> x{0.5, 1, 7};
   const array<> y{1, 4, 9};

@@ -46,12 +46,39 @@ std::vector<small_gpu<Backend>> row_executors() {
   return all;
 }
 using other_backend = backend::cub;
+
+struct short_rows_context : detail::device_context {
+  using device_context::device_context;
+};
+
+//! The GPU, for rows of a few elements, each of which one thread takes. It leaves out the two kernels for
+//! longer rows, which such a call never launches, and which are most of its compile time.
+struct short_rows_executor : small_gpu<default_backend> {
+  friend short_rows_context open_context(const short_rows_executor& gpu) {
+    return {nullptr, gpu.device, *gpu.scratch};
+  }
+};
+
+template <class Pass>
+const detail::row_kernels* code_for(const short_rows_context& /*context*/,
+                                    detail::row_pass_tag<Pass> /*pass*/) {
+  using namespace detail;
+  const auto solo = [] {
+    return device_kernel(row_loss_kernel<Pass, solo_row<Pass>>, device_kernel::takes_shared_memory{});
+  };
+  // The planner takes the GPU's limits from the kernel for teams.
+  static const row_kernels code{launch_rows, row_traits_of<Pass>,
+                                {},          solo(),
+                                solo(),      device_kernel(finalize_totals<typename Pass::sink_type>)};
+  return &code;
+}
 #else
 template <class Backend = void>
 std::vector<host_executor> row_executors() {
   return {host_executor{}};
 }
 using other_backend = void;
+using short_rows_executor = host_executor;
 #endif
 
 using exact_row = std::vector<long double>;
@@ -104,9 +131,9 @@ struct row_result {
 };
 
 //! The loss of the one row `logits`, and its gradient.
-template <class F, class... Rest>
+template <class Executor = default_executor, class F, class... Rest>
 row_result of_one_row(const F& loss, const numbers& logits, const Rest&... rest) {
-  const auto executor = make_executor();
+  const auto executor = make_executor<Executor>();
   const auto gradient = array<>::poisoned(static_cast<index_t>(logits.size()));
   const double value = sum(executor, rows(loss), with_grad(array<>(logits), gradient), rest...);
   return {value, gradient.read()};

@@ -25,7 +25,7 @@ TEST_CASE("gradients pass through nine chained reductions") {
     return exact_logsumexp(x);
   };
   const numbers x{0.5, -2, 1.25, 3, -0.75};
-  const row_result got = of_one_row(chained<9>{}, x);
+  const row_result got = of_one_row<short_rows_executor>(chained<9>{}, x);
   check_close(got.value, static_cast<double>(definition(exact(x))), 2e-6);
   check_gradient(got.gradient, numeric_gradient(definition, x));
 }
@@ -44,15 +44,16 @@ struct tangled {
 };
 
 TEST_CASE("reductions may stand in any order, loop or branch") {
-  const row_result negative = of_one_row(tangled{0}, {1, 2});
+  const row_result negative = of_one_row<short_rows_executor>(tangled{0}, {1, 2});
   CHECK(negative.value == -86);
   CHECK(negative.gradient == numbers{-28, -29});
   // With s the sum, the total is -29 s (s / 2)^2.
-  const row_result positive = of_one_row(tangled{2}, {1, -5});
+  const row_result positive = of_one_row<short_rows_executor>(tangled{2}, {1, -5});
   CHECK(positive.value == 464 * -5);
   CHECK(positive.gradient == numbers{1740, 1740 + 464});
   if constexpr (!default_executor::on_device) {
-    CHECK_REJECTED("more reductions than can be differentiated", of_one_row(tangled{20}, {1, 1}));
+    CHECK_REJECTED("more reductions than can be differentiated",
+                   of_one_row<short_rows_executor>(tangled{20}, {1, 1}));
   }
 }
 
@@ -65,7 +66,7 @@ struct moments {
 };
 
 TEST_CASE("a plain number can be differentiated") {
-  const auto executor = make_executor();
+  const auto executor = make_executor<short_rows_executor>();
   const auto slope = array<double>::poisoned(1);
   const array<> x{0, 2, 1};
   const auto definition = [](const exact_row& t) {
@@ -96,7 +97,7 @@ struct joined_shards {
 };
 
 TEST_CASE("classes that are split over ranks give the whole row's loss") {
-  const auto executor = make_executor();
+  const auto executor = make_executor<short_rows_executor>();
   const auto gathered = array<>::poisoned(6);
   const array<> shards[] = {{2, 0, -1}, {1, -200}};
   for (const int rank : {0, 1}) {
