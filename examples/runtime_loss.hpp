@@ -8,7 +8,7 @@
 #include <string>
 #include <type_traits>
 
-#include <lossfold/detail/call/driver.hpp>
+#include <lossfold/detail/elementwise/call.hpp>
 #include <lossfold/detail/elementwise/launch.hpp>
 #include <lossfold/device_executor.hpp>
 
@@ -59,7 +59,7 @@ class LOSSFOLD_LOCAL runtime_loss {
     const char stateless_functor = 0;
     auto context = open_context(gpu);
     run_call(context, {arrays, reduction::mean_by_count, &stateless_functor, nullptr, nullptr},
-             call_code<pass_kernels>{&kernels_});
+             call_code<elementwise_call, const pass_kernels*>{&kernels_});
   }
 
  private:

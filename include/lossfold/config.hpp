@@ -155,6 +155,14 @@ inline constexpr bool compiles = is_detected<void, Expression, Args...>;
 LOSSFOLD_HD constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 LOSSFOLD_HD constexpr index_t least(index_t a, index_t b) { return a < b ? a : b; }
 
+//! Returns `index % extent` and leaves the quotient in `index`. It skips the slow 64-bit division where
+//! that is trivial, as it usually is.
+LOSSFOLD_HD index_t take_digit(index_t& index, index_t extent) {
+  const index_t whole = index;
+  index = whole < extent ? 0 : (extent == 1 ? whole : whole / extent);
+  return whole - index * extent;
+}
+
 template <class To, class From>
 LOSSFOLD_HD To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -33,9 +33,10 @@ class code {
   static void drive(Context& context, detail::call_description call, std::optional<int> axis,
                     const Compiled& compiled) {
     if (compiled.predictor.main != nullptr)
-      return detail::run_predictor_call(context, std::move(call), compiled.predictor);
-    if (axis) return detail::run_row_call(context, std::move(call), *axis, compiled.rows);
-    detail::run_call(context, std::move(call), compiled.elements);
+      return detail::run_call(context, std::move(call), compiled.predictor);
+    if (!axis) return detail::run_call(context, std::move(call), compiled.elements);
+    call.row_axis = *axis;
+    detail::run_call(context, std::move(call), compiled.rows);
   }
 };
 

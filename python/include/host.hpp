@@ -16,28 +16,29 @@ namespace lossfold::python {
 template <class Code, class RowCode, class PredictorCode>
 struct compiled_call {
   std::size_t functor_bytes;
-  detail::call_code<Code> elements;
-  detail::row_call_code<RowCode, Code> rows;
-  detail::call_code<PredictorCode> predictor;
+  detail::call_code<detail::elementwise_call, const Code*> elements;
+  detail::call_code<detail::row_call, detail::row_stage<RowCode, Code>> rows;
+  detail::call_code<detail::linear_call, const PredictorCode*> predictor;
 };
 
-using host_call =
-    compiled_call<detail::pass_loops, detail::row_loops, detail::line_loops<detail::predictor_arrays>>;
+using host_call = compiled_call<detail::host_pass_code<detail::elementwise_pass_data>,
+                                detail::host_pass_code<detail::row_pass_data>,
+                                detail::host_pass_code<detail::linear_pass_data>>;
 
 template <class F, class Request, class Signature, class Result>
 host_call compile_for_host() {
   using types = typename detail::types_of<F, Request, Signature>::type;
   const detail::host_context context(1);
   if constexpr (detail::is_row_loss<detail::innermost_t<F>>) {
-    return {sizeof(F), {}, detail::compile_row_passes<types, Result*, true, void>(context), {}};
+    return {
+        sizeof(F), {}, detail::compile_passes<detail::row_compiler<true>, types, Result*, void>(context), {}};
   } else if constexpr (Signature::predictors::size() > 0) {
-    return {sizeof(F),
-            {},
-            {},
-            detail::compile_passes<types, Result*, detail::with_predictor<Signature>, void>(context)};
+    return {
+        sizeof(F), {}, {}, detail::compile_passes<detail::linear_compiler, types, Result*, void>(context)};
   } else {
     return {sizeof(F),
-            detail::compile_passes<types, Result*, detail::elementwise<detail::loops::shaped>, void>(context),
+            detail::compile_passes<detail::elementwise_compiler<detail::loops::shaped>, types, Result*, void>(
+                context),
             {},
             {}};
   }

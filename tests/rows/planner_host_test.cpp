@@ -14,8 +14,7 @@ detail::row_pass_data pass_over(const dims& space, int axis) {
   row_shape[axis] = 1;
   const std::vector<detail::row_array> arrays{
       {detail::layout_of(view(&origin, space), {}), detail::role::skip, true}};
-  return {nullptr,
-          nullptr,
+  return {{nullptr, nullptr, {}},
           arrays,
           {space, axis, row_shape},
           detail::order_axes(arrays, row_shape, 0),

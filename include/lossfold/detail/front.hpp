@@ -9,12 +9,14 @@
 #include <lossfold/detail/call/describe.hpp>
 #include <lossfold/detail/call/driver.hpp>
 #include <lossfold/detail/call/executor.hpp>
-#include <lossfold/detail/call/line_driver.hpp>
 #include <lossfold/detail/call/result.hpp>
+#include <lossfold/detail/call/submit.hpp>
 #include <lossfold/detail/core/call_types.hpp>
+#include <lossfold/detail/elementwise/call.hpp>
+#include <lossfold/detail/linear/call.hpp>
 #include <lossfold/detail/parameters/call.hpp>
-#include <lossfold/detail/rows/call_types.hpp>
-#include <lossfold/detail/rows/driver.hpp>
+#include <lossfold/detail/rows/call.hpp>
+#include <lossfold/detail/segments/call.hpp>
 
 namespace lossfold::detail {
 
@@ -30,80 +32,19 @@ using own_dispatch = decltype(std::declval<const Options&>().dispatch(any_call{}
 template <class Context>
 using any_code = decltype(code_for(std::declval<const Context&>(), pass_tag<void, loops::flat>{}));
 
-template <class Types>
-inline constexpr summary_format summary_of{Types::rule::summary_size, sizeof(typename Types::number)};
-
-template <loops Loops>
-struct elementwise {
-  template <class Pass>
-  using tag = pass_tag<Pass, Loops>;
-};
-
-template <class Signature>
-struct with_predictor {
-  template <class Pass>
-  using tag = predictor_pass_of<Pass, Signature>;
-};
-
-template <class Signature, bool OutputIsSegmented>
-struct with_segments {
-  template <class Pass>
-  using tag = segment_pass<Pass, Signature, OutputIsSegmented>;
-};
-
-//! `Kind` is one of the three above.
-template <class Types, class Result, class Kind, class Backend, class Context>
+//! Compiles the stages of a call for the executor of `context`. `Types` is a `call_types` or a
+//! `row_call_types`, and `Result` points to the value's output. Each feature's call.hpp has a `Compiler`,
+//! with:
+//! - `checked_call`: the feature's checked call (call/driver.hpp).
+//! - `compile<Types, Pass>(context)`: the code of the stage that runs `Pass`.
+template <class Compiler, class Types, class Result, class Backend, class Context>
 LOSSFOLD_LOCAL auto compile_passes(const Context& context) {
-  const auto* main =
-      code_for(context, typename Kind::template tag<typename Types::template main_pass<Backend, Result>>{});
-  call_code<std::decay_t<decltype(*main)>> code{main, nullptr, summary_of<Types>};
-  if constexpr (Types::rule::summary_size > 0) {
-    code.summary =
-        code_for(context, typename Kind::template tag<typename Types::template summary_pass<Backend>>{});
-  }
+  auto main = Compiler::template compile<Types, typename Types::template main_pass<Backend, Result>>(context);
+  call_code<typename Compiler::checked_call, decltype(main)> code{
+      std::move(main), {}, {Types::rule::summary_size, sizeof(typename Types::number)}};
+  if constexpr (Types::rule::summary_size > 0)
+    code.summary = Compiler::template compile<Types, typename Types::template summary_pass<Backend>>(context);
   return code;
-}
-
-//! A value that is `Reduced` over some axes only needs its scratch reduced; so may any gradient.
-template <class Pass, bool Reduced, class Context, class... Gradients>
-LOSSFOLD_LOCAL auto compile_row_stage(const Context& context, type_list<Gradients...> /*in order*/) {
-  using sink_type = typename Pass::sink_type;
-  using of_value = value_scratch<sink_type>;
-  using value_tag = pass_tag<typename of_value::type, loops::scratch>;
-  const auto* rows = code_for(context, row_pass_tag<Pass>{});
-  row_stage<std::decay_t<decltype(*rows)>, std::decay_t<decltype(*code_for(context, value_tag{}))>> stage{
-      rows,
-      {nullptr,
-       code_for(context,
-                pass_tag<typename gradient_scratch<sink_type, Gradients>::type, loops::scratch>{})...},
-      of_value::planes};
-  if constexpr (Reduced) stage.reducers[0] = code_for(context, value_tag{});
-  return stage;
-}
-
-template <class Types, class Result, bool Reduced, class Backend, class Context>
-LOSSFOLD_LOCAL auto compile_row_passes(const Context& context) {
-  using main_pass = typename Types::template main_pass<Backend, Result>;
-  auto main = compile_row_stage<main_pass, Reduced>(context, typename Types::gradients{});
-  decltype(main) summary;
-  if constexpr (Types::rule::summary_size > 0) {
-    summary =
-        compile_row_stage<typename Types::template summary_pass<Backend>, Reduced>(context, type_list<>{});
-  }
-  return row_call_code{std::move(main), std::move(summary), summary_of<Types>};
-}
-
-//! Submits a call with segments again, with the mask of a `segment_pass` after its operands `Is`.
-template <class Executor, class Output, class Request, class F, class Arguments, int... Is>
-LOSSFOLD_LOCAL auto submit_covered(const Executor& executor, const Output& output, const Request& request,
-                                   const F& f, const Arguments& arguments, indices<Is...> /*operands*/) {
-  constexpr int arity = sizeof...(Is);
-  if constexpr (Arguments::size > arity) {
-    return detail::submit<true>(executor, output, request, masked(f), at<Is>(arguments)..., 1.0,
-                                at<arity>(arguments));
-  } else {
-    return detail::submit<true>(executor, output, request, masked(f), at<Is>(arguments)..., 1.0);
-  }
 }
 
 template <class F, class Call>
@@ -116,7 +57,7 @@ constexpr bool is_sound() {
 }
 
 //! Every public call on a loss. `request` is a reducer, `as_mean` or `unreduced`.
-template <bool Covered, class Executor, class Output, class Request, class F, class... Operands>
+template <bool HasSegmentMask, class Executor, class Output, class Request, class F, class... Operands>
 LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const Request& request, const F& f,
                            Operands&&... operands) {
   static_assert(std::is_base_of_v<executor_base, Executor>,
@@ -151,9 +92,9 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
   } else if constexpr (vectors::size() > 0) {
     return submit_with_parameters<greatest(vectors{})>(
         executor, output, request, f, tuple_of(as_argument(operands)...), make_indices<call::arity>{});
-  } else if constexpr (segmented && !Covered) {
-    return submit_covered(executor, output, request, f, tuple_of(as_argument(operands)...),
-                          make_indices<call::arity>{});
+  } else if constexpr (segmented && !HasSegmentMask) {
+    return submit_with_segment_mask(executor, output, request, f, tuple_of(as_argument(operands)...),
+                                    make_indices<call::arity>{});
   } else if constexpr (!is_sound<F, call>()) {
     return 0.0F;  // A static_assert has fired; this keeps it the only error.
   } else {
@@ -172,27 +113,19 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
     const auto rule = types::make_rule(reducer);
     call_description described{describe_arrays(result, as_argument(operands)...), kind, std::addressof(f),
                                std::addressof(reducer), &rule};
+    if constexpr (of_rows) described.row_axis = innermost(f).axis;
 
+    // Compile the passes for the feature that the call uses, and run them.
+    constexpr bool flat =
+        is_flat_view<result_view> && (argument_traits<decltype(as_argument(operands))>::flat && ...);
+    using compiler = std::conditional_t<
+        of_rows, row_compiler<!std::is_same_v<Output, returned> && kind != reduction::none>,
+        std::conditional_t<has_predictor, linear_compiler,
+                           std::conditional_t<segmented, segment_compiler<is_segments<Output>>,
+                                              elementwise_compiler<flat ? loops::flat : loops::shaped>>>>;
     using destination = typename result_view::element_type*;
-    using backend = typename Executor::backend_type;
-    if constexpr (of_rows) {
-      constexpr bool reduced = !std::is_same_v<Output, returned> && kind != reduction::none;
-      run_row_call(context, std::move(described), innermost(f).axis,
-                   compile_row_passes<types, destination, reduced, backend>(context));
-    } else if constexpr (has_predictor) {
-      run_predictor_call(context, std::move(described),
-                         compile_passes<types, destination, with_predictor<call>, backend>(context));
-    } else if constexpr (segmented) {
-      run_segment_call(
-          context, std::move(described),
-          compile_passes<types, destination, with_segments<call, is_segments<Output>>, backend>(context));
-    } else {
-      constexpr bool flat =
-          is_flat_view<result_view> && (argument_traits<decltype(as_argument(operands))>::flat && ...);
-      run_call(context, std::move(described),
-               compile_passes<types, destination, elementwise<flat ? loops::flat : loops::shaped>, backend>(
-                   context));
-    }
+    run_call(context, std::move(described),
+             compile_passes<compiler, types, destination, typename Executor::backend_type>(context));
     if constexpr (std::is_same_v<Output, returned>) return context.fetch(result.data);
   }
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
-#include <lossfold/detail/core/lazy_row.hpp>
+#include <lossfold/detail/rows/lazy_row.hpp>
 #include <lossfold/detail/rows/reducers.hpp>
 #include <lossfold/math.hpp>
 

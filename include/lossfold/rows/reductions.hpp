@@ -1,7 +1,7 @@
 //! From rows to numbers, which later rows may use. NaN propagates through each.
 #pragma once
 
-#include <lossfold/detail/core/lazy_row.hpp>
+#include <lossfold/detail/rows/lazy_row.hpp>
 #include <lossfold/rows/elementwise.hpp>
 
 namespace lossfold {

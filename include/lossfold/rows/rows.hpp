@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lossfold/adaptors.hpp>
-#include <lossfold/detail/core/lazy_row.hpp>
+#include <lossfold/detail/rows/lazy_row.hpp>
 #include <lossfold/rows/elementwise.hpp>
 #include <lossfold/rows/reductions.hpp>
 

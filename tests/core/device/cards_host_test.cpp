@@ -2,6 +2,7 @@
 #include <lossfold/detail/elementwise/launch.hpp>
 #include <lossfold/detail/linear/launch.hpp>
 #include <lossfold/detail/matrices/sweeps/launch.hpp>
+#include <lossfold/detail/plan/coefficients.hpp>
 #include <lossfold/detail/segments/launch.hpp>
 
 #include "core/device/simulated_calls.hpp"
@@ -36,10 +37,10 @@ TEST_CASE("flat, axis and short-row launches fit every card, and large ones fill
           const detail::call_arrays call{{detail::layout_of(unread_floats(0, output), {})},
                                          {detail::layout_of(unread_floats(1, shape), {})},
                                          1};
-          const dims space = detail::check_call(call);
+          const dims space = detail::check_elementwise_call(call);
           machine.launches.clear();
           auto context = open_context(gpu);
-          code.run(context, code, {nullptr, nullptr, call, space, detail::schedule(call, space)[0]});
+          code.run(context, code, {{nullptr, nullptr, call}, space, detail::schedule(call, space)[0]});
           ++uses[machine.launches[0].kernel];
           if (size > 1 << 12) CHECK(machine.launches[0].blocks() >= machine.gpu.multiprocessors);
         }
@@ -83,11 +84,10 @@ TEST_CASE("a vocabulary's row is read once, and a strided one is shared, whateve
   });
 }
 
-//! A pass over `size` elements with one total, and what the launcher adds.
-template <class Extra>
-detail::line_pass_data<Extra> line_pass(index_t size, const Extra& extra) {
+//! A pass over `size` elements with one total.
+detail::one_axis_pass_data one_axis_pass(index_t size) {
   const detail::call_arrays call{{detail::layout_of(unread_floats(0, {1}), {})}, {}, 0};
-  return {nullptr, nullptr, call, {size, {detail::role::total}}, extra};
+  return {{nullptr, nullptr, call}, {size, {detail::role::total}}};
 }
 
 void check_predictor(simulated_machine& machine, const device_executor<>& gpu, int number_bytes, int order) {
@@ -108,7 +108,7 @@ void check_predictor(simulated_machine& machine, const device_executor<>& gpu, i
       detail::predictor_arrays arrays{{}, {}, count, columns, columns, 1, 1, {}};
       arrays.derivatives.count = columns;
       auto context = open_context(gpu);
-      REQUIRE_NOTHROW(code.run(context, code, line_pass(count, arrays)));
+      REQUIRE_NOTHROW(code.run(context, code, {one_axis_pass(count), arrays}));
     }
   }
   machine.on_launch = nullptr;
@@ -141,7 +141,7 @@ TEST_CASE("the launches of segments fit every card, and large ones fill it", "[c
         INFO(size << " elements with states of " << state_bytes << " bytes");
         machine.launches.clear();
         auto context = open_context(gpu);
-        code.run(context, code, line_pass(size, detail::segment_offsets{nullptr, 1000, size, true, true}));
+        code.run(context, code, {one_axis_pass(size), {nullptr, 1000, size, true, true}});
         if (size > 1) CHECK(machine.launches[1].blocks() >= machine.gpu.multiprocessors);
       }
     }

@@ -31,7 +31,7 @@ detail::loop_nest nest_of_nothing() {
 
 detail::loop_nest nest_of(const detail::layout& output, const std::vector<detail::layout>& inputs) {
   const detail::call_arrays call{{output}, inputs, inputs.size()};
-  const dims space = detail::check_call(call);
+  const dims space = detail::check_elementwise_call(call);
   // An empty output needs no pass, and leaves nothing to plan.
   const auto passes = detail::schedule(call, space);
   return passes.empty() ? nest_of_nothing() : detail::make_loop_nest(call, space, passes[0]);

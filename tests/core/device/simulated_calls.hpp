@@ -56,7 +56,7 @@ class LOSSFOLD_LOCAL simulated_row_loss {
       if (launch.kernel != &small_kernel) plan = *static_cast<const detail::row_geometry*>(arguments[3]);
     };
     auto context = open_context(gpu);
-    code_.run(context, code_, {nullptr, nullptr, arrays, {space, axis, row_shape}, order, count});
+    code_.run(context, code_, {{nullptr, nullptr, {}}, arrays, {space, axis, row_shape}, order, count});
     machine.on_launch = nullptr;
     return plan;
   }

@@ -1,45 +1,52 @@
-//! The driver: checks a call, plans its passes and runs them. It knows no functor and no element type, so
-//! kernels from templates and kernels from NVRTC run through the same code.
+//! The driver of every call on a loss: it checks the call, and runs its one or two stages.
+//!
+//! The main stage writes the value and the derivatives. Where the derivatives depend on the result, a summary
+//! stage comes first: see core/reducer_derivatives.hpp. A stage is one or more passes (core/pass.hpp).
+//!
+//! The driver knows no functor and no element type, so kernels from nvcc and from NVRTC run through the same
+//! code. Each feature supplies a checked call, in its folder's call.hpp, with these members:
+//! - A constructor from a `call_description&`. It throws `std::invalid_argument` unless the arrays are valid.
+//! - `mean_divisor(output_shape)`: how many elements make up each element of the output.
+//! - `run(context, code, stage)`: splits a `stage_data` into passes, and runs each through `code`.
 #pragma once
-
-#include <vector>
 
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/plan/pass_data.hpp>
-#include <lossfold/detail/plan/schedule.hpp>
 
 namespace lossfold::detail {
 
-//! What the shapes mean for the reduction.
+//! What the driver must know of the reduction.
 enum class reduction : unsigned char {
-  any,            //!< Nothing.
-  mean_by_count,  //!< The reducer is a `scaled_sum` over the number of elements of each output.
-  none,           //!< The output must have the operands' shape.
+  any,            //!< Nothing: the reducer is used as given.
+  mean_by_count,  //!< An unweighted mean. The driver makes its reducer, since only it knows the divisor.
+  none,           //!< `transform_into`: the output must have the operands' shape.
 };
 
-//! A call, as plain data. The functor, reducer and rule point to objects of the types that its code expects.
+//! A type-erased call. The functor, reducer and rule point to objects of the types that its code expects.
 struct call_description {
   call_arrays arrays;
   reduction kind;
   const void* functor;
   const void* reducer;
-  const void* rule;
+  const void* rule;   //!< The chain rule, which is the summary stage's reducer.
+  int row_axis = -1;  //!< Only a row loss reads it.
 };
 
-//! The few numbers to which each output is reduced first, if its derivatives depend on the result.
+//! How many numbers the summary has for each element of the output, and their size.
 struct summary_format {
-  int numbers = 0;
+  int numbers = 0;  //!< 0 if the call has no summary stage.
   index_t number_bytes = 0;
 };
 
-//! The compiled passes of a call. `Code` is an executor's, and has `run(context, code, pass_data)`.
-template <class Code>
+//! A call, compiled for one executor. `StageCode` is what `CheckedCall::run` takes.
+template <class CheckedCall, class StageCode>
 struct call_code {
-  const Code* main;
-  const Code* summary = nullptr;
+  StageCode main = {};
+  StageCode summary = {};
   summary_format format = {};
 };
 
+//! Throws unless the executor can address every array.
 template <class Context>
 void check_reachable(const Context& context, const call_arrays& call) {
   for (const auto* arrays : {&call.inputs, &call.outputs, &call.companions}) {
@@ -49,7 +56,7 @@ void check_reachable(const Context& context, const call_arrays& call) {
   }
 }
 
-//! `count` row-major arrays in the context's scratch.
+//! Allocates `count` row-major arrays of one shape, back to back, in the context's scratch.
 template <class Context>
 layout allocate_planes(Context& context, const dims& shape, int count, index_t number_bytes) {
   const index_t pitch = element_count(shape);
@@ -57,45 +64,29 @@ layout allocate_planes(Context& context, const dims& shape, int count, index_t n
   return {{}, data, number_bytes, number_bytes, shape, row_major_strides(shape), pitch};
 }
 
-template <class Context, class Code>
-LOSSFOLD_LOCAL void run_passes(Context& context, const Code& code, const void* functor, const void* reducer,
-                               const call_arrays& arrays, const dims& space) {
-  for (const scheduled_pass& pass : schedule(arrays, space))
-    code.run(context, code, {functor, reducer, arrays, space, pass});
-}
-
-//! Has `reduce(arrays)` compute each output's summary, whose numbers then join the call's inputs.
-template <class Context, class Reduce>
-LOSSFOLD_LOCAL void add_summary(Context& context, call_arrays& call, summary_format format,
-                                const Reduce& reduce) {
-  const layout summary = allocate_planes(context, call.outputs[0].shape, format.numbers, format.number_bytes);
-  reduce(call_arrays{{summary}, call.inputs, call.arity});
-  for (int i = 0; i < format.numbers; ++i) call.inputs.push_back(summary.plane(i));
-}
-
-//! Nothing is written before every check has passed.
-template <class Context, class Code>
-LOSSFOLD_LOCAL void run_call(Context& context, call_description call, const call_code<Code>& code) {
-  // Check.
+template <class Context, class CheckedCall, class StageCode>
+LOSSFOLD_LOCAL void run_call(Context& context, call_description call,
+                             const call_code<CheckedCall, StageCode>& code) {
   call_arrays& arrays = call.arrays;
-  const dims space = check_call(arrays);
-  const dims shape = arrays.outputs[0].shape;
-  if (call.kind == reduction::none) check_unreduced(shape, space, "operands'");
 
-  // Plan: one pass for each set of axes that an output is reduced over.
-  const std::vector<scheduled_pass> passes = schedule(arrays, space);
+  // Check shapes, overlaps and pointers, before anything is written.
+  const CheckedCall checked(call);
   check_reachable(context, arrays);
-  const scaled_sum mean(static_cast<double>(reduced_count(shape, space)));
+
+  // Give an unweighted mean its divisor.
+  const dims& shape = arrays.outputs[0].shape;
+  const scaled_sum mean(static_cast<double>(checked.mean_divisor(shape)));
   if (call.kind == reduction::mean_by_count) call.reducer = &mean;
 
-  // Run.
-  if (code.summary != nullptr) {
-    add_summary(context, arrays, code.format, [&](const call_arrays& first) {
-      run_passes(context, *code.summary, call.functor, call.rule, first, space);
-    });
+  // Reduce each element of the output to its summary, which the main stage reads as more inputs.
+  if (const auto [numbers, number_bytes] = code.format; numbers > 0) {
+    const layout summary = allocate_planes(context, shape, numbers, number_bytes);
+    checked.run(context, code.summary, {call.functor, call.rule, {{summary}, arrays.inputs, arrays.arity}});
+    for (int i = 0; i < numbers; ++i) arrays.inputs.push_back(summary.plane(i));
   }
-  for (const scheduled_pass& pass : passes)
-    code.main->run(context, *code.main, {call.functor, call.reducer, arrays, space, pass});
+
+  // Write the value and the derivatives.
+  checked.run(context, code.main, {call.functor, call.reducer, arrays});
 }
 
 }  // namespace lossfold::detail

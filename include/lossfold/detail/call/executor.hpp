@@ -1,8 +1,20 @@
-//! What the executors share.
+//! The executor concept: where a call runs. `host_executor` and `device_executor` model it.
 //!
-//! `open_context(executor)` gives an executor's side of one call: `check_reachable(layout)`,
-//! `allocate<T>(count)` for scratch that lasts as long as the context, `check_can_wait()` and
-//! `fetch(pointer)`. `code_for(context, tag)` compiles a pass for it.
+//! An executor derives from `executor_base`, and has:
+//! - `on_device`: a constant, true if the functor runs on a GPU.
+//! - `backend_type`: the block reduction that its kernels use, or void.
+//! - `open_context(executor)`, a free function: returns the context, which lives for one call.
+//! - `for_each_item(executor, count, cost, action)`, a free function: calls `action(i)` for every `i` below
+//!   `count`, in any order. `cost` is about how many numbers each call reads, and at least 1.
+//!
+//! Its context has:
+//! - `check_reachable(layout)`: throws if the array is in memory that the executor cannot address.
+//! - `allocate<T>(count)`: uninitialised scratch, valid while the context lives.
+//! - `check_can_wait()`: throws if `fetch` is impossible, as it is during a graph capture.
+//! - `fetch(pointer)`: synchronizes with the work so far, and returns the value at `pointer`.
+//! - `code_for(context, tag)`, a free function for each feature's tag: compiles the pass that the tag names,
+//!   and returns a pointer to `code` that lives for ever. `code.run(context, code, data)` runs the pass on
+//!   that feature's `pass_data`. On a GPU it only enqueues the work.
 #pragma once
 
 #include <atomic>
@@ -10,19 +22,6 @@
 namespace lossfold::detail {
 
 struct executor_base {};
-
-//! The loops that a pass must be ready for, which decides the kernels that a GPU needs.
-enum class loops : unsigned char {
-  flat,     //!< Its arrays are contiguous or single values.
-  shaped,   //!< Any, each with its best kernel.
-  scratch,  //!< Any, with one kernel: it moves too little to be worth compiling more.
-};
-
-template <class Pass, loops Loops>
-struct pass_tag {};
-
-template <class Pass>
-struct row_pass_tag {};
 
 //! Tells device memory from host memory. The first `device_executor` installs it, so that a program that
 //! never uses a GPU neither links nor starts the CUDA runtime.

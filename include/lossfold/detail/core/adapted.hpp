@@ -64,4 +64,12 @@ LOSSFOLD_HD auto with_innermost([[maybe_unused]] const F& f, const Loss& loss) {
   }
 }
 
+//! A loss of 1. In place of the innermost loss, it makes the adaptors return just their weight.
+struct unit_loss {
+  template <class T, class... Rest>
+  LOSSFOLD_HD T operator()(T /*first*/, Rest... /*rest*/) const {
+    return 1;
+  }
+};
+
 }  // namespace lossfold::detail

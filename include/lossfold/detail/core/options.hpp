@@ -5,7 +5,6 @@
 //! `options_first` passes operands of the call, which may differ between elements and have derivatives.
 #pragma once
 
-#include <lossfold/detail/core/lazy_row.hpp>
 #include <lossfold/detail/core/parameter.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/detail/math/limits.hpp>
@@ -90,14 +89,14 @@ LOSSFOLD_HD Number optional_term(const Weight& weight, const Number& term) {
   return lossfold::select(weight == 0, dropped, weight * term);
 }
 
-//! The plain type that a loss computes in, given its first operand.
-template <class Operand>
+//! The plain type that a loss computes in, given its first operand: a number, or a `lazy_row`.
+template <class Operand, class = void>
 struct plain_type {
   using type = value_t<Operand>;
 };
-template <class Context, class Formula>
-struct plain_type<lazy_row<Context, Formula>> {
-  using type = typename Context::compute_type;
+template <class Row>
+struct plain_type<Row, stl::void_t<typename Row::context_type>> {
+  using type = typename Row::context_type::compute_type;
 };
 
 //! The member `reductions` of a row loss.

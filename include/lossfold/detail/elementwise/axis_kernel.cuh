@@ -6,7 +6,6 @@
 #include <lossfold/detail/device/tile_shape.hpp>
 #include <lossfold/detail/elementwise/axis_tile.cuh>
 #include <lossfold/detail/elementwise/geometry.hpp>
-#include <lossfold/detail/rows/nest.hpp>
 
 namespace lossfold::detail {
 

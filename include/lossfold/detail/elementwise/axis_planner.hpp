@@ -12,7 +12,7 @@
 #include <lossfold/detail/device/tuning.hpp>
 #include <lossfold/detail/elementwise/flat_planner.hpp>
 #include <lossfold/detail/elementwise/geometry.hpp>
-#include <lossfold/detail/plan/loop_nest.hpp>
+#include <lossfold/detail/elementwise/loop_nest.hpp>
 
 namespace lossfold::detail {
 

@@ -8,7 +8,9 @@
 #include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/elementwise/host_panels.hpp>
 #include <lossfold/detail/elementwise/host_planner.hpp>
+#include <lossfold/detail/elementwise/pass_data.hpp>
 #include <lossfold/detail/host/block.hpp>
+#include <lossfold/detail/host/context.hpp>
 #include <lossfold/detail/host/parallel.hpp>
 #include <lossfold/detail/host/simd.hpp>
 
@@ -64,20 +66,20 @@ class odometer {
 };
 
 template <class Pass>
-class host_run {
+class elementwise_loop {
  public:
-  host_run(const Pass& pass, const loop_nest& nest)
+  elementwise_loop(const Pass& pass, const elementwise_pass_data& data)
       : evaluate_(pass),
         sink_(pass.sink),
-        nest_(nest),
-        plan_(plan_host(nest)),
+        nest_(data.nest),
+        plan_(plan_host(nest_)),
         totals_(plan_.tasks, sink_.identity()) {
     for (int array = 0; array < arrays; ++array) {
-      const index_t* const strides = nest.arrays[array].strides;
+      const index_t* const strides = nest_.arrays[array].strides;
       strides_[array] = strides[plan_.vector_axis];
       ahead_[array] = plan_.cross_axis < 0 ? host_block : strides[plan_.cross_axis];
     }
-    if (nest.has_per_output && plan_.splits > 1)
+    if (nest_.has_per_output && plan_.splits > 1)
       partials_.resize(plan_.jobs() * plan_.width, sink_.identity());
   }
 
@@ -180,5 +182,11 @@ class host_run {
   std::vector<state> totals_;
   std::vector<state> partials_;
 };
+
+template <class Pass, loops Loops>
+const host_pass_code<elementwise_pass_data>* code_for(const host_context& /*context*/,
+                                                      pass_tag<Pass, Loops> /*pass*/) {
+  return &host_code_of<elementwise_loop<Pass>, Pass, elementwise_pass_data>;
+}
 
 }  // namespace lossfold::detail

@@ -12,7 +12,6 @@
 #include <lossfold/detail/core/port.hpp>
 #include <lossfold/detail/elementwise/host_planner.hpp>
 #include <lossfold/detail/host/simd.hpp>
-#include <lossfold/detail/plan/loop_nest.hpp>
 
 namespace lossfold::detail {
 

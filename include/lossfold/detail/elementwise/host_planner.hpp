@@ -6,27 +6,10 @@
 #include <cstdlib>
 #include <utility>
 
-#include <lossfold/detail/plan/loop_nest.hpp>
+#include <lossfold/detail/elementwise/loop_nest.hpp>
+#include <lossfold/detail/host/tuning.hpp>
 
 namespace lossfold::detail {
-
-//! The elements that go through each stage together: enough to hide a block's overhead, few enough for L1.
-inline constexpr int host_block = 512;
-
-//! Elements that the functor takes between two prefetches. A whole block's at once would stall it.
-inline constexpr int host_strip = 128;
-inline constexpr int host_cache_line = 64;
-
-inline constexpr index_t host_task_elements = index_t{1} << 14;
-inline constexpr index_t most_host_tasks = 1024;
-
-//! For work on that many elements.
-inline index_t wanted_tasks(index_t work) {
-  return std::clamp<index_t>(work / host_task_elements, 1, most_host_tasks);
-}
-
-//! Independent accumulators for blocks that all belong to one output.
-inline constexpr int lanes_of_one_output = 8;
 
 //! Some of a nest's axes, with the first moving fastest. The vector axis counts blocks.
 struct axis_list {
@@ -56,11 +39,6 @@ struct host_plan {
 
   [[nodiscard]] index_t jobs() const { return kept.size * splits; }
 };
-
-//! Where share number `part` of `parts` even shares of `size` begins.
-inline index_t share_begin(index_t size, index_t parts, index_t part) {
-  return size / parts * part + std::min(part, size % parts);
-}
 
 //! Whether the array takes a cache line for each step `along` one axis, and shares lines `across` another.
 inline bool is_transposed(const loop_nest::array& array, int along, int across) {

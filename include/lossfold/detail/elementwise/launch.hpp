@@ -9,15 +9,15 @@
 #include <lossfold/detail/device/totals.hpp>
 #include <lossfold/detail/elementwise/axis_planner.hpp>
 #include <lossfold/detail/elementwise/flat_planner.hpp>
+#include <lossfold/detail/elementwise/pass_data.hpp>
 #include <lossfold/detail/elementwise/short_axis_planner.hpp>
-#include <lossfold/detail/plan/pass_data.hpp>
 
 namespace lossfold::detail {
 
 //! A pass, compiled for a GPU.
 struct LOSSFOLD_LOCAL pass_kernels {
   //! `launch_shaped`, or `launch_flat` or `launch_axis`, which need only their own kernels.
-  void (*run)(device_context&, const pass_kernels&, const pass_data&);
+  void (*run)(device_context&, const pass_kernels&, const elementwise_pass_data&);
   pass_traits traits;
   device_kernel flat;
   device_kernel finalize_totals;
@@ -27,7 +27,7 @@ struct LOSSFOLD_LOCAL pass_kernels {
 };
 
 LOSSFOLD_LOCAL inline void launch_flat(device_context& context, const pass_kernels& code,
-                                       const pass_data& pass) {
+                                       const elementwise_pass_data& pass) {
   const workspace::frame reused = context.nested_frame();
   const flat_geometry geometry = plan_flat(pass.nest, code.traits.flat_tile);
   const int resident_blocks = context.resident_blocks(code.flat);
@@ -43,7 +43,7 @@ LOSSFOLD_LOCAL inline void launch_flat(device_context& context, const pass_kerne
 }
 
 LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const pass_kernels& code,
-                                       const pass_data& pass) {
+                                       const elementwise_pass_data& pass) {
   const workspace::frame reused = context.nested_frame();
   const axis_planner planner(pass.nest, code.traits.axis_tile, context.resident_blocks(code.axis),
                              code.traits.state_bytes);
@@ -71,7 +71,7 @@ LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const pass_kerne
 
 //! Picks the kernel that suits the nest.
 LOSSFOLD_LOCAL inline void launch_shaped(device_context& context, const pass_kernels& code,
-                                         const pass_data& pass) {
+                                         const elementwise_pass_data& pass) {
   if (pass.nest.is_flat()) return launch_flat(context, code, pass);
   const auto rows =
       code.short_axes.exists() ? plan_short_axes(pass.nest, code.traits.flat_tile) : std::nullopt;

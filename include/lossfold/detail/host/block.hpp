@@ -8,12 +8,11 @@
 
 #include <lossfold/detail/core/pass.hpp>
 #include <lossfold/detail/core/usual_form.hpp>
-#include <lossfold/detail/elementwise/host_planner.hpp>
 #include <lossfold/detail/host/columns.hpp>
 #include <lossfold/detail/host/dropping.hpp>
 #include <lossfold/detail/host/packing.hpp>
 #include <lossfold/detail/host/simd.hpp>
-#include <lossfold/detail/rows/evaluator.hpp>
+#include <lossfold/detail/host/tuning.hpp>
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {

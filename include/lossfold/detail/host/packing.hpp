@@ -6,8 +6,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include <lossfold/detail/elementwise/host_planner.hpp>
 #include <lossfold/detail/host/simd.hpp>
+#include <lossfold/detail/host/tuning.hpp>
 
 namespace lossfold::detail {
 

@@ -1,8 +1,8 @@
 //! What the launcher tells the predictor kernel, and what it knows of a pass's types.
 #pragma once
 
-#include <lossfold/detail/core/fit_passes.hpp>
 #include <lossfold/detail/device/tuning.hpp>
+#include <lossfold/detail/linear/pass.hpp>
 
 namespace lossfold::detail {
 

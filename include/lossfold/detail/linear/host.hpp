@@ -5,21 +5,23 @@
 #include <vector>
 
 #include <lossfold/detail/core/partials.hpp>
-#include <lossfold/detail/host/line.hpp>
+#include <lossfold/detail/host/context.hpp>
+#include <lossfold/detail/host/one_axis.hpp>
 #include <lossfold/detail/host/parallel.hpp>
 #include <lossfold/detail/linear/host_panel.hpp>
+#include <lossfold/detail/linear/pass_data.hpp>
 
 namespace lossfold::detail {
 
 template <class Linear>
-class predictor_run {
+class linear_loop {
  public:
   using pass_type = typename Linear::pass;
 
-  predictor_run(const pass_type& pass, const line_pass_data<predictor_arrays>& data)
+  linear_loop(const pass_type& pass, const linear_pass_data& data)
       : pass_(pass),
         data_(data),
-        arrays_(data.extra),
+        arrays_(data.linear),
         derivatives_(arrays_.derivatives.size(Linear::order)),
         tasks_(count_tasks()),
         coefficients_(row_panel<T>(arrays_).width()),
@@ -58,7 +60,7 @@ class predictor_run {
   }
 
   void run_task(index_t task) {
-    line_stages<pass_type> stages(pass_, data_.strides.data());
+    one_axis_blocks<pass_type> stages(pass_, data_.strides.data());
     row_panel<T> panel(arrays_);
     T products[host_block] = {};
     stages.replace_source(Linear::position, products);
@@ -69,7 +71,7 @@ class predictor_run {
       if constexpr (Linear::reads_matrix)
         multiply_rows(panel, typed<const typename Linear::matrix*>(arrays_.matrix), first, count,
                       coefficients_.data(), products);
-      typename line_stages<pass_type>::results_type results;
+      typename one_axis_blocks<pass_type>::results_type results;
       stages.run(first, count, results);
       double* const sums = sums_.data() + task * derivatives_;
       if constexpr (Linear::order > 0)
@@ -81,7 +83,7 @@ class predictor_run {
   }
 
   const pass_type& pass_;
-  const line_pass_data<predictor_arrays>& data_;
+  const linear_pass_data& data_;
   const predictor_arrays& arrays_;
   index_t derivatives_;
   index_t tasks_;
@@ -89,5 +91,10 @@ class predictor_run {
   std::vector<state> totals_;
   std::vector<double> sums_;
 };
+
+template <class Pass, int Position, class Argument>
+const auto* code_for(const host_context& /*context*/, predictor_pass<Pass, Position, Argument> tag) {
+  return &host_code_of<linear_loop<decltype(tag)>, Pass, linear_pass_data>;
+}
 
 }  // namespace lossfold::detail

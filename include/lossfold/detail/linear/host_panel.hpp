@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <vector>
 
-#include <lossfold/detail/core/fit_passes.hpp>
 #include <lossfold/detail/host/block.hpp>
+#include <lossfold/detail/linear/pass.hpp>
 
 namespace lossfold::detail {
 

@@ -8,13 +8,13 @@
 #include <lossfold/detail/device/context.hpp>
 #include <lossfold/detail/device/totals.hpp>
 #include <lossfold/detail/linear/geometry.hpp>
-#include <lossfold/detail/plan/line_pass_data.hpp>
+#include <lossfold/detail/linear/pass_data.hpp>
 
 namespace lossfold::detail {
 
 //! Such a pass, compiled for a GPU.
 struct LOSSFOLD_LOCAL predictor_kernels {
-  void (*run)(device_context&, const predictor_kernels&, const line_pass_data<predictor_arrays>&);
+  void (*run)(device_context&, const predictor_kernels&, const linear_pass_data&);
   predictor_traits traits;
   device_kernel main;
   device_kernel wide;  //!< Takes its place for a large Hessian, if it exists.
@@ -57,21 +57,21 @@ inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const p
 
 //! The grid is one wave, as each block leaves a sum for every derivative.
 LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predictor_kernels& code,
-                                            const line_pass_data<predictor_arrays>& pass) {
+                                            const linear_pass_data& pass) {
   const workspace::frame reused = context.nested_frame();
-  const bool is_wide = code.wide.exists() && pass.extra.columns > tuning::most_narrow_hessian_columns;
-  const bool is_thin = code.traits.reads_matrix && pass.extra.columns <= quad_size;
+  const bool is_wide = code.wide.exists() && pass.linear.columns > tuning::most_narrow_hessian_columns;
+  const bool is_thin = code.traits.reads_matrix && pass.linear.columns <= quad_size;
   const device_kernel& main = is_thin ? code.thin : (is_wide ? code.wide : code.main);
   predictor_geometry geometry =
-      plan_predictor(pass.extra, code.traits, context.properties_of(main).shared_room(context.device(), 1));
+      plan_predictor(pass.linear, code.traits, context.properties_of(main).shared_room(context.device(), 1));
   geometry.square_quads = is_wide ? 2 : 1;
   const int shared_bytes = is_thin ? 0 : shared_bytes_of(geometry, code.traits);
   const index_t tile_rows =
       is_thin ? thin_rows(code.traits.number_bytes) * tuning::block_threads : 1 << geometry.row_bits;
   const index_t resident = context.resident_blocks(main, shared_bytes);
   const index_t slots = geometry.slots(code.traits.order);
-  const index_t blocks = std::clamp<index_t>(ceil_div(pass.extra.rows, tile_rows), 1,
-                                             std::min(resident, most_predictor_shares(pass.extra, slots)));
+  const index_t blocks = std::clamp<index_t>(ceil_div(pass.linear.rows, tile_rows), 1,
+                                             std::min(resident, most_predictor_shares(pass.linear, slots)));
 
   const partials<void> totals = allocate_totals(context, pass, blocks, code.traits.state_bytes);
   const partials<double> sums{slots > 0 ? context.allocate<double>(blocks * slots) : nullptr, slots, blocks};

@@ -1,7 +1,8 @@
 //! A vector of parameters, bound to the functor that takes it. Its derivatives are then only more sums.
 #pragma once
 
-#include <lossfold/detail/core/fit_passes.hpp>
+#include <lossfold/detail/core/coefficients.hpp>
+#include <lossfold/detail/core/invoke.hpp>
 
 namespace lossfold::detail {
 

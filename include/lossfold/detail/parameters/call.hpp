@@ -6,18 +6,33 @@
 #include <lossfold/detail/call/describe.hpp>
 #include <lossfold/detail/call/driver.hpp>
 #include <lossfold/detail/call/result.hpp>
+#include <lossfold/detail/call/submit.hpp>
 #include <lossfold/detail/core/call_types.hpp>
 #include <lossfold/detail/parameters/bound_functor.hpp>
-#include <lossfold/detail/plan/fit_checks.hpp>
+#include <lossfold/detail/plan/coefficients.hpp>
 
 namespace lossfold::detail {
 
-//! The front. A call with segments is `Covered` once it has its mask.
-template <bool Covered = false, class Executor, class Output, class Request, class F, class... Operands>
-LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const Request& request, const F& f,
-                           Operands&&... operands);
-
 inline constexpr int most_hessian_parameters = 16;
+
+//! Checks operand `position`, which is `count` parameters, and its derivatives. The rewritten call checks the
+//! other operands.
+inline coefficient_outputs check_parameter_call(const call_arrays& call, int position, int count) {
+  check_layouts(call);
+  const layout& parameters = call.inputs[position];
+  check_length(parameters, count, "parameters", "parameters");
+  if (call.outputs.size() == 1 || call.outputs[1].name.operand != position + 1) {
+    for (const layout& output : call.outputs) refuse_overlap(output, parameters);
+    return {};
+  }
+  for (const layout* one :
+       {call.outputs.data(), call.inputs.size() > call.arity ? &call.inputs.back() : nullptr}) {
+    if (one != nullptr && (element_count(one->shape) != 1 || one->per_segment))
+      reject(one->name, " has shape ", one->shape, ", but derivatives by parameters need one number there");
+  }
+  check_overlaps(call, role::total);
+  return check_coefficient_outputs(call, position, count, "parameters");
+}
 
 //! The first parameter stays an operand, so that the operands keep their numbers and it has its say in the
 //! precision.

@@ -1,15 +1,34 @@
-//! A pass as an executor receives it: plain data.
+//! The type-erased forms in which a stage reaches its feature, and a pass its executor.
 #pragma once
 
-#include <cstddef>
-#include <utility>
 #include <vector>
 
 #include <lossfold/detail/core/port.hpp>
-#include <lossfold/detail/plan/loop_nest.hpp>
 #include <lossfold/detail/plan/schedule.hpp>
 
 namespace lossfold::detail {
+
+//! The summary stage or the main stage of a call.
+struct stage_data {
+  const void* functor;
+  const void* reducer;
+  const call_arrays& arrays;
+};
+
+//! What the passes of every feature have. Each feature derives from it, and adds where the elements lie.
+struct pass_data {
+  const void* functor;
+  const void* reducer;
+  std::vector<port> ports;  //!< One for each array, numbered as in core/pass.hpp.
+
+  explicit pass_data(const stage_data& stage) : functor(stage.functor), reducer(stage.reducer) {}
+
+  [[nodiscard]] bool has(role wanted) const {
+    bool found = false;
+    for (const port& array : ports) found = found || array.part == wanted;
+    return found;
+  }
+};
 
 inline port port_of(const layout& array, role part, bool uniform) {
   port filled{{const_cast<void*>(array.data)},
@@ -21,31 +40,5 @@ inline port port_of(const layout& array, role part, bool uniform) {
   if (array.data == nullptr) filled.number = array.number;
   return filled;
 }
-
-struct pass_data {
-  const void* functor;
-  const void* reducer;
-  loop_nest nest;
-  std::vector<port> ports;  //!< One for each of the nest's arrays.
-
-  pass_data(const void* f, const void* folded_by, const call_arrays& call, const dims& space,
-            const scheduled_pass& scheduled)
-      : functor(f), reducer(folded_by), nest(make_loop_nest(call, space, scheduled)) {
-    ports.reserve(nest.arrays.size());
-    for (const auto* side : {&call.outputs, &call.inputs}) {
-      for (const layout& array : *side) {
-        const std::size_t i = ports.size();
-        ports.push_back(port_of(array, side == &call.outputs ? scheduled.roles[i] : role::skip,
-                                nest.arrays[i].strides[0] == 0));
-      }
-    }
-  }
-
-  [[nodiscard]] bool has(role wanted) const {
-    bool found = false;
-    for (const port& array : ports) found = found || array.part == wanted;
-    return found;
-  }
-};
 
 }  // namespace lossfold::detail

@@ -1,7 +1,6 @@
-//! Checks a call's arrays and splits the call into passes. Plain host code that knows no types.
+//! The type-erased arrays of a call, and the checks of their shapes and overlaps that the features share.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -55,11 +54,6 @@ LOSSFOLD_OUT_OF_LINE inline role role_of(const layout& output, const dims& space
   if (!output.has_elements()) return role::skip;
   if (reduced_axes(output.shape, space) == 0) return role::store;
   return element_count(output.shape) == 1 ? role::total : role::per_output;
-}
-
-inline bool overwrites_own_input(const call_arrays& call, const layout& output) {
-  return output.name.operand != 0 && output.is_array() &&
-         coincide(output, call.inputs[output.name.operand - 1]);
 }
 
 inline void refuse_overlap(const layout& output, const layout& other) {
@@ -136,64 +130,9 @@ inline void check_outputs(const call_arrays& call, const dims& space) {
   check_overlaps(call, role_of(call.outputs[0], space));
 }
 
-//! Throws unless a call on an elementwise loss is sound; returns the shape to which its operands broadcast.
-inline dims check_call(const call_arrays& call) {
-  refuse_per_row(call);
-  refuse_all_pairs(call.arity, [&](std::size_t i) -> const dims& { return call.inputs[i].shape; });
-  const dims space = check_operands(call);
-  check_outputs(call, space);
-  if (call.inputs.size() > call.arity && !broadcasts_to(call.inputs.back().shape, call.outputs[0].shape)) {
-    reject(call.inputs.back().name, " has shape ", call.inputs.back().shape,
-           ", which does not broadcast to the output's shape ", call.outputs[0].shape);
-  }
-  return space;
-}
-
 inline void check_unreduced(const dims& output, const dims& space, const char* whose) {
   if (reduced_axes(output, space) == 0) return;
   reject("the output has shape ", output, ", but transform_into needs the ", whose, " shape, ", space);
-}
-
-struct scheduled_pass {
-  axis_set reduced = 0;     //!< The axes that its `per_output` channels reduce.
-  std::vector<role> roles;  //!< One for each output.
-};
-
-//! One pass for each set of axes that some output is reduced over. Totals and full-size outputs join the
-//! last, and so does a derivative that overwrites its input, which the earlier passes still have to read.
-inline std::vector<scheduled_pass> schedule(const call_arrays& call, const dims& space) {
-  const std::size_t channels = call.outputs.size();
-  const layout* overwriter = nullptr;
-  for (const layout& output : call.outputs) {
-    if (role_of(output, space) != role::per_output || !overwrites_own_input(call, output)) continue;
-    if (overwriter != nullptr &&
-        reduced_axes(overwriter->shape, space) != reduced_axes(output.shape, space)) {
-      reject(overwriter->name, " and ", output.name,
-             " cannot both overwrite their operands, as their shapes ", overwriter->shape, " and ",
-             output.shape, " need a pass each; give one an array of its own");
-    }
-    overwriter = &output;
-  }
-
-  // Built last pass first.
-  std::vector<scheduled_pass> passes(1, {overwriter == nullptr ? 0 : reduced_axes(overwriter->shape, space),
-                                         std::vector<role>(channels, role::skip)});
-  for (std::size_t channel = 0; channel < channels; ++channel) {
-    const role part = role_of(call.outputs[channel], space);
-    std::size_t index = 0;
-    if (part == role::per_output) {
-      const axis_set axes = reduced_axes(call.outputs[channel].shape, space);
-      while (index < passes.size() && passes[index].reduced != 0 && passes[index].reduced != axes) ++index;
-      if (index == passes.size()) passes.push_back({0, std::vector<role>(channels, role::skip)});
-      passes[index].reduced = axes;
-    }
-    passes[index].roles[channel] = part;
-  }
-  if (std::all_of(passes[0].roles.begin(), passes[0].roles.end(),
-                  [](role part) { return part == role::skip; }))
-    passes.erase(passes.begin());
-  std::reverse(passes.begin(), passes.end());
-  return passes;
 }
 
 }  // namespace lossfold::detail

@@ -2,18 +2,10 @@
 #pragma once
 
 #include <lossfold/detail/core/evaluators.hpp>
-#include <lossfold/detail/core/lazy_row.hpp>
 #include <lossfold/detail/rows/context.hpp>
+#include <lossfold/detail/rows/lazy_row.hpp>
 
 namespace lossfold::detail {
-
-//! Inside a row loss's adaptors, it makes them give the row's weight.
-struct unit_loss {
-  template <class T, class... Rest>
-  LOSSFOLD_HD T operator()(T /*first*/, Rest... /*rest*/) const {
-    return 1;
-  }
-};
 
 template <class F, class = void>
 inline constexpr int reductions_of = default_reductions;

@@ -7,6 +7,7 @@
 
 #include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/host/block.hpp>
+#include <lossfold/detail/host/context.hpp>
 #include <lossfold/detail/host/parallel.hpp>
 #include <lossfold/detail/rows/pass.hpp>
 #include <lossfold/detail/rows/pass_data.hpp>
@@ -226,8 +227,7 @@ void run_rows_on_host(const row_pass_data& data, int thread_limit) {
                    {*static_cast<const typename Pass::reducer_type*>(data.reducer), data.ports.data()}}};
   const row_nest& nest = data.nest;
   const index_t work = nest.rows * (Pass::evaluator::reads_rows ? std::max<index_t>(nest.length, 1) : 1);
-  const index_t shares =
-      std::min(std::clamp<index_t>(work / host_task_elements, 1, most_host_tasks), nest.tasks);
+  const index_t shares = std::min(wanted_tasks(work), nest.tasks);
   const bool shares_segments = nest.length / row_segment > shares;
 
   std::vector<state> totals(shares, pass.sink.identity());
@@ -245,6 +245,15 @@ void run_rows_on_host(const row_pass_data& data, int thread_limit) {
     totals[share] = total;
   });
   pass.sink.finish_totals(partials<state>{totals.data(), 1, shares}.combined(pass.sink, 0));
+}
+
+template <class Pass>
+const host_pass_code<row_pass_data>* code_for(const host_context& /*context*/, row_pass_tag<Pass> /*pass*/) {
+  static constexpr host_pass_code<row_pass_data> code{
+      [](host_context& context, const host_pass_code<row_pass_data>& /*code*/, const row_pass_data& data) {
+        run_on_host_only([&] { run_rows_on_host<Pass>(data, context.thread_limit()); });
+      }};
+  return &code;
 }
 
 }  // namespace lossfold::detail

@@ -6,13 +6,6 @@
 
 namespace lossfold::detail {
 
-//! Returns `index % extent` and leaves the quotient in `index`. Most divisions here are trivial.
-LOSSFOLD_HD index_t take_digit(index_t& index, index_t extent) {
-  const index_t whole = index;
-  index = whole < extent ? 0 : (extent == 1 ? whole : whole / extent);
-  return whole - index * extent;
-}
-
 //! One array's strides, in elements.
 struct row_strides {
   index_t along;

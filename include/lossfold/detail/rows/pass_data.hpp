@@ -40,18 +40,17 @@ inline std::vector<int> order_axes(const std::vector<row_array>& arrays, const d
   return order;
 }
 
-struct row_pass_data {
-  const void* functor;
-  const void* reducer;
+template <class Pass>
+struct row_pass_tag {};
+
+struct row_pass_data : pass_data {
   row_nest nest;
   std::vector<row_array> arrays;
-  std::vector<port> ports;
   std::vector<row_strides> strides;
 
-  row_pass_data(const void* f, const void* folded_by, std::vector<row_array> all, const row_shapes& shapes,
+  row_pass_data(const stage_data& stage, std::vector<row_array> all, const row_shapes& shapes,
                 const std::vector<int>& order, index_t tasks)
-      : functor(f),
-        reducer(folded_by),
+      : pass_data(stage),
         nest{shapes.space[shapes.axis], element_count(shapes.rows), tasks, 0, {1}},
         arrays(std::move(all)) {
     const auto stride = [&](std::size_t i, int axis) {
@@ -76,10 +75,10 @@ struct row_pass_data {
     nest.rank = std::max(nest.rank, 1);
   }
 
-  [[nodiscard]] bool has(role wanted, bool of_rows = false) const {
-    return std::any_of(arrays.begin(), arrays.end(), [&](const row_array& array) {
-      return array.part == wanted && array.is_row == of_rows;
-    });
+  //! Whether the gradient by some row operand has this role.
+  [[nodiscard]] bool has_row_gradient(role wanted) const {
+    return std::any_of(arrays.begin(), arrays.end(),
+                       [&](const row_array& array) { return array.part == wanted && array.is_row; });
   }
 
   //! Whether an output, among the rows' gradients or among the others, is also an input.

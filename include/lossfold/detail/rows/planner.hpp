@@ -63,7 +63,7 @@ class row_planner {
   [[nodiscard]] int steps_in(int bytes) const { return std::max(bytes, 0) / traits_.step_bytes(); }
 
   [[nodiscard]] bool can_interleave() const {
-    return traits_.may_go_unheld() || !pass_.has(role::per_output, true);
+    return traits_.may_go_unheld() || !pass_.has_row_gradient(role::per_output);
   }
 
   //! Blocks start in order, so this is the row that a block will begin a moment later.
@@ -84,7 +84,7 @@ class row_planner {
   [[nodiscard]] int alignment_for(index_t team_threads) const {
     const layout& array = pass_.arrays[main_].where;
     const row_strides& strides = pass_.strides[main_];
-    if (strides.along != 1 || pass_.has(role::per_output, true)) return 1;
+    if (strides.along != 1 || pass_.has_row_gradient(role::per_output)) return 1;
     bool aligned = array.address() / array.element_size % traits_.slots == 0;
     for (int axis = 0; axis < pass_.nest.rank; ++axis) aligned &= strides.across[axis] % traits_.slots == 0;
     if (aligned) return 1;
@@ -184,7 +184,7 @@ class row_planner {
     if (!traits_.reads_rows) return interleaved(1);
     const row_strides& strides = pass_.strides[main_];
     const bool is_strided = strides.across[0] != 0 && std::abs(strides.across[0]) < std::abs(strides.along);
-    if (!pass_.has(role::per_output, true)) {
+    if (!pass_.has_row_gradient(role::per_output)) {
       if (const auto plan = solo(is_strided)) return *plan;
       if (const auto plan = is_strided ? along_strided_axis() : std::nullopt) return *plan;
     }
@@ -199,7 +199,7 @@ class row_planner {
   //! Where clusters are missing or small, blocks of a grid hold a row, so that its gradient needs no second
   //! read.
   [[nodiscard]] std::optional<row_geometry> in_place_of_cluster() const {
-    const bool has_gradient = pass_.has(role::store, true) || pass_.has(role::per_output, true);
+    const bool has_gradient = pass_.has_row_gradient(role::store) || pass_.has_row_gradient(role::per_output);
     const index_t blocks = ceil_div(share(threads), most_steps_);
     if (!has_gradient || !limits_.cooperates || limits_.cluster_blocks == tuning::most_cluster_blocks ||
         blocks > std::min(tuning::most_holding_blocks, limits_.resident_blocks))

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <vector>
 
+#include <lossfold/detail/plan/all_pairs.hpp>
 #include <lossfold/detail/plan/schedule.hpp>
 
 namespace lossfold::detail {

@@ -1,8 +1,8 @@
 //! What the launcher tells the segment kernels.
 #pragma once
 
-#include <lossfold/detail/core/fit_passes.hpp>
 #include <lossfold/detail/device/tile_shape.hpp>
+#include <lossfold/detail/segments/pass.hpp>
 
 namespace lossfold::detail {
 

@@ -6,8 +6,10 @@
 #include <vector>
 
 #include <lossfold/detail/core/partials.hpp>
-#include <lossfold/detail/host/line.hpp>
+#include <lossfold/detail/host/context.hpp>
+#include <lossfold/detail/host/one_axis.hpp>
 #include <lossfold/detail/host/parallel.hpp>
+#include <lossfold/detail/segments/pass_data.hpp>
 
 namespace lossfold::detail {
 
@@ -23,18 +25,18 @@ inline void check_offsets(const segment_offsets& offsets) {
 }
 
 template <class Segmented, class = typename Segmented::pass::source_indices>
-class segment_run;
+class segment_loop;
 
 template <class Segmented, int... Sources>
-class segment_run<Segmented, indices<Sources...>> {
+class segment_loop<Segmented, indices<Sources...>> {
  public:
   using pass_type = typename Segmented::pass;
 
-  segment_run(const pass_type& pass, const line_pass_data<segment_offsets>& data)
+  segment_loop(const pass_type& pass, const segment_pass_data& data)
       : pass_(pass),
         sink_(pass.sink),
         strides_(data.strides.data()),
-        offsets_(data.extra),
+        offsets_(data.offsets),
         tasks_(wanted_tasks(offsets_.items())),
         totals_(tasks_, sink_.identity()),
         carries_(tasks_, {sink_.identity(), sink_.identity(), false}) {}
@@ -90,7 +92,7 @@ class segment_run<Segmented, indices<Sources...>> {
   }
 
   void run_task(index_t task) {
-    line_stages<pass_type> stages(pass_, strides_);
+    one_axis_blocks<pass_type> stages(pass_, strides_);
     tuple<repeats_of<Sources>...> repeats{};
     ((Segmented::template is_segmented<Sources>() ? stages.replace_source(Sources, at<Sources>(repeats).items)
                                                   : void()),
@@ -119,7 +121,7 @@ class segment_run<Segmented, indices<Sources...>> {
       stages.source(Segmented::mask) =
           port_of(layout_of(first >= covered_from && first < covered_to, {}), role::skip, true);
       (repeat_source<Sources>(at<Sources>(repeats), open_end, first, size), ...);
-      typename line_stages<pass_type>::results_type results;
+      typename one_axis_blocks<pass_type>::results_type results;
       stages.run(first, size, results);
 
       typename sink_type::narrow_state states[host_block];
@@ -143,5 +145,10 @@ class segment_run<Segmented, indices<Sources...>> {
   std::vector<state> totals_;
   std::vector<segment_carry<state>> carries_;
 };
+
+template <class Pass, class Signature, bool OutputIsSegmented>
+const auto* code_for(const host_context& /*context*/, segment_pass<Pass, Signature, OutputIsSegmented> tag) {
+  return &host_code_of<segment_loop<decltype(tag)>, Pass, segment_pass_data>;
+}
 
 }  // namespace lossfold::detail

@@ -3,14 +3,14 @@
 
 #include <lossfold/detail/device/context.hpp>
 #include <lossfold/detail/device/totals.hpp>
-#include <lossfold/detail/plan/line_pass_data.hpp>
 #include <lossfold/detail/segments/geometry.hpp>
+#include <lossfold/detail/segments/pass_data.hpp>
 
 namespace lossfold::detail {
 
 //! Such a pass, compiled for a GPU.
 struct LOSSFOLD_LOCAL segment_kernels {
-  void (*run)(device_context&, const segment_kernels&, const line_pass_data<segment_offsets>&);
+  void (*run)(device_context&, const segment_kernels&, const segment_pass_data&);
   int thread_items;
   int narrow_state_bytes;
   int state_bytes;
@@ -22,15 +22,15 @@ struct LOSSFOLD_LOCAL segment_kernels {
 };
 
 LOSSFOLD_LOCAL inline void launch_segments(device_context& context, const segment_kernels& code,
-                                           const line_pass_data<segment_offsets>& pass) {
+                                           const segment_pass_data& pass) {
   const workspace::frame reused = context.nested_frame();
   const index_t tile_items = index_t{code.thread_items} * tuning::block_threads;
-  const index_t tiles = ceil_div(pass.extra.items(), tile_items);
+  const index_t tiles = ceil_div(pass.offsets.items(), tile_items);
   const int shared_bytes = static_cast<int>(tile_items) * code.narrow_state_bytes;
   const index_t block_tiles =
       ceil_div(tiles, index_t{context.resident_blocks(code.main, shared_bytes)} * tuning::segment_waves);
   const auto blocks = static_cast<int>(ceil_div(tiles, block_tiles));
-  const segment_geometry geometry{pass.extra,
+  const segment_geometry geometry{pass.offsets,
                                   tile_items,
                                   tiles,
                                   block_tiles,

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <lossfold/detail/plan/schedule.hpp>
+#include <lossfold/detail/elementwise/schedule.hpp>
 
 namespace lossfold::detail {
 

@@ -1,15 +1,17 @@
-//! The driver of a call on a row loss. Like the elementwise one, it knows no functor and no element type.
+//! What a call on a row loss gives the driver (call/driver.hpp) and the front (front.hpp).
 //!
-//! A pass over rows writes totals, and outputs that are not reduced. Any other goes to scratch, which an
-//! elementwise pass then reduces to its shape.
+//! A pass over rows writes only totals, and outputs that are not reduced. It leaves every other output in
+//! scratch, and an elementwise pass then reduces that scratch to the output's shape.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include <lossfold/detail/call/driver.hpp>
+#include <lossfold/detail/elementwise/call.hpp>
+#include <lossfold/detail/rows/call_types.hpp>
 #include <lossfold/detail/rows/pass_data.hpp>
 
 namespace lossfold::detail {
@@ -24,17 +26,6 @@ struct row_stage {
   std::vector<const Code*> reducers;
   int value_planes = 1;
 };
-
-template <class RowCode, class Code>
-struct row_call_code {
-  row_stage<RowCode, Code> main;
-  row_stage<RowCode, Code> summary;
-  summary_format format;
-};
-
-template <class RowCode, class Code>
-row_call_code(row_stage<RowCode, Code>, row_stage<RowCode, Code>, summary_format)
-    -> row_call_code<RowCode, Code>;
 
 //! Where the tasks of a pass leave their sums of a gradient: a row for each task, in the order of the tasks.
 inline layout task_sums(const void* data, const row_shapes& shapes, const std::vector<int>& order,
@@ -52,8 +43,10 @@ inline layout task_sums(const void* data, const row_shapes& shapes, const std::v
 
 //! Runs a stage's passes. `call` has the value first, and then any gradients.
 template <class Context, class RowCode, class Code>
-LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& code, const void* functor,
-                             const void* reducer, const call_arrays& call, const row_shapes& shapes) {
+LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& code, const stage_data& stage,
+                             const row_shapes& shapes) {
+  const call_arrays& call = stage.arrays;
+
   // One pass for each set of axes that a row's gradient is summed over. All else joins the last.
   const std::size_t count = call.outputs.size();
   std::vector<role> roles(count);
@@ -99,7 +92,7 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
       }
       arrays.insert(is_row ? arrays.end() : arrays.begin() + channels++, array);
     }
-    code.rows->run(context, *code.rows, {functor, reducer, std::move(arrays), shapes, order, kept * splits});
+    code.rows->run(context, *code.rows, {stage, std::move(arrays), shapes, order, kept * splits});
   }
 
   const scaled_sum plain_sum;
@@ -108,31 +101,57 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
     call_arrays reduction{{call.outputs[i]}, {scratch[i].plane(0)}, 1};
     reduction.outputs[0].name = {};
     if (i == 0 && code.value_planes == 2) reduction.inputs.push_back(scratch[i].plane(1));
-    run_passes(context, *code.reducers[i], functor, i == 0 ? reducer : &plain_sum, reduction,
-               scratch[i].shape);
+    run_elementwise(context, *code.reducers[i],
+                    {stage.functor, i == 0 ? stage.reducer : &plain_sum, reduction}, scratch[i].shape);
   }
 }
 
-//! Nothing is written before every check has passed.
-template <class Context, class RowCode, class Code>
-LOSSFOLD_LOCAL void run_row_call(Context& context, call_description call, int axis,
-                                 const row_call_code<RowCode, Code>& code) {
-  // Check.
-  call_arrays& arrays = call.arrays;
-  const row_shapes shapes = check_row_call(arrays, axis);
-  const dims shape = arrays.outputs[0].shape;
-  if (call.kind == reduction::none) check_unreduced(shape, shapes.rows, "rows'");
-  check_reachable(context, arrays);
-  const scaled_sum mean(static_cast<double>(reduced_count(shape, shapes.rows)));
-  if (call.kind == reduction::mean_by_count) call.reducer = &mean;
-
-  // Run.
-  if (code.summary.rows != nullptr) {
-    add_summary(context, arrays, code.format, [&](const call_arrays& first) {
-      run_rows(context, code.summary, call.functor, call.rule, first, shapes);
-    });
+class row_call {
+ public:
+  explicit row_call(call_description& call) : shapes_(check_row_call(call.arrays, call.row_axis)) {
+    if (call.kind == reduction::none) check_unreduced(call.arrays.outputs[0].shape, shapes_.rows, "rows'");
   }
-  run_rows(context, code.main, call.functor, call.reducer, arrays, shapes);
-}
+
+  [[nodiscard]] index_t mean_divisor(const dims& output) const { return reduced_count(output, shapes_.rows); }
+
+  template <class Context, class Stage>
+  LOSSFOLD_LOCAL void run(Context& context, const Stage& code, const stage_data& stage) const {
+    run_rows(context, code, stage, shapes_);
+  }
+
+ private:
+  row_shapes shapes_;
+};
+
+//! The pass that reduces the value's scratch is compiled only if `MayReduceValue`: the value may be reduced
+//! over some of the rows' axes but not all.
+template <bool MayReduceValue>
+struct row_compiler {
+  using checked_call = row_call;
+
+  template <class Types, class Pass, class Context>
+  static LOSSFOLD_LOCAL auto compile(const Context& context) {
+    constexpr bool has_gradients = Pass::gradient_count + Pass::sink_type::derivative_count > 0;
+    return compile_stage<Pass>(context,
+                               std::conditional_t<has_gradients, typename Types::gradients, type_list<>>{});
+  }
+
+ private:
+  template <class Pass, class Context, class... Gradients>
+  static LOSSFOLD_LOCAL auto compile_stage(const Context& context, type_list<Gradients...> /*in order*/) {
+    using sink_type = typename Pass::sink_type;
+    using of_value = value_scratch<sink_type>;
+    using value_tag = pass_tag<typename of_value::type, loops::scratch>;
+    const auto* rows = code_for(context, row_pass_tag<Pass>{});
+    row_stage<std::decay_t<decltype(*rows)>, std::decay_t<decltype(*code_for(context, value_tag{}))>> stage{
+        rows,
+        {nullptr,
+         code_for(context,
+                  pass_tag<typename gradient_scratch<sink_type, Gradients>::type, loops::scratch>{})...},
+        of_value::planes};
+    if constexpr (MayReduceValue) stage.reducers[0] = code_for(context, value_tag{});
+    return stage;
+  }
+};
 
 }  // namespace lossfold::detail

@@ -4,28 +4,27 @@
 #include <algorithm>
 
 #include <lossfold/detail/host/block.hpp>
-#include <lossfold/detail/plan/line_pass_data.hpp>
 
 namespace lossfold::detail {
 
 //! One task's stages for a block. Some sources are not arrays of elements, so the task fills blocks of its
 //! own for them.
 template <class Pass>
-class line_stages {
+class one_axis_blocks {
  public:
   using sink_type = typename Pass::sink_type;
   using results_type = block_of<typename sink_type::element>;
 
-  line_stages(const Pass& pass, const index_t* strides) : evaluate_(pass), sink_(pass.sink) {
+  one_axis_blocks(const Pass& pass, const index_t* strides) : evaluate_(pass), sink_(pass.sink) {
     std::copy_n(sink_.ports, arrays, ports_.items);
     std::copy_n(strides, arrays, strides_.items);
     steps_ = strides_;
     for (int i = 0; i < lanes; ++i) totals_.set(i, sink_.identity());
   }
 
-  line_stages(const line_stages&) = delete;
-  line_stages& operator=(const line_stages&) = delete;
-  ~line_stages() = default;
+  one_axis_blocks(const one_axis_blocks&) = delete;
+  one_axis_blocks& operator=(const one_axis_blocks&) = delete;
+  ~one_axis_blocks() = default;
 
   port& source(int number) { return ports_[sink_type::channel_count + number]; }
 

@@ -1,0 +1,86 @@
+//! The host executor's context and compiled passes, as call/executor.hpp requires them.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include <lossfold/detail/call/executor.hpp>
+#include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/plan/layout.hpp>
+
+namespace lossfold::detail {
+
+class host_context {
+ public:
+  explicit host_context(int thread_limit) : thread_limit_(thread_limit) {}
+
+  static void check_reachable(const layout& array) {
+    const auto probe = is_device_memory.load(std::memory_order_relaxed);
+    if (probe != nullptr && probe(array.data)) {
+      reject(array.name, " is in GPU memory, which a host_executor cannot reach; use a device_executor");
+    }
+  }
+
+  static void check_can_wait() {}
+
+  template <class T>
+  T* allocate(index_t count) {
+    const std::shared_ptr<T[]> block(new T[static_cast<std::size_t>(count)]);
+    blocks_.emplace_back(block);
+    return block.get();
+  }
+
+  [[nodiscard]] int thread_limit() const { return thread_limit_; }
+
+  template <class T>
+  static T fetch(const T* result) {
+    return *result;
+  }
+
+  template <class T>
+  static void fetch(const T* results, index_t count, T* copies) {
+    std::copy_n(results, count, copies);
+  }
+
+ private:
+  int thread_limit_;
+  std::vector<std::shared_ptr<void>> blocks_;
+};
+
+//! A pass, compiled for the CPU. `Data` is its feature's `pass_data`.
+template <class Data>
+struct host_pass_code {
+  void (*run)(host_context&, const host_pass_code&, const Data&);
+};
+
+//! Never called: compiling it makes a device-only functor an error.
+template <class T, class Loss, int... Is>
+void require_host_callable([[maybe_unused]] const Loss& loss, indices<Is...> /*operands*/) {
+  constexpr bool is_for_device = is_device_lambda<typename as_written<Loss>::type>;
+  static_assert(!is_for_device,
+                "lossfold: a host_executor cannot call a __device__ lambda; make it __host__ __device__");
+  if constexpr (!is_for_device)
+    static_cast<void>(as_written<Loss>::in(loss)(written_argument<Loss, T, Is>{}...));
+}
+
+//! Gives type-erased `data` the types of `Pass` again.
+template <class Pass, class Data>
+Pass host_pass(const Data& data) {
+  const Pass pass{*static_cast<const typename Pass::functor_type*>(data.functor),
+                  {*static_cast<const typename Pass::reducer_type*>(data.reducer), data.ports.data()}};
+  if (false) {  // NOLINT(readability-simplify-boolean-expr)
+    require_host_callable<typename Pass::compute_type>(innermost(pass.f), typename Pass::loss_indices{});
+  }
+  return pass;
+}
+
+//! The code that runs `Loop{pass, data}(thread_limit)`.
+template <class Loop, class Pass, class Data>
+inline constexpr host_pass_code<Data> host_code_of{
+    [](host_context& context, const host_pass_code<Data>& /*code*/, const Data& data) {
+      run_on_host_only([&] { Loop{host_pass<Pass>(data), data}(context.thread_limit()); });
+    }};
+
+}  // namespace lossfold::detail
