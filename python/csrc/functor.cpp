@@ -18,8 +18,9 @@ record from_number(const numbers& given) {
 
 //! A traced function's only member.
 record array_of(const numbers& given) {
-  record items = record::of(detail::parameter(given.front()));
-  for (std::size_t i = 1; i < given.size(); ++i) items = items.then(record::of(detail::parameter(given[i])));
+  record items = record::of(detail::option_value(given.front()));
+  for (std::size_t i = 1; i < given.size(); ++i)
+    items = items.then(record::of(detail::option_value(given[i])));
   return items;
 }
 

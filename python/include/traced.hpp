@@ -5,7 +5,7 @@
 #pragma once
 
 #include <lossfold/detail/core/element.hpp>
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/option_value.hpp>
 #include <lossfold/rows/reductions.hpp>
 
 namespace lossfold::python {
@@ -21,7 +21,7 @@ LOSSFOLD_HD auto as_real(const Number& number) {
 }
 
 //! An integer from its upper and lower 32 bits.
-LOSSFOLD_HD index_t joined(detail::parameter upper, detail::parameter lower) {
+LOSSFOLD_HD index_t joined(detail::option_value upper, detail::option_value lower) {
   return static_cast<index_t>(upper.as<double>()) * (index_t{1} << 32) +
          static_cast<index_t>(lower.as<double>());
 }

@@ -67,7 +67,7 @@ class bce_with_logits {
         logit, target);
   }
 
-  detail::parameter pos_weight_{1};
+  detail::option_value pos_weight_{1};
 };
 
 //! `y (log(y) - log_probability)`, and zero where `y` is. With `link::log` the target is `log(y)`: PyTorch's

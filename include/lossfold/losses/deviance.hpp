@@ -192,10 +192,10 @@ class tweedie_deviance {
     return detail::power_deviance<Link>(power, x, target, 2 - value_of(power), 1 - value_of(power));
   }
 
-  detail::parameter power_;
+  detail::option_value power_;
   // Subtracted in double: a power near 1 or 2 would lose its distance from them in float.
-  detail::parameter one_less_power_;
-  detail::parameter two_less_power_;
+  detail::option_value one_less_power_;
+  detail::option_value two_less_power_;
 };
 
 }  // namespace lossfold

@@ -210,7 +210,7 @@ class poisson_nll {
         detail::in_units(relative, shifted, x), count);
   }
 
-  detail::parameter eps_{1e-8};
+  detail::option_value eps_{1e-8};
 };
 
 //! PyTorch's options, chosen at run time. Every call takes this in place of a functor.

@@ -62,7 +62,7 @@ class smooth_l1 {
                                       error);
   }
 
-  detail::parameter beta_{1};
+  detail::option_value beta_{1};
 };
 
 //! `(x - y)^2 / 2` where `|x - y| < delta`, and its tangent beyond.
@@ -97,7 +97,7 @@ class huber {
                                       error);
   }
 
-  detail::parameter delta_{1};
+  detail::option_value delta_{1};
 };
 
 //! The pinball loss, which the `q` quantile minimizes: `q (y - x)` if `x < y`, else `(1 - q) (x - y)`.
@@ -129,8 +129,8 @@ class quantile {
     return detail::chain_loss_with(q, {detail::unless_zero(slope, e), {slope, -e}, {0, -1, 0}}, error);
   }
 
-  detail::parameter under_;
-  detail::parameter over_;
+  detail::option_value under_;
+  detail::option_value over_;
 };
 
 //! `log(cosh(x - y))`, which neither overflows nor loses small errors.
@@ -199,8 +199,8 @@ class gaussian_nll {
                          detail::in_units(relative, v, variance));
   }
 
-  detail::parameter eps_{1e-6};
-  detail::parameter constant_{0};
+  detail::option_value eps_{1e-6};
+  detail::option_value constant_{0};
 };
 
 }  // namespace lossfold

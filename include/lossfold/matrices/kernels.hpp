@@ -5,7 +5,7 @@
 //! how `parameter_derivative` differentiates it.
 #pragma once
 
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/option_value.hpp>
 #include <lossfold/detail/math/limits.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>
@@ -49,7 +49,7 @@ LOSSFOLD_HD V finite_rate(V rate) {
   return lossfold::select(is_less(bound, rate), bound, rate);
 }
 
-LOSSFOLD_HD parameter finite_rates(double rate) {
+LOSSFOLD_HD option_value finite_rates(double rate) {
   return {finite_rate(rate),
           static_cast<float>(at_most(rate, static_cast<double>(scalar::largest<float> / 4)))};
 }
@@ -135,7 +135,7 @@ LOSSFOLD_HD expansion<V, 3> rational_quadratic(V squared_distance, V lengthscale
            k * by_scale * (by_alpha + share / alpha), k * (by_alpha * by_alpha + share * share / alpha)}};
 }
 
-LOSSFOLD_HD parameter positive(const char* name, double value) {
+LOSSFOLD_HD option_value positive(const char* name, double value) {
   return checked(name, value, value > 0, "positive");
 }
 
@@ -183,8 +183,8 @@ class lengthscale_kernel : public library_kernel {
   }
 
  private:
-  parameter lengthscale_;
-  parameter rate_;
+  option_value lengthscale_;
+  option_value rate_;
 };
 
 }  // namespace detail
@@ -233,8 +233,8 @@ class rational_quadratic_kernel : public detail::library_kernel {
   }
 
  private:
-  detail::parameter lengthscale_;
-  detail::parameter alpha_;
+  detail::option_value lengthscale_;
+  detail::option_value alpha_;
 };
 
 //! `exp(-2 sin²(pi distance / period) / lengthscale²)`, for points on a line.
@@ -264,8 +264,8 @@ class periodic_kernel : public detail::library_kernel {
   }
 
  private:
-  detail::parameter lengthscale_;
-  detail::parameter period_;
+  detail::option_value lengthscale_;
+  detail::option_value period_;
 };
 
 //! The same value for all pairs. A number that is added to a kernel, or multiplies one, becomes this.
@@ -287,7 +287,7 @@ class constant_kernel : public detail::library_kernel {
   }
 
  private:
-  detail::parameter value_;
+  detail::option_value value_;
 };
 
 //! One over the distance, and 0 for coincident points: those whose squared distance is below the normal

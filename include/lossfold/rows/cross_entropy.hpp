@@ -204,10 +204,10 @@ class cross_entropy {
     }
   }
 
-  detail::parameter smoothing_{0};
-  detail::parameter scale_{1};
-  detail::parameter cap_{0};
-  detail::parameter z_loss_{0};
+  detail::option_value smoothing_{0};
+  detail::option_value scale_{1};
+  detail::option_value cap_{0};
+  detail::option_value z_loss_{0};
 };
 
 cross_entropy(const cross_entropy_options&) -> cross_entropy<true>;

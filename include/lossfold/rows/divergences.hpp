@@ -105,7 +105,7 @@ class divergence {
                         Term::template largest_sum<T>());
   }
 
-  parameter inverse_{1};
+  option_value inverse_{1};
 };
 
 }  // namespace detail

@@ -41,8 +41,8 @@ struct profile_loss {
 
   using domains = type_list<domain::at_least_zero, domain::at_least_zero, domain::flag>;
 
-  parameter total_weight;
-  parameter eps;
+  option_value total_weight;
+  option_value eps;
   bool per_position;
 
   template <class X, class Y>

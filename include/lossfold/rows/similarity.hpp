@@ -45,7 +45,7 @@ class cosine_distance {
     return detail::within_range(1 - products[0] / norm(products[1]) / norm(products[2]), 2);
   }
 
-  detail::parameter eps_{1e-8};
+  detail::option_value eps_{1e-8};
 };
 
 //! One minus Pearson's correlation of two rows: the cosine distance of their deviations from their means.

@@ -194,7 +194,7 @@ def emit(
     body = _Body({position: f"a{i}" for i, position in enumerate(positions)}, holds_numbers)
     returned = body.write(result)
     count = sum(1 + is_integer(each.element) for each in body.numbers)
-    members = f"  detail::parameter numbers[{count}];\n" if count and holds_numbers else ""
+    members = f"  detail::option_value numbers[{count}];\n" if count and holds_numbers else ""
     if ROW in kinds:
         members += f"  static constexpr int reductions = {' + '.join(body.reductions.values()) or 1};\n"
         templates = ", ".join(f"class A{i}" for i in range(len(positions)))

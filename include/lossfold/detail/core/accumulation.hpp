@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/option_value.hpp>
 #include <lossfold/reducers.hpp>
 
 namespace lossfold::detail {
@@ -10,7 +10,7 @@ namespace lossfold::detail {
 //! The sum over `divisor`, so that `sum`, an unweighted `mean` and `transform_into` share their kernels.
 struct scaled_sum : reducer::sum {
   double divisor;
-  parameter reciprocal;
+  option_value reciprocal;
 
   constexpr explicit scaled_sum(double count = 1) : divisor(count), reciprocal(1 / count) {}
 

@@ -5,7 +5,7 @@
 //! `options_first` passes operands of the call, which may differ between elements and have derivatives.
 #pragma once
 
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/option_value.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/detail/math/limits.hpp>
 
@@ -51,7 +51,7 @@ using flag = zero_to_one;
 
 //! `value`, checked against the domain at position `I` of the list `Domains`.
 template <class Domains, int I = 0>
-LOSSFOLD_HD parameter checked_option(const char* name, double value) {
+LOSSFOLD_HD option_value checked_option(const char* name, double value) {
   using allowed = typename Domains::template item<I>;
   return checked(name, value, allowed::holds(value), allowed::words);
 }

@@ -5,7 +5,7 @@
 #include <limits>
 #include <type_traits>
 
-#include <lossfold/detail/core/parameter.hpp>
+#include <lossfold/detail/core/option_value.hpp>
 #include <lossfold/detail/matrices/solvers/columns.hpp>
 #include <lossfold/detail/matrices/solvers/solver_steps.hpp>
 #include <lossfold/matrices/products.hpp>

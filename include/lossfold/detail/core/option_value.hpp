@@ -12,10 +12,11 @@
 namespace lossfold::detail {
 
 //! Holds both precisions, so that a float kernel neither converts nor touches a double.
-class parameter {
+class option_value {
  public:
-  LOSSFOLD_HD constexpr explicit parameter(double value) : wide_(value), narrow_(static_cast<float>(value)) {}
-  LOSSFOLD_HD constexpr parameter(double wide, float narrow) : wide_(wide), narrow_(narrow) {}
+  LOSSFOLD_HD constexpr explicit option_value(double value)
+      : wide_(value), narrow_(static_cast<float>(value)) {}
+  LOSSFOLD_HD constexpr option_value(double wide, float narrow) : wide_(wide), narrow_(narrow) {}
 
   //! The number, in the precision that `T` computes in.
   template <class T>
@@ -34,11 +35,11 @@ class parameter {
 
 //! Throws unless `value` is finite and `in_domain`, which `domain` puts in words. Device code cannot throw,
 //! and gets NaN.
-LOSSFOLD_HD parameter checked([[maybe_unused]] const char* name, double value, bool in_domain,
-                              [[maybe_unused]] const char* domain) {
-  if (scalar::is_finite(value) && in_domain) return parameter(value);
+LOSSFOLD_HD option_value checked([[maybe_unused]] const char* name, double value, bool in_domain,
+                                 [[maybe_unused]] const char* domain) {
+  if (scalar::is_finite(value) && in_domain) return option_value(value);
 #if defined(__CUDA_ARCH__)
-  return parameter(scalar::nan<double>());
+  return option_value(scalar::nan<double>());
 #else
   reject(name, " must be finite and ", domain, ", but is ", value);
 #endif
