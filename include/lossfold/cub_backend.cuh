@@ -1,4 +1,5 @@
-//! The backend that reduces a block with CUB. Nothing else in `lossfold.cuh` includes CUB.
+//! The backend that reduces a thread block with `cub::BlockReduce`. `lossfold.cuh` includes it; `core.cuh`
+//! does not. The backend concept is described in device_executor.hpp.
 #pragma once
 
 #include <cub/block/block_reduce.cuh>

@@ -1,4 +1,4 @@
-//! The executor that runs calls on a GPU, with its kernels and both backends.
+//! The executor that runs calls on a GPU, with its kernels and the default backend. It includes no CUB.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -7,7 +7,6 @@
 
 LOSSFOLD_BEGIN_HEADER
 
-#include <lossfold/detail/device/backends.cuh>
 #include <lossfold/detail/launch.cuh>
 #include <lossfold/device_executor.hpp>
 

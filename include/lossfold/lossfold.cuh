@@ -1,4 +1,4 @@
-//! All of lossfold, for nvcc, but for `hierarchical.cuh`.
+//! All of lossfold for nvcc, except `hierarchical.cuh`: `core.cuh`, kernel matrices and `backend::cub`.
 #pragma once
 
 #if !defined(__CUDACC__)
@@ -9,8 +9,9 @@
 
 LOSSFOLD_BEGIN_HEADER
 
+#include <lossfold/core.cuh>
+#include <lossfold/cub_backend.cuh>
 #include <lossfold/detail/matrices/sweeps/launch.cuh>
-#include <lossfold/device_executor.cuh>
 #include <lossfold/lossfold.hpp>
 
 LOSSFOLD_END_HEADER

@@ -8,14 +8,15 @@ from pathlib import Path
 
 INCLUDE = Path(__file__).resolve().parents[2] / "include"
 ROUNDS = 5
-SOURCES = {
-    "lossfold": """
-#include <lossfold/lossfold.cuh>
+MEAN = """
 float loss(const float* x, const float* y, int n) {
   return lossfold::mean(lossfold::device_executor{}, lossfold::poisson_nll{}, lossfold::view(x, n),
                         lossfold::view(y, n));
 }
-""",
+"""
+SOURCES = {
+    "core.cuh": "#include <lossfold/core.cuh>" + MEAN,
+    "lossfold.cuh": "#include <lossfold/lossfold.cuh>" + MEAN,
     "CUB": """
 #include <cub/device/device_reduce.cuh>
 #include <thrust/iterator/zip_iterator.h>
@@ -43,10 +44,10 @@ def processor_seconds(source: str) -> float:
 
 def main() -> None:
     rounds = [[processor_seconds(source) for source in SOURCES.values()] for _ in range(ROUNDS)]
-    ours, cub = (statistics.median(times) for times in zip(*rounds, strict=True))
-    print(
-        f"lossfold {ours:.1f} s, CUB {cub:.1f} s: {ours / cub:.2f} times as long (the target is 1.5 or less)"
-    )
+    seconds = dict(zip(SOURCES, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    for name, median in seconds.items():
+        print(f"{name}: {median:.1f} s, {median / seconds['CUB']:.2f} times CUB's")
+    print("The target is 1 or less for core.cuh, and 1.5 or less for lossfold.cuh.")
 
 
 if __name__ == "__main__":
