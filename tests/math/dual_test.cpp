@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include <lossfold/detail/autodiff/own_gradient.hpp>
 #include <lossfold/detail/core/mixed_derivative.hpp>
 #include <lossfold/dual.hpp>
 #include <lossfold/math.hpp>
+#include <lossfold/math/evaluate.hpp>
 #include <lossfold/math/with_derivatives.hpp>
 
 #include "support/pointwise.hpp"

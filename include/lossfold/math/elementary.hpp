@@ -1,13 +1,8 @@
-//! Exponentials, logarithms and powers, at the math library's full accuracy.
+//! Exponentials, logarithms and powers, as accurate as those of <cmath>.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/math/limits.hpp>
 #include <lossfold/detail/math/poles.hpp>
-#include <lossfold/detail/math/promote.hpp>
-#include <lossfold/detail/math/scalar.hpp>
-#include <lossfold/math/piecewise.hpp>
-#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 
@@ -41,7 +36,7 @@ LOSSFOLD_HD T log1p(const A& x) {
   return detail::chain_log(detail::scalar::log1p(v), 1 / (1 + v), T(x));
 }
 
-//! At zero the derivative is infinite, but zero by whatever leaves the argument at zero.
+//! At zero the derivative is infinite, except that it is zero by an operand whose derivative of `x` is zero.
 template <class A, class T = detail::real_t<A>>
 LOSSFOLD_HD T sqrt(const A& x) {
   const auto root = detail::scalar::sqrt(detail::plain<T>(x));
@@ -55,12 +50,12 @@ LOSSFOLD_HD T sqrt(const A& x) {
       if constexpr (T::order == 2) scaled = scaled + detail::cross_term(result, result, i, -inverse);
     }
   }
-  return detail::still_unless_moved(detail::is_equal(root, detail::value_t<T>(0)), result, T(x));
+  return detail::zero_where_stationary(detail::is_equal(root, detail::value_t<T>(0)), result, T(x));
 }
 
 namespace detail {
 
-//! A literal exponent of 0, 1 or 2 leaves no call to the library.
+//! `base^exponent`. The tests fold for a literal exponent of 0, 1 or 2, which leaves no call of `pow`.
 template <class V>
 LOSSFOLD_HD V power(V base, V exponent) {
 #if defined(LOSSFOLD_VECTOR_MATH)
@@ -77,7 +72,8 @@ LOSSFOLD_HD V power(V base, V exponent) {
 
 }  // namespace detail
 
-//! Derivatives that vanish identically, such as that of `pow(x, 0)`, are zero at a zero base too.
+//! `base^exponent`. Derivatives that vanish identically, such as that of `pow(x, 0)`, are zero at a zero base
+//! too.
 template <class A, class B, class T = detail::real_t<A, B>>
 LOSSFOLD_HD T pow(const A& base, const B& exponent) {
   const auto x = detail::plain<T>(base);
@@ -85,6 +81,7 @@ LOSSFOLD_HD T pow(const A& base, const B& exponent) {
   const auto value = detail::power(x, y);
   if constexpr (detail::is_dual<T>) {
     using detail::unless_zero;
+    // Where x^(y - 2) overflows or underflows, the derivatives are relative to x: see poles.hpp.
     const auto bend = detail::power(x, y - 2);
     const bool bend_is_lost = !detail::is_in_range(bend) & (y != 0);
     const bool can_be_unit = detail::has_curvature<T> && detail::is_in_range(x);
@@ -98,7 +95,7 @@ LOSSFOLD_HD T pow(const A& base, const B& exponent) {
                               {unless_zero(y * (y - 1), select(relative, value, bend)),
                                unless_zero(lowered, 1 + y * log_x), unless_zero(by_exponent, log_x)}},
                              detail::in_units(relative, x, T(base)), T(exponent));
-    return detail::still_unless_moved(vanishes & (y > 0) & (y < 2), result, T(base));
+    return detail::zero_where_stationary(vanishes & (y > 0) & (y < 2), result, T(base));
   } else {
     return value;
   }

@@ -1,41 +1,11 @@
 //! The logistic function and its relatives, accurate in both tails.
 #pragma once
 
-#include <lossfold/config.hpp>
-#include <lossfold/detail/math/promote.hpp>
-#include <lossfold/detail/math/scalar.hpp>
-#include <lossfold/detail/math/series.hpp>
-#include <lossfold/math/piecewise.hpp>
-#include <lossfold/math/with_derivatives.hpp>
+#include <lossfold/detail/autodiff/chain.hpp>
+#include <lossfold/detail/math/compare.hpp>
+#include <lossfold/detail/math/logistic.hpp>
 
 namespace lossfold {
-namespace detail {
-
-//! The two probabilities that a logit stands for. Neither is found by subtracting the other from one.
-template <class V>
-struct logistic {
-  V odds;         //!< `exp(-|x|)`, the smaller probability over the larger.
-  V larger;       //!< `sigmoid(|x|)`
-  V probability;  //!< `sigmoid(x)`
-  V complement;   //!< `sigmoid(-x)`
-
-  LOSSFOLD_HD explicit logistic(V x)
-      : odds(scalar::exp(-scalar::abs(x))),
-        larger(scalar::fast_reciprocal(1 + odds)),
-        probability(lossfold::select(x < 0, odds * larger, larger)),
-        complement(lossfold::select(x < 0, larger, odds * larger)) {}
-
-  //! The derivative of `probability`.
-  LOSSFOLD_HD V slope() const { return odds * larger * larger; }
-
-  //! `softplus(-|x|)`.
-  LOSSFOLD_HD V tail() const { return log1p_to_one(odds); }
-
-  //! `1 - tail() / odds`, without its cancellation.
-  LOSSFOLD_HD V shortfall() const { return odds * horner(coefficients::log1p_to_one<V>(), odds); }
-};
-
-}  // namespace detail
 
 //! `1 / (1 + exp(-x))`.
 template <class A, class T = detail::real_t<A>>
@@ -57,7 +27,8 @@ LOSSFOLD_HD T softplus(const A& x) {
   return detail::chain({select(v > 0, v, 0) + s.tail(), {s.probability}, {s.slope()}}, T(x));
 }
 
-//! `log(exp(x) + exp(y))`, without overflow. Equal infinities give that infinity, and share the derivative.
+//! `log(exp(x) + exp(y))`, without overflow. Two equal infinities give that infinity, and each gets half the
+//! derivative.
 template <class A, class B, class T = detail::real_t<A, B>>
 LOSSFOLD_HD T logaddexp(const A& x, const B& y) {
   const auto a = detail::plain<T>(x);

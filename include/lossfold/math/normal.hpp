@@ -1,13 +1,8 @@
 //! The error function and the normal distribution.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/math/limits.hpp>
-#include <lossfold/detail/math/promote.hpp>
-#include <lossfold/detail/math/scalar.hpp>
 #include <lossfold/detail/math/series.hpp>
-#include <lossfold/math/piecewise.hpp>
-#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -24,6 +19,7 @@ LOSSFOLD_HD T chain_erf(value_t<T> value, int sign, const T& x) {
 
 }  // namespace detail
 
+//! The error function.
 template <class A, class T = detail::real_t<A>>
 LOSSFOLD_HD T erf(const A& x) {
   return detail::chain_erf(detail::scalar::erf(detail::plain<T>(x)), 1, T(x));
@@ -44,8 +40,8 @@ LOSSFOLD_HD T log_ndtr(const A& x) {
   const V v = detail::plain<T>(x);
   const V z = scalar::abs(v);
 
-  // All follows from the hazard, the density over the tail beyond z. Its excess over z is fitted directly,
-  // since the second derivative needs it and a subtraction would cancel.
+  // Both tails follow from the hazard function, which is the density at z over the probability beyond z. The
+  // polynomial fits `hazard - z`, which the second derivative needs and which a subtraction would cancel.
   const V near = detail::at_most(z, V(0x1p60));
   const V u = 1 / (near + 3);
   const V excess = u * detail::horner(detail::coefficients::hazard_excess<V>(), (near - 3) * u);

@@ -1,13 +1,9 @@
-//! Functions of angles, in radians.
+//! Trigonometric functions, with angles in radians.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/math/limits.hpp>
 #include <lossfold/detail/math/poles.hpp>
-#include <lossfold/detail/math/promote.hpp>
-#include <lossfold/detail/math/scalar.hpp>
 #include <lossfold/math/piecewise.hpp>
-#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 

@@ -167,7 +167,7 @@ class lengthscale_kernel : public library_kernel {
   LOSSFOLD_HD T operator()(T squared_distance) const {
     const auto k = Profile::at(value_of(squared_distance), rate_.as<T>());
     const T result = chain({k.value, {k.slopes[0]}, {k.curvatures[0]}}, squared_distance);
-    return still_unless_moved(is_equal(squared_distance, T(0)), result, squared_distance);
+    return zero_where_stationary(is_equal(squared_distance, T(0)), result, squared_distance);
   }
 
   template <class T>
@@ -179,7 +179,7 @@ class lengthscale_kernel : public library_kernel {
                {k.slopes[0], k.slopes[1] * inverse},
                {k.curvatures[0], k.curvatures[1] * inverse, k.curvatures[2] * inverse * inverse}},
               squared_distance, lengthscale);
-    return still_unless_moved(is_equal(squared_distance, T(0)), result, squared_distance);
+    return zero_where_stationary(is_equal(squared_distance, T(0)), result, squared_distance);
   }
 
  private:

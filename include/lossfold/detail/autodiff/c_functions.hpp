@@ -1,13 +1,14 @@
-//! Stops a call of the C library's math on a dual number, such as `expf(x)` or a bare `exp(x)`, with advice.
+//! Turns a call of the C library's math on a dual number, such as `expf(x)` or an unqualified `exp(x)`, into
+//! a compile error with advice. Argument-dependent lookup finds these overloads.
 #pragma once
 
 #include <lossfold/config.hpp>
 
-// Duals live here. No message of ours can precede a compiler's refusal to convert one, as in `float d = x`,
-// but that refusal quotes the name of this namespace.
+// The dual type is declared in this namespace. For `float d = x` the compiler reports its own error, before
+// any static_assert could, but that error quotes the namespace's name, which is the advice.
 namespace lossfold::detail::write_T_or_auto_not_float {  // NOLINT(readability-identifier-naming)
 
-//! The functions below take a dual as this base, so any function that is written for duals is preferred.
+//! The base of every dual. The overloads below take the base, so any overload written for duals beats them.
 struct any_dual {};
 
 template <class... Dependent>
@@ -28,47 +29,19 @@ LOSSFOLD_HD auto refuse_c_function() {
     return refuse_c_function<Number>();                                                           \
   }
 #define LOSSFOLD_REFUSE_BOTH(name) LOSSFOLD_REFUSE(name) LOSSFOLD_REFUSE(name##f)
+#define LOSSFOLD_REFUSE_FOUR(a, b, c, d) \
+  LOSSFOLD_REFUSE_BOTH(a) LOSSFOLD_REFUSE_BOTH(b) LOSSFOLD_REFUSE_BOTH(c) LOSSFOLD_REFUSE_BOTH(d)
 
-LOSSFOLD_REFUSE_BOTH(acos)
-LOSSFOLD_REFUSE_BOTH(acosh)
-LOSSFOLD_REFUSE_BOTH(asin)
-LOSSFOLD_REFUSE_BOTH(asinh)
-LOSSFOLD_REFUSE_BOTH(atan)
-LOSSFOLD_REFUSE_BOTH(atan2)
-LOSSFOLD_REFUSE_BOTH(atanh)
-LOSSFOLD_REFUSE_BOTH(cbrt)
-LOSSFOLD_REFUSE_BOTH(ceil)
-LOSSFOLD_REFUSE_BOTH(copysign)
-LOSSFOLD_REFUSE_BOTH(cos)
-LOSSFOLD_REFUSE_BOTH(cosh)
-LOSSFOLD_REFUSE_BOTH(erf)
-LOSSFOLD_REFUSE_BOTH(erfc)
-LOSSFOLD_REFUSE_BOTH(exp)
-LOSSFOLD_REFUSE_BOTH(exp2)
-LOSSFOLD_REFUSE_BOTH(expm1)
-LOSSFOLD_REFUSE_BOTH(fabs)
-LOSSFOLD_REFUSE_BOTH(floor)
-LOSSFOLD_REFUSE_BOTH(fma)
-LOSSFOLD_REFUSE_BOTH(fmax)
-LOSSFOLD_REFUSE_BOTH(fmin)
-LOSSFOLD_REFUSE_BOTH(fmod)
-LOSSFOLD_REFUSE_BOTH(hypot)
-LOSSFOLD_REFUSE_BOTH(lgamma)
-LOSSFOLD_REFUSE_BOTH(log)
-LOSSFOLD_REFUSE_BOTH(log10)
-LOSSFOLD_REFUSE_BOTH(log1p)
-LOSSFOLD_REFUSE_BOTH(log2)
-LOSSFOLD_REFUSE_BOTH(pow)
-LOSSFOLD_REFUSE_BOTH(rint)
-LOSSFOLD_REFUSE_BOTH(round)
-LOSSFOLD_REFUSE_BOTH(rsqrt)
-LOSSFOLD_REFUSE_BOTH(sin)
-LOSSFOLD_REFUSE_BOTH(sinh)
-LOSSFOLD_REFUSE_BOTH(sqrt)
-LOSSFOLD_REFUSE_BOTH(tan)
-LOSSFOLD_REFUSE_BOTH(tanh)
-LOSSFOLD_REFUSE_BOTH(tgamma)
-LOSSFOLD_REFUSE_BOTH(trunc)
+LOSSFOLD_REFUSE_FOUR(acos, acosh, asin, asinh)
+LOSSFOLD_REFUSE_FOUR(atan, atan2, atanh, cbrt)
+LOSSFOLD_REFUSE_FOUR(ceil, copysign, cos, cosh)
+LOSSFOLD_REFUSE_FOUR(erf, erfc, exp, exp2)
+LOSSFOLD_REFUSE_FOUR(expm1, fabs, floor, fma)
+LOSSFOLD_REFUSE_FOUR(fmax, fmin, fmod, hypot)
+LOSSFOLD_REFUSE_FOUR(lgamma, log, log10, log1p)
+LOSSFOLD_REFUSE_FOUR(log2, pow, rint, round)
+LOSSFOLD_REFUSE_FOUR(rsqrt, sin, sinh, sqrt)
+LOSSFOLD_REFUSE_FOUR(tan, tanh, tgamma, trunc)
 LOSSFOLD_REFUSE(abs)
 LOSSFOLD_REFUSE(max)
 LOSSFOLD_REFUSE(min)
@@ -78,6 +51,7 @@ LOSSFOLD_REFUSE(__logf)
 LOSSFOLD_REFUSE(__powf)
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
+#undef LOSSFOLD_REFUSE_FOUR
 #undef LOSSFOLD_REFUSE_BOTH
 #undef LOSSFOLD_REFUSE
 

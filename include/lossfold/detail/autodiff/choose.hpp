@@ -1,16 +1,17 @@
-//! A choice that does not keep a host compiler from vectorising the loop around it.
+//! A conditional expression that does not keep a host compiler from vectorising the loop around it.
 #pragma once
 
 #include <lossfold/config.hpp>
 
-// Defined where the library's functions are written to be vectorised: they compute both sides of each choice.
+// Defined for host code that is to be vectorised. Functions then compute both sides of a condition and choose
+// between the results, where on a GPU they would branch.
 #if defined(__GNUC__) && !defined(__CUDA_ARCH__) && !defined(LOSSFOLD_NO_VECTOR_MATH)
 #define LOSSFOLD_VECTOR_MATH 1
 #endif
 
 namespace lossfold::detail::scalar {
 
-//! `condition ? a : b`. GCC gets a blend of the bits, as it would make branches of a chain of choices.
+//! `condition ? a : b`. Under GCC it blends the bits, since GCC turns a chain of `?:` into branches.
 template <class V>
 LOSSFOLD_HD V choose(bool condition, V a, V b) {
 #if defined(LOSSFOLD_VECTOR_MATH) && !defined(__clang__)

@@ -1,13 +1,11 @@
-//! Functors that supply their own derivative.
+//! Detects and checks a functor's `gradient` member, for `lossfold::evaluate`. A member that is declared
+//! wrongly is a compile error, since ignoring it would silently give other derivatives.
 #pragma once
 
-#include <lossfold/config.hpp>
+#include <lossfold/detail/autodiff/dual_number.hpp>
 #include <lossfold/detail/user_code.hpp>
-#include <lossfold/dual.hpp>
-#include <lossfold/values.hpp>
 
-namespace lossfold {
-namespace detail {
+namespace lossfold::detail {
 
 template <class F, class... Arguments>
 using own_gradient = decltype(stl::declval<const F&>().gradient(stl::declval<Arguments>()...));
@@ -18,14 +16,15 @@ using gradient_address = decltype(&F::gradient);
 template <class Partials>
 using first_partial = decltype(stl::declval<const Partials&>()[0]);
 
-//! In this class the name `gradient` is ambiguous if `F` has it too, whatever it names there.
+//! In `with_other_gradient<F>` the name `gradient` is ambiguous if `F` declares it too. That detects
+//! templates, overloads and private members, whose address cannot be taken.
 struct other_gradient {
   int gradient;
 };
 template <class F>
 struct with_other_gradient : F, other_gradient {};
 
-//! Whether `F` has a member function `gradient`, be it callable or not.
+//! Whether `F` has a member function `gradient`, callable with these arguments or not.
 template <class F, class... Arguments>
 LOSSFOLD_HD constexpr bool declares_gradient() {
   if constexpr (compiles<gradient_address, F>) {
@@ -48,7 +47,7 @@ LOSSFOLD_HD constexpr bool uses_own_gradient() {
   }
 }
 
-//! For the functors whose derivatives are always automatic: stops the compiler if `F` has its own.
+//! For functors that are always differentiated automatically: a compile error if `F` has a `gradient`.
 template <class F>
 LOSSFOLD_HD constexpr auto refuse_own_gradient() {
   static_assert(!declares_gradient<F>(),
@@ -57,9 +56,10 @@ LOSSFOLD_HD constexpr auto refuse_own_gradient() {
                 "lossfold::map; or else rename the member");
 }
 
-//! What `gradient` receives for an argument of a call on `Dual`s: one order of derivatives less.
+//! The argument that `gradient` receives in a call on `Dual`s: a plain number, or a first-order dual if the
+//! call needs second derivatives.
 template <class Dual, class Argument>
-LOSSFOLD_HD auto lowered(const Argument& argument) {
+LOSSFOLD_HD auto one_order_lower(const Argument& argument) {
   if constexpr (Dual::order == 1 || stl::is_integral_v<Argument>) {
     return value_of(argument);
   } else {
@@ -81,7 +81,7 @@ LOSSFOLD_HD constexpr bool holds_partials() {
   }
 }
 
-//! Stops the compiler, with advice, unless the `gradient` member of `F` serves a call on these duals.
+//! A compile error with advice, unless the `gradient` member of `F` can serve a call on these duals.
 template <class F, class... Arguments>
 LOSSFOLD_HD constexpr bool check_own_gradient() {
   using number = stl::common_type_t<Arguments...>;
@@ -96,7 +96,7 @@ LOSSFOLD_HD constexpr bool check_own_gradient() {
                   "lossfold: gradient() must return one partial derivative for each argument, as "
                   "lossfold::values<T, N>");
     constexpr bool has_order =
-        compiles<own_gradient, F, decltype(lowered<number>(stl::declval<Arguments>()))...>;
+        compiles<own_gradient, F, decltype(one_order_lower<number>(stl::declval<Arguments>()))...>;
     static_assert(has_order,
                   "lossfold: with_hessian differentiates the functor's gradient(), so make it a template: "
                   "template <class T> LOSSFOLD_HD lossfold::values<T, N> gradient(T...) const");
@@ -106,7 +106,7 @@ LOSSFOLD_HD constexpr bool check_own_gradient() {
   }
 }
 
-//! Adds to `result` what it owes to the argument `x`, given the partial derivative with respect to it.
+//! Adds the chain rule's term for the argument `x` to `result`, given the partial derivative by `x`.
 template <class Dual, class Partial>
 LOSSFOLD_HD void add_partial(Dual& result, const Dual& x, const Partial& partial) {
   using value_type = typename Dual::value_type;
@@ -120,30 +120,4 @@ LOSSFOLD_HD void add_partial(Dual& result, const Dual& x, const Partial& partial
   }
 }
 
-}  // namespace detail
-
-//! Calls `f`. Where a derivative is needed and `f` has a member `gradient`, which takes the same arguments
-//! and returns `lossfold::values` with one partial derivative for each, that member supplies it. Second
-//! derivatives come from differentiating `gradient`. Every call evaluates its functor this way; a functor
-//! needs this function only to call another such functor.
-template <class F, class... Arguments>
-LOSSFOLD_HD auto evaluate(const F& f, const Arguments&... arguments) {
-  if constexpr (!detail::uses_own_gradient<F, Arguments...>()) {
-    return detail::user::call(f, arguments...);
-  } else if constexpr (!detail::check_own_gradient<F, Arguments...>()) {
-    return detail::stl::common_type_t<Arguments...>();
-  } else {
-    using common = detail::stl::common_type_t<Arguments...>;
-    const auto partials = detail::user::gradient(f, detail::lowered<common>(arguments)...);
-    auto value = detail::user::call(f, value_of(arguments)...);
-    // The result has the precision that it has without derivatives.
-    using T = detail::stl::conditional_t<detail::stl::is_floating_point_v<decltype(value)>,
-                                         typename common::template with_precision<decltype(value)>, common>;
-    T result = value;
-    int position = 0;
-    (detail::add_partial(result, T(arguments), partials[position++]), ...);
-    return result;
-  }
-}
-
-}  // namespace lossfold
+}  // namespace lossfold::detail

@@ -1,4 +1,5 @@
-//! What the standard library's traits say of the types that a functor receives in place of a float.
+//! Helps to specialise `numeric_limits` and `common_type` for duals and rows, so that generic code in a
+//! functor treats them as floats.
 #pragma once
 
 #if !defined(__CUDACC_RTC__)

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <lossfold/config.hpp>
-#include <lossfold/detail/autodiff/own_gradient.hpp>
 #include <lossfold/detail/core/adapted.hpp>
 #include <lossfold/detail/core/labels.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/detail/core/weights.hpp>
+#include <lossfold/math/evaluate.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {

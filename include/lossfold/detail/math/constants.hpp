@@ -1,4 +1,4 @@
-//! Numbers that several functions share.
+//! Mathematical constants, which C++17 lacks.
 #pragma once
 
 // NOLINTBEGIN(modernize-use-std-numbers)

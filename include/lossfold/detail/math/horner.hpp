@@ -1,4 +1,4 @@
-//! Evaluates polynomials.
+//! Evaluates polynomials by Horner's rule.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -6,7 +6,7 @@
 
 namespace lossfold::detail {
 
-//! Recursive, so that every compiler unrolls it.
+//! The constant term comes first. It is recursive, so that every compiler unrolls it.
 template <int From = 0, class V, int N>
 LOSSFOLD_HD V horner(const values<V, N>& coefficients, [[maybe_unused]] V x) {
   if constexpr (From + 1 == N) {

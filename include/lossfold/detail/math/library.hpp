@@ -1,5 +1,5 @@
-//! The functions of <cmath>, from one of two sources. The host has its own, which vectorise. A GPU has its
-//! math library, and so has a host with LOSSFOLD_NO_VECTOR_MATH defined.
+//! The functions of <cmath> on floats and doubles. A GPU uses CUDA's math library. The host uses the versions
+//! in branch_free/, which vectorise, or the C library if LOSSFOLD_NO_VECTOR_MATH is defined.
 #pragma once
 
 #if !defined(__CUDACC_RTC__)
@@ -74,8 +74,8 @@ LOSSFOLD_HD double lgamma(double x) {
 }
 #endif
 
-// In these a subnormal result or argument may count as zero. On the host that saves work, and keeps such
-// numbers from the arithmetic that follows, which is a hundred times slower on them.
+// These may flush a subnormal result or argument to zero. The branch-free versions do, which saves work and
+// keeps such numbers out of the arithmetic that follows, where a CPU is a hundred times slower on them.
 LOSSFOLD_HD float exp_or_zero(float x) { return exp(x); }
 LOSSFOLD_HD double exp_or_zero(double x) { return exp(x); }
 LOSSFOLD_HD float exp2_or_zero(float x) { return ::exp2f(x); }

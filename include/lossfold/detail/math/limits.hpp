@@ -1,10 +1,10 @@
-//! What keeps a formula right where one of its factors is zero, infinite or NaN.
+//! Helpers that give a formula its limit, in place of NaN or an early overflow, where a factor is zero,
+//! infinite or huge; and that propagate NaN where a selection would have dropped it.
 #pragma once
 
-#include <lossfold/config.hpp>
+#include <lossfold/detail/autodiff/chain.hpp>
+#include <lossfold/detail/math/compare.hpp>
 #include <lossfold/detail/math/scalar.hpp>
-#include <lossfold/math/piecewise.hpp>
-#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold::detail {
 
@@ -14,12 +14,12 @@ LOSSFOLD_HD V unless_zero(V factor, V x) {
   return lossfold::select(is_equal(factor, V(0)), 0, factor * x);
 }
 
-//! `x * factor`. On the host it may be zero where a factor below one makes it subnormal, as a CPU takes a
-//! hundred cycles over such a product.
+//! `x * factor`. On the host, a product that a factor below one would make subnormal may be zero instead,
+//! since a CPU takes a hundred cycles over such a multiplication.
 template <class V>
 LOSSFOLD_HD V flushed_product(V x, V factor) {
 #if defined(LOSSFOLD_VECTOR_MATH)
-  // A number's bits are its logarithm, to within a tenth of a binade.
+  // Read as an integer, a float is its base-2 logarithm to within 0.1, so this test needs no multiplication.
   using scalar::magnitude_bits;
   const auto shrinkage = magnitude_bits(V(1)) - magnitude_bits(factor);
   const auto least = magnitude_bits(scalar::smallest_normal<V>) / 4 * 3;
@@ -28,7 +28,8 @@ LOSSFOLD_HD V flushed_product(V x, V factor) {
   return x * factor;
 }
 
-//! The lesser of `x` and `bound`, which is not NaN. NaN stays. One instruction in float on a GPU.
+//! The lesser of `x` and `bound`, or NaN if `x` is NaN. `bound` must not be NaN. One instruction in float
+//! from sm_80 on.
 template <class V>
 LOSSFOLD_HD V at_most(V x, V bound) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -41,23 +42,25 @@ LOSSFOLD_HD V at_most(V x, V bound) {
   }
 }
 
-//! Above the logarithm of any finite number. Capped here, a logarithm cannot cancel its infinite exponential.
+//! More than the logarithm of any finite number. With `x` capped at this, `exp(x) - y * x` is infinite for an
+//! infinite `x`, and not NaN.
 inline constexpr double beyond_overflow = 2048;
 
-//! `exp(x)` as a factor that does not overflow or underflow before its product does.
+//! `exp(x)` as a factor that is applied in four equal parts, so that a product overflows or underflows only
+//! if its true value does.
 template <class V>
 class wide_exp {
  public:
   LOSSFOLD_HD explicit wide_exp(V x) : fourth_root_(scalar::exp(-at_most(-at_most(x, reach), reach) / 4)) {}
 
-  //! A factor of zero or infinity is the result, whatever the exponent.
+  //! `exp(x) * factor`. A factor of zero or infinity is returned as it is, whatever `x` is.
   LOSSFOLD_HD V times(V factor) const { return times_root(times_root(factor)); }
 
-  //! For two factors whose own product may be out of range. A zero `second` is the result.
+  //! `exp(x) * first * second`, where `first * second` may be out of range. Zero if `second` is zero.
   LOSSFOLD_HD V times(V first, V second) const { return times_root(unless_zero(second, times_root(first))); }
 
  private:
-  //! No two factors offset more, and the fourth root stays a normal number.
+  //! The bound on `|x|`. No two factors can make up for more, and the fourth root is still a normal number.
   static constexpr V reach = scalar::is_float<V> ? 340 : 2800;
 
   LOSSFOLD_HD V times_root(V x) const { return x * fourth_root_ * fourth_root_; }
@@ -74,8 +77,8 @@ LOSSFOLD_HD expansion<V, K> select_each(bool condition, const expansion<V, K>& a
           {lossfold::select(condition, a.curvatures[Js], b.curvatures[Js])...}};
 }
 
-//! `a` if `condition` holds, else `b`. The first `Spared` numbers, counting the value and then the slopes,
-//! are always those of `b`.
+//! `a` if `condition` holds, else `b`. The first `Spared` members, counting the value and then the slopes,
+//! always come from `b`.
 template <int Spared = 0, class V, int K>
 LOSSFOLD_HD expansion<V, K> select_expansion(bool condition, const expansion<V, K>& a,
                                              const expansion<V, K>& b) {
@@ -88,8 +91,8 @@ LOSSFOLD_HD expansion<V, sizeof...(Is)> filled_with(V x, position_list<Is...> /*
   return {x, {(static_cast<void>(Is), x)...}, {(static_cast<void>(Js), x)...}};
 }
 
-//! `f`, made NaN throughout if `undefined`. Its first `Carried` numbers become NaN by their own arithmetic,
-//! and are spared the cost.
+//! `f`, or NaN in every member if `undefined`. The caller promises that the first `Carried` members, counting
+//! the value and then the slopes, are NaN already in that case, which saves their selections.
 template <int Carried = 0, class V, int K>
 LOSSFOLD_HD expansion<V, K> nan_where(bool undefined, const expansion<V, K>& f) {
   return select_expansion<scalar::assumes_finite ? 0 : Carried>(
@@ -103,19 +106,22 @@ LOSSFOLD_HD T chain_loss(const expansion<value_t<T>, 1 + sizeof...(Rest)>& f, co
   return chain(nan_where<Carried>(any_nan(first, rest...), f), first, rest...);
 }
 
-//! `result`, a function of `x` whose slope is infinite where `steep`. There it has no derivative in a
-//! direction that leaves `x` as it is.
+//! `result` is a function of `x`, with an infinite slope if `is_singular`. In a direction where the
+//! derivative of `x` is zero, the chain rule then gave infinity times zero. This replaces that NaN by zero.
 template <class T>
-LOSSFOLD_HD T still_unless_moved([[maybe_unused]] bool steep, T result, [[maybe_unused]] const T& x) {
+LOSSFOLD_HD T zero_where_stationary([[maybe_unused]] bool is_singular, T result,
+                                    [[maybe_unused]] const T& x) {
   if constexpr (is_dual<T>) {
     LOSSFOLD_UNROLL
     for (int i = 0; i < T::directions; ++i) {
       auto& out = result.tangents[i];
       const auto& along = x.tangents[T::first_variable(i)];
-      const bool still = along.active & steep & (along.first == 0);
-      out.first = lossfold::select(still, 0, out.first);
-      const bool still_across = (i >= T::variables) & steep & (x.tangents[T::second_variable(i)].first == 0);
-      out.second = lossfold::select((still | still_across) & (x.tangents[i].second == 0), 0, out.second);
+      const bool is_stationary = along.active & is_singular & (along.first == 0);
+      out.first = lossfold::select(is_stationary, 0, out.first);
+      const bool is_stationary_across =
+          (i >= T::variables) & is_singular & (x.tangents[T::second_variable(i)].first == 0);
+      out.second = lossfold::select((is_stationary | is_stationary_across) & (x.tangents[i].second == 0), 0,
+                                    out.second);
     }
   }
   return result;

@@ -1,20 +1,21 @@
-//! The parts of a count likelihood's saddle-point form, in which no large terms cancel.
+//! Parts of the saddle-point form of a count likelihood. The textbook form subtracts terms of size
+//! `count * log(count)`, and loses every digit at a large count. This form is a sum of terms
+//! `t - log(1 + t)`, where `1 + t` is a ratio such as the mean over the count, and none of them is negative.
 #pragma once
 
-#include <lossfold/config.hpp>
-#include <lossfold/detail/math/scalar.hpp>
 #include <lossfold/detail/math/series.hpp>
-#include <lossfold/math/piecewise.hpp>
+#include <lossfold/dual.hpp>
 
 namespace lossfold::detail {
 
-//! The likelihood magnifies the rounding of `exp(x)` by about `sqrt(count)`. Whether that is too much.
+//! Whether `exp(x)` needs more than float's precision: the likelihood magnifies its rounding error by about
+//! `sqrt(count)`.
 template <class V>
 LOSSFOLD_HD bool magnifies_exp(V count) {
   return scalar::is_float<V> && count > 1024;
 }
 
-//! `exp(x) - count`, given `exp(x)`.
+//! `exp(x) - count`, given `exp(x)`. Where that is too coarse, it is computed again in double.
 template <class V>
 LOSSFOLD_HD V excess_of_exp([[maybe_unused]] V x, V exp_x, V count) {
   if constexpr (scalar::is_float<V>) {
@@ -23,13 +24,13 @@ LOSSFOLD_HD V excess_of_exp([[maybe_unused]] V x, V exp_x, V count) {
   return exp_x - count;
 }
 
-//! Whether a ratio with this logarithm is close enough to one for the series.
+//! Whether a ratio with this base-2 logarithm is close enough to one for `log1p_shortfall`.
 template <class V>
 LOSSFOLD_HD bool is_near_one(V log2) {
   return scalar::abs(log2) < V(log1p_shortfall_reach / ln_2);
 }
 
-//! A ratio known in two ways: `offset` is accurate near one, and `log2` away from it.
+//! A ratio in two representations: `offset` is accurate near one, and `log2` away from one.
 template <class V>
 struct ratio {
   V offset;  //!< The ratio less one.

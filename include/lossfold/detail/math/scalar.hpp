@@ -1,4 +1,5 @@
-//! The math library and the GPU's special function unit, on plain numbers. All else is built on these.
+//! Math on plain floats and doubles: the math library, and the GPU's special function unit. The
+//! differentiable functions are built on these.
 #pragma once
 
 #if !defined(__CUDACC_RTC__)
@@ -30,8 +31,8 @@ LOSSFOLD_DEVICE float min_or_nan(float x, float y) {
 }
 #endif
 
-//! Guards work that changes nothing unless `needed`. A GPU skips it; on the host a branch would keep the loop
-//! from being vectorised.
+//! The condition for rare work that has no effect unless `needed`. A GPU branches around the work. The host
+//! always does it, since a branch would keep its loop from being vectorised.
 LOSSFOLD_HD bool worth_computing([[maybe_unused]] bool needed) {
 #if defined(__CUDA_ARCH__)
   return __builtin_expect(needed, false);
@@ -40,21 +41,38 @@ LOSSFOLD_HD bool worth_computing([[maybe_unused]] bool needed) {
 #endif
 }
 
-// The functions below are approximate for float on the GPU, and accurate elsewhere.
-
-//! `1 / x` within one unit in the last place. A subnormal argument or result counts as zero.
-LOSSFOLD_HD float fast_reciprocal(float x) {
+// The fast_ functions are approximate instructions for float on a GPU. In double and on the host they have
+// the math library's accuracy.
 #if defined(__CUDA_ARCH__)
-  float result;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
+#define LOSSFOLD_FAST_FUNCTION(name, instruction, on_host) \
+  LOSSFOLD_HD float name(float x) {                        \
+    float result;                                          \
+    asm(instruction " %0, %1;" : "=f"(result) : "f"(x));   \
+    return result;                                         \
+  }
 #else
-  return 1 / x;
+#define LOSSFOLD_FAST_FUNCTION(name, instruction, on_host) \
+  LOSSFOLD_HD float name(float x) { return on_host; }
 #endif
-}
+
+//! `1 / x` within 1 ulp. A subnormal argument or result is flushed to zero.
+LOSSFOLD_FAST_FUNCTION(fast_reciprocal, "rcp.approx.ftz.f32", 1 / x)
 LOSSFOLD_HD double fast_reciprocal(double x) { return 1 / x; }
 
-//! `x / y` within two units in the last place, over the whole range and without a branch.
+//! `2^x` within 2 ulp. A subnormal result is flushed to zero.
+LOSSFOLD_FAST_FUNCTION(fast_exp2, "ex2.approx.ftz.f32", exp2_or_zero(x))
+
+//! `log2(x)` within 2^-22: an absolute error on [1/2, 2], and a relative one elsewhere.
+LOSSFOLD_FAST_FUNCTION(fast_log2, "lg2.approx.f32", log2(x))
+LOSSFOLD_HD double fast_log2(double x) { return log2(x); }
+
+//! `fast_log2` in one instruction instead of four. A subnormal argument is flushed to zero.
+LOSSFOLD_FAST_FUNCTION(fast_log2_of_normal, "lg2.approx.ftz.f32", log2_of_normal(x))
+LOSSFOLD_HD double fast_log2_of_normal(double x) { return log2(x); }
+
+#undef LOSSFOLD_FAST_FUNCTION
+
+//! `x / y` within 2 ulp, over the whole range and without a branch.
 LOSSFOLD_HD float fast_quotient(float x, float y) {
 #if defined(__CUDA_ARCH__)
   float result;
@@ -66,42 +84,8 @@ LOSSFOLD_HD float fast_quotient(float x, float y) {
 }
 LOSSFOLD_HD double fast_quotient(double x, double y) { return x / y; }
 
-//! `2^x` within two units in the last place. A subnormal result counts as zero.
-LOSSFOLD_HD float fast_exp2(float x) {
-#if defined(__CUDA_ARCH__)
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-#else
-  return exp2_or_zero(x);
-#endif
-}
-
-//! `log2(x)` within 2^-22: absolute on [1/2, 2], else relative.
-LOSSFOLD_HD float fast_log2(float x) {
-#if defined(__CUDA_ARCH__)
-  float result;
-  asm("lg2.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-#else
-  return log2(x);
-#endif
-}
-LOSSFOLD_HD double fast_log2(double x) { return log2(x); }
-
-//! `fast_log2` in one instruction instead of four. A subnormal argument counts as zero.
-LOSSFOLD_HD float fast_log2_of_normal(float x) {
-#if defined(__CUDA_ARCH__)
-  float result;
-  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-#else
-  return log2_of_normal(x);
-#endif
-}
-LOSSFOLD_HD double fast_log2_of_normal(double x) { return log2(x); }
-
-//! `exp(x) - y`, rounded once. Out of line: a kernel inlines its functor many times and seldom comes here.
+//! `exp(x) - y`, computed in double. It is out of line, since a kernel inlines its functor many times and
+//! seldom needs this.
 LOSSFOLD_COLD float exp_minus(float x, float y) {
   return static_cast<float>(exp(static_cast<double>(x)) - static_cast<double>(y));
 }

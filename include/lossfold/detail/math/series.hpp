@@ -1,12 +1,10 @@
-//! Polynomial approximations on the intervals where closed forms cancel or cost too much.
+//! Polynomial approximations, for the intervals where closed forms cancel or are slow.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/math/coefficients.hpp>
 #include <lossfold/detail/math/constants.hpp>
 #include <lossfold/detail/math/horner.hpp>
 #include <lossfold/detail/math/scalar.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 
@@ -27,10 +25,10 @@ LOSSFOLD_HD float one_minus_exp(float x) {
 }
 LOSSFOLD_HD double one_minus_exp(double x) { return -scalar::expm1(-x); }
 
-//! How far `log(1 + t)` may be from zero for `log1p_shortfall`.
+//! The greatest `|log(1 + t)|` that `log1p_shortfall` takes.
 inline constexpr double log1p_shortfall_reach = 0.5;
 
-//! `1 - log(1 + t) / t`, without its cancellation.
+//! `1 - log(1 + t) / t`, which as written would cancel for a small `t`.
 template <class V>
 LOSSFOLD_HD V log1p_shortfall(V t) {
   return t * horner(coefficients::log1p_near_zero<V>(), t);
@@ -42,7 +40,8 @@ LOSSFOLD_HD V log_factorial_to_one(V y) {
   return (y * y - y) * horner(coefficients::log_factorial<V>(), y);
 }
 
-//! Derivative number `Order` of `lgamma(z + 1) - (z log z - z + log(2 pi z) / 2)`, for `z = 1 / u >= 1`.
+//! The error of Stirling's formula, `lgamma(z + 1) - (z log z - z + log(2 pi z) /
+//! 2)`, or its first or second derivative, at `z = 1 / u >= 1`.
 template <int Order, class V>
 LOSSFOLD_HD V stirling_error(V u) {
   const V x = scalar::is_float<V> ? u : u - V(0.5);

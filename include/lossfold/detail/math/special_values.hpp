@@ -1,7 +1,7 @@
-//! NaN and infinity, made and recognised in ways that survive -ffast-math.
+//! Makes and recognises NaN and infinity in ways that survive -ffast-math.
 //!
 //! That flag lets a host compiler assume that neither occurs: it folds `x != x`, and a comparison with NaN
-//! may go either way. Arithmetic still carries them, and their bits can still be read. nvcc's --use_fast_math
+//! may go either way. Arithmetic still propagates them, so the host tests their bits. nvcc's --use_fast_math
 //! makes no such assumption, so device code compares as usual.
 #pragma once
 
@@ -32,7 +32,7 @@ inline constexpr bool assumes_finite = false;
 template <class V>
 inline constexpr bool has_known_bits = is_float<V> || stl::is_same_v<V, double>;
 
-//! Signed, as AVX2 compares only signed integers.
+//! An integer of the size of `V`. It is signed, since AVX2 compares only signed integers.
 template <class V>
 using bits_t = stl::conditional_t<is_float<V>, stl::int32_t, stl::int64_t>;
 
@@ -42,7 +42,8 @@ inline constexpr auto infinity_bits = static_cast<bits_t<V>>(is_float<V> ? 0x7f8
 template <class V>
 inline constexpr auto nan_bits = static_cast<bits_t<V>>(is_float<V> ? 0x7fc00000 : 0x7ff8000000000000);
 
-//! `bits`, hidden from Clang, which sees through bit casts and discards code that holds a constant NaN.
+//! Hides `bits` from the optimiser. Under -ffast-math, Clang sees through a bit cast and discards code that
+//! holds a constant NaN.
 template <class Bits>
 LOSSFOLD_HD Bits opaque(Bits bits) {
 #if defined(__clang__)
@@ -51,7 +52,7 @@ LOSSFOLD_HD Bits opaque(Bits bits) {
   return bits;
 }
 
-//! These integers are ordered as the magnitudes are, with NaN above infinity.
+//! The bits of `|x|`. They are ordered as the magnitudes are, with NaN above infinity.
 template <class V>
 LOSSFOLD_HD bits_t<V> magnitude_bits(const V& x) {
   return __builtin_bit_cast(bits_t<V>, x) & opaque(stl::numeric_limits<bits_t<V>>::max());

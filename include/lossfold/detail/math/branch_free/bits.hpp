@@ -1,8 +1,8 @@
-//! The parts of a floating-point number, from which the functions in this folder are built.
+//! Bit manipulation of floats and doubles, from which the host's math functions in this folder are built.
 //!
-//! Those functions have no branch, call nothing and never set errno, so a loop around them vectorises. They
-//! ask for no fused multiply-add: the compiler fuses where the CPU can, and products that must be exact are
-//! of numbers with few bits. Integers are read from the bits, where -ffast-math cannot simplify them away.
+//! Those functions have no branch, call no library and never set errno, so a loop around them vectorises.
+//! They need no fused multiply-add: where a product must be exact, its factors are cut to few bits. They
+//! round to an integer through the bits, where -ffast-math cannot simplify the rounding away.
 #pragma once
 
 #include <lossfold/detail/autodiff/choose.hpp>
@@ -19,7 +19,7 @@ using scalar::is_nan;
 using scalar::magnitude_bits;
 using scalar::nan;
 
-//! Unsigned, so that it may wrap in a lane whose result is not chosen.
+//! The bits of a `V`. Unsigned, since it may overflow in a SIMD lane whose result is discarded.
 template <class V>
 using word_t = stl::make_unsigned_t<scalar::bits_t<V>>;
 
@@ -29,7 +29,7 @@ inline constexpr int fraction_bits = stl::numeric_limits<V>::digits - 1;
 template <class V>
 inline constexpr word_t<V> sign_bit = word_t<V>{1} << (8 * sizeof(V) - 1);
 
-//! Adding this rounds to an integer, and leaves that in the low bits.
+//! Adding this constant rounds a number to an integer, which is then in the sum's low bits.
 template <class V>
 inline constexpr V shifter = is_float<V> ? 0x1.8p23F : 0x1.8p52;
 
@@ -43,7 +43,7 @@ LOSSFOLD_HD V from_word(word_t<V> word) {
   return __builtin_bit_cast(V, word);
 }
 
-//! Ordered as the positive numbers are. Whatever has its sign bit set is below zero.
+//! The bits as a signed integer: ordered as the numbers are if those are positive, and negative otherwise.
 template <class V>
 LOSSFOLD_HD scalar::bits_t<V> signed_bits(V x) {
   return __builtin_bit_cast(scalar::bits_t<V>, x);
@@ -66,19 +66,20 @@ LOSSFOLD_HD V leading_bits(V x) {
   return from_word<V>(to_word(x) & ~word_t<V>{0} << (fraction_bits<V> + 1 - Count));
 }
 
-//! `x * 2^exponent`, if `x` and that are normal. Only the low bits of `exponent` count.
+//! `x * 2^exponent`, where both `x` and the result are normal numbers. Only the low bits of `exponent` count.
 template <class V>
 LOSSFOLD_HD V scaled(V x, word_t<V> exponent) {
   return from_word<V>(to_word(x) + (exponent << fraction_bits<V>));
 }
 
-//! Unlike `||`, it does not branch.
+//! Logical or, without the branches of `||`.
 template <class... Bools>
 LOSSFOLD_HD bool any_of(Bools... conditions) {
   return (... | conditions);
 }
 
-//! `result`, which is NaN if `x` is, unless -ffast-math has lost that.
+//! `result`, or NaN if `x` is NaN. Without -ffast-math, the arithmetic behind `result` has propagated NaN
+//! already.
 template <class V>
 LOSSFOLD_HD V keeping_nan([[maybe_unused]] V x, V result) {
   if constexpr (scalar::assumes_finite) {

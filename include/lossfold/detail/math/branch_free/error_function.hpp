@@ -1,10 +1,7 @@
-//! The error function on the host.
+//! The error function for the host, without branches.
 #pragma once
 
-#include <lossfold/detail/math/branch_free/bits.hpp>
-#include <lossfold/detail/math/branch_free/coefficients.hpp>
 #include <lossfold/detail/math/branch_free/exponential.hpp>
-#include <lossfold/detail/math/horner.hpp>
 
 #if defined(LOSSFOLD_VECTOR_MATH)
 namespace lossfold::detail::branch_free {
@@ -13,7 +10,8 @@ namespace lossfold::detail::branch_free {
 template <class V>
 LOSSFOLD_HD V erfc_of_magnitude(V x) {
   const V z = choose(abs(x) > 30, V(30), abs(x));
-  // The exponential would magnify the rounding of z^2, so its larger part is exact.
+  // The exponential would magnify the rounding error of z^2, so z is split into a head whose square is exact,
+  // and a rest.
   const V head = leading_bits<(fraction_bits<V> + 1) / 2>(z);
   const V bell = exp(-head * head, (head - z) * (head + z));
   const V inverse = 1 / (z + 2);

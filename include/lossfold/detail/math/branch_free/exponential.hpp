@@ -1,4 +1,5 @@
-//! Exponentials on the host.
+//! Exponentials for the host, without branches. The argument is reduced by a multiple of `log(2)`, a
+//! polynomial gives the exponential of the rest, and the multiple is added to its exponent bits.
 #pragma once
 
 #include <lossfold/detail/math/branch_free/bits.hpp>
@@ -9,7 +10,7 @@
 #if defined(LOSSFOLD_VECTOR_MATH)
 namespace lossfold::detail::branch_free {
 
-//! `log(2)` in two parts. The first is short, so its product with any exponent is exact.
+//! `log(2)` as a sum (Cody and Waite). The head has few bits, so its product with any exponent is exact.
 template <class V>
 inline constexpr V ln_2_head = is_float<V> ? 0x1.62e4p-1F : 0x1.62e42fefa38p-1;
 template <class V>
@@ -24,11 +25,11 @@ inline constexpr V greatest_exponent = is_float<V> ? 0x1.62e42ep6F : 0x1.62e42fe
 //! An exponential as `2^twos * (1 + excess)`, where the second factor is within `sqrt(2)` of one.
 template <class V>
 struct split_exponential {
-  word_t<V> twos;  //!< In its low bits.
+  word_t<V> twos;  //!< Only the low bits count.
   V excess;
 };
 
-//! Of `head + tail`, where the tail is small.
+//! Splits `exp(head + tail)`, where the tail is small.
 template <class V>
 LOSSFOLD_HD split_exponential<V> split_exp(V head, V tail = -V{}) {
   const word_t<V> twos = to_word((head + tail) * V(1 / ln_2) + shifter<V>);
@@ -37,8 +38,8 @@ LOSSFOLD_HD split_exponential<V> split_exp(V head, V tail = -V{}) {
   return {twos, rest * horner(coefficients::expm1_over_x<V>(), rest)};
 }
 
-//! The value of `parts`, which are those of `exp(x)`, at any `x`. A result below the normal range is zero
-//! unless `Gradual`. No multiplication underflows, as that takes a CPU a hundred cycles.
+//! Assembles `exp(x)` from its `parts`, for any `x`. Underflow is gradual if `Gradual`, and otherwise gives
+//! zero. No multiplication underflows, since that takes a CPU a hundred cycles.
 template <bool Gradual, class V>
 LOSSFOLD_HD V join(split_exponential<V> parts, V x) {
   constexpr V vanishing = is_float<V> ? -104.5F : -745.5;
@@ -58,13 +59,13 @@ LOSSFOLD_HD V exp(V head, V tail = -V{}) {
   return join<true>(split_exp(head, tail), head + tail);
 }
 
-//! A subnormal result is zero.
+//! `exp(x)`, with a subnormal result flushed to zero.
 template <class V>
 LOSSFOLD_HD V exp_or_zero(V x) {
   return join<false>(split_exp(x), x);
 }
 
-//! A subnormal result is zero.
+//! `2^x`, with a subnormal result flushed to zero.
 template <class V>
 LOSSFOLD_HD V exp2_or_zero(V x) {
   constexpr int end = stl::numeric_limits<V>::max_exponent;

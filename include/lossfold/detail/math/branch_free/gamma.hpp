@@ -1,17 +1,14 @@
-//! The logarithm of the gamma function on the host.
+//! The logarithm of the gamma function for the host, without branches.
 #pragma once
 
-#include <lossfold/detail/math/branch_free/bits.hpp>
-#include <lossfold/detail/math/branch_free/coefficients.hpp>
 #include <lossfold/detail/math/branch_free/logarithm.hpp>
 #include <lossfold/detail/math/branch_free/trigonometric.hpp>
-#include <lossfold/detail/math/constants.hpp>
-#include <lossfold/detail/math/horner.hpp>
 
 #if defined(LOSSFOLD_VECTOR_MATH)
 namespace lossfold::detail::branch_free {
 
-//! For `z >= 0`. Below 3 it steps into [1, 2], and from there on it follows Stirling's formula.
+//! For `z >= 0`. Below 3, the recurrence moves `z` into a polynomial's interval [1, 2]. From 3 on it uses
+//! Stirling's series.
 template <class V>
 LOSSFOLD_HD V positive_lgamma(V z) {
   const V logarithm = log(choose((z >= 2) & (z < 3), z - 1, z));
@@ -19,7 +16,7 @@ LOSSFOLD_HD V positive_lgamma(V z) {
   const V step = choose(z < 1, -logarithm, choose(z < 2, V(0), logarithm));
   const V near = y * (y - 1) * horner(coefficients::log_factorial<V>(), y - V(0.5)) + step;
 
-  const V inverse = 1 / choose(z > V(0x1p40), V(0x1p40), z);  // Its square stays normal.
+  const V inverse = 1 / choose(z > V(0x1p40), V(0x1p40), z);  // Capped, so its square stays normal.
   const V error = inverse * horner(coefficients::stirling_error<V>(), inverse * inverse);
   const V far = (z - V(0.5)) * (logarithm - 1) + (V(half_log_two_pi - 0.5) + error);
   return choose(z < 3, near, far);

@@ -1,4 +1,5 @@
-//! Logarithms on the host.
+//! Logarithms for the host, without branches. The exponent bits give a multiple of `log(2)`, and a polynomial
+//! gives the logarithm of the significand.
 #pragma once
 
 #include <lossfold/detail/math/branch_free/bits.hpp>
@@ -50,14 +51,14 @@ LOSSFOLD_HD float log1p_of_excess(float t) {
   return t - t * (t * horner(coefficients::log1p_deficit<float>(), t));
 }
 
-//! It is `2 atanh(s)`, whose series is a third as long.
+//! In double it is `2 atanh(t / (2 + t))`, whose series needs a third as many terms.
 LOSSFOLD_HD double log1p_of_excess(double t) {
   const double s = t / (2 + t);
   const double square = s * s;
   return t - s * (t - square * (2.0 / 3 + square * horner(coefficients::atanh_tail<double>(), square)));
 }
 
-//! `logarithm` if `x` is positive and normal, and else the logarithm of zero, infinity or NaN.
+//! `logarithm` if `x` is a positive normal number. Otherwise minus infinity, infinity or NaN, as `log(x)` is.
 template <class V>
 LOSSFOLD_HD V logarithm_or_limit(V x, V logarithm) {
   const V low = choose(is_below_normal(abs(x)), -infinity<V>(), nan<V>());
@@ -76,7 +77,7 @@ LOSSFOLD_HD V log2(V x) {
   return logarithm_or_limit(normalized(x), parts.twos + log1p_of_excess(parts.excess) * V(1 / ln_2));
 }
 
-//! A subnormal argument counts as zero.
+//! `log2(x)`, with a subnormal argument flushed to zero.
 template <class V>
 LOSSFOLD_HD V log2_of_normal(V x) {
   split_number<V> parts = split_normal(x);

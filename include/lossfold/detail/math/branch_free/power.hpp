@@ -1,18 +1,15 @@
-//! Powers and roots on the host.
+//! Powers and square roots for the host, without branches.
 #pragma once
 
-#include <lossfold/detail/math/branch_free/bits.hpp>
-#include <lossfold/detail/math/branch_free/coefficients.hpp>
 #include <lossfold/detail/math/branch_free/exponential.hpp>
 #include <lossfold/detail/math/branch_free/logarithm.hpp>
-#include <lossfold/detail/math/horner.hpp>
 
 #if defined(LOSSFOLD_VECTOR_MATH)
 namespace lossfold::detail::branch_free {
 
 #if defined(__clang__) || defined(__NO_MATH_ERRNO__)
 
-// Clang sees that a magnitude cannot set errno, and keeps the instruction alone.
+// Clang sees that the root of a magnitude cannot set errno, and emits the bare instruction.
 LOSSFOLD_HD float root_of_magnitude(float x) { return __builtin_sqrtf(abs(x)); }
 LOSSFOLD_HD double root_of_magnitude(double x) { return __builtin_sqrt(abs(x)); }
 
@@ -28,12 +25,13 @@ LOSSFOLD_HD V refined_inverse_root(V x, V estimate) {
   }
 }
 
-//! For a finite `x`. GCC follows the instruction with a branch that sets errno, so this does without it.
+//! `sqrt(|x|)` for a finite `x`, by Newton's iteration. GCC would follow the square root instruction with a
+//! branch that sets errno.
 template <class V>
 LOSSFOLD_HD V root_of_magnitude(V x) {
   // The magnitude is 4^fours times a number in [1, 4).
   const V normal = normalized(abs(x));
-  const word_t<V> exponent = (to_word(normal) + to_word(V(1))) >> (fraction_bits<V> + 1);  // The root's.
+  const word_t<V> exponent = (to_word(normal) + to_word(V(1))) >> (fraction_bits<V> + 1);  // Of the root.
   const word_t<V> fours = exponent - (to_word(V(1)) >> fraction_bits<V>);
   const V square = scaled(normal, -2 * fours);
   const V estimate = horner(values{V(1.3143), V(-0.3917), V(0.0476)}, square);  // Within 3%.
@@ -47,7 +45,8 @@ LOSSFOLD_HD V root_of_magnitude(V x) {
 
 template <class V>
 LOSSFOLD_HD V sqrt(V x) {
-  // Fast math, too, refines an estimate of 1 / root, which can turn NaN into zero and infinity into NaN.
+  // -ffast-math computes a root from an estimate of its reciprocal, which can turn NaN into zero and infinity
+  // into NaN. So those arguments bypass it.
   return choose(x < 0, nan<V>(), choose(is_finite(x), times_sign(root_of_magnitude(x), x), x));
 }
 
@@ -57,8 +56,8 @@ struct head_and_tail {
   double tail;
 };
 
-//! `log(x)` to 63 bits, for a positive and finite `x`. The first two terms of `2 atanh(s)` are found exactly
-//! for a short part of `s`.
+//! `log(x)` to 63 bits, for a positive and finite `x`: `pow` magnifies its error by the exponent. It sums the
+//! series of `2 atanh(s)`, whose first two terms are exact for the leading bits of `s`.
 LOSSFOLD_HD head_and_tail long_log(double x) {
   split_number<double> parts = split(x);
   const double t = parts.excess;

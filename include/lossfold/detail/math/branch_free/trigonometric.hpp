@@ -1,4 +1,5 @@
-//! Functions of angles on the host.
+//! Trigonometric functions for the host, without branches. The Payne-Hanek method reduces an argument of any
+//! size to within `pi / 4`, where polynomials take over.
 #pragma once
 
 #include <lossfold/detail/math/branch_free/bits.hpp>
@@ -9,14 +10,14 @@
 #if defined(LOSSFOLD_VECTOR_MATH)
 namespace lossfold::detail::branch_free {
 
-//! An angle in right angles: a whole number of them, right modulo 4, and a rest of at most a half.
+//! An angle in units of `pi / 2`: a whole number, correct modulo 4, and a rest of at most 1/2.
 struct right_angles {
   double whole = 0;
   double rest = 0;
 };
 
-//! Long multiplication of `pieces` by the `digits` of `2 / pi`, from `Column` on. Both have 24 bits, so a
-//! column's sum is exact. The first `Carrying` columns may hold whole right angles.
+//! Long multiplication of `pieces` by the digits of `2 / pi`, from `Column` on. Pieces and digits have 24
+//! bits, so a column's sum is exact. Only the first `Carrying` columns can add to the whole number.
 template <int Carrying, int Column = 0, int Pieces>
 LOSSFOLD_HD right_angles add_columns(right_angles sum, const values<double, Pieces>& pieces,
                                      stl::int64_t first_digit) {
@@ -43,7 +44,7 @@ LOSSFOLD_HD right_angles to_right_angles(double x) {
   // Skips the digits whose products with x are whole turns.
   const auto exponent = static_cast<stl::int32_t>(magnitude_bits(x) >> fraction_bits<double>) - 1023;
   const stl::int32_t spare_bits = exponent > 54 ? exponent - 54 : 0;
-  const stl::int32_t skipped = spare_bits * 2731 >> 16;  // Over 24.
+  const stl::int32_t skipped = spare_bits * 2731 >> 16;  // Divided by 24.
   const double near = scaled(x, -static_cast<word_t<double>>(skipped) * 24);
   const double first = leading_bits<24>(near);
   const double both = leading_bits<48>(near);
