@@ -1,4 +1,5 @@
-//! Row losses: `rows`, what a row's functor is written with, and the library's own.
+//! Row losses, which are functions of whole rows: `rows(f)`, the functions that `f` is written with, and the
+//! library's row losses.
 #pragma once
 
 #include <lossfold/config.hpp>

@@ -1,17 +1,15 @@
-//! Losses on probabilities and labels.
+//! Elementwise losses for classification, on probabilities, logits and labels.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/options.hpp>
-#include <lossfold/detail/math/limits.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 
-//! `-y log(p) - (1 - y) log(1 - p)`. As in PyTorch it stays finite at 0 and 1: a logarithm is at least -100,
-//! and the derivatives divide by at least 1e-12 in place of `p (1 - p)`.
+//! Binary cross-entropy, `-y log(p) - (1 - y) log(1 - p)`; NaN for a `p` outside [0, 1]. As in PyTorch, it
+//! stays finite at 0 and 1: each logarithm is at least -100, and the derivatives divide by
+//! `max(p (1 - p), 1e-12)`.
 struct bce {
   template <class T>
   LOSSFOLD_HD T operator()(T probability, T target) const {
@@ -28,7 +26,8 @@ struct bce {
   }
 };
 
-//! `bce` of `sigmoid(logit)`, without its clamps. `pos_weight` multiplies the term of the positive class.
+//! Binary cross-entropy of a logit `x`: `pos_weight y softplus(-x) + (1 - y)
+//! softplus(x)`. It needs none of the clamps of `bce`. `pos_weight` is at least 0, and 1 by default.
 class bce_with_logits {
  public:
   bce_with_logits() = default;
@@ -70,8 +69,8 @@ class bce_with_logits {
   detail::option_value pos_weight_{1};
 };
 
-//! `y (log(y) - log_probability)`, and zero where `y` is. With `link::log` the target is `log(y)`: PyTorch's
-//! `log_target=True`.
+//! One term of a Kullback-Leibler divergence: `y (log(y) - log_probability)`, or zero if `y` is zero. With
+//! `link::log` the target is given as `log(y)`, as under PyTorch's `log_target=True`.
 template <link TargetLink = link::identity>
 struct kl_divergence {
   static_assert(TargetLink != link::softplus,

@@ -1,16 +1,12 @@
-//! Losses on the distance between a prediction and its target.
+//! Regression losses, which measure the distance between a prediction `x` and its target `y`.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/options.hpp>
-#include <lossfold/detail/math/limits.hpp>
-#include <lossfold/detail/math/poles.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold {
 
-//! `(x - y)^2`.
+//! The squared error, `(x - y)^2`.
 struct mse {
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
@@ -20,7 +16,7 @@ struct mse {
   }
 };
 
-//! `|x - y|`.
+//! The absolute error, `|x - y|`. Its derivative at zero is zero.
 struct l1 {
   template <class T>
   LOSSFOLD_HD T operator()(T x, T y) const {
@@ -30,7 +26,8 @@ struct l1 {
   }
 };
 
-//! `l1` less `beta / 2`, with a parabola where `|x - y| < beta`. A zero `beta` gives `l1`.
+//! For `e = x - y`: `e^2 / (2 beta)` if `|e| < beta`, else `|e| - beta / 2`. `beta` is at least 0, which
+//! gives `l1`, and 1 by default.
 class smooth_l1 {
  public:
   smooth_l1() = default;
@@ -65,7 +62,8 @@ class smooth_l1 {
   detail::option_value beta_{1};
 };
 
-//! `(x - y)^2 / 2` where `|x - y| < delta`, and its tangent beyond.
+//! For `e = x - y`: `e^2 / 2` if `|e| < delta`, else `delta (|e| - delta / 2)`. `delta` is positive, and 1 by
+//! default.
 class huber {
  public:
   huber() = default;
@@ -100,7 +98,8 @@ class huber {
   detail::option_value delta_{1};
 };
 
-//! The pinball loss, which the `q` quantile minimizes: `q (y - x)` if `x < y`, else `(1 - q) (x - y)`.
+//! The pinball loss, which the `q` quantile minimizes: `q (y - x)` if `x < y`, else `(1 - q) (x - y)`. `q` is
+//! from 0 to 1. At `x = y` the derivative by `x` is `1/2 - q`.
 class quantile {
  public:
   LOSSFOLD_HD explicit quantile(double q)
@@ -130,7 +129,7 @@ class quantile {
   }
 
   detail::option_value under_;
-  detail::option_value over_;
+  detail::option_value over_;  //!< `1 - q`, subtracted in double to keep its digits for a `q` near 1.
 };
 
 //! `log(cosh(x - y))`, which neither overflows nor loses small errors.
@@ -139,15 +138,17 @@ struct log_cosh {
   LOSSFOLD_HD T operator()(T x, T y) const {
     const T error = x - y;
     const auto e = detail::value_of(error);
-    const auto curved = min(abs(e), 20);  // The rest is a straight line, even in double.
+    const auto curved = min(abs(e), 20);  // Beyond 20 it is linear, even in double.
     const auto m = expm1(curved);
     const auto value = log1p(m * m / (2 * m + 2)) + (abs(e) - curved);
     return detail::chain_loss<2>({value, {tanh(e)}, {4 * detail::logistic(2 * e).slope()}}, error);
   }
 };
 
-//! `(log(variance) + (mean - y)^2 / variance) / 2`, plus `log(2 pi) / 2` if `full`. A variance below `eps`
-//! counts as `eps` and gets the derivative there; a negative one gives NaN.
+//! The Gaussian negative log-likelihood of `(mean, variance, y)`:
+//! `(log(variance) + (mean - y)^2 / variance) / 2`, plus `log(2 pi) / 2` if `full`. A negative variance gives
+//! NaN. As in PyTorch, a variance below `eps` counts as `eps` and gets the derivative there. `eps` is at
+//! least 0, and 1e-6 by default.
 class gaussian_nll {
  public:
   gaussian_nll() = default;
@@ -178,10 +179,10 @@ class gaussian_nll {
     const V e = value_of(error);
     const V given = value_of(variance);
     const V v = max(given, value_of(eps));
-    // Where eps stands for the variance, both get the derivative.
+    // Where eps replaces the variance, both get the derivative.
     if constexpr (detail::is_dual<Option>) variance += select(given < eps, eps, 0);
     const V slope = select(e == 0, 0, e / v);
-    // The slope overflows first where the variance is subnormal.
+    // For a subnormal variance, e / v can overflow although e^2 / v does not.
     const V half_square = select(detail::is_finite(slope), slope / 2 * e,
                                  e / (detail::at_most(v, V(1)) * V(0x1p64)) * e * V(0x1p63));
     const V value = select(detail::is_finite(half_square), log(v) / 2 + half_square, half_square);

@@ -1,117 +1,16 @@
-//! Counts with extra zeros: with probability `sigmoid(gate_logit)` the count is zero whatever its mean.
+//! Losses of zero-inflated counts. Such a count is zero with probability `g = sigmoid(gate_logit)`, and
+//! otherwise comes from a plain count distribution. If that distribution's loss is `nll`, the loss of a zero
+//! is `-log(g + (1 - g) exp(-nll))`, and that of any other count `nll - log(1 - g)`.
 #pragma once
 
-#include <lossfold/config.hpp>
-#include <lossfold/detail/math/limits.hpp>
-#include <lossfold/losses/negative_binomial.hpp>
-#include <lossfold/losses/poisson.hpp>
-#include <lossfold/math.hpp>
-#include <lossfold/math/with_derivatives.hpp>
+#include <lossfold/detail/core/options.hpp>
+#include <lossfold/detail/core/usual_form.hpp>
+#include <lossfold/detail/losses/poisson.hpp>
+#include <lossfold/detail/losses/zero_inflation.hpp>
 
 namespace lossfold {
-namespace detail {
 
-//! `log(1 + factor * exp(x))` for a factor in [0, 1] that is not tiny where `x` is large.
-template <class V>
-LOSSFOLD_HD V scaled_softplus(V factor, V x) {
-  constexpr V linear_from = 60;
-  const V capped = lossfold::select(x > linear_from, linear_from, x);
-  const V t = factor * scalar::exp(capped);
-  const V large = scalar::fast_log2_of_normal(1 + t) * V(ln_2) + (x - capped);
-  return lossfold::select(t <= 1, log1p_to_one(t), large);
-}
-
-//! The chain rule for `mixture(nll, gate)`. Once the gate explains a zero, the derivatives of `nll` do not
-//! count, even if they overflow.
-template <class V, int K, int... Is, int... Js>
-LOSSFOLD_HD expansion<V, K + 1> compose_with_gate(const expansion<V, 2>& mixture, const expansion<V, K>& nll,
-                                                  position_list<Is...> /*slopes*/,
-                                                  position_list<Js...> /*curvatures*/) {
-  const V by_nll = mixture.slopes[0];
-  const V by_nll_twice = mixture.curvatures[0];
-  return {mixture.value,
-          {unless_zero(by_nll, nll.slopes[Is])..., mixture.slopes[1]},
-          {(unless_zero(by_nll, nll.curvatures[Js]) +
-            unless_zero(unless_zero(by_nll_twice, nll.slopes[curvature_row<Js>]),
-                        nll.slopes[curvature_column<Js>]))...,
-           unless_zero(mixture.curvatures[1], nll.slopes[Is])..., mixture.curvatures[2]}};
-}
-
-//! The loss of the mixture, given that of its count component. The gate logit `g` becomes the last argument.
-template <class V, int K>
-LOSSFOLD_HD expansion<V, K + 1> inflate_zeros(const expansion<V, K>& nll, V g, bool is_zero) {
-  using lossfold::select;
-  const V m = nll.value;
-  const V evidence =
-      g + at_most(m, V(scalar::largest<V>));  // A closed gate explains nothing, however unlikely.
-  logistic gate(g);
-  logistic posterior(evidence);  // That a zero came from the gate.
-  const V nonzero = one_minus_exp(m);
-
-  // A zero costs log(1 + (1 - exp(-m)) / (exp(g) + exp(-m))), any other count log(1 + exp(g)) + m.
-  const V value = scaled_softplus(select(is_zero, nonzero * posterior.larger, 1),
-                                  select(is_zero, select(m < -g, m, -g), g)) +
-                  select(is_zero, 0, m);
-  const bool undefined = lossfold::isnan(evidence);
-  const V by_nll = select(undefined, evidence, select(is_zero, posterior.complement, 1));
-  const V by_gate =
-      select(undefined, evidence,
-             select(is_zero, -posterior.probability * gate.complement * nonzero, gate.probability));
-  const V by_both = select(is_zero, -posterior.slope(), 0);
-
-  const V by_gate_twice = select(is_zero, by_gate * (posterior.complement - gate.probability), gate.slope());
-  return compose_with_gate(expansion<V, 2>{value, {by_nll, by_gate}, {by_both, by_both, by_gate_twice}}, nll,
-                           slope_positions<K>{}, curvature_positions<K>{});
-}
-
-//! The same for a moderate gate logit, whose odds cannot overflow.
-template <class V, int K>
-LOSSFOLD_HD expansion<V, K + 1> inflate_zeros_moderately(const expansion<V, K>& nll, V g, bool is_zero) {
-  using lossfold::select;
-  const V m = nll.value;
-  const V odds = exp_of_moderate(-g);           // That the gate lets the count through,
-  const V zero_odds = exp_of_moderate(-g - m);  // and that a zero came through.
-  const V gate = scalar::fast_reciprocal(1 + odds);
-  const V inverse = scalar::fast_reciprocal(select(is_zero, 1 + zero_odds, odds));
-
-  const V t = select(is_zero, odds * one_minus_exp(m), 1) * inverse;
-  const V logarithm = select(t <= 1, log1p_to_one(t), scalar::fast_log2_of_normal(1 + t) * V(ln_2));
-  const V by_nll = select(is_zero, zero_odds * inverse, 1);
-  const V by_gate = select(is_zero, -t, 1) * gate;
-  const V by_both = select(is_zero, -by_nll * inverse, 0);
-  const V by_gate_twice = by_gate * select(is_zero, by_nll - gate, odds * gate);
-  return compose_with_gate(
-      expansion<V, 2>{
-          logarithm + select(is_zero, 0, m), {by_nll, by_gate}, {by_both, by_both, by_gate_twice}},
-      nll, slope_positions<K>{}, curvature_positions<K>{});
-}
-
-template <class V>
-LOSSFOLD_HD expansion<V, 4> expand_inflated_negative_binomial(V log_mean, V log_size, V gate_logit, V count) {
-  // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
-  auto nll = expand_negative_binomial(log_mean, log_size, count);
-  return inflate_zeros(nll, gate_logit, count == 0);
-}
-
-//! Out of line in float alone, as `expand_negative_binomial` is.
-LOSSFOLD_COLD expansion<float, 4> expand_inflated_negative_binomial(float log_mean, float log_size,
-                                                                    float gate_logit, float count) {
-  return expand_inflated_negative_binomial<float>(log_mean, log_size, gate_logit, count);
-}
-
-struct usual_inflated_negative_binomial_nll : of_usual_size {
-  template <class T>
-  LOSSFOLD_HD T operator()(T log_mean, T log_size, T gate_logit, T count) const {
-    negative_binomial<value_t<T>, false> general(value_of(log_mean), value_of(log_size), value_of(count));
-    auto nll = general.expand();
-    auto loss = inflate_zeros(nll, value_of(gate_logit), value_of(count) == 0);
-    return chain_loss<5>(loss, log_mean, log_size, count, gate_logit);
-  }
-};
-
-}  // namespace detail
-
-//! The full negative log-likelihood of a zero-inflated Poisson count.
+//! The full negative log-likelihood of `(log_rate, gate_logit, count)`, over a Poisson distribution.
 struct zero_inflated_poisson_nll {
   template <class T>
   LOSSFOLD_HD T operator()(T log_rate, T gate_logit, T count) const {
@@ -124,7 +23,7 @@ struct zero_inflated_poisson_nll {
   }
 };
 
-//! The full negative log-likelihood of a zero-inflated negative binomial count.
+//! The same of `(log_mean, log_size, gate_logit, count)`, over the distribution of `negative_binomial_nll`.
 struct zero_inflated_negative_binomial_nll {
   static constexpr int column_operand = 1;
 

@@ -1,19 +1,18 @@
-//! Row losses of one distribution, given by its logits.
+//! Row losses of one categorical distribution, which is given by its logits.
 #pragma once
 
-#include <lossfold/detail/core/options.hpp>
-#include <lossfold/detail/rows/limits.hpp>
-#include <lossfold/rows/reductions.hpp>
+#include <lossfold/detail/losses/row_guards.hpp>
 
 namespace lossfold {
 namespace detail {
 
-//! A label's logit against all the others. Through the odds, a confident row keeps its loss and gradient.
+//! A label's logit, and the logsumexp of the other logits. The loss is the softplus of their difference.
+//! `logsumexp(logits) - logit` would cancel, and lose the loss and the gradient of a confident row.
 template <class Number>
 struct label_odds {
   Number logit;
-  Number others;  //!< Their logsumexp.
-  Number loss;    //!< `-log_softmax(logits)[label]`
+  Number others;
+  Number loss;  //!< `-log_softmax(logits)[label]`
 };
 
 //! The `split_logsumexp` of all logits but the label's.
@@ -32,7 +31,7 @@ LOSSFOLD_HD auto odds_of(const Logits& logits, Label label) {
       logit, others.excess + others.largest, lossfold::softplus((others.largest - logit) + others.excess)};
 }
 
-//! In place of class weights.
+//! Stands in for class weights where a call has none.
 struct equal_weights {
   template <class Label>
   LOSSFOLD_HD int operator[](Label /*label*/) const {
@@ -40,7 +39,7 @@ struct equal_weights {
   }
 };
 
-//! `-p log p`. The gradient leaves out `-p`, which sums to nothing over a softmax.
+//! `-p log p`, of `log p`. The gradient leaves out the term `-p`, which contributes zero through a softmax.
 struct entropy_term {
   template <class T>
   LOSSFOLD_HD T operator()(T log_p) const {
@@ -53,7 +52,7 @@ struct entropy_term {
   }
 };
 
-//! Of label_smoothing, logit_scale, soft_cap and z_loss.
+//! The domains of label_smoothing, logit_scale, soft_cap and z_loss.
 using cross_entropy_domains =
     type_list<domain::zero_to_one, domain::positive, domain::at_least_zero, domain::at_least_zero>;
 
@@ -69,7 +68,8 @@ LOSSFOLD_HD Number label_terms(const Smoothing& smoothing, const ZLoss& z_loss, 
   return (1 - smoothing) * loss + z_penalty(z_loss, log_total);
 }
 
-//! `use` of cross-entropy's logits, once they are scaled and, unless `cap` is zero, capped.
+//! Returns `use(logits)` for the logits after scaling and, unless `cap` is zero, soft capping. The two cases
+//! have different types, hence the callback.
 template <class Logits, class Scale, class Cap, class Use>
 LOSSFOLD_HD auto with_final_logits(const Logits& logits, const Scale& scale, const Cap& cap, const Use& use) {
   const auto scaled = scale_logits(logits, scale);
@@ -79,15 +79,17 @@ LOSSFOLD_HD auto with_final_logits(const Logits& logits, const Scale& scale, con
 
 }  // namespace detail
 
+//! `logit_scale` is positive, `label_smoothing` is from 0 to 1, and the others are at least 0.
 struct cross_entropy_options {
-  double label_smoothing = 0;  //!< The share of the target that is spread evenly over the classes.
+  double label_smoothing = 0;  //!< The fraction of the target that is spread evenly over the classes.
   double logit_scale = 1;      //!< Multiplies the logits.
   double soft_cap = 0;         //!< Unless 0, a scaled logit `x` becomes `soft_cap * tanh(x / soft_cap)`.
   double z_loss = 0;           //!< Adds this times the square of the logsumexp of those logits.
 };
 
 //! Softmax cross-entropy, as in PyTorch. It takes `(logits, target)` or `(logits, class_weights, target)`,
-//! where the target is an integer label or a row of probabilities. Without options, none is compiled.
+//! where the target is a `per_row` integer label or a row of probabilities. A label that is out of range
+//! gives NaN. `cross_entropy{}` compiles no code for the options.
 template <bool HasOptions = false>
 class cross_entropy {
  public:
@@ -121,7 +123,7 @@ class cross_entropy {
               target);
   }
 
-  //! With class weights and labels, a mean divides by the labels' weights.
+  //! With class weights and labels, a mean divides by the sum of the labels' weights, as in PyTorch.
   template <class Weights, class Label, detail::stl::enable_if_t<detail::stl::is_integral_v<Label>, int> = 0>
   LOSSFOLD_HD auto mean_weight(Weights class_weights, Label label) const {
     return class_weights[label];
@@ -150,6 +152,7 @@ class cross_entropy {
     }
   }
 
+  //! The sum of the weights, and the weighted sum of `row`.
   template <class Row, class Weights>
   static LOSSFOLD_HD auto weighted_sum(const Row& row, [[maybe_unused]] const Weights& weights) {
     if constexpr (detail::is_row<Weights>) {
@@ -160,6 +163,7 @@ class cross_entropy {
     }
   }
 
+  //! The loss for a label, of logits that are already scaled and capped.
   template <class Smoothing, class ZLoss, class Logits, class Weights, class Label,
             detail::stl::enable_if_t<!detail::is_row<Label>, int> = 0>
   static LOSSFOLD_HD auto of_final([[maybe_unused]] const Smoothing& smoothing,
@@ -181,6 +185,7 @@ class cross_entropy {
     }
   }
 
+  //! The same for a row of probabilities.
   template <class Smoothing, class ZLoss, class Logits, class Weights, class Target,
             detail::stl::enable_if_t<detail::is_row<Target>, int> = 0>
   static LOSSFOLD_HD auto of_final([[maybe_unused]] const Smoothing& smoothing,
@@ -212,7 +217,7 @@ class cross_entropy {
 
 cross_entropy(const cross_entropy_options&) -> cross_entropy<true>;
 
-//! `log_softmax(logits)[label]`, of `(logits, label)`.
+//! `log_softmax(logits)[label]`. It takes `(logits, label)`.
 struct log_probability {
   static constexpr int reductions = 2;
 
@@ -230,7 +235,7 @@ struct entropy {
   LOSSFOLD_HD auto operator()(Logits logits) const {
     using T = typename Logits::context_type::compute_type;
     const auto total = lossfold::sum(lossfold::map(detail::entropy_term{}, lossfold::log_softmax(logits)));
-    // No term is negative. Only a row of nearly equal logits comes near the upper bound, and pays for it.
+    // No term is negative, so only the upper bound needs a clamp. Rows far below it skip the logarithm.
     const auto classes = static_cast<T>(logits.size());
     if (detail::quick_exp(value_of(total)) <= classes * T(0.999)) return total;
     return detail::within_range(total, detail::rounded_down(lossfold::log(lossfold::max(classes, 1))));

@@ -1,133 +1,17 @@
-//! The Poisson-multinomial loss: a row loss that knows its axis.
+//! The Poisson-multinomial loss, for profiles of counts along one axis.
 #pragma once
 
-#include <lossfold/detail/core/options.hpp>
-#include <lossfold/detail/rows/limits.hpp>
-#include <lossfold/losses/link.hpp>
-#include <lossfold/rows/reductions.hpp>
+#include <lossfold/detail/losses/profile_loss.hpp>
 
 namespace lossfold {
-namespace detail {
 
-struct first_argument {
-  template <class T>
-  LOSSFOLD_HD T operator()(T first, T /*second*/) const {
-    return first;
-  }
-};
-
-//! `y log p`, but zero where both are. An `Approximate` logarithm errs no more than a rounded softplus does.
-template <bool Approximate>
-struct count_log_rate {
-  template <class T>
-  LOSSFOLD_HD T operator()(T count, T rate) const {
-    return count * gradient(count, rate)[0];
-  }
-
-  template <class T>
-  LOSSFOLD_HD values<T, 2> gradient(T count, T rate) const {
-    const T safe = lossfold::select(count == 0, lossfold::select(rate == 0, 1, rate), rate);
-    if constexpr (Approximate) {
-      return {scalar::fast_log2(safe) * T(ln_2), count * scalar::fast_reciprocal(safe)};
-    } else {
-      return {scalar::log(safe), count / safe};
-    }
-  }
-};
-
-template <link Link>
-struct profile_loss {
-  static constexpr int reductions = 6;
-
-  using domains = type_list<domain::at_least_zero, domain::at_least_zero, domain::flag>;
-
-  option_value total_weight;
-  option_value eps;
-  bool per_position;
-
-  template <class X, class Y>
-  LOSSFOLD_HD auto operator()(X x, Y y) const {
-    using T = typename plain_type<stl::conditional_t<is_row<X>, X, Y>>::type;
-    return of(total_weight.as<T>(), eps.as<T>(), per_position, x, y);
-  }
-
-  template <class X, class Weights, class Y>
-  LOSSFOLD_HD auto operator()(X x, Weights position_weights, Y y) const {
-    using T = typename X::context_type::compute_type;
-    const auto loss = [&] {
-      if constexpr (Link == link::log) {
-        return of_rates(total_weight.as<T>(), x + lossfold::log(position_weights), y * position_weights);
-      } else {
-        return of_rates(total_weight.as<T>(), rates(eps.as<T>(), x) * position_weights, y * position_weights);
-      }
-    }();
-    return per_position ? loss / lossfold::sum(position_weights) : loss;
-  }
-
-  template <class Weight, class Eps, class Flag, class X, class Y>
-  static LOSSFOLD_HD auto of(const Weight& weight, const Eps& added, const Flag& divides, const X& x,
-                             const Y& y) {
-    const auto counts = lossfold::map(first_argument{}, y, x);  // Either may be one number.
-    const auto loss = of_rates(weight, rates(added, lossfold::map(first_argument{}, x, y)), counts);
-    return is_zero(divides) ? loss
-                            : loss / static_cast<value_t<stl::remove_const_t<decltype(loss)>>>(counts.size());
-  }
-
-  //! The rates, or for the log link their logarithms.
-  template <class Eps, class X>
-  static LOSSFOLD_HD auto rates([[maybe_unused]] const Eps& added, const X& x) {
-    if constexpr (Link == link::log) {
-      return x;
-    } else if constexpr (Link == link::softplus) {
-      return lossfold::softplus(x) + added;
-    } else {
-      return x + added;
-    }
-  }
-
-  template <class Logs, class Total, class Counts>
-  static LOSSFOLD_HD auto shape_terms(const Logs& log_rates, const Total& total, const Counts& counts) {
-    const auto masked = -scalar::infinity<decltype(total.largest)>();
-    const auto log_shares =
-        lossfold::select(is_masked(total.excess), masked, lossfold::log_softmax(log_rates, total));
-    return lossfold::map(weighted_logarithm{}, counts, log_shares);
-  }
-
-  //! A `weight` of zero drops the Poisson term even if it overflows.
-  template <class Weight, class Rates, class Counts>
-  static LOSSFOLD_HD auto of_rates(const Weight& weight, const Rates& given, const Counts& counts) {
-    if constexpr (Link == link::log) {
-      const auto total = lossfold::split_logsumexp(given);
-      const auto log_rate = total.excess + total.largest;
-      const auto both = lossfold::sums(counts, shape_terms(given, total, counts));
-      // In two factors, as rounding the logarithm of a large rate would cost it digits.
-      const auto rate = lossfold::exp(total.excess) * scalar::exp(total.largest);
-      return optional_term(weight, rate - lossfold::evaluate(weighted_logarithm{}, both[0], log_rate)) -
-             both[1];
-    } else {
-      const auto all = lossfold::sums(given, counts,
-                                      lossfold::map(count_log_rate<Link == link::softplus>{}, counts, given));
-      const auto count_log = lossfold::xlogy(all[1], all[0]);
-      auto shape = count_log - all[2];
-      // One sweep is enough unless that difference cancels, as it does when one position has all the counts.
-      if (16 * value_of(shape) < scalar::abs(value_of(count_log))) {
-        const auto logs = lossfold::log(lossfold::stop_gradient(given));
-        const auto terms = shape_terms(logs, lossfold::split_logsumexp(logs), counts);
-        shape = with_value(shape, -value_of(lossfold::sum(lossfold::stop_gradient(terms))));
-      }
-      return optional_term(weight, all[0] - count_log) + shape;
-    }
-  }
-};
-
-}  // namespace detail
-
-//! For each profile along `axis`, with rates `p` and counts `y` that sum to `P` and `Y`:
-//! `total_weight * (P - Y log P) - sum(y log(p / P))`. The link turns `x` into `p`, and all but the log link
-//! add `eps`. A negative `axis` counts from the last.
+//! For each profile along the axis `along`, with rates `p` and counts `y` that sum to `P` and `Y`:
 //!
-//! It takes `(x, y)`, or `(x, position_weights, y)`, where the weights multiply `p` and `y`. It is passed as
-//! it is, not through `rows`, and the profiles are the call's rows.
+//!     total_weight * (P - Y log P) - sum(y log(p / P))
+//!
+//! The link turns `x` into `p`, and every link but `log` adds `eps`. Both options are at least 0. A negative
+//! axis counts from the last. It takes `(x, y)`, or `(x, position_weights, y)`, where the weights multiply
+//! `p` and `y`. It knows its axis, so pass it without `rows`; the profiles are the call's rows.
 template <link Link = link::log>
 class poisson_multinomial : public detail::row_loss<detail::profile_loss<Link>> {
  public:
@@ -138,7 +22,7 @@ class poisson_multinomial : public detail::row_loss<detail::profile_loss<Link>> 
              detail::checked_option<domains, 1>("poisson_multinomial's eps", eps), false},
             along} {}
 
-  //! The same loss over the profile's length, or over the sum of its position weights.
+  //! The same loss divided by the profile's length, or by the sum of its position weights if there are any.
   [[nodiscard]] LOSSFOLD_HD poisson_multinomial per_position() const {
     poisson_multinomial divided = *this;
     divided.of_row.per_position = true;

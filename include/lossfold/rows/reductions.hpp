@@ -1,7 +1,7 @@
-//! From rows to numbers, which later rows may use. NaN propagates through each.
+//! Reductions of a row to a number, which later formulas may use, and the softmax functions. Each reduction
+//! is one sweep over the row, and propagates NaN.
 #pragma once
 
-#include <lossfold/detail/rows/lazy_row.hpp>
 #include <lossfold/rows/elementwise.hpp>
 
 namespace lossfold {
@@ -22,20 +22,21 @@ LOSSFOLD_HD auto mean(const detail::lazy_row<Context, Formula>& row) {
   return lossfold::sum(row) / static_cast<typename Context::compute_type>(row.size());
 }
 
-//! The first of equal elements gets the derivative.
+//! The greatest element. If several are equal, the first gets the derivative.
 template <class Context, class Formula>
 LOSSFOLD_HD auto max(const detail::lazy_row<Context, Formula>& row) {
   return row.context->greatest(row.formula);
 }
 
-//! The first of equal elements gets the derivative.
+//! The least element. If several are equal, the first gets the derivative.
 template <class Context, class Formula>
 LOSSFOLD_HD auto min(const detail::lazy_row<Context, Formula>& row) {
   return -lossfold::max(-row);
 }
 
-//! `logsumexp` as two members, `largest + excess`. Subtract `largest` first, and an offset that all logits
-//! share cancels exactly. `largest` is a constant, and `excess` has the derivatives of the whole.
+//! `logsumexp(row)` as the sum of two members. `largest` is the greatest element, as a constant, and `excess`
+//! has the derivatives of the whole. Subtract `largest` from a logit first: an offset that all logits share
+//! then cancels exactly.
 template <class Context, class Formula>
 LOSSFOLD_HD auto split_logsumexp(const detail::lazy_row<Context, Formula>& row) {
   return row.context->logsumexp(row.formula);
@@ -50,6 +51,7 @@ LOSSFOLD_HD auto logsumexp(const detail::lazy_row<Context, Formula>& row) {
 
 namespace detail {
 
+//! `x - largest`, but zero where they are equal and infinite.
 template <class V>
 struct row_below {
   V largest;
@@ -78,7 +80,7 @@ LOSSFOLD_HD auto softmax(const detail::lazy_row<Context, Formula>& row) {
   return lossfold::exp(lossfold::log_softmax(row));
 }
 
-// A row's functor that was passed without `rows` calls these on numbers.
+// A functor of rows that is passed without `rows` calls these functions on numbers. The overloads say so.
 #define LOSSFOLD_NEEDS_A_ROW(name)                                                                    \
   template <class Number,                                                                             \
             detail::stl::enable_if_t<detail::stl::is_arithmetic_v<detail::value_t<Number>>, int> = 0> \

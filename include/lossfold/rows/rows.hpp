@@ -1,18 +1,17 @@
-//! Row losses: a functor of whole rows, as a functor that the calls take.
+//! Turns a functor of whole rows into a functor that the calls take.
 #pragma once
 
 #include <lossfold/adaptors.hpp>
-#include <lossfold/detail/rows/lazy_row.hpp>
-#include <lossfold/rows/elementwise.hpp>
 #include <lossfold/rows/reductions.hpp>
 
 namespace lossfold {
 
-//! `f` of each row along `axis`, which counts from the last if it is negative. An array reaches `f` as a lazy
-//! row, and a `per_row` operand or a plain number as one number; `f` returns one number.
+//! Applies `f` to each row along `axis`, which counts from the last axis if it is negative. An array reaches
+//! `f` as a lazy row, and a `per_row` operand or a plain number as one number. `f` returns one number.
 //!
-//! The rows are the call's elements: an output has extent 1 along `axis`, and a mean divides by the rows that
-//! adaptors kept. `f` runs several times for a row, in several threads, so it must have no side effects.
+//! The rows are the call's elements: an output has extent 1 along `axis`, and a mean divides by the number of
+//! rows that adaptors kept. `f` runs several times for each row, in several threads, so it must have no side
+//! effects.
 template <class F>
 detail::row_loss<F> rows(const F& f, int axis = -1) {
   static_assert(!detail::is_adaptor<F>,
@@ -21,6 +20,7 @@ detail::row_loss<F> rows(const F& f, int axis = -1) {
   return {{}, f, axis};
 }
 
+//! `compute<T>` may stand inside `rows` too, with the same meaning as around it.
 template <class T, class F>
 auto rows(const detail::adapted<detail::computing_in<T>, F>& f, int axis = -1) {
   return lossfold::compute<T>(lossfold::rows(f.inner, axis));

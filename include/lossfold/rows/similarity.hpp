@@ -1,13 +1,12 @@
-//! How far two rows are from pointing the same way.
+//! Row losses that compare the directions of two rows. Both range from 0 to 2.
 #pragma once
 
-#include <lossfold/detail/core/options.hpp>
-#include <lossfold/detail/rows/limits.hpp>
-#include <lossfold/rows/reductions.hpp>
+#include <lossfold/detail/losses/row_guards.hpp>
 
 namespace lossfold {
 
-//! One minus the cosine of the angle between two rows. As in PyTorch, a norm below `eps` counts as `eps`.
+//! One minus the cosine of the angle between two rows. As in PyTorch, a norm below `eps` counts as `eps`,
+//! which is at least 0, and 1e-8 by default.
 class cosine_distance {
  public:
   static constexpr int reductions = 6;
@@ -30,7 +29,8 @@ class cosine_distance {
     using T = typename X::context_type::compute_type;
     const auto products = lossfold::sums(x * y, x * x, y * y);
     if (detail::is_finite(products[1]) && detail::is_finite(products[2])) return distance(eps, products);
-    // A square overflowed. The angle does not depend on the lengths.
+    // A squared norm overflowed. The angle does not depend on the lengths, so sweep again with that row
+    // scaled down.
     const auto shrink = static_cast<T>(detail::scalar::is_float<T> ? 0x1p-80 : 0x1p-530);
     const auto u = x * (detail::is_finite(products[1]) ? T(1) : shrink);
     const auto v = y * (detail::is_finite(products[2]) ? T(1) : shrink);
@@ -48,7 +48,7 @@ class cosine_distance {
   detail::option_value eps_{1e-8};
 };
 
-//! One minus Pearson's correlation of two rows: the cosine distance of their deviations from their means.
+//! One minus Pearson's correlation of two rows: the `cosine_distance` of their deviations from their means.
 class pearson_distance {
  public:
   static constexpr int reductions = 10;
@@ -67,13 +67,14 @@ class pearson_distance {
 
   template <class Option, class X, class Y>
   static LOSSFOLD_HD auto of(const Option& eps, const X& x, const Y& y) {
-    // The second pair of means removes what rounding left of the first.
+    // A mean that is large beside the deviations has too large a rounding error, which a second sweep
+    // removes.
     const auto rough = means(x, y);
     const auto rest = means(x - rough[0], y - rough[1]);
     return cosine_distance::of(eps, (x - rough[0]) - rest[0], (y - rough[1]) - rest[1]);
   }
 
-  //! As constants: the cosine of centred rows has no derivative by a shift.
+  //! The means as constants, since the cosine of centred rows has no derivative by a shift.
   template <class X, class Y>
   static LOSSFOLD_HD auto means(const X& x, const Y& y) {
     const auto share = 1 / static_cast<typename X::context_type::compute_type>(x.size());

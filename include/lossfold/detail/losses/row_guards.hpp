@@ -1,9 +1,9 @@
-//! What keeps a row loss right at its limits: at a masked class, whose log-probability is minus infinity, and
-//! at the ends of its range.
+//! Guards that keep the library's row losses right in two limits: at a masked class, whose logit and
+//! log-probability are minus infinity, and at the ends of a loss's range.
 #pragma once
 
-#include <lossfold/math.hpp>
-#include <lossfold/rows/elementwise.hpp>
+#include <lossfold/detail/core/options.hpp>
+#include <lossfold/rows/reductions.hpp>
 
 namespace lossfold::detail {
 
@@ -31,7 +31,8 @@ struct weighted_logarithm {
   }
 };
 
-//! `logit * factor`. An infinite logit stays as it is when the factor changes, so it adds no derivative.
+//! `logit * factor`. An infinite logit does not change with the factor, so its derivative by the factor is
+//! zero.
 struct scaled_logit {
   template <class T>
   LOSSFOLD_HD T operator()(T logit, T factor) const {
@@ -54,15 +55,15 @@ LOSSFOLD_HD auto scale_logits(const Logits& logits, const Factor& factor) {
   }
 }
 
-//! A loss whose true value is from 0 to `most`, without the rounding error that took it outside. Its
-//! derivatives are unchanged, and NaN stays.
+//! Clamps a loss to its true range, from 0 to `most`, which rounding may have left. The derivatives are
+//! unchanged, and NaN stays.
 template <class Number>
 LOSSFOLD_HD Number within_range(const Number& loss, value_t<Number> most) {
   using V = value_t<Number>;
   return with_value(loss, at_most(lossfold::select(is_less(value_of(loss), V(0)), 0, value_of(loss)), most));
 }
 
-//! A bound that was rounded, lowered so that it does not exceed the true one.
+//! Lowers a bound that was rounded to nearest, so that it does not exceed the true bound.
 template <class V>
 LOSSFOLD_HD V rounded_down(V bound) {
   return bound * (1 - stl::numeric_limits<V>::epsilon());
