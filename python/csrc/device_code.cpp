@@ -4,6 +4,7 @@
 #include <lossfold/detail/elementwise/launch.hpp>
 #include <lossfold/detail/linear/launch.hpp>
 #include <lossfold/detail/rows/launch.hpp>
+#include <lossfold/detail/torch/kernels/compiled_call.hpp>
 
 #include "../include/device_facts.hpp"
 #include "late_kernel.hpp"
@@ -130,11 +131,10 @@ rescaler::rescaler(int device, const device_compiler& compile, const std::string
       kernel_([source = std::make_shared<late_kernel>(compile, kernel)] { return source->function(); }) {}
 
 void rescaler::run(std::uintptr_t data, index_t size, std::uintptr_t factor, std::uintptr_t stream) const {
-  constexpr index_t threads = 512;
-  constexpr index_t most_blocks = 1024;  // Fills any GPU, yet exits in a few microseconds.
   if (size == 0) return;
   const detail::device_scope current(device_, as_stream(stream));
-  const auto blocks = static_cast<unsigned>(std::min(detail::ceil_div(size, 4 * threads), most_blocks));
+  const unsigned blocks = detail::pytorch::rescale_blocks(size, 4);
+  constexpr unsigned threads = detail::pytorch::rescale_threads;
   void* arguments[] = {&data, &size, &factor};
   check(cudaLaunchKernel(kernel_(), blocks, threads, static_cast<void**>(arguments), 0, as_stream(stream)),
         "rescaling a gradient");

@@ -59,6 +59,13 @@ def multinomial(x: Tensor, y: Tensor, axis: int, total_weight: float, link: str)
     return total_weight * (total - y.sum(axis) * total.log()) - (y * shares.log()).sum(axis)
 
 
+def reduce(losses: Tensor, weights: Tensor, reduction: str, dim: int | Sequence[int] | None) -> Tensor:
+    if reduction == "none":
+        return losses * weights
+    total = (losses * weights).sum(dim)
+    return total if reduction == "sum" else total / weights.expand_as(losses).sum(dim)
+
+
 def assert_close(actual: Tensor, expected: Tensor) -> None:
     """Relative to each element, or to the largest where terms cancel."""
     tolerance = TOLERANCE[actual.dtype]

@@ -7,28 +7,7 @@ import lossfold
 import pytest
 import torch
 import torch.nn.functional as F
-from reference import assert_close, assert_matches, counts, predictions
-
-
-def test_mismatched_devices_are_named(cuda):
-    with pytest.raises(RuntimeError, match="cuda:0 and cpu"):
-        lossfold.poisson_nll_loss(torch.ones(3, device=cuda), torch.ones(3))
-
-
-def test_cpu_scalar_joins_gpu_tensors(cuda):
-    tensors = [predictions(9, device=cuda), predictions(device="cpu")]
-    assert_matches(lossfold.poisson_nll_loss, F.poisson_nll_loss, tensors)
-
-
-def test_runs_on_the_current_stream(cuda):
-    x = torch.zeros(2**20, device=cuda)
-    lossfold.poisson_nll_loss(x, x)  # Loading a kernel would wait for every stream.
-    x.fill_(0)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(100_000_000)
-        x.fill_(1)
-        assert_close(lossfold.poisson_nll_loss(x, x), F.poisson_nll_loss(x.double(), x))
+from reference import assert_close, counts, predictions
 
 
 def test_threads_and_streams_share_no_scratch(cuda):

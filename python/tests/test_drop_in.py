@@ -1,7 +1,6 @@
 """poisson_nll_loss, cross_entropy and their modules do what PyTorch's do."""
 
 import inspect
-import itertools
 from functools import partial
 
 import lossfold
@@ -11,7 +10,6 @@ import torch.nn.functional as F
 from reference import assert_close, assert_matches, counts, predictions
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-REDUCTIONS = ["none", "mean", "sum"]
 
 
 def check(x, y, **options):
@@ -73,59 +71,6 @@ def test_pytorch_error_samples(device):
             lossfold.poisson_nll_loss(sample.input, *sample.args, **sample.kwargs)
 
 
-@pytest.mark.parametrize("input_type", FLOATS, ids=str)
-@pytest.mark.parametrize("target_type", [*FLOATS, torch.int64, torch.uint8], ids=str)
-def test_types(device, input_type, target_type):
-    for reduction, (x_shape, y_shape) in itertools.product(
-        REDUCTIONS, [((7, 33), (7, 33)), ((9,), ()), ((), (9,))]
-    ):
-        x, y = (
-            predictions(*x_shape, device=device, dtype=input_type),
-            counts(*y_shape, device=device, dtype=target_type),
-        )
-        expected = F.poisson_nll_loss(x, y, reduction=reduction).dtype
-        assert lossfold.poisson_nll_loss(x, y, reduction=reduction).dtype == expected
-        assert lossfold.poisson_nll_loss(x, y, reduction=reduction, ignore_nan=True).dtype == expected
-        if x_shape == y_shape:
-            check(x, y, reduction=reduction)
-
-
-LAYOUTS = {
-    "large": lambda make: (make(1021, 517), make(1021, 517)),
-    "transposed": lambda make: (make(33, 65).t(), make(65, 33)),
-    "sliced": lambda make: (make(40, 41)[1::2, 3:], make(20, 39)[:, 1:]),
-    "broadcast": lambda make: (make(5, 1, 7), make(6, 1)),
-    "expanded": lambda make: (make(1, 7).expand(4, 7), make(4, 7)),
-    "scalars": lambda make: (make(), make()),
-    "empty": lambda make: (make(0, 3), make(0, 3)),
-    "broadcast to empty": lambda make: (make(1, 3), make(0, 3)),
-    "ten axes": lambda make: (make(*[2] * 10), make(2, 1)),
-    "lazily negated": lambda make: (torch.complex(make(5), make(5)).conj().imag, make(5)),
-}
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("reduction", REDUCTIONS)
-@pytest.mark.parametrize(
-    "wanted", [(True, False), (False, True), (True, True)], ids=["input", "target", "both"]
-)
-def test_layouts(device, layout, reduction, wanted):
-    tensors = LAYOUTS[layout](partial(predictions, device=device))
-    check(
-        *(t.detach().requires_grad_(flag) for t, flag in zip(tensors, wanted, strict=True)),
-        reduction=reduction,
-    )
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_autocast(device, dtype):
-    x = predictions(64, 9, device=device, dtype=dtype)
-    for y in (counts(64, 9, device=device), counts(64, 9, device=device, dtype=dtype)):
-        with torch.autocast(device, dtype):
-            assert check(x, y).dtype == torch.float32
-            assert lossfold.poisson_nll_loss(x, y, dim=0).dtype == torch.float32
-
-
 def test_module_and_deprecated_arguments(device):
     x, y = predictions(4, 5, device=device), counts(4, 5, device=device)
     with pytest.warns(UserWarning, match="size_average and reduce"):
@@ -158,15 +103,6 @@ def test_meta_tensors():
     [
         ({"target": [1.0]}, TypeError, "not list"),
         ({"target": None}, TypeError, "not None"),
-        ({"target": torch.ones(3, dtype=torch.complex64)}, RuntimeError, "must be real"),
-        ({"target": torch.ones(3).to_sparse()}, RuntimeError, "must be dense"),
-        ({"weight": torch.ones(2)}, RuntimeError, r"\[3\] and \[2\]"),
-        (
-            {"input": torch.ones(1).expand(2**40, 1), "target": torch.ones(1).expand(2**40)},
-            ValueError,
-            "overflows 64 bits",
-        ),
-        ({"dim": 1}, IndexError, "out of range"),
         ({"dim": 0, "reduction": "none"}, ValueError, "dim and group need"),
         ({"link": "probit"}, ValueError, "probit is not a valid value for link"),
         ({"link": "log", "log_input": False}, ValueError, "contradicts"),

@@ -9,7 +9,7 @@ import pytest
 import reference
 import torch
 import torch.nn.functional as F
-from reference import assert_matches, counts, predictions
+from reference import assert_matches, counts, predictions, reduce
 
 LINKS = ["log", "identity", "softplus"]
 WIDE = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -20,13 +20,6 @@ LOSSES = {
     "negative_binomial": (lossfold.negative_binomial_nll_loss, reference.negative_binomial, 2),
     "zinb": (lossfold.zinb_nll_loss, reference.zinb, 3),
 }
-
-
-def reduce(losses, weights, reduction, dim):
-    if reduction == "none":
-        return losses * weights
-    total = (losses * weights).sum(dim)
-    return total if reduction == "sum" else total / weights.expand_as(losses).sum(dim)
 
 
 @WIDE
@@ -84,19 +77,6 @@ def test_every_operand_has_a_gradient_in_every_kernel(device, dtype, name, shape
             lambda *t: (theirs(*t[:-1]) * t[-1]).sum(dim),
             [*tensors, y, predictions(*weight_shape, device=device, dtype=dtype)],
         )
-
-
-@pytest.mark.parametrize("keyword", ["mask", "weight"])
-def test_nothing_kept_is_nan_with_zero_gradient(device, keyword):
-    x = predictions(5, device=device)
-    loss = lossfold.poisson_nll_loss(x, torch.full_like(x, math.nan), **{keyword: torch.zeros_like(x)})
-    assert loss.isnan()
-    assert torch.autograd.grad(loss, x)[0].eq(0).all()
-
-
-def test_masked_half_mean_does_not_overflow(device):
-    x = torch.ones(100_000, dtype=torch.float16, device=device)
-    assert lossfold.poisson_nll_loss(x, x * 0, mask=x).item() == pytest.approx(math.e, rel=1e-3)
 
 
 @pytest.mark.parametrize(

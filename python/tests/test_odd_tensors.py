@@ -7,56 +7,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from odd_tensors import WITHOUT_MEMORY
 from reference import assert_close
 from torch.func import functionalize, grad, vmap
-
-
-def negated(x):
-    return torch.complex(x, -x).conj().imag
-
-
-def zero(x):
-    return torch._efficientzerotensor(x.shape, dtype=x.dtype, device=x.device)
-
-
-def zero_with_offset(x):
-    return zero(torch.cat([x, x]))[len(x) :]
-
-
-def escaped_from(transform, view=lambda x: x):
-    def escape(x):
-        found = []
-        transform(lambda inner: found.append(view(inner * 1)) or inner.sum())(x)
-        return found[0].detach() if transform is functionalize else found[0]
-
-    return escape
-
-
-WITHOUT_MEMORY = {
-    "negated": negated,
-    "zero": zero,
-    "zero with offset": zero_with_offset,
-    "escaped from grad": escaped_from(grad),
-}
-FUNCTIONAL = {
-    "functional": escaped_from(functionalize),
-    "functional with offset": escaped_from(functionalize, lambda x: torch.cat([x, x])[len(x) :]),
-}
-
-
-@pytest.mark.parametrize("name", [*WITHOUT_MEMORY, *FUNCTIONAL])
-@pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_loss_takes_what_pytorchs_does(device, name, reduction):
-    x = torch.rand(5, device=device)
-    odd = {**WITHOUT_MEMORY, **FUNCTIONAL}[name](x)
-    held = x * 0 if "zero" in name else x
-    y = torch.rand(5, device=device, requires_grad=name not in FUNCTIONAL)
-    for ours, theirs in (((odd, y), (held, y)), ((y, odd), (y, held))):
-        actual = lossfold.poisson_nll_loss(*ours, reduction=reduction)
-        expected = F.poisson_nll_loss(*theirs, reduction=reduction)
-        assert torch.allclose(actual, expected)
-        if y.requires_grad:
-            assert torch.allclose(*(torch.autograd.grad(each.sum(), y)[0] for each in (actual, expected)))
 
 
 @pytest.mark.parametrize("name", WITHOUT_MEMORY)

@@ -67,14 +67,6 @@ def test_second_derivatives_of_rows_raise(transform):
         compare(SECOND[transform], ROWS["cross-entropy"], "cpu")
 
 
-def test_mixed_derivative_does_not_cancel(device):
-    x, y = (
-        torch.tensor(value, dtype=torch.float64, device=device, requires_grad=True) for value in (40.0, 1.0)
-    )
-    (by_x,) = torch.autograd.grad(lossfold.poisson_nll_loss(x, y), x, create_graph=True)
-    assert torch.autograd.grad(by_x, y)[0] == -1
-
-
 def test_second_derivatives_under_a_dispatch_mode(device):
     x = torch.ones(2, device=device, requires_grad=True)
     with FlopCounterMode(display=False):

@@ -16,7 +16,8 @@ TORCH_LIBRARY(gamma, library) {
   library.def("nll", [](const at::Tensor& log_mean, const at::Tensor& y) {
     return lf::pytorch::mean(gamma_nll{}, log_mean, y);
   });
-  library.def("weighted_nll", [](const at::Tensor& log_mean, const at::Tensor& y, const at::Tensor& weight) {
-    return lf::pytorch::mean(lf::weighted(gamma_nll{}), log_mean, y, weight);
+  library.def("weighted_nll", [](const at::Tensor& log_mean, const at::Tensor& y, const at::Tensor& weight,
+                                 const at::Tensor& mask) {
+    return lf::pytorch::mean(lf::masked(lf::weighted(gamma_nll{})), log_mean, y, weight, mask);
   });
 }

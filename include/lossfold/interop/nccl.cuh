@@ -1,4 +1,5 @@
-//! Means over several GPUs. Include this header and link NCCL; the rest of the library needs neither.
+//! Combines sums and means across GPUs. Include this header and link NCCL; the rest of the library needs
+//! neither.
 #pragma once
 
 #include <nccl.h>
@@ -34,7 +35,8 @@ inline void check(ncclResult_t status) {
   if (status != ncclSuccess) throw nccl_error(status);
 }
 
-//! A non-blocking communicator may take no other call, nor its stream any work, until it is done.
+//! Polls a non-blocking communicator until its last call is enqueued. Until then NCCL allows no other call
+//! on the communicator, and no other work on its stream.
 inline void await(ncclResult_t status, ncclComm_t communicator) {
   while (status == ncclInProgress) check(ncclCommGetAsyncError(communicator, &status));
   check(status);

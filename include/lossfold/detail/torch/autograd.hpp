@@ -1,8 +1,8 @@
-//! Makes an operation differentiable, twice. Needs PyTorch's headers, but not nvcc.
+//! The autograd nodes that make an operation differentiable twice: the loss's backward pass is the
+//! gradients' forward pass, whose backward pass is composed of elementwise derivatives and PyTorch's sums.
 #pragma once
 
 #include <ATen/SavedTensorHooks.h>
-#include <ATen/autocast_mode.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -14,41 +14,40 @@
 
 #include <lossfold/detail/torch/call.hpp>
 
-namespace lossfold::pytorch {
-namespace nodes {
+namespace lossfold::detail::pytorch {
 
 using ::torch::autograd::AutogradContext;
 using ::torch::autograd::Function;
 using ::torch::autograd::variable_list;
 
 //! What a node keeps beside its saved tensors.
-struct memory : ::torch::CustomClassHolder {
+struct node_state {
   operation op;
   operand_set wanted;
-  call::unscaled_gradients gradients;
+  tensor_call::unscaled_gradients gradients;
 
-  memory(operation saved, operand_set variables) : op(std::move(saved)), wanted(variables) {}
+  node_state(operation saved, operand_set variables) : op(std::move(saved)), wanted(variables) {}
 
-  static memory& save(AutogradContext* context, const operation& op, at::TensorList tensors,
-                      operand_set wanted) {
+  static node_state& save(AutogradContext* context, const operation& op, at::TensorList tensors,
+                          operand_set wanted) {
     context->save_for_backward(tensors.vec());
     context->set_materialize_grads(false);
-    // A tensor owns it, since compiled autograd refuses a capsule.
-    const auto kept = std::make_shared<memory>(op, wanted);
+    // A tensor owns the state, since compiled autograd refuses a capsule.
+    const auto kept = std::make_shared<node_state>(op, wanted);
     context->saved_data["op"] = at::from_blob(kept.get(), {1}, [kept](void* /*data*/) {}, at::kByte);
     return *kept;
   }
 
-  static memory& of(AutogradContext* context) {
-    return *static_cast<memory*>(context->saved_data.at("op").toTensor().mutable_data_ptr());
+  static node_state& of(AutogradContext* context) {
+    return *static_cast<node_state*>(context->saved_data.at("op").toTensor().mutable_data_ptr());
   }
 };
 
-//! `call::along`, as a node so that a third derivative is an error and not zero.
-struct lossfold_along : Function<lossfold_along> {
+//! `tensor_call::along`, as a node so that a third derivative is an error and not zero.
+struct derivatives_node : Function<derivatives_node> {
   static variable_list forward(AutogradContext* /*context*/, at::TensorList operands, const operation& op,
-                               operand_set direction, operand_set across = 0) {
-    return call(op, operands).along(direction, across);
+                               derivative_order order) {
+    return tensor_call(op, operands).along(order);
   }
 
   static variable_list backward(AutogradContext* /*context*/, const variable_list& /*upstream*/) {
@@ -56,21 +55,21 @@ struct lossfold_along : Function<lossfold_along> {
   }
 };
 
-//! The elements of a functor's gradient and Hessian, each computed when first asked for.
-class partials {
+//! The entries of a functor's gradient and Hessian at every element, computed lazily.
+class partial_derivatives {
  public:
-  partials(const operation& op, at::TensorList operands)
+  partial_derivatives(const operation& op, at::TensorList operands)
       : op_(op), operands_(operands), known_(operands.size()) {}
 
   const at::Tensor& first(std::size_t i) { return unmixed(i)[0]; }
 
   at::Tensor second(std::size_t i, std::size_t j) {
-    return i == j ? unmixed(i)[1] : lossfold_along::apply(operands_, op_, only(i), only(j))[1];
+    return i == j ? unmixed(i)[1] : derivatives_node::apply(operands_, op_, derivative_order{i, j})[1];
   }
 
  private:
   const variable_list& unmixed(std::size_t i) {
-    if (known_[i].empty()) known_[i] = lossfold_along::apply(operands_, op_, only(i));
+    if (known_[i].empty()) known_[i] = derivatives_node::apply(operands_, op_, derivative_order{i, i});
     return known_[i];
   }
 
@@ -79,27 +78,27 @@ class partials {
   std::vector<variable_list> known_;
 };
 
-//! From the operands and, last, the upstream gradient to the wanted gradients alone.
-struct lossfold_gradients : Function<lossfold_gradients> {
+//! Takes the operands followed by the upstream gradient, and returns only the wanted gradients.
+struct gradients_node : Function<gradients_node> {
   static variable_list forward(AutogradContext* context, at::TensorList tensors, const operation& op,
                                operand_set wanted) {
-    memory::save(context, op, tensors, wanted);
+    node_state::save(context, op, tensors, wanted);
     variable_list defined;
     for (at::Tensor& gradient :
-         call(op, tensors.slice(0, tensors.size() - 1)).gradients(tensors.back(), wanted)) {
+         tensor_call(op, tensors.slice(0, tensors.size() - 1)).gradients(tensors.back(), wanted)) {
       if (gradient.defined()) defined.push_back(std::move(gradient));
     }
     return defined;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& cotangents) {
-    const memory& kept = memory::of(context);
+    const node_state& kept = node_state::of(context);
     const variable_list tensors = context->get_saved_variables();
     const std::size_t arity = tensors.size() - 1;
     const at::TensorList operands(tensors.data(), arity);
     const at::Tensor& upstream = tensors.back();
-    const call shapes(kept.op, operands);
-    partials f(kept.op, operands);
+    const tensor_call shapes(kept.op, operands);
+    partial_derivatives f(kept.op, operands);
 
     // The sum over the operands i of cotangent i times `term(i)`.
     const auto contract = [&](const auto& term) {
@@ -127,75 +126,55 @@ struct lossfold_gradients : Function<lossfold_gradients> {
   }
 };
 
-struct lossfold_loss : Function<lossfold_loss> {
+//! The loss itself. Where it can, its forward pass computes the gradients too.
+struct loss_node : Function<loss_node> {
   static at::Tensor forward(AutogradContext* context, at::TensorList operands, const operation& op,
                             operand_set wanted) {
-    memory& kept = memory::save(context, op, operands, wanted);
-    // Hooks, as of checkpointing, would not see a gradient that is computed now.
-    if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return call(op, operands).value();
-    return call(op, operands).value(wanted, kept.gradients);
+    node_state& kept = node_state::save(context, op, operands, wanted);
+    // Saved-tensor hooks, such as checkpointing's, could not free a gradient that is computed now.
+    if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return tensor_call(op, operands).value();
+    return tensor_call(op, operands).value(wanted, kept.gradients);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& upstreams) {
-    memory& kept = memory::of(context);
+    node_state& kept = node_state::of(context);
     variable_list tensors = context->get_saved_variables();
     const std::size_t arity = tensors.size();
     const at::Tensor& upstream = upstreams[0];
     operand_set wanted = 0;
     for (std::size_t i = 0; i < arity; ++i) wanted |= context->needs_input_grad(i) ? only(i) : 0;
-    // They are handed over, so a second backward pass computes them anew.
-    call::unscaled_gradients early = std::exchange(kept.gradients, {});
+    // The caller takes the forward pass's gradients, so a second backward pass recomputes them.
+    tensor_call::unscaled_gradients early = std::exchange(kept.gradients, {});
 
     variable_list results(arity);
     if (!upstream.defined() || wanted == 0) {
       // All gradients are zero.
     } else if (at::GradMode::is_enabled()) {
       tensors.push_back(upstream);
-      const variable_list defined = lossfold_gradients::apply(at::TensorList(tensors), kept.op, wanted);
+      const variable_list defined = gradients_node::apply(at::TensorList(tensors), kept.op, wanted);
       auto next = defined.begin();
       for (std::size_t i = 0; i < arity; ++i) results[i] = contains(wanted, i) ? *next++ : at::Tensor();
     } else if (early.source != nullptr) {
-      results = call(kept.op, tensors).rescale(std::move(early), upstream, wanted);
+      results = tensor_call(kept.op, tensors).rescale(std::move(early), upstream, wanted);
     } else {
-      results = call(kept.op, tensors).gradients(upstream, wanted);
+      results = tensor_call(kept.op, tensors).gradients(upstream, wanted);
     }
     results.resize(arity + 2);
     return results;
   }
 };
 
-}  // namespace nodes
-
-//! The type of PyTorch's own losses for these operands, of which the last is the target. Integer predictions
-//! count as the default type, tensors with no axes yield to the others, and autocast widens to float.
-inline at::ScalarType result_type(at::TensorList operands) {
-  at::ScalarType types[2] = {at::ScalarType::Undefined,
-                             at::ScalarType::Undefined};  // With axes, and without.
-  bool on_gpu = false;
-  for (const at::Tensor& operand : operands) {
-    on_gpu = on_gpu || operand.is_cuda();
-    const bool is_floating = operand.is_floating_point();
-    if (!is_floating && &operand == &operands.back() && operands.size() > 1) continue;
-    const at::ScalarType own = is_floating ? operand.scalar_type() : c10::get_default_dtype_as_scalartype();
-    at::ScalarType& type = types[operand.dim() == 0 ? 1 : 0];
-    type = type == at::ScalarType::Undefined ? own : at::promoteTypes(type, own);
-  }
-  const at::ScalarType type = types[types[0] == at::ScalarType::Undefined ? 1 : 0];
-  return type != at::kDouble && at::autocast::is_autocast_enabled(on_gpu ? at::kCUDA : at::kCPU) ? at::kFloat
-                                                                                                 : type;
-}
-
 //! Runs `op`, and records it for autograd if an operand requires a gradient.
-inline at::Tensor apply(const operation& op, at::TensorList operands) {
+inline at::Tensor run_with_autograd(const operation& op, at::TensorList operands) {
   operand_set wanted = 0;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     TORCH_CHECK_NOT_IMPLEMENTED(!operands[i]._fw_grad(0).defined(),
                                 "lossfold: forward-mode differentiation is not supported");
     wanted |= at::GradMode::is_enabled() && operands[i].requires_grad() ? only(i) : 0;
   }
-  if (wanted != 0) return nodes::lossfold_loss::apply(operands, op, wanted);
+  if (wanted != 0) return loss_node::apply(operands, op, wanted);
   const at::NoGradGuard no_grad;
-  return call(op, operands).value();
+  return tensor_call(op, operands).value();
 }
 
-}  // namespace lossfold::pytorch
+}  // namespace lossfold::detail::pytorch

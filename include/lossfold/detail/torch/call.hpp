@@ -1,9 +1,10 @@
-//! Runs type-erased kernels on tensors: checks them, picks a kernel, and allocates. Knows no autograd.
+//! Runs an operation on tensors: checks them, picks a compiled call, and allocates. Knows no autograd.
 #pragma once
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/WrapDimUtilsMulti.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/core/Reduction.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/detail/CUDAHooksInterface.h>
@@ -23,14 +24,14 @@
 #include <vector>
 
 #include <lossfold/detail/plan/schedule.hpp>
-#include <lossfold/detail/torch/kernels/kernel.hpp>
+#include <lossfold/detail/torch/kernels/compiled_call.hpp>
 
-namespace lossfold::pytorch {
+namespace lossfold::detail::pytorch {
 
-//! All that a call needs but its tensors.
+//! Everything that a call needs, except its tensors.
 struct operation {
-  const kernel_table* kernels;        //!< Must outlive every autograd graph.
-  std::shared_ptr<const void> state;  //!< What the kernels make their functor from.
+  const std::vector<compiled_call>* kernels;  //!< Must outlive every autograd graph.
+  std::shared_ptr<const void> state;          //!< What the kernels make their functor from.
   at::Reduction::Reduction reduction;
   at::DimVector dims;          //!< The axes that a sum or a mean reduces; all if empty.
   at::ScalarType result_type;  //!< The functor computes in double if this is double, else in float.
@@ -42,16 +43,36 @@ constexpr at::ScalarType scalar_type_of(element type) {
   return types[static_cast<int>(type)];
 }
 
-//! One operation on checked operands, on their device's current stream. It borrows both.
-class call {
+//! The result's type in PyTorch's own losses, for operands of which the last is the target. Integer
+//! predictions count as the default type, 0-d tensors yield to the others, and autocast widens to float.
+inline at::ScalarType result_type(at::TensorList operands) {
+  at::ScalarType of_arrays = at::ScalarType::Undefined;
+  at::ScalarType of_scalars = at::ScalarType::Undefined;
+  bool on_gpu = false;
+  for (const at::Tensor& operand : operands) {
+    on_gpu = on_gpu || operand.is_cuda();
+    const bool is_floating = operand.is_floating_point();
+    if (!is_floating && &operand == &operands.back() && operands.size() > 1) continue;
+    const at::ScalarType own = is_floating ? operand.scalar_type() : c10::get_default_dtype_as_scalartype();
+    at::ScalarType& type = operand.dim() == 0 ? of_scalars : of_arrays;
+    type = type == at::ScalarType::Undefined ? own : at::promoteTypes(type, own);
+  }
+  const at::ScalarType type = of_arrays == at::ScalarType::Undefined ? of_scalars : of_arrays;
+  const bool autocasts = at::autocast::is_autocast_enabled(on_gpu ? at::kCUDA : at::kCPU);
+  return autocasts && type != at::kDouble ? at::kFloat : type;
+}
+
+//! An operation bound to checked operands, both of which must outlive it. Its members run on the operands'
+//! device and current stream.
+class tensor_call {
  public:
-  //! Gradients from the forward pass, which still lack the upstream factor.
+  //! Gradients from the forward pass, not yet multiplied by the upstream gradient.
   struct unscaled_gradients {
-    const kernel* source = nullptr;
+    const compiled_call* source = nullptr;
     std::vector<at::Tensor> tensors;
   };
 
-  call(const operation& op, at::TensorList operands)
+  tensor_call(const operation& op, at::TensorList operands)
       : op_(op),
         operands_(operands),
         device_(common_device(operands)),
@@ -77,16 +98,15 @@ class call {
 
   //! What the sum of an output's elements is divided by.
   [[nodiscard]] double divisor() const {
-    return op_.reduction == at::Reduction::Mean
-               ? static_cast<double>(detail::reduced_count(kept_shape(), space_))
-               : 1;
+    return op_.reduction == at::Reduction::Mean ? static_cast<double>(reduced_count(kept_shape(), space_))
+                                                : 1;
   }
 
   [[nodiscard]] at::Tensor value() const { return as_result(run(require(job::value), {}, {})); }
 
   //! The value, and the `wanted` gradients too where that saves reading the operands again.
   [[nodiscard]] at::Tensor value(operand_set wanted, unscaled_gradients& gradients) const {
-    const kernel* fused = result_shape_.empty() ? choose(job::fused) : nullptr;
+    const compiled_call* fused = result_shape_.empty() ? choose(job::fused) : nullptr;
     if (fused == nullptr || (wanted & ~fused->variables) != 0 || cost(*fused) > cost(require(job::value))) {
       return value();
     }
@@ -94,16 +114,17 @@ class call {
     return as_result(run(*fused, gradients.tensors, {}));
   }
 
-  //! Finishes the gradients in place, without waiting for the GPU. Those not `wanted` are undefined.
+  //! Multiplies the gradients by `upstream` in place, without synchronizing. A gradient that is not `wanted`
+  //! comes back as an undefined tensor.
   [[nodiscard]] std::vector<at::Tensor> rescale(unscaled_gradients gradients, const at::Tensor& upstream,
                                                 operand_set wanted) const {
     const at::Tensor factor = readable(upstream, gradients.source->compute);
     keep_only(wanted, gradients.tensors);
     if (device_.is_cuda()) {
-      const arrays derivatives = arrays_of(gradients.tensors);
+      const views derivatives = views_of(gradients.tensors);
       request work = make_request();
       work.derivatives = derivatives.data();
-      work.upstream = array_of(factor);
+      work.upstream = view_of(factor);
       gradients.source->rescale(work);
     } else if (const auto number = factor.item<double>(); number != 1) {
       for (const at::Tensor& gradient : gradients.tensors) {
@@ -113,39 +134,39 @@ class call {
     return as_gradients(std::move(gradients.tensors));
   }
 
-  //! The product of `upstream` and the Jacobian, for each operand. Those not `wanted` are undefined.
+  //! The vector-Jacobian product with `upstream` for each `wanted` operand; undefined tensors for the rest.
   [[nodiscard]] std::vector<at::Tensor> gradients(const at::Tensor& upstream, operand_set wanted) const {
     TORCH_CHECK(upstream.sizes() == at::IntArrayRef(result_shape_),
                 "lossfold: the upstream gradient has shape ", upstream.sizes(), ", but the result has shape ",
                 result_shape_);
     std::vector<at::Tensor> results(operands_.size());
-    if (const kernel* usual = choose(job::gradients); usual != nullptr && (wanted & usual->variables) != 0) {
-      results = allocate_gradients(*usual, wanted);
-      run(*usual, results, upstream);
+    if (const compiled_call* fast = choose(job::gradients);
+        fast != nullptr && (wanted & fast->variables) != 0) {
+      results = allocate_gradients(*fast, wanted);
+      run(*fast, results, upstream);
       keep_only(wanted, results);
     }
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (!contains(wanted, i) || results[i].defined()) continue;
       results[i] = at::empty_like(operands_[i], options(element::float64));
-      run(require(job::along), {results[i], at::empty({}, options(element::float64))}, upstream, only(i));
+      run(require(job::along), {results[i], at::empty({}, options(element::float64))}, upstream, {i, i});
     }
     return as_gradients(std::move(results));
   }
 
-  //! The functor's first and second derivative at every element, as the operands in `direction` move
-  //! together. Given operands `across`, the second is the first's derivative as those move.
-  [[nodiscard]] std::vector<at::Tensor> along(operand_set direction, operand_set across = 0) const {
+  //! The functor's first and second derivative at every element of `space`, in double.
+  [[nodiscard]] std::vector<at::Tensor> along(derivative_order order) const {
     const operation total{op_.kernels, op_.state, at::Reduction::Sum, {}, at::kDouble};
     const at::TensorOptions wide = options(element::float64);
     std::vector<at::Tensor> derivatives{at::empty(space_, wide), at::empty(space_, wide)};
-    call(total, operands_).run(require(job::along), derivatives, at::ones({}, wide), direction, across);
+    tensor_call(total, operands_).run(require(job::along), derivatives, at::ones({}, wide), order);
     return derivatives;
   }
 
  private:
-  using arrays = c10::SmallVector<array, 6>;
+  using views = c10::SmallVector<erased_view, 6>;
 
-  //! As in PyTorch, a CPU tensor with no axes may join tensors on a GPU.
+  //! As in PyTorch, a 0-d CPU tensor may join tensors on a GPU.
   static at::Device common_device(at::TensorList operands) {
     const auto* on_gpu =
         std::find_if(operands.begin(), operands.end(), [](const auto& t) { return !t.is_cpu(); });
@@ -164,40 +185,40 @@ class call {
     return device;
   }
 
-  //! The core's rule, with PyTorch's kind of exception and its notation for shapes.
+  //! Broadcasts as the core does, but fails with PyTorch's exception and its notation for shapes.
   static at::DimVector common_shape(at::TensorList operands) {
-    detail::refuse_all_pairs(operands.size(), [&](std::size_t i) { return operands[i].sizes(); });
+    refuse_all_pairs(operands.size(), [&](std::size_t i) { return operands[i].sizes(); });
     dims space;
     for (const at::Tensor& operand : operands) {
       TORCH_CHECK(operand.dim() <= max_rank, "lossfold: an operand has shape ", operand.sizes(),
                   "; the most axes is ", max_rank);
       try {
-        space = detail::broadcast_shape(space, operand.sizes(), {"an operand"});
+        space = broadcast_shape(space, operand.sizes(), {"an operand"});
       } catch (const std::invalid_argument&) {
         TORCH_CHECK(false, "lossfold: shapes ", at::IntArrayRef(space.begin(), space.end()), " and ",
                     operand.sizes(), " do not broadcast");
       }
     }
-    detail::element_count(space);
+    element_count(space);
     return {space.begin(), space.end()};
   }
 
-  //! The elements that `candidate` needs converted, then the operands that it ignores; none if it is unfit.
-  [[nodiscard]] std::optional<std::pair<index_t, std::size_t>> cost(const kernel& candidate) const {
-    if (candidate.operands.size() < operands_.size()) return std::nullopt;
+  //! How many elements must be converted for `candidate` to read the operands; none if it cannot.
+  [[nodiscard]] std::optional<index_t> cost(const compiled_call& candidate) const {
+    if (candidate.operands.size() != operands_.size()) return std::nullopt;
     index_t converted = 0;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (operands_[i].scalar_type() == scalar_type_of(candidate.operands[i])) continue;
       if (candidate.operands[i] != candidate.compute) return std::nullopt;
       converted += operands_[i].numel();
     }
-    return std::pair{converted, candidate.operands.size()};
+    return converted;
   }
 
-  [[nodiscard]] const kernel* choose(job kind) const {
+  [[nodiscard]] const compiled_call* choose(job kind) const {
     const bool wide = kind == job::along || op_.result_type == at::kDouble;
-    const kernel* best = nullptr;
-    for (const kernel& candidate : *op_.kernels) {
+    const compiled_call* best = nullptr;
+    for (const compiled_call& candidate : *op_.kernels) {
       const bool fits = candidate.kind == kind && candidate.on_device == device_.is_cuda() &&
                         (candidate.compute == element::float64) == wide && cost(candidate);
       if (fits && (best == nullptr || cost(candidate) < cost(*best))) best = &candidate;
@@ -205,8 +226,8 @@ class call {
     return best;
   }
 
-  [[nodiscard]] const kernel& require(job kind) const {
-    const kernel* found = choose(kind);
+  [[nodiscard]] const compiled_call& require(job kind) const {
+    const compiled_call* found = choose(kind);
     TORCH_CHECK_NOT_IMPLEMENTED(found != nullptr, "lossfold: this loss has no kernel for ",
                                 kind == job::value ? "a value" : "this derivative", " of ", operands_.size(),
                                 " operands on ", device_);
@@ -217,7 +238,7 @@ class call {
     return at::TensorOptions(device_).dtype(scalar_type_of(type));
   }
 
-  //! `tensor` as plain memory of that type on the call's device; itself if it is that already.
+  //! `tensor` as plain memory of `type` on the call's device. It is copied only if need be.
   [[nodiscard]] at::Tensor readable(const at::Tensor& tensor, element type) const {
     // A tensor that escaped from torch.func has no storage, and only an operation unwraps it.
     const bool is_lazy = tensor.is_neg() || tensor._is_zerotensor() || !tensor.has_storage();
@@ -229,8 +250,10 @@ class call {
     return output.scalar_type() == op_.result_type ? output : output.to(op_.result_type);
   }
 
-  //! A variable that nobody wants still needs a gradient; summed into one element, it costs no traffic.
-  [[nodiscard]] std::vector<at::Tensor> allocate_gradients(const kernel& chosen, operand_set wanted) const {
+  //! `chosen` writes a gradient for each of its variables. An unwanted one is summed into a single element,
+  //! which costs no memory traffic.
+  [[nodiscard]] std::vector<at::Tensor> allocate_gradients(const compiled_call& chosen,
+                                                           operand_set wanted) const {
     std::vector<at::Tensor> tensors(operands_.size());
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (!contains(chosen.variables, i)) continue;
@@ -256,21 +279,21 @@ class call {
     return tensors;
   }
 
-  //! Kernels write only to tensors made here, so reading the pointer as const is enough for all.
-  static array array_of(const at::Tensor& tensor) {
+  //! Takes the const pointer, which never copies a copy-on-write tensor. Only new tensors are written to.
+  static erased_view view_of(const at::Tensor& tensor) {
     if (!tensor.defined()) return {};
     return {const_cast<void*>(tensor.const_data_ptr()), tensor.sizes(), tensor.strides()};
   }
 
-  static arrays arrays_of(at::TensorList tensors) {
-    arrays all;
-    for (const at::Tensor& tensor : tensors) all.push_back(array_of(tensor));
+  static views views_of(at::TensorList tensors) {
+    views all;
+    for (const at::Tensor& tensor : tensors) all.push_back(view_of(tensor));
     return all;
   }
 
-  //! A tensor of the result's shape, with the reduced axes put back.
-  [[nodiscard]] array aligned(const at::Tensor& tensor) const {
-    array view = array_of(tensor);
+  //! Views a tensor of the result's shape with `kept_shape`, so that it broadcasts to `space`.
+  [[nodiscard]] erased_view aligned(const at::Tensor& tensor) const {
+    erased_view view = view_of(tensor);
     if (tensor.dim() == 0) return view;
     view.shape = view.strides = kept_shape();
     index_t own_axis = 0;
@@ -282,7 +305,7 @@ class call {
 
   static at::Allocator* gpu_allocator() { return at::detail::getCUDAHooks().getCUDADeviceAllocator(); }
 
-  //! On a GPU it skips the dispatcher, which would be a tenth of a small call's time.
+  //! On a GPU this bypasses the dispatcher, which would take a tenth of a small call's time.
   [[nodiscard]] at::Tensor allocate_output(element type) const {
     if (device_.is_cpu()) return at::empty(result_shape_, options(type));
     return at::detail::empty_generic(result_shape_, gpu_allocator(),
@@ -308,28 +331,22 @@ class call {
     return work;
   }
 
-  //! Returns the value in the kernel's type; nothing for derivatives, which take an `upstream` gradient.
-  at::Tensor run(const kernel& chosen, at::TensorList derivatives, const at::Tensor& upstream,
-                 operand_set direction = 0, operand_set across = 0) const {
+  //! Returns the value in the compute type. A job that takes an `upstream` gradient computes no value.
+  at::Tensor run(const compiled_call& chosen, at::TensorList derivatives, const at::Tensor& upstream,
+                 derivative_order order = {}) const {
     c10::SmallVector<at::Tensor, 6> inputs;
     for (std::size_t i = 0; i < operands_.size(); ++i)
       inputs.push_back(readable(operands_[i], chosen.operands[i]));
-    arrays operands = arrays_of(inputs);
-    // An operand that the kernel ignores repeats one readable element.
-    array ignored = operands[0];
-    for (int axis = 0; axis < ignored.strides.rank(); ++axis) ignored.strides[axis] = 0;
-    operands.resize(chosen.operands.size(), ignored);
-
+    const views operands = views_of(inputs);
     at::Tensor output = upstream.defined() ? at::Tensor() : allocate_output(chosen.compute);
     const at::Tensor scale = upstream.defined() ? readable(upstream, chosen.compute) : upstream;
-    const arrays outputs = arrays_of(derivatives);
+    const views outputs = views_of(derivatives);
     request work = make_request();
     work.operands = operands.data();
     work.derivatives = outputs.data();
-    work.output = output.defined() ? aligned(output) : array{nullptr, kept_shape(), {}};
+    work.output = output.defined() ? aligned(output) : erased_view{nullptr, kept_shape(), {}};
     if (scale.defined()) work.upstream = aligned(scale);
-    work.direction = direction;
-    work.across = across;
+    work.order = order;
     chosen.run(work);
     return output;
   }
@@ -343,4 +360,4 @@ class call {
   std::bitset<at::dim_bitset_size> reduced_;
 };
 
-}  // namespace lossfold::pytorch
+}  // namespace lossfold::detail::pytorch

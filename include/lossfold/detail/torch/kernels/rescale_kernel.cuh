@@ -1,4 +1,5 @@
-//! The kernel that multiplies a gradient from the forward pass by the upstream gradient.
+//! The kernel that multiplies a gradient from the forward pass by the upstream gradient, in place: a
+//! grid-stride loop of vectorized loads and stores, then one element a thread for the tail.
 #pragma once
 
 #include <lossfold/detail/device/packet.cuh>
@@ -8,8 +9,8 @@ namespace lossfold::detail {
 template <class T>
 inline constexpr int packet_slots = tuning::packet_bytes / sizeof(T);
 
-//! The factor is usually 1, which only the GPU knows without waiting; then nothing else is touched. A factor
-//! of 0 clears NaN too.
+//! `*upstream` is usually 1, but the host could not tell without synchronizing, so the kernel checks and
+//! returns early. A factor of 0 clears NaN too. `data` must be aligned for vectorized loads.
 template <class T, class Upstream>
 __global__ void rescale_kernel(T* data, index_t size, const Upstream* upstream) {
   using Factor = stl::conditional_t<stl::is_same_v<Upstream, double>, double, float>;
