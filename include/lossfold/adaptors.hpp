@@ -1,8 +1,8 @@
-//! Adaptors: functors around functors that weight or drop elements, or set the precision. They compose in
-//! any order.
+//! Adaptors wrap a functor to weight or drop elements, or to set the precision. They compose in any order:
+//! `masked(weighted(f))` takes the operands of `f`, then the weight, then the mask.
 //!
-//! A dropped element adds exactly zero to every sum and derivative, whatever it holds, and other reducers
-//! do not see it. A mean divides by the weight that was kept.
+//! A dropped element adds exactly zero to every sum and derivative, even if it holds NaN, and other reducers
+//! do not see it. A mean divides by the total weight of the elements that were kept.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -15,7 +15,7 @@ LOSSFOLD_BEGIN_HEADER
 namespace lossfold {
 namespace detail {
 
-//! Calls `f` only on an element that is kept.
+//! The result of `f` with weight 1 if `keep`; otherwise zero with weight 0, and `f` is not called.
 template <class T, int Arity, class F, class Operands>
 LOSSFOLD_HD auto invoke_if(bool keep, const F& f, const Operands& operands) {
   decltype(as_weighted<T>(invoke_in<T, Arity>(f, operands))) result{};
@@ -23,7 +23,7 @@ LOSSFOLD_HD auto invoke_if(bool keep, const F& f, const Operands& operands) {
   return result;
 }
 
-//! The loss's last operand, which weights and masks follow.
+//! The target: the last operand of the loss itself, before any weights and masks.
 template <class F, int Arity, class Operands>
 LOSSFOLD_HD const auto& target_of(const Operands& operands) {
   return at<Arity - 1 - adaptor_operands<F>>(operands);
@@ -38,7 +38,7 @@ struct weighting : adaptor {
   }
 };
 
-//! Base of the adaptors that have `keeps<T, Arity, F>(operands)`, and call the loss only where it holds.
+//! Base of the adaptors that drop elements. Each calls the loss only if its `keeps(operands)` is true.
 struct dropping : adaptor {};
 
 struct masking : dropping {
@@ -69,6 +69,7 @@ struct ignoring_nan : dropping {
   }
 };
 
+//! Holds the ignored value as an integer too, since a double cannot tell all 64-bit targets apart.
 class ignoring_target : public dropping {
  public:
   static constexpr bool reads_target = true;
@@ -131,26 +132,27 @@ struct computing_in : adaptor {
 
 }  // namespace detail
 
-//! `f` times one more operand, the weight. Weight zero drops the element.
+//! Multiplies `f` by a weight, which is one more operand after those of `f`. A weight of zero drops the
+//! element, though `f` is still called on it.
 template <class F>
 detail::adapted<detail::weighting, F> weighted(const F& f) {
   return {{}, f};
 }
 
-//! `f` where one more operand, the mask, is not zero. `f` is not called elsewhere.
+//! Takes a mask after the operands of `f`, and drops the elements where it is zero, without calling `f`.
 template <class F>
 detail::adapted<detail::masking, F> masked(const F& f) {
   return {{}, f};
 }
 
-//! `f` where its target is not NaN. `f` is not called elsewhere.
+//! Drops the elements whose target, the loss's last operand, is NaN, without calling `f` on them.
 template <class F>
 detail::adapted<detail::ignoring_nan, F> ignore_nan(const F& f) {
   return {{}, f};
 }
 
-//! `f` where its target differs from `ignored`. `f` is not called elsewhere. An integer target is compared
-//! exactly, and any other in the compute type.
+//! Drops the elements whose target, the loss's last operand, equals `ignored`, without calling `f` on them.
+//! An integer target is compared exactly, and any other in the compute type.
 template <class F>
 detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, double ignored) {
   return {detail::ignoring_target(ignored), f};
@@ -161,7 +163,7 @@ detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, Integer ig
   return {detail::ignoring_target(ignored), f};
 }
 
-//! `f` computed in `T`, float or double, whatever the arrays hold. A returned result is a `T` too.
+//! Makes `f` compute in `T`, float or double, whatever the arrays hold. A returned result is a `T` too.
 template <class T, class F>
 detail::adapted<detail::computing_in<T>, F> compute(const F& f) {
   return {{}, f};

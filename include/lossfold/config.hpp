@@ -1,7 +1,8 @@
-//! Macros that let one header serve nvcc and a plain C++17 compiler.
+//! `LOSSFOLD_HD`, `index_t` and `max_rank`, and the internal macros and helpers that let one header serve
+//! nvcc, NVRTC and a plain C++17 compiler.
 #pragma once
 
-// `stl` is the toolkit's standard library, which GPUs and NVRTC can use, or the host's without a toolkit.
+// `stl` is `cuda::std`, which device code and NVRTC can use. Without the CUDA Toolkit it is `std`.
 #if __has_include(<cuda/std/type_traits>)
 #include <cuda/std/cstddef>
 #include <cuda/std/cstdint>
@@ -27,16 +28,17 @@ namespace stl = std;
 #endif
 
 #if defined(__CUDACC__)
-//! Marks a functor's call operator as callable, and inlined, on the host and the GPU.
+//! Marks a function as `__host__ __device__` and always inlined. Put it on a functor's call operator, and on
+//! every function that the operator calls. It also compiles without nvcc.
 #define LOSSFOLD_HD __host__ __device__ __forceinline__
-#elif defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)  // Inlining copies every check, which is slow.
+#elif defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)  // Inlining ASan's checks is slow.
 #define LOSSFOLD_HD inline __attribute__((always_inline))
 #else
 #define LOSSFOLD_HD inline
 #endif
 
-// Where GPU code calls a host function, nvcc only warns, and the kernel then computes nothing. From here on
-// that is an error, in the program's own code too, unless it defines LOSSFOLD_ALLOW_HOST_CALLS.
+// When device code calls a host function, nvcc only warns, and the kernel then computes nothing. This makes
+// the warning an error from here on, in the user's code too, unless LOSSFOLD_ALLOW_HOST_CALLS is defined.
 #if defined(__NVCC__) && !defined(__CUDACC_RTC__) && !defined(LOSSFOLD_ALLOW_HOST_CALLS)
 #pragma nv_diag_error 20011, 20013
 #endif
@@ -49,7 +51,7 @@ namespace stl = std;
 #define LOSSFOLD_UNROLL _Pragma("unroll")
 #define LOSSFOLD_NO_UNROLL _Pragma("unroll 1")
 #else
-// A host loop is vectorised only if those inside it are gone. Unrolling more would slow the compiler.
+// A host compiler vectorizes a loop only if the loops inside it are unrolled. More than 15 slows the build.
 #if defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)
 #define LOSSFOLD_UNROLL _Pragma("GCC unroll 15")
 #else
@@ -58,50 +60,50 @@ namespace stl = std;
 #define LOSSFOLD_NO_UNROLL
 #endif
 
-// Precedes a LOSSFOLD_HD template that calls an executor's own code, which is for one side alone. It turns
-// nvcc's checks off, so such a template must not call a user's code but through detail/user_code.hpp.
+// Precedes a LOSSFOLD_HD template that calls host-only or device-only code, depending on its arguments. It
+// turns off nvcc's execution-space checks, so it must reach a user's code through user_code.hpp.
 #if defined(__NVCC__)
 #define LOSSFOLD_CALLS_EITHER_SIDE _Pragma("nv_exec_check_disable")
 #else
 #define LOSSFOLD_CALLS_EITHER_SIDE
 #endif
 
-// Marks every function between a public call and a kernel launch. Without it the dynamic linker could
-// send one shared library's call to another's kernels, which may be built for other GPUs.
+// Hidden visibility, for every function between a public call and a kernel launch. Without it the dynamic
+// linker could send one shared library's call to another's kernels, which may be built for other GPUs.
 #if defined(__GNUC__) && !defined(_WIN32)
 #if defined(__NVCC__)
-#pragma nv_diag_suppress 1675  // It does not know "GCC unroll", but passes it on.
-#pragma nv_diag_suppress 1407  // It is redundant, not wrong, for functors in unnamed namespaces.
+#pragma nv_diag_suppress 1675  // nvcc does not know "GCC unroll", but passes it on.
+#pragma nv_diag_suppress 1407  // The attribute is harmless on templates of types in unnamed namespaces.
 #endif
 #define LOSSFOLD_LOCAL __attribute__((visibility("hidden")))
 #else
 #define LOSSFOLD_LOCAL
 #endif
 
-// For what a kernel seldom runs and would inline many times. Host loops need it inline to be vectorised.
+// Keeps a rarely run function out of line in a kernel, which would hold many copies of it. On the host it
+// stays inline, so that loops vectorize.
 #if defined(__CUDA_ARCH__)
 #define LOSSFOLD_COLD __host__ __device__ inline __attribute__((noinline, pure))
 #else
 #define LOSSFOLD_COLD LOSSFOLD_HD
 #endif
 
-// Precedes a statement that calls a functor. Clang would leave a long one out of line, and its loop scalar.
+// Precedes a statement that calls a functor. Clang would not inline a long one, nor then vectorize the loop.
 #if defined(__clang__) && __clang_major__ >= 15 && !defined(__CUDACC__) && defined(__OPTIMIZE__)
 #define LOSSFOLD_INLINE_CALLS [[clang::always_inline]]
 #else
 #define LOSSFOLD_INLINE_CALLS
 #endif
 
-// For host code that checks and plans a call. Optimising a copy at each use would cost seconds a file.
+// For host code that checks and plans a call. Inlining it at each use would add seconds to each file's build.
 #if defined(__GNUC__)
 #define LOSSFOLD_OUT_OF_LINE __attribute__((noinline))
 #else
 #define LOSSFOLD_OUT_OF_LINE
 #endif
 
-// The public headers put their contents between these two. They turn off the warnings, beyond -Wall and
-// -Wextra, that object to what numerical code does on purpose, so that a program can use them on its own
-// code.
+// Every public header puts its contents between these two macros. They silence the warnings beyond -Wall and
+// -Wextra that numerical code triggers on purpose, so that a program can still enable them for its own code.
 #if defined(__GNUC__) && !defined(__CUDACC_RTC__)
 #define LOSSFOLD_PRAGMA(text) _Pragma(#text)
 #define LOSSFOLD_IGNORE(warning) LOSSFOLD_PRAGMA(GCC diagnostic ignored warning)
@@ -133,10 +135,10 @@ LOSSFOLD_BEGIN_HEADER
 
 namespace lossfold {
 
-//! Sizes, strides and offsets, in elements.
+//! The type of sizes, strides and offsets, which count elements and not bytes.
 using index_t = detail::stl::int64_t;
 
-//! The most dimensions that a view may have.
+//! The most axes that a view may have.
 inline constexpr int max_rank = 8;
 
 namespace detail {
@@ -149,8 +151,15 @@ inline constexpr bool is_detected = false;
 template <template <class...> class Expression, class... Args>
 inline constexpr bool is_detected<stl::void_t<Expression<Args...>>, Expression, Args...> = true;
 
+//! Whether `Expression<Args...>` is well-formed.
 template <template <class...> class Expression, class... Args>
 inline constexpr bool compiles = is_detected<void, Expression, Args...>;
+
+//! Whether `T` is `Template<...>`.
+template <template <class...> class Template, class T>
+inline constexpr bool is_instance_of = false;
+template <template <class...> class Template, class... Args>
+inline constexpr bool is_instance_of<Template, Template<Args...>> = true;
 
 LOSSFOLD_HD constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 LOSSFOLD_HD constexpr index_t least(index_t a, index_t b) { return a < b ? a : b; }
@@ -163,6 +172,7 @@ LOSSFOLD_HD index_t take_digit(index_t& index, index_t extent) {
   return whole - index * extent;
 }
 
+//! As C++20's `std::bit_cast`.
 template <class To, class From>
 LOSSFOLD_HD To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -1,4 +1,4 @@
-//! Exceptions. Bad arguments throw `std::invalid_argument`; CUDA failures throw `cuda_error`.
+//! The exceptions: bad arguments throw `std::invalid_argument`, and CUDA failures throw `cuda_error`.
 #pragma once
 
 #if __has_include(<driver_types.h>)
@@ -16,7 +16,7 @@ LOSSFOLD_BEGIN_HEADER
 namespace lossfold {
 
 #if __has_include(<driver_types.h>)
-//! A call into the CUDA runtime failed.
+//! Thrown when a CUDA call fails. It is declared only where the CUDA Toolkit's headers are found.
 class cuda_error : public std::runtime_error {
  public:
   cuda_error(cudaError_t code, const std::string& message) : std::runtime_error(message), code_(code) {}

@@ -1,4 +1,4 @@
-//! The executor that runs calls on the CPU.
+//! `host_executor`, which runs calls on the CPU. detail/call/executor.hpp describes what an executor is.
 #pragma once
 
 #include <algorithm>
@@ -15,17 +15,20 @@ LOSSFOLD_BEGIN_HEADER
 
 namespace lossfold {
 
-//! Runs calls on the CPU; they have finished when they return. It uses OpenMP's threads if the program is
-//! built with OpenMP, so a functor must be safe to call from several at once. Results have the same bits for
-//! any number of threads. It has no state to share, so any number of threads may use one at once.
+//! Runs calls on the CPU. Every call has finished when it returns.
+//!
+//! In a program that is built with OpenMP a call uses several threads, so the functor must be safe to call
+//! concurrently. Results have the same bits for any number of threads. The executor has no mutable state, so
+//! threads may share one.
 class host_executor : public detail::executor_base {
  public:
   using backend_type = void;
   static constexpr bool on_device = false;
 
+  //! Leaves the number of threads to OpenMP.
   host_executor() = default;
 
-  //! `threads` is the most threads that a call may use.
+  //! Uses at most `threads` threads for a call. Throws `std::invalid_argument` if that is less than 1.
   explicit host_executor(int threads) : threads_(threads) {
     if (threads < 1) detail::reject("a host_executor needs at least 1 thread, not ", threads);
   }
@@ -43,8 +46,7 @@ class host_executor : public detail::executor_base {
 
 namespace detail {
 
-//! Calls `action(i)` for every `i` below `count`, in any order. Each call reads about `cost` numbers, which
-//! is at least 1.
+//! See detail/call/executor.hpp.
 template <class Action>
 void for_each_item(const host_executor& executor, index_t count, index_t cost, const Action& action) {
   const index_t items = std::clamp<index_t>(work_per_thread / cost, 1, 1024);

@@ -1,4 +1,6 @@
-//! Asking for derivatives: wrappers around a call's operands.
+//! Wrappers for a call's operands. They ask for derivatives, or change how an array maps to the elements.
+//!
+//! They copy no elements. The call checks their shapes, and throws `std::invalid_argument` if invalid.
 #pragma once
 
 #include <type_traits>
@@ -11,8 +13,11 @@ LOSSFOLD_BEGIN_HEADER
 
 namespace lossfold {
 
-//! The operand `x`, with a request to overwrite `gradient` with d(result)/dx. Like every output,
-//! `gradient` is summed down to its own shape. It may be `x` itself, and must overlap nothing else.
+//! Passes `x` as an operand, and has the call overwrite `gradient` with the result's derivative by `x`. If
+//! the result has several elements, their sum is differentiated.
+//!
+//! Like every output, `gradient` is summed down to its own shape. It may be the same array as `x`, and must
+//! overlap nothing else.
 template <class Input, class Gradient>
 auto with_grad(Input&& x, Gradient&& gradient) {
   using output = decltype(detail::as_output(gradient));
@@ -20,7 +25,8 @@ auto with_grad(Input&& x, Gradient&& gradient) {
       detail::as_input(x), detail::as_output(gradient), {}};
 }
 
-//! As `with_grad`, and overwrites `hessian` with the Hessian's diagonal.
+//! As `with_grad`, and also overwrites `hessian` with the Hessian's diagonal. The call must be a sum, or a
+//! mean whose weights are not differentiated.
 template <class Input, class Gradient, class Hessian>
 auto with_hessian(Input&& x, Gradient&& gradient, Hessian&& hessian) {
   static_assert(!detail::has_coefficients<std::decay_t<Input>>,
@@ -30,8 +36,9 @@ auto with_hessian(Input&& x, Gradient&& gradient, Hessian&& hessian) {
       detail::as_input(x), detail::as_output(gradient), detail::as_output(hessian)};
 }
 
-//! As `with_grad`, for `parameters` or `linear`, and overwrites `hessian`, of shape `{n, n}`, with the whole
-//! symmetric Hessian by their `n` numbers: at most 16 parameters, or 128 coefficients.
+//! As `with_grad`, for an `x` that is `parameters` or `linear` with `n` numbers. It also overwrites
+//! `hessian`, of shape `{n, n}`, with the whole symmetric Hessian. `n` is at most 16 for `parameters`, and
+//! 128 for `linear`.
 template <class Input, class Gradient, class Hessian>
 auto with_full_hessian(const Input& x, Gradient&& gradient, Hessian&& hessian) {
   static_assert(
@@ -42,16 +49,19 @@ auto with_full_hessian(const Input& x, Gradient&& gradient, Hessian&& hessian) {
                                                                          detail::as_output(hessian)};
 }
 
-//! As a call's last argument, multiplies its derivatives, but not its value, before they are summed or
-//! narrowed. `scale` is a number, or an array that broadcasts to the output's shape: one element for a
-//! loss scale, or the upstream gradient of each output element.
+//! Multiplies a call's derivatives, but not its value, by `scale`, before they are summed or rounded to 16
+//! bits. Pass it as the call's last argument.
+//!
+//! `scale` is a number, or an array that broadcasts to the output's shape: one element for a loss scale, or
+//! the upstream gradient of each element of the output.
 template <class Scale>
 auto grad_scale(Scale&& scale) {
   return detail::gradient_scale<decltype(detail::as_input(scale))>{detail::as_input(scale)};
 }
 
-//! For a row loss: `array` has the operands' shape without the rows' axis, and the functor gets one number of
-//! it. The gradient by it has that shape too. An output or a gradient scale may be marked so as well.
+//! Marks an operand of a row loss that has one number for each row, such as a label. `array` has the other
+//! operands' shape without the rows' axis, and so does the gradient by it. An output or a gradient scale of
+//! that shape may be marked too.
 template <class Array>
 auto per_row(Array&& array) {
   using operand = decltype(detail::as_operand(array));
@@ -62,8 +72,8 @@ auto per_row(Array&& array) {
   }
 }
 
-//! `array` holds `N` numbers, which reach the functor at every element as one `lossfold::values<T, N>`. They
-//! are read where the executor runs, so a captured graph sees new values.
+//! An operand of `N` numbers, from 1 to 64, that reach the functor at every element as one
+//! `lossfold::values<T, N>`. They are read when the call runs, so a captured graph sees new values.
 template <int N, class Array>
 auto parameters(Array&& array) {
   static_assert(N >= 1 && N <= 64, "lossfold: parameters takes 1 to 64 numbers; for more, use linear");
@@ -71,8 +81,8 @@ auto parameters(Array&& array) {
   return detail::parameters_view<N, decltype(detail::as_input(whole))>{whole};
 }
 
-//! An operand whose element `i` is row `i` of `matrix` times `coefficients`. Derivatives are by the
-//! coefficients, and come from the same read of the matrix.
+//! An operand whose element `i` is row `i` of `matrix` times the vector `coefficients`. The product is never
+//! stored. Derivatives are by the coefficients, and come from the same read of the matrix.
 template <class Matrix, class Coefficients>
 auto linear(Matrix&& matrix, Coefficients&& coefficients) {
   const auto rows = detail::as_plain_view(matrix);
@@ -81,9 +91,12 @@ auto linear(Matrix&& matrix, Coefficients&& coefficients) {
                                                                                                    vector};
 }
 
-//! `array` has a number for each range of elements `[offsets[k], offsets[k + 1])`. As an operand it is
-//! repeated over its range, and as an output or a gradient reduced over it. Elements in no range are dropped.
-//! Offsets that decrease or leave the elements throw on the host, and on a GPU make every output NaN.
+//! Marks `array` as having one number for each segment, where segment `k` is the elements from `offsets[k]`
+//! up to `offsets[k + 1]`. An operand is repeated over its segment, and an output or a gradient is reduced
+//! over it. Elements in no segment are dropped.
+//!
+//! `offsets` holds 32-bit or 64-bit integers. If they decrease or are out of range, the host executor throws
+//! `std::invalid_argument`, and a GPU makes every output NaN.
 template <class Array, class Offsets>
 auto segments(Array&& array, Offsets&& offsets) {
   using offsets_view = decltype(detail::as_plain_view(offsets));

@@ -1,10 +1,16 @@
-//! Reducers: how the functor's results become one.
+//! The reducer concept, and the library's reducers. A reducer combines a functor's results into one answer.
 //!
-//! A reducer has `identity()`, which returns its state, and `combine(state, state)`, which is associative
-//! and commutative. It may have `lift(value)`, which makes a state of one result (by default a cast), and
-//! `finish(state)`, which makes the answer (by default the state). `identity` may be a template on the
-//! result's type. Where `lift` returns a narrower type than `identity`, a thread's few dozen values at a
-//! time are combined in that type and then cast to the state.
+//! It is copied to the GPU, and has these const members, marked `LOSSFOLD_HD`:
+//! - `identity()`: the state of no results. Its return type is the reducer's state, which must be trivially
+//!   copyable. It may be a template whose parameter is the type of the functor's result.
+//! - `combine(a, b)`: the state of the results in `a` and in `b`. It must be associative and commutative.
+//! - `lift(result)`, optional: the state of one result. The default is a cast to the state.
+//! - `finish(state)`, optional: the answer. The default is the state itself.
+//!
+//! `lift` may return a narrower type than `identity`, such as float for double. Each thread then combines a
+//! few dozen results at a time in that type, so `combine` must take it too, and casts them to the state.
+//!
+//! Derivatives pass only through the library's reducers.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -17,12 +23,12 @@ LOSSFOLD_BEGIN_HEADER
 
 namespace lossfold {
 
-//! A mean that is not finished yet. Partials of chunks, streams or GPUs add up to that of the whole.
+//! A mean before its division. The partials of chunks, streams or GPUs add up to the partial of the whole.
 struct partial {
   double sum = 0;
   double weight = 0;
 
-  //! NaN if nothing was kept.
+  //! The mean, which is NaN if nothing was kept.
   [[nodiscard]] LOSSFOLD_HD double mean() const { return sum / weight; }
 
   friend LOSSFOLD_HD partial operator+(const partial& a, const partial& b) {
@@ -33,7 +39,7 @@ struct partial {
 
 namespace detail {
 
-//! Sums values and, beside them, their weights.
+//! The reducer under every weighted mean. Its `lift_weighted` takes the place of `lift`.
 struct weighted_summation {
   template <class Sum>
   struct state {
@@ -62,7 +68,7 @@ struct weighted_summation {
   }
 };
 
-//! The sum of exponentials as `exp(largest) * scaled_sum`, which cannot overflow.
+//! Keeps a sum of exponentials as `exp(largest) * scaled_sum`, which cannot overflow.
 struct exponential_summation {
   template <class T, class Sum>
   struct state {
@@ -123,7 +129,7 @@ struct sum {
   }
 };
 
-//! The least value. NaN propagates; of nothing, it is infinity.
+//! The least value, or infinity if there are none. NaN propagates.
 struct min {
   template <class T>
   LOSSFOLD_HD T identity() const {
@@ -136,7 +142,7 @@ struct min {
   }
 };
 
-//! The greatest value. NaN propagates; of nothing, it is minus infinity.
+//! The greatest value, or minus infinity if there are none. NaN propagates.
 struct max {
   template <class T>
   LOSSFOLD_HD T identity() const {
@@ -149,7 +155,7 @@ struct max {
   }
 };
 
-//! `log(sum(exp(value)))`, in one pass and without overflow. Of nothing, it is minus infinity.
+//! `log(sum(exp(value)))`, in one pass and without overflow. It is minus infinity if there are no values.
 struct logsumexp : detail::exponential_summation {
   template <class T>
   LOSSFOLD_HD double finish(const state<T, double>& total) const {

@@ -1,4 +1,5 @@
-//! Several numbers that travel together: the terms of several sums, or a functor's partial derivatives.
+//! `values`, a small array for host and device code. It holds the terms of several sums, a vector of
+//! parameters, or a functor's partial derivatives.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -59,14 +60,15 @@ struct rebind<values<T, N>, Number> {
   using item = T;
 };
 
-//! `T`, which is a number or `values`, made of `Number`s instead.
+//! `Number` if `T` is a number, or `values<Number, N>` if `T` is `values` of `N` items.
 template <class T, class Number>
 using rebind_t = typename rebind<T, Number>::type;
 
-//! The type of number that `T` is made of.
+//! The type of the items if `T` is `values`, and otherwise `T`.
 template <class T>
 using item_t = typename rebind<T, void*>::item;
 
+//! The number of items if `T` is `values`, and otherwise 0.
 template <class T>
 inline constexpr int item_count = 0;
 template <class T, int N>

@@ -1,4 +1,6 @@
-//! Views: a pointer and a shape. They own nothing and copy nothing.
+//! Views, which describe an array by a pointer and a shape. They own nothing and copy nothing.
+//!
+//! The memory must be addressable by the executor that the view is used with. The call checks that.
 #pragma once
 
 #include <initializer_list>
@@ -36,7 +38,8 @@ class dims {
   dims(Integers... items)  // NOLINT(*-explicit-constructor)
       : dims(std::initializer_list<index_t>{static_cast<index_t>(items)...}) {}
 
-  //! From a container of integers, for a rank that is known only at run time.
+  //! From a container of integers, for a rank that is known only at run time. Throws `std::invalid_argument`
+  //! if it has more than `max_rank`.
   template <class Range, class = decltype(static_cast<index_t>(*std::begin(std::declval<const Range&>())))>
   dims(const Range& items) {  // NOLINT(*-explicit-constructor)
     if (std::size(items) > max_rank) {
@@ -66,7 +69,7 @@ class dims {
   index_t items_[max_rank] = {};
 };
 
-//! `size` adjacent elements. A call whose arrays are all flat compiles only the flat kernel.
+//! A contiguous array with one axis. A call whose arrays are all flat compiles the fewest kernels.
 template <class T>
 struct flat_view {
   using element_type = T;
@@ -74,7 +77,7 @@ struct flat_view {
   index_t size;
 };
 
-//! Elements at `data + index[0] * strides[0] + index[1] * strides[1] + ...`.
+//! An array whose elements are at `data + index[0] * strides[0] + index[1] * strides[1] + ...`.
 template <class T>
 struct strided_view {
   using element_type = T;
@@ -85,9 +88,9 @@ struct strided_view {
 
 namespace detail {
 
-//! Whether the product of two numbers that are not negative fits an `index_t`.
+//! Whether the product of two non-negative numbers fits an `index_t`.
 inline bool product_fits(index_t a, index_t b) {
-  constexpr index_t small = index_t{1} << 31;  // Spares the division.
+  constexpr index_t small = index_t{1} << 31;  // Below this, the slow division is not needed.
   return (a < small && b < small) || a == 0 || b <= std::numeric_limits<index_t>::max() / a;
 }
 
@@ -120,19 +123,19 @@ inline dims row_major_strides(const dims& shape) {
 
 }  // namespace detail
 
-//! `size` adjacent elements.
+//! A view of `size` contiguous elements.
 template <class T>
 flat_view<T> view(T* data, index_t size) {
   return {data, size};
 }
 
-//! A row-major array.
+//! A view of a contiguous row-major array. Throws `std::invalid_argument` if its size overflows 64 bits.
 template <class T>
 strided_view<T> view(T* data, const dims& shape) {
   return {data, shape, detail::row_major_strides(shape)};
 }
 
-//! An array with any strides, in elements. They may be zero or negative.
+//! A view of an array with any strides. They count elements, and may be zero or negative.
 template <class T>
 strided_view<T> view(T* data, const dims& shape, const dims& strides) {
   return {data, shape, strides};

@@ -1,4 +1,4 @@
-// What only the host executor needs tested.
+// The host executor's threads, exceptions and forks.
 #include <sys/wait.h>
 #include <unistd.h>
 

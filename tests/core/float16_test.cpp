@@ -21,7 +21,7 @@ struct format_of {
   static constexpr int bias = (1 << (14 - fraction_bits)) - 1;
   static constexpr int infinity = (2 * bias + 1) << fraction_bits;
 
-  //! Reads infinity's pattern as the power of two that it stands in place of.
+  //! Reads infinity's bit pattern as the next power of two, which makes the rounding boundary below it.
   static double magnitude(int pattern) {
     const int exponent = pattern >> fraction_bits;
     const double fraction = std::ldexp(pattern % (1 << fraction_bits), -fraction_bits);

@@ -1,4 +1,4 @@
-// The overlap tests against marking every byte.
+// The overlap checks, against a reference that marks every byte.
 #include <lossfold/detail/plan/overlap.hpp>
 
 #include "support/tensor.hpp"

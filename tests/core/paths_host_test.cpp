@@ -1,4 +1,4 @@
-// Input for which the host takes a path of its own, against plain loops.
+// The host's special paths, such as packing and transposing, against plain loops.
 #include <atomic>
 #include <cfenv>
 #include <cstdint>
@@ -74,7 +74,7 @@ TEMPLATE_TEST_CASE("transposed arrays are read and written whatever is reduced",
   for (const auto& shape : {dims{37, 1100}, dims{530, 70}, dims{600, 515}}) {
     const index_t rows = shape[0];
     const index_t columns = shape[1];
-    // Each bit stores one of x, its gradient and y by columns.
+    // The three bits say which of x, its gradient and y are column-major.
     for (int by_columns = 1; by_columns < 8; ++by_columns) {
       const auto strides = [&](int array) {
         return (by_columns >> array & 1) != 0 ? dims{1, rows} : dims{columns, 1};

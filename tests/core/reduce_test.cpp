@@ -10,7 +10,7 @@
 namespace lossfold::test {
 namespace {
 
-//! Around every packet and tile that the kernels use, the switch from one block to a grid, and a few more.
+//! Sizes around every packet and tile of the kernels, and around the switch from one thread block to a grid.
 std::vector<index_t> boundary_sizes() {
   std::vector<index_t> sizes{0, 19, 3 * 4096, 3 * 4096 + 1, 100003};
   for (index_t edge = 2; edge <= 16384; edge *= 2) sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});

@@ -56,7 +56,7 @@ struct regression {
     reference_sums curvatures;
   };
 
-  //! The sums up to the derivatives of that order, with each row's weight.
+  //! The loss and its derivatives up to that order, summed with each row's weight.
   [[nodiscard]] reference expected(int order, const numbers& weights = {}) const {
     reference_sums loss(1);
     reference_sums slopes(columns);

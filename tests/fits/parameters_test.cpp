@@ -5,7 +5,7 @@
 namespace lossfold::test {
 namespace {
 
-//! It has each kind of second derivative: of a product, a quotient, a root, a logarithm and a chain.
+//! A loss with each kind of second derivative: of a product, a quotient, a root, a logarithm and a chain.
 struct peak_on_slope {
   template <class T>
   LOSSFOLD_HD T operator()(const values<T, 5>& p, T x) const {
@@ -19,7 +19,7 @@ const auto peak_loss = weighted(ignore_nan(peak_on_slope{}));  // NOLINT(*-throw
 using five = std::array<long double, 5>;
 const five peak_parameters{2, 0.5, 0.25, 1.5, -0.25};
 
-//! By central differences in long double.
+//! The reference derivatives, by central differences in long double.
 struct peak_reference {
   reference_sums value{1};
   reference_sums gradient{5};

@@ -1,4 +1,5 @@
-//! The template front: compiles a public call's passes, and describes the call to the driver.
+//! The front: the templates between a public call and the driver (call/driver.hpp). It rejects the misuse
+//! that types reveal, picks the call's feature, compiles its passes, and erases the types of its arguments.
 #pragma once
 
 #include <memory>
@@ -20,21 +21,22 @@
 
 namespace lossfold::detail {
 
+//! Accepts any functor. It serves only to detect `dispatch`.
 struct any_call {
   template <class F>
   void operator()(const F& /*f*/) const {}
 };
 
-//! Options that choose a functor at run time have a member `dispatch(call)`, which calls `call(functor)`.
+//! A loss that chooses its functor at run time has a member `dispatch(call)`, which calls `call(functor)`.
 template <class Options>
 using own_dispatch = decltype(std::declval<const Options&>().dispatch(any_call{}));
 
+//! Well-formed if the executor's `code_for` is declared. For a GPU that takes a .cuh header.
 template <class Context>
 using any_code = decltype(code_for(std::declval<const Context&>(), pass_tag<void, loops::flat>{}));
 
-//! Compiles the stages of a call for the executor of `context`. `Types` is a `call_types` or a
-//! `row_call_types`, and `Result` points to the value's output. Each feature's call.hpp has a `Compiler`,
-//! with:
+//! Compiles a call's stages for the context's executor. `Types` is a `call_types` or a `row_call_types`, and
+//! `Result` points to the value's output. Each feature's call.hpp has a `Compiler`, with:
 //! - `checked_call`: the feature's checked call (call/driver.hpp).
 //! - `compile<Types, Pass>(context)`: the code of the stage that runs `Pass`.
 template <class Compiler, class Types, class Result, class Backend, class Context>
@@ -47,6 +49,7 @@ LOSSFOLD_LOCAL auto compile_passes(const Context& context) {
   return code;
 }
 
+//! Whether `F` can be called on the operands of `Call`. If not, a static_assert says why.
 template <class F, class Call>
 constexpr bool is_sound() {
   if constexpr (is_row_loss<innermost_t<F>>) {
@@ -56,7 +59,8 @@ constexpr bool is_sound() {
   }
 }
 
-//! Every public call on a loss. `request` is a reducer, `as_mean` or `unreduced`.
+//! Implements every public call on a loss. `output` is a view or `returned`, and `request` is a reducer,
+//! `as_mean` or `unreduced`. `HasSegmentMask` is true once a call with `segments` has been given its mask.
 template <bool HasSegmentMask, class Executor, class Output, class Request, class F, class... Operands>
 LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const Request& request, const F& f,
                            Operands&&... operands) {
@@ -76,13 +80,13 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
                 "lossfold: parameters, linear and segments need an elementwise loss, not a row loss");
   static_assert(vectors::size() <= 1 && call::predictors::size() + segmented <= 1,
                 "lossfold: a call takes one parameters, and either one linear or segments");
-  // A fit's sums go into a solver, which magnifies their rounding. So one that is asked for doubles computes
-  // in them.
+  // A solver magnifies the rounding errors of a fit's sums. So a fit that writes doubles computes in them.
   constexpr bool is_fit = vectors::size() > 0 || has_predictor || segmented;
   constexpr bool widens = is_fit && std::is_void_v<typename adaptors_of<F>::compute_type> &&
                           !call::has_doubles &&
                           (holds_doubles<Output> || ... || holds_doubles<decltype(as_argument(operands))>);
 
+  // The first four cases rewrite the call, and submit it again.
   if constexpr (widens) {
     return detail::submit(executor, output, request, compute<double>(f), operands...);
   } else if constexpr (compiles<own_dispatch, innermost_t<F>>) {
@@ -98,6 +102,7 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
   } else if constexpr (!is_sound<F, call>()) {
     return 0.0F;  // A static_assert has fired; this keeps it the only error.
   } else {
+    // Open the executor's context, and find room for a result that is returned.
     using types = typename types_of<F, Request, call>::type;
     auto context = open_context(executor);
     static_assert(compiles<any_code, decltype(context)>,
@@ -105,6 +110,7 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
     const auto result = place_result<typename types::answer, typename types::number>(context, output);
     using result_view = std::remove_const_t<decltype(result)>;
 
+    // Erase the types of the arguments.
     constexpr reduction kind = std::is_same_v<Request, unreduced> ? reduction::none
                                : std::is_same_v<Request, as_mean> && !is_weighted<typename types::value>
                                    ? reduction::mean_by_count

@@ -1,31 +1,31 @@
-//! Every call from the library into a user's functor or reducer.
+//! Every call from the library into a user's functor or reducer goes through this file.
 //!
-//! Where a kernel would call a host function, nvcc only warns, and drops the call with all that depends on
-//! it. Here that is an error. The same functions serve the host executor, whose functors need no mark, so
-//! the error must come only for calls that a kernel can reach. nvcc checks a call twice: when it instantiates
-//! the caller, and again if it generates GPU code for it. This file silences the first check and makes the
-//! second an error, and `run_on_host_only` keeps the host executor's calls out of the second.
+//! When device code calls a host function, nvcc only warns, and drops the call. Here that is an error, but
+//! only for calls that a kernel can reach, since the host executor's functors need no `LOSSFOLD_HD`. nvcc
+//! checks a call twice: when it instantiates the caller, and again if it generates device code for it. This
+//! file silences the first check and makes the second an error. `run_on_host_only` keeps the host executor's
+//! calls out of the second.
 #pragma once
 
 #include <lossfold/config.hpp>
 
 #if defined(__NVCC__) && !defined(__CUDACC_RTC__)
-// nvcc drops these errors in a system header, as this is under -isystem. A line marker makes it a plain one.
+// nvcc hides these errors in a system header, which this is under -isystem. The line marker undoes that.
 // clang-format off
 # 16 __FILE__
 // clang-format on
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 20014, 20015
 #pragma nv_diag_error 20011, 20013
-// `object`, followed by the rest of a call. For a constexpr function both checks are number 20013, but the
-// second points at the object and the first at what follows it.
+// Expands to `object` and the rest of a call. For a constexpr function both checks are diagnostic 20013, but
+// the second points at the object and the first at what follows it. So the pragma goes between the two.
 #define LOSSFOLD_CALL(object, ...) \
   object _Pragma("nv_diag_suppress 20013") __VA_ARGS__ _Pragma("nv_diag_error 20013")
 #else
 #define LOSSFOLD_CALL(object, ...) object __VA_ARGS__
 #endif
 
-// A functor may be `__device__` alone. nvcc also reads its callers as host code, and must let that pass.
+// A functor may be `__device__` only. nvcc's host pass also reads its callers, and must not reject them.
 #if defined(__CUDA_ARCH__)
 #define LOSSFOLD_MAY_CALL_DEVICE
 #else
@@ -84,8 +84,7 @@ LOSSFOLD_HD auto finish(const Reducer& reducer, const State& state) {
 
 namespace user = mark_the_function_LOSSFOLD_HD;
 
-//! Calls `work()`. The host executor runs all user code through this, so that nvcc generates no GPU code
-//! for it.
+//! Calls `work()`. The host executor runs all user code through this, so nvcc makes no device code of it.
 template <class Work>
 void run_on_host_only([[maybe_unused]] const Work& work) {
 #if !defined(__CUDA_ARCH__)
@@ -103,8 +102,8 @@ LOSSFOLD_HD type_tag<T> tag_of(const T& value);
 
 }  // namespace lossfold::detail
 
-// `decltype` of an expression that calls user code. If host code uses an alias of a plain `decltype`, nvcc
-// generates GPU code for the functions in it.
+// Use this in place of `decltype` for an expression that calls user code. If host code uses an alias of a
+// plain `decltype`, nvcc generates device code for the functions in the expression.
 #define LOSSFOLD_TYPE_OF(...) typename decltype(::lossfold::detail::tag_of(__VA_ARGS__))::type
 
 #if defined(__NVCC__) && !defined(__CUDACC_RTC__)

@@ -7,7 +7,7 @@
 namespace lossfold::test {
 namespace {
 
-// Of this file alone, so that the linker cannot choose unoptimised loops from another.
+// A functor that no other file uses, so that the linker cannot pick another file's unoptimised loops.
 struct own_square : square {};
 
 TEST_CASE("the host counts 2^32 + 5 elements", "[large]") {

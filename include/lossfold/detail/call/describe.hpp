@@ -1,4 +1,4 @@
-//! Splits a call's arguments into what the compiler needs, their types, and what the driver needs.
+//! Splits a call's arguments into their types, for compiling passes, and type-erased layouts, for the driver.
 #pragma once
 
 #include <type_traits>
@@ -9,7 +9,7 @@
 
 namespace lossfold::detail {
 
-//! `type` is an argument's part of a `signature`, and `flat` whether none of its arrays has strides.
+//! `type` is the argument's entry in a `signature`. `flat` is whether all its arrays are flat views.
 template <class Number>
 struct argument_traits {
   using element = plain_number<Number>;
@@ -65,7 +65,7 @@ struct argument_traits<differentiated<Input, Gradient, Hessian, Order>> {
 template <class... Arguments>
 using signature_of = signature<typename argument_traits<Arguments>::type...>;
 
-//! In place of the output of a call that is wanted for its derivatives alone.
+//! Stands for the output of a call that is made only for its derivatives.
 template <class T>
 struct no_output {
   using element_type = T;
@@ -101,7 +101,7 @@ layout layout_of(const parameters_view<N, View>& array, label name) {
   return layout_of(array.whole, name);
 }
 
-//! The layout of `array`. What comes with it joins the call's companions.
+//! Returns the layout of `array`, and adds its coefficients or offsets, if any, to the call's companions.
 template <class Array>
 layout describe_array([[maybe_unused]] call_arrays& call, const Array& array, label name) {
   if constexpr (is_linear_view<Array>) {
@@ -113,6 +113,7 @@ layout describe_array([[maybe_unused]] call_arrays& call, const Array& array, la
   return layout_of(array, name);
 }
 
+//! The outputs are in the order of a sink's channels: the value, every gradient, and then every Hessian.
 template <class Output, class... Arguments>
 call_arrays describe_arrays(const Output& output, const Arguments&... arguments) {
   using types = signature_of<Arguments...>;

@@ -1,4 +1,4 @@
-//! Turns whatever the user passes into a flat view, a strided view or a number.
+//! Converts whatever the user passes as an operand or an output into one of the library's views, or a number.
 #pragma once
 
 #include <array>
@@ -12,15 +12,12 @@
 namespace lossfold::detail {
 
 template <class T>
-inline constexpr bool is_flat_view = false;
-template <class T>
-inline constexpr bool is_flat_view<flat_view<T>> = true;
+inline constexpr bool is_flat_view = is_instance_of<flat_view, T>;
 
 template <class T>
-inline constexpr bool is_strided_view = false;
-template <class T>
-inline constexpr bool is_strided_view<strided_view<T>> = true;
+inline constexpr bool is_strided_view = is_instance_of<strided_view, T>;
 
+//! This and the next three are what `per_row`, `segments`, `linear` and `parameters` return.
 template <class View>
 struct per_row_view {
   using element_type = typename View::element_type;
@@ -35,11 +32,8 @@ struct segments_view {
 };
 
 template <class T>
-inline constexpr bool is_segments = false;
-template <class View, class Offsets>
-inline constexpr bool is_segments<segments_view<View, Offsets>> = true;
+inline constexpr bool is_segments = is_instance_of<segments_view, T>;
 
-//! This and the next are inputs only.
 template <class Matrix, class Coefficients>
 struct linear_view {
   Matrix matrix;
@@ -53,9 +47,7 @@ struct parameters_view {
 };
 
 template <class T>
-inline constexpr bool is_linear_view = false;
-template <class Matrix, class Coefficients>
-inline constexpr bool is_linear_view<linear_view<Matrix, Coefficients>> = true;
+inline constexpr bool is_linear_view = is_instance_of<linear_view, T>;
 
 template <class T>
 inline constexpr bool is_parameters = false;
@@ -65,12 +57,12 @@ inline constexpr bool is_parameters<parameters_view<N, View>> = true;
 template <class T>
 inline constexpr bool has_coefficients = is_linear_view<T> || is_parameters<T>;
 
+//! The views that can be outputs as well as inputs.
 template <class T>
-inline constexpr bool is_view = is_segments<T> || is_flat_view<T> || is_strided_view<T>;
-template <class View>
-inline constexpr bool is_view<per_row_view<View>> = true;
+inline constexpr bool is_view =
+    is_segments<T> || is_flat_view<T> || is_strided_view<T> || is_instance_of<per_row_view, T>;
 
-// Foreign types are recognised by their members, so that their headers need not be included.
+// Other libraries' types are detected by their members, so that their headers need not be included.
 
 template <class T, class = void>
 inline constexpr bool is_mdspan = false;
@@ -89,7 +81,7 @@ inline constexpr bool is_thrust_vector = false;
 template <class T>
 inline constexpr bool is_thrust_vector<T, std::void_t<decltype(std::declval<T&>().data().get())>> = true;
 
-//! A `thrust::device_vector` hands out proxies where a `universal_vector` hands out references.
+//! Indexing a `thrust::device_vector` gives a proxy, but a host-readable `universal_vector` a reference.
 template <class T, class = void>
 inline constexpr bool is_device_vector = false;
 template <class T>
@@ -142,7 +134,7 @@ auto as_input(T& x) {
   return as_operand(x);
 }
 
-//! An array with nothing around it.
+//! As `as_operand`, but refuses numbers and wrapped arrays.
 template <class T>
 auto as_plain_view(T& x) {
   using operand = decltype(as_operand(x));

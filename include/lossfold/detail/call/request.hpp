@@ -1,4 +1,4 @@
-//! The wrappers with which a call's operands ask for derivatives.
+//! The types that `with_grad`, `with_hessian` and `grad_scale` return, and their traits.
 #pragma once
 
 #include <type_traits>
@@ -8,7 +8,7 @@
 
 namespace lossfold::detail {
 
-//! An input with the arrays that receive its derivatives. `hessian` counts only if `Order` is 2.
+//! An input with the arrays that receive its derivatives. `hessian` is used only if `Order` is 2.
 template <class Input, class Gradient, class Hessian, int Order>
 struct differentiated {
   static_assert(is_real<typename Gradient::element_type> && is_real<typename Hessian::element_type>,
@@ -33,14 +33,12 @@ template <class Input, class Gradient, class Hessian, int Order>
 inline constexpr int derivative_order<differentiated<Input, Gradient, Hessian, Order>> = Order;
 
 template <class T>
-inline constexpr bool is_gradient_scale = false;
-template <class Input>
-inline constexpr bool is_gradient_scale<gradient_scale<Input>> = true;
+inline constexpr bool is_gradient_scale = is_instance_of<gradient_scale, T>;
 
 template <class T>
 inline constexpr bool is_request = derivative_order<T> != 0 || is_gradient_scale<T>;
 
-//! A call's operand in the library's own types: a view, a number, or a request around one.
+//! Converts a call's argument to the library's own types: a view, a number, or a request around either.
 template <class T>
 auto as_argument(T& x) {
   if constexpr (is_request<std::remove_cv_t<T>>) {

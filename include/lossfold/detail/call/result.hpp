@@ -1,4 +1,4 @@
-//! Where a call's value goes.
+//! Decides where a call writes its value.
 #pragma once
 
 #include <type_traits>
@@ -9,10 +9,11 @@
 
 namespace lossfold::detail {
 
-//! In place of an output: wait for the result and return it.
+//! Stands for the output of a call that synchronizes and returns its result.
 struct returned {};
 
-//! The caller's array, or scratch from which the `Answer` is then fetched, as `Number`s if it is real.
+//! Returns the view to write the value to: the caller's array, or one element of scratch if it is `returned`.
+//! `Answer` is the reducer's answer. A real one is returned as the compute type `Number`.
 template <class Answer, class Number, class Context, class Output>
 auto place_result([[maybe_unused]] Context& context, [[maybe_unused]] const Output& output) {
   if constexpr (std::is_same_v<Output, returned>) {

@@ -1,4 +1,5 @@
-//! A reducer bound to a value type, with its optional members filled in.
+//! Applies a reducer (reducers.hpp) to a functor's results: it supplies the defaults of the optional members,
+//! and handles weights. The library's internal reducers are here too.
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
@@ -7,7 +8,7 @@
 
 namespace lossfold::detail {
 
-//! The sum over `divisor`, so that `sum`, an unweighted `mean` and `transform_into` share their kernels.
+//! A sum divided by a run-time `divisor`, so `sum`, unweighted `mean` and `transform_into` share kernels.
 struct scaled_sum : reducer::sum {
   double divisor;
   option_value reciprocal;
@@ -16,7 +17,7 @@ struct scaled_sum : reducer::sum {
 
   LOSSFOLD_HD double finish(double total) const {
 #if defined(__CUDA_ARCH__)
-    // A division is a twentieth of a small call's time. One correction makes the product as exact.
+    // A division would take 5% of a small call's time. One Newton step makes the product just as accurate.
     const double inverse = reciprocal.as<double>();
     const double quotient = total * inverse;
     return isfinite(quotient) ? fma(fma(-quotient, divisor, total), inverse, quotient) : quotient;
@@ -33,7 +34,7 @@ struct scaled_sum : reducer::sum {
   }
 };
 
-//! Keeps nothing, so the compiler drops all that only the value needs. Derivatives pass as through a sum.
+//! Keeps nothing, so the compiler removes the work that only the value needs. Derivatives are a sum's.
 struct discard {
   struct state {};
 
@@ -88,12 +89,12 @@ constexpr bool is_reducer() {
   }
 }
 
-//! The state of one element, in the narrow type if the reducer has one.
+//! The state of one element, in the reducer's narrow type if it has one.
 template <class Reducer, class Value>
 LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
   if constexpr (stl::is_base_of_v<weighted_summation, Reducer>) {
     if constexpr (is_scaled<Value>) {
-      // In double, as weights may have any size.
+      // The product is in double, since weights may have any magnitude.
       const double factor = element.factor;
       return reducer.lift_weighted(
           static_cast<rebind_t<unweighted_t<Value>, double>>(element.unscaled.value) * factor,
@@ -118,6 +119,7 @@ LOSSFOLD_HD auto element_state(const Reducer& reducer, const Value& element) {
 template <class Reducer, class Value>
 using narrow_state_t = LOSSFOLD_TYPE_OF(element_state(stl::declval<Reducer>(), stl::declval<Value>()));
 
+//! The reducer's `finish`, or else the state itself.
 template <class Reducer, class State>
 LOSSFOLD_HD auto answer(const Reducer& reducer, const State& state) {
   if constexpr (compiles<own_finish, Reducer, State>) {
@@ -130,13 +132,13 @@ LOSSFOLD_HD auto answer(const Reducer& reducer, const State& state) {
 template <class Reducer, class Value>
 using answer_t = LOSSFOLD_TYPE_OF(answer(stl::declval<Reducer>(), stl::declval<state_t<Reducer, Value>>()));
 
-//! Out of line: a final step can be long, and a kernel would hold a copy for each element of its tile.
+//! Out of line, since `finish` can be long, and a kernel would inline it for each element of its tile.
 template <class Reducer, class Value>
 LOSSFOLD_COLD auto finish_one(const Reducer& reducer, Value element) {
   return user::finish(reducer, static_cast<state_t<Reducer, Value>>(element_state(reducer, element)));
 }
 
-//! The answer for an output that one element makes alone. Sums and means skip the trip through double.
+//! The answer for an output that is not reduced. Sums and means skip the conversion to double and back.
 template <class Reducer, class Value>
 LOSSFOLD_HD auto lone_answer(const Reducer& reducer, const Value& element) {
   if constexpr (stl::is_same_v<Reducer, scaled_sum>) {

@@ -1,15 +1,16 @@
-//! A functor inside adaptors, and what can be read off their types.
+//! A functor inside adaptors (adaptors.hpp), and the traits of such a nest.
 #pragma once
 
 #include <lossfold/config.hpp>
 
 namespace lossfold::detail {
 
-//! What an adaptor declares, with the defaults. It also has `apply<T, Arity>(inner, operands)`.
+//! Base of the adaptors, with the defaults of their members. Each also has `apply<T, Arity>(inner,
+//! operands)`, which returns its result for the first `Arity` of the tuple `operands`.
 struct adaptor {
-  static constexpr int own_operands = 0;  //!< They follow those of the functor inside.
-  static constexpr bool reads_target = false;
-  using compute_type = void;
+  static constexpr int own_operands = 0;       //!< How many it takes after those of the inner functor.
+  static constexpr bool reads_target = false;  //!< Whether it inspects the loss's last operand.
+  using compute_type = void;                   //!< The precision that it chooses, if any.
 };
 
 template <class Adaptor, class F>
@@ -19,11 +20,9 @@ struct adapted {
 };
 
 template <class F>
-inline constexpr bool is_adaptor = false;
-template <class Adaptor, class F>
-inline constexpr bool is_adaptor<adapted<Adaptor, F>> = true;
+inline constexpr bool is_adaptor = is_instance_of<adapted, F>;
 
-//! What all the adaptors of `F` declare, together.
+//! The members of all the adaptors of `F`, combined.
 template <class F>
 struct adaptors_of : adaptor {};
 template <class Adaptor, class F>
@@ -52,7 +51,7 @@ LOSSFOLD_HD const auto& innermost(const F& f) {
 template <class F>
 using innermost_t = stl::decay_t<decltype(innermost(stl::declval<F>()))>;
 
-//! The adaptors of `f` around another loss. Only the host passes one whose copy may run host code.
+//! The adaptors of `f` around `loss`, in place of its own. Only host code may pass a host-only `loss`.
 LOSSFOLD_CALLS_EITHER_SIDE
 template <class F, class Loss>
 LOSSFOLD_HD auto with_innermost([[maybe_unused]] const F& f, const Loss& loss) {

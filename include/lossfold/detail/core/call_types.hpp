@@ -1,4 +1,5 @@
-//! From the types of a call to the types of its passes. The template front and NVRTC both name kernels so.
+//! Derives the types of an elementwise call's passes from the types of its arguments. The front and the
+//! programs that use NVRTC both name their kernels through it. `linear` and `segments` wrap the same passes.
 #pragma once
 
 #include <lossfold/detail/core/element.hpp>
@@ -9,10 +10,11 @@
 
 namespace lossfold::detail {
 
-//! Stand-ins for a reducer, resolved once the functor's result is known.
+//! Placeholders for the reducer of a mean and of a transform, which depends on the functor's result.
 struct as_mean {};
 struct unreduced {};
 
+//! The reducer that `request` stands for, given that the functor returns a `Value`.
 template <class Value, class Request>
 constexpr auto resolve([[maybe_unused]] const Request& request) {
   if constexpr (stl::is_same_v<Request, as_mean> && is_weighted<Value>) {
@@ -26,13 +28,13 @@ constexpr auto resolve([[maybe_unused]] const Request& request) {
   }
 }
 
-//! What kernels read for an argument that arrives as a `T`: a pointer, or a number.
+//! The type of a pass's source, a pointer or a number, for an argument that reaches the evaluator as a `T`.
 template <class Argument, class T>
 using source_t =
     stl::conditional_t<is_predictor<typename Argument::element>, const T*,
                        stl::conditional_t<Argument::is_array, const typename Argument::number*, T>>;
 
-//! `Request` is a reducer, or a stand-in for one. `Signature` is a `signature`.
+//! `F` is the functor with its adaptors, and `Request` a reducer or a placeholder for one.
 template <class F, class Request, class Signature, class = typename Signature::variables,
           class = make_indices<Signature::arity + Signature::scaled>>
 struct call_types;
@@ -73,13 +75,13 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>, in
       derivative_evaluator<F, number, operands, rule, call::scaled, call::order, Variables...>>;
 
  public:
-  //! Writes the value through the pointer or `planes` type `Result`, and the derivatives.
+  //! Writes the value and the derivatives. `Result` is the value's destination: a pointer, or `planes`.
   template <class Backend, class Result>
   using main_pass =
       pass<evaluator, typename extended<sources, const number*, rule::summary_size>::type,
            sink<Backend, reducer, typename evaluator::value_type, number, destinations<Result>>>;
 
-  //! Comes first if the rule has a summary, which the main pass then reads as its last sources.
+  //! Runs first if the rule has a summary. The main pass then reads the summary as its last sources.
   template <class Backend, class Evaluator = summary_evaluator<F, number, operands, rule>>
   using summary_pass =
       pass<Evaluator, sources,

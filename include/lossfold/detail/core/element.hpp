@@ -26,7 +26,7 @@ struct portable<__nv_bfloat16> {
 };
 #endif
 
-//! `T`, or for a type of the toolkit's, the library's own with the same bits.
+//! Maps `__half` and `__nv_bfloat16` to the library's types with the same bits, and any other type to itself.
 template <class T>
 using portable_t = typename portable<T>::type;
 
@@ -44,8 +44,8 @@ template <class Element, class Answer>
 inline constexpr bool can_hold =
     stl::is_floating_point_v<Answer> ? is_real<Element> : stl::is_constructible_v<Element, Answer>;
 
-// On the host the toolkit's conversions branch, which keeps loops from being vectorised. A GPU has
-// instructions for them, but widens a bfloat16 faster by a shift, which merges with the unpacking of a word.
+// On the host, the toolkit's conversions branch, which stops vectorization, so the library's are used. A GPU
+// has conversion instructions, but widens a bfloat16 faster by a shift, which merges with unpacking the word.
 
 template <class Narrow>
 LOSSFOLD_HD float to_float(const Narrow& x) {
@@ -74,7 +74,7 @@ LOSSFOLD_HD Narrow to_16_bits(Real x) {
 #endif
 }
 
-//! Converts with a single rounding, also where half types have their operators turned off.
+//! Converts with a single rounding. It works even if macros disable the toolkit's half operators.
 template <class To, class From>
 LOSSFOLD_HD To convert(const From& x) {
   if constexpr (is_16_bit_float<From>) {

@@ -1,5 +1,15 @@
-//! Evaluators: what a pass does with the user's functor at each element. `evaluate` takes that functor, or
-//! one that gives the same results.
+//! The evaluator concept, and the elementwise evaluators. An evaluator is what a pass (pass.hpp) computes at
+//! each element: it calls the functor, on dual numbers if there are derivatives. So no kernel knows a loss.
+//!
+//! An evaluator has no state. Its members are:
+//! - `functor_type`: the user's functor, with its adaptors.
+//! - `operands`: the `tuple` of types in which the operands arrive, each the compute type or an integer.
+//! - `value_type`: the type of channel 0, which the reducer receives.
+//! - `channel_of<Operand>`: the channel of the first derivative by that operand, or 0 if it has none.
+//! - `evaluate(f, reducer, sources)`, static: returns one element's `channels`. `sources` is a tuple of one
+//!   value from each source, the operands first. `f` is the functor, or an equivalent one.
+//!
+//! A row loss's evaluator (rows/evaluator.hpp) has no `channel_of`, and its `evaluate` also takes the row.
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
@@ -10,13 +20,12 @@
 
 namespace lossfold::detail {
 
-//! `Operands` is the tuple of `T`s and integers that the functor is invoked on. The sources begin with them.
+//! Computes the value alone, in the compute type `T`.
 template <class F, class T, class Operands>
 struct value_evaluator {
   using functor_type = F;
   using operands = Operands;
   using value_type = result_t<F, T, Operands::size, Operands>;
-  //! The channel of an operand's first derivative, or 0 if it has none.
   template <int Operand>
   static constexpr int channel_of = 0;
 
@@ -40,7 +49,8 @@ LOSSFOLD_HD void append_to_key(T* key, int& size, Item item) {
   }
 }
 
-//! The operands as `T`s that tell any two elements apart: an integer takes three, of 22 bits each.
+//! An element's key: its operands as `T`s, without loss, by which `extremum_rule` recognises it. An integer
+//! is split into three pieces of at most 22 bits, which a float holds exactly.
 template <class T, class Sources, int... Is, class... Items>
 LOSSFOLD_HD auto key_of(const Sources& sources, indexed_tuple<indices<Is...>, Items...> /*operands*/) {
   values<T, ((stl::is_integral_v<Items> ? 3 : 1) + ...)> key{};
@@ -52,7 +62,7 @@ LOSSFOLD_HD auto key_of(const Sources& sources, indexed_tuple<indices<Is...>, It
 template <class T, class Operands>
 using operand_key = decltype(key_of<T>(Operands{}, Operands{}));
 
-//! The first pass of a chain rule.
+//! Computes what the chain rule `Rule` reduces in the summary pass.
 template <class F, class T, class Operands, class Rule>
 struct summary_evaluator {
   using functor_type = F;
@@ -69,13 +79,13 @@ struct summary_evaluator {
   }
 };
 
-//! Whether a pass only adds up weights. It needs no loss, and reads few operands.
+//! Whether a pass only adds up weights. Such a pass does not evaluate the loss, and reads few operands.
 template <class Evaluator>
 inline constexpr bool only_weighs = false;
 template <class F, class T, class Operands, bool Scaled>
 inline constexpr bool only_weighs<summary_evaluator<F, T, Operands, fixed_weights_rule<Scaled>>> = true;
 
-//! Weights depend on the adaptors' operands, and perhaps on the target before them.
+//! Whether a pass reads a source. Weights depend only on the adaptors' operands, and perhaps on the target.
 template <class Evaluator>
 LOSSFOLD_HD constexpr bool needs_source(int source) {
   using adaptors = adaptors_of<typename Evaluator::functor_type>;
@@ -114,8 +124,8 @@ LOSSFOLD_HD auto last_sources(const Sources& sources, indices<Is...> /*count*/) 
   return values{at<Sources::size - int{sizeof...(Is)} + Is>(sources)...};
 }
 
-//! A number whose tangents are an element's share of the derivatives of its output. The rule's summary of
-//! that output is the last sources.
+//! A dual whose tangents are this element's share of its output's derivatives. The last sources hold the
+//! rule's summary of that output.
 template <class Rule, class Result, class Key, class Sources>
 LOSSFOLD_HD auto share_of(const Result& result, [[maybe_unused]] const Key& key,
                           [[maybe_unused]] const Sources& sources) {
@@ -126,7 +136,7 @@ LOSSFOLD_HD auto share_of(const Result& result, [[maybe_unused]] const Key& key,
   }
 }
 
-//! What derivatives are multiplied by: a mean's reciprocal, and the gradient scale if it is source `Scale`.
+//! The derivatives' factor: a mean's reciprocal, times the gradient scale. `Scale` is its source, or -1.
 template <class T, int Scale, class Reducer, class Sources>
 LOSSFOLD_HD T derivative_factor([[maybe_unused]] const Reducer& reducer,
                                 [[maybe_unused]] const Sources& sources) {
@@ -136,9 +146,9 @@ LOSSFOLD_HD T derivative_factor([[maybe_unused]] const Reducer& reducer,
   return factor;
 }
 
-//! Evaluates `f` on duals, with one direction for each of the operands `Variables`. The sources are the
-//! operands, then the gradient scale if `Scaled`, then the rule's summary. The derivatives are every
-//! direction's first, then, if `Order` is 2, every direction's second.
+//! Computes the value and the derivatives by the operands `Variables`, on duals with a direction for each.
+//! The sources are the operands, then the gradient scale if `Scaled`, then the rule's summary. The channels
+//! are the value, all first derivatives, and then, if `Order` is 2, all second derivatives.
 template <class F, class T, class Operands, class Rule, bool Scaled, int Order, int... Variables>
 struct derivative_evaluator {
   static constexpr int arity = Operands::size;
@@ -163,11 +173,11 @@ struct derivative_evaluator {
 
   static LOSSFOLD_HD T scaled(const tangent<T>& derivative, bool second, T factor) {
     T slope = second ? derivative.second : derivative.first;
-    if constexpr (Scaled) slope = scalar::choose(is_zero(factor), T(0), slope);  // Even if it is NaN.
+    if constexpr (Scaled) slope = scalar::choose(is_zero(factor), T(0), slope);  // Even a NaN slope.
     return scalar::choose(derivative.active, flushed_product(slope, factor), T(0));
   }
 
-  // A pack, as after a loop Clang would keep the channels in memory, and not vectorise the loop around it.
+  // Given a loop and not a pack, Clang keeps the channels in memory and does not vectorize the caller.
   template <int... Ds>
   static LOSSFOLD_HD channels<value_type, T, sizeof...(Ds)> scaled(const value_type& value,
                                                                    const number& share, T factor,
@@ -179,7 +189,7 @@ struct derivative_evaluator {
   static LOSSFOLD_HD channels<value_type, T, directions * Order> evaluate(const Functor& f,
                                                                           const Reducer& reducer,
                                                                           const Sources& sources) {
-    // Not const: GCC would then keep them in memory, and not vectorise the loop around them.
+    // These are not const: GCC would keep them in memory, and not vectorize the caller's loop.
     auto result = invoke_in<number, arity>(f, seeded(sources, make_indices<arity>{}));
     number share = share_of<Rule>(result, key_of<T>(sources, Operands{}), sources);
     const T factor = derivative_factor<T, (Scaled ? arity : -1)>(reducer, sources);

@@ -1,4 +1,5 @@
-//! The one place where the pipeline calls a user's functor, and what that call may return.
+//! Calls a functor, through its adaptors, on one element's operands. It converts the operands to the types
+//! that the loss takes, and the result to the compute type.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -11,7 +12,7 @@
 
 namespace lossfold::detail {
 
-//! Base of functors that are too long to copy for each element of a GPU thread's tile.
+//! Base of functors that are too long to inline for each element of a GPU thread's tile.
 struct bulky_functor {};
 
 #if defined(__NVCC__) && defined(__CUDACC_EXTENDED_LAMBDA__)
@@ -22,7 +23,7 @@ template <class F>
 inline constexpr bool is_device_lambda = false;
 #endif
 
-//! Host code cannot see the parameters of a `__device__` lambda.
+//! Whether the signature of `F` can be inspected. nvcc's host pass cannot see that of a `__device__` lambda.
 #if defined(__CUDA_ARCH__)
 template <class F>
 inline constexpr bool can_inspect = true;
@@ -34,7 +35,8 @@ inline constexpr bool can_inspect = !is_device_lambda<F>;
 template <class T, int>
 using repeat = T;
 
-//! The functor that the user wrote, and what it takes for operand `I` of a call in `T`.
+//! Sees through a library's wrapper, such as `with_parameters`, to the functor that the user wrote.
+//! `argument` is the type that this functor takes for operand `I` of a call that computes in `T`.
 template <class Loss>
 struct as_written {
   using type = Loss;
@@ -64,25 +66,26 @@ LOSSFOLD_HD constexpr bool accepts_arguments() {
   }
 }
 
-//! Whether `Loss` accepts a `T` for each index.
+//! Whether `Loss` can be called with one `T` for each of `Is`.
 template <class Loss, class T, int... Is>
 LOSSFOLD_HD constexpr bool accepts(indices<Is...> /*operands*/) {
   return accepts_arguments<Loss, repeat<T, Is>...>();
 }
 
-//! Whether parameter `I` is declared as an integer.
+//! Whether the call operator declares its parameter `I` as an integer.
 template <class Loss, class T, int I, int... Is>
 LOSSFOLD_HD constexpr bool takes_integer(indices<Is...> /*operands*/) {
   using written = typename as_written<Loss>::type;
   if constexpr (can_inspect<written>) {
-    return parameter_of<call_operator, written, tuple<written_argument<Loss, T, Is>...>,
-                        I>::template is<void>;
+    return function_parameter<call_operator, written, tuple<written_argument<Loss, T, Is>...>,
+                              I>::template is<void>;
   } else {
     return false;
   }
 }
 
-//! What `Loss` receives for an operand of type `Operand`: an integer if it has and takes one, else a `T`.
+//! The type in which `Loss` receives operand `I`. An integer stays one if `Loss` declares an integer there;
+//! everything else becomes a `T`.
 template <class Loss, class T, int I, int Arity, class Operand>
 LOSSFOLD_HD auto argument_type() {
   if constexpr (stl::is_integral_v<Operand>) {
@@ -95,10 +98,11 @@ LOSSFOLD_HD auto argument_type() {
 template <class Loss, class T, int I, int Arity, class Operands>
 using argument_t = decltype(argument_type<Loss, T, I, Arity, item_at_t<I, Operands>>());
 
+//! The indices of the operands that belong to the loss, and not to its adaptors.
 template <class F, int Arity>
 using loss_operands = make_indices<(Arity > adaptor_operands<F> ? Arity - adaptor_operands<F> : 0)>;
 
-//! A functor's result as the pipeline carries it: integers, and numbers narrower than `T`, become `T`s.
+//! Converts a functor's result to at least the precision of `T`. Integers become `T`s too.
 template <class T, class Result>
 LOSSFOLD_HD auto promote(const Result& result) {
   if constexpr (stl::is_arithmetic_v<item_t<Result>>) {
@@ -109,10 +113,12 @@ LOSSFOLD_HD auto promote(const Result& result) {
   }
 }
 
-//! The labels in a call of a `Member` of `F`. They are the same with and without derivatives.
+//! The labels (labels.hpp) in a call of a `Member` of `F`. Duals count as their plain numbers here, so the
+//! labels are the same with and without derivatives.
 template <class Member, class F, class... Arguments>
 using labels_in = labels_of<Member, F, tuple<rebind_t<Arguments, value_t<item_t<Arguments>>>...>>;
 
+//! Calls a loss that has no adaptors. On duals it uses the loss's own `gradient` member, if there is one.
 template <class T, class F, class... Arguments>
 LOSSFOLD_HD auto call_loss([[maybe_unused]] const F& f, [[maybe_unused]] const Arguments&... arguments) {
   using labels = labels_in<call_operator, F, Arguments...>;
@@ -121,7 +127,7 @@ LOSSFOLD_HD auto call_loss([[maybe_unused]] const F& f, [[maybe_unused]] const A
   } else if constexpr (!labels::are_integers) {
     return T();
   } else if constexpr (is_device_lambda<F>) {
-    // The host has to agree on the result's type, without seeing it.
+    // The result is cast to `T`, since nvcc's host pass must agree on its type without seeing it.
     return labels::nan_if_cut(static_cast<T>(user::call(f, arguments...)), arguments...);
   } else if constexpr (uses_own_gradient<F, Arguments...>()) {
     auto result = lossfold::evaluate(f, arguments...);

@@ -1,4 +1,6 @@
-//! A functor's integer parameters, and what keeps their arguments from being cut to fit them.
+//! Labels are the operands that a functor declares as integers. C++ would silently truncate an argument to
+//! fit such a parameter. This file detects them, so that a real argument is a compile error, and an integer
+//! that does not fit gives NaN.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -9,8 +11,8 @@
 
 namespace lossfold::detail {
 
-//! Converts only to `Integer`, or to every integer if that is void. In braces it deduces nothing, so it
-//! instantiates no template's body.
+//! Converts only to `Integer`, or to any integer if that is void. It is passed in braces, from which no
+//! template parameter can be deduced, so probing never instantiates a functor's body.
 template <class Integer>
 struct integer_probe {
   template <class U,
@@ -21,7 +23,8 @@ struct integer_probe {
   }
 };
 
-// `probe` says whether a member of `F` takes `Integer` after the `Arguments` at the positions `Before`.
+// Defines a tag for one member function. Its `probe` says whether that member of `F` takes an `Integer` after
+// the `Arguments` at the positions `Before`.
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a member's name
 #define LOSSFOLD_MEMBER_PROBE(name, member)                                                            \
   struct name {                                                                                        \
@@ -44,14 +47,16 @@ LOSSFOLD_MEMBER_PROBE(mean_weight_member, .mean_weight)
 
 //! Parameter `I` of a `Member` of `F`, when that is called on the tuple `Arguments`.
 template <class Member, class F, class Arguments, int I>
-struct parameter_of {
+struct function_parameter {
   using argument = item_at_t<I, Arguments>;
 
+  //! Whether it is declared as `Integer`, or as any integer if that is void.
   template <class Integer>
   static constexpr bool is = decltype(Member::template probe<F, Integer, Arguments>(
       make_indices<I>{}, make_indices<Arguments::size - I - 1>{}, 0))::value;
 
-  //! A `bool` takes the truth of any number, and so cuts nothing. A real argument prefers a real overload.
+  //! A `bool` is no label: it takes the truth of any number. Nor is an integer where the argument is real and
+  //! a real overload exists.
   static LOSSFOLD_HD constexpr bool is_label() {
     if constexpr (is<void>) {
       return !is<bool> && (stl::is_integral_v<argument> || !(is<float> || is<double>));
@@ -60,7 +65,7 @@ struct parameter_of {
     }
   }
 
-  //! Its type, if it is the first of these that fits.
+  //! A value of the first of these types that the parameter is declared as, or else of the last.
   template <class Integer, class... Rest>
   static LOSSFOLD_HD constexpr auto find_type() {
     if constexpr (sizeof...(Rest) == 0 || is<Integer>) {
@@ -70,7 +75,7 @@ struct parameter_of {
     }
   }
 
-  //! A value of the parameter's type if that cannot hold every argument, else of the argument's own.
+  //! A value of the parameter's type if some arguments do not fit it, else of the argument's type.
   static LOSSFOLD_HD constexpr auto narrowed() {
     if constexpr (stl::is_integral_v<argument> && is_label()) {
       using type = decltype(find_type<int, long, long long, unsigned, unsigned long, unsigned long long,
@@ -100,7 +105,7 @@ struct labels_of;
 template <class Member, class F, class Arguments, int... Is>
 struct labels_of<Member, F, Arguments, indices<Is...>> {
   template <int I>
-  using parameter = parameter_of<Member, F, Arguments, I>;
+  using parameter = function_parameter<Member, F, Arguments, I>;
 
   static constexpr bool are_integers =
       ((stl::is_integral_v<item_at_t<Is, Arguments>> || !parameter<Is>::is_label()) && ...);
@@ -125,7 +130,7 @@ struct labels_of<Member, F, Arguments, indices<Is...>> {
     }
   }
 
-  //! The call's `result`, or NaN, in its derivatives too, if a label did not fit its parameter.
+  //! Returns `result`, but with NaN as its value and derivatives if a label did not fit its parameter.
   template <class Result, class... Given>
   static LOSSFOLD_HD Result nan_if_cut(Result result, [[maybe_unused]] const Given&... arguments) {
     if constexpr (may_cut) {

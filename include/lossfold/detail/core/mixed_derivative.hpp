@@ -1,11 +1,11 @@
-//! Any one entry of a functor's gradient and of its Hessian, chosen at run time.
+//! Computes one entry of a functor's gradient and one of its Hessian, chosen at run time.
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
 
 namespace lossfold::detail {
 
-//! Operand `I`, with a tangent for each of the sets that has it. An integer stays one.
+//! Operand `I` as a dual, with a tangent for each of the two sets that contains it. An integer stays one.
 template <class V, int I, class Operand>
 LOSSFOLD_HD auto moving_operand(Operand operand, [[maybe_unused]] unsigned along,
                                 [[maybe_unused]] unsigned across) {
@@ -25,8 +25,9 @@ LOSSFOLD_HD auto moving_operands(indices<Is...> /*each*/, unsigned along, unsign
   return tuple_of(moving_operand<V, Is>(operands, along, across)...);
 }
 
-//! The derivative of what `f` adds to a sum as the operands in `along` move together, and the derivative of
-//! that as those in `across` do. A set has one bit for each operand, and an operand is a `V` or an integer.
+//! Differentiates the term that `f` adds to a sum. `first` is its derivative as the operands in `along` all
+//! move together, and `second` is the derivative of `first` as those in `across` do. Each set has one bit for
+//! each operand, and an operand is a `V` or an integer.
 template <class V, class F, class... Operands>
 LOSSFOLD_HD tangent<V> mixed_derivative(const F& f, unsigned along, unsigned across, Operands... operands) {
   constexpr int arity = sizeof...(Operands);

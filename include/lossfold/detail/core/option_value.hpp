@@ -1,4 +1,4 @@
-//! A number that a loss holds.
+//! A number that a functor holds, such as the `delta` of Huber's loss, and the check of its domain.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -11,7 +11,7 @@
 
 namespace lossfold::detail {
 
-//! Holds both precisions, so that a float kernel neither converts nor touches a double.
+//! Holds the number as a double and as a float, so that a float kernel runs no double-precision instruction.
 class option_value {
  public:
   LOSSFOLD_HD constexpr explicit option_value(double value)
@@ -33,8 +33,8 @@ class option_value {
   float narrow_;
 };
 
-//! Throws unless `value` is finite and `in_domain`, which `domain` puts in words. Device code cannot throw,
-//! and gets NaN.
+//! Returns `value` if it is finite and `in_domain`. Otherwise it throws, with the words `name` and `domain`
+//! in the message. Device code cannot throw, and gets NaN.
 LOSSFOLD_HD option_value checked([[maybe_unused]] const char* name, double value, bool in_domain,
                                  [[maybe_unused]] const char* domain) {
   if (scalar::is_finite(value) && in_domain) return option_value(value);

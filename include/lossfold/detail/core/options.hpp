@@ -1,8 +1,8 @@
-//! The numeric options of the library's losses.
+//! Lets the options of the library's losses be either plain numbers or operands.
 //!
 //! A loss with options writes its formula once, as a static member `of(options..., operands...)`, and lists
-//! the options' `domains`. Its call operator passes the plain numbers that its constructor checked.
-//! `options_first` passes operands of the call, which may differ between elements and have derivatives.
+//! the options' `domains`. Its call operator passes `of` the plain numbers that its constructor checked.
+//! `options_first` passes operands of the call, which may vary by element and have derivatives.
 #pragma once
 
 #include <lossfold/detail/core/option_value.hpp>
@@ -81,7 +81,8 @@ LOSSFOLD_HD T chain_loss_with([[maybe_unused]] const Option& option,
   }
 }
 
-//! `weight * term`. A weight of zero drops the term whatever it holds, and still has it as its derivative.
+//! `weight * term`, except that a weight of zero gives zero even if `term` is not finite. The derivative by
+//! the weight is still `term`.
 template <class Weight, class Number>
 LOSSFOLD_HD Number optional_term(const Weight& weight, const Number& term) {
   Number dropped = 0;
@@ -99,7 +100,7 @@ struct plain_type<Row, stl::void_t<typename Row::context_type>> {
   using type = typename Row::context_type::compute_type;
 };
 
-//! The member `reductions` of a row loss.
+//! Copies the member `reductions` of a row loss, if `Loss` has it.
 template <class Loss, class = void>
 struct reductions_like {};
 template <class Loss>
@@ -107,8 +108,8 @@ struct reductions_like<Loss, stl::void_t<decltype(Loss::reductions)>> {
   static constexpr int reductions = Loss::reductions;
 };
 
-//! `Loss` with no state: it takes its options before its operands. An option outside its domain makes the
-//! value and every derivative NaN.
+//! `Loss` as a stateless functor, which takes its options as operands before the others. An option outside
+//! its domain makes the value and every derivative NaN.
 template <class Loss>
 class options_first : public reductions_like<Loss> {
   static constexpr int options = Loss::domains::size;
@@ -120,7 +121,8 @@ class options_first : public reductions_like<Loss> {
                 make_indices<int{sizeof...(Arguments)} - options>{});
   }
 
-  //! That of `Loss`, which takes class weights and a label. As always, the first argument is left out.
+  //! Forwards to `Loss::mean_weight`, which takes class weights and a label. Like every `mean_weight`, this
+  //! receives all the call's arguments but the first, which here is the first option.
   template <class... Rest, class Own = Loss, stl::enable_if_t<sizeof...(Rest) == options + 2, int> = 0>
   LOSSFOLD_HD auto mean_weight(Rest... rest) const
       -> decltype(stl::declval<Own>().mean_weight(stl::declval<item_at_t<options, tuple<Rest...>>>(),

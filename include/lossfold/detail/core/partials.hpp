@@ -1,4 +1,5 @@
-//! Split work: where each share of a reduction leaves its state, and how every executor combines them.
+//! When a reduction is split among thread blocks or host tasks, each leaves a partial state. Every executor
+//! combines those states here, in a fixed order, so that results are reproducible.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -7,7 +8,7 @@
 
 namespace lossfold::detail {
 
-//! `Batch` says how many loads are in flight.
+//! Loads `sizeof...(Batch)` states at a time, so that the loads overlap.
 template <class Sink, class State, class Index, int... Batch>
 LOSSFOLD_HD typename Sink::state gather(const Sink& sink, const State* states, Index first, Index stride,
                                         Index end, indices<Batch...> /*batch*/) {
@@ -22,15 +23,15 @@ LOSSFOLD_HD typename Sink::state gather(const Sink& sink, const State* states, I
   return total;
 }
 
-//! Combines `states[first]`, `states[first + stride]`, ... below `end`, in a fixed order. Given narrow
-//! states, it widens each batch of them.
+//! Combines `states[first]`, `states[first + stride]`, ... up to `end`, in a fixed order. Narrow states are
+//! combined in batches, and each batch is then widened.
 template <class Sink, class State, class Index>
 LOSSFOLD_HD typename Sink::state gather(const Sink& sink, const State* states, Index first, Index stride,
                                         Index end) {
   return gather(sink, states, first, stride, end, make_indices<(sizeof(State) <= 16 ? 8 : 2)>{});
 }
 
-//! One state for each split of each output. Host code that knows no types passes `partials<void>`.
+//! One state for each split of each output. Type-erased host code passes `partials<void>`.
 template <class State>
 struct partials {
   State* states;  //!< Null if the work is not split.
@@ -41,7 +42,8 @@ struct partials {
     return states + (split * outputs + output);
   }
 
-  //! The splits of `output`, or those that fall to one of `lanes` threads. Past the last output, none.
+  //! Combines the splits of `output`, or those that fall to `lane` where `lanes` threads share them. An
+  //! `output` past the last gives the identity.
   template <class Sink>
   LOSSFOLD_HD State combined(const Sink& sink, index_t output, int lane = 0, int lanes = 1) const {
     return gather(sink, states, lane * outputs + output, lanes * outputs,

@@ -1,8 +1,13 @@
-//! A pass: one sweep over the elements, as every executor receives it.
+//! The pass and the sink: the types through which every kernel and host loop sees a call.
 //!
-//! A pass has channels, which it writes: channel 0 is the value and the rest are derivatives. It has
-//! sources, which it reads. Together, channels first, they are its arrays, and ports and plans number them
-//! so.
+//! A pass visits each element once. It reads its sources, which are arrays or numbers, and writes its
+//! channels: channel 0 is the value and the others are derivatives. Channels and then sources are numbered
+//! together as the pass's arrays, and each has a `port` (port.hpp). An executor does this with each element:
+//!
+//! - read `pass.source<I>()` for each source, and convert it to `item<I>`;
+//! - call `pass(items...)`, which returns the `channels` of the element;
+//! - write `sink.lone<C>(element)` to `sink.destination<C>()` for each channel for which `sink.stores<C>()`;
+//! - accumulate the other channels with the sink, and finish them.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -13,7 +18,7 @@
 
 namespace lossfold::detail {
 
-//! One item for each channel.
+//! One item for each channel: the results of one element, or the state of their reduction.
 template <class Value, class Derivative, int Derivatives>
 struct channels {
   Value value;
@@ -25,6 +30,7 @@ struct channels<Value, Derivative, 0> {
   Value value;
 };
 
+//! Writes an answer to a destination, converted to its element type.
 template <class T, class Answer>
 LOSSFOLD_HD void put(T* destination, index_t offset, const Answer& answer) {
   destination[offset] = convert<T>(answer);
@@ -36,8 +42,16 @@ LOSSFOLD_HD void put(const planes<T>& destination, index_t offset, const values<
   for (int i = 0; i < N; ++i) put(destination.data, offset + i * destination.pitch, answer[i]);
 }
 
-//! Everything after the functor: how channels accumulate, and where they go. It does not know the functor,
-//! so losses share the kernels that finalize. `Destinations` is a `type_list` of pointer or `planes` types.
+//! The sink of a pass: how its channels are reduced, and where they are written. The value goes through
+//! `Reducer`, and derivatives are summed. It has no functor, so losses share the finalizing kernels.
+//!
+//! `Backend` is the GPU's block reduction, `Value` the evaluator's `value_type` and `Compute` the compute
+//! type. `Destinations` is a `type_list` with a pointer or `planes` type for each channel. To reduce, use:
+//! - `identity()`: the `state` of no elements.
+//! - `lift(element)`: the `narrow_state` of one element. Only a few dozen should be combined in that type.
+//! - `widen(narrow)`: a `narrow_state` as a `state`, in which sums are doubles.
+//! - `sink(a, b)`: two states of one type, combined.
+//! - `finish(role, state, offsets)`, `finish_totals(state)`: write the channels that have that role.
 template <class Backend, class Reducer, class Value, class Compute, class Destinations>
 struct sink {
   static constexpr int channel_count = Destinations::size;
@@ -77,7 +91,6 @@ struct sink {
     return lifted;
   }
 
-  //! Leaves a wide state as it is.
   template <class State>
   LOSSFOLD_HD state widen(const State& narrow) const {
     state wide{};
@@ -88,7 +101,6 @@ struct sink {
     return wide;
   }
 
-  //! Combines two states, both narrow or both wide.
   template <class State>
   LOSSFOLD_HD State operator()(State a, const State& b) const {
     a.value = user::combine(reducer, a.value, b.value);
@@ -96,7 +108,7 @@ struct sink {
     return a;
   }
 
-  //! What channel `Channel` holds for one element on its own.
+  //! What `Channel` stores for an element if it is not reduced.
   template <int Channel>
   LOSSFOLD_HD auto lone(const element& item) const {
     if constexpr (Channel == 0) {
@@ -106,7 +118,6 @@ struct sink {
     }
   }
 
-  //! Finishes the channels that play `wanted`, and writes each at `offsets[channel]`.
   template <int Channel = 0, class Offsets>
   LOSSFOLD_HD void finish(role wanted, const state& reduced, const Offsets& offsets) const {
     if (ports[Channel].part == wanted) {
@@ -136,13 +147,14 @@ struct sink {
   }
 };
 
-//! The type in which source `I` reaches an evaluator: its operand's, or `T` if it follows the operands.
+//! The type in which source `I` reaches an evaluator: that of operand `I`, or `T` after the operands.
 template <int I, class Operands, class T>
 using arrives_as =
     stl::conditional_t<(I < Operands::size), item_at_t<(I < Operands::size ? I : 0), Operands>, T>;
 
-//! `Sources` is a `type_list` of pointer or number types. `Evaluator` makes a `Sink::element` of one value
-//! from each. A pass refers to a kernel's parameters, and copies none.
+//! `Evaluator` (evaluators.hpp) computes an element's channels from one value of each source. `Sources` is a
+//! `type_list` with a pointer or number type for each. A pass only refers to the functor, the reducer and the
+//! ports, so that in a kernel they stay in the kernel's parameters.
 template <class Evaluator, class Sources, class Sink>
 struct pass {
   using evaluator = Evaluator;
@@ -166,7 +178,7 @@ struct pass {
     return typed<typename Sources::template item<I>>(sink.ports[Sink::channel_count + I]);
   }
 
-  //! Takes an `item` of each source.
+  //! Evaluates one element, given an `item` of each source.
   template <class... Items>
   LOSSFOLD_HD typename Sink::element operator()(Items... sources) const {
     return Evaluator::evaluate(f, sink.reducer, tuple_of(sources...));

@@ -1,4 +1,5 @@
-//! How a kernel learns of its arrays and numbers: as plain data, which host code fills without their types.
+//! A port is the type-erased form of one array or number of a pass. Host code fills the ports without knowing
+//! the element types, and the kernel or host loop restores the types with `typed`.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -8,37 +9,37 @@ namespace lossfold::detail {
 //! What a pass does with one of its outputs.
 enum class role : unsigned char {
   skip,        //!< Another pass writes it, or it is empty.
-  store,       //!< One value for each element.
-  per_output,  //!< Reduced over the pass's reduced axes.
-  total,       //!< Reduced over everything.
+  store,       //!< Not reduced: one value is stored for each element.
+  per_output,  //!< Reduced over some of the axes, or over each segment.
+  total,       //!< Reduced over all elements.
 };
 
-//! One array or number of a pass.
 struct port {
-  // Shared, since each word of a kernel's parameters delays a small call.
+  // A union, since each word of a kernel's parameters adds to the latency of a small call.
   union {
     void* data;
     double number;
   };
-  index_t whole;        //!< An integer, or the pitch of `planes`.
-  float narrow_number;  //!< So that a float kernel neither converts nor touches a double.
+  index_t whole;        //!< The number if it is an integer, or the pitch of `planes`.
+  float narrow_number;  //!< The number as a float, so that a float kernel need not convert it.
   role part;
-  bool uniform;          //!< Whether it stays in one place along the innermost loop.
-  unsigned char format;  //!< Of an array of `late_element`s.
+  bool uniform;          //!< Whether its stride along the innermost loop is 0.
+  unsigned char format;  //!< The run-time element type, for an array of `late_element`s.
 };
 
-//! Base of element types that stand for whichever a port's `format` names. Each has a type `pointer`, which
-//! is made from the port and overloads `put`, `load_block` and `store_block`. Only the host takes them.
+//! Base of element types that stand for whichever type a port's `format` names at run time. Each has a member
+//! type `pointer`, which is constructed from the port, and overloads `put`, `load_block` and `store_block`.
+//! Only the host executor supports them.
 struct late_element {};
 
-//! A destination that spreads the items of `values` over arrays `pitch` elements apart.
+//! A destination for `values`: item `i` goes to the array that starts at `data + i * pitch`.
 template <class T>
 struct planes {
   T* data;
   index_t pitch;
 };
 
-//! A port as the pointer, the `planes` or the number that it is.
+//! Returns the port as a `Typed`, which is a pointer, `planes` or a number.
 template <class Typed>
 LOSSFOLD_HD auto typed(const port& untyped) {
   if constexpr (stl::is_base_of_v<late_element, stl::remove_pointer_t<Typed>>) {

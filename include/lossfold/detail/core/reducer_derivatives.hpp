@@ -1,8 +1,12 @@
-//! How derivatives pass through a reducer.
+//! The chain rules, by which derivatives pass through a reducer.
 //!
 //! Through a sum they pass unchanged. Through any other reducer they depend on the result, so a first pass
-//! reduces each output to a few numbers, its summary. A rule gives that pass's reducer, what it reduces
-//! (`observe`), and `linearize`, whose tangents are an element's share of the output's derivatives.
+//! reduces each element of the output to a few numbers, its summary. A rule has:
+//! - `summary_size`: the numbers in the summary. If it is 0 there is no such pass, nor the last three below.
+//! - `max_order`: 2 if Hessians pass through the reducer, else 1.
+//! - `observe(result, key)`: what the summary pass reduces for an element. For `key`, see `key_of`.
+//! - The members of a reducer, whose `finish` returns the summary.
+//! - `linearize(result, key, summary)`: a dual whose tangents are the element's share of the derivatives.
 #pragma once
 
 #include <lossfold/detail/core/accumulation.hpp>
@@ -21,6 +25,7 @@ struct linear_rule {
   static constexpr int max_order = 2;
 };
 
+//! Base of the rules whose summary pass reduces the functor's result itself.
 struct observes_result {
   static constexpr int max_order = 1;
 
@@ -32,15 +37,16 @@ struct observes_result {
 
 LOSSFOLD_HD double inverse_or_zero(double x) { return is_zero(x) ? 0 : 1 / x; }
 
-//! Two factors whose product is `1 / weight`, and that both fit a float for any sum of floats.
+//! `1 / weight` as two factors, each of which fits a float whenever `weight` is a sum of floats.
 LOSSFOLD_HD values<double, 2> split_inverse(double weight) {
   const double size = scalar::abs(weight);
   const double power = size < 0x1p-64 ? 0x1p64 : (size > 0x1p64 ? 0x1p-64 : 1);
   return {power, inverse_or_zero(weight * power)};
 }
 
-//! A weighted mean whose weights are constants. Its first pass does not evaluate the loss, so it reads only
-//! the operands that decide the weights. They are `Scaled`, or else count elements.
+//! A weighted mean whose weights are not differentiated. The summary is the reciprocal of the total weight,
+//! so its pass does not evaluate the loss. If not `Scaled`, there is no `weighted` adaptor, and the
+//! reciprocal is not split.
 template <bool Scaled>
 struct fixed_weights_rule : reducer::sum {
   static constexpr int summary_size = Scaled ? 2 : 1;
@@ -69,7 +75,7 @@ struct fixed_weights_rule : reducer::sum {
   }
 };
 
-//! A weighted mean that is differentiated with respect to its weights.
+//! A mean with differentiated weights. The summary is the total weight's split reciprocal, and the mean.
 struct free_weights_rule : weighted_summation, observes_result {
   static constexpr int summary_size = 3;
 
@@ -95,6 +101,7 @@ LOSSFOLD_HD bool is_dropped([[maybe_unused]] const Result& result) {
   }
 }
 
+//! The summary is the largest value, and the reciprocal of the sum of exponentials relative to that value.
 struct logsumexp_rule : exponential_summation, observes_result {
   static constexpr int summary_size = 2;
 
@@ -119,9 +126,9 @@ struct extremum_candidate {
   double copies;
 };
 
-//! The minimum (`Sign` -1) or maximum (`Sign` 1). The second pass knows the winner by its operands, not by
-//! its value, which another kernel may round differently. Elements with those same operands share the
-//! derivative; between other ties the one with the greater operands wins.
+//! The minimum (`Sign` -1) or maximum (`Sign` 1). The summary is the reciprocal of the number of winners, and
+//! their key. The main pass finds a winner by its key, since another kernel may round its value differently.
+//! Elements with the same operands share the derivative; in other ties, the greater operands win.
 template <int Sign, class T, int Arity>
 struct extremum_rule {
   static constexpr int summary_size = 1 + Arity;
@@ -129,7 +136,7 @@ struct extremum_rule {
 
   using candidate = extremum_candidate<T, Arity>;
 
-  //! A total order in which NaN is the greatest: -1, 0 or 1.
+  //! Returns -1, 0 or 1, in a total order in which NaN is the greatest.
   static LOSSFOLD_HD int compare(T a, T b) {
 #if defined(LOSSFOLD_VECTOR_MATH)
     return (int{is_less(b, a)} | int{lossfold::isnan(a)}) - (int{is_less(a, b)} | int{lossfold::isnan(b)});
@@ -204,7 +211,7 @@ struct extremum_rule {
   }
 };
 
-//! `reducer::sum_then`. The summary is the gradient of the final step with respect to the sums.
+//! The rule of `reducer::sum_then`. The summary is the gradient of the final step by the sums.
 template <class FinalStep, int N>
 struct final_step_rule : reducer::sum, observes_result {
   static constexpr int summary_size = N;
@@ -237,11 +244,10 @@ struct final_step_rule : reducer::sum, observes_result {
 };
 
 template <class Reducer>
-inline constexpr bool is_sum_then = false;
-template <class FinalStep>
-inline constexpr bool is_sum_then<reducer::sum_then<FinalStep>> = true;
+inline constexpr bool is_sum_then = is_instance_of<reducer::sum_then, Reducer>;
 
-//! The rule for `reducer` over results of type `Value`, computed in `T`. The operands take `Arity` numbers.
+//! The rule for `reducer` over results of type `Value`, computed in `T`. An element's key has `Arity`
+//! numbers, and `FreeWeights` says whether the weights are differentiated.
 template <class T, class Value, int Arity, bool FreeWeights, class Reducer>
 constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
   using stl::is_same_v;

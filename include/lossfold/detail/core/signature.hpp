@@ -1,4 +1,5 @@
-//! A call's arguments as types alone, what follows from them, and the misuse that they reveal.
+//! The types of a call's arguments, the compute type that follows from them, and the compile-time checks that
+//! the functor accepts them.
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
@@ -6,19 +7,19 @@
 
 namespace lossfold::detail {
 
-//! In place of an element type: one number, passed by value.
+//! The next four tags stand in place of an operand's element type. This one is a number, passed by value.
 template <class Number>
 struct plain_number {};
 
-//! In place of an element type: an array of them with one for each row.
+//! An array that is marked `per_row`.
 template <class Element>
 struct one_per_row {};
 
-//! In place of an element type: an array of them with one for each segment.
+//! An array that is marked `segments`.
 template <class Element>
 struct one_per_segment {};
 
-//! In place of an element type: the product of a matrix and a vector, which the pass computes.
+//! A `linear` operand: the product of a matrix and a vector, which the executor computes.
 template <class Matrix, class Coefficient>
 struct predictor {
   using matrix = Matrix;
@@ -26,15 +27,12 @@ struct predictor {
 };
 
 template <class Element>
-inline constexpr bool is_predictor = false;
-template <class Matrix, class Coefficient>
-inline constexpr bool is_predictor<predictor<Matrix, Coefficient>> = true;
+inline constexpr bool is_predictor = is_instance_of<predictor, Element>;
 
 template <class Element>
-inline constexpr bool is_per_segment = false;
-template <class Element>
-inline constexpr bool is_per_segment<one_per_segment<Element>> = true;
+inline constexpr bool is_per_segment = is_instance_of<one_per_segment, Element>;
 
+//! The type of number behind an element type or one of the tags above.
 template <class Element>
 struct stored {
   using type = Element;
@@ -60,14 +58,15 @@ struct operand_of {
   using element = Element;
   using number = typename stored<Element>::type;
   static constexpr bool is_array = stored<Element>::is_array;
-  static constexpr bool is_row = stl::is_same_v<Element, number>;  //!< To a row loss.
+  static constexpr bool is_row = stl::is_same_v<Element, number>;  //!< Whether a row loss gets it as a row.
   using gradient = Gradient;
-  //! Where another operand asks for a Hessian, this one's is computed and skipped.
+  //! If only another operand asks for a Hessian, this one has a Hessian channel too, whose role is `skip`.
   using hessian = stl::conditional_t<stl::is_void_v<Hessian>, Gradient, Hessian>;
   static constexpr int order = int{!stl::is_void_v<Gradient>} + int{!stl::is_void_v<Hessian>};
   static constexpr bool is_scale = false;
 };
 
+//! The `grad_scale` argument.
 template <class Element>
 struct scale_of : operand_of<Element> {
   static constexpr bool is_scale = true;
@@ -99,12 +98,13 @@ struct signature {
                 "lossfold: grad_scale scales derivatives; ask for one with with_grad or with_hessian");
 };
 
-//! The type that `F` computes in: the one that it chose, or else the operands'.
+//! The type that `F` computes in: that of `compute`, else double if an array holds doubles, else float.
 template <class F, class Signature, class Chosen = typename adaptors_of<F>::compute_type>
 using compute_t = stl::conditional_t<stl::is_void_v<Chosen>,
                                      stl::conditional_t<Signature::has_doubles, double, float>, Chosen>;
 
-//! Whether operand `I` stays an integer: only where that matters, as converting early is faster.
+//! Whether integer operand `I` is kept as an integer. That is done only for labels and for targets that an
+//! adaptor compares, since converting at the load is faster.
 template <class F, class Signature, int I>
 constexpr bool stays_integer() {
   using operand = typename Signature::template argument<I>;
@@ -133,7 +133,7 @@ using operands_t = typename operands_for<F, Signature, T>::type;
 template <class F>
 using own_reductions = stl::integral_constant<int, F::reductions>;
 
-//! Stops the compiler, with advice, unless `Loss` can be called on these numbers or duals.
+//! Whether `Loss` can be called on these numbers or duals. If not, a static_assert says what to change.
 template <class Loss, class... Arguments>
 LOSSFOLD_HD constexpr bool check_call() {
   constexpr bool callable = accepts_arguments<Loss, Arguments...>();
@@ -158,12 +158,12 @@ LOSSFOLD_HD constexpr bool check_call() {
 }
 
 template <class F, class Signature, class T, int... Is>
-constexpr bool check_operands(indices<Is...> /*own*/) {
+constexpr bool check_own_operands(indices<Is...> /*own*/) {
   using loss = innermost_t<F>;
   return check_call<loss, argument_t<loss, T, Is, sizeof...(Is), operands_t<F, Signature, T>>...>();
 }
 
-//! Stops the compiler, with advice, unless `F` can be called as `Signature` needs.
+//! Whether `F` can be called as `Signature` needs. If not, a static_assert says what to change.
 template <class F, class Signature>
 constexpr bool check_functor() {
   using number = compute_t<F, Signature>;
@@ -174,10 +174,10 @@ constexpr bool check_functor() {
                 "lossfold::per_row(labels)");
   if constexpr (of_rows) {  // NOLINT(bugprone-branch-clone): the next test must not be compiled
     return false;
-  } else if constexpr (!check_operands<F, Signature, number>(own{})) {
+  } else if constexpr (!check_own_operands<F, Signature, number>(own{})) {
     return false;
   } else if constexpr (Signature::directions > 0) {
-    return check_operands<F, Signature, dual<number, Signature::directions, Signature::order>>(own{});
+    return check_own_operands<F, Signature, dual<number, Signature::directions, Signature::order>>(own{});
   } else {
     return true;
   }

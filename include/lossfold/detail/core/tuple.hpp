@@ -1,5 +1,5 @@
-//! A trivially copyable tuple for kernel parameters. Its indices are part of its type, so a function that
-//! matches it gets them as a pack.
+//! A trivially copyable tuple for device code, and helpers for packs of indices and types. The tuple's
+//! indices are part of its type, so a function that takes one can deduce them as a pack.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -13,7 +13,7 @@ using indices = stl::integer_sequence<int, Is...>;
 template <int N>
 using make_indices = stl::make_integer_sequence<int, N>;
 
-//! The greatest index; of none, -1.
+//! The greatest index, or -1 if there are none.
 template <int... Is>
 constexpr int greatest(indices<Is...> /*all*/) {
   int most = -1;
@@ -78,7 +78,7 @@ LOSSFOLD_HD const T& at(const values<T, N>& items) {
 template <int I, class Items>
 using item_at_t = stl::decay_t<decltype(at<I>(stl::declval<Items>()))>;
 
-//! Types alone.
+//! A list of types, with no values.
 template <class... Ts>
 struct type_list {
   static constexpr int size = sizeof...(Ts);
@@ -87,7 +87,7 @@ struct type_list {
   using item = item_at_t<I, tuple<Ts...>>;
 };
 
-//! `List`, and then `Count` times `T`.
+//! `List` with `Count` copies of `T` appended.
 template <class List, class T, int Count>
 struct extended;
 template <class... Ts, class T>

@@ -1,10 +1,11 @@
-//! Lets the host keep a loss's rare case out of its loops, which have no branch and would always pay for it.
+//! Lets a loss give the host a cheaper formula for its usual inputs. The host's loops are branch-free, so
+//! they would otherwise pay for the loss's rare cases at every element.
 #pragma once
 
 namespace lossfold::detail {
 
-//! Where it is not void, `type` is an empty functor that equals `Loss` wherever `type::covers(operands)`. Not
-//! a member, which a user's class would inherit.
+//! A specialization's `type` is an empty functor that equals `Loss` wherever `type::covers(operands)` is
+//! true. This is a trait and not a member, so that a class derived from `Loss` does not inherit it.
 template <class Loss>
 struct usual_form {
   using type = void;

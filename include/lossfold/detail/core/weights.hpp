@@ -1,4 +1,4 @@
-//! Results that carry a weight.
+//! The results of functors inside adaptors, which carry a weight beside the value.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -7,14 +7,15 @@
 
 namespace lossfold::detail {
 
-//! What an element adds to a sum, and to a mean's divisor. An element of weight zero is dropped.
+//! `value` is added to a sum, and `weight` to a mean's divisor. An element of weight zero is dropped.
 template <class Value, class Weight>
 struct weighted_value {
   Value value;
   Weight weight;
 };
 
-//! Both of those times `factor`. It stays apart, so that a mean can rescale it before a product underflows.
+//! A `weighted_value` times `factor`. The factor is kept apart, so that a mean can divide it by the total
+//! weight first; the product could otherwise underflow.
 template <class Value, class Weight>
 struct scaled_value {
   weighted_value<Value, Weight> unscaled;
@@ -22,14 +23,10 @@ struct scaled_value {
 };
 
 template <class T>
-inline constexpr bool is_scaled = false;
-template <class Value, class Weight>
-inline constexpr bool is_scaled<scaled_value<Value, Weight>> = true;
+inline constexpr bool is_scaled = is_instance_of<scaled_value, T>;
 
 template <class T>
-inline constexpr bool is_weighted = is_scaled<T>;
-template <class Value, class Weight>
-inline constexpr bool is_weighted<weighted_value<Value, Weight>> = true;
+inline constexpr bool is_weighted = is_scaled<T> || is_instance_of<weighted_value, T>;
 
 //! What `result` adds to a sum.
 template <class Result>
@@ -101,7 +98,7 @@ LOSSFOLD_HD values<T, N> constant_or_zero(bool finite, values<T, N> items) {
   return items;
 }
 
-//! `x`, but as a constant if `freezes`, and zero if `clears`.
+//! `x`, but with zero derivatives if `freezes`, and with a zero value if `clears`.
 template <class T>
 LOSSFOLD_HD T frozen(bool freezes, bool clears, const T& x) {
   return with_value(lossfold::select(freezes, 0, x), lossfold::select(clears, 0, value_of(x)));
@@ -114,7 +111,7 @@ LOSSFOLD_HD values<T, N> frozen(bool freezes, bool clears, values<T, N> items) {
   return items;
 }
 
-//! `result` times `weight`. Nothing that is not finite survives in an element that is dropped. If all is
+//! `result` times `weight`. A dropped element gives zero even if it holds NaN or an infinity. If it is
 //! finite, the derivative by a weight of zero is still the loss.
 template <class Result, class T>
 LOSSFOLD_HD auto apply_weight(const Result& result, T weight) {

@@ -1,4 +1,5 @@
-//! Runs a pass on the CPU: tasks of jobs of blocks, and then the partial results in a fixed order.
+//! Runs an elementwise pass on the CPU. Threads take the tasks that host_planner.hpp makes, and run each
+//! task's blocks through host/block.hpp. The tasks' partial results are then combined in a fixed order.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +17,7 @@
 
 namespace lossfold::detail {
 
-//! Walks the indices of some axes, and keeps every array's offset.
+//! Steps through the indices of some axes, with the first moving fastest, and tracks each array's offset.
 template <int Arrays>
 class odometer {
  public:
@@ -39,7 +40,7 @@ class odometer {
     }
   }
 
-  //! After the last index comes the first.
+  //! Wraps around after the last index.
   void next() {
     for (int i = 0; i < axes_.count; ++i) {
       offsets_ = offsets_ + strides_[i];
@@ -54,7 +55,7 @@ class odometer {
   //! The indices that are left along the first axis, this one included.
   [[nodiscard]] index_t left_in_first() const { return axes_.extents[0] - digits_[0]; }
 
-  //! The index along the vector axis; 0 if that is not among these axes.
+  //! The block's first index along the vector axis, or 0 if the vector axis is not among these axes.
   [[nodiscard]] index_t vector_index() const { return digits_[vector_digit_] * host_block; }
 
  private:
@@ -86,7 +87,7 @@ class elementwise_loop {
   void operator()(int thread_limit) {
     parallel_for(thread_limit, plan_.tasks, nest_.size(), [&](index_t task) { run_task(task); });
     if (!partials_.empty()) finish_splits();
-    sink_.finish_totals(partials<state>{totals_.data(), 1, plan_.tasks}.combined(sink_, 0));
+    finish_task_totals(sink_, totals_);
   }
 
  private:
@@ -98,6 +99,7 @@ class elementwise_loop {
     return static_cast<int>(std::min<index_t>(nest_.extents[plan_.vector_axis] - vector_index, host_block));
   }
 
+  //! How many outputs the job at the index `kept` has.
   [[nodiscard]] int outputs_at(const odometer<arrays>& kept) const {
     return nest_.reduced[plan_.vector_axis] ? 1 : block_size(kept.vector_index());
   }
@@ -166,6 +168,7 @@ class elementwise_loop {
       sink_.finish(role::per_output, state_of(i), kept.offsets() + strides_ * i);
   }
 
+  //! Combines the splits of each output, and writes the answers.
   void finish_splits() {
     const partials<state> shares{partials_.data(), plan_.kept.size * plan_.width, plan_.splits};
     odometer<arrays> kept(nest_, plan_, plan_.kept);

@@ -1,5 +1,6 @@
-//! Transposed arrays on the host. A block would touch a cache line for each of its elements, and use little
-//! of it. So such an array passes through a panel, which holds several blocks side by side.
+//! Cache blocking for transposed arrays on the CPU. One block of such an array would touch a cache line for
+//! each element, and use little of it. So the array is copied through a panel: a buffer of several
+//! neighbouring blocks, which together use those lines fully.
 #pragma once
 
 #include <algorithm>
@@ -15,11 +16,11 @@
 
 namespace lossfold::detail {
 
-//! Up to `most_blocks` blocks of one array, which follow each other along the cross axis.
+//! Up to `most_blocks` blocks of one array, which are consecutive along the cross axis.
 class panel {
  public:
   static constexpr int most_blocks = 32;
-  //! In elements. The padding keeps the blocks from sharing cache sets.
+  //! The elements from one block to the next. The padding keeps the blocks out of each other's cache sets.
   static constexpr int pitch = host_block + 16;
 
   panel(int index, void* data, const loop_nest::array& array, const host_plan& plan)
@@ -35,7 +36,7 @@ class panel {
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] void* data() const { return blocks_.get(); }
 
-  //! Stands for `blocks` blocks of `size` elements, from `offset` on. Those of a source are read now.
+  //! Holds `blocks` blocks of `size` elements, from `offset` on. A source's blocks are read now.
   void open(index_t offset, int blocks, int size) {
     first_ = array_ + offset * element_size_;
     count_ = blocks;
@@ -43,7 +44,7 @@ class panel {
     if (!is_stored_) copy();
   }
 
-  //! The blocks of a destination are written now.
+  //! Writes a destination's blocks back to its array.
   void close() const {
     if (is_stored_) copy();
   }
@@ -91,7 +92,7 @@ class panel {
   int index_;
   bool is_stored_;
   index_t element_size_;
-  index_t along_;  // In bytes, as is the next.
+  index_t along_;  // The array's strides, in bytes.
   index_t across_;
   std::byte* array_;
   std::unique_ptr<std::byte[]> blocks_;
@@ -100,7 +101,7 @@ class panel {
   int size_ = 0;
 };
 
-//! A panel for each transposed array of a pass, and ports that lead to the panels in their place.
+//! A panel for each transposed array of a pass, and ports in which those arrays point to their panels.
 class panel_set {
  public:
   LOSSFOLD_OUT_OF_LINE panel_set(const loop_nest& nest, const host_plan& plan, const port* ports,
@@ -120,8 +121,8 @@ class panel_set {
   [[nodiscard]] const port* ports() const { return ports_; }
   [[nodiscard]] bool empty() const { return panels_.empty(); }
 
-  //! Before each block: moves its offsets and strides into the panels. `run` blocks, this one included,
-  //! follow each other along the cross axis.
+  //! Call before each block. It redirects the block's offsets and strides into the panels, and refills them
+  //! when they are used up. `run` blocks, this one included, are consecutive along the cross axis.
   LOSSFOLD_OUT_OF_LINE void enter(index_t* offsets, index_t* strides, int size, index_t run) {
     if (done_ == held_) {
       held_ = static_cast<int>(std::min<index_t>(run, panel::most_blocks));
@@ -134,7 +135,7 @@ class panel_set {
     }
   }
 
-  //! After each block.
+  //! Call after each block. It writes the panels back once they are used up.
   LOSSFOLD_OUT_OF_LINE void leave() {
     if (++done_ < held_) return;
     for (const panel& each : panels_) each.close();

@@ -1,5 +1,5 @@
-//! Divides a loop nest into tasks for the host. The division depends on the shapes alone, never on the
-//! number of threads, so neither do the results.
+//! Divides a loop nest into tasks for the host. The division depends on the shapes alone, so the results do
+//! not depend on the number of threads.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 
 namespace lossfold::detail {
 
-//! Some of a nest's axes, with the first moving fastest. The vector axis counts blocks.
+//! Some of a nest's axes, with the first moving fastest. The vector axis's extent counts blocks.
 struct axis_list {
   int count = 0;
   int axes[max_rank] = {};
@@ -25,12 +25,12 @@ struct axis_list {
   }
 };
 
-//! A job reduces one split of the `reduced` indices at one of the `kept` indices. Jobs are numbered with the
-//! kept index moving fastest, so that neighbours share cache lines, and a task is a run of jobs.
+//! The `reduced` indices are cut into `splits`, and a job reduces one split at one `kept` index. A task is a
+//! run of jobs. Jobs are numbered with the kept index fastest, so that neighbours share cache lines.
 struct host_plan {
-  int vector_axis = 0;
-  int cross_axis =
-      -1;  //!< If an array is transposed, the axis along which it is adjacent: the first reduced.
+  int vector_axis = 0;  //!< The axis along which blocks lie.
+  //! If an array is transposed, the axis along which it is nearly contiguous. It is the first of `reduced`.
+  int cross_axis = -1;
   axis_list kept;
   axis_list reduced;
   index_t splits = 1;
@@ -40,7 +40,7 @@ struct host_plan {
   [[nodiscard]] index_t jobs() const { return kept.size * splits; }
 };
 
-//! Whether the array takes a cache line for each step `along` one axis, and shares lines `across` another.
+//! Whether each step `along` one axis reaches a new cache line, while steps `across` another stay within one.
 inline bool is_transposed(const loop_nest::array& array, int along, int across) {
   const auto bytes = [&](int axis) { return std::abs(array.strides[axis]) * array.element_size; };
   const bool is_number = array.element_size <= 8 && (array.element_size & (array.element_size - 1)) == 0;
@@ -54,7 +54,7 @@ inline void choose_axes(host_plan& plan, const loop_nest& nest) {
   for (int axis = 1; axis < nest.rank && nest.extents[plan.vector_axis] < shortest_vector; ++axis) {
     if (nest.extents[axis] > nest.extents[plan.vector_axis]) plan.vector_axis = axis;
   }
-  if (nest.size() < host_task_elements) return;  // It all stays in the cache.
+  if (nest.size() < host_task_elements) return;  // Everything fits in the cache, so panels would not help.
 
   const auto has_transposed = [&](int along, int across) {
     return std::any_of(nest.arrays.begin(), nest.arrays.end(),
@@ -62,7 +62,7 @@ inline void choose_axes(host_plan& plan, const loop_nest& nest) {
   };
   for (int axis = 0; axis < nest.rank && plan.cross_axis < 0; ++axis) {
     if (!has_transposed(plan.vector_axis, axis)) continue;
-    // A job walks only reduced axes, so the two trade places if that makes the cross axis one.
+    // A job walks only reduced axes, so the cross axis must be one. If need be, swap the two axes.
     if (nest.reduced[axis]) {
       plan.cross_axis = axis;
     } else if (nest.reduced[plan.vector_axis] && nest.extents[axis] >= shortest_vector) {

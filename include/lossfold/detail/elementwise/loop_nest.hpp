@@ -1,4 +1,5 @@
-//! A pass's loops, with every axis merged that can be. Plain host code that knows no types.
+//! Turns a pass's shapes into the fewest nested loops. Axes of extent 1 are dropped, axes that are contiguous
+//! in every array are merged, and the rest are sorted by stride. Every elementwise planner starts here.
 #pragma once
 
 #include <cstddef>
@@ -20,11 +21,11 @@ struct loop_nest {
     bool stored = false;
   };
 
-  int rank = 0;                    //!< At least 1. Axis 0 moves least in memory.
+  int rank = 0;                    //!< At least 1. Axis 0 is the innermost, with the smallest strides.
   index_t extents[max_rank] = {};  //!< None is 1, unless there is just one element.
-  bool reduced[max_rank] = {};     //!< All, unless the pass has `per_output` channels.
+  bool reduced[max_rank] = {};     //!< True for all, unless the pass has `per_output` channels.
   bool has_per_output = false;
-  std::vector<array> arrays;
+  std::vector<array> arrays;  //!< One for each port.
 
   [[nodiscard]] index_t size() const {
     index_t count = 1;
@@ -47,13 +48,14 @@ struct loop_nest {
 
   void remove_axis(int axis) { swap_axes(axis, --rank); }
 
-  //! Whether one step along `outer` is, for every array, a full run along `inner`.
+  //! Whether the two axes can merge: in every array, one step along `outer` spans the whole of `inner`.
   [[nodiscard]] bool continues(int inner, int outer) const {
     bool joined = inner != outer && reduced[inner] == reduced[outer];
     for (const array& a : arrays) joined = joined && a.strides[outer] == a.strides[inner] * extents[inner];
     return joined;
   }
 
+  //! The sum of the strides along `axis`, in bytes, of the arrays that are read or stored at every element.
   [[nodiscard]] LOSSFOLD_OUT_OF_LINE index_t bytes_per_step(int axis) const {
     index_t bytes = 0;
     for (const array& a : arrays) bytes += a.per_element ? std::abs(a.strides[axis]) * a.element_size : 0;
@@ -61,6 +63,7 @@ struct loop_nest {
   }
 };
 
+//! Returns false if no two axes can merge.
 inline bool merge_two_axes(loop_nest& nest) {
   for (int inner = 0; inner < nest.rank; ++inner) {
     for (int outer = 0; outer < nest.rank; ++outer) {

@@ -12,8 +12,7 @@
 namespace lossfold::detail {
 
 //! The axes over which the last pass must reduce, or 0 if any will do. A reduced derivative that overwrites
-//! its operand has to come last, since the other passes read that operand. Throws if two passes would have
-//! to.
+//! its operand has to come last, since the other passes read that operand. Throws if two conflict.
 inline axis_set axes_of_last_pass(const call_arrays& call, const dims& space) {
   const layout* overwriter = nullptr;
   for (const layout& output : call.outputs) {

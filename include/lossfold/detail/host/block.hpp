@@ -1,4 +1,5 @@
-//! The pipeline's stages on the host. Each is a plain loop over a block, which the compiler vectorises.
+//! Runs a pass on one block of elements on the CPU: load, evaluate, store and accumulate. Each step is a
+//! plain loop over the block, which the compiler vectorizes. Each feature's host.hpp places the blocks.
 #pragma once
 
 #include <algorithm>
@@ -8,22 +9,22 @@
 
 #include <lossfold/detail/core/pass.hpp>
 #include <lossfold/detail/core/usual_form.hpp>
-#include <lossfold/detail/host/columns.hpp>
 #include <lossfold/detail/host/dropping.hpp>
 #include <lossfold/detail/host/packing.hpp>
 #include <lossfold/detail/host/simd.hpp>
+#include <lossfold/detail/host/struct_of_arrays.hpp>
 #include <lossfold/detail/host/tuning.hpp>
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
-//! `size` consecutive elements along the vector axis.
+//! Where a block of `size` elements lies in each of a pass's arrays.
 template <int Arrays>
 struct block_place {
   const port* ports;
   values<index_t, Arrays> offsets;
   values<index_t, Arrays> strides;
-  values<index_t, Arrays> ahead;  //!< From these offsets to those of a block that comes soon.
+  values<index_t, Arrays> ahead;  //!< Added to `offsets`, gives the block to prefetch.
   int size;
 };
 
@@ -32,7 +33,7 @@ LOSSFOLD_IN_LOOP inline auto destination_of(const block_place<Arrays>& place) {
   return typed<typename Sink::destination_types::template item<Channel>>(place.ports[Channel]);
 }
 
-//! A block of one source, as adjacent `T`s. Copied only if it is not that already.
+//! Returns one source's block as contiguous `T`s: in place if possible, and otherwise in `copy`.
 template <class T, class Source>
 LOSSFOLD_IN_LOOP inline const T* load_block(Source source, [[maybe_unused]] index_t offset,
                                             [[maybe_unused]] index_t stride, int size, T* copy) {
@@ -53,15 +54,15 @@ LOSSFOLD_IN_LOOP inline const T* load_block(Source source, [[maybe_unused]] inde
   return copy;
 }
 
-//! Writes `item_at(0)` to `item_at(size - 1)`. The compiler makes a second, vectorised loop for stride 1.
+//! Writes `item_at(0)` to `item_at(size - 1)`. The compiler adds a vectorized loop for stride 1.
 template <class Destination, class ItemAt>
 LOSSFOLD_IN_LOOP inline void store_block(Destination destination, index_t offset, index_t stride, int size,
                                          const ItemAt& item_at) {
   for (int i = 0; i < size; ++i) put(destination, offset + i * stride, item_at(i));
 }
 
-//! Asks for a strip of a block to come, so that memory works while the functor does. It may lie past the
-//! array.
+//! Prefetches a strip of a later block, so that memory is busy while the functor runs. The strip may lie past
+//! the array's end, which is harmless.
 template <class Data, int Arrays>
 LOSSFOLD_IN_LOOP inline void prefetch_strip([[maybe_unused]] Data data,
                                             [[maybe_unused]] const block_place<Arrays>& place,
@@ -84,9 +85,10 @@ LOSSFOLD_IN_LOOP inline void prefetch_destinations(const Sink& sink, const block
 }
 
 template <class T>
-using block_of = columns<T, host_block>;
+using block_of = struct_of_arrays<T, host_block>;
 
-//! Runs a pass's functor on blocks.
+//! Loads a block of each source, and evaluates the pass on them. If adaptors drop elements, the kept ones are
+//! packed together first: see dropping.hpp.
 template <class Pass, class = typename Pass::source_indices>
 class block_evaluator;
 
@@ -108,7 +110,7 @@ class block_evaluator<Pass, indices<Sources...>> {
     inputs_type inputs{
         {load_block(source<Sources>(place), place.offsets[first_source + Sources],
                     place.strides[first_source + Sources], place.size, at<Sources>(copies).items)}...};
-    const int size = std::min(place.size, host_block);  // GCC cannot tell that it is no more, and warns.
+    const int size = std::min(place.size, host_block);  // Only to silence a false warning of GCC's.
     if constexpr (packs) {
       const block_subset kept(
           size, [&](int i) LOSSFOLD_IN_LOOP { return keeps(tuple_of(at<Sources>(inputs)[i]...)); });
@@ -147,7 +149,7 @@ class block_evaluator<Pass, indices<Sources...>> {
                                     copies_type& copies) {
     if (place.size % packing_group != 0)
       (pad_to_groups(at<Sources>(copies).items, at<Sources>(inputs), place.size), ...);
-    // A mask is not read again, and a source without a stride is already the same throughout its copy.
+    // No packing is needed for a mask, which is not read again, or for a source of stride 0.
     const bool moves[] = {(!is_mask<typename Pass::functor_type, evaluator::operands::size>(Sources) &&
                            place.strides[first_source + Sources] != 0)...};
     const inputs_type from = inputs;
@@ -161,7 +163,7 @@ class block_evaluator<Pass, indices<Sources...>> {
     inputs = {{moves[Sources] ? at<Sources>(copies).items : at<Sources>(from)}...};
   }
 
-  //! A dropped element's results are all zero.
+  //! Moves each result back to its element's place. A dropped element's results are all zero.
   LOSSFOLD_IN_LOOP static void unpack(const block_subset& kept, const block_of<element>& packed,
                                       block_of<element>& results) {
     kept.for_each_group([&](index_t first, index_t packed_first, const packing_pattern& pattern)
@@ -172,6 +174,7 @@ class block_evaluator<Pass, indices<Sources...>> {
                             });
   }
 
+  //! Evaluates the first `count` inputs, with the loss's `usual_form` if that covers them all.
   LOSSFOLD_IN_LOOP void evaluate(const place_type& place, const inputs_type inputs, int count,
                                  block_of<element>& results) const {
     using usual = typename usual_form<innermost_t<decltype(f_)>>::type;
@@ -208,6 +211,7 @@ class block_evaluator<Pass, indices<Sources...>> {
   decltype(functor_of(std::declval<Pass>())) f_;
 };
 
+//! Writes the channels of a block that are not reduced.
 template <int Channel = 0, class Sink, int Arrays>
 LOSSFOLD_IN_LOOP inline void store_channels(const Sink& sink, const block_place<Arrays>& place,
                                             const block_of<typename Sink::element>& results) {
@@ -224,7 +228,7 @@ LOSSFOLD_IN_LOOP inline void store_channels(const Sink& sink, const block_place<
   if constexpr (Channel + 1 < Sink::channel_count) store_channels<Channel + 1>(sink, place, results);
 }
 
-//! Halves `count` states by combining pairs until at most `most` are left; returns how many that is.
+//! Combines `count` states pairwise, in place, until at most `most` are left. Returns how many are left.
 template <class States, class Combine>
 LOSSFOLD_IN_LOOP inline int fold_in_place(const Combine& combine, States& states, int count, int most) {
   while (count > most) {
@@ -236,7 +240,8 @@ LOSSFOLD_IN_LOOP inline int fold_in_place(const Combine& combine, States& states
   return count;
 }
 
-//! Lifts a whole block, and combines each `sizeof...(Parts)` of its states before they reach memory.
+//! Lifts a full block, and combines its states in groups of `sizeof...(Parts)` while they are still in
+//! registers. Returns the number of groups.
 template <class Channel, class Items, class State, int... Parts>
 LOSSFOLD_IN_LOOP inline int lift_in_parts(const Channel& channel, const Items& items, block_of<State>& states,
                                           indices<Parts...> /*parts*/) {
@@ -248,6 +253,7 @@ LOSSFOLD_IN_LOOP inline int lift_in_parts(const Channel& channel, const Items& i
   return count;
 }
 
+//! Whether a block can be skipped, since it would leave the reduction's answer as it is.
 template <class Items, class States>
 LOSSFOLD_IN_LOOP inline bool changes_nothing(const Items& /*items*/, int /*size*/,
                                              const States& /*accumulators*/, int /*lanes*/) {
@@ -259,28 +265,28 @@ template <class T, int Arity>
 LOSSFOLD_IN_LOOP inline bool changes_nothing(const block_of<extremum_candidate<T, Arity>>& items, int size,
                                              const block_of<extremum_candidate<T, Arity>>& accumulators,
                                              int lanes) {
-  if (lanes >= size) return false;  // Each lane may be an output.
+  if (lanes >= size) return false;  // Each lane may then belong to a different output.
   int best = 0;
   for (int i = 1; i < lanes; ++i) best = accumulators.value[i] > accumulators.value[best] ? i : best;
   const extremum_candidate<T, Arity> leader = accumulators[best];
   int beaten = 0;
   for (int i = 0; i < size; ++i) {
-    int equal = 0;  // The leader's operands may give a value that is rounded differently.
+    int equal = 0;  // Equal operands tie with the leader, however their value was rounded.
     for (int k = 0; k < Arity; ++k) equal += int{items.operands.parts[k][i] == leader.operands[k]};
     beaten += int{is_less(items.value[i], leader.value)} & int{equal < Arity};
   }
   return leader.copies != 0 && beaten == size;
 }
 
-//! Adds one channel of a block to `lanes` independent accumulators. With fewer lanes than elements, it is
-//! folded to fit.
+//! Adds one channel of a block to `lanes` independent accumulators. If the block has more elements than that,
+//! they are combined pairwise first.
 template <class Channel, class Item, class Wide>
 LOSSFOLD_IN_LOOP inline void accumulate_channel(const Channel& channel, const block_of<Item>& items, int size,
                                                 block_of<Wide>& accumulators, int lanes) {
   using narrow = decltype(channel.lift(items[0]));
   if (changes_nothing(items, size, accumulators, lanes)) return;
   block_of<narrow> states;
-  // Wider states cost more to combine than to move, and would be slow to compile.
+  // Larger states gain nothing from staying in registers, and would be slow to compile.
   constexpr int parts = sizeof(narrow) <= 8 ? 8 : 1;
   if (parts > 1 && size == host_block && lanes <= host_block / parts) {
     size = lift_in_parts(channel, items, states, make_indices<parts>{});

@@ -8,6 +8,7 @@
 
 #include <lossfold/detail/call/executor.hpp>
 #include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/plan/layout.hpp>
 
 namespace lossfold::detail {
@@ -55,7 +56,7 @@ struct host_pass_code {
   void (*run)(host_context&, const host_pass_code&, const Data&);
 };
 
-//! Never called: compiling it makes a device-only functor an error.
+//! Never run. Compiling it makes a device-only functor an error.
 template <class T, class Loss, int... Is>
 void require_host_callable([[maybe_unused]] const Loss& loss, indices<Is...> /*operands*/) {
   constexpr bool is_for_device = is_device_lambda<typename as_written<Loss>::type>;
@@ -74,6 +75,13 @@ Pass host_pass(const Data& data) {
     require_host_callable<typename Pass::compute_type>(innermost(pass.f), typename Pass::loss_indices{});
   }
   return pass;
+}
+
+//! Combines the total of each task, in order, and writes the answers.
+template <class Sink>
+void finish_task_totals(const Sink& sink, const std::vector<typename Sink::state>& totals) {
+  sink.finish_totals(
+      gather(sink, totals.data(), index_t{0}, index_t{1}, static_cast<index_t>(totals.size())));
 }
 
 //! The code that runs `Loop{pass, data}(thread_limit)`.

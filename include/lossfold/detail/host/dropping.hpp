@@ -1,5 +1,5 @@
-//! Adaptors that drop elements, on the host. A test at each element would keep the functor's loop from being
-//! vectorised. So a block's kept elements are first moved together, and the functor then runs without tests.
+//! Applies the adaptors that drop elements, on the CPU. A branch at each element would stop vectorization. So
+//! a block's kept elements are first packed together, and the functor then runs without its tests.
 #pragma once
 
 #include <type_traits>
@@ -19,7 +19,7 @@ inline constexpr bool drops_elements = false;
 template <class Adaptor, class F>
 inline constexpr bool drops_elements<adapted<Adaptor, F>> = is_dropping<Adaptor> || drops_elements<F>;
 
-//! Whether every adaptor of `f` keeps the element, whose first `Arity` operands are those of `f`.
+//! Whether every adaptor of `f` keeps the element. `f` takes the first `Arity` of `operands`.
 template <class T, int Arity, class F, class Operands>
 LOSSFOLD_IN_LOOP inline bool is_kept([[maybe_unused]] const F& f, [[maybe_unused]] const Operands& operands) {
   if constexpr (drops_elements<F>) {
@@ -32,7 +32,7 @@ LOSSFOLD_IN_LOOP inline bool is_kept([[maybe_unused]] const F& f, [[maybe_unused
   }
 }
 
-//! Whether one of the `Arity` operands of `F` serves only to drop elements.
+//! Whether `operand`, one of the `Arity` that `F` takes, serves only to drop elements.
 template <class F, int Arity>
 LOSSFOLD_IN_LOOP constexpr bool is_mask([[maybe_unused]] int operand) {
   if constexpr (drops_elements<F>) {
@@ -45,7 +45,7 @@ LOSSFOLD_IN_LOOP constexpr bool is_mask([[maybe_unused]] int operand) {
   }
 }
 
-//! Stands for an adaptor that drops elements, where all are known to be kept.
+//! Replaces an adaptor that drops elements, where every element is known to be kept.
 template <int OwnOperands>
 struct keeping_all : adaptor {
   static constexpr int own_operands = OwnOperands;
@@ -56,7 +56,7 @@ struct keeping_all : adaptor {
   }
 };
 
-//! `f` for the elements that it keeps.
+//! `f` without the tests of its adaptors. It is valid only for elements that `f` keeps.
 template <class F>
 auto without_tests(const F& f) {
   if constexpr (drops_elements<F>) {

@@ -1,4 +1,4 @@
-//! What the host's passes along one axis share.
+//! The part of the host loop that `linear` and `segments` share.
 #pragma once
 
 #include <algorithm>
@@ -7,8 +7,8 @@
 
 namespace lossfold::detail {
 
-//! One task's stages for a block. Some sources are not arrays of elements, so the task fills blocks of its
-//! own for them.
+//! Runs the blocks of one task, and accumulates their totals. Sources that are not plain arrays, such as a
+//! `linear` operand, are read from buffers that the task fills before each block.
 template <class Pass>
 class one_axis_blocks {
  public:
@@ -28,7 +28,7 @@ class one_axis_blocks {
 
   port& source(int number) { return ports_[sink_type::channel_count + number]; }
 
-  //! From now on every block reads that source from the start of `items`.
+  //! Makes every later block read source `number` from the start of the buffer `items`.
   void replace_source(int number, void* items) {
     source(number).data = items;
     strides_[sink_type::channel_count + number] = 1;
@@ -45,7 +45,7 @@ class one_axis_blocks {
     });
   }
 
-  //! Once, at the end.
+  //! The state of all the task's elements. It consumes the accumulators, so call it only once.
   typename sink_type::state total() {
     fold_in_place(sink_, totals_, lanes, 1);
     return totals_[0];
@@ -59,7 +59,7 @@ class one_axis_blocks {
   const sink_type& sink_;
   values<port, arrays> ports_{};
   values<index_t, arrays> strides_{};
-  values<index_t, arrays> steps_{};  //!< The strides from block to block.
+  values<index_t, arrays> steps_{};  //!< As `strides_`, but 0 for a replaced source.
   block_of<typename sink_type::state> totals_;
 };
 

@@ -1,4 +1,5 @@
-//! Moves the chosen elements of a block together, and back, eight at a time and without a branch.
+//! Stream compaction for a block on the CPU: packs the chosen elements together, and unpacks results to their
+//! places. It permutes groups of eight elements by a lookup table, without branches.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +14,9 @@ namespace lossfold::detail {
 
 inline constexpr int packing_group = 8;
 
-//! For one way to choose among a group's elements.
+//! The permutations for one subset of a group's elements.
 struct packing_pattern {
-  std::int32_t origins[packing_group];  //!< Of each packed element.
+  std::int32_t origins[packing_group];  //!< Where each packed element comes from.
   std::int32_t ranks[packing_group];    //!< Each element's place when packed, or -1.
 };
 
@@ -63,11 +64,11 @@ LOSSFOLD_IN_LOOP inline void permute_group(T* to, const T* from, const std::int3
 
 template <class T>
 LOSSFOLD_IN_LOOP inline void pack_group(T* packed, const T* items, const packing_pattern& pattern) {
-  prefetch(reinterpret_cast<std::uintptr_t>(items) + sizeof(T) * host_block);  // Memory is idle meanwhile.
+  prefetch(reinterpret_cast<std::uintptr_t>(items) + sizeof(T) * host_block);  // Keeps memory busy.
   permute_group<false>(packed, items, pattern.origins);
 }
 
-//! Points `items` to `copy`, which holds them and then zeros to the end of their last group.
+//! Copies `size` items to `copy`, pads them with zeros to a whole group, and points `items` there.
 template <class T>
 LOSSFOLD_OUT_OF_LINE void pad_to_groups(T* copy, const T*& items, int size) {
   if (items != copy) std::copy_n(items, size, copy);
@@ -75,10 +76,10 @@ LOSSFOLD_OUT_OF_LINE void pad_to_groups(T* copy, const T*& items, int size) {
   items = copy;
 }
 
-//! Some of a block's elements.
+//! A subset of a block's elements, as one bit for each.
 class block_subset {
  public:
-  //! Those of the first `size` for which `is_chosen(i)` holds.
+  //! Chooses each `i` below `size` for which `is_chosen(i)` is true.
   template <class IsChosen>
   LOSSFOLD_IN_LOOP block_subset(int size, const IsChosen& is_chosen) : size_(size) {
     std::uint8_t flags[host_block] = {};
@@ -96,8 +97,8 @@ class block_subset {
   [[nodiscard]] int count() const { return count_; }
   [[nodiscard]] bool is_whole() const { return count_ == size_; }
 
-  //! Calls `visit(first, packed_first, pattern)` for each group, with its place in the block and when packed.
-  //! The last group may reach past the block's size.
+  //! Calls `visit(first, packed_first, pattern)` for each group, with its first index before and after
+  //! packing. The last group may reach past the block's size.
   template <class Visit>
   LOSSFOLD_IN_LOOP void for_each_group(const Visit& visit) const {
     const index_t groups = ceil_div(size_, packing_group);
@@ -110,7 +111,7 @@ class block_subset {
   }
 
  private:
-  //! One bit of each byte. The product gathers them in its top byte.
+  //! Packs eight flags, each 0 or 1, into one byte. The product gathers them in its top byte.
   LOSSFOLD_IN_LOOP static std::uint8_t to_bits(const std::uint8_t* flags) {
     constexpr std::uint8_t weights[] = {128, 64, 32, 16, 8, 4, 2, 1};
     std::uint64_t word = 0;

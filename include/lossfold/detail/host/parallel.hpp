@@ -1,4 +1,4 @@
-//! Threads for the host executor: OpenMP's where the consumer enables it, else none.
+//! The host executor's threads: OpenMP's if the program is built with OpenMP, and otherwise only the caller.
 #pragma once
 
 #include <algorithm>
@@ -19,8 +19,8 @@ namespace lossfold::detail {
 //! The elements that make it worth waking one more thread.
 inline constexpr index_t work_per_thread = index_t{1} << 15;
 
-//! False in a child that was forked after the first call. GCC's OpenMP would wait there for ever, for threads
-//! that only the parent has.
+//! False in a child process that was forked after the first call. There GCC's OpenMP would wait for ever for
+//! threads that only the parent has.
 inline bool may_start_threads() {
 #if defined(_OPENMP) && __has_include(<unistd.h>)
   static std::atomic<pid_t> first_caller{0};
@@ -32,14 +32,15 @@ inline bool may_start_threads() {
 #endif
 }
 
-//! Lets a program stop a long call, as Python does at Ctrl-C. If it is set, every thread calls it before each
-//! task, and it throws to stop. A thread that `is_idle` has no task left, and should sleep a moment.
+//! Lets a program interrupt a long call, as Python does at Ctrl-C. If a watcher is set, every thread calls it
+//! before each task, and it throws to stop the call. If `is_idle`, the thread has no task left, and the
+//! watcher should sleep briefly.
 using task_watcher = void (*)(bool is_idle);
 LOSSFOLD_LOCAL inline std::atomic<task_watcher> watcher_of_tasks{nullptr};
 
-//! Calls `body(task)` for each task, in no promised order. `work` is the number of elements in all tasks;
-//! a `thread_limit` of 0 leaves the limit to OpenMP. After an exception no further task starts, and the
-//! caller gets it.
+//! Calls `body(task)` for each task, in any order. `work` is the number of elements in all tasks, and a
+//! `thread_limit` of 0 leaves the limit to OpenMP. After an exception no further task starts, and the
+//! exception is rethrown.
 template <class Body>
 void parallel_for([[maybe_unused]] int thread_limit, index_t tasks, [[maybe_unused]] index_t work,
                   const Body& body) {
@@ -70,7 +71,8 @@ void parallel_for([[maybe_unused]] int thread_limit, index_t tasks, [[maybe_unus
       for (index_t task = 0; task < tasks; ++task) unless_failed([&] { run(task); });
       if (watch != nullptr) {
         ++finished;
-        // After long work a slower thread may have much left, and only the caller's may be able to stop it.
+        // In a long call, the calling thread keeps polling while the others finish. It may be the only one
+        // that can see an interrupt.
         const bool keeps_watch = omp_get_thread_num() == 0 && omp_get_wtime() - start > long_seconds;
         while (keeps_watch && !failed && finished < omp_get_num_threads())
           unless_failed([&] { watch(true); });

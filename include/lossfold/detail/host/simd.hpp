@@ -1,14 +1,14 @@
-//! Compiles the host's inner loops for the vector units of whichever CPU runs them.
+//! Makes the compiler vectorize the host's inner loops, and picks their AVX2 version at run time.
 #pragma once
 
 #include <cstdint>
 
 #include <lossfold/config.hpp>
 
-// GCC vectorises a loop only if nothing in it is conditional. These options keep it from moving work into
-// branches, and let it evaluate both sides of a choice. None changes a result.
+// GCC vectorizes a loop only if it has no branch. These options keep GCC from sinking work into branches, and
+// let it evaluate both sides of a `?:`. None of them changes a result.
 #if defined(__SANITIZE_ADDRESS__)
-#define LOSSFOLD_VECTORIZE  // A checked loop cannot be vectorised, and trying takes minutes.
+#define LOSSFOLD_VECTORIZE  // ASan's loops cannot be vectorized, and trying takes minutes.
 #elif defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
 #define LOSSFOLD_VECTORIZE \
   __attribute__((flatten, noinline, optimize("O3", "no-trapping-math", "no-tree-sink")))
@@ -19,7 +19,7 @@
 #endif
 
 // Marks each function and lambda between `run_vectorized` and a loop. One that is not inlined would be
-// compiled for the oldest CPU, and Clang flattens only one level of calls.
+// compiled for the baseline CPU, and Clang's `flatten` inlines only one level of calls.
 #if defined(__clang__) && defined(__OPTIMIZE__)
 #define LOSSFOLD_IN_LOOP __attribute__((always_inline))
 #else
@@ -32,16 +32,17 @@
 #define LOSSFOLD_INDEPENDENT_ITERATIONS
 #endif
 
-// Precedes a loop of one or two vectors. GCC would unroll it first, and then vectorise the loop around it.
+// Precedes a loop that is only one or two vectors long. Otherwise GCC unrolls it completely, and then
+// vectorizes the outer loop instead.
 #if defined(__GNUC__) && !defined(__clang__)
 #define LOSSFOLD_SPAN_LOOP _Pragma("GCC unroll 2")
 #else
 #define LOSSFOLD_SPAN_LOOP
 #endif
 
-// Precedes a loop around a functor. The math functions are faster at AVX-512's full width, which Clang takes
-// only if a loop asks for it. It then warns of a functor that cannot be vectorised, which is no fault, so
-// such loops stand between the last two macros.
+// Precedes a loop that calls a functor. The math functions are faster at AVX-512's full width, which Clang
+// uses only if the loop asks for it. Clang then warns if the functor cannot be vectorized, which is harmless.
+// So such loops stand between the BEGIN and END macros, which silence that warning.
 #if defined(__clang__) && defined(__AVX512F__)
 #define LOSSFOLD_FUNCTOR_LOOP _Pragma("clang loop vectorize_width(16)")
 #define LOSSFOLD_BEGIN_FUNCTOR_LOOPS \
@@ -55,7 +56,7 @@
 
 namespace lossfold::detail {
 
-//! A hint, which never faults.
+//! Prefetches a cache line. Any address is safe.
 inline void prefetch([[maybe_unused]] std::uintptr_t address) {
 #if defined(__GNUC__)
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)

@@ -1,5 +1,5 @@
 //! How the host divides work. A task is what a thread takes at a time, and a block what it evaluates in one
-//! vectorised loop. Both depend on the shapes alone, so results do not depend on the number of threads.
+//! vectorized loop. Both depend on the shapes alone, so results do not depend on the number of threads.
 #pragma once
 
 #include <algorithm>

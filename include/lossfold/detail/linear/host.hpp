@@ -1,10 +1,11 @@
-//! Runs a pass with a `linear` operand on the CPU. A tile of rows stays in the cache between its two sweeps.
+//! Runs a pass with a `linear` operand on the CPU. Each task takes a panel of the matrix's rows at a time. It
+//! multiplies the panel by the coefficients, evaluates the products as one block, and multiplies the
+//! derivatives by the panel again while that is still in the cache.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
-#include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/host/context.hpp>
 #include <lossfold/detail/host/one_axis.hpp>
 #include <lossfold/detail/host/parallel.hpp>
@@ -36,7 +37,7 @@ class linear_loop {
 
   void operator()(int thread_limit) {
     parallel_for(thread_limit, tasks_, work(), [&](index_t task) { run_task(task); });
-    pass_.sink.finish_totals(partials<state>{totals_.data(), 1, tasks_}.combined(pass_.sink, 0));
+    finish_task_totals(pass_.sink, totals_);
     if constexpr (Linear::order > 0) {
       for (index_t i = derivatives_; i < tasks_ * derivatives_; i += derivatives_) {
         for (index_t entry = 0; entry < derivatives_; ++entry) sums_[entry] += sums_[i + entry];
@@ -53,7 +54,7 @@ class linear_loop {
   [[nodiscard]] index_t work() const { return saturated_product(arrays_.rows, 1 + arrays_.columns / 4); }
 
   [[nodiscard]] index_t count_tasks() const {
-    // One thread clears and adds up every task's sums, so beyond enough to share out, a task has many rows.
+    // One thread clears and adds up every task's sums. So beyond 64 tasks, each needs at least 256 rows.
     const index_t worthwhile = std::max<index_t>(arrays_.rows / 256, 64);
     return std::min({wanted_tasks(work()), most_predictor_shares(arrays_, derivatives_), worthwhile,
                      ceil_div(arrays_.rows + 1, row_panel<T>(arrays_).most_rows())});
@@ -85,11 +86,11 @@ class linear_loop {
   const pass_type& pass_;
   const linear_pass_data& data_;
   const predictor_arrays& arrays_;
-  index_t derivatives_;
+  index_t derivatives_;  //!< The number of entries in the gradient and the Hessian's triangle.
   index_t tasks_;
   std::vector<T> coefficients_;
   std::vector<state> totals_;
-  std::vector<double> sums_;
+  std::vector<double> sums_;  //!< Those entries, for each task.
 };
 
 template <class Pass, int Position, class Argument>

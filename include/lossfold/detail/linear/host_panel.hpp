@@ -1,4 +1,4 @@
-//! The sweeps over the matrix of a `linear` operand. They know no functor, so losses share them.
+//! The CPU's matrix-vector products for a `linear` operand. They have no functor, so losses share them.
 #pragma once
 
 #include <algorithm>
@@ -12,11 +12,11 @@
 
 namespace lossfold::detail {
 
-//! Some rows of a matrix, as adjacent `T`s that are padded with zeros to whole spans.
+//! Some rows of the matrix, each as contiguous `T`s and padded with zeros to a multiple of `span`.
 template <class T>
 class row_panel {
  public:
-  //! The columns that are summed side by side.
+  //! The columns that one step of a loop handles, side by side in SIMD lanes.
   static constexpr int span = 16;
 
   explicit row_panel(const predictor_arrays& arrays)
@@ -28,7 +28,7 @@ class row_panel {
   [[nodiscard]] index_t width() const { return width_; }
   [[nodiscard]] int most_rows() const { return most_rows_; }
 
-  //! Copies the rows only if they are not that already.
+  //! Holds `count` rows from `first` on. They are copied only if the matrix has another layout or type.
   template <class Matrix>
   LOSSFOLD_IN_LOOP void load(Matrix matrix, index_t first, int count) {
     const auto columns = static_cast<int>(arrays_.columns);
@@ -64,7 +64,7 @@ class row_panel {
     }
   }
 
-  //! `coefficients` are padded as the rows are.
+  //! Writes each row times `coefficients`, which must be padded as the rows are.
   LOSSFOLD_IN_LOOP void multiply(const T* coefficients, T* products) const {
     constexpr index_t run = 256 * span;  // Bounds a float sum's error.
     T quarters[4 * host_block];
@@ -127,7 +127,7 @@ class row_panel {
     T sums[sizeof...(Spans) * span] = {};
     for (int row = 0; row < count_; ++row) {
       const T* const items = rows_ + row * pitch_ + column;
-      // The next panel is fetched in the order of memory, at the pace of this sweep.
+      // Prefetch the next panel in address order, at the pace of this loop.
       const index_t done = column * count_ + row * index_t{sizeof...(Spans)} * span;
       (prefetch(next_rows_ + (done + Spans * span) * sizeof(T)), ...);
       const T weight = weight_of(row);
@@ -145,7 +145,8 @@ class row_panel {
   const T* rows_ = nullptr;
   index_t pitch_ = 0;
   int count_ = 0;
-  std::uintptr_t next_rows_ = 0;  //!< What to prefetch: the copies, unless the matrix is adjacent `T`s.
+  std::uintptr_t next_rows_ =
+      0;  //!< What to prefetch: the next rows if they are contiguous `T`s, else the copies.
 };
 
 template <class T, class Matrix>

@@ -1,4 +1,5 @@
-//! A vector of parameters, bound to the functor that takes it. Its derivatives are then only more sums.
+//! Binds a `parameters` operand to its functor. The bound functor returns the loss and its derivatives by the
+//! parameters as the terms of several sums, so the feature needs no kernel of its own.
 #pragma once
 
 #include <lossfold/detail/core/coefficients.hpp>
@@ -6,7 +7,7 @@
 
 namespace lossfold::detail {
 
-//! An element that nothing writes while the kernel runs, so the compiler may load it once for a whole loop.
+//! Loads an element that nothing writes while the kernel runs. The compiler may hoist it out of a loop.
 template <class Element>
 LOSSFOLD_HD Element load_constant(const Element* address) {
 #if defined(__CUDA_ARCH__)
@@ -25,11 +26,11 @@ LOSSFOLD_HD Element load_constant(const Element* address) {
   }
 }
 
-//! The most parameters that one evaluation differentiates by. The compiler's time grows steeply with them.
+//! The most parameters that one evaluation differentiates by. Compile time grows steeply with their number.
 LOSSFOLD_HD constexpr int most_parameters_at_once(int order) { return order == 2 ? 6 : 16; }
 
-//! `loss` with `N` parameters in place of operand `Position`. If `Order` is not 0 it returns `values`: the
-//! loss, its gradient, and for order 2 the second derivative of each tangent of a `full_dual`.
+//! `loss`, with the `N` parameters at `data` in place of operand `Position`. If `Order` is not 0 it returns
+//! `values`: the loss, its gradient, and for order 2 the Hessian's entries, in the order of `full_dual`.
 template <class Loss, class Element, int N, int Position, int Order>
 struct with_parameters {
   using pairs = full_dual<float, N>;
@@ -104,7 +105,8 @@ struct with_parameters {
              (Is < N ? result.tangents[Is % N].first : result.tangents[Is < N ? 0 : Is - N].second)...}};
   }
 
-  //! One evaluation for each entry of the Hessian's triangle, or else for every four of the gradient.
+  //! For many parameters: evaluates the loss once for each entry of the Hessian's triangle or, without a
+  //! Hessian, once for every four entries of the gradient.
   template <class T, class... Operands>
   LOSSFOLD_HD values<T, terms> in_turns(const Operands&... operands) const {
     using number = stl::conditional_t<Order == 2, full_dual<T, 2>, dual<T, 4, 1>>;
@@ -148,7 +150,8 @@ template <class Loss, class Element, int N, int Position, int Order>
 inline constexpr bool is_long_loss<with_parameters<Loss, Element, N, Position, Order>> =
     with_parameters<Loss, Element, N, Position, Order>::terms > 5;
 
-//! Writes sum number `term` of such a functor where it belongs. `Scale` is a pointer or a number.
+//! An action for `for_each_item`, which writes sum number `term` of a `with_parameters` functor to the value,
+//! the gradient or the Hessian. `Scale`, the gradient scale's type, is a pointer or a number.
 template <class Argument, int N, int Terms, class Result, class Scale>
 struct parameter_writer {
   const weighted_summation::state<values<double, Terms>>* sums;

@@ -1,4 +1,4 @@
-//! Turns a call with `parameters` into a plain one, on a functor that holds their address.
+//! Rewrites a call with `parameters` as a plain call, on a functor that holds their address.
 #pragma once
 
 #include <type_traits>
@@ -15,8 +15,7 @@ namespace lossfold::detail {
 
 inline constexpr int most_hessian_parameters = 16;
 
-//! Checks operand `position`, which is `count` parameters, and its derivatives. The rewritten call checks the
-//! other operands.
+//! Checks the `count` parameters at `position`, and their derivatives. The rewritten call checks the rest.
 inline coefficient_outputs check_parameter_call(const call_arrays& call, int position, int count) {
   check_layouts(call);
   const layout& parameters = call.inputs[position];
@@ -34,8 +33,8 @@ inline coefficient_outputs check_parameter_call(const call_arrays& call, int pos
   return check_coefficient_outputs(call, position, count, "parameters");
 }
 
-//! The first parameter stays an operand, so that the operands keep their numbers and it has its say in the
-//! precision.
+//! Replaces `parameters` by a view of its first element. So the other operands keep their positions, and the
+//! parameters' type still affects the compute type.
 template <class Argument>
 auto without_parameters(const Argument& argument) {
   if constexpr (is_parameters<input_t<Argument>>) {
@@ -45,7 +44,7 @@ auto without_parameters(const Argument& argument) {
   }
 }
 
-//! Argument `Position` has the parameters.
+//! Submits a call whose argument `Position` is `parameters`. `Is` leaves out the gradient scale.
 template <int Position, class Executor, class Output, class Request, class F, int... All, class... Arguments,
           int... Is>
 LOSSFOLD_LOCAL auto submit_with_parameters(const Executor& executor, const Output& output,
@@ -84,11 +83,12 @@ LOSSFOLD_LOCAL auto submit_with_parameters(const Executor& executor, const Outpu
     const coefficient_outputs derivatives = check_parameter_call(arrays, Position, count);
     check_reachable(context, arrays);
 
-    // One kernel serves the sum and the mean, which divides only as the sums are written.
+    // Sum the loss, its derivatives and the weight into scratch. The sum and the mean share this kernel.
     auto* const sums = context.template allocate<weighted_summation::state<values<double, bound::terms>>>(1);
     detail::submit(executor, view(sums, 1), weighted_summation{}, loss,
                    without_parameters(at<Is>(arguments))...);
 
+    // Scale each sum, divide it for a mean, and write it to its output.
     using result_type = typename std::remove_const_t<decltype(result)>::element_type;
     using scale =
         std::conditional_t<call::scaled,

@@ -1,7 +1,7 @@
-//! Refuses a column against a vector: shapes such as (n, 1) and (n), which broadcast to all n * n pairs where
-//! n were meant. Plain host code that knows no types.
+//! Refuses a column against a vector: shapes such as (n, 1) and (n) broadcast to all n * n pairs, where n
+//! elements were almost certainly meant.
 //!
-//! A shape is any range of extents here, since Python also asks about more axes than `dims` holds.
+//! A shape is any range of extents here, since Python also checks shapes with more axes than `dims` holds.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +26,7 @@ inline bool fits_inside(const std::vector<index_t>& part, const std::vector<inde
   return true;
 }
 
-//! The extent along an axis that is counted from the last, which is 1.
+//! The extent of the axis `back` places from the end, where the last axis is 1. A missing axis has extent 1.
 inline index_t extent_from_last(const std::vector<index_t>& shape, std::size_t back) {
   return back > shape.size() ? 1 : shape[shape.size() - back];
 }
@@ -35,7 +35,7 @@ LOSSFOLD_OUT_OF_LINE inline void refuse_pairs_among(const std::vector<std::vecto
                                                     bool of_rows) {
   for (const std::vector<index_t>& column : shapes) {
     for (std::size_t back = 1; back <= column.size(); ++back) {
-      // An operand with as many axes says in plain terms that this one has more than one index.
+      // If an operand with at least as many axes is longer than 1 here, the broadcast is clearly intended.
       const bool is_stated = std::any_of(shapes.begin(), shapes.end(), [&](const auto& other) {
         return other.size() >= column.size() && extent_from_last(other, back) != 1;
       });
@@ -57,11 +57,12 @@ LOSSFOLD_OUT_OF_LINE inline void refuse_pairs_among(const std::vector<std::vecto
   }
 }
 
-//! Throws if one of `count` shapes could line up with the axes of a longer one, but instead stretches an axis
-//! of extent 1 that no shape of that length stretches. `of_rows` says that one is the shape of a loss's rows.
+//! Throws if one of the `count` shapes has the extents of a longer shape, but would broadcast along an axis
+//! of extent 1 of that shape. It is allowed if a third shape, at least as long, has that axis too. `of_rows`
+//! only changes the message: it says that one shape is that of a row loss's rows.
 template <class ShapeAt>
 void refuse_all_pairs(std::size_t count, const ShapeAt& shape_at, bool of_rows = false) {
-  std::ptrdiff_t shortest = 0;          // The fewest axes, but for plain numbers.
+  std::ptrdiff_t shortest = 0;          // The fewest axes of any shape that has axes.
   std::ptrdiff_t longest_with_one = 0;  // The most axes of a shape that has an extent of 1.
   for (std::size_t i = 0; i < count; ++i) {
     const auto& shape = shape_at(i);

@@ -1,4 +1,4 @@
-//! An array as the planner sees it: an address, a shape and a name, with no element type.
+//! `layout`, the type-erased array that the checks and planners work on, and helpers for shapes.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@ namespace lossfold::detail {
 //! What error messages call an array, such as "the gradient of operand 2".
 struct label {
   const char* text = "";
-  int operand = 0;  //!< Counted from 1; 0 if it belongs to none.
+  int operand = 0;  //!< Counted from 1, or 0 if the array belongs to no operand.
 
   friend std::ostream& operator<<(std::ostream& out, const label& name) {
     out << name.text;
@@ -31,13 +31,13 @@ struct layout {
   index_t alignment = 1;
   dims shape;
   dims strides;
-  index_t plane_pitch = 0;  //!< Of an output that has several numbers for each element, in as many arrays.
-  double number = 0;
-  bool per_row = false;  //!< Whether its shape lacks the axis of a row loss.
-  index_t integer = 0;   //!< The bits of `number`, if it was given as an integer.
-  unsigned char format = 0;
+  index_t plane_pitch = 0;   //!< For `planes`: the elements from one plane to the next.
+  double number = 0;         //!< The value of a plain number.
+  bool per_row = false;      //!< Whether it is marked `per_row`.
+  index_t integer = 0;       //!< The exact value of a plain number that is an integer.
+  unsigned char format = 0;  //!< See `port::format`.
   bool per_segment = false;
-  bool is_signed = false;  //!< Of offsets.
+  bool is_signed = false;  //!< For the offsets of `segments`: whether their type is signed.
 
   [[nodiscard]] layout plane(int i) const {
     return {name,         static_cast<const char*>(data) + i * plane_pitch * element_size,
@@ -81,7 +81,7 @@ LOSSFOLD_OUT_OF_LINE inline void check_layout(const layout& array) {
   if (array.address() % array.alignment != 0) {
     reject(array.name, " is at ", array.data, ", which is not aligned to its element type");
   }
-  // The margin lets planners add several reaches, or step a tile past the end, without overflow.
+  // The margin lets planners add several offsets, or step a tile past the end, without overflow.
   index_t room = (std::numeric_limits<index_t>::max() >> 12) / array.element_size;
   for (int axis = 0; axis < array.shape.rank(); ++axis) {
     const index_t last = array.shape[axis] - 1;
@@ -93,7 +93,7 @@ LOSSFOLD_OUT_OF_LINE inline void check_layout(const layout& array) {
   }
 }
 
-//! A shape that is put together one extent at a time. It converts to `dims`.
+//! A shape that is built one extent at a time. It converts to `dims`.
 struct extent_list {
   index_t items[max_rank];
   std::size_t count = 0;
@@ -112,13 +112,13 @@ inline dims without_axis(const dims& shape, int dropped) {
   return kept;
 }
 
-//! The extent of `shape` along `axis` of a space of `rank` axes, with the last axes lined up.
+//! The extent of `shape` along `axis` of a space with `rank` axes. As in NumPy, the last axes are lined up.
 inline index_t aligned_extent(const dims& shape, int axis, int rank) {
   const int own_axis = axis - (rank - shape.rank());
   return own_axis < 0 ? 1 : shape[own_axis];
 }
 
-//! The stride along that axis: 0 where the array is broadcast or reduced.
+//! The array's stride along such an axis, or 0 if the array is broadcast or reduced there.
 inline index_t aligned_stride(const layout& array, int axis, int rank) {
   return aligned_extent(array.shape, axis, rank) == 1 ? 0 : array.strides[axis - (rank - array.shape.rank())];
 }

@@ -8,8 +8,7 @@
 
 namespace lossfold::detail {
 
-//! The extent of the last axis. Throws if another axis has an extent other than 1; the message names
-//! `feature`.
+//! The extent of the last axis. Throws, naming `feature`, unless the other axes have extent 1.
 inline index_t length_of(const layout& array, const char* feature) {
   const int last = array.shape.rank() - 1;
   for (int axis = 0; axis < last; ++axis) {

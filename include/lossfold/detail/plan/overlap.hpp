@@ -1,4 +1,5 @@
-//! Whether strided arrays share memory. Interleaved arrays, such as two columns of a matrix, do not.
+//! Tests whether strided arrays share memory. The test is exact for interleaved arrays, such as two columns
+//! of a matrix, whose address ranges overlap though their elements do not.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 
 namespace lossfold::detail {
 
-//! The sums of `stride * count` over some terms, each count running from 0 to its own limit.
+//! The set of all sums of `stride * count` over some terms, where each count runs from 0 to its term's limit.
 class offset_set {
  public:
   LOSSFOLD_OUT_OF_LINE void add(index_t stride, index_t limit) {
@@ -24,7 +25,7 @@ class offset_set {
     terms_[place].limit += limit;
   }
 
-  //! The problem is NP-hard, so a search that runs long gives up and answers yes.
+  //! Membership is NP-hard, so a search that runs long gives up and returns true.
   [[nodiscard]] bool may_contain(index_t offset) const {
     int budget = 1 << 20;
     return search(size_, offset, budget);
@@ -76,7 +77,7 @@ struct byte_range {
 //! Whether a byte belongs to both arrays.
 LOSSFOLD_OUT_OF_LINE inline bool overlap(const layout& a, const layout& b) {
   if (!a.has_elements() || !b.has_elements()) return false;
-  // Walk up from the lowest byte of `a` and down from the highest of `b`: can the two walks meet?
+  // Step up from the lowest byte of `a` and down from the highest of `b`. Can the two walks meet?
   const byte_range of_a(a);
   const byte_range of_b(b);
   const auto gap = static_cast<index_t>(of_b.highest - of_a.lowest);

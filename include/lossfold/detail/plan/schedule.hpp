@@ -14,14 +14,15 @@ namespace lossfold::detail {
 //! A set of axes, one bit each.
 using axis_set = unsigned;
 
+//! The arrays of a call. The shape to which its operands broadcast is called its space.
 struct call_arrays {
   std::vector<layout> outputs;  //!< The value, then derivatives, whose labels name their operands.
   std::vector<layout> inputs;   //!< The operands, then the gradient scale if there is one.
   std::size_t arity = 0;
-  std::vector<layout> companions = {};  //!< Of `linear`, its coefficients; of each `segments`, its offsets.
+  std::vector<layout> companions = {};  //!< The coefficients of `linear`, or the offsets of each `segments`.
 };
 
-//! The shape to which operands of the shape `before` broadcast with one more.
+//! Broadcasts `before`, the shape of the earlier operands, with one more `shape`, or else throws.
 inline dims broadcast_shape(const dims& before, const dims& shape, const label& name) {
   dims space = shape.rank() > before.rank() ? shape : before;
   for (int axis = 0; axis < space.rank(); ++axis) {
@@ -62,7 +63,8 @@ inline void refuse_overlap(const layout& output, const layout& other) {
          "; only a transform, or a derivative of that operand, may overwrite one, element for element");
 }
 
-//! `value` is the role of the first output.
+//! Throws if an output overlaps itself or another array. Only a transform, or an operand's own derivative,
+//! may overwrite an input, element for element. `value` is the role of the first output.
 inline void check_overlaps(const call_arrays& call, role value) {
   for (const layout& output : call.outputs) {
     if (overlaps_itself(output)) {
@@ -82,7 +84,7 @@ inline void check_overlaps(const call_arrays& call, role value) {
   }
 }
 
-//! A derivative of its operand's size is meant to have its shape, and would be summed over the wrong axes.
+//! Throws if a derivative has its operand's size, but a shape that would sum it over the wrong axes.
 inline void check_derivative_shapes(const call_arrays& call, const dims& space) {
   for (const layout& output : call.outputs) {
     if (output.name.operand == 0 || !output.has_elements()) continue;
@@ -109,7 +111,7 @@ inline void refuse_per_row(const call_arrays& call) {
   }
 }
 
-//! Throws unless the arrays are sound; returns the shape to which the operands broadcast.
+//! Throws unless every layout is valid and the operands broadcast. Returns the shape to which they do.
 inline dims check_operands(const call_arrays& call) {
   check_layouts(call);
   dims space;
@@ -130,6 +132,7 @@ inline void check_outputs(const call_arrays& call, const dims& space) {
   check_overlaps(call, role_of(call.outputs[0], space));
 }
 
+//! Throws if the output of a `transform_into` would be reduced. The message says `whose` shape it needs.
 inline void check_unreduced(const dims& output, const dims& space, const char* whose) {
   if (reduced_axes(output, space) == 0) return;
   reject("the output has shape ", output, ", but transform_into needs the ", whose, " shape, ", space);

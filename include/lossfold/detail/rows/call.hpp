@@ -16,18 +16,19 @@
 
 namespace lossfold::detail {
 
-//! The doubles in which tasks sum a gradient over rows: enough to occupy a GPU, few enough for its cache.
+//! The doubles of scratch for summing a gradient over rows: enough to fill a GPU, few enough for its cache.
 inline constexpr index_t row_scratch_numbers = index_t{1} << 21;
 
-//! A pass over rows, compiled, with the pass that reduces each output's scratch.
+//! A stage's code: its pass over rows, and for each output the elementwise pass that reduces its scratch.
 template <class RowCode, class Code>
 struct row_stage {
   const RowCode* rows = nullptr;
   std::vector<const Code*> reducers;
-  int value_planes = 1;
+  int value_planes = 1;  //!< 2 if the value's scratch has a plane of weights too.
 };
 
-//! Where the tasks of a pass leave their sums of a gradient: a row for each task, in the order of the tasks.
+//! The layout of the scratch in which each task sums a gradient into a row of its own. The tasks follow
+//! `order`, and the `splits` tasks that share an output lie along the first `summed` axis.
 inline layout task_sums(const void* data, const row_shapes& shapes, const std::vector<int>& order,
                         axis_set summed, index_t splits) {
   layout sums{{}, data, sizeof(double), sizeof(double), shapes.space, shapes.space};
@@ -41,13 +42,13 @@ inline layout task_sums(const void* data, const row_shapes& shapes, const std::v
   return sums;
 }
 
-//! Runs a stage's passes. `call` has the value first, and then any gradients.
+//! Runs the passes of one stage.
 template <class Context, class RowCode, class Code>
 LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& code, const stage_data& stage,
                              const row_shapes& shapes) {
   const call_arrays& call = stage.arrays;
 
-  // One pass for each set of axes that a row's gradient is summed over. All else joins the last.
+  // Plan a pass for each set of axes that a row operand's gradient is summed over. The rest join the last.
   const std::size_t count = call.outputs.size();
   std::vector<role> roles(count);
   std::vector<axis_set> summed(count);
@@ -69,6 +70,7 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
     for (const layout& input : call.inputs)
       arrays.push_back({input, role::skip, input.name.operand != 0 && input.is_array() && !input.per_row});
     const std::vector<int> order = order_axes(arrays, shapes.rows, axes);
+    // Rows that are summed into one output are divided among `splits` tasks, as many as the scratch allows.
     const index_t length = shapes.space[shapes.axis];
     index_t kept = 1;
     index_t repeats = 1;
@@ -76,6 +78,7 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
     const index_t splits =
         std::min(std::max<index_t>(row_scratch_numbers / std::max<index_t>(kept * length, 1), 1), repeats);
 
+    // Give scratch to the reduced outputs. The ports are channels, sources, then gradients by rows.
     auto channels = std::ptrdiff_t{0};
     for (std::size_t i = 0; i < count; ++i) {
       const bool is_row = is_row_gradient(call, call.outputs[i]);
@@ -95,6 +98,7 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
     code.rows->run(context, *code.rows, {stage, std::move(arrays), shapes, order, kept * splits});
   }
 
+  // Reduce each scratch to the shape of its output.
   const scaled_sum plain_sum;
   for (std::size_t i = 0; i < count; ++i) {
     if (roles[i] != role::per_output) continue;

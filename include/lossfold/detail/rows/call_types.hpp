@@ -1,4 +1,4 @@
-//! From the types of a call on a row loss to the types of its passes.
+//! Derives the types of a row loss's passes from the types of the call, like core/call_types.hpp.
 #pragma once
 
 #include <lossfold/detail/core/call_types.hpp>
@@ -7,7 +7,8 @@
 
 namespace lossfold::detail {
 
-//! A `signature`, with its operands sorted into rows and numbers.
+//! A `signature`, with its operands sorted into rows and numbers. A `per_row` array counts as a number, and a
+//! variable is an operand with a derivative.
 template <class F, class Signature, class = make_indices<Signature::arity>>
 struct row_signature;
 
@@ -24,7 +25,7 @@ struct row_signature<F, Signature, indices<Is...>> : Signature {
                                                 !operand<Is>::is_row && operand<Is>::order == 0,
                                             typename operand<Is>::number, compute_type>...>;
 
-  static constexpr int own = Signature::arity - adaptor_operands<F>;
+  static constexpr int own = Signature::arity - adaptor_operands<F>;  //!< The loss's own operands.
   static constexpr bool has_free_weights = Signature::last_variable >= own;
 
   static_assert(own > 0 && rows != 0, "lossfold: a row loss needs at least one array that is not per_row");
@@ -34,7 +35,7 @@ struct row_signature<F, Signature, indices<Is...>> : Signature {
   static_assert(Signature::order < 2, "lossfold: a row loss has no Hessian; use with_grad");
 };
 
-//! Stops the compiler, with advice, unless the row loss `F` can be called as `Signature` needs.
+//! Whether the row loss `F` can be called as `Signature` needs. If not, a static_assert says what to change.
 template <class F, class Signature, class Call = row_signature<F, Signature>>
 constexpr bool check_row_functor() {
   using run = row_run<F, Call, row_job::value, false>;
@@ -42,7 +43,7 @@ constexpr bool check_row_functor() {
       typename run::template context<no_access<typename Call::compute_type, Call::arity>>>();
 }
 
-//! The pass that reduces what a pass over rows left in scratch. Sums stay in double.
+//! The elementwise pass that reduces what a pass over rows left in scratch. Sums stay in double.
 template <class Backend, class Reducer, class Value, class Result>
 struct scratch_pass {
   static constexpr bool is_sum = stl::is_base_of_v<reducer::sum, Reducer> || stl::is_same_v<Reducer, discard>;
@@ -68,7 +69,7 @@ template <class F, class Request, class Signature, class Call = row_signature<F,
           class = make_indices<Signature::arity + Signature::scaled>>
 struct row_call_types;
 
-//! As `call_types`.
+//! The counterpart of `call_types`. `Rows` and `Numbers` are the operands of each kind that have derivatives.
 template <class F, class Request, class Signature, class Call, int... Rows, int... Numbers, int... Is>
 struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Numbers...>, indices<Is...>> {
   using call = Call;
@@ -79,7 +80,7 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
   using reducer = decltype(resolve<value>(stl::declval<Request>()));
   using answer = answer_t<reducer, value>;
 
-  //! A `mean_weight` may depend on any operand but the first.
+  //! Whether the weights are differentiated. A loss's `mean_weight` may depend on any operand but the first.
   static constexpr bool has_free_weights =
       Call::has_free_weights ||
       (Call::last_variable > 0 &&
@@ -127,7 +128,7 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
                type_list<>>;
 };
 
-//! Whichever of the two suits `F`.
+//! `row_call_types` if `F` is a row loss, and otherwise `call_types`.
 template <class F, class Request, class Call, bool = is_row_loss<innermost_t<F>>>
 struct types_of {
   using type = call_types<F, Request, Call>;

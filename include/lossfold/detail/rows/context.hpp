@@ -1,20 +1,24 @@
-//! Reductions over a row, and their derivatives.
+//! The reductions that a row's functor calls, their reverse-mode derivatives, and the access concept.
 //!
-//! The functor runs once for the row. Each reduction sweeps it, and its result is a variable with a
-//! direction of its own, so the tangents of the functor's result are the reductions' adjoints. Then the
-//! functor is replayed for each part of the row: a reduction returns what it saved, and adds its share to
-//! that part's gradient. Both are runs of one instantiation, so they meet the reductions in one order,
-//! whichever the compiler chose.
+//! The functor first runs once for the whole row. Each reduction in it sweeps the row, and returns a dual
+//! with a direction of its own. So the tangents of the functor's result are the adjoints of the reductions.
+//! Then the functor is replayed for each part of the row: a reduction returns its saved result from the tape,
+//! and adds its share to that part's gradient. Both runs use one instantiation, so they meet the reductions
+//! in the same order, whichever order the compiler chose for the arguments of a call.
 //!
-//! An executor supplies `Access` to the row:
-//! - `size()`, and `at(index)`, which gives a `row_element`;
-//! - `reduce<Reducer>(formula, term)`: the state of `term(element)` over the row;
-//! - `replay(run)`: calls `run(access)` for each part, and stores the part's gradients;
-//! - `add(formula, slopes)`, within a replay: adds `slopes(element)` to them;
-//! - `covers(index)`: true at least if that part has the index.
+//! An access is how an executor reaches one row. Threads that share a row call its members together:
+//! - `size()`: the row's length.
+//! - `at<Operands>(index)`: the `row_element` at a valid index, with the operands in that `operand_mask`.
+//! - `reduce<Reducer>(formula, term)`: the state of `term(element)` over the whole row, in every thread.
+//!   `Reducer` is a row reducer (reducers.hpp).
+//! - `replay(run)`: for each part of the row, calls `run(access)` and then stores the gradients of that part.
+//! - `add(formula, slopes)`, within a replay: adds `slopes(element)` to each element's gradients in the part.
+//! - `covers(index)`, within a replay: must be true if the part has that index, and may be true otherwise.
+//! - `clear_gradients()`: stores zero gradients for the whole row.
 //!
-//! The formula only tells it which operands and marks are needed. Within an element's code no dual is const,
-//! as GCC would keep it in memory and not vectorise.
+//! `formula` only tells the access which operands to load, and which indices are marked (formula.hpp).
+//!
+//! In code that runs for each element no dual is const, since GCC would keep it in memory and not vectorize.
 #pragma once
 
 #include <lossfold/detail/rows/formula.hpp>
@@ -28,8 +32,8 @@ inline constexpr int direction_count = 0;
 template <class T, int N>
 inline constexpr int direction_count<dual<T, N, 1>> = N;
 
-//! Differentiates by a formula's `Captures`, each in a direction of its own. If they outnumber the directions
-//! of `Number`, they keep those.
+//! The view (formula.hpp) for a sweep, which differentiates a formula by its `Captures`. Each gets a
+//! direction of its own, unless they outnumber the directions of `Number`; then they keep their own tangents.
 template <class Number, int Captures, class Element>
 struct capture_view {
   using compute_type = value_t<Number>;
@@ -49,7 +53,7 @@ struct capture_view {
     if constexpr (renumbers) {
       using local = dual<compute_type, Captures, 1>;
 #if defined(__CUDA_ARCH__)
-      // A GPU's compiler knows this, and drops the work. On the host a test would stop vectorisation.
+      // nvcc folds `varies` to a constant, and drops the work. A host loop would not vectorize.
       bool varies = false;
       LOSSFOLD_UNROLL
       for (int i = 0; i < most; ++i) varies |= number.tangents[i].active;
@@ -62,7 +66,7 @@ struct capture_view {
   }
 };
 
-//! Differentiates by the operands `Variables`.
+//! The view for a replay, which differentiates a formula by the operands `Variables`.
 template <class T, class Element, class Variables>
 struct operand_view;
 template <class T, class Element, int... Variables>
@@ -93,8 +97,9 @@ struct split_sum {
   Number excess;
 };
 
-//! One run of a functor. `Number` is what its reductions return: a dual whose first `Slots` directions are
-//! theirs, or a plain number if `Variables`, the rows to differentiate by, and the other variables are none.
+//! One run of a row's functor, the first or a replay. `Variables` are the row operands to differentiate by.
+//! `Number` is what the reductions return. With derivatives it is a dual, whose first `Slots` directions
+//! belong to the reductions; without, it is a plain number.
 template <class Access, class Number, int Slots, class Variables>
 class row_context {
  public:
@@ -147,7 +152,7 @@ class row_context {
         const T largest = entry.saved[1];
         const T excess = entry.saved[0];
         if (entry.adjoint.active) {
-          // A row of minus infinities has no shares, and one with NaN has NaN for each.
+          // The shares are the softmax. A row of minus infinities gets zeros, and one with a NaN NaNs.
           const T adjoint = lossfold::isnan(excess) ? excess : entry.adjoint.first;
           add(formula, [&](const auto& element) {
             auto term = varied_at(formula, element);
@@ -180,7 +185,7 @@ class row_context {
     return result(formula, slot, {{state[0], state[1], state[2]}}, state.items + 3, 1);
   }
 
-  //! Out of range it reads nothing, and gives NaN, as its derivatives too.
+  //! The element at `index`. If that is out of range, nothing is read, and the value and derivatives are NaN.
   LOSSFOLD_CALLS_EITHER_SIDE
   template <class Formula>
   LOSSFOLD_HD Number element(const Formula& formula, index_t index) {
@@ -206,9 +211,11 @@ class row_context {
   static constexpr int variables = static_cast<int>(Variables::size());
   static constexpr bool replays = variables > 0;
 
+  //! The numbers in a formula's term: its value, and its derivatives by its captures.
   template <class Formula>
   static constexpr int term_width = 1 + capture_view<Number, Formula::captures, int>::directions;
 
+  //! The sum of the first `I` of the `Widths`.
   template <int I, int... Widths>
   static LOSSFOLD_HD constexpr int start_of() {
     int start = 0;
@@ -217,6 +224,7 @@ class row_context {
     return start;
   }
 
+  //! Counts one reduction at compile time: see tape.hpp.
   template <class... Key>
   static LOSSFOLD_HD void count() {
     if constexpr (is_dual<Number>) check_reduction_count<row_context, Slots, type_list<Key...>>();
@@ -224,7 +232,7 @@ class row_context {
 
   LOSSFOLD_HD int take_slots(int wanted) { return (used_ += wanted) - wanted; }
 
-  //! The formula's value, and then its derivatives by its captures.
+  //! Writes the formula's term for one element.
   template <class Formula, class Element>
   static LOSSFOLD_HD void write_term(const Formula& formula, const Element& element, T* term) {
     auto value = formula.template at<0>(capture_view<Number, Formula::captures, Element>{element});
@@ -254,7 +262,8 @@ class row_context {
     });
   }
 
-  //! The number `saved[0]`, whose derivatives by the formula's captures are `factor` times `partials`.
+  //! Records a reduction on the tape, and returns its result. The value is `saved[0]`, and the derivatives by
+  //! the formula's captures are `factor` times `partials`.
   template <class Formula>
   LOSSFOLD_HD Number result([[maybe_unused]] const Formula& formula, [[maybe_unused]] int slot,
                             const values<T, 3>& saved, [[maybe_unused]] const T* partials,
@@ -281,7 +290,7 @@ class row_context {
     return formula.template at<0>(operand_view<T, Element, Variables>{element});
   }
 
-  //! The derivatives of `term` times `weight` if it `counts`, and else `other`.
+  //! The derivatives of `term` by the row operands, times `weight`. Unless it `counts`, they are `other`.
   template <class Term>
   static LOSSFOLD_HD auto slopes([[maybe_unused]] const Term& term, [[maybe_unused]] bool counts,
                                  [[maybe_unused]] T weight, [[maybe_unused]] T other = -T(0)) {
@@ -304,7 +313,7 @@ class row_context {
     if constexpr ((Formula::operands & mask_of<Variables>) != 0) row_.add(formula, slopes_at);
   }
 
-  //! Adds the share of one element, or NaN everywhere if the result is `undefined`.
+  //! Adds the gradient of a result that is the element at `index`, or NaN everywhere if it is `undefined`.
   LOSSFOLD_CALLS_EITHER_SIDE
   template <class Formula>
   LOSSFOLD_HD void add_at(const Formula& formula, const tangent<T>& adjoint, index_t index, bool undefined) {

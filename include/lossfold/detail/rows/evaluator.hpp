@@ -1,4 +1,5 @@
-//! What a pass does with a row's functor at each row.
+//! The evaluator (core/evaluators.hpp) of a pass over rows. It gives the functor its lazy rows and numbers,
+//! applies the adaptors, and replays the functor for the gradients as context.hpp describes.
 #pragma once
 
 #include <lossfold/detail/core/evaluators.hpp>
@@ -7,6 +8,7 @@
 
 namespace lossfold::detail {
 
+//! The tape's slots: the functor's member `reductions`, or else the default.
 template <class F, class = void>
 inline constexpr int reductions_of = default_reductions;
 template <class F>
@@ -15,11 +17,11 @@ inline constexpr int reductions_of<F, stl::void_t<decltype(F::reductions)>> = F:
 template <class Loss, class First, class... Rest>
 using own_mean_weight = decltype(stl::declval<const Loss&>().mean_weight(stl::declval<Rest>()...));
 
-//! How a row's functor is run: for its `value`, for its `weight` in a mean alone, or with `derivatives`.
+//! What a pass needs of a row: only its `weight` in a mean, its `value`, or its `derivatives` too.
 enum class row_job : unsigned char { weight, value, derivatives };
 
-//! Runs the row loss inside the adaptors `F` on the arguments of `Call`, a `row_signature`. If the reducer
-//! `Divides` by weights, the functor's `mean_weight` counts.
+//! Calls the row loss inside the adaptors `F` on the arguments of `Call`, a `row_signature`. `Divides` says
+//! that the reducer sums weights, as a mean does; only then is the functor's `mean_weight` used.
 template <class F, class Call, row_job Job, bool Divides, class = loss_operands<F, Call::arity>>
 struct row_run;
 
@@ -34,7 +36,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   using context = row_context<Access, number, slots,
                               stl::conditional_t<differentiates, typename Call::row_variables, indices<>>>;
 
-  //! Operand `I` as an integer, a variable or a `Constant`.
+  //! Number operand `I`: a dual if it is differentiated, an integer if it is one, and otherwise a `Constant`.
   template <int I, class Constant, class Sources>
   static LOSSFOLD_HD auto number_at(const Sources& sources) {
     constexpr operand_mask variables = differentiates ? mask_of<typename Call::number_variables> : 0;
@@ -66,7 +68,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   static constexpr bool has_mean_weight =
       Divides && compiles<own_mean_weight, loss, argument_t<Is, T, Context>...>;
 
-  //! What the adaptors make of a loss of 1.
+  //! The adaptors applied to a loss of 1, which gives the row's weight.
   template <class Number, class Sources, int... All>
   static LOSSFOLD_HD auto adaptors_weight(const F& f, const Sources& sources, indices<All...> /*operands*/) {
     if constexpr (is_dual<Number>) {
@@ -77,7 +79,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     }
   }
 
-  //! A row of weight zero still has a derivative by that weight.
+  //! Whether the row must be evaluated. One of weight zero must be, if weights are differentiated.
   template <class Sources>
   static LOSSFOLD_HD bool keeps(const F& f, const Sources& sources) {
     const auto unit = as_scaled<T>(adaptors_weight<T>(f, sources, indices<>{}));
@@ -91,14 +93,14 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     return labels::nan_if_cut(static_cast<number>(user::mean_weight(of_row, rest...)), rest...);
   }
 
-  //! Constants are plain, unless the functor wants them of one type with the variables.
+  //! The type of a number that is not differentiated: plain, unless the functor accepts only duals.
   template <class Context>
   using constant = stl::conditional_t<accepts<T, Context>, T, number>;
 
   template <class Context>
   using labels = labels_of<call_operator, loss, tuple<argument_t<Is, constant<Context>, Context>...>>;
 
-  //! Stops the compiler, with advice, unless the functor can be run in a `Context`.
+  //! Whether the functor can be run in a `Context`. If not, a static_assert says what to change.
   template <class Context>
   static LOSSFOLD_HD constexpr bool check() {
     if constexpr (Call::directions > 0) refuse_own_gradient<loss>();
@@ -129,7 +131,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
         return labels<Context>::nan_if_cut(static_cast<number>(result),
                                            argument<Is, constant<Context>>(run, sources)...);
       } else {
-        return static_cast<number>(result);  // After another copy, nvcc's loops over short rows are slower.
+        return static_cast<number>(result);  // Through `nan_if_cut`, nvcc's loops on short rows are slower.
       }
     }
   }
@@ -157,7 +159,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   }
 };
 
-//! Stands for an executor where only types are wanted.
+//! An access that reads nothing, for deducing types.
 template <class T, int Arity>
 struct no_access {
   LOSSFOLD_HD static index_t size() { return 0; }
@@ -179,6 +181,7 @@ using row_result_t = LOSSFOLD_TYPE_OF(Run::result(
     stl::declval<typename Run::template context<no_access<typename Call::compute_type, Call::arity>>&>(),
     typename Call::operands{}));
 
+//! Stands for the chain rule in a pass that has none.
 struct observes_itself {
   template <class Result, class Key>
   static LOSSFOLD_HD Result observe(const Result& result, const Key& /*key*/) {
@@ -186,8 +189,8 @@ struct observes_itself {
   }
 };
 
-//! The evaluator of a pass over rows. Without derivatives its value is what `Rule` observes; with them,
-//! `Rule` is the chain rule, and the sources are as for `derivative_evaluator`.
+//! Without derivatives, the value is what `Rule` observes of the row's result. With derivatives, `Rule` is
+//! the chain rule, and the sources are as for `derivative_evaluator`.
 template <class F, class Call, row_job Job, bool Divides, class Rule>
 struct row_evaluator {
   using run = row_run<F, Call, Job, Divides>;
@@ -208,7 +211,8 @@ struct row_evaluator {
     return run::keeps(f, sources);
   }
 
-  //! Gives a kept row's value and its derivatives by numbers, and stores those by rows through `row`.
+  //! Returns a kept row's value and its derivatives by the number operands. The gradients by the row operands
+  //! are stored through the access `row`.
   LOSSFOLD_CALLS_EITHER_SIDE
   template <class Reducer, class Sources, class Access>
   static LOSSFOLD_HD channels<value_type, T, number_variables> evaluate(
@@ -225,7 +229,7 @@ struct row_evaluator {
       channels<value_type, T, number_variables> found{};
       found.value = primal(result);
       if constexpr (Call::scaled) {
-        if (is_zero(factor)) {  // Multiplying by it would keep a NaN.
+        if (is_zero(factor)) {  // Multiplying by zero would keep a NaN.
           row.clear_gradients();
           return found;
         }

@@ -1,8 +1,11 @@
-//! Formulas: what a lazy row holds in place of its elements.
-//!
-//! `at<First>(view)` evaluates one for an element. The view decides what is differentiated: the operands,
-//! or the formula's `captures`, which are the dual numbers in it, counted from `First`. A formula `marks` the
-//! indices that it tests for, such as a label, so that the other elements need not be tested.
+//! Formulas: the expression templates that a lazy row holds in place of its elements. A formula has:
+//! - `at<First>(view)`: its value at one element. The view supplies the element, and decides whether the
+//!   operands or the captures are differentiated.
+//! - `operands`: the row operands that it reads.
+//! - `captures`: how many dual numbers it holds, such as the results of earlier reductions. They are numbered
+//!   from `First`, and `for_each_capture<First>(visit)` calls `visit(number, dual)` for each.
+//! - `has_marks`, `marks(first, count)`: whether it singles out an index, such as a label, and whether that
+//!   index may be among `count` from `first` on. Elements that are not marked can skip the comparison.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -12,11 +15,11 @@
 
 namespace lossfold::detail {
 
-//! An element's index, as `first + offset`. Neighbours share `first`, so they share 64-bit arithmetic too.
+//! An element's index, as `first + offset`. Neighbours share `first`, and so the 64-bit arithmetic.
 struct row_position {
   index_t first;
   int offset;
-  bool may_be_marked = true;  //!< Where it is known to be false, tests of the index compile to nothing.
+  bool may_be_marked = true;  //!< If this is a constant false, tests of the index compile to nothing.
 
   //! Whether `index` is among the `count` from here on.
   [[nodiscard]] LOSSFOLD_HD bool covers(index_t index, int count = 1) const {
@@ -25,7 +28,7 @@ struct row_position {
     return may_be_marked && near - static_cast<unsigned>(offset) < static_cast<unsigned>(count);
   }
 
-  //! The same in two instructions, but also true for an index that is off by a multiple of 2^32.
+  //! As `covers`, in two instructions, but also true for an index that is off by a multiple of 2^32.
   [[nodiscard]] LOSSFOLD_HD bool may_cover(index_t index, int count) const {
     return static_cast<unsigned>(index) - static_cast<unsigned>(first) - static_cast<unsigned>(offset) <
            static_cast<unsigned>(count);
@@ -47,6 +50,7 @@ inline constexpr operand_mask mask_of = 0;
 template <int... Is>
 inline constexpr operand_mask mask_of<indices<Is...>> = (0U | ... | (1U << Is));
 
+//! Base of the formulas that have no arguments, with the defaults.
 struct leaf_formula {
   static constexpr int captures = 0;
   static constexpr operand_mask operands = 0;
@@ -58,7 +62,7 @@ struct leaf_formula {
   LOSSFOLD_HD void for_each_capture(const Visit& /*visit*/) const {}
 };
 
-//! `Stored` is the type of the array's elements.
+//! Row operand `I`, whose array holds elements of type `Stored`.
 template <int I, class Stored>
 struct operand_formula : leaf_formula {
   static constexpr operand_mask operands = 1U << I;
@@ -69,6 +73,7 @@ struct operand_formula : leaf_formula {
   }
 };
 
+//! One number for the whole row.
 template <class Number>
 struct number_formula : leaf_formula {
   static constexpr int captures = is_dual<Number> ? 1 : 0;
@@ -89,7 +94,7 @@ struct number_formula : leaf_formula {
   }
 };
 
-//! Clamped, since a GPU also evaluates the padding around a row.
+//! Each element's index. It is clamped to the row, since a GPU also evaluates the padding around a row.
 struct index_formula : leaf_formula {
   index_t size;
 
@@ -100,6 +105,7 @@ struct index_formula : leaf_formula {
   }
 };
 
+//! True at one index only.
 struct index_test_formula : leaf_formula {
   static constexpr bool has_marks = true;
   index_t index;
@@ -117,7 +123,7 @@ struct index_test_formula : leaf_formula {
 template <class Operation, class Arguments, class = make_indices<Arguments::size>>
 struct applied_formula;
 
-//! `Operation` has `apply<T>(values...)`, where `T` is the compute type.
+//! An operation on a tuple of formulas. `Operation` has `apply<T>(values...)`, where `T` is the compute type.
 template <class Operation, class Arguments, int... Is>
 struct applied_formula<Operation, Arguments, indices<Is...>> {
   static constexpr int captures = (item_at_t<Is, Arguments>::captures + ...);
@@ -145,7 +151,7 @@ struct applied_formula<Operation, Arguments, indices<Is...>> {
   }
 };
 
-//! Formulas as one, for what they read and mark.
+//! Joins formulas, only to give an access their combined operands and marks. The result cannot be evaluated.
 template <class... Formulas>
 LOSSFOLD_HD auto all_of(const Formulas&... formulas) {
   return applied_formula<leaf_formula, tuple<Formulas...>>{{}, {{formulas}...}};

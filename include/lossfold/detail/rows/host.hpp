@@ -1,11 +1,10 @@
-//! Runs a pass over rows on the CPU. A sweep is a few plain loops over each block, which the compiler
-//! vectorises. Threads share the rows or, if those are few, the segments of each.
+//! Runs a pass over rows on the CPU. A sweep cuts a row into blocks, and runs a few plain loops over each,
+//! which the compiler vectorizes. Threads take whole rows, or chunks of rows that are few and long.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
-#include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/host/block.hpp>
 #include <lossfold/detail/host/context.hpp>
 #include <lossfold/detail/host/parallel.hpp>
@@ -18,11 +17,11 @@ namespace lossfold::detail {
 
 inline constexpr int row_block = 1024;
 
-//! States combine within a segment and then across segments, with any number of threads.
-inline constexpr index_t row_segment = 64 * index_t{row_block};
+//! States are combined within each chunk and then across chunks, so the order does not depend on the threads.
+inline constexpr index_t host_row_chunk = 64 * index_t{row_block};
 
-template <class State>
-using state_columns = columns<State, row_block>;
+template <class T>
+using row_block_of = struct_of_arrays<T, row_block>;
 
 //! The state of the terms `term_at(0)` to `term_at(size - 1)`, of which the first is at index `first`.
 template <class Reducer, class TermAt>
@@ -31,10 +30,10 @@ LOSSFOLD_IN_LOOP inline auto reduce_terms(const TermAt& term_at, index_t first, 
   using state = row_state_t<Reducer, term>;
   using T = item_t<term>;
   if (size <= 0) return Reducer::template identity<state>();
-  state_columns<state> states;
+  row_block_of<state> states;
   if constexpr (Reducer::anchored) {
-    state_columns<term> terms;
-    state_columns<T>& bounds = states.parts[0];
+    row_block_of<term> terms;
+    row_block_of<T>& bounds = states.parts[0];
     const T lowest = Reducer::template identity<state>()[0];
     LOSSFOLD_FUNCTOR_LOOP
     for (int i = 0; i < size; ++i) {
@@ -54,7 +53,7 @@ LOSSFOLD_IN_LOOP inline auto reduce_terms(const TermAt& term_at, index_t first, 
   return states[0];
 }
 
-//! The `Access` of `row_context`. A part is a block.
+//! The host's access to a row (context.hpp). Each part of a replay is one block.
 template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pass::gradient_count>>
 class host_row;
 
@@ -67,7 +66,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
     index_t task;
     index_t row;
     typename Pass::offsets offsets;
-    int thread_limit;  //!< For the segments.
+    int thread_limit;  //!< For the chunks of this row.
   };
 
   explicit host_row(const place& where) : where_(where) {}  // NOLINT(*-member-init): the buffers are scratch
@@ -87,7 +86,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
     const wide nothing = static_cast<wide>(Reducer::template identity<state>());
     const row_combine<Reducer> combine;
     wide total = nothing;
-    std::vector<wide> segments(size() > row_segment ? ceil_div(size(), row_segment) : 0, nothing);
+    std::vector<wide> chunks(size() > host_row_chunk ? ceil_div(size(), host_row_chunk) : 0, nothing);
     for_each_block([&](host_row& part, index_t first) {
       wide found;
       run_vectorized([&]() LOSSFOLD_IN_LOOP {
@@ -97,10 +96,10 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
             [&](int i) LOSSFOLD_IN_LOOP { LOSSFOLD_INLINE_CALLS return term(element_at(i)); }, first,
             part.size_));
       });
-      wide& sum = segments.empty() ? total : segments[first / row_segment];
-      sum = first % row_segment == 0 ? found : combine(sum, found);
+      wide& sum = chunks.empty() ? total : chunks[first / host_row_chunk];
+      sum = first % host_row_chunk == 0 ? found : combine(sum, found);
     });
-    for (const wide& segment : segments) total = combine(total, segment);
+    for (const wide& chunk : chunks) total = combine(total, chunk);
     return static_cast<state>(total);
   }
 
@@ -137,18 +136,19 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   template <class Visit>
   void for_each_block(const Visit& visit) {
-    const auto run_segment = [&](host_row& part, index_t begin) {
-      for (index_t first = begin; first < std::min(begin + row_segment, size()); first += row_block)
+    const auto run_chunk = [&](host_row& part, index_t begin) {
+      for (index_t first = begin; first < std::min(begin + host_row_chunk, size()); first += row_block)
         visit(part, first);
     };
-    if (size() <= row_segment) return run_segment(*this, 0);
-    parallel_for(where_.thread_limit, ceil_div(size(), row_segment), size(), [&](index_t segment) {
+    if (size() <= host_row_chunk) return run_chunk(*this, 0);
+    parallel_for(where_.thread_limit, ceil_div(size(), host_row_chunk), size(), [&](index_t chunk) {
       host_row part(where_);
-      run_segment(part, segment * row_segment);
+      run_chunk(part, chunk * host_row_chunk);
     });
   }
 
-  //! Makes the block at `first` current. A row of one block is converted only once.
+  //! Makes the block at `first` current, and loads the `Operands` that are not loaded yet. So a row of one
+  //! block is converted only once, however many sweeps read it.
   template <operand_mask Operands>
   LOSSFOLD_IN_LOOP void hold(index_t first) {
     if (first != first_) held_ = 0;
@@ -201,7 +201,7 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
   operand_mask held_ = 0;
   values<const T*, Pass::arity> inputs_{};
   T copies_[Pass::arity][row_block];
-  state_columns<typename Pass::slopes> gradients_;
+  row_block_of<typename Pass::slopes> gradients_;
 };
 
 template <class Pass>
@@ -228,23 +228,22 @@ void run_rows_on_host(const row_pass_data& data, int thread_limit) {
   const row_nest& nest = data.nest;
   const index_t work = nest.rows * (Pass::evaluator::reads_rows ? std::max<index_t>(nest.length, 1) : 1);
   const index_t shares = std::min(wanted_tasks(work), nest.tasks);
-  const bool shares_segments = nest.length / row_segment > shares;
+  const bool shares_chunks = nest.length / host_row_chunk > shares;
 
   std::vector<state> totals(shares, pass.sink.identity());
-  parallel_for(shares_segments ? 1 : thread_limit, shares, work, [&](index_t share) {
+  parallel_for(shares_chunks ? 1 : thread_limit, shares, work, [&](index_t share) {
     state total = pass.sink.identity();
     for (index_t task = share_begin(nest.tasks, shares, share);
          task < share_begin(nest.tasks, shares, share + 1); ++task) {
       for (index_t row = task; row < nest.rows; row += nest.tasks) {
         const auto offsets = nest.offsets_at<Pass::port_count>(row, data.strides.data());
-        const auto found =
-            run_row<Pass>({pass, data, task, row, offsets, shares_segments ? thread_limit : 1});
+        const auto found = run_row<Pass>({pass, data, task, row, offsets, shares_chunks ? thread_limit : 1});
         total = pass.sink(total, pass.sink.widen(pass.sink.lift(found)));
       }
     }
     totals[share] = total;
   });
-  pass.sink.finish_totals(partials<state>{totals.data(), 1, shares}.combined(pass.sink, 0));
+  finish_task_totals(pass.sink, totals);
 }
 
 template <class Pass>

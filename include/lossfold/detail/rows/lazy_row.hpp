@@ -1,11 +1,11 @@
-//! The type in which an array reaches a row's functor.
+//! `lazy_row`, the type in which an array reaches a row's functor, and `row_loss`, which `rows` makes.
 #pragma once
 
 #include <lossfold/detail/rows/formula.hpp>
 
 namespace lossfold::detail {
 
-//! A formula, and the run of the functor that reduces it. It holds no elements.
+//! A row as a formula (formula.hpp), with the `row_context` that can reduce it. It holds no elements.
 template <class Context, class Formula>
 struct lazy_row {
   using context_type = Context;
@@ -15,7 +15,7 @@ struct lazy_row {
 
   [[nodiscard]] LOSSFOLD_HD index_t size() const { return context->size(); }
 
-  //! One element, or NaN if there is no such.
+  //! The element at `index`, or NaN if that is out of range.
   template <class Integer>
   LOSSFOLD_HD typename Context::number operator[](Integer index) const {
     static_assert(stl::is_integral_v<Integer>,
@@ -31,9 +31,7 @@ struct lazy_row {
 };
 
 template <class T>
-inline constexpr bool is_row = false;
-template <class Context, class Formula>
-inline constexpr bool is_row<lazy_row<Context, Formula>> = true;
+inline constexpr bool is_row = is_instance_of<lazy_row, T>;
 
 template <class T>
 inline constexpr bool is_integer_array = false;
@@ -55,12 +53,12 @@ inline constexpr bool is_row_loss = stl::is_base_of_v<row_loss_base, F>;
 
 }  // namespace lossfold::detail
 
-//! Rows have no common type, which keeps them from the math functions on numbers.
+//! Rows have no common type. That keeps the overloads of the math functions for numbers from matching them.
 template <class Context, class Formula>
 struct lossfold::detail::stl::common_type<lossfold::detail::lazy_row<Context, Formula>,
                                           lossfold::detail::lazy_row<Context, Formula>> {};
 
-//! A row's limits are those of its elements, and are plain numbers.
+//! The `numeric_limits` of a row are those of its elements, as plain numbers.
 // NOLINTBEGIN(bugprone-macro-parentheses, bugprone-std-namespace-modification)
 #define LOSSFOLD_ROW_LIMITS(library)                                           \
   template <class Context, class Formula>                                      \

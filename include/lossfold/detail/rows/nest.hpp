@@ -1,4 +1,4 @@
-//! Where the rows of a pass lie. Plain data, for every executor.
+//! Where the rows of a pass lie in memory. Kernels and host loops both read these structures.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -8,19 +8,20 @@ namespace lossfold::detail {
 
 //! One array's strides, in elements.
 struct row_strides {
-  index_t along;
-  index_t across[max_rank];
+  index_t along;             //!< From one element of a row to the next.
+  index_t across[max_rank];  //!< From row to row, for each axis of the `row_nest`.
 };
 
-//! Task `t` runs the rows `t`, `t + tasks`, ... in turn. It has several only if a gradient is summed over
-//! rows: then it adds them up in its own `length` doubles of that gradient's scratch.
+//! `rows` rows of `length` elements. Task `t` runs the rows `t`, `t + tasks`, ... in turn. A task has several
+//! rows only if a gradient is summed over rows. It sums them into its own row of scratch.
 struct row_nest {
   index_t length;
   index_t rows;
   index_t tasks;
-  int rank;  //!< Of the axes across the rows, the first moving fastest. At least 1.
+  int rank;  //!< The number of axes across the rows, at least 1. The first moves fastest.
   index_t extents[max_rank];
 
+  //! The offset of the row's first element in each array.
   template <int Arrays>
   LOSSFOLD_HD values<index_t, Arrays> offsets_at(index_t row, const row_strides* strides) const {
     values<index_t, Arrays> offsets{};

@@ -1,7 +1,8 @@
-//! A pass over rows, as every executor receives it.
+//! A pass (core/pass.hpp) whose elements are the rows of a row loss.
 //!
-//! It is a pass whose elements are the rows. After that pass's arrays come the gradients by the operands
-//! that are rows. An array in the role `per_output` is scratch of doubles, which a later pass reduces.
+//! Its channels are the value and the derivatives by numbers. After its sources come more ports, for the
+//! gradients by the row operands. An output with the role `per_output` is scratch, in doubles, for a later
+//! pass.
 #pragma once
 
 #include <lossfold/detail/core/pass.hpp>
@@ -10,7 +11,7 @@
 
 namespace lossfold::detail {
 
-//! `Gradients` is a `type_list` of pointers.
+//! `Gradients` is a `type_list` with a pointer type for each gradient by a row operand.
 template <class Evaluator, class Sources, class Sink, class Gradients>
 struct row_pass : pass<Evaluator, Sources, Sink> {
   using base = pass<Evaluator, Sources, Sink>;
@@ -29,13 +30,13 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
   template <int I, operand_mask Wanted = ~0U>
   static constexpr bool is_row = I < arity && ((Evaluator::rows & Wanted) >> I & 1U) != 0;
 
-  //! The sources that have one number for the row, and zeros in place of the others.
+  //! A tuple with this row's value of each source that is a number, and zero for each source that is a row.
   template <int... Is>
   LOSSFOLD_HD auto numbers(const offsets& row, indices<Is...> /*sources*/) const {
     return tuple_of(number<Is>(row)...);
   }
 
-  //! One element of the `Wanted` rows, from memory.
+  //! Loads the element at `index` of each `Wanted` row operand. The other operands are zero.
   template <operand_mask Wanted, int... Is>
   LOSSFOLD_HD element read(const offsets& row, const row_strides* strides, index_t index,
                            indices<Is...> /*operands*/) const {
@@ -43,7 +44,7 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
             {index, 0}};
   }
 
-  //! Writes a row's channels, but for the totals.
+  //! Writes a row's channels to their outputs or scratch. The caller accumulates the totals.
   template <int Channel = 0>
   LOSSFOLD_HD void write(const offsets& row, const typename Sink::element& found) const {
     const Sink& sink = this->sink;
@@ -86,7 +87,7 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
   }
 };
 
-//! The functor of a pass that reduces scratch: it gives back a value, and its weight if there is one.
+//! The functor of a pass that reduces scratch. It returns the stored value, with its weight if there is one.
 struct from_scratch {
   template <class T>
   LOSSFOLD_HD T operator()(T value) const {

@@ -1,4 +1,4 @@
-//! A pass over rows as an executor receives it: plain data.
+//! What an executor receives of a pass over rows: a tag to compile, and type-erased data to run.
 #pragma once
 
 #include <algorithm>
@@ -17,11 +17,11 @@ namespace lossfold::detail {
 struct row_array {
   layout where;
   role part;
-  bool is_row;  //!< An operand that is a row, or the gradient by one.
+  bool is_row;  //!< Whether it is a row operand, or the gradient by one.
 };
 
-//! The axes across the rows, the fastest first. Those that a gradient is `summed` over come last, so that
-//! the rows of one task all add to the same elements of it.
+//! Sorts the axes across the rows by their strides, the smallest first. The axes that a gradient is `summed`
+//! over come last, so that all the rows of one task add to the same elements of that gradient.
 inline std::vector<int> order_axes(const std::vector<row_array>& arrays, const dims& rows, axis_set summed) {
   const auto cost = [&](int axis) {
     index_t bytes = 0;
@@ -48,6 +48,7 @@ struct row_pass_data : pass_data {
   std::vector<row_array> arrays;
   std::vector<row_strides> strides;
 
+  //! Merges the axes in `order` wherever they are contiguous in every array.
   row_pass_data(const stage_data& stage, std::vector<row_array> all, const row_shapes& shapes,
                 const std::vector<int>& order, index_t tasks)
       : pass_data(stage),
@@ -81,7 +82,7 @@ struct row_pass_data : pass_data {
                        [&](const row_array& array) { return array.part == wanted && array.is_row; });
   }
 
-  //! Whether an output, among the rows' gradients or among the others, is also an input.
+  //! Whether an output is also an input. It checks the gradients by rows if `of_rows`, else the channels.
   [[nodiscard]] bool overwrites(bool of_rows) const {
     bool found = false;
     for (const row_array& output : arrays) {

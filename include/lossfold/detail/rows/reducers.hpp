@@ -1,8 +1,12 @@
-//! How the terms of a row become a state. Every executor runs these.
+//! The row reducers, with which every executor reduces the terms of one row.
 //!
-//! A term is a formula's value and then its derivatives, and a state is `extra` numbers longer. An
-//! `anchored` reducer lifts terms against a bound on their values, which is its state's first number, and
-//! merges only states of one anchor.
+//! A term is `values`: a formula's value, and then its derivatives by its captures. A row reducer has:
+//! - `extra`: how many more numbers its state has than a term.
+//! - `anchored`: whether terms are relative to an anchor, a bound on their values, as in a stable softmax.
+//!   The anchor is then `state[0]`, and `rebase(state, anchor)` moves a state to a higher one.
+//! - `identity<State>()`: the state of no terms.
+//! - `lift(term, anchor, position)`: the state of one term.
+//! - `merge(a, b)`: two states with the same anchor, combined.
 #pragma once
 
 #include <lossfold/detail/rows/formula.hpp>
@@ -10,8 +14,8 @@
 
 namespace lossfold::detail {
 
-//! `exp(x)`; a subnormal result may count as zero. In float on a GPU it takes two instructions, and errs as
-//! if `x` had been rounded again.
+//! `exp(x)`, where a subnormal result may be flushed to zero. In float on a GPU it is two instructions, with
+//! the error of one more rounding of `x`.
 template <class V>
 LOSSFOLD_HD V quick_exp(V x) {
 #if defined(__CUDA_ARCH__)
@@ -20,7 +24,7 @@ LOSSFOLD_HD V quick_exp(V x) {
   return scalar::exp_or_zero(x);
 }
 
-//! `x - bound` for an `x` that does not exceed it: exactly zero where they are equal, if infinite too.
+//! `x - bound`, for `x <= bound`. It is exactly zero where they are equal, even if both are infinite.
 template <class V>
 LOSSFOLD_HD V below(V x, V bound) {
 #if defined(__CUDA_ARCH__)
@@ -39,7 +43,7 @@ LOSSFOLD_HD V raised(V bound, V x) {
 #endif
 }
 
-//! A share between 0 and 1, or 0 for NaN.
+//! Returns `share`, which is between 0 and 1, but 0 for NaN.
 template <class V>
 LOSSFOLD_HD V saturated(V share) {
 #if defined(__CUDA_ARCH__)
@@ -68,13 +72,14 @@ struct row_sum {
   }
 };
 
-//! The largest value, a count of terms that have it, the sum of `exp(value - largest)` over the others, and
-//! the derivatives weighted alike. Counted apart, the largest cannot swamp the others.
+//! The reducer of `logsumexp`. Its state is the largest value, the number of terms that equal it, the sum of
+//! `exp(value - largest)` over the other terms, and the derivatives weighted by those exponentials. The
+//! largest terms are counted apart, so that they cannot round away the others' sum.
 struct row_exponentials {
   static constexpr int extra = 2;
   static constexpr bool anchored = true;
 
-  //! The anchor is finite, so minus infinity stays below it.
+  //! The anchor starts finite, so that a term of minus infinity minus the anchor is not NaN.
   template <class State>
   static LOSSFOLD_HD State identity() {
     return {{stl::numeric_limits<item_t<State>>::lowest()}};
@@ -112,7 +117,8 @@ struct row_exponentials {
   }
 };
 
-//! The first greatest value, or the first NaN: that value, its index in two parts, and its derivatives.
+//! Finds the first greatest value, or the first NaN. Its state is that value, its index in two parts that a
+//! float holds exactly, and its derivatives.
 struct row_greatest {
   static constexpr int extra = 2;
   static constexpr bool anchored = false;
@@ -145,7 +151,7 @@ struct row_greatest {
     const bool a_nan = lossfold::isnan(a[0]);
     const bool b_nan = lossfold::isnan(b[0]);
     const bool is_earlier = lossfold::select(b[1] == a[1], b[2] - a[2], b[1] - a[1]) < 0;
-    // As integers, which do not branch.
+    // Integer arithmetic, since `&&` and `||` would branch.
     const int order =
         2 * (int{b_nan} - int{a_nan}) + (int{b[0] > a[0]} - int{b[0] < a[0]}) * int{!a_nan} * int{!b_nan};
     const bool b_wins = 2 * order + int{is_earlier} > 0;
@@ -163,7 +169,7 @@ struct row_merge {
   }
 };
 
-//! Combines states of any anchors.
+//! Combines two states whose anchors may differ.
 template <class Reducer>
 struct row_combine {
   template <class State>

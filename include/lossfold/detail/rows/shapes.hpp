@@ -1,4 +1,4 @@
-//! The shapes of a call on a row loss. Plain host code that knows no types.
+//! Checks the shapes of a call on a row loss.
 #pragma once
 
 #include <algorithm>
@@ -11,12 +11,12 @@
 namespace lossfold::detail {
 
 struct row_shapes {
-  dims space;  //!< To which the operands broadcast.
-  int axis;
-  dims rows;  //!< `space`, with extent 1 along the axis.
+  dims space;  //!< The shape to which the operands broadcast.
+  int axis;    //!< The axis along which the rows lie, from 0.
+  dims rows;   //!< `space`, with extent 1 along the axis.
 };
 
-//! Whether the output has a number for each element, and not one for each row.
+//! Whether the output is the gradient by a row operand, with a number for each element and not for each row.
 inline bool is_row_gradient(const call_arrays& call, const layout& output) {
   if (output.name.operand == 0) return false;
   const layout& operand = call.inputs[output.name.operand - 1];
@@ -43,8 +43,8 @@ inline void restore_axis(layout& array, int axis, const dims& space) {
   array.strides = strides;
 }
 
-//! `refuse_all_pairs` among the operands that are rows, which broadcast to `space`, and then among the others
-//! and the rows themselves.
+//! Applies `refuse_all_pairs` twice: to the row operands, which broadcast to `space`, and to the `per_row`
+//! operands together with the rows' shape.
 inline void refuse_all_pairs_of_rows(const call_arrays& call, const dims& space, int axis) {
   const auto shape_if = [&](std::size_t i, bool per_row) {
     const layout& input = call.inputs[i];
@@ -58,7 +58,8 @@ inline void refuse_all_pairs_of_rows(const call_arrays& call, const dims& space,
       call.arity + 1, [&](std::size_t i) { return i == call.arity ? rows : shape_if(i, true); }, true);
 }
 
-//! Throws unless the call is sound. Afterwards its arrays all broadcast by the usual rule.
+//! Throws unless the arrays are valid. It gives each `per_row` array its missing axis, so that afterwards all
+//! the arrays broadcast by the usual rule.
 inline row_shapes check_row_call(call_arrays& call, int axis) {
   dims space;
   for (std::size_t i = 0; i < call.arity; ++i) {

@@ -1,4 +1,4 @@
-//! What the first run of a row's functor leaves for the replays: a slot for each reduction that it met.
+//! The tape, on which the first run of a row's functor saves each reduction for the replays (context.hpp).
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -21,16 +21,16 @@ inline constexpr int default_reductions = 16;
 
 template <class T>
 struct tape_entry {
-  values<T, 3> saved;
+  values<T, 3> saved;  //!< The reduction's result, and what its gradient needs.
   tangent<T> adjoint;  //!< The derivative of the call's result by this reduction's.
 };
 
-//! A slot is found by comparing, not by indexing, so that on a GPU the tape dissolves into registers.
+//! Slots are found by unrolled comparisons. A run-time index would put the tape in local memory.
 template <class T, int Slots>
 struct row_tape {
   tape_entry<T> entries[Slots];
 
-  //! Saves what a reduction found, and makes its `result` the variable of the slot's direction.
+  //! Saves a reduction's numbers, and gives its `result` a tangent of 1 in the slot's direction.
   template <class Number>
   LOSSFOLD_HD void record(int slot, const values<T, 3>& saved, Number& result) {
     if (slot >= Slots) overflow();
@@ -51,7 +51,7 @@ struct row_tape {
     return found;
   }
 
-  //! Only loops, and reductions of one type, get past `check_reduction_count`.
+  //! `check_reduction_count` counts types, so it misses loops and repeats of one type. Those are caught here.
   static LOSSFOLD_HD void overflow() {
 #if defined(__CUDA_ARCH__)
     printf("lossfold: " LOSSFOLD_TOO_MANY_REDUCTIONS "\n");
@@ -62,10 +62,11 @@ struct row_tape {
   }
 };
 
-// A functor's numbers all have one type, so that loops and branches work, and no type says how many
-// reductions it holds. Each therefore claims a number by defining a friend. Only a diagnostic depends on it.
+// A compile-time count of a functor's reductions, for the static_assert below and nothing else. No type holds
+// that count: a functor's numbers all have one type, so that its loops and branches compile. So each
+// reduction claims the next number by defining a friend function, which later instantiations can detect.
 #if defined(__CUDACC__) && !defined(__clang__)
-#pragma nv_diag_suppress 1301  // The friend is meant to be no template.
+#pragma nv_diag_suppress 1301  // The friend is deliberately not a template.
 #endif
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC diagnostic push

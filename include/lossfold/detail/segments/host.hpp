@@ -1,4 +1,5 @@
-//! Runs a pass with segments on the CPU. Tasks are even shares of the list of all elements and ends.
+//! Runs a pass with `segments` on the CPU. Each task takes an equal share of the list of elements and ends
+//! (pass.hpp), and finishes the segments that lie inside it. One thread then joins those that cross tasks.
 #pragma once
 
 #include <algorithm>
@@ -50,14 +51,14 @@ class segment_loop<Segmented, indices<Sources...>> {
       if (carry.has_end) close_segment(sink_, strides_, ends_before(task), sink_(open, carry.head));
       open = carry.has_end ? carry.tail : sink_(open, carry.tail);
     }
-    sink_.finish_totals(partials<state>{totals_.data(), 1, tasks_}.combined(sink_, 0));
+    finish_task_totals(sink_, totals_);
   }
 
  private:
   using sink_type = typename pass_type::sink_type;
   using state = typename sink_type::state;
 
-  //! Room for a block of a source that is per segment.
+  //! If source `I` is per segment, a buffer in which its value is repeated for each element of a block.
   template <int I, class Source = typename pass_type::source_types::template item<I>>
   using repeats_of = values<std::remove_const_t<std::remove_pointer_t<Source>>,
                             Segmented::template is_segmented<I>() ? host_block : 1>;
@@ -67,8 +68,8 @@ class segment_loop<Segmented, indices<Sources...>> {
   }
   [[nodiscard]] index_t ends_before(index_t task) const { return ends_among(items_before(task), offsets_); }
 
-  //! Calls `visit(end, begin, stop)` for each end, from `end` on, with the elements before it among `size`
-  //! from `first` on, until none is left.
+  //! Cuts the block of `size` elements at `first` at each end, from `end` on. For each piece it calls
+  //! `visit(end, begin, stop)`, with the end that follows the piece and the piece's range within the block.
   template <class Visit>
   void for_each_piece(index_t end, index_t first, int size, const Visit& visit) const {
     for (int begin = 0;; ++end) {
@@ -116,6 +117,7 @@ class segment_loop<Segmented, indices<Sources...>> {
     const index_t covered_to = offsets_[offsets_.ends - 1];
     const index_t last = items_before(task + 1) - ends_before(task + 1);
     for (index_t first = items_before(task) - open_end; first < last;) {
+      // No block crosses the first or the last end, so the mask is one number for the whole block.
       const index_t edge = first < covered_from ? covered_from : (first < covered_to ? covered_to : last);
       const auto size = static_cast<int>(std::min({last, edge, first + host_block}) - first);
       stages.source(Segmented::mask) =

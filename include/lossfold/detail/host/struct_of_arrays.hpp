@@ -1,5 +1,5 @@
-//! A block of structures, stored as one array for each of their numbers. Only so do compilers vectorise a
-//! loop over them.
+//! Stores a block of structures as a structure of arrays, with one array for each number in the structure.
+//! Compilers vectorize loops over that layout only.
 #pragma once
 
 #include <type_traits>
@@ -23,28 +23,28 @@ template <class T, class Sum>
 inline constexpr bool is_pair<exponential_summation::state<T, Sum>> = true;
 
 template <class T, int Size, class = void>
-struct columns {
+struct struct_of_arrays {
   T items[Size];
 
   LOSSFOLD_IN_LOOP T operator[](int i) const { return items[i]; }
   LOSSFOLD_IN_LOOP void set(int i, const T& item) { items[i] = item; }
 
-  //! Calls `visit` with each array, and the same one of `other`.
+  //! Calls `visit(mine, theirs)` for each of the arrays, with the corresponding array of `other`.
   template <class Visit>
-  LOSSFOLD_IN_LOOP void zip(const columns& other, const Visit& visit) {
+  LOSSFOLD_IN_LOOP void zip(const struct_of_arrays& other, const Visit& visit) {
     visit(items, other.items);
   }
 };
 
 template <class T, int Count, int Size>
-struct columns<values<T, Count>, Size> {
-  columns<T, Size> parts[Count];
+struct struct_of_arrays<values<T, Count>, Size> {
+  struct_of_arrays<T, Size> parts[Count];
 
   LOSSFOLD_IN_LOOP values<T, Count> operator[](int i) const { return get(i, make_indices<Count>{}); }
   LOSSFOLD_IN_LOOP void set(int i, const values<T, Count>& item) { set(i, item, make_indices<Count>{}); }
 
   template <class Visit>
-  LOSSFOLD_IN_LOOP void zip(const columns& other, const Visit& visit) {
+  LOSSFOLD_IN_LOOP void zip(const struct_of_arrays& other, const Visit& visit) {
     for (int part = 0; part < Count; ++part) parts[part].zip(other.parts[part], visit);
   }
 
@@ -60,7 +60,7 @@ struct columns<values<T, Count>, Size> {
   }
 };
 
-//! Never called: its type is that of the members.
+//! Never called. Its return type gives the types of the two members.
 template <class Pair>
 auto members_of(const Pair& pair) {
   const auto& [first, second] = pair;
@@ -68,10 +68,10 @@ auto members_of(const Pair& pair) {
 }
 
 template <class Pair, int Size>
-struct columns<Pair, Size, std::enable_if_t<is_pair<Pair>>> {
+struct struct_of_arrays<Pair, Size, std::enable_if_t<is_pair<Pair>>> {
   using members = decltype(members_of(Pair{}));
-  columns<item_at_t<0, members>, Size> firsts;
-  columns<item_at_t<1, members>, Size> seconds;
+  struct_of_arrays<item_at_t<0, members>, Size> firsts;
+  struct_of_arrays<item_at_t<1, members>, Size> seconds;
 
   LOSSFOLD_IN_LOOP Pair operator[](int i) const { return {firsts[i], seconds[i]}; }
   LOSSFOLD_IN_LOOP void set(int i, const Pair& pair) {
@@ -81,17 +81,17 @@ struct columns<Pair, Size, std::enable_if_t<is_pair<Pair>>> {
   }
 
   template <class Visit>
-  LOSSFOLD_IN_LOOP void zip(const columns& other, const Visit& visit) {
+  LOSSFOLD_IN_LOOP void zip(const struct_of_arrays& other, const Visit& visit) {
     firsts.zip(other.firsts, visit);
     seconds.zip(other.seconds, visit);
   }
 };
 
 template <class T, int Arity, int Size>
-struct columns<extremum_candidate<T, Arity>, Size> {
-  columns<T, Size> value;
-  columns<values<T, Arity>, Size> operands;
-  columns<double, Size> copies;
+struct struct_of_arrays<extremum_candidate<T, Arity>, Size> {
+  struct_of_arrays<T, Size> value;
+  struct_of_arrays<values<T, Arity>, Size> operands;
+  struct_of_arrays<double, Size> copies;
 
   LOSSFOLD_IN_LOOP extremum_candidate<T, Arity> operator[](int i) const {
     return {value[i], operands[i], copies[i]};
@@ -103,7 +103,7 @@ struct columns<extremum_candidate<T, Arity>, Size> {
   }
 
   template <class Visit>
-  LOSSFOLD_IN_LOOP void zip(const columns& other, const Visit& visit) {
+  LOSSFOLD_IN_LOOP void zip(const struct_of_arrays& other, const Visit& visit) {
     value.zip(other.value, visit);
     operands.zip(other.operands, visit);
     copies.zip(other.copies, visit);
@@ -111,10 +111,10 @@ struct columns<extremum_candidate<T, Arity>, Size> {
 };
 
 template <class Value, class Derivative, int Derivatives, int Size>
-struct columns<channels<Value, Derivative, Derivatives>, Size> {
+struct struct_of_arrays<channels<Value, Derivative, Derivatives>, Size> {
   using item = channels<Value, Derivative, Derivatives>;
-  columns<Value, Size> value;
-  columns<values<Derivative, Derivatives>, Size> derivatives;
+  struct_of_arrays<Value, Size> value;
+  struct_of_arrays<values<Derivative, Derivatives>, Size> derivatives;
 
   LOSSFOLD_IN_LOOP item operator[](int i) const { return {value[i], derivatives[i]}; }
   LOSSFOLD_IN_LOOP void set(int i, const item& all) {
@@ -123,22 +123,22 @@ struct columns<channels<Value, Derivative, Derivatives>, Size> {
   }
 
   template <class Visit>
-  LOSSFOLD_IN_LOOP void zip(const columns& other, const Visit& visit) {
+  LOSSFOLD_IN_LOOP void zip(const struct_of_arrays& other, const Visit& visit) {
     value.zip(other.value, visit);
     derivatives.zip(other.derivatives, visit);
   }
 };
 
 template <class Value, class Derivative, int Size>
-struct columns<channels<Value, Derivative, 0>, Size> {
+struct struct_of_arrays<channels<Value, Derivative, 0>, Size> {
   using item = channels<Value, Derivative, 0>;
-  columns<Value, Size> value;
+  struct_of_arrays<Value, Size> value;
 
   LOSSFOLD_IN_LOOP item operator[](int i) const { return {value[i]}; }
   LOSSFOLD_IN_LOOP void set(int i, const item& all) { value.set(i, all.value); }
 
   template <class Visit>
-  LOSSFOLD_IN_LOOP void zip(const columns& other, const Visit& visit) {
+  LOSSFOLD_IN_LOOP void zip(const struct_of_arrays& other, const Visit& visit) {
     value.zip(other.value, visit);
   }
 };
