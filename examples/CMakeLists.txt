@@ -28,4 +28,13 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
+# The tutorial's program must print the `text` blocks of its page, in order.
+set(page "${PROJECT_SOURCE_DIR}/docs/tutorial.md")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
+file(READ "${page}" text)
+string(REGEX MATCHALL "```text\n[^`]*" blocks "${text}")
+list(TRANSFORM blocks REPLACE "```text\n" "")
+list(JOIN blocks "" printed)
+set_tests_properties(example/tutorial PROPERTIES PASS_REGULAR_EXPRESSION "${printed}" FAIL_REGULAR_EXPRESSION "CMake Error")
+
 add_custom_target(lossfold_run_demo COMMAND lossfold_example_demo USES_TERMINAL)

@@ -1,4 +1,5 @@
-// How much better than its mean rate a model predicts each neuron, where NaN marks bins with no recording.
+// Scores a model of spike counts: how much better it predicts each neuron than that neuron's mean rate does.
+// Three sums for each neuron come from one pass. NaN marks the time bins that have no recording.
 #include <limits>
 
 #include "support.hpp"

@@ -1,4 +1,4 @@
-// A math function of your own, from its value and derivatives.
+// Defines a differentiable math function from its value and its derivatives, and uses it in a loss.
 #include <cmath>
 
 #include "support.hpp"

@@ -1,4 +1,4 @@
-// The Poisson loss of a 4096 x 512 batch, and how fast it runs.
+// Computes the mean Poisson loss of a 4096 x 512 batch, and times the call.
 #include <chrono>
 
 #include "support.hpp"
@@ -16,7 +16,7 @@ void demo(const Executor& executor) {
 
   const float loss = lf::mean(executor, lf::poisson_nll{}, log_rate, counts);
 
-  // Timed over 400 MB of copies, so that the data comes from memory and not from a cache.
+  // The timed calls cycle through 400 MB of copies, so that they read DRAM and not a cache.
   std::vector<example::buffer<float>> copies;
   copies.reserve(48);
   for (int i = 0; i < 48; ++i) copies.emplace_back(executor, i % 2 == 0 ? host_log_rate : host_counts);

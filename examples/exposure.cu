@@ -1,4 +1,5 @@
-// Counts observed for different lengths of time: the log of the exposure offsets the log rate.
+// A loss that calls one of the library's. Counts were observed for different lengths of time, so the
+// logarithm of that exposure is added to the log rate.
 #include "support.hpp"
 
 namespace lf = lossfold;

@@ -10,10 +10,12 @@ namespace lf = lossfold;
 constexpr lf::index_t dim = 3;
 constexpr double true_noise = 0.09;
 
-//! Quick along the first axis, slow along the second, and flat along the third.
+//! The function to learn. It varies quickly along the first axis, slowly along the second, and not at all
+//! along the third.
 double truth(const float* p) { return std::sin(9.0 * p[0]) + std::cos(3.0 * p[1]); }
 
-//! Resilient steps in a logarithm: they follow the slope's sign alone, so they need no scale and bear noise.
+//! Maximises over a positive value by Rprop steps in its logarithm. They use only the gradient's sign, so
+//! they need no learning rate and tolerate a noisy gradient.
 struct climber {
   double value;
   double step = 0.3;

@@ -1,4 +1,4 @@
-// One mean over shards of different sizes, on every GPU that is present.
+// Computes one mean over shards of different sizes, one on each GPU, and combines them with NCCL.
 #include <lossfold/interop/nccl.cuh>
 
 #include "support.hpp"

@@ -1,4 +1,5 @@
-//! Newton's method, with standard errors. The library supplies the sums, and this the small dense algebra.
+//! Newton's method, with standard errors. The library computes the gradient and the Hessian, and this file
+//! does the small dense linear algebra on the host.
 #pragma once
 
 #include <cmath>
@@ -11,12 +12,12 @@ namespace example {
 
 struct fit_result {
   std::vector<double> estimates;
-  std::vector<double> errors;  //!< From the inverse of the Hessian.
+  std::vector<double> errors;  //!< Standard errors, from the inverse of the Hessian.
   double minimum = 0;
   int iterations = 0;
 };
 
-//! By elimination without pivoting, which suits a positive definite matrix.
+//! Inverts a positive definite matrix by Gauss-Jordan elimination, which then needs no pivoting.
 inline std::vector<double> inverse(std::vector<double> matrix, std::size_t n) {
   for (std::size_t pivot = 0; pivot < n; ++pivot) {
     const double scale = 1 / std::exchange(matrix[pivot * n + pivot], 1);
@@ -52,7 +53,7 @@ fit_result newton(const Executor& executor, const std::vector<double>& start, co
     }
     if (converged) return fit;
 
-    // Far from the minimum a whole step can overshoot.
+    // Far from the minimum a full step can overshoot, so it is halved until the loss does not rise.
     const fit_result before = fit;
     for (int halvings = 0; halvings < 40; ++halvings) {
       for (std::size_t i = 0; i < n; ++i)

@@ -13,14 +13,14 @@ struct peak_nll {
     namespace lf = lossfold;
     const auto& [signal, background, centre, width, decay] = p.items;
     const T z = (mass - centre) / width;
-    const T peak = lf::exp(-z * z / 2) / (T(2.506628274631) * width);  // Its tails are far inside the range.
+    const T peak = lf::exp(-z * z / 2) / (T(2.506628274631) * width);  // Negligible outside [0, 1].
     const T slope = decay * lf::exp(-decay * mass) / -lf::expm1(-decay);
     return (signal + background) / T(events) - lf::log(signal * peak + background * slope);
   }
 };
 
-//! 2,000 events in a peak at 0.5 of width 0.03, over 18,000 that decay at the rate 2. They are the same with
-//! any standard library.
+//! Draws 2,000 events from a peak at 0.5 of width 0.03, and 18,000 from an exponential of rate 2. It avoids
+//! the standard distributions, whose numbers differ between standard libraries.
 inline std::vector<double> draw_masses() {
   std::minstd_rand engine;  // NOLINT(*-random-generator-seed)
   const auto uniform = [&] { return static_cast<double>(engine()) / std::minstd_rand::modulus; };

@@ -1,4 +1,4 @@
-// Six sums in one pass, and a final step that makes them a correlation.
+// Computes Pearson's correlation from six sums, which one pass accumulates.
 #include "support.hpp"
 
 namespace lf = lossfold;
@@ -10,7 +10,8 @@ struct identity {
   }
 };
 
-// About a centre near the means. About zero, the final step would cancel wherever a mean dwarfs the spread.
+// The moments are taken about the means. Taken about zero, they would cancel in `correlation` wherever a mean
+// is much larger than the standard deviation.
 struct moments {
   float x_centre;
   float y_centre;

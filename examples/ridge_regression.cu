@@ -1,4 +1,4 @@
-// Kernel ridge regression on a matrix that is never stored: on a GPU it would take 40 GB.
+// Kernel ridge regression. The matrix is never stored; for the GPU's 100,000 points it would take 40 GB.
 #include <cmath>
 
 #include "support.hpp"
@@ -48,7 +48,7 @@ void regress(const Executor& executor) {
 
   lf::solve_options options;
   options.tolerance = 1e-3;
-  options.may_stop_short = true;  // A lengthscale that fails is reported, and the sweep goes on.
+  options.may_stop_short = true;  // A solve that fails is reported, and the next lengthscale is tried.
   options.progress = [](int iteration, double residual) {
     std::printf("  iteration %3d: residual %.1e\n", iteration, residual);
   };
@@ -63,7 +63,7 @@ void regress(const Executor& executor) {
     std::printf("lengthscale %.2f: %s in %3d iterations, residual %.1e, test error %.4f\n", lengthscale,
                 report.converged ? "converged" : "did not converge", report.iterations, report.residual,
                 error);
-    options.progress = nullptr;  // The rest is the sweep.
+    options.progress = nullptr;  // Only the first solve prints its iterations.
   }
 }
 

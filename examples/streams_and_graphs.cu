@@ -1,4 +1,4 @@
-// A loss that stays on the GPU: enqueued on a stream, captured in a graph, and replayed on new data.
+// Captures a call in a CUDA graph, and replays the graph on new data. The loss stays in GPU memory.
 #include "support.hpp"
 
 namespace lf = lossfold;

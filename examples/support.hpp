@@ -1,4 +1,4 @@
-//! What the examples share: memory beside an executor, random data, and the choice of GPU or CPU.
+//! Helpers for the examples: an array in GPU or host memory, random data, and the choice of executor.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +32,8 @@ inline int gpu_count() {
 }
 #endif
 
-//! An array where the executor runs. Like any type with `data()` and `size()`, it is an operand as it is.
+//! An array in GPU memory for a device executor, and in host memory for a host executor. Like any type with
+//! `data()` and `size()`, it can be passed to a call directly.
 template <class T>
 class buffer {
  public:
@@ -50,7 +51,7 @@ class buffer {
     assign(items);
   }
 
-  //! `size` zeros.
+  //! An array of `size` zeros.
   template <class Executor>
   buffer(const Executor& executor, std::size_t size) : buffer(executor, std::vector<T>(size)) {}
 
@@ -75,7 +76,7 @@ class buffer {
   void copy(const T* from, std::size_t count, T* to) const {
 #if defined(__CUDACC__)
     if (on_device_) {
-      // Ordered against every stream, which is simple rather than fast.
+      // Synchronizing the device orders the copy against every stream. This is simple rather than fast.
       check(cudaDeviceSynchronize());
       check(cudaMemcpy(to, from, count * sizeof(T), cudaMemcpyDefault));
       return check(cudaDeviceSynchronize());
@@ -89,7 +90,7 @@ class buffer {
   bool on_device_;
 };
 
-//! Seeded, so that every run sees the same data.
+//! Random numbers from a fixed seed, so that every run sees the same data.
 class random_source {
  public:
   template <class T = float>
@@ -115,7 +116,7 @@ class random_source {
   std::mt19937_64 engine_{1};  // NOLINT(*-random-generator-seed)
 };
 
-//! Returns what `body()` does, or 1 after printing what it threw.
+//! Returns `body()`. If `body` throws, prints the message and returns 1.
 template <class Body>
 int guarded(const Body& body) {
   try {
@@ -127,7 +128,7 @@ int guarded(const Body& body) {
 }
 
 #if defined(__CUDACC__)
-//! Calls `body(executor)` on the GPU, or on the CPU where there is none, and says which.
+//! Calls `body(executor)` with a device executor if there is a GPU, and otherwise with a host executor.
 template <class Body>
 int run_anywhere(const Body& body) {
   return guarded([&] {
@@ -144,7 +145,7 @@ int run_anywhere(const Body& body) {
   });
 }
 
-//! Calls `body()` if there is a GPU.
+//! Calls `body()` if there is a GPU, and otherwise returns `skipped`.
 template <class Body>
 int run_on_gpu(const Body& body) {
   if (gpu_count() == 0) {

@@ -1,4 +1,5 @@
-// A single-cell model's loss: one ZINB sum for each cell, and one dispersion for each gene, which is learnt.
+// Learns each gene's dispersion in a zero-inflated negative binomial (ZINB) model of single-cell counts. One
+// call sums the loss over each row (a cell), and the gradient over each column (a gene).
 #include <numeric>
 
 #include "support.hpp"
