@@ -5,7 +5,7 @@
 
 #include <lossfold/detail/call/request.hpp>
 #include <lossfold/detail/core/signature.hpp>
-#include <lossfold/detail/plan/schedule.hpp>
+#include <lossfold/detail/plan/checks.hpp>
 
 namespace lossfold::detail {
 

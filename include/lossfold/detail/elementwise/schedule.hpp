@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <lossfold/detail/plan/all_pairs.hpp>
-#include <lossfold/detail/plan/schedule.hpp>
+#include <lossfold/detail/plan/checks.hpp>
 
 namespace lossfold::detail {
 

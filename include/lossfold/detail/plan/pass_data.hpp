@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <lossfold/detail/core/port.hpp>
-#include <lossfold/detail/plan/schedule.hpp>
+#include <lossfold/detail/plan/checks.hpp>
 
 namespace lossfold::detail {
 

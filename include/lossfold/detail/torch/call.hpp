@@ -23,7 +23,8 @@
 #include <utility>
 #include <vector>
 
-#include <lossfold/detail/plan/schedule.hpp>
+#include <lossfold/detail/plan/all_pairs.hpp>
+#include <lossfold/detail/plan/checks.hpp>
 #include <lossfold/detail/torch/kernels/compiled_call.hpp>
 
 namespace lossfold::detail::pytorch {
