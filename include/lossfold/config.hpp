@@ -11,7 +11,7 @@
 #include <cuda/std/utility>
 namespace lossfold::detail {
 namespace stl = cuda::std;
-}
+}  // namespace lossfold::detail
 #else
 #include <cstddef>
 #include <cstdint>
@@ -20,7 +20,7 @@ namespace stl = cuda::std;
 #include <utility>
 namespace lossfold::detail {
 namespace stl = std;
-}
+}  // namespace lossfold::detail
 #endif
 
 #if !defined(__CUDACC_RTC__)

@@ -47,17 +47,33 @@ endif()
 set(check_layers -P "${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake")
 add_test(NAME header/layers COMMAND "${CMAKE_COMMAND}" "-DROOT=${include_dir}" ${check_layers})
 
-# The check, on a header that breaks each of its rules.
-file(CONFIGURE OUTPUT tangled/host/loop.hpp CONTENT [[
+# The check, on headers that break each of its rules.
+file(CONFIGURE OUTPUT tangled/detail/host/loop.hpp CONTENT [[
+#pragma once
 #include <cub/cub.cuh>
-#include <lossfold/reduce.hpp>
+#include <lossfold/detail/rows/pass.hpp>
 #include <lossfold/detail/device/tuning.hpp>
-#include <lossfold/host/kernel.cuh>
+#include <lossfold/detail/host/kernel.cuh>
 ]])
+foreach(header launch pass)
+  file(CONFIGURE OUTPUT tangled/detail/rows/${header}.hpp CONTENT "\n#include <lossfold/detail/rows/host.hpp>\n")
+endforeach()
+file(CONFIGURE OUTPUT tangled/losses/forwards.hpp CONTENT "\n#include <lossfold/math.hpp>\n")
+file(CONFIGURE OUTPUT tangled/losses/private.hpp CONTENT [[
+#pragma once
+#include <lossfold/math.hpp>
+#include <lossfold/values.hpp>
+namespace lossfold {
+namespace detail {
+struct helper {};
+}  // namespace detail
+}  // namespace lossfold
+]])
+string(JOIN ".*" faults "includes CUB" "later layer" "is CPU code, but" "needs nvcc" "is GPU code, but"
+       "is shared code, but" "forwards.hpp has nothing public" "private.hpp has nothing public" "CMake Error")
 add_test(NAME header/layers/faults_are_found
          COMMAND "${CMAKE_COMMAND}" "-DROOT=${CMAKE_CURRENT_BINARY_DIR}/tangled" ${check_layers})
-set_tests_properties(header/layers/faults_are_found
-                     PROPERTIES PASS_REGULAR_EXPRESSION "includes CUB.*later layer.*other executor.*needs nvcc.*CMake Error")
+set_tests_properties(header/layers/faults_are_found PROPERTIES PASS_REGULAR_EXPRESSION "${faults}")
 
 if(NOT CUDAToolkit_FOUND)
   return()
