@@ -99,7 +99,7 @@ def test_arrays_that_are_no_points_are_refused():
     ):
         with pytest.raises(error, match=message):
             KernelMatrix(kernel, points)
-    with pytest.raises(ValueError, match="in that order"):
+    with pytest.raises(ValueError, match="in the same order"):
         KernelMatrix(kernel, TABLE, TABLE[["t", "wet", "year"]])
 
 

@@ -1,4 +1,4 @@
-"""Objects that only convert to arrays, by `__array__`: pandas' Series and DataFrames, xarray, Polars."""
+"""Converts objects that have only `__array__`, as those of pandas, xarray and Polars, to NumPy arrays."""
 
 import importlib
 import math
@@ -12,15 +12,15 @@ _NUMERIC_KINDS = "biufc"
 
 
 def is_array(given: object) -> bool:
-    """Whether `as_array` takes it for an array. NumPy's scalars count."""
+    """Whether `given` shares its memory or converts to an array. NumPy's scalars count."""
     return _shares_memory(given) or hasattr(type(given), "__array__")
 
 
 def as_array(given: Any, missing: float = math.nan) -> Any:
     """An array whose memory can be shared, in NumPy if `given` has to be converted.
 
-    A missing value, as pandas' nullable types have, becomes `missing`. Labels and indexes are ignored. What
-    is no array, or shares its numbers already, comes back as it is.
+    A missing value, as pandas' nullable types have, becomes `missing`. An object that is no array, or
+    whose memory can already be shared, is returned unchanged. The result has no labels; see `labels.py`.
     """
     if _shares_memory(given):
         return _from_objects(given, missing) if _holds_objects(given) else given
@@ -37,12 +37,12 @@ def as_array(given: Any, missing: float = math.nan) -> Any:
 
 
 def _numpy() -> Any:
-    """Not a dependency of lossfold, but of whatever has `__array__`."""
+    """Imported lazily: lossfold does not depend on NumPy, but whatever has `__array__` does."""
     return importlib.import_module("numpy")
 
 
 def _shares_memory(given: object) -> bool:
-    # The type is asked first, as an interface is costly to build, and a tensor may refuse to.
+    # Ask the type first: on an instance these are properties, which are slow and on a tensor may raise.
     return any(
         hasattr(holder, protocol) for holder in (type(given), given) for protocol in _SHARING_PROTOCOLS
     )
@@ -79,7 +79,7 @@ def _from_column(column: Any, missing: float) -> Any:
 
 
 def _from_objects(array: Any, missing: float, holder: str = "an array") -> Any:
-    """NumPy holds a table of mixed types as Python's objects. It would also read text as numbers."""
+    """Converts an array of Python objects item by item, since `astype` would parse strings as numbers."""
     numpy = _numpy()
     absent = getattr(sys.modules.get("pandas"), "NA", None)
 

@@ -12,6 +12,7 @@ from .. import _C
 from .._compile.call import NONE, ONE, PARAMETER, ROW, Array, Call, Functor, Recipe
 from .._compile.plans import HOST, make_plan
 from .._compile.source import NUMBER, Predictor
+from .labels import check_call
 from .linear import Linear
 from .views import DEFAULT_STREAM, View, in_stream_order, is_masked_array, view_of, without_masked_arrays
 
@@ -106,6 +107,7 @@ class Operands:
     def __init__(self, call: Call) -> None:
         if call.group is not None or call.class_group is not None:
             raise ValueError("a process group needs PyTorch's tensors")
+        check_call(call)
         call = without_masked_arrays(call)
         if call.recipe.ignore_nan and call.recipe.functor.of_rows():
             call = _without_nan_rows(call)

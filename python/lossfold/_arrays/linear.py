@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .._compile.call import Array
 from .array_like import as_array
+from .labels import Axis, axis_of, check_paired
 
 
 @dataclass(frozen=True, eq=False)
@@ -11,6 +12,7 @@ class Linear:
     matrix: Array
     coefficients: Array
     offset: Array = None
+    labelled_axes: tuple[Axis | None, ...] = ()  # Of the product, if the matrix or the offset has labels.
 
 
 def linear(matrix: Array, coefficients: Array, offset: Array = None) -> Linear:
@@ -21,4 +23,10 @@ def linear(matrix: Array, coefficients: Array, offset: Array = None) -> Linear:
     Args:
         offset: A number, or one for each row, such as the logarithm of an exposure.
     """
-    return Linear(as_array(matrix), as_array(coefficients), as_array(offset))
+    plain = as_array(matrix), as_array(coefficients), as_array(offset)
+    if plain[0] is matrix and plain[2] is offset:
+        return Linear(*plain)
+    rows = axis_of(matrix, 0, "linear's matrix"), axis_of(offset, 0, "linear's offset")
+    check_paired(*rows)
+    check_paired(axis_of(matrix, 1, "linear's matrix"), axis_of(coefficients, 0, "linear's coefficients"))
+    return Linear(*plain, (rows[0] or rows[1],))

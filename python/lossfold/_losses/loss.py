@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, cast
 
 from .._arrays import evaluate, hessian
+from .._arrays.labels import LabelMismatch
 from .._arrays.linear import Linear
 from .._compile.call import CLASS_WEIGHTS, PARAMETERS, Array, Call, describe
 from .._compile.options import option_position
@@ -97,7 +98,19 @@ class Loss(Generic[_P]):
         except TypeError as error:
             self._blame_keyword(error, keywords)
             raise
-        return fold.fold(call)
+        try:
+            return fold.fold(call)
+        except LabelMismatch as error:
+            raise self._naming_arguments(error, operands, keywords) from None
+
+    def _naming_arguments(
+        self, error: LabelMismatch, operands: Sequence[Any], keywords: dict[str, Any]
+    ) -> ValueError:
+        """The error, with its arrays called by the names of this call's parameters."""
+        parameters = inspect.signature(getattr(self, "__wrapped__", self._describe)).parameters.values()
+        names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+        positional = {names[i] if i < len(names) else f"operand {i}": each for i, each in enumerate(operands)}
+        return ValueError(f"{self.__name__}: {error.message(positional | keywords)}")
 
     def _blame_keyword(self, error: TypeError, given: Iterable[str], *also: str) -> None:
         """Raises a clearer error if a call has a keyword that is not the loss's, nor `also` its caller's."""
@@ -136,9 +149,12 @@ class Loss(Generic[_P]):
         in_order = tuple(sorted(wanted))
         has_tensors = HAS_TORCH and any(isinstance(array, Tensor) for array in call.arrays)
         has_linear = any(isinstance(array, Linear) for array in call.arrays)
-        value, gradients = (fold if has_tensors and not has_linear else evaluate).value_and_grad(
-            call, in_order
-        )
+        try:
+            value, gradients = (fold if has_tensors and not has_linear else evaluate).value_and_grad(
+                call, in_order
+            )
+        except LabelMismatch as error:
+            raise self._naming_arguments(error, operands, keywords) from None
         return value, tuple(gradients[in_order.index(position)] for position in wanted)
 
     def value_grad_and_hessian(
@@ -161,9 +177,12 @@ class Loss(Generic[_P]):
             )
             return found
         call = self._describe_for_derivatives(*self._with_variable_numbers(operands, keywords))
-        return hessian.value_grad_and_hessian(
-            call, _variables(call, wrt, keywords), is_chosen=wrt is not None
-        )
+        try:
+            return hessian.value_grad_and_hessian(
+                call, _variables(call, wrt, keywords), is_chosen=wrt is not None
+            )
+        except LabelMismatch as error:
+            raise self._naming_arguments(error, operands, keywords) from None
 
     def _with_variable_numbers(
         self, operands: Sequence[Any], keywords: dict[str, Any]

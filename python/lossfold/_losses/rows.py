@@ -10,6 +10,7 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from .._arrays.array_like import as_array
+from .._arrays.labels import with_trailing_axes
 from .._arrays.views import view_of
 from .._compile.call import LINKS, Array, Call, Functor, Group, Keywords, Link, describe, one_of
 from .._compile.functors import MULTINOMIAL
@@ -64,6 +65,7 @@ def cross_entropy(
         class_group: A process group whose ranks each hold some of the classes, in the ranks' order. `input`
             and `weight` have this rank's classes, and `target` numbers all of them.
     """
+    labelled_target = target
     if not hasattr(target, "reshape"):  # pandas' objects lack it, and name their types in other ways.
         target = as_array(target)
     shape, target_shape = _shape(input), _shape(target)
@@ -83,7 +85,7 @@ def cross_entropy(
             f"probabilities of the input's, but has shape {list(target_shape)}"
         )
     if has_labels and target_shape != rows:
-        target = target.reshape(())
+        labelled_target = target.reshape(())
     if not has_labels and "float" not in str(getattr(target, "dtype", "float")):
         raise TypeError(
             f"a target of the input's shape must be floating-point probabilities, not {target.dtype}"
@@ -91,18 +93,14 @@ def cross_entropy(
     if not has_labels and (ignore_index >= 0 or class_group is not None):
         raise ValueError("ignore_index and class_group need labels, not probabilities")
 
-    operands: tuple[Array, ...] = (input, target)
+    operands: tuple[Array, ...] = (input, labelled_target)
     if weight is not None:
         if _shape(weight) != (shape[along],):
             raise ValueError(
                 f"weight must have shape [{shape[along]}], one for each class, not {list(_shape(weight))}"
             )
         after = len(shape) - along - 1
-        operands = (
-            input,
-            as_array(weight).reshape((shape[along],) + (1,) * after) if after else weight,
-            target,
-        )
+        operands = (input, with_trailing_axes(weight, after) if after else weight, labelled_target)
     options = (label_smoothing, logit_scale, 0 if soft_cap is None else soft_cap, z_loss)
     is_plain = are_numbers(options) and options == _NO_OPTIONS
     functor = Functor(

@@ -28,11 +28,6 @@ def has_tensor(*given: object) -> bool:
     return any(isinstance(each, Tensor) for each in given)
 
 
-def column_names(points: Array) -> list[object] | None:
-    """Of a table, such as a DataFrame."""
-    return list(points.columns) if hasattr(points, "columns") else None
-
-
 def _as_floats(array: Array, name: str) -> Any:
     found = f"{type(array).__module__}.{type(array).__name__}".removeprefix("builtins.")
     if hasattr(array, "__cuda_array_interface__"):

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from .. import _C
+from .._arrays.labels import Axis, axis_of, check_paired, check_same_features
 from .._C import Operation
 from .._compile.call import Array
-from .arrays import as_tensor, column_names, has_tensor
+from .arrays import as_tensor, has_tensor
 from .autograd import LogSumExp, Product, Solve, matrix_of
 from .hierarchy import Hierarchy
 from .kernels import Kernel
@@ -45,7 +46,10 @@ class KernelMatrix:
 
     __array_ufunc__ = None  # So that NumPy leaves `vector @ matrix` to this class.
     takes_tensors = True  # Whether its points or its kernel were given as any.
-    _column_names: list[object] | None = None
+    # The labels of points that were given as pandas or xarray objects.
+    _row_labels: Axis | None = None
+    _column_labels: Axis | None = None
+    _feature_labels: Axis | None = None
 
     @eagerly
     def __init__(self, kernel: Kernel, rows: Array, columns: Array = None) -> None:
@@ -55,7 +59,13 @@ class KernelMatrix:
         if points.dtype not in (torch.float32, torch.float64):
             raise TypeError(f"the points must be a float32 or float64 tensor, not {points.dtype}")
         self._hierarchy: Hierarchy | None = None
-        self._column_names = column_names(rows)
+        self._row_labels = axis_of(rows, 0, "the points")
+        self._column_labels = (
+            self._row_labels if columns is None else axis_of(columns, 0, "the column points")
+        )
+        self._feature_labels = axis_of(rows, 1, "the points") or axis_of(columns, 1, "the column points")
+        if self._feature_labels:
+            check_paired(self._feature_labels, axis_of(kernel.lengthscales, 0, "the lengthscales"))
         self.rows = _as_matrix(points)
         if self.rows.ndim != 2:
             raise ValueError(f"the points must be a vector or a matrix, but have shape {tuple(points.shape)}")
@@ -76,9 +86,7 @@ class KernelMatrix:
 
     def points(self, array: Array, name: str) -> Tensor:
         """Another set of this dimension, as a matrix."""
-        names = column_names(array)
-        if names and self._column_names and names != self._column_names:
-            raise ValueError(f"{name} must have the columns {self._column_names}, in that order, not {names}")
+        check_same_features(self._feature_labels, axis_of(array, 1, name))
         return self.check(_as_matrix(as_tensor(array, name, self.rows)), name, -1, self.rows.shape[1])
 
     def inputs(self) -> tuple[Any, ...]:
@@ -95,6 +103,7 @@ class KernelMatrix:
     def T(self) -> "KernelMatrix":
         result = copy.copy(self)
         result.rows, result.columns = self.columns, self.rows
+        result._row_labels, result._column_labels = self._column_labels, self._row_labels
         result._hierarchy = self._hierarchy and self._hierarchy.transposed(self.rows, self.columns)
         return result
 
@@ -117,9 +126,13 @@ class KernelMatrix:
 
     def __matmul__(self, right: Array) -> Array:
         """The product with a vector, or with a matrix of several."""
+        if self._column_labels:
+            check_paired(self._column_labels, axis_of(right, 0, "the right-hand side"))
         return self._as_given(self._product(as_tensor(right, "the right-hand side", self.rows)), right)
 
     def __rmatmul__(self, left: Array) -> Array:
+        if self._row_labels:
+            check_paired(self._row_labels, axis_of(left, -1, "the left-hand side"))
         return self._as_given(self.T._product(as_tensor(left, "the left-hand side", self.rows).t()).t(), left)
 
     def sum(self) -> Array:
@@ -167,6 +180,9 @@ class KernelMatrix:
             progress: Called after each iteration with its number and the residual.
             may_stop_short: Return the best estimate instead, with a `ConvergenceWarning`.
         """
+        check_paired(
+            self._row_labels, axis_of(right, 0, "the right-hand side"), axis_of(shift, 0, "the shift")
+        )
         size = len(self.rows)
         given = as_tensor(right, "the right-hand side", self.rows)
         sides = self.check(_as_matrix(given), "the right-hand side", size, -1)
@@ -197,6 +213,8 @@ class KernelMatrix:
             raise NotImplementedError(
                 "lossfold: a hierarchical matrix has no row reduction but sum; use the exact one"
             )
+        if self._column_labels:
+            check_paired(self._column_labels, axis_of(offsets, 0, "the offsets"))
         size = len(self.columns)
         return (
             self.rows.new_zeros(()).expand(size)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _C
+from .._arrays.labels import axis_of, check_paired
 from .._C import Operation
 from .._compile.call import Array
 from .arrays import has_tensor
@@ -115,6 +116,8 @@ class GaussianProcess:
         exact_points: int = 4096,
         trusts_hierarchy: bool = False,
     ) -> None:
+        data = {"the points": points, "the targets": targets, "point_noise": point_noise}
+        check_paired(*[axis_of(array, 0, name) for name, array in data.items()])
         matrix = KernelMatrix(kernel, points)
         self._matrix = matrix if hierarchical is None else matrix.hierarchical(hierarchical)
         self._takes_tensors = has_tensor(points, targets, point_noise)

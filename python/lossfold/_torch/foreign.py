@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from .._arrays.labels import check_call
 from .._arrays.views import View, in_stream_order, view_of, without_masked_arrays
 from .._compile.call import Call
 from .._compile.plans import HOST
@@ -52,6 +53,7 @@ def _as_tensor(view: View) -> Tensor:
 
 
 def call_with_tensors(function: Callable[[Call], _Result], call: Call) -> _Result:
+    check_call(call)
     call = without_masked_arrays(call)
     views = {i: view_of(array) for i, array in enumerate(call.arrays) if is_foreign(array)}
     device = max((view.device for view in views.values()), default=HOST)

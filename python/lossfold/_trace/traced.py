@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from .._arrays.array_like import as_array
 from .._arrays.hessian import as_variable
+from .._arrays.labels import with_trailing_axes
 from .._compile.call import (
     ELEMENT,
     PARAMETER,
@@ -135,7 +135,7 @@ class TracedLoss(Loss[...]):
                     f"{self.__name__} has rows of {length}, and a keyword or an array that it reads has "
                     f"shape {list(shape)}. For one number a row, make it a parameter and name it in per_row."
                 )
-            return as_array(array).reshape((extent,) + (1,) * after) if len(shape) == 1 and after else array
+            return with_trailing_axes(array, after) if len(shape) == 1 and after else array
 
         return [
             laid_out(array) if kind == ROW_PARAMETER else array
