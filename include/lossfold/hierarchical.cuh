@@ -1,4 +1,5 @@
-//! Hierarchical kernel matrices on a GPU. `lossfold.cuh` leaves them out, as CUB's sort is slow to parse.
+//! Hierarchical kernel matrices on a GPU. `lossfold.cuh` leaves them out, since they need CUB's radix sort,
+//! which is slow to compile.
 #pragma once
 
 #include <lossfold/config.hpp>

@@ -7,9 +7,11 @@
 #include <utility>
 #include <vector>
 
+#include <lossfold/matrices/cholesky.hpp>
 #include <lossfold/matrices/conjugate_gradient.hpp>
 #include <lossfold/matrices/gaussian_process.hpp>
 #include <lossfold/matrices/hierarchical.hpp>
+#include <lossfold/matrices/products.hpp>
 
 #include "matrix_kernel.hpp"
 #include "watching.hpp"
@@ -181,7 +183,7 @@ matrix_result run_matrix_call(const Executor& executor, const matrix_call& call)
   } else if constexpr (Operation == op::logsumexp) {
     reduce_rows_into(executor, array(0), reducer::logsumexp{}, matrix, plus_offset{}, array(1));
   } else if constexpr (Operation == op::bilinear_by_points || Operation == op::bilinear_by_parameters) {
-    using weights = detail::bilinear_weights<T, detail::tuning::pairwise::shared_sides<T>>;
+    using weights = detail::bilinear_weights<T, detail::tuning::matrices::shared_sides<T>>;
     differentiate<Operation == op::bilinear_by_points>(executor, matrix, call, weights{input(1), input(2)});
   } else if constexpr (Operation == op::exponential_by_points) {
     differentiate<true>(executor, matrix, call,

@@ -40,7 +40,7 @@ struct plus_offset {
 //! the same bits in each, and the second's shares sum to 1 by the totals of the first.
 template <class T>
 struct exponential_weights {
-  static constexpr bool are_shares = true;
+  static constexpr bool is_softmax = true;
   detail::matrix_ref<T> totals;         //!< Gets each row's largest exponent, and its mass.
   detail::matrix_ref<const T> offsets;  //!< Of the rows.
   detail::matrix_ref<const T> columns;  //!< For each an offset, what is then subtracted, and a factor.
@@ -51,7 +51,7 @@ struct exponential_weights {
     return detail::read_items<3>(columns, column, 0);
   }
 
-  static LOSSFOLD_HD detail::share<T> at(T entry, T offset, const values<T, 3>& column) {
+  static LOSSFOLD_HD detail::softmax_term<T> at(T entry, T offset, const values<T, 3>& column) {
     return {(entry + (offset + column[0])) - column[1], column[2], column[2]};
   }
 

@@ -72,9 +72,9 @@ bool keeps_tensor_cores(const table<>& x, const table<>& y, const Kernel& kernel
       {bound, {}, 1}, detail::input_matrix<float>(v, ""), results};
   auto context = open_context(gpu);
   const detail::sweep_gate gate = detail::try_tensor_cores(gpu, context, task);
-  if (gate.verdict == nullptr) return false;
-  detail::tensor_verdict verdict = context.fetch(gate.verdict);
-  return !detail::sweep_gate{&verdict, true}.is_open();
+  if (gate.status == nullptr) return false;
+  detail::tensor_status status = context.fetch(gate.status);
+  return !detail::sweep_gate{&status, true}.is_open();
 }
 
 __global__ void dated_kernel() {}
@@ -269,7 +269,7 @@ TEST_CASE("a row may be close to more columns than a warp can queue", "[pairwise
                               [](index_t point, double item) { return item + (point == rows - 1 ? 30 : 0); });
   // Most columns are beside the last row, but none of those that give the centre.
   const auto y =
-      normal_cloud(random, stride * detail::tuning::pairwise::centre_samples + 7, 20,
+      normal_cloud(random, stride * detail::tuning::matrices::centre_samples + 7, 20,
                    [](index_t point, double item) { return item + (point % stride > 3 ? 30 : 0); });
   CHECK(keeps_tensor_cores(x, y));
   for (const index_t sides : {1, 2}) CHECK(check_gaussian(x, y, sides) == check_gaussian(x, y, sides));

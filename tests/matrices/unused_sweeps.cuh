@@ -13,14 +13,15 @@ inline constexpr bool is_one_of = (std::is_same_v<T, Choices> || ...);
 //! Whether the tests give this `bound_matrix` no more than three dimensions.
 template <class Matrix>
 inline constexpr bool has_few_dimensions = false;
-template <class Kernel, class T, int Varied, bool IsScaled>
-inline constexpr bool has_few_dimensions<bound_matrix<bound_kernel<Kernel, T, Varied>, T, IsScaled>> =
+template <class Kernel, class T, int ByParameter, bool IsScaled>
+inline constexpr bool has_few_dimensions<bound_matrix<bound_kernel<Kernel, T, ByParameter>, T, IsScaled>> =
     is_one_of<Kernel, test::cut_kernel, test::ring_kernel, inverse_distance_kernel, matern32_kernel,
               rational_quadratic_kernel> ||
-    (std::is_same_v<Kernel, gaussian_kernel> && Varied != -1) || (IsScaled && std::is_same_v<T, double>);
-template <class Left, class Right, class T, int Varied>
+    (std::is_same_v<Kernel, gaussian_kernel> && ByParameter != no_parameter) ||
+    (IsScaled && std::is_same_v<T, double>);
+template <class Left, class Right, class T, int ByParameter>
 inline constexpr bool
-    has_few_dimensions<bound_matrix<bound_kernel<sum_kernel<Left, Right>, T, Varied>, T, false>> = true;
+    has_few_dimensions<bound_matrix<bound_kernel<sum_kernel<Left, Right>, T, ByParameter>, T, false>> = true;
 
 template <class Name>
 inline constexpr bool is_unused_sweep = false;

@@ -1,84 +1,18 @@
-//! Low-rank approximation by randomly pivoted Cholesky.
+//! Low-rank approximation of a kernel matrix by randomly pivoted Cholesky.
 #pragma once
 
-#include <algorithm>
-#include <limits>
-
-#include <lossfold/detail/matrices/solvers/cholesky_steps.hpp>
-#include <lossfold/detail/matrices/solvers/columns.hpp>
-#include <lossfold/detail/matrices/sweeps/host.hpp>
-#include <lossfold/matrices/matrix.hpp>
-#include <lossfold/reduce.hpp>
+#include <lossfold/detail/matrices/operator.hpp>
+#include <lossfold/detail/matrices/solvers/cholesky.hpp>
 
 namespace lossfold {
-namespace detail {
 
-//! Every round accepts a pivot. One that runs out of proposals has cut the residual's trace about fourfold,
-//! so after half as many of those as `T` has bits, only rounding is left.
-template <class T>
-index_t cholesky_rounds(index_t rank) {
-  return std::min(rank, ceil_div(rank, tuning::pairwise::round_pivots) + std::numeric_limits<T>::digits / 2);
-}
-
-template <class T, class Context>
-LOSSFOLD_LOCAL cholesky_arrays<T> allocate_cholesky(Context& context, const matrix_ref<T>& factor) {
-  using arrays = cholesky_arrays<T>;
-  const index_t proposals = tuning::pairwise::proposals_per_pivot * least(arrays::block, factor.columns);
-  index_t nodes = 1;
-  for (index_t level = factor.rows; level > 1 || nodes == 1; level = ceil_div(level, arrays::fan))
-    nodes += level;
-  return {factor,
-          context.template allocate<cholesky_progress>(1),
-          context.template allocate<double>(factor.rows),
-          context.template allocate<double>(factor.rows),
-          context.template allocate<double>(nodes),
-          context.template allocate<index_t>(proposals),
-          allocate_columns<double>(context, proposals, factor.columns),
-          allocate_columns<double>(context, proposals, proposals),
-          context.template allocate<typename arrays::block_row>(arrays::block),
-          context.template allocate<typename arrays::block_row>(factor.columns),
-          context.template allocate<index_t>(factor.columns)};
-}
-
-//! If it `may_wait`, it skips the rounds that have nothing left to do.
-template <class Executor, class T, class Matrix>
-LOSSFOLD_LOCAL void run_cholesky(const Executor& executor, const cholesky_arrays<T>& arrays,
-                                 const Matrix& matrix, stl::uint64_t seed, bool may_wait) {
-  using entries = cholesky_entries<Matrix>;
-  const index_t rows = arrays.factor.rows;
-  const index_t rank = arrays.factor.columns;
-  if (rows == 0 || rank == 0) return;
-  const index_t proposals = arrays.proposed.rows;
-  const index_t entry_cost = 1 + matrix.points.dimension();
-
-  for_each_item(executor, rows, entry_cost, entries{matrix, arrays, entries::step::diagonal});
-  for (index_t round = cholesky_rounds<T>(rank); round > 0; --round) {
-    double* level = arrays.tree;
-    for (index_t nodes = rows; nodes > 1 || level == arrays.tree; nodes = ceil_div(nodes, arrays.fan)) {
-      for_each_item(executor, ceil_div(nodes, arrays.fan), arrays.fan, sum_weights<T>{arrays, level, nodes});
-      level += nodes;
-    }
-    if (may_wait && open_context(executor).fetch(arrays.progress).is_done) break;
-    seed = scramble(seed);
-    for_each_item(executor, proposals, arrays.fan, propose_pivot<T>{arrays, level, seed});
-    for_each_item(executor, proposals * rank, 1, gather_rows<T>{arrays, false});
-    for_each_item(executor, proposals * proposals, entry_cost + rank,
-                  entries{matrix, arrays, entries::step::submatrix});
-    for_each_item(executor, 1, 1, accept_pivots<T>{arrays, ~seed});
-    for_each_item(executor, arrays.block * rank, 1, gather_rows<T>{arrays, true});
-    for_each_item(executor, rows * least(arrays.block, rank), entry_cost,
-                  entries{matrix, arrays, entries::step::columns});
-    for_each_item(executor, rows, arrays.block * rank, finish_columns<T>{arrays});
-  }
-  for_each_item(executor, rows, rank, clear_columns<T>{arrays});
-}
-
-}  // namespace detail
-
-//! Fills `factor`, which is `{rows, rank}`, so that `factor * transpose(factor)` approximates `matrix`, which
-//! must be symmetric and positive semidefinite. It evaluates `rank` columns of the matrix, each chosen with a
-//! probability in proportion to the diagonal that is still unexplained. Once only rounding is left, the
-//! remaining columns are zero. A column-major factor is fastest on a GPU.
+//! Fills `factor`, of shape `{rows, rank}`, so that `factor * transpose(factor)` approximates `matrix`, which
+//! must be symmetric and positive semidefinite. It evaluates `rank` columns of the matrix, each drawn with a
+//! probability in proportion to the residual's diagonal. Once the residual is only rounding error, the
+//! remaining columns are zero.
+//!
+//! The same seed gives the same bits. The call does not synchronize the stream. A column-major factor is
+//! fastest on a GPU.
 template <class Executor, class Factor, class Operator, class T = typename Operator::element_type>
 LOSSFOLD_LOCAL void pivoted_cholesky_into(const Executor& executor, Factor&& factor, const Operator& matrix,
                                           detail::stl::uint64_t seed = 0) {

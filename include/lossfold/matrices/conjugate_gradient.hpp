@@ -1,41 +1,10 @@
-//! Solves `(K + λI) a = b` for a symmetric, positive semidefinite kernel matrix.
+//! Solves `(K + λI) a = b` by conjugate gradients, for a symmetric, positive semidefinite kernel matrix `K`.
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include <lossfold/detail/matrices/solvers/panel_solver.hpp>
-#include <lossfold/reduce.hpp>
 
 namespace lossfold {
 namespace detail {
-
-//! There may be no `factor`.
-template <class Executor, class T>
-LOSSFOLD_LOCAL solve_report solve_system(const Executor& executor, const matrix_ref<T>& solution,
-                                         const linear_system<T>& system, const matrix_ref<const T>& right,
-                                         const matrix_ref<const T>* factor, const solve_options& options) {
-  check_shift(executor, system.shift, "lambda", true);
-  if (factor != nullptr) check_shift(executor, system.shift, "with a preconditioner, lambda", false);
-  checked("the tolerance", options.tolerance, options.tolerance >= 0, "not negative");
-  if (options.max_iterations < 0) reject("max_iterations is negative: ", options.max_iterations);
-  if (options.side_reports != nullptr) options.side_reports->assign(right.columns, {0, 0, true});
-  if (right.rows == 0 || right.columns == 0) return {0, 0, true};
-
-  auto context = open_context(executor);
-  const index_t sides = least(right.columns, tuning::pairwise::panel_sides);
-  std::optional<low_rank_preconditioner<Executor, T>> preconditioner;
-  if (factor != nullptr) preconditioner.emplace(executor, context, *factor, system.shift, sides);
-  panel_solver<Executor, T> solver(executor, context, system, preconditioner ? &*preconditioner : nullptr,
-                                   sides, options);
-  for (index_t first = 0; first < right.columns; first += sides) {
-    solver.solve(solution.some_columns(first, sides), right.some_columns(first, sides));
-    for (index_t s = first; options.side_reports != nullptr && s < least(first + sides, right.columns); ++s)
-      (*options.side_reports)[s] = solver.side(s - first).report;
-  }
-  check_solved(solver.report(), options.may_stop_short);
-  return solver.report();
-}
 
 template <class Executor, class Solution, class Operator, class Lambda, class Right,
           class T = typename Operator::element_type>
@@ -60,10 +29,12 @@ LOSSFOLD_LOCAL solve_report run_solver(const Executor& executor, Solution& solut
 
 }  // namespace detail
 
-//! Solves `(matrix + diag(lambda)) solution = right`. `right` is `{rows}` or `{rows, sides}`, and `lambda` is
-//! a number or `{rows}`. The vectors stay where the executor runs; the call waits for a few numbers in each
-//! iteration, so it cannot be captured. A solve that fails throws a `solve_error`, and leaves the best
-//! estimate that was found, whose residual is at most that of the start.
+//! Solves `(matrix + diag(lambda)) solution = right`. `right` and `solution` are `{rows}` or `{rows, sides}`,
+//! and `lambda` is a number or `{rows}`, and not negative.
+//!
+//! The vectors stay where the executor runs, but each iteration synchronizes the stream to read a few
+//! numbers, so the call cannot be captured in a graph. If the solve fails it throws `solve_error`, and
+//! `solution` holds the best estimate that was found, whose residual is at most that of the starting point.
 template <class Executor, class Solution, class Operator, class Lambda = double, class Right>
 LOSSFOLD_LOCAL solve_report conjugate_gradient(const Executor& executor, Solution&& solution,
                                                const Operator& matrix, Lambda&& lambda, Right&& right,
@@ -72,7 +43,8 @@ LOSSFOLD_LOCAL solve_report conjugate_gradient(const Executor& executor, Solutio
   return detail::run_solver(executor, solution, matrix, lambda, right, no_factor, options);
 }
 
-//! The same, preconditioned by `factor * transpose(factor) + diag(lambda)`, as from `pivoted_cholesky_into`.
+//! The same with the preconditioner `factor * transpose(factor) + diag(lambda)`, for a factor such as that of
+//! `pivoted_cholesky_into`. `lambda` must be positive.
 template <class Executor, class Solution, class Operator, class Lambda = double, class Right, class Factor>
 LOSSFOLD_LOCAL solve_report conjugate_gradient(const Executor& executor, Solution&& solution,
                                                const Operator& matrix, Lambda&& lambda, Right&& right,

@@ -1,10 +1,10 @@
-//! Reading a kernel matrix's entries.
+//! Evaluates the entries of a kernel matrix.
 #pragma once
 
 #include <algorithm>
 
-#include <lossfold/detail/matrices/sweeps/host.hpp>
-#include <lossfold/matrices/matrix.hpp>
+#include <lossfold/detail/matrices/operator.hpp>
+#include <lossfold/host_executor.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -25,33 +25,34 @@ struct store_entry {
 template <class Executor, class Kernel, class T>
 LOSSFOLD_LOCAL void store_entries(const Executor& executor, const matrix_ref<T>& output,
                                   const kernel_matrix<Kernel, T>& matrix, bool diagonal) {
-  auto bound = bind_checked(executor, matrix, layout_of(output, {"the output"}));
+  auto bound = bind_checked(executor, matrix, layout_of(output, {output_name}));
   for_each_item(executor, output.rows * output.columns, 1 + matrix.dimension(),
                 store_entry<decltype(bound)>{bound, output, diagonal});
 }
 
 }  // namespace detail
 
-//! Every entry, into `{rows, columns}`. For a part of the matrix, pass `matrix.block(...)`.
+//! Writes every entry to `output`, of shape `{rows, columns}`. For a submatrix, pass `matrix.block(...)`.
 template <class Executor, class Output, class Kernel, class T>
 LOSSFOLD_LOCAL void entries_into(const Executor& executor, Output&& output,
                                  const kernel_matrix<Kernel, T>& matrix) {
-  const auto entries = detail::output_matrix<T>(output, "the output");
-  detail::expect_shape(entries, "the output", matrix.rows(), matrix.columns(), "the shape of the matrix");
+  const auto entries = detail::output_matrix<T>(output, detail::output_name);
+  detail::expect_shape(entries, detail::output_name, matrix.rows(), matrix.columns(),
+                       "the shape of the matrix");
   detail::store_entries(executor, entries, matrix, false);
 }
 
-//! `output[i] = matrix[i][i]`, for as many as the shorter side has.
+//! `output[i] = matrix[i][i]`, for `i` below `min(rows, columns)`.
 template <class Executor, class Output, class Kernel, class T>
 LOSSFOLD_LOCAL void diagonal_into(const Executor& executor, Output&& output,
                                   const kernel_matrix<Kernel, T>& matrix) {
-  const auto entries = detail::output_matrix<T>(output, "the output");
-  detail::expect_shape(entries, "the output", std::min(matrix.rows(), matrix.columns()), 1,
+  const auto entries = detail::output_matrix<T>(output, detail::output_name);
+  detail::expect_shape(entries, detail::output_name, std::min(matrix.rows(), matrix.columns()), 1,
                        "the length of the diagonal");
   detail::store_entries(executor, entries, matrix, true);
 }
 
-//! `matrix[row][column]`. It waits for the executor's stream.
+//! Returns `matrix[row][column]`. It synchronizes the stream.
 template <class Executor, class Kernel, class T>
 LOSSFOLD_LOCAL T entry(const Executor& executor, const kernel_matrix<Kernel, T>& matrix, index_t row,
                        index_t column) {

@@ -1,4 +1,4 @@
-//! Regression with a Gaussian process: the marginal likelihood with its gradient, and predictions.
+//! Gaussian process regression: the marginal likelihood with its gradient, and predictions.
 #pragma once
 
 #include <cmath>
@@ -14,9 +14,9 @@ namespace detail {
 struct process_access;
 }
 
-//! Targets with a constant `mean` and covariance `variance * matrix + diag(noise + point_noise)`, for a
-//! kernel matrix or a hierarchical one. It does not own its arrays, and is cheap to copy. Assign to its
-//! members to change its parameters.
+//! A model of targets with a constant `mean` and the covariance
+//! `variance * matrix + diag(noise + point_noise)`. `Operator` is a kernel matrix or a hierarchical one. The
+//! process does not own its arrays, and is cheap to copy. Assign to its members to change its parameters.
 template <class Operator>
 class gaussian_process {
   using T = typename Operator::element_type;
@@ -24,7 +24,7 @@ class gaussian_process {
  public:
   Operator matrix;
   double variance;
-  double noise;  //!< A variance too.
+  double noise;  //!< The variance of the noise, not its standard deviation.
   double mean = 0;
 
   template <class Targets>
@@ -38,7 +38,7 @@ class gaussian_process {
         "lossfold: a Gaussian process does not own its arrays, so they cannot be a temporary vector");
   }
 
-  //! With a known variance of its own for each target.
+  //! `point_noise` adds a known variance of its own to each target.
   template <class Targets, class PointNoise>
   gaussian_process(Operator covariances, Targets&& targets, double signal_variance, double noise_variance,
                    PointNoise&& point_noise)
@@ -82,7 +82,7 @@ struct process_access {
     return process.posterior_;
   }
 
-  //! The targets' covariance over the variance, once the call has passed its checks.
+  //! Checks the call's arguments, and returns the targets' covariance divided by the process's variance.
   template <class Executor, class Operator, class... Layouts, class T = typename Operator::element_type>
   LOSSFOLD_LOCAL static linear_system<T> system(const Executor& executor,
                                                 const gaussian_process<Operator>& process,
@@ -102,7 +102,7 @@ struct process_access {
     return {size, multiply, {process.noise, process.point_noise_, 1 / process.variance}};
   }
 
-  //! The targets less the mean, in `context`'s scratch.
+  //! The targets minus the mean, in `context`'s scratch memory.
   template <class Executor, class Context, class Operator>
   LOSSFOLD_LOCAL static matrix_ref<const double> centred_targets(const Executor& executor, Context& context,
                                                                  const gaussian_process<Operator>& process) {
@@ -112,6 +112,7 @@ struct process_access {
   }
 };
 
+//! Scales the parts, which are of the covariance over the variance, back to the process itself.
 inline likelihood assemble(const likelihood_parts& parts, double size, double variance) {
   const auto by_parameters = [](const slopes& all) {
     return std::vector<double>(std::begin(all) + diagonal_slopes, std::end(all));
@@ -126,7 +127,7 @@ inline likelihood assemble(const likelihood_parts& parts, double size, double va
            by_parameters(parts.errors), parts.by_mean_error}};
 }
 
-//! The variances may be left out, as an empty array. Nothing is written unless all is found.
+//! `variances` is empty if they are not wanted. Nothing is written unless every solve succeeds.
 template <class Executor, class Operator, class T>
 LOSSFOLD_LOCAL solve_report run_prediction(const Executor& executor, const matrix_ref<T>& means,
                                            const matrix_ref<T>& variances,
@@ -141,7 +142,7 @@ LOSSFOLD_LOCAL solve_report run_prediction(const Executor& executor, const matri
   const layout inputs = layout_of(points, {"the set of new points"});
   if (variances.rows > 0) process_access::system(executor, process, options, outputs[1], outputs[0], inputs);
   const linear_system<T> own = process_access::system(executor, process, options, outputs[0], inputs);
-  solve_report report{0, 0, true};
+  solve_report report = solved_exactly;
   if (points.rows == 0) return report;
 
   auto context = open_context(executor);
@@ -167,22 +168,21 @@ LOSSFOLD_LOCAL solve_report run_prediction(const Executor& executor, const matri
   if (!is_finite(fold_items(executor, found_means))) fail(solve_failure::not_finite);
   assign(executor, means, items_of(found_means, 1, process.mean));
   assign(executor, variances, scaled_variance{found_variances.data, process.variance});
-  static_cast<void>(context.fetch(found_means.data));  // Waits for the results.
+  static_cast<void>(context.fetch(found_means.data));  // Synchronizes the stream.
   return report;
 }
 
 }  // namespace detail
 
-//! The logarithm of the targets' density, and its derivatives. Beyond `options.exact_points` they are
-//! estimated with random probes, and the same seed gives the same bits. It waits, and throws a `solve_error`
-//! if a solve fails.
+//! The logarithm of the targets' density, and its derivatives. Above `options.exact_points` they are
+//! estimated with random probes, and the same seed gives the same bits. The call synchronizes the stream, and
+//! throws `solve_error` if a solve fails.
 template <class Executor, class Operator, class T = typename Operator::element_type>
 LOSSFOLD_LOCAL likelihood log_marginal_likelihood(const Executor& executor,
                                                   const gaussian_process<Operator>& process,
                                                   const estimate_options& options = {}) {
   using namespace detail;
-  const layout no_output = layout_of(matrix_ref<T>{}, {output_name});
-  const linear_system<T> own = process_access::system(executor, process, options, no_output);
+  const linear_system<T> own = process_access::system(executor, process, options, absent_output<T>());
   auto context = open_context(executor);
   const auto system = make_covariance(executor, context, process.matrix, own);
   const auto targets = process_access::centred_targets(executor, context, process);
@@ -190,8 +190,8 @@ LOSSFOLD_LOCAL likelihood log_marginal_likelihood(const Executor& executor,
 
   const slope_finder find(executor,
                           bind_in_double<every_parameter>(exact_matrix(process.matrix), system.matrix.points),
-                          bind_checked<every_parameter>(executor, process.matrix, no_output), system.shift(),
-                          system.is_hierarchical);
+                          bind_checked<every_parameter>(executor, process.matrix, absent_output<T>()),
+                          system.shift(), system.is_hierarchical);
   solve_plan plan = first_plan(system, options);
   const likelihood_parts parts = solve_by_plan(system, options, plan, [&](const solve_plan& attempt) {
     return attempt.is_exact
@@ -201,9 +201,9 @@ LOSSFOLD_LOCAL likelihood log_marginal_likelihood(const Executor& executor,
   return assemble(parts, static_cast<double>(system.size()), process.variance);
 }
 
-//! The posterior's means at `points`, which is `{count, dimension}`. The process keeps the solve, for as long
-//! as its parameters and the items of its arrays stay the same. It waits. If a solve fails it throws a
-//! `solve_error`, and writes nothing.
+//! Writes the posterior means at `points`, of shape `{count, dimension}`. The process caches the solve, and
+//! reuses it while its parameters and the contents of its arrays stay the same. The call synchronizes the
+//! stream. If a solve fails it throws `solve_error`, and writes nothing.
 template <class Executor, class Means, class Operator, class Points,
           class T = typename Operator::element_type>
 LOSSFOLD_LOCAL solve_report predict(const Executor& executor, Means&& means,
@@ -214,8 +214,8 @@ LOSSFOLD_LOCAL solve_report predict(const Executor& executor, Means&& means,
                                 detail::input_matrix<T>(points, "the set of new points"), options);
 }
 
-//! With the posterior's variances, which leave out the noise. Where they are not exact, they take a solve for
-//! each 16 points.
+//! Also writes the posterior variances, which do not include the noise. Without an exact factorisation, they
+//! take one more solve for each 16 points.
 template <class Executor, class Means, class Variances, class Operator, class Points,
           class T = typename Operator::element_type>
 LOSSFOLD_LOCAL solve_report predict(const Executor& executor, Means&& means, Variances&& variances,

@@ -1,45 +1,14 @@
-//! Derivatives by all of a kernel's parameters at once, and by the points through `logsumexp`.
+//! Derivatives by all of a kernel function's parameters at once, and by the points through `logsumexp`. These
+//! calls do not synchronize the stream.
 #pragma once
 
-#include <lossfold/detail/matrices/solvers/columns.hpp>
 #include <lossfold/matrices/products.hpp>
 
 namespace lossfold {
-namespace detail {
 
-//! The kernel's own, and then its lengthscales.
-template <class Matrix>
-index_t all_parameter_count(const Matrix& matrix) {
-  return own_parameter_count<Matrix> + (Matrix::points_type::is_scaled ? matrix.points.dimension() : 0);
-}
-
-//! `matrix` is bound to `every_parameter`, and has some. `sweep(task)` has to write every row.
-template <class Executor, class Output, class Matrix, class Weights, class Sweep>
-LOSSFOLD_LOCAL void sum_parameter_slopes(const Executor& executor, const matrix_ref<Output>& output,
-                                         const Matrix& matrix, const Weights& weights, const Sweep& sweep) {
-  constexpr bool is_scaled = Matrix::points_type::is_scaled;
-  constexpr int width = is_scaled ? tuning::pairwise::shared_axes<typename Matrix::number> : 1;
-  auto context = open_context(executor);
-  const auto shares = allocate_columns<double>(context, matrix.rows() * weights.groups(), output.rows);
-  const index_t groups =
-      weights.groups() * std::max<index_t>(1, is_scaled ? ceil_div(matrix.points.dimension(), width) : 1);
-  if (shares.rows > 0)
-    sweep(parameter_gradient_task<Matrix, Weights, width>{{{matrix, {}, groups}, weights}, shares});
-  fold_columns_into<reducer::sum>(executor, output, shares.rows, shares);
-}
-
-template <class Executor, class Output, class Matrix, class Weights>
-LOSSFOLD_LOCAL void run_parameter_gradient(const Executor& executor, const matrix_ref<Output>& output,
-                                           const Matrix& matrix, const Weights& weights) {
-  sum_parameter_slopes(executor, output, matrix, weights,
-                       [&](const auto& task) { sweep_rows(executor, task); });
-}
-
-}  // namespace detail
-
-//! The derivatives of `leftᵀ matrix right`, summed over the sides, by `kernel.parameters()` and then by the
-//! lengthscales of `with_lengthscales`. `left` is `{rows}` or `{rows, sides}`, and `right` the same for the
-//! columns.
+//! The gradient of `leftᵀ matrix right`, summed over the right-hand sides. `output` gets the derivatives by
+//! `kernel.parameters()`, and then by the lengthscales of `with_lengthscales`. `left` is `{rows}` or
+//! `{rows, sides}`, and `right` is `{columns}` or `{columns, sides}`.
 template <class Executor, class Output, class Operator, class Left, class Right,
           class T = typename Operator::element_type>
 LOSSFOLD_LOCAL void parameter_gradient_into(const Executor& executor, Output&& output, const Operator& matrix,
@@ -58,11 +27,12 @@ LOSSFOLD_LOCAL void parameter_gradient_into(const Executor& executor, Output&& o
                 "lossfold::values");
   expect_shape(gradient, output_name, all_parameter_count(bound), 1,
                "one item for each of the kernel's parameters and lengthscales");
-  constexpr int width = may_be_wide<Right> ? tuning::pairwise::shared_sides<T> : 1;
+  constexpr int width = may_be_wide<Right> ? tuning::matrices::shared_sides<T> : 1;
   run_parameter_gradient(executor, gradient, bound, bilinear_weights<T, width>{u, v});
 }
 
-//! The derivatives by the row points of `reduce_rows_into` with these arguments, into `{rows, dimension}`.
+//! The derivatives by the row points of what `reduce_rows_into` gives for these arguments. `output` is
+//! `{rows, dimension}`.
 template <class Executor, class Output, class Kernel, class T, class F, class Operand>
 LOSSFOLD_LOCAL void row_gradient_into(const Executor& executor, Output&& output,
                                       reducer::logsumexp /*reducer*/, const kernel_matrix<Kernel, T>& matrix,

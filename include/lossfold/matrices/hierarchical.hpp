@@ -1,10 +1,9 @@
-//! Kernel matrices whose products take near-linear time, to a tolerance.
+//! Hierarchical approximations of kernel matrices, whose products take near-linear time and meet a tolerance.
 #pragma once
 
 #include <memory>
 #include <utility>
 
-#include <lossfold/detail/matrices/tree/fit.hpp>
 #include <lossfold/detail/matrices/tree/refine.hpp>
 
 namespace lossfold {
@@ -12,10 +11,11 @@ namespace detail {
 struct hierarchy_access;
 }
 
-//! Stands for a kernel matrix in products, solvers and Gaussian processes. It never changes, and its copies
-//! share its memory. The matrix's points must outlive it and stay as they are.
+//! Takes the place of a kernel matrix in products, solvers and Gaussian processes. It is immutable, and its
+//! copies share its memory. The matrix's points must outlive it, and must not change.
 //!
-//! What makes another operator from it checks that one's error too, on the executor that built it, and waits.
+//! `with_kernel`, `transposed` and `parameter_derivative` check the error of their result as `hierarchical`
+//! does. They run on the executor that built this matrix, and synchronize its stream.
 template <class Executor, class Kernel, class T>
 class hierarchical_matrix {
  public:
@@ -25,18 +25,20 @@ class hierarchical_matrix {
   [[nodiscard]] index_t columns() const { return matrix_.columns(); }
   [[nodiscard]] index_t dimension() const { return matrix_.dimension(); }
 
-  //! The matrix that it stands for. Any lengthscales are this operator's own copy.
+  //! The matrix that this one approximates. Lengthscales for each dimension are copied, and it refers to the
+  //! copy.
   [[nodiscard]] const kernel_matrix<Kernel, T>& exact() const { return matrix_; }
 
   [[nodiscard]] double tolerance() const { return parts_->tolerance; }
-  //! The relative error that its check found, in the 2-norm.
+  //! The relative error of a product in the 2-norm, as measured when it was built.
   [[nodiscard]] double error_estimate() const { return parts_->error; }
-  //! The interpolation's points along each axis, or 0 if the matrix is small and its products are exact.
+  //! The number of interpolation points along each axis, or 0 if the matrix is small and its products are
+  //! exact.
   [[nodiscard]] int order() const { return parts_->order(); }
   //! The memory that it holds where the executor runs.
   [[nodiscard]] index_t bytes() const { return parts_->bytes(); }
 
-  //! For other parameters, or another kernel, on the same trees.
+  //! The same approximation of another kernel function, or of other parameters. It reuses the trees.
   template <class Other>
   [[nodiscard]] LOSSFOLD_LOCAL hierarchical_matrix<Executor, Other, T> with_kernel(
       const Other& kernel) const {
@@ -60,7 +62,7 @@ class hierarchical_matrix {
       : executor_(executor), matrix_(matrix), parts_(std::move(parts)) {
     if constexpr (detail::is_scaled_kernel<Kernel>) {
       if (parts_->lengthscales.size > 0)
-        matrix_.kernel.lengthscales = {parts_->lengthscales.data(), parts_->lengthscales.size, 1, 1, 0};
+        matrix_.kernel.lengthscales = parts_->lengthscales.column().read_only();
     }
   }
 
@@ -69,7 +71,7 @@ class hierarchical_matrix {
                                                 const detail::point_tree<T>& rows,
                                                 const detail::point_tree<T>& columns) {
     using namespace detail;
-    const auto bound = bind_checked(executor, matrix, layout_of(matrix_ref<T>{}, {output_name}));
+    const auto bound = bind_checked(executor, matrix, absent_output<T>());
     return {executor, matrix,
             std::make_shared<const hierarchy<T>>(fit_hierarchy(executor, bound, tolerance, rows, columns))};
   }
@@ -88,7 +90,7 @@ struct hierarchy_access {
     return matrix.parts_;
   }
 
-  //! `parts` were fitted to this matrix.
+  //! `parts` must have been fitted to `matrix`.
   template <class Executor, class Kernel, class T>
   static hierarchical_matrix<Executor, Kernel, T> make(const Executor& executor,
                                                        const kernel_matrix<Kernel, T>& matrix,
@@ -104,7 +106,8 @@ struct hierarchy_access {
   }
 };
 
-template <int Varied = -1, class Executor, class Builder, class Kernel, class T, class... Layouts>
+template <int ByParameter = no_parameter, class Executor, class Builder, class Kernel, class T,
+          class... Layouts>
 LOSSFOLD_LOCAL auto bind_checked(const Executor& executor,
                                  const hierarchical_matrix<Builder, Kernel, T>& matrix, const layout& output,
                                  const Layouts&... inputs) {
@@ -112,17 +115,20 @@ LOSSFOLD_LOCAL auto bind_checked(const Executor& executor,
       Executor::on_device == Builder::on_device,
       "lossfold: a hierarchical matrix can be used only where it was built, on a GPU or on the host");
   const hierarchy<T>& parts = *hierarchy_access::parts(matrix);
-  auto bound =
-      bind_checked<Varied>(executor, matrix.exact(), output,
-                           layout_of(parts.rows.view.stand_ins, {"the hierarchical matrix"}), inputs...);
+  auto bound = bind_checked<ByParameter>(
+      executor, matrix.exact(), output,
+      layout_of(parts.rows.view.representatives, {"the hierarchical matrix"}), inputs...);
   return bound_hierarchy<decltype(bound)>{bound, &parts};
 }
 
 }  // namespace detail
 
-//! An operator whose products are within `tolerance` of `matrix`'s, relative and in the 2-norm. The points
-//! have 1 to 3 dimensions, and the kernel is of the squared distance and smooth away from 0. It waits, and
-//! throws if the tolerance cannot be met. On a GPU it needs `<lossfold/hierarchical.cuh>`.
+//! Builds an approximation whose products are within a relative `tolerance` of those of `matrix`, in the
+//! 2-norm. The points have 1 to 3 dimensions. The kernel function takes the squared distance, and is smooth
+//! away from 0.
+//!
+//! The call synchronizes the stream, and throws `std::invalid_argument` if the tolerance cannot be met. On a
+//! GPU it needs `<lossfold/hierarchical.cuh>`.
 template <class Executor, class Kernel, class T>
 LOSSFOLD_LOCAL hierarchical_matrix<Executor, Kernel, T> hierarchical(const Executor& executor,
                                                                      const kernel_matrix<Kernel, T>& matrix,
@@ -130,7 +136,8 @@ LOSSFOLD_LOCAL hierarchical_matrix<Executor, Kernel, T> hierarchical(const Execu
   return detail::hierarchy_access::fit(executor, matrix, tolerance, detail::hierarchy<T>{});
 }
 
-//! On the same trees, and to the same tolerance of its own products.
+//! The matrix of derivatives by parameter `Index`, on the same trees. The tolerance is relative to its own
+//! products.
 template <int Index = 0, class Executor, class Kernel, class T>
 LOSSFOLD_LOCAL auto parameter_derivative(const hierarchical_matrix<Executor, Kernel, T>& matrix) {
   return matrix.with_kernel(detail::slope_of<Index>(matrix.exact().kernel));

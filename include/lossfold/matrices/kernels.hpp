@@ -1,215 +1,46 @@
-//! Kernels: functors of the squared distance between two points. Below, `r` is the distance over the
-//! lengthscale.
+//! Kernel functions: what a kernel matrix evaluates for each pair of points. In the formulas below, `r` is
+//! the Euclidean distance over the lengthscale. A constructor throws `std::invalid_argument` unless its
+//! lengthscale, alpha or period is finite and positive.
 //!
-//! A kernel with a member `parameters()` also takes them as arguments after the squared distance, which is
-//! how `parameter_derivative` differentiates it.
+//! A kernel function of your own is a trivially copyable functor with one of these const LOSSFOLD_HD call
+//! operators:
+//!
+//!     T operator()(T squared_distance, T... parameters)
+//!     T operator()(point<T> x, point<T> y, T... parameters)
+//!
+//! - The first form is faster, and is the only one that `with_lengthscales` and `hierarchical` take.
+//! - The operator must be a template to be differentiated, since `T` is then a dual number.
+//! - It has `parameters` only if the functor has a member `parameters()`, which returns them as
+//!   `lossfold::values`. Derivatives are by those. An overload without them is preferred where no such
+//!   derivative is needed.
+//! - An optional `static constexpr index_t most_dimensions` limits the points' dimension.
 #pragma once
 
-#include <lossfold/detail/core/option_value.hpp>
-#include <lossfold/detail/math/limits.hpp>
-#include <lossfold/math.hpp>
-#include <lossfold/values.hpp>
+#include <lossfold/detail/matrices/kernel_formulas.hpp>
 
 namespace lossfold {
-namespace detail {
-
-//! `exp(-x * rate)`. In float on the GPU it takes two instructions if `rate` is the same for many `x`.
-template <class V>
-LOSSFOLD_HD V decay(V x, V rate) {
-#if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) {
-    constexpr float log2_e = 1.44269504F;
-    return scalar::fast_exp2(x * (rate * -log2_e));
-  } else
-#endif
-  {
-    return scalar::exp_or_zero(x * -rate);
-  }
-}
-
-//! Of a normal number. In float on the GPU it is one instruction.
-template <class V>
-LOSSFOLD_HD V inverse_root(V x) {
-#if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) {
-    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-  } else {
-    return ::rsqrt(x);
-  }
-#else
-  return 1 / scalar::sqrt(x);
-#endif
-}
-
-//! A rate that stays finite when it is doubled, so that at distance zero it gives zero and not NaN.
-template <class V>
-LOSSFOLD_HD V finite_rate(V rate) {
-  constexpr V bound = scalar::largest<V> / 4;
-  return lossfold::select(is_less(bound, rate), bound, rate);
-}
-
-LOSSFOLD_HD option_value finite_rates(double rate) {
-  return {finite_rate(rate),
-          static_cast<float>(at_most(rate, static_cast<double>(scalar::largest<float> / 4)))};
-}
-
-// A profile splits a kernel into `rate(lengthscale)`, found once, and `at(squared distance, rate)`: the
-// kernel's expansion in those two. Each derivative by the lengthscale is still to be divided by it. They are
-// written by hand, since differentiating the formulas would cancel near distance zero.
-
-struct gaussian_profile {
-  template <class V>
-  static LOSSFOLD_HD V rate(V lengthscale) {
-    return V(0.5) / (lengthscale * lengthscale);
-  }
-
-  template <class V>
-  static LOSSFOLD_HD expansion<V, 2> at(V squared_distance, V rate) {
-    const V e = decay(squared_distance, rate);
-    const V t = at_most(squared_distance * rate, V(beyond_overflow));
-    return {e, {-rate * e, 2 * t * e}, {rate * e * rate, 2 * rate * e * (1 - t), 2 * t * e * (2 * t - 3)}};
-  }
-};
-
-//! The Matérn kernel of smoothness `Halves / 2`.
-template <int Halves>
-struct matern_profile {
-  template <class V>
-  static LOSSFOLD_HD V rate(V lengthscale) {
-    return lossfold::sqrt(V(Halves)) / lengthscale;
-  }
-
-  template <class V>
-  static LOSSFOLD_HD expansion<V, 2> at(V squared_distance, V rate) {
-    const V distance = scalar::sqrt(squared_distance);
-    const V s = at_most(distance * rate, V(beyond_overflow));
-    const V e = decay(distance, rate);
-    const V half = rate * e / 2;
-    if constexpr (Halves == 1) {
-      const V slope = -half / distance;
-      return {
-          e, {slope, s * e}, {-slope * (1 + s) / (2 * squared_distance), slope * (s - 1), s * e * (s - 2)}};
-    } else if constexpr (Halves == 3) {
-      const V slope = -half * rate;
-      return {(1 + s) * e,
-              {slope, s * s * e},
-              {-slope * rate / (2 * distance), slope * (s - 2), s * s * e * (s - 3)}};
-    } else {
-      constexpr auto third = V(1.0 / 3);
-      const V scale = half * third * rate;
-      const V by_scale = s * s * e * third;
-      return {(1 + s * (1 + s * third)) * e,
-              {-scale * (1 + s), by_scale * (1 + s)},
-              {scale * rate / 2 * rate, scale * (2 + s * (2 - s)), by_scale * (s * (s - 3) - 3)}};
-    }
-  }
-};
-
-//! `(1 + u)^-alpha` for `u = squared_distance / (2 alpha lengthscale²)`, through its logarithm's derivatives.
-template <class V>
-LOSSFOLD_HD expansion<V, 3> rational_quadratic(V squared_distance, V lengthscale, V alpha) {
-  using lossfold::select;
-  const V rate = finite_rate(V(0.5) / (alpha * lengthscale * lengthscale));
-  const V u = squared_distance * rate;
-
-  // For a small alpha the kernel is far from zero where u overflows, so u is scaled down there.
-  constexpr auto shrink = V(scalar::is_float<V> ? 0x1p-104 : 0x1p-970);
-  constexpr auto log_shrink = V(ln_2 * (scalar::is_float<V> ? -104 : -970));
-  const bool fits = is_finite(u);
-  const V logarithm =
-      scalar::log1p(select(fits, u, squared_distance * shrink * rate)) - select(fits, 0, log_shrink);
-  const V k = decay(logarithm, alpha);
-
-  const V rest = 1 / (1 + u);
-  const V share = select(fits, u * rest, 1);
-  const V inverse = finite_rate(1 / lengthscale);
-  const V by_distance = -alpha * (rate * rest);
-  const V by_scale = 2 * alpha * share * inverse;
-  const V by_alpha = select(u < 1, u * (u * horner(coefficients::log1p_to_one<V>(), u) - share),
-                            share - at_most(logarithm, V(beyond_overflow)));
-  return {k,
-          {k * by_distance, k * by_scale, k * by_alpha},
-          {k * by_distance * (by_distance - rate * rest), k * by_distance * (by_scale - 2 * rest * inverse),
-           k * by_scale * (by_scale - (1 + 2 * rest) * inverse), k * by_distance * (by_alpha + share / alpha),
-           k * by_scale * (by_alpha + share / alpha), k * (by_alpha * by_alpha + share * share / alpha)}};
-}
-
-LOSSFOLD_HD option_value positive(const char* name, double value) {
-  return checked(name, value, value > 0, "positive");
-}
-
-//! `sin(pi * x)²`. Whole periods are taken off first, which is exact and leaves a small angle.
-template <class T>
-LOSSFOLD_HD T squared_sine_pi(const T& x) {
-  using V = value_t<T>;
-  constexpr auto pi_squared = V(pi * pi);
-  const V rest = value_of(x) - scalar::rint(value_of(x));
-  const V sine = V(pi) * scalar::sin_pi_over_pi(rest);
-  const V cosine_over_pi = scalar::sin_pi_over_pi(V(0.5) - scalar::abs(rest));
-  return chain(
-      {sine * sine, {2 * pi_squared * sine * cosine_over_pi}, {2 * pi_squared * (1 - 2 * sine * sine)}}, x);
-}
-
-//! The base of the library's kernels, through which they find `+` and `*`.
-struct library_kernel {};
-
-template <class Profile>
-class lengthscale_kernel : public library_kernel {
- public:
-  LOSSFOLD_HD explicit lengthscale_kernel(double lengthscale = 1)
-      : lengthscale_(positive("the lengthscale", lengthscale)),
-        rate_(finite_rates(Profile::rate(lengthscale))) {}
-
-  [[nodiscard]] LOSSFOLD_HD values<double, 1> parameters() const { return {lengthscale_.as<double>()}; }
-
-  template <class T>
-  LOSSFOLD_HD T operator()(T squared_distance) const {
-    const auto k = Profile::at(value_of(squared_distance), rate_.as<T>());
-    const T result = chain({k.value, {k.slopes[0]}, {k.curvatures[0]}}, squared_distance);
-    return zero_where_stationary(is_equal(squared_distance, T(0)), result, squared_distance);
-  }
-
-  template <class T>
-  LOSSFOLD_HD T operator()(T squared_distance, T lengthscale) const {
-    const auto k = Profile::at(value_of(squared_distance), finite_rate(Profile::rate(value_of(lengthscale))));
-    const auto inverse = finite_rate(1 / value_of(lengthscale));
-    const T result =
-        chain({k.value,
-               {k.slopes[0], k.slopes[1] * inverse},
-               {k.curvatures[0], k.curvatures[1] * inverse, k.curvatures[2] * inverse * inverse}},
-              squared_distance, lengthscale);
-    return zero_where_stationary(is_equal(squared_distance, T(0)), result, squared_distance);
-  }
-
- private:
-  option_value lengthscale_;
-  option_value rate_;
-};
-
-}  // namespace detail
 
 //! `exp(-r² / 2)`.
 struct gaussian_kernel : detail::lengthscale_kernel<detail::gaussian_profile> {
   using lengthscale_kernel::lengthscale_kernel;
 };
 
-//! `exp(-r)`, of the Euclidean distance.
+//! `exp(-r)`.
 struct laplacian_kernel : detail::lengthscale_kernel<detail::matern_profile<1>> {
   using lengthscale_kernel::lengthscale_kernel;
 };
 
-//! `(1 + s) exp(-s)` with `s = sqrt(3) r`.
+//! Matérn 3/2: `(1 + s) exp(-s)` with `s = sqrt(3) r`.
 struct matern32_kernel : detail::lengthscale_kernel<detail::matern_profile<3>> {
   using lengthscale_kernel::lengthscale_kernel;
 };
 
-//! `(1 + s + s² / 3) exp(-s)` with `s = sqrt(5) r`.
+//! Matérn 5/2: `(1 + s + s² / 3) exp(-s)` with `s = sqrt(5) r`.
 struct matern52_kernel : detail::lengthscale_kernel<detail::matern_profile<5>> {
   using lengthscale_kernel::lengthscale_kernel;
 };
 
-//! `(1 + r² / (2 alpha))^-alpha`.
+//! `(1 + r² / (2 alpha))^-alpha`. Its parameters are the lengthscale and alpha.
 class rational_quadratic_kernel : public detail::library_kernel {
  public:
   LOSSFOLD_HD explicit rational_quadratic_kernel(double lengthscale = 1, double alpha = 1)
@@ -237,10 +68,11 @@ class rational_quadratic_kernel : public detail::library_kernel {
   detail::option_value alpha_;
 };
 
-//! `exp(-2 sin²(pi distance / period) / lengthscale²)`, for points on a line.
+//! `exp(-2 sin²(pi distance / period) / lengthscale²)`, for points on a line. Its parameters are the
+//! lengthscale and the period.
 class periodic_kernel : public detail::library_kernel {
  public:
-  //! In a plane, no periodic function of the distance but a constant is positive definite.
+  //! In more dimensions, no periodic function of the distance is positive definite, except a constant.
   static constexpr index_t most_dimensions = 1;
 
   LOSSFOLD_HD explicit periodic_kernel(double lengthscale = 1, double period = 1)
@@ -268,7 +100,8 @@ class periodic_kernel : public detail::library_kernel {
   detail::option_value period_;
 };
 
-//! The same value for all pairs. A number that is added to a kernel, or multiplies one, becomes this.
+//! The same value for all pairs. A number that is added to a kernel function, or multiplies one, becomes
+//! this.
 class constant_kernel : public detail::library_kernel {
  public:
   LOSSFOLD_HD explicit constant_kernel(double value = 1)
@@ -290,8 +123,8 @@ class constant_kernel : public detail::library_kernel {
   detail::option_value value_;
 };
 
-//! One over the distance, and 0 for coincident points: those whose squared distance is below the normal
-//! numbers.
+//! `1 / distance`, or 0 for points that coincide, which means that their squared distance is zero or
+//! subnormal.
 struct inverse_distance_kernel : detail::library_kernel {
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance) const {

@@ -1,4 +1,4 @@
-//! Kernel matrices, which are described and never stored.
+//! Kernel matrices. One is described by its kernel function and its points, and its entries are never stored.
 #pragma once
 
 #include <type_traits>
@@ -12,7 +12,9 @@ namespace detail {
 struct matrix_access;
 }
 
-//! `K[i][j] = kernel(rows[i], columns[j])`. Like a view, it owns nothing and is cheap to copy.
+//! The matrix `K[i][j] = kernel(row_points[i], column_points[j])`. Like a view, it owns no memory and is
+//! cheap to copy. Every array in a call on it must have the points' element type `T`, and be where the
+//! executor runs.
 template <class Kernel, class T>
 class kernel_matrix {
   static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>,
@@ -21,10 +23,12 @@ class kernel_matrix {
  public:
   using element_type = T;
 
-  //! Assign to it to change the parameters. A call, or a captured graph, uses the kernel that it saw.
+  //! Assign to this member to change the parameters. A call, or a captured graph, keeps the copy that it was
+  //! given.
   Kernel kernel;
 
-  //! Each set is `{points, dimension}`, with any strides, or a vector of points on a line.
+  //! Each set of points has the shape `{count, dimension}`, with any strides, or is a vector of points on a
+  //! line. Throws `std::invalid_argument` if the dimensions differ.
   template <class Rows, class Columns>
   kernel_matrix(const Kernel& function, Rows&& row_points, Columns&& column_points)
       : kernel(function),
@@ -47,7 +51,8 @@ class kernel_matrix {
     return {kernel, {points_.columns, points_.rows, !points_.swapped}};
   }
 
-  //! The part of that size whose first entry is `[first_row][first_column]`.
+  //! The submatrix of that size whose first entry is `[first_row][first_column]`. Throws if it is out of
+  //! range.
   [[nodiscard]] kernel_matrix block(index_t first_row, index_t first_column, index_t row_count,
                                     index_t column_count) const {
     return {kernel,
@@ -72,10 +77,10 @@ class kernel_matrix {
                    "cosine, and use a kernel that is not periodic");
   }
 
-  static auto slice(detail::matrix_ref<const T> points, index_t first, index_t count, const char* side) {
+  static auto slice(detail::matrix_ref<const T> points, index_t first, index_t count, const char* noun) {
     if (first < 0 || count < 0 || count > points.rows - first) {
-      detail::reject("cannot take ", count, " from ", side, " ", first, " on: the matrix has ", points.rows,
-                     " ", side, "s");
+      detail::reject("cannot take ", count, " from ", noun, " ", first, " on: the matrix has ", points.rows,
+                     " ", noun, "s");
     }
     if (count > 0 && points.columns > 0) points.data += first * points.row_stride;
     points.rows = count;
@@ -102,69 +107,11 @@ struct matrix_access {
   }
 };
 
-template <class Kernel, class T>
-matrix_ref<const T> lengthscales_of([[maybe_unused]] const kernel_matrix<Kernel, T>& matrix) {
-  if constexpr (is_scaled_kernel<Kernel>) {
-    static_assert(std::is_same_v<decltype(matrix.kernel.lengthscales), matrix_ref<const T>>,
-                  "lossfold: the lengthscales must have the element type of the kernel matrix's points");
-    expect_shape(matrix.kernel.lengthscales, "the array of lengthscales", matrix.dimension(), 1,
-                 "one for each of the points' coordinates");
-    return matrix.kernel.lengthscales;
-  } else {
-    return {};
-  }
-}
-
-//! Throws unless each is positive. On a GPU it waits.
-template <class Context, class T>
-LOSSFOLD_LOCAL void check_lengthscales(const Context& context, const matrix_ref<const T>& lengthscales) {
-  for (index_t axis = 0; axis < lengthscales.rows; ++axis) {
-    const T lengthscale = context.fetch(&lengthscales(axis));
-    if (!is_less(T(0), lengthscale)) reject("lengthscale ", axis, " must be positive, but is ", lengthscale);
-  }
-}
-
-//! The matrix in the form that executors run, once the memory of the call has passed its checks. An operator
-//! stands for a matrix by overloading this, and for what it returns `exact_part`, `run_product`,
-//! `multiply_at` and `run_parameter_gradient`.
-template <int Varied = -1, class Executor, class Kernel, class T, class... Layouts>
-LOSSFOLD_LOCAL auto bind_checked(const Executor& executor, const kernel_matrix<Kernel, T>& matrix,
-                                 const layout& output, const Layouts&... inputs) {
-  const point_sets<T>& points = matrix_access::points(matrix);
-  const matrix_ref<const T> lengthscales = lengthscales_of(matrix);
-  check_memory(executor, output,
-               {layout_of(points.rows, {"the set of row points"}),
-                layout_of(points.columns, {"the set of column points"}),
-                layout_of(lengthscales, {"the array of lengthscales"}), inputs...});
-  if constexpr (!Executor::on_device) check_lengthscales(open_context(executor), lengthscales);
-  const auto kernel = bind_kernel<T, Varied>(matrix.kernel);
-  return bound_matrix<std::remove_const_t<decltype(kernel)>, T, is_scaled_kernel<Kernel>>{
-      kernel, {points, lengthscales}};
-}
-
-template <int Index, class Kernel>
-parameter_slope<Kernel, Index> slope_of(const Kernel& kernel) {
-  static_assert(Index >= 0 && Index < parameter_count<Kernel>,
-                "lossfold: the kernel has no such parameter; it lists them in a member parameters() that "
-                "returns lossfold::values");
-  return {kernel};
-}
-
-template <int Index, class Kernel, class T>
-scaled_kernel<parameter_slope<Kernel, Index>, T> slope_of(const scaled_kernel<Kernel, T>& scaled) {
-  return {slope_of<Index>(scaled.kernel), scaled.lengthscales};
-}
-
-template <class Operator>
-void expect_square(const Operator& matrix, const char* call) {
-  if (matrix.rows() == matrix.columns()) return;
-  reject(call, " needs a square matrix, but this one is ", matrix.rows(), " x ", matrix.columns());
-}
-
 }  // namespace detail
 
-//! A kernel of the squared distance, with each coordinate's difference divided by its own lengthscale. These
-//! are a vector where the executor runs, which is not copied.
+//! `kernel` with a lengthscale for each dimension, by which that coordinate's difference is divided. `kernel`
+//! is a function of the squared distance. `lengthscales` is a vector of positive numbers where the executor
+//! runs; it is not copied.
 template <class Kernel, class Lengthscales>
 auto with_lengthscales(const Kernel& kernel, Lengthscales&& lengthscales) {
   using T = detail::element_of<Lengthscales>;

@@ -1,27 +1,12 @@
-//! What a kernel of two points receives.
+//! The argument type of a kernel function of two points.
 #pragma once
 
-#include <lossfold/config.hpp>
+#include <lossfold/detail/matrices/matrix_ref.hpp>
 #include <lossfold/dual.hpp>
 
 namespace lossfold {
-namespace detail {
 
-//! A first direction so low that no coordinate is a variable.
-inline constexpr index_t no_directions = -64;
-
-template <class V>
-struct coordinates {
-  const V* data;
-  index_t size;
-  index_t stride;
-  //! Where the point is made of duals, direction `i` is coordinate `first_direction + i`.
-  index_t first_direction = no_directions;
-};
-
-}  // namespace detail
-
-//! The coordinates of one point, as float, double or dual numbers.
+//! A read-only view of one point's coordinates. `T` is float, double or a dual number.
 template <class T>
 class point {
  public:

@@ -1,67 +1,16 @@
-//! Reductions along the rows of a kernel matrix: products, their derivatives, and any reducer.
+//! Reductions along the rows of a kernel matrix: products, their derivatives by the points, and any reducer.
 //!
-//! They have the guarantees of the other `_into` calls. Outputs and right-hand sides may have any strides.
+//! Like the other `_into` calls, they check their arguments before they write, throw `std::invalid_argument`
+//! for a bad one, and do not synchronize the stream. Arrays may have any strides. "Sides" are right-hand
+//! sides.
 #pragma once
 
-#include <lossfold/detail/matrices/sweeps/gradient_tasks.hpp>
-#include <lossfold/detail/matrices/sweeps/host.hpp>
-#include <lossfold/matrices/matrix.hpp>
+#include <lossfold/detail/matrices/operator.hpp>
+#include <lossfold/detail/matrices/sweeps/products.hpp>
+#include <lossfold/matrices/index_reducers.hpp>
 
 namespace lossfold {
 namespace detail {
-
-inline constexpr const char* right_name = "the right-hand side";
-inline constexpr const char* output_name = "the output";
-
-template <class Operator, class Array, class T = typename Operator::element_type>
-matrix_ref<const T> right_hand_side(const Operator& matrix, Array& array) {
-  const auto right = input_matrix<T>(array, right_name);
-  expect_shape(right, right_name, matrix.columns(), right.columns, "a row for each column of the matrix");
-  return right;
-}
-
-template <class Kernel, class T, class Array>
-matrix_ref<const T> column_operand(const kernel_matrix<Kernel, T>& matrix, Array& array) {
-  const auto items = input_matrix<T>(array, "the operand");
-  expect_shape(items, "the operand", matrix.columns(), 1, "one item for each column of the matrix");
-  return items;
-}
-
-//! Whether an argument may have several sides. A flat array has one, and compiles no kernel for more.
-template <class Array>
-inline constexpr bool may_be_wide = !is_flat_view<decltype(as_input(std::declval<Array&>()))>;
-
-template <bool MayBeWide, class Executor, class Matrix, class T>
-LOSSFOLD_LOCAL void run_product(const Executor& executor, const matrix_ref<T>& output, const Matrix& matrix,
-                                const matrix_ref<const T>& right) {
-  if (output.rows == 0 || output.columns == 0) return;
-  if constexpr (MayBeWide) {
-    constexpr int width = tuning::pairwise::shared_sides<T>;
-    if (right.columns > tuning::pairwise::separate_sides)
-      return sweep_rows(
-          executor, product_task<Matrix, width>{{matrix, {}, ceil_div(right.columns, width)}, right, output});
-  }
-  sweep_rows(executor, product_task<Matrix, 1>{{matrix, {}, right.columns}, right, output});
-}
-
-//! The product with other points as the rows.
-template <class Executor, class Matrix, class T>
-LOSSFOLD_LOCAL void multiply_at(const Executor& executor, const matrix_ref<T>& output, Matrix matrix,
-                                const matrix_ref<const T>& points, const matrix_ref<const T>& right) {
-  matrix.points.rows = points;
-  run_product<false>(executor, output, matrix, right);
-}
-
-//! `output` is for the first group of weights, and `pitch` leads to the next.
-template <class Executor, class Matrix, class Weights, class T>
-LOSSFOLD_LOCAL void run_point_gradient(const Executor& executor, const matrix_ref<T>& output, index_t pitch,
-                                       const Matrix& matrix, const Weights& weights) {
-  constexpr int width = tuning::pairwise::shared_axes<T>;
-  const index_t groups = weights.groups() * ceil_div(output.columns, width);
-  if (output.rows == 0 || groups == 0) return;
-  sweep_rows(executor,
-             point_gradient_task<Matrix, Weights, width>{{{matrix, {}, groups}, weights}, output, pitch});
-}
 
 struct entry_alone {
   template <class T>
@@ -96,7 +45,8 @@ LOSSFOLD_LOCAL void run_reduction(const Executor& executor, const Output& output
 
 }  // namespace detail
 
-//! `output = matrix * right`: `{rows}` from `{columns}`, or `{rows, sides}` from `{columns, sides}`.
+//! `output = matrix * right`, for a kernel matrix or a hierarchical one. Their shapes are `{rows}` and
+//! `{columns}`, or `{rows, sides}` and `{columns, sides}`.
 template <class Executor, class Output, class Operator, class Right,
           class T = typename Operator::element_type>
 LOSSFOLD_LOCAL void multiply_into(const Executor& executor, Output&& output, const Operator& matrix,
@@ -111,9 +61,9 @@ LOSSFOLD_LOCAL void multiply_into(const Executor& executor, Output&& output, con
   run_product<may_be_wide<Right>>(executor, product, bound, sides);
 }
 
-//! The derivatives of `matrix * right` with respect to the row points, with the column points held fixed.
-//! Row `i` of the product depends on point `i` alone, so `output` is `{rows, dimension}`, or `{rows, sides,
-//! dimension}`. Under a kernel of the squared distance, points that coincide contribute zero.
+//! The derivatives of `matrix * right` by the row points, with the column points held fixed. Row `i` of the
+//! product depends only on point `i`, so `output` is `{rows, dimension}`, or `{rows, sides, dimension}`. For
+//! a function of the squared distance, points that coincide contribute zero.
 template <class Executor, class Output, class Kernel, class T, class Right>
 LOSSFOLD_LOCAL void row_gradient_into(const Executor& executor, Output&& output,
                                       const kernel_matrix<Kernel, T>& matrix, Right&& right) {
@@ -139,7 +89,8 @@ LOSSFOLD_LOCAL void row_gradient_into(const Executor& executor, Output&& output,
   run_point_gradient(executor, plane, sides.columns == 1 ? 0 : strides[1], bound, side_weights<T>{sides});
 }
 
-//! `output[i]` is row `i` folded by `reducer`, which may also be `reducer::argmin` or `reducer::argmax`.
+//! `output[i]` is the reduction of row `i` by `reducer`, which may also be `reducer::argmin` or
+//! `reducer::argmax`.
 template <class Executor, class Output, class Reducer, class Kernel, class T>
 LOSSFOLD_LOCAL void reduce_rows_into(const Executor& executor, Output&& output, const Reducer& reducer,
                                      const kernel_matrix<Kernel, T>& matrix) {
@@ -147,7 +98,7 @@ LOSSFOLD_LOCAL void reduce_rows_into(const Executor& executor, Output&& output, 
                         detail::matrix_ref<const T>{});
 }
 
-//! `output[i]` is `f(matrix[i][j], operand[j])` over all `j`, folded by `reducer`.
+//! `output[i]` is the reduction of `f(matrix[i][j], operand[j])` over all `j`.
 template <class Executor, class Output, class Reducer, class Kernel, class T, class F, class Operand>
 LOSSFOLD_LOCAL void reduce_rows_into(const Executor& executor, Output&& output, const Reducer& reducer,
                                      const kernel_matrix<Kernel, T>& matrix, const F& f, Operand&& operand) {

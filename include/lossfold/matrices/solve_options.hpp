@@ -1,4 +1,4 @@
-//! What goes into a solve, beside its arrays, and what comes out.
+//! The options, reports and errors of the solvers.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 
 namespace lossfold {
 
-//! Why a solve failed. Of several causes, a report has the last in this list.
+//! Why a solve failed. If there are several causes, a report has the one that is last in this list.
 enum class solve_failure : std::uint8_t {
   none,
   out_of_iterations,
@@ -22,10 +22,11 @@ enum class solve_failure : std::uint8_t {
   not_positive_definite
 };
 
-//! Of several right-hand sides, it has the most iterations and the greatest residual.
+//! How a solve went. For several right-hand sides, it has the most iterations and the greatest residual of
+//! any.
 struct solve_report {
   int iterations = 0;
-  //! Of the solution as it was written, from a product of its own.
+  //! The relative residual of the solution that was written, measured by one more product.
   double residual = 0;
   //! Whether that residual is within the tolerance.
   bool converged = false;
@@ -70,61 +71,54 @@ class solve_error : public std::runtime_error {
   solve_report report_;
 };
 
-//! Residuals are relative, for each right-hand side: `|b - (K + λI) a| / |b|`.
+//! The options of `conjugate_gradient`. The tolerance bounds the relative residual of each right-hand side,
+//! `|b - (K + λI) a| / |b|`.
 struct solve_options {
   double tolerance = 1e-4;
   int max_iterations = 1000;
-  //! Start from what the solution holds, not from zero, unless that is NaN or wrong in every digit.
+  //! Start from the solution's contents instead of zero, unless they are NaN or wrong in every digit.
   bool warm_start = false;
   //! Called after each iteration, counted from 1, with the recurrence's estimate of the residual: the
-  //! greatest among the sides that took part.
+  //! greatest among the right-hand sides that were still iterating.
   std::function<void(int iteration, double residual)> progress{};
   //! If not null, it gets a report for each right-hand side.
   std::vector<solve_report>* side_reports = nullptr;
-  //! Return the report of a solve that fails. A matrix that is not positive definite throws even so.
+  //! If the solve fails, return its report instead of throwing. A matrix that is not positive definite still
+  //! throws.
   bool may_stop_short = false;
 };
 
-//! For the calls that make their own preconditioner `P`.
+//! The options of Gaussian processes and `log_determinant`, which build their own preconditioner `P`.
 struct estimate_options {
-  //! Of a likelihood's residuals, relative, in the norm of `P⁻¹`. A predicted mean is within `10 tolerance`
-  //! of the posterior's deviation, and a variance within `5 tolerance` of itself.
+  //! For a likelihood, the bound on its solves' relative residuals, in the norm of `P⁻¹`. A predicted mean is
+  //! within `10 tolerance` posterior standard deviations, and a variance within a relative `5 tolerance`.
   double tolerance = 1e-2;
   int max_iterations = 1000;
-  //! The columns of the preconditioner's factor. If it is not given, it grows until the solves are quick.
+  //! The rank of the preconditioner's factor. If it is not given, it grows until the solves converge quickly.
   std::optional<index_t> rank{};
-  //! Up to 15 probes share a product.
+  //! The number of random probe vectors, at least 2. Up to 15 share each product.
   int probes = 15;
   std::uint64_t seed = 0;
   //! As in `solve_options`.
   std::function<void(int iteration, double residual)> progress{};
   //! As in `solve_options`. The call then makes no second attempt with a greater rank or in double.
   bool may_stop_short = false;
-  //! Up to this many points, the matrix is stored and factorised in double, and the results are exact. That
-  //! is also done in predictions from three times as many, and for five times where iterations are slow.
+  //! Up to this many points, the matrix is stored and factorised in double, and the results are exact.
+  //! Predictions do that for up to three times as many points, and any call for up to five times as many if
+  //! iterations are slow.
   index_t exact_points = 4096;
-  //! Has predictions take a hierarchical matrix's products as exact. Otherwise they check their solves with
+  //! Lets predictions treat a hierarchical matrix's products as exact. Otherwise they check their solves with
   //! the exact matrix, in quadratic time.
   bool trusts_hierarchy = false;
 };
 
+//! A number that may come from random probes.
 struct estimate {
   double value = 0;
-  //! From the probes' scatter and a bound on what stopping the solves left out. Zero if the value is exact.
+  //! Combines the probes' scatter with a bound on the error of stopping the solves. Zero if the value is
+  //! exact.
   double standard_error = 0;
   solve_report solves;
 };
 
-namespace detail {
-
-//! Throws for a failure that the caller did not ask to be given.
-inline void check_solved(const solve_report& report, bool may_stop_short) {
-  if (!report.converged && (!may_stop_short || report.cause == solve_failure::not_positive_definite))
-    throw solve_error(report);
-}
-
-//! For a failure that is found without iterating.
-[[noreturn]] inline void fail(solve_failure cause) { throw solve_error({0, 0, false, cause}); }
-
-}  // namespace detail
 }  // namespace lossfold

@@ -1,4 +1,4 @@
-//! The arrays of a call on a kernel matrix, and their checks.
+//! Turns the array arguments of a call on a kernel matrix into `matrix_ref`s, and checks them.
 #pragma once
 
 #include <initializer_list>
@@ -11,10 +11,19 @@
 
 namespace lossfold::detail {
 
+inline constexpr const char* right_name = "the right-hand side";
+inline constexpr const char* output_name = "the output";
+
 template <class T>
 layout layout_of(const matrix_ref<T>& array, label name) {
   return layout_of(view(array.data, {array.rows, array.columns}, {array.row_stride, array.column_stride}),
                    name);
+}
+
+//! For the checks of a call that writes no array.
+template <class T>
+layout absent_output() {
+  return layout_of(matrix_ref<T>{}, {output_name});
 }
 
 //! A checked view of rank 1 or 2. A vector becomes one column.
@@ -32,11 +41,11 @@ matrix_ref<typename View::element_type> as_matrix(const View& array, const char*
 template <class Array>
 using element_of = std::remove_const_t<typename decltype(as_input(std::declval<Array&>()))::element_type>;
 
-//! Whether an argument is a temporary that owns its items.
+//! Whether an argument is a temporary that owns its elements, so that a view of it would dangle.
 template <class Array>
 inline constexpr bool dangles = !std::is_reference_v<Array> && !std::is_trivially_destructible_v<Array>;
 
-//! Its return type is deduced, so that its error comes before those of its caller.
+//! The deduced return type makes the compiler report this error before any that follow from it in the caller.
 template <class T, class Array>
 constexpr auto require_elements() {
   static_assert(std::is_same_v<element_of<Array>, T>,
@@ -63,6 +72,25 @@ void expect_shape(const matrix_ref<T>& array, const char* name, index_t rows, in
   reject(name, " is ", array.rows, " x ", array.columns, ", but must be ", rows, " x ", columns, ": ",
          reason);
 }
+
+template <class Operator, class Array, class T = typename Operator::element_type>
+matrix_ref<const T> right_hand_side(const Operator& matrix, Array& array) {
+  const auto right = input_matrix<T>(array, right_name);
+  expect_shape(right, right_name, matrix.columns(), right.columns, "a row for each column of the matrix");
+  return right;
+}
+
+template <class Operator, class Array, class T = typename Operator::element_type>
+matrix_ref<const T> column_operand(const Operator& matrix, Array& array) {
+  const auto items = input_matrix<T>(array, "the operand");
+  expect_shape(items, "the operand", matrix.columns(), 1, "one item for each column of the matrix");
+  return items;
+}
+
+//! Whether an argument can hold several right-hand sides. A flat array cannot, which saves compiling their
+//! GPU kernels.
+template <class Array>
+inline constexpr bool may_be_wide = !is_flat_view<decltype(as_input(std::declval<Array&>()))>;
 
 //! Throws unless `executor` can reach every array, and the output overlaps neither itself nor an input.
 template <class Executor>

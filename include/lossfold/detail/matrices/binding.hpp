@@ -1,12 +1,15 @@
-//! The one place where a kernel is called, and a kernel matrix as the executors see it.
+//! Binds a kernel function to its parameters and its points, in the plain form that GPU kernels and host
+//! loops take. This is the only place that calls a kernel function; matrices/kernels.hpp has the requirements
+//! on one.
 #pragma once
 
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/matrices/point_sets.hpp>
+#include <lossfold/matrices/point.hpp>
 
 namespace lossfold::detail {
 
-//! Stands for the derivative of `kernel` with respect to one of its parameters.
+//! The derivative of `kernel` by its parameter `Index`, as a kernel function.
 template <class Kernel, int Index>
 struct parameter_slope {
   Kernel kernel;
@@ -24,10 +27,12 @@ inline constexpr bool is_scaled_kernel = false;
 template <class Kernel, class T>
 inline constexpr bool is_scaled_kernel<scaled_kernel<Kernel, T>> = true;
 
-//! As `Varied`: the kernel is called with duals, whose directions are its parameters.
+// Besides a parameter's index, the values that `ByParameter` of a `bound_kernel` can have.
+inline constexpr int no_parameter = -1;
 inline constexpr int every_parameter = -2;
 
-//! Variable number `Index`, in duals whose directions are the variables from `First` on.
+//! `value` as variable number `Index`, in a dual whose directions are the variables from `First` on. It is a
+//! constant if that range does not include it.
 template <class Dual, int First, int Index>
 LOSSFOLD_HD Dual variable_among(typename Dual::value_type value) {
   if constexpr (Index >= First && Index - First < Dual::directions) {
@@ -45,12 +50,26 @@ inline constexpr int parameter_count = 0;
 template <class Kernel>
 inline constexpr int parameter_count<Kernel, true> = item_count<own_parameters<Kernel>>;
 
+template <int Index, class Kernel>
+parameter_slope<Kernel, Index> slope_of(const Kernel& kernel) {
+  static_assert(Index >= 0 && Index < parameter_count<Kernel>,
+                "lossfold: the kernel has no such parameter; it lists them in a member parameters() that "
+                "returns lossfold::values");
+  return {kernel};
+}
+
+template <int Index, class Kernel, class T>
+scaled_kernel<parameter_slope<Kernel, Index>, T> slope_of(const scaled_kernel<Kernel, T>& scaled) {
+  return {slope_of<Index>(scaled.kernel), scaled.lengthscales};
+}
+
 template <class Kernel, class T, int... Is>
 LOSSFOLD_HD constexpr bool accepts_points(indices<Is...> /*parameters*/) {
   return stl::is_invocable_v<const Kernel&, point<T>, point<T>, repeat<T, Is>...>;
 }
 
-//! A row point and a column point. `swapped` says that the kernel takes them the other way round.
+//! A row point and a column point. If `swapped`, the matrix was transposed, and the kernel function takes the
+//! column point first.
 template <class T>
 struct point_pair {
   coordinates<T> row;
@@ -58,12 +77,14 @@ struct point_pair {
   bool swapped;
 };
 
-//! A kernel that computes in `T`, with the parameters that it is called with. If `Varied` is one of them,
-//! its values are the derivatives by that one.
-template <class Kernel, class T, int Varied = -1>
+//! A kernel function that computes in `T`, with its parameters. What `at` returns depends on `ByParameter`:
+//! - `no_parameter`: the function's value;
+//! - a parameter's index: the derivative by that parameter;
+//! - `every_parameter`: the value, as a dual whose directions are the parameters.
+template <class Kernel, class T, int ByParameter = no_parameter>
 class bound_kernel {
   static constexpr int passed =
-      Varied == -1 && accepts<Kernel, T>(indices<0>{}) ? 0 : parameter_count<Kernel>;
+      ByParameter == no_parameter && accepts<Kernel, T>(indices<0>{}) ? 0 : parameter_count<Kernel>;
 
  public:
   using functor_type = Kernel;
@@ -78,23 +99,23 @@ class bound_kernel {
     if constexpr (passed > 0) parameters_ = static_cast<values<T, passed>>(kernel.parameters());
   }
 
-  //! The kernel of a squared distance or a `point_pair`, as a `T` or a dual. Under `every_parameter`, the
-  //! dual's first direction is parameter `First`.
+  //! `pair` is a squared distance or a `point_pair`, and `Number` is `T` or a dual. Under `every_parameter`,
+  //! the dual's first direction is parameter `First`.
   template <class Number = T, int First = 0, class Pair>
   LOSSFOLD_HD Number at(const Pair& pair) const {
-    static_assert(Varied < 0 || !is_dual<Number>,
+    static_assert(ByParameter < 0 || !is_dual<Number>,
                   "lossfold: a parameter_derivative cannot be differentiated again");
-    if constexpr (Varied < 0) {
+    if constexpr (ByParameter < 0) {
       return call<Number, First>(pair, parameter_indices{});
     } else {
-      return call<dual<T, 1, 1>, Varied>(pair, parameter_indices{}).tangents[0].first;
+      return call<dual<T, 1, 1>, ByParameter>(pair, parameter_indices{}).tangents[0].first;
     }
   }
 
  private:
   template <class Number, int First, int I>
   LOSSFOLD_HD Number argument() const {
-    if constexpr (Varied == -1) {
+    if constexpr (ByParameter == no_parameter) {
       return parameters_[I];
     } else {
       return variable_among<Number, First, I>(parameters_[I]);
@@ -121,21 +142,22 @@ class bound_kernel {
   values<T, (passed > 0 ? passed : 1)> parameters_{};
 };
 
-template <class T, int Varied = -1, class Kernel>
-bound_kernel<Kernel, T, Varied> bind_kernel(const Kernel& kernel) {
-  return bound_kernel<Kernel, T, Varied>(kernel);
+template <class T, int ByParameter = no_parameter, class Kernel>
+bound_kernel<Kernel, T, ByParameter> bind_kernel(const Kernel& kernel) {
+  return bound_kernel<Kernel, T, ByParameter>(kernel);
 }
 
-template <class T, int Varied = -1, class Kernel, int Index>
+template <class T, int ByParameter = no_parameter, class Kernel, int Index>
 bound_kernel<Kernel, T, Index> bind_kernel(const parameter_slope<Kernel, Index>& slope) {
   return bound_kernel<Kernel, T, Index>(slope.kernel);
 }
 
-template <class T, int Varied = -1, class Kernel, class Lengthscale>
+template <class T, int ByParameter = no_parameter, class Kernel, class Lengthscale>
 auto bind_kernel(const scaled_kernel<Kernel, Lengthscale>& scaled) {
-  return bind_kernel<T, Varied>(scaled.kernel);
+  return bind_kernel<T, ByParameter>(scaled.kernel);
 }
 
+//! A `bound_kernel` with its points.
 template <class Kernel, class T, bool IsScaled = false>
 struct bound_matrix {
   using number = T;
@@ -151,7 +173,7 @@ struct bound_matrix {
   [[nodiscard]] LOSSFOLD_HD index_t rows() const { return points.rows.rows; }
   [[nodiscard]] LOSSFOLD_HD index_t columns() const { return points.columns.rows; }
 
-  //! What the kernel takes: the two points or their squared distance.
+  //! The kernel function's argument for one entry: the two points, or their squared distance.
   [[nodiscard]] LOSSFOLD_HD auto pair(index_t row, index_t column) const {
     if constexpr (takes_points) {
       return point_pair<T>{points.rows.point_at(row), points.columns.point_at(column), points.swapped};
@@ -163,7 +185,12 @@ struct bound_matrix {
   LOSSFOLD_HD T operator()(index_t row, index_t column) const { return kernel.at(pair(row, column)); }
 };
 
-//! What an operator that stands for a matrix reads entries from.
+template <int ByParameter, class Kernel, class T, bool IsScaled>
+auto bind_matrix(const Kernel& kernel, const measured_points<T, IsScaled>& points) {
+  using bound = decltype(bind_kernel<T, ByParameter>(kernel));
+  return bound_matrix<bound, T, IsScaled>{bind_kernel<T, ByParameter>(kernel), points};
+}
+
 template <class Kernel, class T, bool IsScaled>
 bound_matrix<Kernel, T, IsScaled> exact_part(const bound_matrix<Kernel, T, IsScaled>& matrix) {
   return matrix;

@@ -1,10 +1,22 @@
-//! A vector or a matrix, as kernels see it.
+//! Strided views of rank 1 and 2, for the host and the GPU. A vector is a matrix of one column.
 #pragma once
 
-#include <lossfold/matrices/point.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {
+
+//! A `first_direction` so negative that no coordinate is differentiated.
+inline constexpr index_t no_directions = -64;
+
+//! What a `lossfold::point` refers to.
+template <class V>
+struct coordinates {
+  const V* data;
+  index_t size;
+  index_t stride;
+  //! In a point of duals, direction `i` differentiates by coordinate `first_direction + i`.
+  index_t first_direction = no_directions;
+};
 
 template <class T>
 struct matrix_ref {
@@ -41,6 +53,12 @@ struct matrix_ref {
   }
 };
 
+//! `size` contiguous items, as one column.
+template <class T>
+matrix_ref<T> as_column(T* items, index_t size) {
+  return {items, size, 1, 1, 0};
+}
+
 //! `Width` numbers of a row from `first` on, with zeros past its end.
 template <int Width, class T>
 LOSSFOLD_HD values<T, Width> read_items(const matrix_ref<const T>& array, index_t row, index_t first) {
@@ -53,6 +71,7 @@ LOSSFOLD_HD values<T, Width> read_items(const matrix_ref<const T>& array, index_
   return items;
 }
 
+//! Rounds `items` into a row from `first` on, and drops those past its end.
 template <int Width, class T>
 LOSSFOLD_HD void write_items(const matrix_ref<T>& array, index_t row, index_t first,
                              const values<double, Width>& items) {

@@ -7,12 +7,12 @@
 
 namespace lossfold::detail {
 
-//! The points of a kernel matrix, one to a row.
+//! The points of a kernel matrix. Each set has one point in each row of its array.
 template <class T>
 struct point_sets {
   matrix_ref<const T> rows;
   matrix_ref<const T> columns;
-  bool swapped;
+  bool swapped;  //!< As in `point_pair`.
 
   [[nodiscard]] LOSSFOLD_HD index_t dimension() const { return rows.columns; }
 
@@ -22,14 +22,15 @@ struct point_sets {
   }
 };
 
-//! If `IsScaled`, each coordinate has a lengthscale. Differences are scaled, never coordinates, whose
-//! rounding would cancel far from the origin.
+//! The points with their metric. If `IsScaled`, each coordinate has a lengthscale. The differences are
+//! scaled, not the coordinates: far from the origin, rounding those would lose the digits of a small
+//! difference.
 template <class T, bool IsScaled>
 struct measured_points : point_sets<T> {
   static constexpr bool is_scaled = IsScaled;
   matrix_ref<const T> lengthscales;
 
-  //! What multiplies a difference along `axis`. NaN if its lengthscale is not positive.
+  //! The factor on a difference along `axis`: one over its lengthscale, or NaN if that is not positive.
   [[nodiscard]] LOSSFOLD_HD T scale([[maybe_unused]] index_t axis) const {
     if constexpr (IsScaled) {
       const T lengthscale = axis < lengthscales.rows ? lengthscales(axis) : 1;
@@ -47,7 +48,7 @@ struct measured_points : point_sets<T> {
     return items;
   }
 
-  //! The square of a difference, for that `scale`.
+  //! `(difference * scale)²`.
   static LOSSFOLD_HD T square(T difference, [[maybe_unused]] T scale) {
     if constexpr (IsScaled) difference *= scale;
     return difference * difference;

@@ -1,11 +1,11 @@
-//! Random numbers that depend on a key and an index alone, so that any thread can draw any of them.
+//! Counter-based random numbers. Each depends only on a key and an index, so any thread can draw any of them.
 #pragma once
 
 #include <lossfold/math.hpp>
 
 namespace lossfold::detail {
 
-//! A bijection in which every bit of the result depends on every bit of `x` (SplitMix64's).
+//! SplitMix64's mixing function: a bijection in which every bit of the result depends on every bit of `x`.
 LOSSFOLD_HD stl::uint64_t scramble(stl::uint64_t x) {
   x += 0x9e3779b97f4a7c15U;
   x = (x ^ x >> 30U) * 0xbf58476d1ce4e5b9U;

@@ -1,7 +1,4 @@
-//! The steps of a round of accelerated randomly pivoted Cholesky (Epperly, Tropp and Webber, 2024), as
-//! actions for `for_each_item`. Rows are proposed in proportion to the residual diagonal at the round's
-//! start, and accepted with the share of it that is left, which draws each pivot as if it had a round of its
-//! own.
+//! The actions of a round of randomly pivoted Cholesky. See cholesky.hpp.
 #pragma once
 
 #include <lossfold/detail/matrices/matrix_ref.hpp>
@@ -10,18 +7,19 @@
 
 namespace lossfold::detail {
 
-//! How far the factor has come. It stays where the executor runs, so that the host never waits.
+//! How much of the factor is complete. It stays where the executor runs, so that the host need not
+//! synchronize.
 struct cholesky_progress {
-  index_t filled;  //!< Columns, before this round.
-  int accepted;    //!< In this round.
+  index_t filled;  //!< The columns from earlier rounds.
+  int accepted;    //!< The pivots of this round.
   bool is_done;
-  int pivots[tuning::pairwise::round_pivots];  //!< Among the proposals.
+  int pivots[tuning::matrices::round_pivots];  //!< Their indices among the proposals.
 };
 
 template <class T>
 struct cholesky_arrays {
-  static constexpr int block = tuning::pairwise::round_pivots;
-  static constexpr int fan = 32;  //!< Of the tree of sums over the weights.
+  static constexpr int block = tuning::matrices::round_pivots;
+  static constexpr int fan = 32;  //!< The fan-out of the tree of sums, from which rows are drawn.
   struct alignas(16) block_row {
     double items[block];
   };
@@ -29,7 +27,7 @@ struct cholesky_arrays {
   matrix_ref<T> factor;
   cholesky_progress* progress;
   double* diagonal;
-  double* residual;  //!< Of the diagonal.
+  double* residual;  //!< The residual's diagonal.
   double* tree;      //!< The rows' weights, then each level of their sums.
   index_t* proposals;
   matrix_ref<double> proposed;   //!< The factor's rows at the proposals.
@@ -37,12 +35,12 @@ struct cholesky_arrays {
   block_row* triangle;           //!< Its factor at the pivots, with the diagonal inverted.
   block_row* pivot_rows;         //!< For each column of the factor, its items at the pivots.
   index_t* pivots;               //!< For each column of the factor, the row that it was drawn for.
-  //! A row is explained once its residual is this share of its diagonal.
-  double least_share = 64 * stl::numeric_limits<T>::epsilon();
+  //! A row is no longer drawn once its residual is below this fraction of its diagonal.
+  double least_fraction = 64 * stl::numeric_limits<T>::epsilon();
 
-  //! Dividing by a residual that is mostly rounding would magnify it.
+  //! Whether a row's residual `left` is more than rounding error, which dividing by it would magnify.
   [[nodiscard]] LOSSFOLD_HD bool is_signal(double left, index_t row) const {
-    return is_less(least_share * lossfold::abs(diagonal[row]), left);
+    return is_less(least_fraction * lossfold::abs(diagonal[row]), left);
   }
 
   LOSSFOLD_HD void set_residual(index_t row, double left) const {
@@ -53,8 +51,8 @@ struct cholesky_arrays {
   [[nodiscard]] LOSSFOLD_HD index_t pivot(int j) const { return proposals[progress->pivots[j]]; }
 };
 
-//! Solves with the first `size` rows of a lower triangle, whose diagonal is inverted. The other items become
-//! zero.
+//! Forward substitution with the first `size` rows of a lower triangle, whose diagonal is stored inverted.
+//! The remaining items become zero.
 template <int Block, class Row>
 LOSSFOLD_HD void substitute(double (&items)[Block], const Row* triangle, int size) {
   LOSSFOLD_UNROLL
@@ -69,7 +67,8 @@ LOSSFOLD_HD void substitute(double (&items)[Block], const Row* triangle, int siz
   }
 }
 
-//! The steps that read the matrix.
+//! The three steps that evaluate entries of the matrix. They are one action, so that only one GPU kernel
+//! depends on the kernel function.
 template <class Matrix, class T = typename Matrix::number>
 struct cholesky_entries {
   enum class step { diagonal, submatrix, columns };
@@ -109,7 +108,7 @@ struct cholesky_entries {
   }
 };
 
-//! An item is a node of the tree, above the `below` nodes that start at `level`.
+//! Sums one level of the tree. An item is a node, whose children are among the `below` nodes at `level`.
 template <class T>
 struct sum_weights {
   cholesky_arrays<T> arrays;
@@ -129,7 +128,7 @@ struct sum_weights {
   }
 };
 
-//! An item is a proposal, which descends the tree.
+//! Draws a row by descending the tree of sums. An item is a proposal.
 template <class T>
 struct propose_pivot {
   cholesky_arrays<T> arrays;
@@ -159,7 +158,7 @@ struct propose_pivot {
   }
 };
 
-//! An item is one of the factor's, in a row that is proposed, or else in a pivot's.
+//! Gathers the factor's rows at the proposals, or at the pivots. An item is one element.
 template <class T>
 struct gather_rows {
   cholesky_arrays<T> arrays;
@@ -180,7 +179,8 @@ struct gather_rows {
   }
 };
 
-//! One item, which takes the proposals in turn.
+//! Accepts or rejects the proposals in turn, and factorises the block of the accepted ones. There is one
+//! item.
 template <class T>
 struct accept_pivots {
   cholesky_arrays<T> arrays;
@@ -192,7 +192,7 @@ struct accept_pivots {
     const index_t most = least(arrays.block, arrays.factor.columns - progress.filled);
     int accepted = 0;
     for (int i = 0; i < arrays.submatrix.rows && accepted < most; ++i) {
-      double own[tuning::pairwise::round_pivots];
+      double own[tuning::matrices::round_pivots];
       LOSSFOLD_UNROLL
       for (int j = 0; j < arrays.block; ++j)
         own[j] = j < accepted ? arrays.submatrix(i, progress.pivots[j]) : 0;
@@ -212,7 +212,7 @@ struct accept_pivots {
   }
 };
 
-//! An item is a row of the round's columns, which hold the matrix's entries until then.
+//! Turns the round's new columns from entries of the matrix into columns of the factor. An item is a row.
 template <class T>
 struct finish_columns {
   cholesky_arrays<T> arrays;
@@ -221,7 +221,7 @@ struct finish_columns {
     const index_t filled = arrays.progress->filled;
     const int accepted = arrays.progress->accepted;
     if (accepted == 0) return;
-    double own[tuning::pairwise::round_pivots];
+    double own[tuning::matrices::round_pivots];
     LOSSFOLD_UNROLL
     for (int j = 0; j < arrays.block; ++j) own[j] = j < accepted ? arrays.factor(row, filled + j) : 0;
     for (index_t k = 0; k < filled; ++k) {
@@ -242,7 +242,7 @@ struct finish_columns {
   }
 };
 
-//! An item is a row of the columns that no round filled.
+//! Zeroes the columns that no round filled. An item is a row.
 template <class T>
 struct clear_columns {
   cholesky_arrays<T> arrays;

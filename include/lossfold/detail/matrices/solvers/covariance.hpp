@@ -1,4 +1,5 @@
-//! `K + Λ` in double, whatever the type of its points, as Gaussian processes and log-determinants use it.
+//! The covariance `K + Λ` of a Gaussian process or a log-determinant. It holds the matrix in double, whatever
+//! the type of its points, beside the operator's own faster product.
 #pragma once
 
 #include <algorithm>
@@ -6,13 +7,11 @@
 #include <limits>
 #include <vector>
 
+#include <lossfold/detail/matrices/solvers/cholesky.hpp>
 #include <lossfold/detail/matrices/solvers/dense.hpp>
 #include <lossfold/detail/matrices/solvers/linear_system.hpp>
 #include <lossfold/detail/matrices/solvers/process_steps.hpp>
 #include <lossfold/detail/matrices/solvers/process_tuning.hpp>
-#include <lossfold/matrices/cholesky.hpp>
-#include <lossfold/matrices/hierarchical.hpp>
-#include <lossfold/matrices/solve_options.hpp>
 
 namespace lossfold::detail {
 
@@ -20,37 +19,18 @@ namespace lossfold::detail {
 template <class Matrix>
 struct covariance {
   Matrix matrix;
-  //! Its `multiply` is the operator's own: in the points' type, or hierarchical.
-  linear_system<double> quick;
+  //! The system whose `multiply` is the operator's own product: in the points' type, or hierarchical.
+  linear_system<double> native;
   bool is_hierarchical;
   double least_shift;
   double trace;  //!< Of `K`.
 
-  [[nodiscard]] index_t size() const { return quick.size; }
-  [[nodiscard]] const diagonal_shift<double>& shift() const { return quick.shift; }
+  [[nodiscard]] index_t size() const { return native.size; }
+  [[nodiscard]] const diagonal_shift<double>& shift() const { return native.shift; }
   [[nodiscard]] const matrix_ref<const double>& points() const { return matrix.points.rows; }
 };
 
-template <class Kernel, class T>
-const kernel_matrix<Kernel, T>& exact_matrix(const kernel_matrix<Kernel, T>& matrix) {
-  return matrix;  // NOLINT(bugprone-return-const-ref-from-parameter): operators outlive the call.
-}
-template <class Executor, class Kernel, class T>
-const kernel_matrix<Kernel, T>& exact_matrix(const hierarchical_matrix<Executor, Kernel, T>& matrix) {
-  return matrix.exact();
-}
-
-//! How far an operator's products may be from those of its matrix, rounding apart.
-template <class Kernel, class T>
-double product_tolerance_of(const kernel_matrix<Kernel, T>& /*matrix*/) {
-  return 0;
-}
-template <class Executor, class Kernel, class T>
-double product_tolerance_of(const hierarchical_matrix<Executor, Kernel, T>& matrix) {
-  return matrix.order() > 0 ? matrix.tolerance() : 0;
-}
-
-//! `items * factor + offset` in the type `To`, column-major in `context`'s scratch.
+//! `items * factor + offset` in the type `To`, column-major in `context`'s scratch memory.
 template <class To, class Executor, class Context, class From>
 LOSSFOLD_LOCAL matrix_ref<To> converted(const Executor& executor, Context& context,
                                         const matrix_ref<From>& items, double factor = 1, double offset = 0) {
@@ -59,26 +39,26 @@ LOSSFOLD_LOCAL matrix_ref<To> converted(const Executor& executor, Context& conte
   return copy;
 }
 
-//! Row-major, as the sweeps read points best.
+//! The points in double. They are row-major, which the sweeps read fastest.
 template <class Executor, class Context, class T>
 LOSSFOLD_LOCAL matrix_ref<const double> widened_points(const Executor& executor, Context& context,
                                                        const matrix_ref<const T>& points) {
   return converted<double>(executor, context, points.transposed()).transposed().read_only();
 }
 
-//! It waits.
+//! A hash of an array's contents. It synchronizes the stream.
 template <class Executor>
 LOSSFOLD_LOCAL double fingerprint(const Executor& executor, const matrix_ref<const double>& items) {
   return fold_columns(executor, items.rows, 1, row_fingerprint{items})[0];
 }
 
-//! Of a vector. It waits.
+//! Reduces a vector. It synchronizes the stream.
 template <class Reducer = reducer::sum, class Executor, class Item>
 LOSSFOLD_LOCAL double fold_items(const Executor& executor, const matrix_ref<Item>& items) {
   return fold_columns<Reducer>(executor, items.rows, 1, items_of(items))[0];
 }
 
-//! It waits.
+//! Copies a vector to the host. It synchronizes the stream.
 template <class Executor>
 LOSSFOLD_LOCAL std::vector<double> fetch_items(const Executor& executor, const matrix_ref<double>& vector) {
   auto context = open_context(executor);
@@ -87,9 +67,9 @@ LOSSFOLD_LOCAL std::vector<double> fetch_items(const Executor& executor, const m
   return items;
 }
 
-//! The same kernel between other points.
+//! `matrix` with other points, and the same kernel function.
 template <class Matrix, class T>
-Matrix between(Matrix matrix, const matrix_ref<const T>& rows, const matrix_ref<const T>& columns) {
+Matrix with_points(Matrix matrix, const matrix_ref<const T>& rows, const matrix_ref<const T>& columns) {
   matrix.points.rows = rows;
   matrix.points.columns = columns;
   return matrix;
@@ -107,17 +87,16 @@ inline constexpr bool takes_float_points_alone =
     std::is_invocable_v<const Kernel&, point<float>, point<float>> &&
     !std::is_invocable_v<const Kernel&, point<double>, point<double>>;
 
-//! `matrix`'s kernel in double, on `points`, which are its own.
-template <int Varied = -1, class Kernel, class T, class Points>
+//! Binds `matrix`'s kernel function in double. `points` are its points, converted to double.
+template <int ByParameter = no_parameter, class Kernel, class T, class Points>
 auto bind_in_double(const kernel_matrix<Kernel, T>& matrix, const Points& points) {
   static_assert(!takes_float_points_alone<Kernel>,
                 "lossfold: a Gaussian process or a log-determinant calls its kernel in double; make the call "
                 "operator a template");
-  const auto kernel = bind_kernel<double, Varied>(matrix.kernel);
-  return bound_matrix<std::remove_const_t<decltype(kernel)>, double, Points::is_scaled>{kernel, points};
+  return bind_matrix<ByParameter>(matrix.kernel, points);
 }
 
-//! Calls `multiply` of a product in `T`, for one in double.
+//! A product of doubles through `multiply`, which takes arrays of `T`.
 template <class T, class Executor, class Multiply>
 LOSSFOLD_LOCAL void multiply_rounded([[maybe_unused]] const Executor& executor,
                                      const matrix_ref<double>& product,
@@ -132,7 +111,8 @@ LOSSFOLD_LOCAL void multiply_rounded([[maybe_unused]] const Executor& executor,
   }
 }
 
-//! `system` is of `matrix`, has passed its checks and is not empty. The copies are `context`'s scratch.
+//! `system` is that of `matrix`; it has been checked, and is not empty. The copies in double are in
+//! `context`'s scratch memory.
 template <class Executor, class Context, class Operator, class T>
 LOSSFOLD_LOCAL auto make_covariance(const Executor& executor, Context& context, const Operator& matrix,
                                     const linear_system<T>& system) {
@@ -170,27 +150,30 @@ LOSSFOLD_LOCAL auto make_covariance(const Executor& executor, Context& context, 
 struct pivoted_factor {
   matrix_ref<const double> columns;
   const index_t* pivots;
-  //! The least of what it leaves of the diagonal, as a share of that.
+  //! The least element of the residual's diagonal, as a fraction of the matrix's.
   double least_residual;
 };
 
-//! It stops early once no row has more than `share` of its diagonal left. It is `context`'s scratch.
+//! Stops early once no row has more than `fraction` of its diagonal left. The factor is in `context`'s
+//! scratch memory.
 template <class Executor, class Context, class Matrix>
 LOSSFOLD_LOCAL pivoted_factor factor_by_pivots(const Executor& executor, Context& context,
-                                               const Matrix& matrix, index_t rank, double share,
+                                               const Matrix& matrix, index_t rank, double fraction,
                                                stl::uint64_t seed) {
   const index_t rows = matrix.rows();
   auto arrays = allocate_cholesky(context, allocate_columns<double>(context, rows, least(rank, rows)));
   if (rank == 0) return {arrays.factor.read_only(), arrays.pivots, 0};
-  arrays.least_share = std::max(arrays.least_share, share);
+  arrays.least_fraction = std::max(arrays.least_fraction, fraction);
   run_cholesky(executor, arrays, matrix, seed, true);
   const cholesky_progress progress = context.fetch(arrays.progress);
-  return {arrays.factor.some_columns(0, progress.filled + progress.accepted).read_only(), arrays.pivots,
-          fold_columns<reducer::min>(executor, rows, 1, variance_share{arrays.residual, arrays.diagonal})[0]};
+  return {
+      arrays.factor.some_columns(0, progress.filled + progress.accepted).read_only(), arrays.pivots,
+      fold_columns<reducer::min>(executor, rows, 1, variance_fraction{arrays.residual, arrays.diagonal})[0]};
 }
 
-//! Throws if a short factor leaves a negative variance. Enough noise would let `K + Λ` be solved with even
-//! so, and the results would mean nothing. The pivots are large, so that rounding cannot be the cause.
+//! Throws if a low-rank factor leaves a negative residual variance, which shows that `K` is indefinite. With
+//! enough noise `K + Λ` could still be solved, but the results would be meaningless. Only large pivots are
+//! taken, so that rounding cannot be the cause.
 template <class Executor, class Matrix>
 LOSSFOLD_LOCAL void check_definite(const Executor& executor, const covariance<Matrix>& system) {
   constexpr double least_pivot = 1e-4;
@@ -222,7 +205,7 @@ LOSSFOLD_LOCAL double factor_exactly(const Executor& executor, const matrix_ref<
   return log_determinant;
 }
 
-//! Replaces `vector` by the solution, given the factor.
+//! Replaces `vector` by `(K + Λ)⁻¹ vector`, given the factor from `factor_exactly`.
 template <class Executor>
 LOSSFOLD_LOCAL void solve_exactly(const Executor& executor, const matrix_ref<double>& vector,
                                   const matrix_ref<double>& lower) {

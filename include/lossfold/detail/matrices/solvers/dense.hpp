@@ -1,12 +1,12 @@
-//! Cholesky's factorisation and triangular solves in double. Each halves its columns until a few are left, so
-//! nearly all the work is in `multiply_dense`. Right-hand sides are rows here.
+//! Dense Cholesky factorisation and triangular solves in double. Each is recursive: it halves its columns
+//! until a small block is left, so that nearly all the work is matrix products. Here each right-hand side is
+//! a row.
 #pragma once
 
 #include <type_traits>
 
-#include <lossfold/detail/matrices/solvers/columns.hpp>
+#include <lossfold/detail/matrices/columns.hpp>
 #include <lossfold/detail/matrices/solvers/dense_host.hpp>
-#include <lossfold/detail/matrices/tree/storage.hpp>
 
 namespace lossfold::detail {
 
@@ -16,17 +16,17 @@ LOSSFOLD_LOCAL void multiply_dense(const Executor& executor, const dense_product
   if (action.tiles() > 0) for_each_team(executor, action.tiles(), 1, action);
 }
 
-//! The most columns that are not halved. A GPU takes more, which saves launches.
+//! The block size at which the recursion ends. A GPU's is larger, which saves launches.
 template <class Executor>
 inline constexpr int dense_block = Executor::on_device ? 32 : 8;
 
-//! The first half of more than a block's columns, in whole blocks.
+//! Half of `columns`, rounded up to whole blocks.
 template <class Executor>
 index_t first_half(index_t columns) {
   return ceil_div(columns, 2 * dense_block<Executor>) * dense_block<Executor>;
 }
 
-//! From item `(first, first)` on.
+//! The submatrix from element `(first, first)` on.
 inline matrix_ref<double> trailing_part(const matrix_ref<double>& matrix, index_t first) {
   return matrix.some_rows(first, matrix.rows).some_columns(first, matrix.columns);
 }
@@ -53,7 +53,7 @@ LOSSFOLD_LOCAL void solve_lower(const Executor& executor, matrix_ref<double> sid
   solve_lower(executor, rest, trailing_part(lower, half), diagonal + half);
 }
 
-//! The same with `transpose(lower)`, which is lower triangular again when it is read from its end.
+//! The same with `transpose(lower)`, which is lower triangular again with both axes reversed.
 template <class Executor>
 LOSSFOLD_LOCAL void solve_transposed(const Executor& executor, const matrix_ref<double>& sides,
                                      const matrix_ref<double>& lower) {
@@ -63,8 +63,9 @@ LOSSFOLD_LOCAL void solve_transposed(const Executor& executor, const matrix_ref<
               {&lower(last, last), sides.columns, sides.columns, -lower.column_stride, -lower.row_stride});
 }
 
-//! Replaces the lower triangle of a symmetric matrix by the `L` for which it is `L Lᵀ`; `panel` may also be
-//! its first columns alone. If it is not positive definite, an item of `L`'s diagonal is not positive.
+//! Replaces the lower triangle of a symmetric matrix by its Cholesky factor `L`. `panel` may also be only the
+//! matrix's first columns. If the matrix is not positive definite, an element of `L`'s diagonal is not
+//! positive.
 template <class Executor>
 // NOLINTNEXTLINE(misc-no-recursion): as above.
 LOSSFOLD_LOCAL void factor_lower(const Executor& executor, const matrix_ref<double>& panel) {
@@ -90,11 +91,11 @@ LOSSFOLD_LOCAL void invert_factor(const Executor& executor, const matrix_ref<dou
   solve_lower(executor, upper, lower, 0);
 }
 
-//! The distance between a dense matrix's columns. It is an odd number of cache lines, so that the items of a
-//! row do not compete for one place in the cache.
+//! The column stride of a dense matrix. It is an odd number of cache lines, so that the elements of a row do
+//! not all map to one cache set.
 inline index_t dense_pitch(index_t rows) { return (ceil_div(rows, 8) | 1) * 8; }
 
-//! Column-major, in `context`'s scratch.
+//! A column-major matrix with that stride, in `context`'s scratch memory.
 template <class Context>
 LOSSFOLD_LOCAL matrix_ref<double> allocate_dense(Context& context, index_t rows, index_t columns) {
   return allocate_columns<double>(context, dense_pitch(rows), columns).some_rows(0, rows);

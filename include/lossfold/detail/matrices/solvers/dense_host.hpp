@@ -1,5 +1,6 @@
-//! A product of dense matrices on the CPU. Each task copies its share of the factors into the order in which
-//! it reads them, and then sums small blocks of the target in registers.
+//! A dense matrix product on the CPU, organised as in BLIS. For each tile of the target, a thread packs the
+//! factors into the order in which it reads them, and a micro-kernel then sums small blocks of the target in
+//! vector registers.
 #pragma once
 
 #include <algorithm>
@@ -14,17 +15,17 @@ namespace lossfold::detail {
 
 class host_product_tile {
  public:
-  static constexpr index_t side = 192;
+  static constexpr index_t tile_size = 192;
 
   host_product_tile(const dense_product& product, index_t first_row, index_t first_column)
       : product_(product),
         first_row_(first_row),
         first_column_(first_column),
-        left_(product.left.some_rows(first_row, side)),
-        right_(product.right.some_rows(first_column, side)) {}
+        left_(product.left.some_rows(first_row, tile_size)),
+        right_(product.right.some_rows(first_column, tile_size)) {}
 
   void run() const {
-    const index_t room = side * std::min(depth, left_.columns);
+    const index_t room = tile_size * std::min(depth, left_.columns);
     const std::unique_ptr<double[]> copies(new double[2 * room]);
     double* const left = copies.get();
     double* const right = left + room;
@@ -55,7 +56,8 @@ class host_product_tile {
   static constexpr int block_columns = 6;
   static constexpr index_t depth = 256;
 
-  //! For each `Width` rows in turn, their items of each term side by side. The last is padded with zeros.
+  //! Packs strips of `Width` rows, in which the elements of each term are adjacent. The last strip is padded
+  //! with zeros.
   template <int Width>
   LOSSFOLD_IN_LOOP static void copy_strips(double* to, const matrix_ref<const double>& from, index_t first,
                                            index_t terms) {
@@ -97,7 +99,8 @@ class host_product_tile {
     }
   }
 
-  //! The vectors are spelt out, as compilers would vectorise a plain loop along the terms.
+  //! The micro-kernel. Its vectors are explicit, since a compiler would vectorise a plain loop along the
+  //! terms instead.
   template <int... Is>
   LOSSFOLD_IN_LOOP static void sum_terms(double (&sums)[block_columns][block_rows], const double* left,
                                          const double* right, index_t terms, indices<Is...> /*vectors*/) {
@@ -121,17 +124,18 @@ class host_product_tile {
 };
 
 inline void multiply_dense(const host_executor& executor, const dense_product& product) {
-  constexpr index_t side = host_product_tile::side;
-  constexpr index_t terms_for_an_element = 32;  // What takes as long as one element of a loss.
-  const index_t down = ceil_div(product.target.rows, side);
-  const index_t tiles = down * ceil_div(product.target.columns, side);
+  constexpr index_t tile_size = host_product_tile::tile_size;
+  constexpr index_t terms_for_an_element = 32;  // As slow as one element of a loss, the unit of work.
+  const index_t down = ceil_div(product.target.rows, tile_size);
+  const index_t tiles = down * ceil_div(product.target.columns, tile_size);
   const index_t work =
       product.target.rows * product.target.columns * ceil_div(product.left.columns, terms_for_an_element);
   parallel_for(executor.threads(), tiles, work, [&](index_t tile) {
-    // Row by row, so that a thread's stretch of tasks has tiles on both sides of the diagonal.
-    const index_t row = tile / (tiles / down) * side;
-    const index_t column = tile % (tiles / down) * side;
-    if (!product.skips(row, side, column)) host_product_tile(product, row, column).run();
+    // In row-major order, so that each thread gets tiles on both sides of the diagonal, and a like amount of
+    // work.
+    const index_t row = tile / (tiles / down) * tile_size;
+    const index_t column = tile % (tiles / down) * tile_size;
+    if (!product.skips(row, tile_size, column)) host_product_tile(product, row, column).run();
   });
 }
 

@@ -1,13 +1,12 @@
-//! The steps of dense algebra in double, as actions for `for_each_item` and `for_each_team`.
+//! The actions of dense linear algebra in double. See dense.hpp.
 #pragma once
 
-#include <lossfold/detail/matrices/matrix_ref.hpp>
-#include <lossfold/detail/matrices/team.hpp>
+#include <lossfold/detail/matrices/actions.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold::detail {
 
-//! `target += sign * left * transpose(right)`, or the same from zero.
+//! Describes `target += sign * left * transpose(right)`. If `starts_from_zero`, it assigns instead.
 struct dense_product {
   static constexpr index_t no_zeros = index_t{1} << 60;
 
@@ -31,17 +30,17 @@ struct dense_product {
   }
 };
 
-//! A `dense_product` on a GPU. An item is a square tile of the target, and each of a team's threads sums a
-//! smaller square of it.
+//! A `dense_product` on a GPU. An item is a square tile of the target. The team stages slabs of both factors
+//! in shared memory, and each thread sums `own` by `own` elements in registers.
 struct product_tile {
   static constexpr int threads_across = 16;
   static constexpr int own = 4;
-  static constexpr int side = threads_across * own;
+  static constexpr int tile_size = threads_across * own;
   static constexpr int depth = 16;
   static constexpr int threads = threads_across * threads_across;
-  static constexpr int loads = side * depth / threads;
+  static constexpr int loads = tile_size * depth / threads;
 
-  using slab = double[depth][side + 1];
+  using slab = double[depth][tile_size + 1];
   struct scratch {
     slab left;
     slab right;
@@ -49,13 +48,13 @@ struct product_tile {
 
   dense_product product;
 
-  [[nodiscard]] LOSSFOLD_HD index_t tiles_down() const { return ceil_div(product.target.rows, side); }
-  [[nodiscard]] index_t tiles() const { return tiles_down() * ceil_div(product.target.columns, side); }
+  [[nodiscard]] LOSSFOLD_HD index_t tiles_down() const { return ceil_div(product.target.rows, tile_size); }
+  [[nodiscard]] index_t tiles() const { return tiles_down() * ceil_div(product.target.columns, tile_size); }
 
   LOSSFOLD_HD void operator()(index_t tile, scratch& slabs) const {
-    const index_t first_row = tile % tiles_down() * side;
-    const index_t first_column = tile / tiles_down() * side;
-    if (product.skips(first_row, side, first_column)) return;
+    const index_t first_row = tile % tiles_down() * tile_size;
+    const index_t first_column = tile / tiles_down() * tile_size;
+    if (product.skips(first_row, tile_size, first_column)) return;
     const int down = team::lane() % threads_across;
     const int across = team::lane() / threads_across;
 
@@ -99,10 +98,11 @@ struct product_tile {
     int term;
   };
 
-  //! Where in a slab this thread's load goes. Neighbouring threads take neighbours in memory.
+  //! Where in a slab this thread's load goes. Adjacent threads take adjacent addresses, so that the loads are
+  //! coalesced.
   static LOSSFOLD_HD place place_of(const matrix_ref<const double>& factor, int load) {
     const int i = team::lane() + load * threads;
-    return factor.row_stride == 1 ? place{i % side, i / side} : place{i / depth, i % depth};
+    return factor.row_stride == 1 ? place{i % tile_size, i / tile_size} : place{i / depth, i % depth};
   }
 
   static LOSSFOLD_HD values<double, loads> fetch(const matrix_ref<const double>& factor, index_t first_row,
@@ -128,7 +128,8 @@ struct product_tile {
 };
 
 //! One team replaces the lower triangle of a block of up to `Size` rows by its Cholesky factor. A negative
-//! pivot leaves the negated root of its magnitude, so that the caller can tell where the matrix failed.
+//! pivot `p` gives `-sqrt(-p)` in place of NaN, so that the caller can tell it from an entry that is not
+//! finite.
 template <int Size>
 struct factor_block {
   using scratch = double[Size][Size + 1];

@@ -1,7 +1,8 @@
-//! The parts of a marginal likelihood, exactly or from random probes.
+//! Computes the parts of a log marginal likelihood and its gradient, exactly or from random probes.
 //!
-//! With `A = K + Λ`, `w = A⁻¹y` and the process's variance `v`, the likelihood changes with `A` as the sum of
-//! `A`'s entries does when they are weighted by `B = (w wᵀ / v - A⁻¹) / 2`.
+//! Let `A = K + Λ`, `w = A⁻¹y`, and `v` be the process's variance. The derivative of the likelihood is
+//! `sum(B ∘ dA)`, with the weights `B = (w wᵀ / v - A⁻¹) / 2`. The exact method forms `B`. The other replaces
+//! `A⁻¹` by the mean of `(A⁻¹z)(P⁻¹z)ᵀ` over probes `z`.
 #pragma once
 
 #include <algorithm>
@@ -10,65 +11,65 @@
 #include <vector>
 
 #include <lossfold/detail/matrices/solvers/probing.hpp>
-#include <lossfold/matrices/gradients.hpp>
 
 namespace lossfold::detail {
 
-//! Derivatives of a weighted sum of `A`'s entries: by a number that is added to the diagonal, by the
-//! logarithm of a factor on `Λ`, and then by each of the kernel's parameters.
+//! The derivatives of a weighted sum of `A`'s entries. The first is by a number that is added to the
+//! diagonal, the second by the logarithm of a factor on `Λ`, and the rest by the kernel function's
+//! parameters.
 using slopes = std::valarray<double>;
 inline constexpr std::size_t diagonal_slopes = 2;
 
 struct likelihood_parts {
   estimate log_determinant;
   double misfit = 0;     //!< `yᵀw / v`.
-  double shortfall = 0;  //!< The most that the misfit may lack.
+  double shortfall = 0;  //!< The most by which the misfit can be too small.
   double by_mean = 0;
   double by_mean_error = 0;
   slopes gradient;
   slopes errors;
 };
 
-//! Finds `slopes`. `Varied` is the covariance's matrix, and `Quick` its operator, both bound to
-//! `every_parameter`. Each call waits.
-template <class Executor, class Varied, class Quick>
+//! Computes `slopes` for several kinds of weights. `Exact` is the covariance's matrix in double, and `Native`
+//! the user's operator; both are bound to `every_parameter`. Each call synchronizes the stream.
+template <class Executor, class Exact, class Native>
 class LOSSFOLD_LOCAL slope_finder {
  public:
-  slope_finder(const Executor& executor, const Varied& varied, const Quick& quick,
+  slope_finder(const Executor& executor, const Exact& exact, const Native& native,
                const diagonal_shift<double>& shift, bool is_hierarchical)
       : executor_(executor),
-        varied_(varied),
-        quick_(quick),
+        exact_(exact),
+        native_(native),
         shift_(shift),
         is_hierarchical_(is_hierarchical) {}
 
-  [[nodiscard]] slopes zeros() const { return slopes(diagonal_slopes + all_parameter_count(varied_)); }
+  [[nodiscard]] slopes zeros() const { return slopes(diagonal_slopes + all_parameter_count(exact_)); }
 
-  //! Of the kernel's entries between these points, under `weights`.
+  //! The slopes of the kernel matrix between these points, summed with `weights`.
   template <class Weights>
   [[nodiscard]] slopes of_entries(const matrix_ref<const double>& rows,
                                   const matrix_ref<const double>& columns, const Weights& weights) const {
-    return columns.rows == 0 ? zeros() : sweep(between(varied_, rows, columns), weights);
+    return columns.rows == 0 ? zeros() : sweep(with_points(exact_, rows, columns), weights);
   }
 
-  //! Of `leftᵀ K right` between these points, summed over the sides.
+  //! The slopes of `leftᵀ K right` between these points, summed over the sides.
   [[nodiscard]] slopes of_form(const matrix_ref<const double>& rows, const matrix_ref<const double>& columns,
                                const matrix_ref<double>& left, const matrix_ref<double>& right) const {
     return of_entries(rows, columns, bilinear_weights<double, width>{left.read_only(), right.read_only()});
   }
 
-  //! The same between all the points, in double or else by the operator's own arithmetic.
+  //! The same between all the points, in double or else with the native operator.
   [[nodiscard]] slopes of_whole_form(const matrix_ref<double>& left, const matrix_ref<double>& right,
                                      bool in_double) const {
-    if (in_double) return sweep_half(varied_, left, right);
-    if (!is_hierarchical_) return sweep_half(exact_part(quick_), left, right);
-    using T = typename Quick::number;
+    if (in_double) return sweep_triangle(exact_, left, right);
+    if (!is_hierarchical_) return sweep_triangle(exact_part(native_), left, right);
+    using T = typename Native::number;
     auto context = open_context(executor_);
-    return sweep(quick_, bilinear_weights<T, width>{converted<T>(executor_, context, left).read_only(),
-                                                    converted<T>(executor_, context, right).read_only()});
+    return sweep(native_, bilinear_weights<T, width>{converted<T>(executor_, context, left).read_only(),
+                                                     converted<T>(executor_, context, right).read_only()});
   }
 
-  //! Of `leftᵀ Λ right`. With no `right`, `left` is the diagonal of the weights.
+  //! The slopes of `leftᵀ Λ right`. If `right` is empty, `left` is the diagonal of the weights.
   [[nodiscard]] slopes of_shift(const matrix_ref<double>& left, const matrix_ref<double>& right = {}) const {
     const per_side sums = fold_columns(executor_, left.rows, diagonal_slopes,
                                        diagonal_slope{left.read_only(), right.read_only(), shift_});
@@ -80,10 +81,11 @@ class LOSSFOLD_LOCAL slope_finder {
  private:
   static constexpr int width = 2 * (1 + tuning::process::group_probes);
 
-  //! The matrix is symmetric, so strips of rows that end at the diagonal do, with the sides both ways round.
+  //! Sweeps only the lower triangle of the symmetric matrix, in strips of rows that end at the diagonal. Each
+  //! entry is weighted for its mirror image too, by joining the sides in both orders.
   template <class Matrix, class T = typename Matrix::number>
-  [[nodiscard]] slopes sweep_half(const Matrix& matrix, const matrix_ref<double>& left,
-                                  const matrix_ref<double>& right) const {
+  [[nodiscard]] slopes sweep_triangle(const Matrix& matrix, const matrix_ref<double>& left,
+                                      const matrix_ref<double>& right) const {
     auto context = open_context(executor_);
     const auto joined = [&](const matrix_ref<double>& first, const matrix_ref<double>& second) {
       const auto both = allocate_columns<T>(context, first.rows, 2 * first.columns);
@@ -96,12 +98,13 @@ class LOSSFOLD_LOCAL slope_finder {
     const index_t strip = tuning::process::strip_rows(left.rows);
     slopes sum = zeros();
     for (index_t first = (left.rows - 1) / strip * strip; first >= 0; first -= strip) {
-      // A strip's last block has each pair twice already. The strips that follow end before it.
+      // A strip's block on the diagonal is swept whole, so its weights are halved. The strips go upwards, and
+      // no later one reads them.
       const auto last_block = of_columns.some_rows(first, strip);
       assign(executor_, last_block, items_of(last_block, 0.5));
       sum += sweep(
-          between(matrix, matrix.points.rows.some_rows(first, strip),
-                  matrix.points.rows.some_rows(0, first + strip)),
+          with_points(matrix, matrix.points.rows.some_rows(first, strip),
+                      matrix.points.rows.some_rows(0, first + strip)),
           bilinear_weights<T, width>{of_rows.some_rows(first, strip).read_only(), of_columns.read_only()});
     }
     return sum;
@@ -111,9 +114,9 @@ class LOSSFOLD_LOCAL slope_finder {
   [[nodiscard]] slopes sweep([[maybe_unused]] const Matrix& matrix,
                              [[maybe_unused]] const Weights& weights) const {
     slopes found = zeros();
-    if constexpr (own_parameter_count<Varied> > 0 || Varied::points_type::is_scaled) {
+    if constexpr (own_parameter_count<Exact> > 0 || Exact::points_type::is_scaled) {
       auto context = open_context(executor_);
-      const auto sums = allocate_columns<double>(context, all_parameter_count(varied_), 1);
+      const auto sums = allocate_columns<double>(context, all_parameter_count(exact_), 1);
       run_parameter_gradient(executor_, sums, matrix, weights);
       context.fetch(sums.data, static_cast<index_t>(found.size()) - diagonal_slopes,
                     std::begin(found) + diagonal_slopes);
@@ -122,8 +125,8 @@ class LOSSFOLD_LOCAL slope_finder {
   }
 
   const Executor& executor_;
-  Varied varied_;
-  Quick quick_;
+  Exact exact_;
+  Native native_;
   diagonal_shift<double> shift_;
   bool is_hierarchical_;
 };
@@ -142,19 +145,20 @@ LOSSFOLD_LOCAL likelihood_parts exact_likelihood(const Executor& executor, const
   auto context = open_context(executor);
   likelihood_parts parts;
   const auto lower = allocate_dense(context, size, size);
-  parts.log_determinant = {factor_exactly(executor, lower, system), 0, {0, 0, true}};
+  parts.log_determinant = {factor_exactly(executor, lower, system), 0, solved_exactly};
   const auto w = converted<double>(executor, context, targets);
   solve_exactly(executor, w, lower);
   parts.misfit = dot_product(executor, targets, w.read_only()) / variance;
   parts.by_mean = fold_items(executor, w) / variance;
 
-  // The inverse takes the place of the factor, and `B` that of the factor's inverse.
+  // To save memory, `A⁻¹` overwrites the factor, and then `B` overwrites the factor's inverse.
   const auto weights = allocate_dense(context, size, size);
   invert_factor(executor, weights, lower);
   multiply_dense(executor, dense_product{lower, weights.read_only(), weights.read_only(), 1, true, true, 0});
   assign(executor, weights, likelihood_weight{lower, w.read_only(), 1 / variance});
 
-  // Strips of columns skip most of the zeros above the diagonal. A GPU would lose more to the launches.
+  // On the host, strips of columns skip most of the zeros above the diagonal. On a GPU the extra launches
+  // would cost more.
   const index_t strip = Executor::on_device ? size : tuning::process::strip_rows(size);
   parts.gradient = find.of_shift(diagonal_of(weights));
   for (index_t first = 0; first < size; first += strip) {
@@ -166,13 +170,13 @@ LOSSFOLD_LOCAL likelihood_parts exact_likelihood(const Executor& executor, const
   return parts;
 }
 
-//! Derivatives of the preconditioner `P`, whose pivots are held fixed.
+//! The derivatives of the preconditioner `P` with its pivots held fixed, as a control variate.
 //!
-//! Probes estimate `trace(A⁻¹ dA)`. The same probes estimate `trace(P⁻¹ dP)`, which can also be had exactly,
-//! so their error there is taken off. What is left falls to zero as `P` nears `A`.
+//! The probes estimate `trace(A⁻¹ dA)`. They also estimate `trace(P⁻¹ dP)`, which is known exactly, so their
+//! error in that estimate is subtracted. The remaining variance falls to zero as `P` approaches `A`.
 //!
-//! With `C` for the pivots' columns of `K`, `M` for their rows of `C` and `U = C M⁻¹`, `P` is `U Cᵀ + Λ` and
-//! `dP = dC Uᵀ + U dCᵀ - U dM Uᵀ + dΛ`. With `L` for the pivots' rows of the factor `F`, `U` is `F L⁻¹`.
+//! Let `C` be the pivots' columns of `K`, `M` the pivots' rows of `C`, and `U = C M⁻¹`. Then `P = U Cᵀ + Λ`
+//! and `dP = dC Uᵀ + U dCᵀ - U dM Uᵀ + dΛ`. With `L` for the pivots' rows of the factor `F`, `U = F L⁻¹`.
 template <class Executor, class Finder>
 class LOSSFOLD_LOCAL preconditioner_slopes {
  public:
@@ -252,8 +256,9 @@ struct slope_sample {
   double probes;
 };
 
-//! Sets the gradient to the samples' mean, and its errors. Few samples often scatter less than is usual, so
-//! the errors are widened until the misses that they divide have a mean square of 1.
+//! Sets the gradient to the samples' mean, and its standard errors. A few samples often underestimate the
+//! variance, so it divides by `n - 3` in place of `n - 1`: the true errors over these then have a mean square
+//! of 1.
 inline void summarize(likelihood_parts& parts, const std::vector<slope_sample>& samples, double probes) {
   parts.gradient = parts.errors = slopes(samples.front().value.size());
   for (const slope_sample& sample : samples) parts.gradient += sample.value * (sample.probes / probes);
@@ -287,7 +292,8 @@ LOSSFOLD_LOCAL likelihood_parts probed_likelihood(const Executor& executor, cons
     parts.misfit = factored.solver.quadratic_forms()[0] / variance;
     parts.shortfall = side.squared_norm * side.report.residual * side.report.residual / variance;
     parts.by_mean = fold_items(executor, w) / variance;
-    // By Cauchy and Schwarz, the residual moves `1ᵀw` by at most its norm times that of the ones.
+    // By the Cauchy-Schwarz inequality, the residual changes `1ᵀw` by at most its norm times that of a vector
+    // of ones.
     const auto ones = right.some_columns(0, 1);
     assign(executor, ones, items_of(targets, 0, 1));
     const double ones_norm =
@@ -307,30 +313,32 @@ LOSSFOLD_LOCAL likelihood_parts probed_likelihood(const Executor& executor, cons
     control.interpolate(projected);
     for (index_t first = 0; first < probes; first += group) {
       const index_t count = least(group, probes - first);
-      const double share = 0.5 / static_cast<double>(count);
+      const double weight = 0.5 / static_cast<double>(count);
       assign(executor, left.some_columns(1, count),
              items_of(factored.solution.some_columns(given + first, count)));
-      assign(executor, right.some_columns(1, count), items_of(v.some_columns(first, count), -share));
+      assign(executor, right.some_columns(1, count), items_of(v.some_columns(first, count), -weight));
       const auto a = left.some_columns(0, 1 + count);
       const auto b = right.some_columns(0, 1 + count);
       slopes sum = find.of_whole_form(a, b, plan.in_double) + find.of_shift(a, b);
-      sum += share * control.form(v.some_columns(first, count), projected.some_columns(first, count));
+      sum += weight * control.form(v.some_columns(first, count), projected.some_columns(first, count));
       samples.push_back({sum, static_cast<double>(count)});
     }
   };
 
   assign(executor, factored.right.some_columns(0, 1), items_of(targets));
-  // Targets that are far from the mean have a large norm, so their residual is also held to the noise.
+  // Targets that are far from the mean have a large norm, which would make a relative tolerance too loose. So
+  // their residual is also bounded relative to the variance.
   parts.log_determinant =
       probe(executor, factored, options, 1, static_cast<double>(size) * variance, take_panel);
   summarize(parts, samples, options.probes);
   parts.gradient -= 0.5 * control.trace();
 
-  // Rounding does not scatter. Its share in each derivative goes with the entries' mean derivative.
+  // Rounding error is the same for all probes, so their scatter does not show it. Its part in each derivative
+  // is in proportion to the entries' mean derivative.
   const auto some = system.points().some_rows(0, 256);
-  const auto shares = left.some_columns(0, 1).some_rows(0, some.rows);
-  assign(executor, shares, items_of(targets, 0, 1 / static_cast<double>(some.rows)));
-  slopes rounding = find.of_form(some, some, shares, shares);
+  const auto uniform_weights = left.some_columns(0, 1).some_rows(0, some.rows);
+  assign(executor, uniform_weights, items_of(targets, 0, 1 / static_cast<double>(some.rows)));
+  slopes rounding = find.of_form(some, some, uniform_weights, uniform_weights);
   if (system.trace > 0) rounding *= static_cast<double>(size) / system.trace;
   rounding[0] = 1 / system.least_shift;
   rounding[1] = 1;

@@ -1,4 +1,5 @@
-//! `K + Λ` as the solvers see it. They know `K` by its products alone.
+//! The linear system `K + Λ`, for a diagonal `Λ` that is called the shift. It type-erases the operator: the
+//! solvers know `K` only by its products.
 #pragma once
 
 #include <functional>
@@ -6,11 +7,24 @@
 #include <type_traits>
 
 #include <lossfold/detail/core/option_value.hpp>
-#include <lossfold/detail/matrices/solvers/columns.hpp>
+#include <lossfold/detail/matrices/operator.hpp>
 #include <lossfold/detail/matrices/solvers/solver_steps.hpp>
-#include <lossfold/matrices/products.hpp>
+#include <lossfold/detail/matrices/sweeps/products.hpp>
+#include <lossfold/matrices/solve_options.hpp>
 
 namespace lossfold::detail {
+
+//! The report of a solve that needed no iteration.
+inline constexpr solve_report solved_exactly{0, 0, true};
+
+//! Throws if the solve failed, unless the caller accepts that kind of failure.
+inline void check_solved(const solve_report& report, bool may_stop_short) {
+  if (!report.converged && (!may_stop_short || report.cause == solve_failure::not_positive_definite))
+    throw solve_error(report);
+}
+
+//! Throws for a failure that is found without iterating.
+[[noreturn]] inline void fail(solve_failure cause) { throw solve_error({0, 0, false, cause}); }
 
 template <class T>
 using product_function =
@@ -19,25 +33,28 @@ using product_function =
 template <class T>
 struct linear_system {
   index_t size;
-  product_function<T> multiply;
+  product_function<T> multiply;  //!< `product = K operand`, without the shift. The iterations use this.
   diagonal_shift<T> shift;
-  //! If `multiply` is an approximation, this may be the true product, by which solutions are measured.
+  //! Optional, if `multiply` is approximate: the exact product, with which the residuals of solutions are
+  //! measured.
   product_function<T> multiply_exactly{};
-  //! The relative error of the entries that `multiply` takes.
+  //! The relative error of the entries that `multiply` uses.
   double rounding = std::numeric_limits<T>::epsilon();
-  //! Or the true product may only be approached: this tries to come within `allowed` of it in each side's
-  //! 2-norm, and returns how near it came. It serves residuals that are measured in that norm.
+  //! Optional, in place of `multiply_exactly`: a product that tries to be within `allowed` of the exact one,
+  //! in each side's 2-norm, and returns its estimated error. It suits only residuals in that norm.
   std::function<per_side(const matrix_ref<T>& product, const matrix_ref<const T>& operand,
                          const per_side& allowed)>
       multiply_within{};
 };
 
-//! An operator whose products are not exact overloads this.
+//! Lets a bound operator whose products are approximate set the system's optional members. An exact one sets
+//! none.
 template <bool MayBeWide, class Executor, class T, class Kernel, bool IsScaled>
 void allow_for_error(const Executor& /*executor*/, linear_system<T>& /*system*/,
                      const bound_matrix<Kernel, T, IsScaled>& /*matrix*/) {}
 
-//! Checks a square matrix, and the memory of a call that waits, and returns the matrix's product.
+//! Checks the matrix and the memory of a call that synchronizes the stream, and returns the matrix's
+//! `product_function`.
 template <bool MayBeWide, class Executor, class Operator, class... Layouts>
 LOSSFOLD_LOCAL auto bind_operator(const Executor& executor, const Operator& matrix, const char* call,
                                   const layout& output, const Layouts&... inputs) {
@@ -52,7 +69,7 @@ LOSSFOLD_LOCAL auto bind_operator(const Executor& executor, const Operator& matr
   };
 }
 
-//! From a number, or an array with one for each of `size` points.
+//! The shift that `lambda` stands for, which is a number or an array of `size` numbers.
 template <class T, class Lambda>
 diagonal_shift<T> shift_of(Lambda& lambda, [[maybe_unused]] index_t size) {
   if constexpr (std::is_convertible_v<Lambda&, double>) {
@@ -64,7 +81,8 @@ diagonal_shift<T> shift_of(Lambda& lambda, [[maybe_unused]] index_t size) {
   }
 }
 
-//! Throws unless every item is finite, and positive or, if it `may_be_zero`, not negative. It may wait.
+//! Throws unless every element is finite and positive, or zero if `may_be_zero`. For an array it synchronizes
+//! the stream.
 template <class Executor, class T>
 LOSSFOLD_LOCAL void check_shift(const Executor& executor, const diagonal_shift<T>& shift, const char* name,
                                 bool may_be_zero) {

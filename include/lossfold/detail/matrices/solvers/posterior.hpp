@@ -1,4 +1,5 @@
-//! Predictions, and the solve that they share. All variances here are over the process's own.
+//! The posterior of a Gaussian process: the solve with the targets, which is cached, and the predictive
+//! variances. `A` is the covariance `K + Λ`, and every variance here is in units of the process's own.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +14,8 @@
 
 namespace lossfold::detail {
 
-//! Everything that a posterior depends on. A process does not own its arrays, so it cannot know of a change
-//! to them but by their fingerprints.
+//! Everything that a posterior depends on. A process does not own its arrays, so it detects a change in them
+//! by their fingerprints.
 struct posterior_key {
   std::vector<double> numbers;
   std::string kernel_bytes;
@@ -24,21 +25,21 @@ struct posterior_key {
   }
 };
 
-//! What predictions keep, where the executor runs.
+//! What is cached between predictions. The arrays are where the executor runs.
 struct posterior {
   posterior_key key;
   solve_plan plan;
   solve_report report;
   lasting_array<double> solution;  //!< `A⁻¹y`.
-  lasting_array<double> factor;    //!< Of `A`, if the plan is exact.
+  lasting_array<double> factor;    //!< The Cholesky factor of `A`, if the plan is exact.
 
-  [[nodiscard]] matrix_ref<double> weights() const { return {solution.data(), solution.size, 1, 1, 0}; }
+  [[nodiscard]] matrix_ref<double> weights() const { return solution.column(); }
   [[nodiscard]] matrix_ref<double> lower() const {
     return {factor.data(), solution.size, solution.size, 1, dense_pitch(solution.size)};
   }
 };
 
-//! A process's last posterior. Several threads may use it at once, and a copy starts with the same one.
+//! Holds a process's last posterior. It is thread-safe, and a copy starts with the same posterior.
 class posterior_cache {
  public:
   posterior_cache() = default;
@@ -72,10 +73,10 @@ LOSSFOLD_LOCAL posterior_key key_of(const Executor& executor, const covariance<M
   auto context = open_context(executor);
   double place = -1;
   if constexpr (Executor::on_device) place = context.device().id;
-  // A kernel may read memory of its own, which its bytes do not show.
+  // A kernel function may read memory that its own bytes do not show, so some entries are fingerprinted too.
   const auto sample = allocate_columns<double>(context, system.size(), 4);
   fill(executor, sample, system.matrix, fill_entries<Matrix>::part::sample);
-  posterior_key key{{place, variance, system.shift().offset, system.quick.rounding, options.tolerance,
+  posterior_key key{{place, variance, system.shift().offset, system.native.rounding, options.tolerance,
                      static_cast<double>(options.exact_points), options.trusts_hierarchy ? 1.0 : 0.0},
                     {}};
   for (const auto& items : {system.points(), system.matrix.points.lengthscales, system.shift().items, targets,
@@ -92,16 +93,16 @@ bool is_refined(const covariance<Matrix>& system, const estimate_options& option
   return !(system.is_hierarchical && options.trusts_hierarchy);
 }
 
-//! Solves for the targets.
+//! Solves `A w = y`.
 //!
-//! A residual `r` moves the mean at a new point by `uᵀr`, where `u = A⁻¹k`. The posterior's variance there is
-//! at least `uᵀΛu`, so that is at most `√(rᵀΛ⁻¹r)` deviations, wherever the point is.
+//! A residual `r` changes the mean at a new point by `uᵀr`, where `u = A⁻¹k`. The posterior variance there is
+//! at least `uᵀΛu`. So the mean's error is at most `√(rᵀΛ⁻¹r)` standard deviations, wherever the point is.
 template <class Executor, class Matrix>
 LOSSFOLD_LOCAL posterior solve_posterior(const Executor& executor, const covariance<Matrix>& system,
                                          const matrix_ref<const double>& targets, double variance,
                                          const solve_plan& plan, const estimate_options& options) {
   const index_t size = system.size();
-  posterior found{{}, plan, {0, 0, true}, {executor, size}, {}};
+  posterior found{{}, plan, solved_exactly, {executor, size}, {}};
   if (plan.is_exact) {
     found.factor = {executor, element_count({dense_pitch(size), size})};
     factor_exactly(executor, found.lower(), system);
@@ -121,7 +122,7 @@ LOSSFOLD_LOCAL posterior solve_posterior(const Executor& executor, const covaria
   return found;
 }
 
-//! `variances` holds the prior's at `points`, and gets the posterior's.
+//! Turns the prior `variances` at `points` into the posterior ones, with the Cholesky factor `lower`.
 template <class Executor, class Matrix>
 LOSSFOLD_LOCAL void explain_exactly(const Executor& executor, const matrix_ref<double>& variances,
                                     const covariance<Matrix>& system, const matrix_ref<double>& lower,
@@ -132,39 +133,40 @@ LOSSFOLD_LOCAL void explain_exactly(const Executor& executor, const matrix_ref<d
   for (index_t first = 0; first < points.rows; first += part_rows) {
     const auto part = variances.some_rows(first, part_rows);
     const auto cross = room.some_rows(0, part.rows);
-    fill(executor, cross, between(system.matrix, points.some_rows(first, part_rows), system.points()),
+    fill(executor, cross, with_points(system.matrix, points.some_rows(first, part_rows), system.points()),
          fill_entries<Matrix>::part::all);
     solve_lower(executor, cross, lower);
     assign(executor, part, unexplained_variance{part.read_only(), cross.read_only()}, system.size());
   }
 }
 
-//! The same by iterations. A variance is then too large by at most its solve's `rᵀP⁻¹r`, so the solve goes on
-//! until that is a small share of the variance itself.
+//! The same by iterative solves. A variance is then too large by at most its solve's `rᵀP⁻¹r`, so the solve
+//! continues until that is a small fraction of the variance.
 template <class Executor, class Matrix>
 LOSSFOLD_LOCAL solve_report explain_by_solves(const Executor& executor, const matrix_ref<double>& variances,
                                               const covariance<Matrix>& system, const solve_plan& plan,
                                               const matrix_ref<const double>& points,
                                               const estimate_options& options) {
   auto context = open_context(executor);
-  const index_t sides = least(points.rows, tuning::pairwise::panel_sides);
+  const index_t sides = least(points.rows, tuning::matrices::panel_sides);
   factored_system<Executor> factored(executor, context, system, plan, options, sides,
                                      is_refined(system, options));
-  const double share = 5 * options.tolerance / (1 + 5 * options.tolerance);
-  // No data explain more than this, so the goal is positive even where rounding spoils the estimate.
+  const double fraction = 5 * options.tolerance / (1 + 5 * options.tolerance);
+  // No posterior variance is below this fraction of the prior one. It keeps the goal positive where rounding
+  // spoils the estimate.
   const double least_left = 1 / (1 + system.trace / system.least_shift);
   for (index_t first = 0; first < points.rows; first += sides) {
     const auto part = variances.some_rows(first, sides);
     per_side prior{};
     context.fetch(part.data, part.rows, prior.items);
     fill(executor, factored.right.some_columns(0, part.rows),
-         between(system.matrix, system.points(), points.some_rows(first, sides)),
+         with_points(system.matrix, system.points(), points.some_rows(first, sides)),
          fill_entries<Matrix>::part::all);
     const auto unexplained = [&] { return prior + factored.solver.quadratic_forms() * -1.0; };
     const auto allowance = [&] {
       per_side left = unexplained();
       for (int s = 0; s < part.rows; ++s)
-        left[s] = share * std::max(left[s], least_left * lossfold::abs(prior[s]));
+        left[s] = fraction * std::max(left[s], least_left * lossfold::abs(prior[s]));
       return left;
     };
     factored.solve(part.rows, {residual_norm::preconditioned, allowance});
@@ -173,20 +175,20 @@ LOSSFOLD_LOCAL solve_report explain_by_solves(const Executor& executor, const ma
   return factored.solver.report();
 }
 
-//! Throws unless each variance stands clear of rounding, given the prior's.
+//! Throws unless each variance is well above the rounding error of its prior variance.
 template <class Executor>
 LOSSFOLD_LOCAL void check_variances(const Executor& executor, const matrix_ref<double>& variances,
                                     const matrix_ref<double>& priors, const estimate_options& options) {
-  const double least_share =
-      fold_columns<reducer::min>(executor, variances.rows, 1, variance_share{variances.data, priors.data})[0];
-  if (lossfold::isnan(least_share)) fail(solve_failure::not_finite);
-  if (least_share < -1e-6) fail(solve_failure::not_positive_definite);
-  if (least_share < 32 * std::numeric_limits<double>::epsilon() && !options.may_stop_short)
+  const double least_fraction = fold_columns<reducer::min>(executor, variances.rows, 1,
+                                                           variance_fraction{variances.data, priors.data})[0];
+  if (lossfold::isnan(least_fraction)) fail(solve_failure::not_finite);
+  if (least_fraction < -1e-6) fail(solve_failure::not_positive_definite);
+  if (least_fraction < 32 * std::numeric_limits<double>::epsilon() && !options.may_stop_short)
     fail(solve_failure::out_of_precision);
 }
 
-//! Returns a posterior for `key`, which is `cache`'s if that will do. It writes the variances at `points`,
-//! unless there is no room for any. `report` is of the solves that these results rest on.
+//! Returns the posterior for `key`, from `cache` if possible. Unless `variances` is empty, it also writes the
+//! variances at `points`. `report` gets the report of all the solves that the results rest on.
 template <class Executor, class Matrix>
 LOSSFOLD_LOCAL std::shared_ptr<const posterior> find_posterior(
     const Executor& executor, const matrix_ref<double>& variances, solve_report& report,
@@ -211,7 +213,7 @@ LOSSFOLD_LOCAL std::shared_ptr<const posterior> find_posterior(
 
   auto context = open_context(executor);
   const auto priors = allocate_columns<double>(context, points.rows, 1);
-  fill(executor, priors, between(system.matrix, points, points), fill_entries<Matrix>::part::diagonal);
+  fill(executor, priors, with_points(system.matrix, points, points), fill_entries<Matrix>::part::diagonal);
   plan = kept->plan;
   plan.rank = options.rank.value_or(plan.rank);
   solve_by_plan(system, options, plan, [&](const solve_plan& attempt) {

@@ -1,5 +1,7 @@
-//! The inverse of `P = F Fᵀ + Λ` for a tall `F`. With `W = unit Λ⁻¹`, it applies
-//! `unit P⁻¹ = W - W F (Fᵀ W F + unit I)⁻¹ Fᵀ W`.
+//! Applies the inverse of the preconditioner `P = F Fᵀ + Λ`, for a tall factor `F`, by the Woodbury identity.
+//! With `unit` for the least element of `Λ`, and the weights `W = unit Λ⁻¹`:
+//!
+//!     unit P⁻¹ = W - W F (Fᵀ W F + unit I)⁻¹ Fᵀ W
 //!
 //! That difference cancels down to λ over the largest eigenvalue, so everything but `F` is in double.
 #pragma once
@@ -12,7 +14,8 @@ namespace lossfold::detail {
 template <class Executor, class T>
 class LOSSFOLD_LOCAL low_rank_preconditioner {
  public:
-  //! For up to `sides` sides at a time, which is at most a panel. Its arrays are `context`'s scratch.
+  //! For up to `sides` sides at a time, which is at most a panel. Its arrays are in `context`'s scratch
+  //! memory.
   template <class Context>
   low_rank_preconditioner(const Executor& executor, Context& context, const matrix_ref<const T>& factor,
                           const diagonal_shift<T>& shift, index_t sides)
@@ -40,7 +43,7 @@ class LOSSFOLD_LOCAL low_rank_preconditioner {
   [[nodiscard]] matrix_ref<const double> gram() const { return gram_.read_only(); }
   //! The upper triangle `R` with `R Rᵀ = (Fᵀ W F + unit I)⁻¹`.
   [[nodiscard]] matrix_ref<const double> inverse_root() const { return inverse_root_.read_only(); }
-  //! `Fᵀ P⁻¹ vectors`, of the last call of `apply`.
+  //! `Fᵀ P⁻¹ vectors`, for the vectors of the last `apply`.
   [[nodiscard]] const matrix_ref<double>& coefficients() const { return coefficients_; }
 
   //! `unit P⁻¹ vectors`, column-major. The result lasts until the next call.
@@ -48,7 +51,7 @@ class LOSSFOLD_LOCAL low_rank_preconditioner {
     return vectors.columns == 1 ? apply<1>(vectors) : apply<panel_sides>(vectors);
   }
 
-  //! Of `P`. It waits.
+  //! `log det P`. It synchronizes the stream.
   [[nodiscard]] double log_determinant() const {
     const log_ratio<matrix_ref<double>> log_roots{diagonal_of(inverse_root_), 1 / std::sqrt(unit())};
     return fold_columns(executor_, factor_.rows, 1, log_ratio<diagonal_shift<T>>{weights_.shift, 1})[0] -
@@ -56,12 +59,12 @@ class LOSSFOLD_LOCAL low_rank_preconditioner {
   }
 
  private:
-  static constexpr int panel_sides = tuning::pairwise::panel_sides;
+  static constexpr int panel_sides = tuning::matrices::panel_sides;
 
   //! Writes the lower triangle of `Fᵀ W F`.
   void sum_gram(const matrix_ref<double>& lower) const {
     auto context = open_context(executor_);
-    // A dense product of a small rank has too few tiles to fill a GPU.
+    // At a small rank, `multiply_dense` would have too few tiles to fill a GPU.
     if (Executor::on_device && rank_ < 512) {
       const auto panel = allocate_columns<double>(context, rank_, panel_sides);
       for (index_t first = 0; first < rank_; first += panel_sides) {
@@ -100,10 +103,12 @@ class LOSSFOLD_LOCAL low_rank_preconditioner {
     using action = project_slice<T, Right, Sides>;
     auto context = open_context(executor_);
     const row_slices slices = slice_rows<Executor>(columns.rows);
-    const auto shares = allocate_columns<double>(context, columns.columns * right.columns, slices.count);
+    const auto partial_sums =
+        allocate_columns<double>(context, columns.columns * right.columns, slices.count);
     for_each_item(executor_, slices.count * ceil_div(columns.columns, action::tile),
-                  slices.count * action::tile * Sides, action{columns, weights_, right, slices, shares});
-    join_slices<reducer::sum>(executor_, matrix_ref<double>{room, shares.rows, 1, 1, 0}, shares);
+                  slices.count * action::tile * Sides,
+                  action{columns, weights_, right, slices, partial_sums});
+    join_slices<reducer::sum>(executor_, as_column(room, partial_sums.rows), partial_sums);
     return {room, columns.columns, right.columns, 1, columns.columns};
   }
 

@@ -1,11 +1,11 @@
-//! The steps of the low-rank preconditioner, as actions for `for_each_item`. `W` is the diagonal of weights.
+//! The actions and terms of the low-rank preconditioner, in the notation of preconditioner.hpp.
 #pragma once
 
 #include <lossfold/detail/matrices/solvers/solver_steps.hpp>
 
 namespace lossfold::detail {
 
-//! `unit` over the shift.
+//! The diagonal of `W`.
 template <class T>
 struct inverse_shift {
   diagonal_shift<T> shift;
@@ -23,7 +23,8 @@ struct project_slice {
   inverse_shift<T> weights;
   matrix_ref<const Right> right;
   row_slices slices;
-  matrix_ref<double> shares;  //!< The result's items, column by column, by slices.
+  matrix_ref<double>
+      partial_sums;  //!< A row for each element of the column-major result, and a column for each slice.
 
   LOSSFOLD_HD void operator()(index_t item) const {
     const index_t slice = item % slices.count;
@@ -39,13 +40,13 @@ struct project_slice {
     LOSSFOLD_UNROLL
     for (int i = 0; i < tile * Sides; ++i) {
       if (i % tile < columns.columns && i / tile < right.columns)
-        shares(i / tile * factor.columns + item / slices.count * tile + i % tile, slice) =
+        partial_sums(i / tile * factor.columns + item / slices.count * tile + i % tile, slice) =
             sums[i % tile][i / tile];
     }
   }
 };
 
-//! An item of `√W F`, from row `first` on.
+//! The term of `√W F`, from row `first` on.
 template <class T>
 struct weighted_factor {
   matrix_ref<const T> factor;
@@ -57,7 +58,7 @@ struct weighted_factor {
   }
 };
 
-//! An item of a symmetric matrix that is given by its lower triangle, plus `diagonal` times the identity.
+//! The term of a symmetric matrix that is given by its lower triangle, plus `diagonal` times the identity.
 struct symmetric_item {
   matrix_ref<double> lower;
   double diagonal;
@@ -67,7 +68,7 @@ struct symmetric_item {
   }
 };
 
-//! An item of `upper * from`, or of `transpose(upper) * from`.
+//! The term of `upper * from`, or of `transpose(upper) * from`.
 struct triangle_product {
   matrix_ref<double> upper;
   bool transposed;

@@ -1,4 +1,4 @@
-//! Items of the arrays that stochastic estimates are made from.
+//! The terms and actions of the estimates from random probes.
 #pragma once
 
 #include <lossfold/detail/matrices/random.hpp>
@@ -6,7 +6,8 @@
 
 namespace lossfold::detail {
 
-//! Probes whose covariance is `F Fᵀ + Λ`: `F` and the root of `Λ`, each times random signs.
+//! The term of probes with covariance `F Fᵀ + Λ`: each is `F s + √Λ t`, for vectors `s` and `t` of random
+//! signs.
 struct probe_item {
   matrix_ref<const double> factor;
   diagonal_shift<double> shift;
@@ -26,7 +27,7 @@ struct probe_item {
   }
 };
 
-//! An item of the chosen rows of an array.
+//! The term of some chosen rows of an array.
 struct chosen_item {
   matrix_ref<const double> items;
   const index_t* rows;
@@ -34,8 +35,8 @@ struct chosen_item {
   LOSSFOLD_HD double operator()(index_t i, index_t column) const { return items(rows[i], column); }
 };
 
-//! Turns a row of `F (Fᵀ W F + unit I)⁻¹` into that of `P⁻¹F`, and finds the item of `P⁻¹`'s diagonal. An
-//! item is a row of `solved`, which starts at `first_row`.
+//! Turns a row of `F (Fᵀ W F + unit I)⁻¹` into that row of `P⁻¹F`, and finds the same row's element of the
+//! diagonal of `P⁻¹`. An item is a row of `solved`, whose first is row `first_row` of `F`.
 struct finish_solved_factor {
   matrix_ref<double> solved;
   matrix_ref<const double> factor;

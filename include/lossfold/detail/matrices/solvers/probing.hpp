@@ -1,4 +1,6 @@
-//! Preconditioned solves with random probes, and the log-determinant that they give.
+//! Estimates a log-determinant by preconditioned stochastic Lanczos quadrature. `log det A` is `log det P`,
+//! which is known, plus the trace of `log(P⁻¹A)`. Hutchinson's estimator gives that trace from random probes
+//! with covariance `P`, and the solve with each probe supplies its Lanczos coefficients.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +13,8 @@
 
 namespace lossfold::detail {
 
-//! The mean of the samples, with an error that also covers what each may exceed its exact value by.
-inline estimate mean_of(const std::vector<quadrature>& samples) {
+//! The mean of the samples. Its error also covers the amount by which each may exceed its exact value.
+inline estimate mean_with_error(const std::vector<quadrature>& samples) {
   const auto count = static_cast<double>(samples.size());
   double mean = 0;
   double excess = 0;
@@ -26,24 +28,24 @@ inline estimate mean_of(const std::vector<quadrature>& samples) {
   return {mean - excess / 2, std::sqrt(variance / count + excess * excess / 4), {}};
 }
 
-//! A panel has a place for the targets too.
-inline constexpr index_t panel_probes = tuning::pairwise::panel_sides - 1;
+//! One side of a panel is kept for the targets.
+inline constexpr index_t panel_probes = tuning::matrices::panel_sides - 1;
 
-//! The log-determinant of the system. The first panel starts with `given` sides, 0 or 1, that the caller has
-//! put in `right`, and whose squared residual is also to be within `tolerance²` of `given_scale`. After each
-//! panel's solve, it calls `visit(sides that were given, probes)`.
+//! Estimates the system's log-determinant. The first panel starts with `given` sides, 0 or 1, that the caller
+//! has put in `factored.right`; such a side's squared residual must also be at most `tolerance² given_scale`.
+//! After each panel's solve, it calls `visit(given sides in this panel, probes in this panel)`.
 template <class Executor, class Visit>
 LOSSFOLD_LOCAL estimate probe(const Executor& executor, factored_system<Executor>& factored,
                               const estimate_options& options, index_t given, double given_scale,
                               const Visit& visit) {
   const auto allowance = [&] {
     per_side norms{};
-    for (int s = 0; s < tuning::pairwise::panel_sides; ++s) norms[s] = factored.solver.side(s).squared_norm;
+    for (int s = 0; s < tuning::matrices::panel_sides; ++s) norms[s] = factored.solver.side(s).squared_norm;
     if (given > 0) norms[0] = std::min(norms[0], given_scale);
     return norms * (options.tolerance * options.tolerance);
   };
-  // With a good preconditioner the probes hardly scatter, and stopping at the tolerance would be most of the
-  // error. Then a few more iterations remove it.
+  // With a good preconditioner the probes hardly scatter, so stopping at the tolerance would cause most of
+  // the error. A few more iterations remove it.
   constexpr int least_iterations = 4;
 
   std::vector<quadrature> samples;
@@ -59,7 +61,7 @@ LOSSFOLD_LOCAL estimate probe(const Executor& executor, factored_system<Executor
     }
     visit(given, probes.columns);
   }
-  const estimate rest = mean_of(samples);
+  const estimate rest = mean_with_error(samples);
   return {factored.preconditioner.log_determinant() + rest.value,
           std::hypot(rest.standard_error, factored.rounding), factored.solver.report()};
 }

@@ -1,4 +1,4 @@
-//! The steps of Gaussian processes that are neither dense algebra nor a solver's.
+//! The terms and actions that only Gaussian processes use.
 #pragma once
 
 #include <lossfold/detail/matrices/random.hpp>
@@ -6,6 +6,7 @@
 
 namespace lossfold::detail {
 
+//! The term of `items * factor + offset`.
 template <class Item>
 struct affine_item {
   matrix_ref<const Item> items;
@@ -23,7 +24,7 @@ affine_item<stl::remove_const_t<Item>> items_of(const matrix_ref<Item>& items, d
   return {items.read_only(), factor, offset};
 }
 
-//! Fills an array with a kernel matrix's entries, or with those of a part. An item is one of the array's.
+//! Stores the `wanted` part of a kernel matrix's entries. An item is an element of `output`.
 template <class Matrix>
 struct fill_entries {
   enum class part { all, diagonal, lower_with_shift, sample };
@@ -46,7 +47,7 @@ struct fill_entries {
   }
 };
 
-//! For each row of an array, a number that any change to its items changes.
+//! The term of a hash of each row, whose sum is the array's fingerprint.
 struct row_fingerprint {
   matrix_ref<const double> items;
 
@@ -62,8 +63,8 @@ struct row_fingerprint {
   }
 };
 
-//! What is left of a variance, as a share of it.
-struct variance_share {
+//! The term of `left / |whole|`: the fraction of each variance that is left.
+struct variance_fraction {
   const double* left;
   const double* whole;
 
@@ -72,7 +73,8 @@ struct variance_share {
   }
 };
 
-//! The term of `aᵀ b` for side 0, and of `aᵀ Λ b` for side 1, summed over the columns. With no `b`, of ones.
+//! Column 0 is the term of `aᵀ b`, and column 1 that of `aᵀ Λ b`, each summed over the sides. An empty `b`
+//! counts as ones.
 struct diagonal_slope {
   matrix_ref<const double> a;
   matrix_ref<const double> b;
@@ -86,8 +88,8 @@ struct diagonal_slope {
   }
 };
 
-//! Turns the lower triangle of `A⁻¹` into that of `(scale w wᵀ - A⁻¹) / 2`, with each item below the
-//! diagonal doubled, to stand for the one above it too.
+//! The term of the lower triangle of `(scale w wᵀ - A⁻¹) / 2`. Each element below the diagonal is doubled, to
+//! count for its mirror image too.
 struct likelihood_weight {
   matrix_ref<double> inverse;
   matrix_ref<const double> w;
@@ -99,9 +101,9 @@ struct likelihood_weight {
   }
 };
 
-//! For the sum of a kernel matrix's entries, each times its item of an array.
+//! The `Weights` of sweeps/gradient_tasks.hpp for a dense array of weights.
 struct stored_weights {
-  static constexpr bool are_shares = false;
+  static constexpr bool is_softmax = false;
   matrix_ref<const double> weights;
 
   static LOSSFOLD_HD index_t groups() { return 1; }
@@ -116,8 +118,8 @@ struct stored_weights {
   }
 };
 
-//! A prior variance less the squares of a row of `explained`. They are taken off one by one, so that the
-//! rounding shrinks with what is left.
+//! A prior variance minus the squares of a row of `explained`. They are subtracted one by one, so that the
+//! rounding errors shrink with the remainder.
 struct unexplained_variance {
   matrix_ref<const double> prior;
   matrix_ref<const double> explained;
@@ -129,7 +131,7 @@ struct unexplained_variance {
   }
 };
 
-//! A variance that is lost in rounding may be just below zero, and then counts as zero.
+//! Scales the variances. One that rounding has made negative becomes zero.
 struct scaled_variance {
   const double* variances;
   double scale;

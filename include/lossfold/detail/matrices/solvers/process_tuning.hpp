@@ -1,4 +1,4 @@
-//! The numbers by which a Gaussian process chooses how to solve.
+//! The tuned constants by which a Gaussian process chooses how to solve.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -7,10 +7,10 @@ namespace lossfold::detail::tuning::process {
 
 //! Predictions are exact up to this many times `exact_points`, as one factor serves any number of them.
 inline constexpr index_t prediction_reach = 3;
-//! Up to this many times, the exact solve takes over from iterations that are slow or fail.
+//! Up to this many times `exact_points`, the exact solve takes over from iterations that are slow or fail.
 inline constexpr index_t exact_reach = 5;
 
-//! The factor stays within 4 GiB.
+//! The greatest rank of a preconditioner, whose factor then stays within 4 GiB.
 constexpr index_t most_rank(index_t points) {
   return least(least(points, 4096), (index_t{1} << 29) / points);
 }
@@ -22,17 +22,17 @@ constexpr index_t first_rank(index_t points, bool is_hierarchical) {
   return least(least(points / 96, 1024), most_rank(points));
 }
 
-//! A solve that takes more iterations is given up, if the rank may grow or the exact solve is in reach.
+//! A solve is abandoned after this many iterations, if a higher rank or the exact solve is available.
 inline constexpr int patience = 100;
 inline constexpr index_t rank_growth = 3;
 
 //! A sweep of a symmetric matrix's lower triangle takes about a dozen strips of this many rows.
 constexpr index_t strip_rows(index_t points) { return ceil_div(points, 12 * 64) * 64; }
 
-//! Of the factor that looks for a kernel that is not positive definite.
+//! The rank of the factor in `check_definite`.
 inline constexpr index_t checked_rank = 128;
 
-//! The most items of the scratch arrays that are taken a part at a time.
+//! The most elements in a scratch array that holds a large matrix one part at a time.
 inline constexpr index_t part_items = index_t{1} << 24;
 
 //! The gradient's probes are swept in groups of at most this many, each with the targets. The scatter of the

@@ -1,4 +1,4 @@
-//! Lanczos quadrature of the logarithm, from the steps of conjugate gradients.
+//! Lanczos quadrature of the matrix logarithm, from the steps of conjugate gradients.
 #pragma once
 
 #include <cmath>
@@ -9,16 +9,17 @@
 namespace lossfold::detail {
 
 struct quadrature {
-  double value;   //!< Never below the exact one.
-  double excess;  //!< The most by which it is above.
+  double value;   //!< An upper bound on the exact value.
+  double excess;  //!< The most by which it can exceed the exact value.
 };
 
-//! `wᵀ log(M) w / wᵀw`, for a matrix whose eigenvalues are at least 1, from the steps of a solve with `M /
-//! unit`.
+//! `wᵀ log(M) w / wᵀw`, for a matrix `M` whose eigenvalues are at least 1. `steps` are those of a solve with
+//! `M / unit` and the right-hand side `w`.
 //!
-//! `log(x)` is the integral of `1 / (1 + t) - 1 / (x + t)`, and the steps also solve with each `M + t`: their
-//! tridiagonal matrix's pivots give the solution's product with `w`, and the residual that bounds its error.
-//! Over `log(t)`, the trapezoidal rule is exact to rounding.
+//! It needs no eigenvalues. `log(x)` is the integral of `1 / (1 + t) - 1 / (x + t)` over `t > 0`, and the
+//! same Krylov space solves every shifted system `M + t`. The pivots of the shifted Lanczos matrix give
+//! `wᵀ(M + t)⁻¹w`, and a residual that bounds its error. Over `log(t)`, the trapezoidal rule is exact to
+//! within rounding.
 inline quadrature integrate_log(const std::vector<krylov_step>& steps, double unit) {
   constexpr double spacing = 0.5;
   constexpr int nodes = 120;  // On each side of t = 1.

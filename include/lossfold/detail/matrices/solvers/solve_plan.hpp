@@ -1,4 +1,5 @@
-//! How to solve with a covariance: the cheapest way first, and a stronger one whenever that fails.
+//! Chooses how to solve with a covariance. It tries the cheapest method first, and after a failure moves on
+//! to products in double, a preconditioner of higher rank, or the dense Cholesky factor.
 #pragma once
 
 #include <algorithm>
@@ -20,33 +21,33 @@ inline void check_options(const estimate_options& options) {
 }
 
 struct solve_plan {
-  bool is_exact = false;
-  index_t rank = 0;
+  bool is_exact = false;  //!< Whether to use the dense Cholesky factor, in place of iterations.
+  index_t rank = 0;       //!< Of the preconditioner's factor.
   //! Whether the iterations take exact products in double, in place of the operator's own.
   bool in_double = false;
-  //! Of one solve.
+  //! For each solve of this attempt.
   int max_iterations = 0;
 };
 
-//! It is exact up to `reach` times `options.exact_points`.
+//! The plan to try first. It is exact for up to `reach` times `options.exact_points` points.
 template <class Matrix>
 solve_plan first_plan(const covariance<Matrix>& system, const estimate_options& options, index_t reach = 1) {
   const auto size = static_cast<double>(system.size());
-  // The errors of a row's entries add up as random steps do, and have to stay well below the shift.
-  const double product_error = system.quick.rounding * system.trace / std::sqrt(size);
+  // The rounding errors of a row's entries add up as a random walk, and must stay well below the shift.
+  const double product_error = system.native.rounding * system.trace / std::sqrt(size);
   return {ceil_div(system.size(), reach) <= options.exact_points,
           options.rank.value_or(tuning::process::first_rank(system.size(), system.is_hierarchical)),
           !system.is_hierarchical && system.least_shift < 64 * product_error};
 }
 
-//! Returns `attempt(plan)` for the first plan, from `plan` on, with which that throws no `solve_error`, and
-//! leaves it in `plan`. The attempts share `options.max_iterations`.
+//! Returns `attempt(plan)`. Whenever that throws `solve_error`, it strengthens `plan` and tries again, until
+//! no stronger plan is left. The attempts share `options.max_iterations`.
 template <class Matrix, class Attempt>
 LOSSFOLD_LOCAL auto solve_by_plan(const covariance<Matrix>& system, const estimate_options& options,
                                   solve_plan& plan, const Attempt& attempt) {
   using namespace tuning::process;
   const bool may_be_exact = ceil_div(system.size(), exact_reach) <= options.exact_points;
-  const bool is_rounded = system.quick.rounding > std::numeric_limits<double>::epsilon();
+  const bool is_rounded = system.native.rounding > std::numeric_limits<double>::epsilon();
   for (int spent = 0;;) {
     const index_t next_rank = least(rank_growth * plan.rank, most_rank(system.size()));
     const bool may_grow = !options.may_stop_short && !options.rank && (may_be_exact || next_rank > plan.rank);
@@ -73,13 +74,13 @@ LOSSFOLD_LOCAL auto solve_by_plan(const covariance<Matrix>& system, const estima
   }
 }
 
-//! A covariance with a preconditioner `P` of its own, and a solver. `P` is below the covariance `A`, so a
-//! residual's `rᵀP⁻¹r` bounds the error of `bᵀA⁻¹b`.
+//! A covariance `A` with its preconditioner `P`, a solver and the solver's arrays. `A - P` is positive
+//! semidefinite, so a residual's `rᵀP⁻¹r` bounds the error of `bᵀA⁻¹b`.
 template <class Executor>
 class LOSSFOLD_LOCAL factored_system {
  public:
-  //! Its arrays are `context`'s scratch. If it `refines`, solutions are measured by exact products in double,
-  //! and corrected until they pass.
+  //! Its arrays are in `context`'s scratch memory. If `refines`, the solver measures its residuals with exact
+  //! products in double, which makes its restarts iterative refinement.
   template <class Context, class Matrix>
   factored_system(const Executor& executor, Context& context, const covariance<Matrix>& source,
                   const solve_plan& plan, const estimate_options& options, index_t sides, bool refines)
@@ -106,7 +107,8 @@ class LOSSFOLD_LOCAL factored_system {
   panel_solver<Executor, double> solver;
   matrix_ref<double> right;
   matrix_ref<double> solution;
-  //! What rounded entries may do to the log-determinant: if they all lean one way, the shift seems to change.
+  //! A bound on the error that rounded entries cause in the log-determinant. If their errors all have one
+  //! sign, they act like a change of the shift.
   double rounding;
 
  private:
@@ -118,9 +120,9 @@ class LOSSFOLD_LOCAL factored_system {
       run_product<true>(executor, product, source.matrix, operand);
     };
     if (plan.in_double) return {source.size(), exact, source.shift()};
-    linear_system<double> quick = source.quick;
-    if (refines) quick.multiply_exactly = exact;
-    return quick;
+    linear_system<double> native = source.native;
+    if (refines) native.multiply_exactly = exact;
+    return native;
   }
 
   bool may_stop_short_;

@@ -1,11 +1,11 @@
-//! The steps of conjugate gradients on a panel of right-hand sides, as actions for `for_each_item`.
+//! The vector updates and the terms of conjugate gradients. See panel_solver.hpp.
 #pragma once
 
-#include <lossfold/detail/matrices/solvers/column_steps.hpp>
+#include <lossfold/detail/matrices/actions.hpp>
 
 namespace lossfold::detail {
 
-//! The diagonal that is added to a matrix: `(offset + items[i]) * factor`, where there may be no items.
+//! The diagonal that is added to a matrix: `(offset + items[i]) * factor`. `items` may be empty.
 template <class T>
 struct diagonal_shift {
   double offset;
@@ -42,9 +42,10 @@ struct square_over_shift {
   }
 };
 
-//! The solver's vectors, and its updates of one item of them. They are in units of `scale`, a power of two
-//! near the largest item of `right`, so that their squares stay in range. Only what the product touches is a
-//! `T`.
+//! The solver's vectors, and an action that applies one `update` to them. An item is one element.
+//!
+//! The vectors are in units of `scale`, a power of two near the largest element of `right`, so that their
+//! squares neither overflow nor underflow. They are doubles, except for the product's operand and result.
 template <class T>
 struct krylov_vectors {
   enum class update {
@@ -77,7 +78,7 @@ struct krylov_vectors {
   side_set sides = 0;
   per_side factor{};
   const double* preconditioned = nullptr;
-  matrix_ref<T> copy{};  //!< An estimate as it would be written.
+  matrix_ref<T> copy{};  //!< A saved iterate, rounded and scaled as the solution is.
 
   LOSSFOLD_HD void operator()(index_t i) const {
     const index_t row = i % right.rows;
@@ -93,7 +94,7 @@ struct krylov_vectors {
         residual[i] = right(row, side) / scale[side];
         break;
       case update::turn:
-        // Rounded before use, so that the product is that of the direction taken.
+        // The direction is rounded to T, so that the product is of exactly the direction that is taken.
         operand[i] =
             static_cast<T>(preconditioned[i] + (factor[side] == 0 ? 0 : factor[side] * direction[i]));
         direction[i] = operand[i];

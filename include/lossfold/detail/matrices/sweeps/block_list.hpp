@@ -1,4 +1,5 @@
-//! Which blocks of a kernel matrix a sweep takes, where it does not take all.
+//! A block-sparse pattern, for a sweep that takes only some blocks of a kernel matrix, as a hierarchical
+//! product does.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -7,13 +8,13 @@ namespace lossfold::detail {
 
 using point_index = stl::uint32_t;
 
-//! Adjacent columns. A list of spans numbers their columns from 0, without gaps.
+//! A range of adjacent columns. A list of spans numbers its columns consecutively from 0.
 struct column_span {
-  point_index end;    //!< In that numbering.
-  point_index shift;  //!< From it to the matrix's, modulo 2^32.
+  point_index end;    //!< The list's number of the first column after this span.
+  point_index shift;  //!< Added to the list's number, modulo 2^32, it gives the matrix's column.
 };
 
-//! Finds the columns of a list, in ascending order of their numbers.
+//! Maps a list's numbers to the matrix's columns. The numbers must not decrease from call to call.
 struct span_cursor {
   const column_span* span;
 
@@ -23,7 +24,7 @@ struct span_cursor {
   }
 };
 
-//! Adjacent rows, and the list of the columns that they meet.
+//! A range of adjacent rows, and the list of the columns that they are swept over.
 struct listed_block {
   point_index first_row;
   point_index rows;
@@ -38,15 +39,15 @@ struct block_list {
   index_t most_rows;
 };
 
-//! The task as it sees one block: it ends at `end_row`, and has the list's number of columns.
+//! `task` for one block: its rows end at `end_row`, and it has as many columns as the block's list.
 template <class Task>
-LOSSFOLD_HD Task confined(Task task, const listed_block& block, index_t end_row) {
+LOSSFOLD_HD Task restricted_to(Task task, const listed_block& block, index_t end_row) {
   task.matrix.points.rows.rows = end_row;
   task.matrix.points.columns.rows = block.columns;
   return task;
 }
 
-//! Stands for a `span_cursor` where a sweep takes every column.
+//! Takes the place of a `span_cursor` in a sweep over all columns.
 struct every_column {
   LOSSFOLD_HD index_t operator()(index_t number) const { return number; }
 };

@@ -1,13 +1,15 @@
-//! The sweep for any dimension: a thread keeps a tile of squared distances in registers, and both sets of
-//! points pass through shared memory a chunk of coordinates at a time.
+//! The sweep for any dimension, tiled like a matrix product. A thread accumulates a tile of squared distances
+//! in registers, while both sets of points pass through shared memory a chunk of coordinates at a time. It
+//! then applies the task to its tile.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/thread_rows.cuh>
 
 namespace lossfold::detail {
 
-//! A chunk of coordinates of the `Count` points that each of `chunk_side` owners works on. An owner's points
-//! are side by side, so that it reads one coordinate of all of them in whole packets.
+//! One chunk of coordinates in shared memory. Each of `chunk_size` owners, which are the rows or columns of
+//! the square of threads, has `Count` points. They are adjacent, so that vectorized loads read one coordinate
+//! of them all.
 template <class T, int Count>
 class point_chunk {
   static constexpr int slots =
@@ -53,39 +55,39 @@ class point_chunk {
   }
 
  private:
-  // The spare packet spreads one owner's coordinates over the banks.
-  packet_of_points packets_[Count / slots][chunk_side][chunk_side + 1];
+  // The packet of padding avoids bank conflicts between one owner's coordinates.
+  packet_of_points packets_[Count / slots][chunk_size][chunk_size + 1];
 };
 
 template <class Task>
 __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.min_blocks)
     chunked_kernel(const __grid_constant__ Task task, const __grid_constant__ sweep_geometry geometry,
-                   const partials<typename Task::state> shares) {
+                   const partials<typename Task::state> partial_states) {
   using number = typename Task::number;
   constexpr int rows = chunked_tile_of<Task>.rows;
   constexpr int columns = chunked_tile_of<Task>.columns;
   constexpr bool is_scaled = decltype(task.matrix.points)::is_scaled;
-  constexpr int tile_columns = columns * chunk_side;
+  constexpr int tile_columns = columns * chunk_size;
   __shared__ point_chunk<number, rows> row_chunk;
   __shared__ point_chunk<number, columns> column_chunk;
   __shared__ banked<column_items_t<Task>> column_items[tile_columns];
-  __shared__ number scales[chunk_side];
+  __shared__ number scales[chunk_size];
 
   if (!geometry.gate.is_open()) return;
   const auto& points = task.matrix.points;
   thread_rows<Task, rows> own(task, geometry, chunk_lane_bits);
   const int lane = own.lane();
-  const int row_lane = static_cast<int>(threadIdx.x) / chunk_side;
+  const int row_lane = static_cast<int>(threadIdx.x) / chunk_size;
   const index_t end = own.end_column();
   int run = 0;
   for (index_t first = own.first_column(); first < end; first += tile_columns) {
     const auto count = static_cast<int>(least(end - first, tile_columns));
     number squared_distances[rows][columns] = {};
-    for (index_t first_axis = 0; first_axis < points.dimension(); first_axis += chunk_side) {
+    for (index_t first_axis = 0; first_axis < points.dimension(); first_axis += chunk_size) {
       // Adjacent threads fetch adjacent coordinates, of the rows and the columns that `row_lane` owns.
       const auto xs = row_chunk.fetch(points.rows, own.first_row(), 1, task.matrix.rows(), first_axis + lane);
       const auto ys =
-          column_chunk.fetch(points.columns, first + row_lane, chunk_side, end, first_axis + lane);
+          column_chunk.fetch(points.columns, first + row_lane, chunk_size, end, first_axis + lane);
       __syncthreads();
       row_chunk.store(lane, row_lane, xs);
       column_chunk.store(lane, row_lane, ys);
@@ -96,7 +98,7 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
       __syncthreads();
 
       const auto axes =
-          static_cast<int>(own.empty() ? 0 : least(points.dimension() - first_axis, chunk_side));
+          static_cast<int>(own.empty() ? 0 : least(points.dimension() - first_axis, chunk_size));
 #pragma unroll 4
       for (int axis = 0; axis < axes; ++axis) {
         const auto x = row_chunk.load(axis, row_lane);
@@ -112,15 +114,15 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
 
     LOSSFOLD_UNROLL
     for (int c = 0; c < columns; ++c) {
-      const int j = c * chunk_side + lane;
+      const int j = c * chunk_size + lane;
       if (j >= count || own.empty()) break;
       own.add([&](int r) { return squared_distances[r][c]; }, column_items[j].load(), first + j);
     }
-    run = (run + columns) % tuning::pairwise::run_length;
+    run = (run + columns) % tuning::matrices::run_length;
     if (run == 0) own.end_run();
   }
   own.end_run();
-  own.finish(shares);
+  own.finish(partial_states);
 }
 
 }  // namespace lossfold::detail

@@ -1,4 +1,4 @@
-//! What the planner tells the sweep kernels.
+//! The launch geometry that the planner passes to the sweeps' GPU kernels.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -6,31 +6,35 @@
 
 namespace lossfold::detail {
 
-//! What a call finds out, on the GPU, about whether tensor cores suit its input.
-struct tensor_verdict {
-  int close_samples;  //!< Sampled pairs that are too close or too inexact for tensor cores, by weight.
-  int is_spoiled;  //!< A sum on tensor cores was not finite, and so may be the wrong kind of infinity or NaN.
+//! Whether tensor cores suit a call's input. It stays in GPU memory, so that the host need not synchronize.
+struct tensor_status {
+  int close_samples;  //!< The weighted count of sampled pairs that are too close, or too inexact, for tensor
+                      //!< cores.
+  //! A sum on tensor cores was not finite, so it may be NaN where the exact one is infinite.
+  int has_non_finite_sum;
+  //!< or NaN.
 };
 
-//! A call may enqueue a sweep on tensor cores and then an exact one. Each returns at once unless it is
-//! needed.
+//! A call may launch a sweep on tensor cores and then an exact one. Each returns at once unless its gate is
+//! open.
 struct sweep_gate {
-  tensor_verdict* verdict = nullptr;
+  tensor_status* status = nullptr;
   bool is_exact = true;
 
   [[nodiscard]] LOSSFOLD_HD bool is_open() const {
-    if (verdict == nullptr) return true;
-    const bool is_crowded = verdict->close_samples > tuning::pairwise::most_close_samples;
-    return is_exact ? is_crowded || verdict->is_spoiled != 0 : !is_crowded;
+    if (status == nullptr) return true;
+    const bool has_many_close_pairs = status->close_samples > tuning::matrices::most_close_samples;
+    return is_exact ? has_many_close_pairs || status->has_non_finite_sum != 0 : !has_many_close_pairs;
   }
 };
 
-//! Strip `s` is row tile `s % row_tiles` of group `s / row_tiles`, and a block has one split of its columns.
-//! Within it, `1 << lane_bits` adjacent threads share their rows and take turns at the columns.
+//! A strip is a tile of rows in one group: strip `s` is row tile `s % row_tiles` of group `s / row_tiles`. A
+//! thread block takes one split of a strip's columns. In a block, `1 << lane_bits` adjacent threads share the
+//! same rows, and take their columns in turn.
 struct sweep_geometry {
   int lane_bits;
   int row_tiles;
-  int strips;  //!< Row tiles of all groups.
+  int strips;  //!< `row_tiles` times the task's groups.
   int splits;
   index_t split_columns;
   sweep_gate gate{};

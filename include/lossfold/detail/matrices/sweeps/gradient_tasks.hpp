@@ -1,20 +1,22 @@
-//! Row tasks that differentiate a kernel, and sum the derivatives with a weight for each entry.
+//! Row tasks that differentiate the kernel function, and sum the derivatives with a weight for each entry.
 //!
-//! The weights come in `groups()`, each of which has its own sweep. They supply `row_items` and
-//! `column_items` as a task does, and `at(entry, row items, column items)`. If they `are_shares`, that
-//! returns a `share`, and `row_factor(row, group, largest exponent, mass)` gives what multiplies a row's
-//! sums.
+//! A `Weights` type has:
+//! - `groups()`: the number of independent sets of weights, each of which is swept separately;
+//! - `row_items(row, group)` and `column_items(column, group)`, as a row task has;
+//! - `at(entry, row items, column items)`: the entry's weight;
+//! - `is_softmax`. If it is true, `at` returns a `softmax_term`, and `row_factor(row, group, largest
+//!   exponent, mass)` gives the factor that normalises a row's sums.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/row_tasks.hpp>
-#include <lossfold/detail/matrices/sweeps/shares.hpp>
+#include <lossfold/detail/matrices/sweeps/softmax.hpp>
 
 namespace lossfold::detail {
 
-//! For a product. A group is one right-hand side.
+//! The weights for the derivatives of `K right`. A group is one right-hand side.
 template <class T>
 struct side_weights {
-  static constexpr bool are_shares = false;
+  static constexpr bool is_softmax = false;
   matrix_ref<const T> right;
 
   [[nodiscard]] LOSSFOLD_HD index_t groups() const { return right.columns; }
@@ -25,10 +27,11 @@ struct side_weights {
   static LOSSFOLD_HD T at(T /*entry*/, no_items /*row*/, T item) { return item; }
 };
 
-//! For the sum of `leftᵀ K right` over the sides. A group is `Width` of them.
+//! The weights for the derivatives of `leftᵀ K right`, summed over the right-hand sides. A group is `Width`
+//! of those.
 template <class T, int Width>
 struct bilinear_weights {
-  static constexpr bool are_shares = false;
+  static constexpr bool is_softmax = false;
   using sides = values<T, Width>;
   matrix_ref<const T> left;
   matrix_ref<const T> right;
@@ -64,13 +67,15 @@ struct sloped_entry {
   }
 };
 
-template <class Matrix, int Outputs, bool OfShares, class T = typename Matrix::number>
-using summing_task = row_task<Matrix, stl::conditional_t<OfShares, share_summation<T, Outputs>, reducer::sum>,
-                              stl::conditional_t<OfShares, shared_sums<T, T, Outputs>, values<T, Outputs>>>;
+template <class Matrix, int Outputs, bool IsSoftmax, class T = typename Matrix::number>
+using summing_task =
+    row_task<Matrix, stl::conditional_t<IsSoftmax, softmax_summation<T, Outputs>, reducer::sum>,
+             stl::conditional_t<IsSoftmax, softmax_sums<T, T, Outputs>, values<T, Outputs>>>;
 
-//! A group is `Width` coordinates for one group of weights, and a row has `Outputs` sums.
+//! The base of both tasks. A group is `Width` coordinates for one group of weights, and a row has `Outputs`
+//! sums.
 template <class Matrix, class Weights, int Width, int Outputs, class T = typename Matrix::number>
-struct weighted_task : summing_task<Matrix, Outputs, Weights::are_shares> {
+struct weighted_task : summing_task<Matrix, Outputs, Weights::is_softmax> {
   template <class Items>
   struct weighted_point {
     values<T, Width> point;
@@ -97,27 +102,27 @@ struct weighted_task : summing_task<Matrix, Outputs, Weights::are_shares> {
   }
 
   static LOSSFOLD_HD T weight_in(T weight) { return weight; }
-  static LOSSFOLD_HD T weight_in(const share<T>& found) { return found.weight; }
+  static LOSSFOLD_HD T weight_in(const softmax_term<T>& found) { return found.weight; }
 
   //! The value to reduce, from an entry's weighted derivatives and what `weights` gave for it.
   static LOSSFOLD_HD values<T, Outputs> as_term(const values<T, Outputs>& terms, T /*weight*/) {
     return terms;
   }
-  static LOSSFOLD_HD shared_sums<T, T, Outputs> as_term(const values<T, Outputs>& terms,
-                                                        const share<T>& found) {
-    shared_sums<T, T, Outputs> term{found.exponent, {}};
+  static LOSSFOLD_HD softmax_sums<T, T, Outputs> as_term(const values<T, Outputs>& terms,
+                                                         const softmax_term<T>& found) {
+    softmax_sums<T, T, Outputs> term{found.exponent, {}};
     LOSSFOLD_UNROLL
     for (int i = 0; i < Outputs; ++i) term.scaled_sum[i] = terms[i];
     term.scaled_sum[Outputs] = found.mass;
     return term;
   }
 
-  //! A row's sums, from its state. They are zero if none of its entries has a share.
+  //! A row's sums, from its state. Under a softmax they are zero if every exponent is minus infinity.
   template <class State>
   [[nodiscard]] LOSSFOLD_HD values<double, Outputs> sums_of([[maybe_unused]] index_t row,
                                                             [[maybe_unused]] index_t group,
                                                             const State& total) const {
-    if constexpr (Weights::are_shares) {
+    if constexpr (Weights::is_softmax) {
       const bool is_empty = is_equal(total.largest, -scalar::infinity<T>());
       const double factor = weights.row_factor(row, group, total.largest, total.scaled_sum[Outputs]);
       values<double, Outputs> sums;
@@ -129,15 +134,16 @@ struct weighted_task : summing_task<Matrix, Outputs, Weights::are_shares> {
   }
 };
 
-//! Derivatives by the row points.
+//! The derivatives by the row points.
 template <class Matrix, class Weights, int Width, class T = typename Matrix::number>
 struct point_gradient_task : weighted_task<Matrix, Weights, Width, Width> {
   using base = weighted_task<Matrix, Weights, Width, Width>;
 
   matrix_ref<T> output;  //!< For the first group of weights.
-  index_t output_pitch;  //!< From one to the next.
+  index_t output_pitch;  //!< The stride from one group of weights to the next.
 
-  //! The slope along the difference of the points. Where they meet, a cusp counts as flat.
+  //! The slope is the factor on the points' difference. At distance zero it is set to zero, since a cusp
+  //! would give NaN.
   [[nodiscard]] LOSSFOLD_HD sloped_entry<T, 1> entry(T squared_distance, index_t /*group*/) const {
     using number = dual<T, 1, 1>;
     const auto found = this->matrix.kernel.template at<number>(variable<number>(squared_distance, 0));
@@ -182,13 +188,14 @@ struct point_gradient_task : weighted_task<Matrix, Weights, Width, Width> {
 template <class Matrix>
 inline constexpr int own_parameter_count = decltype(Matrix::kernel)::parameter_indices::size();
 
-//! Compilers keep duals with more directions than `widest_dual` in memory. A kernel that needs more is called
-//! several times with narrow ones, and each call computes only the terms that its parameters have a part in.
+//! A dual with more than `widest_dual` directions spills from registers. A kernel function with more
+//! parameters is called several times with narrow duals, and each call computes only the terms that depend on
+//! its parameters.
 inline constexpr int widest_dual = 9;
 inline constexpr int narrow_dual = 4;
 
-//! Each row's share of the derivatives by the kernel's parameters, and then by the lengthscales if there are
-//! any.
+//! Each row's contribution to the derivatives by the kernel function's parameters, and then by any
+//! lengthscales.
 template <class Matrix, class Weights, int Width, class T = typename Matrix::number,
           int Own = own_parameter_count<Matrix>, int Axes = Matrix::points_type::is_scaled ? Width : 0>
 struct parameter_gradient_task : weighted_task<Matrix, Weights, Width, Own + Axes> {
@@ -205,7 +212,7 @@ struct parameter_gradient_task : weighted_task<Matrix, Weights, Width, Own + Axe
     return found;
   }
 
-  //! The slopes from `First` on, from as many calls of the kernel as they need.
+  //! Finds the slopes from `First` on, in as many calls of the kernel function as they need.
   template <int First, class Pair>
   LOSSFOLD_HD void find_slopes(const Pair& pair, sloped_entry<T, directions>& found) const {
     constexpr int per_call = directions <= widest_dual ? directions : narrow_dual;

@@ -1,4 +1,6 @@
-//! Sweeps over a kernel matrix on the CPU. The split depends on the shape alone, and so do the results.
+//! Sweeps over a kernel matrix on the CPU. A job is a few rows by a range of columns, which it takes in tiles
+//! that fit the L1 cache. The jobs depend only on the shape, so the results do not depend on the number of
+//! threads.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +19,7 @@
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
-//! A task's columns, read where they are.
+//! All of a task's columns, read in place.
 template <class Task>
 struct own_columns {
   const Task& task;
@@ -54,15 +56,15 @@ class gathered_columns {
   std::vector<typename Task::number> coordinates_;
 };
 
-//! Reduces a few rows of one group over a range of columns, a tile at a time. Each stage is a plain loop over
-//! adjacent numbers, for the compiler to vectorise.
+//! Reduces a few rows of one group over a range of columns. For each tile it computes the distances, the
+//! entries and the sums in separate plain loops, which the compiler vectorises.
 template <class Task>
 class host_sweep {
   using number = typename Task::number;
   using state = typename Task::state;
-  static constexpr int tile_rows = tuning::pairwise::host_rows;
-  static constexpr int tile_columns = tuning::pairwise::host_columns;
-  static constexpr int lanes = tuning::pairwise::host_lanes(sizeof(state));
+  static constexpr int tile_rows = tuning::matrices::host_rows;
+  static constexpr int tile_columns = tuning::matrices::host_columns;
+  static constexpr int lanes = tuning::matrices::host_lanes(sizeof(state));
 
  public:
   host_sweep(const Task& task, index_t group, index_t first_row)
@@ -145,7 +147,7 @@ class host_sweep {
 
 template <class Task>
 void sweep_all_rows(const host_executor& executor, const Task& task) {
-  using namespace tuning::pairwise;
+  using namespace tuning::matrices;
   using functor = typename decltype(task.matrix.kernel)::functor_type;
   static_assert(!is_device_lambda<functor>,
                 "lossfold: a host_executor cannot call a __device__ lambda; make it __host__ __device__");
@@ -154,14 +156,14 @@ void sweep_all_rows(const host_executor& executor, const Task& task) {
   const index_t columns = task.matrix.columns();
   const index_t row_tiles = ceil_div(rows, host_rows);
   const index_t strips = row_tiles * task.groups;
-  const index_t splits = std::max<index_t>(1, std::min(host_tasks / strips, columns / host_task_columns));
+  const index_t splits = std::max<index_t>(1, std::min(host_jobs / strips, columns / host_job_columns));
   const index_t span = ceil_div(columns, splits);
   const index_t work =
       saturated_product(saturated_product(rows * task.groups, columns), 1 + task.matrix.points.dimension());
 
   std::vector<typename Task::state> totals(static_cast<std::size_t>(splits * task.groups * rows),
                                            task.identity());
-  const partials<typename Task::state> shares{totals.data(), task.groups * rows, splits};
+  const partials<typename Task::state> partial_states{totals.data(), task.groups * rows, splits};
   parallel_for(executor.threads(), strips * splits, work, [&](index_t index) {
     const index_t first_row = index % row_tiles * host_rows;
     const index_t group = index % strips / row_tiles;
@@ -169,16 +171,16 @@ void sweep_all_rows(const host_executor& executor, const Task& task) {
     run_vectorized([&]() LOSSFOLD_IN_LOOP {
       host_sweep<Task>(task, group, first_row)
           .run(split * span, std::min(columns, (split + 1) * span), own_columns<Task>{task, group},
-               shares.at(split, group * rows + first_row));
+               partial_states.at(split, group * rows + first_row));
     });
   });
   for (index_t group = 0; group < task.groups; ++group) {
     for (index_t row = 0; row < rows; ++row)
-      task.write(row, group, shares.combined(task, group * rows + row));
+      task.write(row, group, partial_states.combined(task, group * rows + row));
   }
 }
 
-//! Reduces and writes every row of a task that has some.
+//! Reduces and writes every row of a task, which has at least one row.
 template <class Task>
 void sweep_rows(const host_executor& executor, const Task& task) {
   run_on_host_only([&] { sweep_all_rows(executor, task); });
@@ -188,9 +190,9 @@ template <class Task>
 void sweep_block(const Task& task, const listed_block& block) {
   if (block.rows == 0) return;
   const gathered_columns<Task> columns(task, block);
-  const Task part = confined(task, block, index_t{block.first_row} + block.rows);
+  const Task part = restricted_to(task, block, index_t{block.first_row} + block.rows);
   std::vector<typename Task::state> totals(block.rows, task.identity());
-  for (index_t row = 0; row < block.rows; row += tuning::pairwise::host_rows) {
+  for (index_t row = 0; row < block.rows; row += tuning::matrices::host_rows) {
     run_vectorized([&]() LOSSFOLD_IN_LOOP {
       host_sweep<Task>(part, 0, block.first_row + row).run(0, block.columns, columns, &totals[row]);
     });
@@ -198,14 +200,14 @@ void sweep_block(const Task& task, const listed_block& block) {
   for (index_t row = 0; row < block.rows; ++row) task.write(block.first_row + row, 0, totals[row]);
 }
 
-//! Reduces and writes the listed rows of a task with one group and a kernel of the squared distance.
+//! The same for listed blocks. The task has one group, and a kernel function of the squared distance.
 template <class Task>
 void sweep_blocks(const host_executor& executor, const Task& task, const block_list& list) {
-  using tuning::pairwise::host_tasks;
-  // Costly blocks come in runs, so they are dealt out in turn.
-  parallel_for(executor.threads(), host_tasks, list.count * list.most_rows * list.most_rows,
+  using tuning::matrices::host_jobs;
+  // Costly blocks are adjacent in the list, so the jobs take blocks round-robin.
+  parallel_for(executor.threads(), host_jobs, list.count * list.most_rows * list.most_rows,
                [&](index_t first) {
-                 for (index_t i = first; i < list.count; i += host_tasks)
+                 for (index_t i = first; i < list.count; i += host_jobs)
                    run_on_host_only([&] { sweep_block(task, list.blocks[i]); });
                });
 }

@@ -1,4 +1,5 @@
-//! What launchers know of the sweep kernels: their tiles, and types that name them.
+//! What host code knows of the sweeps' GPU kernels without compiling them: their tiles, and a tag type for
+//! each.
 #pragma once
 
 #include <lossfold/detail/device/tuning.hpp>
@@ -7,7 +8,8 @@
 
 namespace lossfold::detail {
 
-// An executor's `find_kernel` takes these names. Any other type there is an action for `item_kernel`.
+// An executor's `find_kernel` takes one of these tags, and kernels.cuh maps it to the GPU kernel. Any other
+// type names the `item_kernel` of that action. Python passes the tag's spelling to NVRTC.
 
 template <class Task, int Dimension>
 struct in_registers;
@@ -32,8 +34,9 @@ struct in_teams;
 template <class Name>
 struct kernel_name {};
 
+//! A product in float with many right-hand sides, which has tiles and accumulators of its own.
 template <class Matrix>
-using wide_product_task = product_task<Matrix, tuning::pairwise::shared_sides<float>, float>;
+using wide_product_task = product_task<Matrix, tuning::matrices::shared_sides<float>, float>;
 
 template <class Task>
 inline constexpr bool is_product = false;
@@ -45,7 +48,7 @@ inline constexpr bool is_wide_product = false;
 template <class Matrix>
 inline constexpr bool is_wide_product<wide_product_task<Matrix>> = true;
 
-//! What a thread keeps of a row beside its point, for choosing a tile.
+//! The bytes that a thread keeps in registers for each row, apart from its point.
 template <class Task>
 inline constexpr int row_bytes =
     sizeof(typename Task::state) + (stl::is_empty_v<row_items_t<Task>> ? 0 : sizeof(row_items_t<Task>));
@@ -53,18 +56,18 @@ inline constexpr int row_bytes =
 template <class Task, int Dimension>
 inline constexpr auto register_tile_of =
     (is_wide_product<Task> && Dimension > 0)
-        ? tuning::pairwise::wide_register_tile(Dimension)
-        : tuning::pairwise::register_tile(sizeof(typename Task::number), row_bytes<Task>, Dimension);
+        ? tuning::matrices::wide_register_tile(Dimension)
+        : tuning::matrices::register_tile(sizeof(typename Task::number), row_bytes<Task>, Dimension);
 
-//! In the chunked kernel the block is a square of threads. Its side is also the number of coordinates in a
-//! chunk.
+//! A block of `chunked_kernel` is a square of `chunk_size` by `chunk_size` threads, and a chunk has as many
+//! coordinates.
 inline constexpr int chunk_lane_bits = 4;
-inline constexpr int chunk_side = 1 << chunk_lane_bits;
-static_assert(chunk_side * chunk_side == tuning::block_threads);
+inline constexpr int chunk_size = 1 << chunk_lane_bits;
+static_assert(chunk_size * chunk_size == tuning::block_threads);
 
 template <class Task>
 inline constexpr auto chunked_tile_of =
-    is_wide_product<Task> ? tuning::pairwise::wide_chunked_tile
-                          : tuning::pairwise::chunked_tile(sizeof(typename Task::number), row_bytes<Task>);
+    is_wide_product<Task> ? tuning::matrices::wide_chunked_tile
+                          : tuning::matrices::chunked_tile(sizeof(typename Task::number), row_bytes<Task>);
 
 }  // namespace lossfold::detail

@@ -1,4 +1,4 @@
-//! The kernels on kernel matrices, by their names. For nvcc, and for NVRTC with `-default-device`.
+//! Maps each tag in kernel_names.hpp to its GPU kernel. For nvcc, and for NVRTC with `-default-device`.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/chunked_kernel.cuh>

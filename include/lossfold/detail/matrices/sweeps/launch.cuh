@@ -1,4 +1,4 @@
-//! Compiles the kernels on kernel matrices.
+//! What kernel matrices need of a `device_executor`: their GPU kernels, compiled by nvcc, and lasting memory.
 #pragma once
 
 #include <memory>

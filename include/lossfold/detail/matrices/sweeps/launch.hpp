@@ -1,4 +1,4 @@
-//! From a task on a kernel matrix to kernel launches, for any executor that has a `find_kernel`.
+//! Chooses and launches the GPU kernel for a row task, on any executor that has a `find_kernel`.
 #pragma once
 
 #include <type_traits>
@@ -22,7 +22,7 @@ LOSSFOLD_LOCAL void sweep_in_registers(const Executor& executor, device_context&
                choose_lane_bits(task.matrix.rows(), rows), gate);
 }
 
-//! The register kernel for the first of `Dimensions` that the points fit, or else the chunked kernel.
+//! Launches `register_kernel` for the first of `Dimensions` that holds the points, or else `chunked_kernel`.
 template <class Executor, class Task, int... Dimensions>
 LOSSFOLD_LOCAL void sweep_distances(const Executor& executor, device_context& context, const Task& task,
                                     indices<Dimensions...> /*ascending*/) {
@@ -35,10 +35,10 @@ LOSSFOLD_LOCAL void sweep_distances(const Executor& executor, device_context& co
                size_of(task), chunk_lane_bits, gate);
 }
 
-//! Reduces and writes every row of a task that has some.
+//! Reduces and writes every row of a task, which has at least one row.
 template <class Executor, class Task, class = std::enable_if_t<Executor::on_device>>
 LOSSFOLD_LOCAL void sweep_rows(const Executor& executor, const Task& task) {
-  using namespace tuning::pairwise;
+  using namespace tuning::matrices;
   auto context = open_context(executor);
   if constexpr (Task::takes_points) {
     sweep_in_registers<0>(executor, context, task, sweep_gate{});
@@ -51,11 +51,11 @@ LOSSFOLD_LOCAL void sweep_rows(const Executor& executor, const Task& task) {
   }
 }
 
-//! The same for listed blocks, of a task with one group and a kernel of the squared distance.
+//! The same for listed blocks. The task has one group, and a kernel function of the squared distance.
 template <class Executor, class Task, class = std::enable_if_t<Executor::on_device>>
 LOSSFOLD_LOCAL void sweep_blocks(const Executor& executor, const Task& task, const block_list& list) {
   const dim3 grid(static_cast<unsigned>(list.count),
-                  static_cast<unsigned>(ceil_div(list.most_rows, tuning::pairwise::listed_rows)));
+                  static_cast<unsigned>(ceil_div(list.most_rows, tuning::matrices::listed_rows)));
   const void* const blocks = static_cast<const void*>(&list.blocks);
   open_context(executor).launch(find_kernel(executor, kernel_name<in_listed_blocks<Task>>{}),
                                 launch_shape(grid), {&task, blocks});

@@ -1,4 +1,5 @@
-//! Launches one sweep over a kernel matrix, and combines its splits. Plain host code that knows no types.
+//! Launches one sweep over a kernel matrix, and the GPU kernel that combines its splits. The task is
+//! type-erased here.
 #pragma once
 
 #include <lossfold/detail/device/context.hpp>
@@ -7,7 +8,7 @@
 
 namespace lossfold::detail {
 
-//! A sweep, compiled for a GPU.
+//! The GPU kernels of one sweep, and what the planner must know of them.
 struct LOSSFOLD_LOCAL sweep_kernels {
   const device_kernel& sweep;
   const device_kernel& finalize;
@@ -22,7 +23,7 @@ LOSSFOLD_LOCAL sweep_kernels find_sweep(const Executor& executor, int thread_row
           sizeof(typename Task::state)};
 }
 
-//! `extra` is the kernel's fourth parameter, if it has one.
+//! `extra` is the GPU kernel's fourth argument, if it has one.
 LOSSFOLD_LOCAL inline void launch_sweep(device_context& context, const sweep_kernels& code, const void* task,
                                         const sweep_size& size, int lane_bits, const sweep_gate& gate,
                                         const void* extra = nullptr) {
@@ -30,12 +31,14 @@ LOSSFOLD_LOCAL inline void launch_sweep(device_context& context, const sweep_ker
   sweep_geometry geometry =
       plan_sweep(size, code.thread_rows, lane_bits, code.state_bytes, context.resident_blocks(code.sweep));
   geometry.gate = gate;
-  const partials<void> shares =
+  const partials<void> partial_states =
       context.allocate_partials(size.rows * size.groups, geometry.splits, code.state_bytes);
-  context.launch(code.sweep, {dim3(geometry.strips, geometry.splits)}, {task, &geometry, &shares, extra});
-  if (shares.states == nullptr) return;
+  context.launch(code.sweep, {dim3(geometry.strips, geometry.splits)},
+                 {task, &geometry, &partial_states, extra});
+  if (partial_states.states == nullptr) return;
   const int lanes = tuning::finalize_lanes(geometry.splits, tuning::warp_threads);
-  context.launch(code.finalize, {finalize_blocks(shares, lanes)}, {task, &shares, &lanes, &gate});
+  context.launch(code.finalize, {finalize_blocks(partial_states, lanes)},
+                 {task, &partial_states, &lanes, &gate});
 }
 
 }  // namespace lossfold::detail

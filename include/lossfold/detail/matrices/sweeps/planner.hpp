@@ -1,4 +1,5 @@
-//! Divides a sweep over a kernel matrix among blocks. Plain host code that knows no types.
+//! Divides a sweep over a kernel matrix among thread blocks. It is plain host code, which tests run without a
+//! GPU.
 #pragma once
 
 #include <algorithm>
@@ -15,14 +16,14 @@ struct sweep_size {
   index_t rows;
   index_t columns;
   index_t groups;
-  int fewest_splits = 1;  //!< A wish, which the columns and the workspace may not allow.
+  int fewest_splits = 1;  //!< Unless there are too few columns, or too little workspace.
 };
 
 inline index_t block_rows(int thread_rows, int lane_bits) {
   return index_t{tuning::block_threads >> lane_bits} * thread_rows;
 }
 
-//! The fewest lanes that leave few threads without rows. A row's lanes stay within a warp.
+//! The fewest threads for each row, up to a warp, at which padding the rows to whole blocks wastes little.
 inline int choose_lane_bits(index_t rows, int thread_rows) {
   constexpr int warp_bits = 5;
   const auto padded = [&](int bits) {
@@ -33,10 +34,10 @@ inline int choose_lane_bits(index_t rows, int thread_rows) {
   return bits;
 }
 
-//! Whether tensor cores would repay their preparation. `is_wide` says that they would take the right-hand
-//! sides.
+//! Whether a call is large enough to pay for preparing tensor cores. If `is_wide`, they would also multiply
+//! by the right-hand sides.
 inline bool is_worth_tensor_cores(index_t rows, index_t columns, index_t dimension, bool is_wide) {
-  using namespace tuning::pairwise;
+  using namespace tuning::matrices;
   const bool expands = dimension >= fewest_expanded_dimensions;
   const auto pair_work = static_cast<double>(dimension + (is_wide ? shared_sides<float> : 0));
   const auto point_bytes = static_cast<double>(expands ? ceil_div(dimension, 32) * 32 * sizeof(float) : 0);
@@ -46,10 +47,11 @@ inline bool is_worth_tensor_cores(index_t rows, index_t columns, index_t dimensi
          point_bytes * static_cast<double>(rows + columns) <= most_packed_bytes;
 }
 
-//! Splits the columns so that the last round of blocks is as full as the others. Rows and groups are not 0.
+//! Splits the columns so that the last wave of blocks is about as full as the others. There is at least one
+//! row and one group.
 inline sweep_geometry plan_sweep(const sweep_size& size, int thread_rows, int lane_bits, int state_bytes,
                                  int resident_blocks) {
-  using namespace tuning::pairwise;
+  using namespace tuning::matrices;
   const index_t row_tiles = ceil_div(size.rows, block_rows(thread_rows, lane_bits));
   const index_t strips = row_tiles * size.groups;
   if (strips > std::numeric_limits<int>::max()) {

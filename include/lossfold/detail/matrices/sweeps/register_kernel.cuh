@@ -1,5 +1,5 @@
-//! The sweep for few dimensions: a thread keeps its row points in registers, and the columns pass through
-//! shared memory.
+//! The sweep for few dimensions, as in an N-body kernel. A thread keeps a few row points and their sums in
+//! registers. The block stages a tile of columns in shared memory, and each thread loops over it.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/block_list.hpp>
@@ -7,23 +7,23 @@
 
 namespace lossfold::detail {
 
-//! Points are padded with zeros to `Dimension`. If that is 0, the kernel takes two points and reads them
-//! where they are.
+//! Sweeps one split of one strip. Points are padded with zeros to `Dimension`. If that is 0, the kernel
+//! function takes two points, and reads them from global memory.
 template <int Dimension, class Task, class Columns>
 LOSSFOLD_DEVICE void sweep_strip(const Task& task, const sweep_geometry& geometry, unsigned strip,
                                  unsigned split, Columns column_at,
-                                 const partials<typename Task::state>& shares) {
+                                 const partials<typename Task::state>& partial_states) {
   constexpr int rows = register_tile_of<Task, Dimension>.rows;
   [[maybe_unused]] constexpr int unrolled = register_tile_of<Task, Dimension>.columns;
-  constexpr int run_length = tuning::pairwise::run_length;
+  constexpr int run_length = tuning::matrices::run_length;
   constexpr int width = Dimension > 0 ? Dimension : 1;
   using padded_point = values<typename Task::number, width>;
   struct column_record {
     padded_point point;
     column_items_t<Task> items;
   };
-  // A lane's columns are adjacent, so they load at constant offsets. A spare record after each lane's keeps
-  // the lanes in different banks.
+  // A lane's columns are adjacent in the tile, so they load at constant offsets. One record of padding after
+  // each lane's avoids bank conflicts.
   __shared__ banked<column_record> tile[tuning::block_threads + tuning::warp_threads];
 
   const auto& points = task.matrix.points;
@@ -41,7 +41,7 @@ LOSSFOLD_DEVICE void sweep_strip(const Task& task, const sweep_geometry& geometr
     return column_record{read_items<width>(points.columns, column, 0),
                          task.column_items(column, own.group())};
   };
-  // A block that has a multiprocessor to itself hides its loads by fetching a tile ahead.
+  // With one block on an SM, no other block hides the latency of loads, so it prefetches the next tile.
   constexpr bool ahead = register_tile_of<Task, Dimension>.min_blocks == 1;
   column_record record{};
   if (ahead && own.first_column() < end) record = fetch(own.first_column());
@@ -70,24 +70,24 @@ LOSSFOLD_DEVICE void sweep_strip(const Task& task, const sweep_geometry& geometr
       own.end_run();
     }
   }
-  own.finish(shares);
+  own.finish(partial_states);
 }
 
 template <class Task, int Dimension>
 __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, Dimension>.min_blocks)
     register_kernel(const __grid_constant__ Task task, const __grid_constant__ sweep_geometry geometry,
-                    const partials<typename Task::state> shares) {
+                    const partials<typename Task::state> partial_states) {
   if (geometry.gate.is_open())
-    sweep_strip<Dimension>(task, geometry, blockIdx.x, blockIdx.y, every_column{}, shares);
+    sweep_strip<Dimension>(task, geometry, blockIdx.x, blockIdx.y, every_column{}, partial_states);
 }
 
-//! For a task with one group, in up to 3 dimensions. A listed block's rows are shared out evenly along `y`,
-//! and have as many lanes as they leave threads for.
+//! Sweeps listed blocks, for a task with one group in up to 3 dimensions. The rows of block `blockIdx.x` are
+//! divided evenly along `blockIdx.y`, and each row gets as many lanes as there are threads for.
 template <class Task>
 __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 3>.min_blocks)
     listed_kernel(const __grid_constant__ Task task, const listed_block* blocks) {
   const listed_block block = blocks[blockIdx.x];
-  const auto parts = static_cast<unsigned>(ceil_div(block.rows, tuning::pairwise::listed_rows));
+  const auto parts = static_cast<unsigned>(ceil_div(block.rows, tuning::matrices::listed_rows));
   if (blockIdx.y >= parts) return;
   const unsigned first = block.rows * blockIdx.y / parts;
   const unsigned end = block.rows * (blockIdx.y + 1) / parts;
@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(tuning::block_threads, register_tile_of<Task, 
   while ((tuning::block_threads >> geometry.lane_bits) * register_tile_of<Task, 3>.rows <
          static_cast<int>(end - first))
     --geometry.lane_bits;
-  sweep_strip<3>(confined(task, block, index_t{block.first_row} + end), geometry, 0, 0, block.list, {});
+  sweep_strip<3>(restricted_to(task, block, index_t{block.first_row} + end), geometry, 0, 0, block.list, {});
 }
 
 }  // namespace lossfold::detail

@@ -1,4 +1,5 @@
-//! How a thread adds up its rows: runs of terms in a narrow type, and the runs without drift.
+//! How a thread sums its rows. It adds a short run of terms in a narrow type, which is fast, and then adds
+//! the run to a more precise total, so that rounding errors do not grow with the number of columns.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/kernel_names.hpp>
@@ -27,7 +28,7 @@ class row_accumulators<Task, Rows, indices<Rs...>> {
     ((totals_[Rs] = task(totals_[Rs], task.widen(runs_[Rs])), runs_[Rs] = task.empty_run()), ...);
   }
 
-  //! Of the runs that have ended.
+  //! The total of the runs that have ended.
   [[nodiscard]] LOSSFOLD_DEVICE typename Task::state total(int r) const { return totals_[r]; }
 
  private:
@@ -35,12 +36,12 @@ class row_accumulators<Task, Rows, indices<Rs...>> {
   typename Task::state totals_[Rows];
 };
 
-//! Totals in double would fill the registers and be slow to convert to. These are compensated floats: each
-//! run starts from what the total lost when it took the last.
+//! For many right-hand sides, totals in double would fill the registers and take many conversions. These are
+//! floats with Kahan summation: each run starts from the rounding error of adding the previous one.
 template <class Matrix, int Rows, int... Rs>
 class row_accumulators<wide_product_task<Matrix>, Rows, indices<Rs...>> {
   using task = wide_product_task<Matrix>;
-  static constexpr int sides = tuning::pairwise::shared_sides<float>;
+  static constexpr int sides = tuning::matrices::shared_sides<float>;
   using sums = values<float, sides>;
 
  public:
@@ -52,7 +53,8 @@ class row_accumulators<wide_product_task<Matrix>, Rows, indices<Rs...>> {
     const float entries[] = {entry(Rs)...};
     LOSSFOLD_UNROLL
     for (int side = 0; side < sides; ++side) {
-      // Back and forth, so that each multiply-add finds a factor of the last in the operand cache.
+      // The order alternates, so that each multiply-add finds a factor of the previous one in the operand
+      // reuse cache.
       LOSSFOLD_UNROLL
       for (int i = 0; i < Rows; ++i) {
         const int r = side % 2 == 0 ? i : Rows - 1 - i;

@@ -1,28 +1,31 @@
-//! Row tasks: what is reduced along each row of a kernel matrix. The executors know no task by name.
+//! The row task concept. A sweep evaluates the entries of a kernel matrix and reduces along each row; a row
+//! task says what is reduced. No sweep knows a task by name.
 //!
-//! A row may have more outputs than fit in registers, so they come in `groups` that are swept separately.
-//! Within a group a task supplies:
+//! A row may have more outputs than fit in registers, so they come in `groups`, each of which is swept
+//! separately. A task derives from `row_task`, is trivially copyable, and has these const LOSSFOLD_HD
+//! members:
 //! - `row_items(row, group)` and `column_items(column, group)`: what it reads beside the points;
-//! - `entry(pair, group)`: the costly part, from the kernel;
+//! - `entry(pair, group)`: the costly step, which calls the kernel function on a squared distance or a
+//!   `point_pair`;
 //! - `term(entry, row items, column items, column)`: the value to reduce;
-//! - `write(row, group, state)`.
+//! - `write(row, group, state)`: stores a row's result. It is called once for each row and group.
 #pragma once
 
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/detail/matrices/binding.hpp>
-#include <lossfold/matrices/index_reducers.hpp>
+#include <lossfold/detail/matrices/extreme_index.hpp>
 
 namespace lossfold::detail {
 
 struct no_items {};
 
-//! The reducer's side of a task, and defaults for the rest.
+//! The base of a task: its reducer's operations, and defaults for `row_items` and `entry`.
 template <class Matrix, class Reducer, class Value>
 struct row_task {
   using number = typename Matrix::number;
   using state = state_t<Reducer, Value>;
-  //! Short runs of terms are combined in this type, and the runs in `state`.
+  //! A run of up to `run_length` terms is combined in this narrower type, and the runs in `state`.
   using run_state = stl::conditional_t<stl::is_constructible_v<narrow_state_t<Reducer, Value>, state> ||
                                            stl::is_same_v<Reducer, reducer::sum>,
                                        narrow_state_t<Reducer, Value>, state>;
@@ -63,7 +66,7 @@ struct row_task {
   }
 };
 
-//! A product. A group is `Width` right-hand sides.
+//! A matrix product. A group is `Width` right-hand sides.
 template <class Matrix, int Width, class T = typename Matrix::number>
 struct product_task : row_task<Matrix, reducer::sum, values<T, Width>> {
   matrix_ref<const T> right;
@@ -87,7 +90,7 @@ template <class Reducer, class F, class T>
 using reduced_t = stl::conditional_t<stl::is_base_of_v<index_reducer, Reducer>, indexed<result_t<F, T, 2>>,
                                      result_t<F, T, 2>>;
 
-//! Any reducer over `f(entry, the column's operand)`.
+//! Reduces `f(entry, the column's operand)` with any reducer.
 template <class Matrix, class Reducer, class F, class Element, class T = typename Matrix::number>
 struct reduction_task : row_task<Matrix, Reducer, reduced_t<Reducer, F, T>> {
   F f;

@@ -1,4 +1,4 @@
-//! What the sweep kernels share: a thread's rows, from their first term to their output.
+//! What the sweeps' GPU kernels share: a thread's rows, from their first term to their output.
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>
@@ -9,8 +9,8 @@
 
 namespace lossfold::detail {
 
-//! An item of a shared array that is read in whole packets. An odd number of them keeps adjacent items in
-//! different banks.
+//! An element of an array in shared memory, which is read with 16-byte loads. It is padded to an odd number
+//! of those, so that adjacent elements have no bank conflicts.
 template <class T>
 class banked {
   static constexpr int used = (sizeof(T) - 1) / sizeof(uint4) + 1;
@@ -75,7 +75,7 @@ class thread_rows<Task, Rows, Sums, indices<Rs...>> {
     return least(first_column() + geometry_.split_columns, task_.matrix.columns());
   }
 
-  //! Adds one column, where `pair(r)` is what the kernel takes for row `r`.
+  //! Adds one column. `pair(r)` is the kernel function's argument for row `r`.
   template <class Pair>
   LOSSFOLD_DEVICE void add(const Pair& pair, const column_items_t<Task>& items, index_t column) {
     sums_.add(task_, [&](int r) { return task_.entry(pair(r), group_); }, items_, items, column);
@@ -83,21 +83,21 @@ class thread_rows<Task, Rows, Sums, indices<Rs...>> {
 
   LOSSFOLD_DEVICE void end_run() { sums_.end_run(task_); }
 
-  //! Combines the lanes. Unless the columns are split it writes the rows, else it leaves them for
-  //! `finalize_rows`. The whole warp must call it. Going row by row keeps one wide state in registers at a
-  //! time.
-  LOSSFOLD_DEVICE void finish(const partials<state>& shares) const {
-    (finish_row(first_row_ + Rs, sums_.total(Rs), shares), ...);
+  //! Combines the lanes of each row, and writes the row; or, if the columns are split, stores its state for
+  //! `finalize_rows`. The whole warp must call it. It goes row by row, to keep only one wide state in
+  //! registers.
+  LOSSFOLD_DEVICE void finish(const partials<state>& partial_states) const {
+    (finish_row(first_row_ + Rs, sums_.total(Rs), partial_states), ...);
   }
 
  private:
-  LOSSFOLD_DEVICE void finish_row(index_t row, state total, const partials<state>& shares) const {
+  LOSSFOLD_DEVICE void finish_row(index_t row, state total, const partials<state>& partial_states) const {
     for (int offset = lanes_ / 2; offset > 0; offset /= 2) total = task_(total, shuffle_down(total, offset));
     if (lane() != 0 || row >= task_.matrix.rows()) return;
-    if (shares.states == nullptr) {
+    if (partial_states.states == nullptr) {
       task_.write(row, group_, total);
     } else {
-      *shares.at(split_, group_ * task_.matrix.rows() + row) = total;
+      *partial_states.at(split_, group_ * task_.matrix.rows() + row) = total;
     }
   }
 
@@ -114,14 +114,14 @@ class thread_rows<Task, Rows, Sums, indices<Rs...>> {
 //! Combines the splits of each row in a fixed order, with `lanes` adjacent threads to a row.
 template <class Task>
 __global__ void __launch_bounds__(tuning::block_threads)
-    finalize_rows(const __grid_constant__ Task task, const partials<typename Task::state> shares, int lanes,
-                  sweep_gate gate) {
+    finalize_rows(const __grid_constant__ Task task, const partials<typename Task::state> partial_states,
+                  int lanes, sweep_gate gate) {
   if (!gate.is_open()) return;
   const index_t rows = task.matrix.rows();
   const index_t output = (index_t{blockIdx.x} * tuning::block_threads + threadIdx.x) / lanes;
   const int lane = static_cast<int>(threadIdx.x) % lanes;
-  const auto total = reduce_in_warp(shares.combined(task, output, lane, lanes), lanes, task);
-  if (lane == 0 && output < shares.outputs) task.write(output % rows, output / rows, total);
+  const auto total = reduce_in_warp(partial_states.combined(task, output, lane, lanes), lanes, task);
+  if (lane == 0 && output < partial_states.outputs) task.write(output % rows, output / rows, total);
 }
 
 }  // namespace lossfold::detail

@@ -1,4 +1,5 @@
-//! Measures a hierarchy's error on a sample of rows, with random vectors. It waits.
+//! Estimates a hierarchical matrix's error, by comparing its products of random vectors with the exact ones
+//! on a sample of rows. Every function that takes an executor may synchronize the stream.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +17,7 @@ inline void check_finite_product(double number) {
     reject("the matrix's products are not finite; give the kernel a finite value at every distance, 0 too");
 }
 
-//! Sampled rows of some products, one after another.
+//! The sampled rows of several products, concatenated, with their norm and that of their error.
 struct sampled_products {
   std::vector<double> exact;
   double norm = 0;
@@ -32,27 +33,28 @@ struct sampled_products {
 
   [[nodiscard]] double error() const { return miss == 0 ? 0 : miss / norm; }
 
-  //! Of the squared norm, which lies along one other product.
-  [[nodiscard]] double share_along(const sampled_products& one) const {
-    double share = 0;
+  //! The fraction of these products' squared norm that lies along the single product `one`.
+  [[nodiscard]] double fraction_along(const sampled_products& one) const {
+    double fraction = 0;
     for (std::size_t first = 0; norm > 0 && one.norm > 0 && first < exact.size(); first += one.exact.size()) {
       double cosine = 0;
       for (std::size_t i = 0; i < one.exact.size(); ++i)
         cosine += exact[first + i] / norm * (one.exact[i] / one.norm);
-      share += cosine * cosine;
+      fraction += cosine * cosine;
     }
-    return share;
+    return fraction;
   }
 };
 
 struct checked_error {
   double error;
-  //! What other vectors should be allowed for. Where one direction makes most of each product, those that
-  //! lack it by chance have small products, and so large relative errors.
+  //! The error to allow for other vectors. If one direction dominates the products, a vector that happens to
+  //! lack it has a small product, and so a large relative error.
   double for_other_vectors;
 };
 
-//! The product with a signed vector that is the same at every order. Its rows are in the tree's order.
+//! The pilot product: that with a random signed vector, which is the same at every order. Its rows are in the
+//! tree's order.
 template <class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL void take_pilot_product(const Executor& executor, const matrix_ref<T>& product,
                                        const Matrix& matrix, const hierarchy<T>& parts) {
@@ -60,12 +62,12 @@ LOSSFOLD_LOCAL void take_pilot_product(const Executor& executor, const matrix_re
   const tree_vector<T, 1> weights(context, parts.columns);
   const tree_vector<T, 1> sums(context, parts.rows);
   assign(executor, weights.array().some_rows(0, matrix.columns()), trial_item{0, -1});
-  weights.lift(executor);
+  weights.upward_pass(executor);
   sum_blocks(executor, sums, matrix, parts, parts.blocks.data(), weights);
   assign(executor, product, sums.array().read_only());
 }
 
-//! From the pilot products at this order and at another.
+//! The rows' importance, from the pilot products at this order and at the previous one.
 template <class Executor, class T>
 LOSSFOLD_LOCAL row_importance<T> weigh_rows(const Executor& executor, const item_change<T>& pilots) {
   const index_t rows = pilots.now.rows;
@@ -75,11 +77,11 @@ LOSSFOLD_LOCAL row_importance<T> weigh_rows(const Executor& executor, const item
   return importance;
 }
 
-//! Fills `rows`, and returns how many rows each of them stands for.
+//! Draws the sampled `rows`, and returns the weight of each: the number of rows that it stands for.
 template <class Executor, class T>
 LOSSFOLD_LOCAL std::vector<double> draw_rows(const Executor& executor, point_index* rows,
                                              const row_importance<T>& importance, std::uint64_t key) {
-  using tuning::pairwise::checked_rows;
+  using tuning::matrices::checked_rows;
   auto context = open_context(executor);
   const row_slices slices = slice_rows<host_executor>(importance.product.now.rows);
   const auto totals = allocate_columns<double>(context, 1, slices.count);
@@ -93,12 +95,12 @@ LOSSFOLD_LOCAL std::vector<double> draw_rows(const Executor& executor, point_ind
   return found;
 }
 
-//! The error is the greater of that for a few signed vectors together and that for a positive one. It stops
-//! once it is above the tolerance.
+//! The error is the greater of two: that of a few signed vectors together, and that of one positive vector.
+//! The check stops early once the error exceeds the tolerance.
 template <class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL checked_error check_error(const Executor& executor, const Matrix& matrix,
                                          const hierarchy<T>& parts, const row_importance<T>& importance) {
-  using namespace tuning::pairwise;
+  using namespace tuning::matrices;
   auto context = open_context(executor);
   auto* const drawn = context.template allocate<point_index>(checked_rows);
   const std::vector<double> counts = draw_rows(executor, drawn, importance, parts.order());
@@ -126,7 +128,7 @@ LOSSFOLD_LOCAL checked_error check_error(const Executor& executor, const Matrix&
     const bool is_signed = i < signed_trials;
     assign(executor, trial, trial_item{random_bits(parts.order(), i), is_signed ? -1.0 : 0.0});
     run_product<false>(executor, both.some_columns(0, 1), sampled, trial.read_only());
-    weights.lift(executor);
+    weights.upward_pass(executor);
     sum_blocks(executor, sums, matrix, parts, blocks, weights);
     gather(both.some_columns(1, 1), sums.array().read_only());
     context.fetch(both.data, 2 * both.rows, found.data());
@@ -136,7 +138,7 @@ LOSSFOLD_LOCAL checked_error check_error(const Executor& executor, const Matrix&
     }
   }
   const double error = std::max(of_signed.error(), of_positive.error());
-  const double rest = std::max(1 - of_signed.share_along(of_positive), least_other_share);
+  const double rest = std::max(1 - of_signed.fraction_along(of_positive), least_other_fraction);
   return {error, error_margin * std::max(error, of_signed.error() / rest)};
 }
 

@@ -1,4 +1,5 @@
-//! Finds the lowest order of interpolation that meets a tolerance. Everything here waits.
+//! Builds a hierarchical matrix: it raises the order of interpolation until the measured error meets the
+//! tolerance. Everything here synchronizes the stream.
 #pragma once
 
 #include <cmath>
@@ -15,12 +16,12 @@ inline constexpr double least_tolerance = std::is_same_v<T, float> ? 1e-5 : 1e-1
 
 template <class Executor, class T>
 LOSSFOLD_LOCAL void check_finite(const Executor& executor, const matrix_ref<const T>& points,
-                                 const char* side) {
+                                 const char* noun) {
   if (points.rows == 0) return;
-  const auto first =
-      static_cast<index_t>(fold_columns<reducer::min>(executor, points.rows, 1, unless_finite<T>{points})[0]);
+  const auto first = static_cast<index_t>(
+      fold_columns<reducer::min>(executor, points.rows, 1, first_non_finite<T>{points})[0]);
   if (first < points.rows) {
-    reject(side, " point ", first,
+    reject(noun, " point ", first,
            " is not finite, so no box holds it; leave it out, or use the kernel matrix itself");
   }
 }
@@ -33,7 +34,7 @@ LOSSFOLD_LOCAL void check_hierarchical(const Executor& executor, const point_set
     reject("a hierarchical matrix takes points in 1 to 3 dimensions, not ", points.dimension(),
            "; use the kernel matrix itself");
   }
-  if (std::max(points.rows.rows, points.columns.rows) > tuning::pairwise::most_tree_points)
+  if (std::max(points.rows.rows, points.columns.rows) > tuning::matrices::most_tree_points)
     reject("a hierarchical matrix takes at most 2^30 rows and columns; split it into blocks");
   checked("the tolerance", tolerance, tolerance > 0 && tolerance < 1, "between 0 and 1");
   if (static_cast<float>(tolerance) < static_cast<float>(least_tolerance<T>)) {
@@ -73,14 +74,15 @@ LOSSFOLD_LOCAL void set_order(const Executor& executor, hierarchy<T>& parts, con
 enum class fit_outcome : std::uint8_t {
   met,
   missed,
-  all_zero  //!< So nothing shows which rows to check.
+  all_zero  //!< The pilot product is zero, so nothing shows which rows to check.
 };
 
-//! An order gains about a digit. If one does not halve the error, that may be rounding, which is accepted if
-//! it has the least margin. After several such in a row it gives up.
+//! Raises the order until the error meets the tolerance with its margin; each order gains about a digit. If
+//! an order does not halve the error, rounding may be the limit, so only the least margin is then required.
+//! After `most_stalls` such orders in a row, it gives up.
 template <class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL fit_outcome raise_order(const Executor& executor, hierarchy<T>& parts, const Matrix& matrix) {
-  using namespace tuning::pairwise;
+  using namespace tuning::matrices;
   const auto digits = [](double ratio) {
     return static_cast<int>(std::lround(std::log10(std::min(ratio, 1e10))));
   };
@@ -112,14 +114,15 @@ LOSSFOLD_LOCAL fit_outcome raise_order(const Executor& executor, hierarchy<T>& p
   }
 }
 
-//! Products that come from a kernel's far tail are too steep for any order, until the boxes are smaller for
-//! their distance. Such matrices have few blocks, so the gap is widened only while there are few.
+//! Where a product comes from the kernel function's far tail, that is too steep to interpolate at any order
+//! unless the boxes are smaller for their distance. So after a miss the required gap is doubled, for as long
+//! as the blocks have few entries.
 template <class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL fit_outcome meet_tolerance(const Executor& executor, hierarchy<T>& parts,
                                           const Matrix& matrix) {
   constexpr double widest_gap = 64;
   const auto few_entries =
-      static_cast<double>(tuning::pairwise::most_exact_side * (matrix.rows() + matrix.columns()));
+      static_cast<double>(tuning::matrices::most_exact_extent * (matrix.rows() + matrix.columns()));
   for (;; parts.least_gap *= 2) {
     const fit_outcome outcome = raise_order(executor, parts, matrix);
     if (outcome != fit_outcome::missed) return outcome;
@@ -134,11 +137,12 @@ LOSSFOLD_LOCAL fit_outcome meet_tolerance(const Executor& executor, hierarchy<T>
   }
 }
 
-//! For a `bound_matrix`. Each tree is of the matrix's points on that side, or is still to be built.
+//! `matrix` is a `bound_matrix`. `rows` and `columns` are the trees of its points, or are empty and are then
+//! built. A small matrix, or one whose products are all zero, gets order 0.
 template <class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL hierarchy<T> fit_hierarchy(const Executor& executor, const Matrix& matrix, double tolerance,
                                           const point_tree<T>& rows, const point_tree<T>& columns) {
-  using namespace tuning::pairwise;
+  using namespace tuning::matrices;
   static_assert(!Matrix::takes_points,
                 "lossfold: a hierarchical matrix needs a kernel of the squared distance");
   check_hierarchical(executor, matrix.points, tolerance);
@@ -149,10 +153,10 @@ LOSSFOLD_LOCAL hierarchy<T> fit_hierarchy(const Executor& executor, const Matrix
   hierarchy<T> parts;
   parts.tolerance = tolerance;
   parts.lengthscales = lasting_array<T>(executor, lengthscales.rows);
-  assign(executor, matrix_ref<T>{parts.lengthscales.data(), lengthscales.rows, 1, 1, 0}, lengthscales);
+  assign(executor, parts.lengthscales.column(), lengthscales);
   for (int axis = 0; axis < least(lengthscales.rows, item_count<tree_point<T>>); ++axis)
     parts.scales[axis] /= context.fetch(parts.lengthscales.data() + axis);
-  if (std::min(matrix.rows(), matrix.columns()) <= most_exact_side ||
+  if (std::min(matrix.rows(), matrix.columns()) <= most_exact_extent ||
       matrix.rows() * matrix.columns() <= most_exact_entries)
     return parts;
 
@@ -165,7 +169,7 @@ LOSSFOLD_LOCAL hierarchy<T> fit_hierarchy(const Executor& executor, const Matrix
   return meet_tolerance(executor, fitted, matrix) == fit_outcome::met ? fitted : parts;
 }
 
-//! The product with other points as the rows.
+//! The product with `points` in place of the row points. It builds and checks a hierarchy for them.
 template <class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL void multiply_at(const Executor& executor, const matrix_ref<T>& output,
                                 bound_hierarchy<Matrix> matrix, const matrix_ref<const T>& points,

@@ -1,39 +1,46 @@
-//! A kernel matrix as blocks between stand-ins. A product lifts its weights up the columns' tree, sweeps the
-//! blocks, and lowers the sums down the rows' tree.
+//! The product of a hierarchical matrix: an H²-matrix with Chebyshev interpolation, as in the black-box fast
+//! multipole method. The rows and the columns each have a tree, and a product has three passes:
+//! - upward: the weights of the columns are anterpolated onto the proxies of each node, from the leaves to
+//!   the root;
+//! - across: a sweep sums the kernel function between the representatives (see nodes.hpp) of each pair of
+//!   nodes that interact;
+//! - downward: the sums at the rows' proxies are interpolated onto their children, from the root to the
+//!   leaves.
 #pragma once
 
+#include <lossfold/detail/matrices/operator.hpp>
+#include <lossfold/detail/matrices/sweeps/products.hpp>
 #include <lossfold/detail/matrices/tree/list_steps.hpp>
 #include <lossfold/detail/matrices/tree/tree.hpp>
-#include <lossfold/matrices/gradients.hpp>
 
 namespace lossfold::detail {
 
-//! Everything that a hierarchical matrix owns. It knows no kernel.
+//! Everything that a hierarchical matrix owns. Its type does not depend on the kernel function.
 template <class T>
 struct hierarchy {
   double tolerance = 0;
   double error = 0;
-  double least_gap = tuning::pairwise::least_gap;
+  double least_gap = tuning::matrices::least_gap;
   lasting_array<T> lengthscales;
-  tree_point<T> scales{1, 1, 1};  //!< Their inverses.
+  tree_point<T> scales{1, 1, 1};  //!< The reciprocals of the lengthscales.
   proxied_tree<T> rows;
   proxied_tree<T> columns;
-  lasting_array<listed_block> blocks;  //!< One for each node of the rows.
+  lasting_array<listed_block> blocks;  //!< One for each node of the rows' tree.
   lasting_array<column_span> spans;
 
-  //! Of the interpolation, or 0 if products are exact.
+  //! The order of interpolation, or 0 if products are exact.
   [[nodiscard]] int order() const { return rows.view.order; }
   [[nodiscard]] bool has_one_tree() const { return rows.nodes.data() == columns.nodes.data(); }
 
   [[nodiscard]] block_list list(const listed_block* some) const {
-    return {some, blocks.size, std::max(rows.view.proxies, tuning::pairwise::leaf_points)};
+    return {some, blocks.size, std::max(rows.view.proxies, tuning::matrices::leaf_points)};
   }
 
-  //! The matrix between the stand-ins.
+  //! `matrix` with the representatives as its points.
   template <class Matrix>
   [[nodiscard]] Matrix extend(Matrix matrix) const {
-    matrix.points.rows = rows.view.stand_ins;
-    matrix.points.columns = columns.view.stand_ins;
+    matrix.points.rows = rows.view.representatives;
+    matrix.points.columns = columns.view.representatives;
     return matrix;
   }
 
@@ -43,7 +50,7 @@ struct hierarchy {
   }
 };
 
-//! `Width` numbers for each stand-in, in `context`'s scratch.
+//! `Width` numbers for each representative of a tree, in `context`'s scratch memory.
 template <class T, int Width>
 struct LOSSFOLD_LOCAL tree_vector {
   const proxied_tree<T>& tree;
@@ -51,30 +58,30 @@ struct LOSSFOLD_LOCAL tree_vector {
 
   template <class Context>
   tree_vector(Context& context, const proxied_tree<T>& over)
-      : tree(over), items(context.template allocate<values<T, Width>>(over.view.stand_ins.rows)) {}
+      : tree(over), items(context.template allocate<values<T, Width>>(over.view.representatives.rows)) {}
 
   [[nodiscard]] matrix_ref<T> array() const {
-    return {reinterpret_cast<T*>(items), tree.view.stand_ins.rows, Width, Width, 1};
+    return {reinterpret_cast<T*>(items), tree.view.representatives.rows, Width, Width, 1};
   }
   [[nodiscard]] index_t node_cost() const { return index_t{tree.view.proxies} * tree.view.proxies; }
 
-  //! Gives the proxies their weights, from the points'.
+  //! Computes the proxies' weights from those of the points.
   template <class Executor>
-  void lift(const Executor& executor) const {
+  void upward_pass(const Executor& executor) const {
     for (int level = tree.levels() - 2; level >= 0; --level) {
       for_each_team(executor, tree.level_size(level), node_cost(),
-                    lift_weights<T, Width>{tree.view, tree.level_starts[level], items});
+                    anterpolate_weights<T, Width>{tree.view, tree.level_starts[level], items});
     }
   }
 
   template <class Executor>
   void load(const Executor& executor, const matrix_ref<const T>& sides) const {
     for_each_item(executor, sides.rows * Width, 1, gather_points<T>{sides, tree.order.data(), array()});
-    lift(executor);
+    upward_pass(executor);
   }
 };
 
-//! Leaves the product in `sums`, for the points of `blocks`.
+//! The passes across and downward. They leave the product in `sums`, for the points that `blocks` cover.
 template <class Executor, class Matrix, class T, int Width>
 LOSSFOLD_LOCAL void sum_blocks(const Executor& executor, const tree_vector<T, Width>& sums,
                                const Matrix& matrix, const hierarchy<T>& parts, const listed_block* blocks,
@@ -86,7 +93,7 @@ LOSSFOLD_LOCAL void sum_blocks(const Executor& executor, const tree_vector<T, Wi
   const proxied_tree<T>& tree = parts.rows;
   for (int level = 0; level < tree.levels() - 1; ++level) {
     for_each_team(executor, tree.level_size(level), sums.node_cost(),
-                  lower_sums<T, Width>{tree.view, blocks, tree.level_starts[level], sums.items});
+                  interpolate_sums<T, Width>{tree.view, blocks, tree.level_starts[level], sums.items});
   }
 }
 
@@ -122,13 +129,14 @@ LOSSFOLD_LOCAL void run_product(const Executor& executor, const matrix_ref<T>& o
                                 const bound_hierarchy<Matrix>& matrix, const matrix_ref<const T>& right) {
   if (matrix.parts->order() == 0) return run_product<MayBeWide>(executor, output, exact_part(matrix), right);
   if constexpr (MayBeWide) {
-    if (right.columns > tuning::pairwise::separate_sides)
-      return multiply_panels<tuning::pairwise::shared_sides<T>>(executor, output, matrix, right);
+    if (right.columns > tuning::matrices::separate_sides)
+      return multiply_panels<tuning::matrices::shared_sides<T>>(executor, output, matrix, right);
   }
   multiply_panels<1>(executor, output, matrix, right);
 }
 
-//! Lowering is the transpose of lifting, so `leftᵀ H right` is the sum over the blocks with both lifted.
+//! The downward pass is the transpose of the upward one. So `leftᵀ H right` is a sum over the blocks, after
+//! an upward pass on both vectors.
 template <class Executor, class Output, class Matrix, class T, int Width>
 LOSSFOLD_LOCAL void run_parameter_gradient(const Executor& executor, const matrix_ref<Output>& output,
                                            const bound_hierarchy<Matrix>& matrix,

@@ -1,16 +1,17 @@
-//! Chebyshev interpolation between a node's proxies and its children's stand-ins.
+//! Chebyshev interpolation between a node's proxies and its children's representatives.
 //!
-//! Proxies are ordinary points, rounded like any other, and the polynomials go through them as they were
-//! rounded. So every block is a plain kernel matrix, however far from the origin its boxes are.
+//! Proxies are ordinary points, rounded like any other, and the Lagrange polynomials use their rounded
+//! coordinates. So every block is a plain kernel matrix, and is accurate however far from the origin its
+//! boxes are.
 #pragma once
 
 #include <lossfold/detail/math/constants.hpp>
-#include <lossfold/detail/matrices/team.hpp>
+#include <lossfold/detail/matrices/actions.hpp>
 #include <lossfold/detail/matrices/tree/nodes.hpp>
 
 namespace lossfold::detail {
 
-//! An item is a node.
+//! Marks the nodes that have proxies, for a prefix sum. An item is a node.
 template <class T>
 struct count_grids {
   interpolated_tree<T> tree;
@@ -21,35 +22,36 @@ struct count_grids {
   }
 };
 
-//! An item is a node.
+//! Writes the coordinates of each grid. An item is a node.
 template <class T>
 struct place_proxies {
-  using scratch = T[tree_axes][tuning::pairwise::most_order<T>];
+  using scratch = T[tree_axes][tuning::matrices::most_order<T>];
 
   interpolated_tree<T> tree;
-  matrix_ref<T> stand_ins;
+  matrix_ref<T> representatives;
 
   LOSSFOLD_HD void operator()(index_t item, scratch& ticks) const {
     const auto node = static_cast<int>(item);
     if (!tree.has_proxies(node)) return;
     const box<T>& bounds = tree.nodes[node].bounds;
-    for (int axis = team::lane(); axis < stand_ins.columns; axis += team::lanes())
+    for (int axis = team::lane(); axis < representatives.columns; axis += team::lanes())
       spread(ticks[axis], bounds.low[axis], bounds.high[axis]);
     team::meet();
-    const index_t first = tree.stand_ins_of(node).first;
+    const index_t first = tree.representatives_of(node).first;
     for (int proxy = team::lane(); proxy < tree.proxies; proxy += team::lanes()) {
-      for (int axis = 0, rest = proxy; axis < stand_ins.columns; ++axis, rest /= tree.order)
-        stand_ins(first + proxy, axis) = ticks[axis][rest % tree.order];
+      for (int axis = 0, rest = proxy; axis < representatives.columns; ++axis, rest /= tree.order)
+        representatives(first + proxy, axis) = ticks[axis][rest % tree.order];
     }
   }
 
  private:
-  //! Ticks are distinct. An edge with too few numbers on it gets each of them, so interpolation is exact.
+  //! Places the Chebyshev nodes of one axis, and keeps them distinct after rounding. If an edge spans too few
+  //! floating-point numbers, each of those becomes a node, so interpolation is exact.
   LOSSFOLD_HD void spread(T* ticks, double low, double high) const {
     constexpr T least_step = stl::numeric_limits<T>::min() / stl::numeric_limits<T>::epsilon();
     for (int k = 0; k < tree.order; ++k) {
-      const double share = 1 - lossfold::cos(pi * (k + 0.5) / tree.order);
-      ticks[k] = static_cast<T>(low + (high / 2 - low / 2) * share);
+      const double fraction = 1 - lossfold::cos(pi * (k + 0.5) / tree.order);
+      ticks[k] = static_cast<T>(low + (high / 2 - low / 2) * fraction);
       if (k > 0)
         ticks[k] = lossfold::max(ticks[k], lossfold::max(next(ticks[k - 1]), ticks[k - 1] + least_step));
     }
@@ -59,23 +61,25 @@ struct place_proxies {
   static LOSSFOLD_HD double next(double x) { return ::nextafter(x, stl::numeric_limits<double>::max()); }
 };
 
-//! Each axis's Lagrange polynomials of one grid, at a chunk of stand-ins. A team shares it.
+//! A table of one grid's Lagrange polynomials along each axis, evaluated at a chunk of representatives. A
+//! team shares it.
 template <class T>
 class basis_table {
-  static constexpr int most_order = tuning::pairwise::most_order<T>;
+  static constexpr int most_order = tuning::matrices::most_order<T>;
   static constexpr int chunk = 512 / sizeof(T);
 
  public:
-  //! Calls `body(stand-ins)` for each chunk of the children of `node` that are `wanted`.
+  //! Fills the table and calls `body(range)`, for each chunk of the representatives of the `wanted` children
+  //! of `node`.
   template <class Wanted, class Body>
   LOSSFOLD_HD void for_each_chunk(const interpolated_tree<T>& tree, int node, const Wanted& wanted,
                                   const Body& body) {
-    read_grid(tree, tree.stand_ins_of(node).first);
+    read_grid(tree, tree.representatives_of(node).first);
     for (int child = tree.nodes[node].first_child, end = child + 2; child < end; ++child) {
       if (!wanted(child)) continue;
-      const stand_in_range all = tree.stand_ins_of(child);
+      const point_range all = tree.representatives_of(child);
       for (int done = 0; done < all.count; done += chunk) {
-        const stand_in_range part{all.first + done, static_cast<int>(least(all.count - done, chunk))};
+        const point_range part{all.first + done, static_cast<int>(least(all.count - done, chunk))};
         team::meet();
         for (int i = team::lane(); i < tree_axes * part.count; i += team::lanes())
           evaluate(tree, part.first, i % part.count, i / part.count);
@@ -85,17 +89,18 @@ class basis_table {
     }
   }
 
-  //! Of polynomial `k`, for each stand-in of the chunk.
+  //! The values of polynomial `k` at each representative of the chunk.
   [[nodiscard]] LOSSFOLD_HD const T* values_of(int axis, int k) const { return values_[axis][k]; }
 
  private:
-  //! Differences are in quarters of the edge, so that their products stay near 1.
+  //! Differences are measured in quarters of the edge, so that their products stay near 1 and cannot
+  //! overflow.
   LOSSFOLD_HD void read_grid(const interpolated_tree<T>& tree, index_t first) {
-    for (int i = team::lane(); i < tree.stand_ins.columns * tree.order; i += team::lanes()) {
+    for (int i = team::lane(); i < tree.representatives.columns * tree.order; i += team::lanes()) {
       const int axis = i / tree.order;
       const int k = i % tree.order;
       const index_t pitch = axis == 0 ? 1 : (axis == 1 ? tree.order : tree.order * tree.order);
-      const auto tick = [&](int j) { return tree.stand_ins(first + j * pitch, axis); };
+      const auto tick = [&](int j) { return tree.representatives(first + j * pitch, axis); };
       const T unit = 4 / (tick(tree.order - 1) - tick(0));
       T product = 1;
       for (int j = 0; j < tree.order; ++j) product *= j == k ? 1 : (tick(k) - tick(j)) * unit;
@@ -107,8 +112,8 @@ class basis_table {
 
   LOSSFOLD_HD void evaluate(const interpolated_tree<T>& tree, index_t first, int i, int axis) {
     values_[axis][0][i] = 1;
-    if (axis >= tree.stand_ins.columns) return;
-    const T x = tree.stand_ins(first + i, axis);
+    if (axis >= tree.representatives.columns) return;
+    const T x = tree.representatives(first + i, axis);
     T before = 1;
     for (int k = 0; k < tree.order; ++k) {
       values_[axis][k][i] = factors_[axis][k] * before;
@@ -124,12 +129,13 @@ class basis_table {
   T ticks_[tree_axes][most_order];
   T factors_[tree_axes][most_order];
   T units_[tree_axes];
-  T values_[tree_axes][most_order][chunk + 1];  // An odd pitch keeps polynomials in different banks.
+  T values_[tree_axes][most_order][chunk + 1];  // The odd stride avoids bank conflicts.
 };
 
-//! An item is a node of a level. Its proxies take over the weights of its children's stand-ins.
+//! One level of the upward pass: a node's proxies take over the weights of its children's representatives. An
+//! item is a node.
 template <class T, int Width>
-struct lift_weights {
+struct anterpolate_weights {
   using scratch = basis_table<T>;
 
   interpolated_tree<T> tree;
@@ -139,11 +145,11 @@ struct lift_weights {
   LOSSFOLD_HD void operator()(index_t item, scratch& basis) const {
     const int node = first_node + static_cast<int>(item);
     if (!tree.has_proxies(node)) return;
-    values<T, Width>* const own = weights + tree.stand_ins_of(node).first;
+    values<T, Width>* const own = weights + tree.representatives_of(node).first;
     for (int proxy = team::lane(); proxy < tree.proxies; proxy += team::lanes()) own[proxy] = {};
     basis.for_each_chunk(
         tree, node, [](int /*child*/) { return true; },
-        [&](const stand_in_range& part) {
+        [&](const point_range& part) {
           const values<T, Width>* const given = weights + part.first;
           for (int proxy = team::lane(); proxy < tree.proxies; proxy += team::lanes()) {
             const T* const x = basis.values_of(0, proxy % tree.order);
@@ -157,10 +163,10 @@ struct lift_weights {
   }
 };
 
-//! The transpose: what a node's proxies have summed is interpolated, and added to its children's stand-ins.
-//! Nodes whose block has no rows are passed over.
+//! One level of the downward pass: the sums at a node's proxies are interpolated, and added to those of its
+//! children's representatives. Nodes whose block has no rows are skipped. An item is a node.
 template <class T, int Width>
-struct lower_sums {
+struct interpolate_sums {
   using scratch = basis_table<T>;
 
   interpolated_tree<T> tree;
@@ -172,8 +178,8 @@ struct lower_sums {
     const int node = first_node + static_cast<int>(item);
     const auto is_swept = [&](int some) { return blocks[some].rows > 0; };
     if (!tree.has_proxies(node) || !is_swept(node)) return;
-    const values<T, Width>* const own = sums + tree.stand_ins_of(node).first;
-    basis.for_each_chunk(tree, node, is_swept, [&](const stand_in_range& part) {
+    const values<T, Width>* const own = sums + tree.representatives_of(node).first;
+    basis.for_each_chunk(tree, node, is_swept, [&](const point_range& part) {
       for (int i = team::lane(); i < part.count; i += team::lanes()) {
         values<T, Width> sum{};
         for (int proxy = 0, z = 0; proxy < tree.proxies; ++z) {

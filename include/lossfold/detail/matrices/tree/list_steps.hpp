@@ -1,8 +1,8 @@
-//! Which nodes interact: a dual traversal of the rows' tree and the columns'.
+//! Builds the interaction lists, by a dual-tree traversal of the rows' tree and the columns' tree.
 //!
-//! A pair of nodes is a block of the matrix if their boxes are far apart for the size of those with proxies.
-//! Otherwise the larger is replaced by its children. The rule treats both trees alike, which makes the
-//! operator of one set symmetric.
+//! A pair of nodes is a block of the matrix if their boxes are well separated, relative to the size of those
+//! that have proxies. Otherwise the larger node is replaced by its children. The rule treats both trees
+//! alike, so the approximation of a symmetric matrix is symmetric.
 #pragma once
 
 #include <lossfold/detail/matrices/tree/nodes.hpp>
@@ -14,10 +14,11 @@ struct dual_traversal {
   interpolated_tree<T> rows;
   interpolated_tree<T> columns;
   tree_point<T> scales;
-  double least_gap;  //!< Between boxes that are far apart, as a share of the longest edge.
+  double least_gap;  //!< Between well separated boxes, as a fraction of the longest edge.
 
-  //! Calls `visit(stand-ins)` for each node of the columns that makes a block with `target`, which is used.
-  //! It follows only the pairs on the way to `target`, and retraces them with no stack.
+  //! Calls `visit(representatives)` for each column node that forms a block with the row node `target`, which
+  //! must be used. It follows only the pairs on the path to `target`, and backtracks through parent links,
+  //! with no stack.
   template <class Visit>
   LOSSFOLD_HD void for_each_source(int target, const Visit& visit) const {
     int row = 0;
@@ -27,7 +28,7 @@ struct dual_traversal {
       const turn of_column = turn_of(columns, column);
       const bool splits_row = !of_column.precedes(of_row);
       if (are_apart(row, column, splits_row ? of_row.size : of_column.size)) {
-        if (row == target) visit(columns.stand_ins_of(column));
+        if (row == target) visit(columns.representatives_of(column));
       } else if (!splits_row || row != target) {
         if (splits_row) row = child_towards(row, target);
         if (!of_row.precedes(of_column)) column = columns.nodes[column].first_child;
@@ -44,7 +45,8 @@ struct dual_traversal {
   }
 
  private:
-  //! When a node is split: before its children, and never if it has no proxies.
+  //! A node's priority for being split. A parent precedes its children, and a node without proxies is never
+  //! split.
   struct turn {
     T size;
     int node;
@@ -64,7 +66,7 @@ struct dual_traversal {
   }
 
   [[nodiscard]] LOSSFOLD_HD bool are_apart(int row, int column, T size) const {
-    if (size <= 0) return true;  // Neither is interpolated, or exactly so.
+    if (size <= 0) return true;  // Neither node is interpolated, or its box is a single point.
     const box<T>& a = rows.nodes[row].bounds;
     const box<T>& b = columns.nodes[column].bounds;
     const T unit = 1 / size;
@@ -79,7 +81,8 @@ struct dual_traversal {
   }
 };
 
-//! An item is a node of the rows. Without `blocks`, it only counts that node's spans into `spans_before`.
+//! Writes each row node's interaction list. If `blocks` is null, it only counts the node's spans into
+//! `spans_before`. An item is a node.
 template <class T>
 struct list_sources {
   dual_traversal<T> traversal;
@@ -90,12 +93,12 @@ struct list_sources {
   LOSSFOLD_HD void operator()(index_t item) const {
     const auto node = static_cast<int>(item);
     column_span* const list = blocks == nullptr ? nullptr : spans + spans_before[node];
-    stand_in_range rows{};
+    point_range rows{};
     index_t count = 0;
     point_index columns = 0;
     if (traversal.rows.is_used(node)) {
-      rows = traversal.rows.stand_ins_of(node);
-      traversal.for_each_source(node, [&](const stand_in_range& source) {
+      rows = traversal.rows.representatives_of(node);
+      traversal.for_each_source(node, [&](const point_range& source) {
         if (blocks != nullptr)
           list[count] = {columns + source.count, static_cast<point_index>(source.first) - columns};
         columns += source.count;
@@ -111,7 +114,7 @@ struct list_sources {
   }
 };
 
-//! How many entries a product evaluates for a node.
+//! The term of the number of entries that a product evaluates for each node.
 struct block_entries {
   const listed_block* blocks;
 

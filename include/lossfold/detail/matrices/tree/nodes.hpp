@@ -1,4 +1,4 @@
-//! A binary tree of boxes over a set of points, as the steps see it.
+//! A binary tree of bounding boxes over a set of points, in the plain form that actions take.
 #pragma once
 
 #include <lossfold/detail/matrices/matrix_ref.hpp>
@@ -27,7 +27,7 @@ struct box {
     }
   }
 
-  //! Of the longest edge, with each axis multiplied by its scale.
+  //! The length of the longest edge, with each axis multiplied by its scale.
   [[nodiscard]] LOSSFOLD_HD T size(const tree_point<T>& scales) const {
     T longest = 0;
     LOSSFOLD_UNROLL
@@ -43,7 +43,7 @@ struct box {
 template <class T>
 struct tree_node {
   box<T> bounds;      //!< As tight as its points allow.
-  point_index begin;  //!< Of its points, in the tree's order.
+  point_index begin;  //!< The range of its points, in the tree's order.
   point_index end;
   int parent;
   int first_child;  //!< 0 in a leaf.
@@ -51,32 +51,34 @@ struct tree_node {
   [[nodiscard]] LOSSFOLD_HD index_t points() const { return end - begin; }
 };
 
-struct stand_in_range {
+struct point_range {
   index_t first;
   int count;
 };
 
-//! A tree at one order of interpolation. Other nodes see a node through its stand-ins: its proxies, which are
-//! a grid of `order` points along each axis of its box, or else its own points if those are as few.
+//! A tree at one order of interpolation. A node's proxies are a Chebyshev grid in its box, with `order`
+//! points along each axis. Other nodes interact with a node's representatives: its proxies, or its own points
+//! if it is a leaf or has no more points than a grid.
 template <class T>
 struct interpolated_tree {
   const tree_node<T>* nodes;
-  const index_t* grids_before;    //!< For each node.
-  matrix_ref<const T> stand_ins;  //!< The points in the tree's order, and then the grids, first axis fastest.
+  const index_t* grids_before;  //!< For each node, how many earlier nodes have proxies.
+  //! The points in the tree's order, and then the grids, each with its first axis varying fastest.
+  matrix_ref<const T> representatives;
   index_t points;
   int order;
-  int proxies;  //!< In a grid.
+  int proxies;  //!< The points of a grid.
 
   [[nodiscard]] LOSSFOLD_HD bool has_proxies(int node) const {
     return nodes[node].first_child != 0 && nodes[node].points() > proxies;
   }
 
-  //! The nodes below one without proxies are not.
+  //! The descendants of a node without proxies take no part in a product.
   [[nodiscard]] LOSSFOLD_HD bool is_used(int node) const {
     return node == 0 || has_proxies(nodes[node].parent);
   }
 
-  [[nodiscard]] LOSSFOLD_HD stand_in_range stand_ins_of(int node) const {
+  [[nodiscard]] LOSSFOLD_HD point_range representatives_of(int node) const {
     if (has_proxies(node)) return {points + grids_before[node] * proxies, proxies};
     return {nodes[node].begin, static_cast<int>(nodes[node].points())};
   }

@@ -1,5 +1,6 @@
-//! Products that are near the exact matrix's even where they cancel, as those with a solution do. A
-//! hierarchy's tolerance does not cover those, so a solver measures its residuals with these. It waits.
+//! More accurate hierarchical products, with which a solver measures its residuals. The product with a
+//! solution cancels heavily, so the tolerance of a hierarchical matrix, which was measured on random vectors,
+//! does not hold for it. These products synchronize the stream.
 #pragma once
 
 #include <algorithm>
@@ -12,14 +13,14 @@
 
 namespace lossfold::detail {
 
-//! Takes each product at two orders in a row, and raises both until they agree.
+//! Computes each product at two consecutive orders, and raises both until the results agree.
 template <bool MayBeWide, class Executor, class Matrix, class T = typename Matrix::number>
 class LOSSFOLD_LOCAL refined_product {
  public:
   refined_product(const Executor& executor, const bound_hierarchy<Matrix>& matrix)
       : executor_(executor), matrix_(exact_part(matrix)), coarse_(*matrix.parts), fine_(*matrix.parts) {}
 
-  //! At the lower order, which at first is the matrix's own.
+  //! The product at the lower order, which at first is the matrix's own.
   void multiply(const matrix_ref<T>& product, const matrix_ref<const T>& operand) const {
     multiply_by(coarse_, product, operand);
   }
@@ -53,12 +54,12 @@ class LOSSFOLD_LOCAL refined_product {
   }
 
  private:
-  static constexpr int most_order = tuning::pairwise::most_order<T>;
+  static constexpr int most_order = tuning::matrices::most_order<T>;
   static constexpr int most_stalls = 2;
 
   [[nodiscard]] hierarchy<T> at_order(int order) const {
     hierarchy<T> parts = fine_;
-    parts.blocks = {};  // Copies share their arrays, and this one would be overwritten.
+    parts.blocks = {};  // A copy shares this array with the original, and `set_order` would overwrite it.
     set_order(executor_, parts, matrix_.points, order);
     return parts;
   }
@@ -75,8 +76,8 @@ class LOSSFOLD_LOCAL refined_product {
   bool has_ended_ = false;  //!< No higher order is tried.
 };
 
-//! Has the residuals of `system`, which multiplies by `matrix`, be those of the exact matrix. Where that
-//! takes higher orders, the iterations go on with those.
+//! Makes `system`, which multiplies by `matrix`, measure the residuals of the exact matrix. If that needs
+//! higher orders, later iterations use them too.
 template <bool MayBeWide, class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL void allow_for_error(const Executor& executor, linear_system<T>& system,
                                     const bound_hierarchy<Matrix>& matrix) {

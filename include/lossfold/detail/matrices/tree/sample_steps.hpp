@@ -1,17 +1,17 @@
-//! Chooses the rows on which a hierarchy is checked.
+//! Chooses the rows on which a hierarchical matrix's error is measured, by stratified importance sampling.
 //!
-//! A few rows may hold most of a product, or of its error. So a row is drawn more often the larger its item
-//! of a product is, and the more that item changes with the order of interpolation. Each draw is weighted to
-//! make up for that.
+//! A few rows may hold most of a product, or of its error, and a uniform sample would miss them. So a row is
+//! more likely to be drawn the larger its element of a pilot product is, and the more that element changes
+//! with the order of interpolation. Each draw is weighted to undo that bias.
 #pragma once
 
+#include <lossfold/detail/matrices/actions.hpp>
 #include <lossfold/detail/matrices/random.hpp>
-#include <lossfold/detail/matrices/solvers/column_steps.hpp>
 #include <lossfold/detail/matrices/tree/nodes.hpp>
 
 namespace lossfold::detail {
 
-//! Folds numbers into their 2-norm, whatever their size.
+//! A reducer that gives the 2-norm, without overflow or underflow.
 struct two_norm {
   template <class T>
   static LOSSFOLD_HD T identity() {
@@ -31,7 +31,8 @@ struct item_change {
   }
 };
 
-//! A row's share of the rows, plus that of the product's squared norm, plus that of the change's.
+//! The sum of three fractions: the row's part of all rows, of the product's squared norm, and of the change's
+//! squared norm.
 template <class T>
 struct row_importance {
   item_change<T> product;
@@ -45,12 +46,12 @@ struct row_importance {
   }
 };
 
-//! An item is a draw, from its own equal part of the total importance. So the rows come out in order.
+//! An item is a draw. Each has its own equal stratum of the total importance, so the rows come out sorted.
 template <class T>
 struct draw_row {
   row_importance<T> importance;
-  row_slices slices;          //!< Each is a stretch of rows.
-  matrix_ref<double> totals;  //!< Of the importance in each slice.
+  row_slices slices;          //!< Each is contiguous.
+  matrix_ref<double> totals;  //!< The importance of each slice.
   stl::uint64_t key;
   point_index* rows;
   matrix_ref<double> weights;  //!< How many rows each draw stands for.
@@ -70,12 +71,12 @@ struct draw_row {
   }
 };
 
-//! An item is a node. It keeps its block's rows if it has a point that was drawn.
+//! Copies the blocks, and empties those of the nodes that hold no drawn point. An item is a node.
 template <class T>
 struct keep_sampled {
   const tree_node<T>* nodes;
   const listed_block* all;
-  const point_index* drawn;  //!< In order.
+  const point_index* drawn;  //!< Sorted.
   int draws;
   listed_block* kept;
 

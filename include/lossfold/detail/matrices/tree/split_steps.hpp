@@ -1,13 +1,14 @@
-//! The steps that add a level to a tree, as actions for `for_each_item`.
+//! The actions that add a level to a tree: they find its nodes' boxes, assign each point to a child, and
+//! create the children.
 #pragma once
 
 #include <lossfold/detail/matrices/tree/nodes.hpp>
 
 namespace lossfold::detail {
 
-//! Its least over the rows is the first point that is not finite, or else the number of points.
+//! A term whose minimum is the index of the first point that is not finite, or else the number of points.
 template <class T>
-struct unless_finite {
+struct first_non_finite {
   matrix_ref<const T> points;
 
   LOSSFOLD_HD index_t operator()(index_t row, index_t /*column*/) const {
@@ -18,8 +19,8 @@ struct unless_finite {
   }
 };
 
-//! Gives the box of any range of the points in a few steps. Tier 0 is the points, and an item of a later tier
-//! is the box of `fan` items of the one before.
+//! A segment tree of bounding boxes, which gives the box of any range of the points in a few steps. Tier 0 is
+//! the points, and each box of a later tier bounds `fan` boxes of the tier before.
 template <class T>
 struct box_tiers {
   static constexpr int fan = 16;
@@ -64,7 +65,7 @@ struct fill_tier {
   }
 };
 
-//! The newest level. Its nodes are in the order of their points.
+//! The tree's deepest level so far. Its nodes are in the order of their points.
 template <class T>
 struct tree_level {
   tree_node<T>* nodes;
@@ -73,13 +74,13 @@ struct tree_level {
   index_t* splits_before;
 
   static LOSSFOLD_HD bool is_split(const tree_node<T>& node) {
-    return node.points() > tuning::pairwise::leaf_points;
+    return node.points() > tuning::matrices::leaf_points;
   }
 };
 
 //! An item is a point.
 template <class T>
-struct plant_root {
+struct make_root {
   tree_node<T>* root;
   point_index* order;
   index_t points;
@@ -92,7 +93,7 @@ struct plant_root {
 
 //! An item is a node of the level.
 template <class T>
-struct bound_node {
+struct find_bounds {
   tree_level<T> level;
   box_tiers<T> tiers;
 
@@ -103,7 +104,8 @@ struct bound_node {
   }
 };
 
-//! The number of indices from 0 for which `holds`, which are all before the others.
+//! Binary search: the number of indices below `count` for which `holds` is true. They must come before all
+//! the others.
 template <class Predicate>
 LOSSFOLD_HD index_t count_leading(index_t count, const Predicate& holds) {
   index_t low = 0;
@@ -118,10 +120,11 @@ LOSSFOLD_HD index_t count_leading(index_t count, const Predicate& holds) {
   return low;
 }
 
-//! An item is a point. Its key is the first or the last place of its node, by its side of the middle of the
-//! longest edge; coincident points are halved. In a leaf it is its own place, so that a sort leaves it there.
+//! Gives each point a sort key, so that a stable sort partitions every node at the middle of its longest
+//! edge. The key is the node's first position for the first child, and its last for the second. A node of
+//! coincident points is halved by position. A point in a leaf keeps its own position. An item is a point.
 template <class T>
-struct choose_side {
+struct choose_child {
   tree_level<T> level;
   box_tiers<T> tiers;
   tree_point<T> scales;

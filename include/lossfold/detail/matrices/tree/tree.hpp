@@ -1,25 +1,49 @@
-//! Builds a tree over a set of points, and gives it proxies. Both wait.
+//! Builds a k-d tree over a set of points, and places its proxies. Both steps synchronize the stream.
 #pragma once
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <utility>
 #include <vector>
 
-#include <lossfold/detail/matrices/solvers/columns.hpp>
+#include <lossfold/detail/matrices/columns.hpp>
 #include <lossfold/detail/matrices/tree/interpolation_steps.hpp>
 #include <lossfold/detail/matrices/tree/split_steps.hpp>
-#include <lossfold/detail/matrices/tree/storage.hpp>
 #include <lossfold/detail/matrices/tree/vector_steps.hpp>
 
 namespace lossfold::detail {
 
-//! It has no levels until it is built.
+//! The arrays of a stable sort of `count` items, whose keys are below `count`.
+struct keyed_items {
+  const point_index* keys;
+  const point_index* items;
+  point_index* sorted_keys;
+  point_index* sorted_items;
+  index_t count;
+};
+
+//! The host's counting sort. A GPU's executor overloads it.
+template <class Executor>
+void sort_by_key(const Executor& /*executor*/, const keyed_items& arrays) {
+  static_assert(!Executor::on_device,
+                "lossfold: for a hierarchical matrix on a GPU, include <lossfold/hierarchical.cuh>");
+  std::vector<point_index> places(arrays.count + 1);
+  for (index_t i = 0; i < arrays.count; ++i) ++places[arrays.keys[i] + 1];
+  std::partial_sum(places.begin(), places.end(), places.begin());
+  for (index_t i = 0; i < arrays.count; ++i) {
+    const point_index place = places[arrays.keys[i]]++;
+    arrays.sorted_keys[place] = arrays.keys[i];
+    arrays.sorted_items[place] = arrays.items[i];
+  }
+}
+
+//! A tree, which has no levels until it is built. `order` lists the points so that each node's are adjacent.
 template <class T>
 struct point_tree {
   lasting_array<point_index> order;
   lasting_array<tree_node<T>> nodes;
-  std::vector<int> level_starts;  //!< And the number of nodes.
+  std::vector<int> level_starts;  //!< Each level's first node, and then the number of nodes.
 
   [[nodiscard]] int levels() const { return std::max(0, static_cast<int>(level_starts.size()) - 1); }
   [[nodiscard]] int level_size(int level) const { return level_starts[level + 1] - level_starts[level]; }
@@ -36,28 +60,28 @@ LOSSFOLD_LOCAL void fill_tiers(const Executor& executor, const box_tiers<T>& tie
   }
 }
 
-//! Halves each box along its longest edge, a level at a time, until it holds few points. There are some, and
-//! they are finite.
+//! Bisects each box along its longest edge, a level at a time, until it holds at most `leaf_points`. There
+//! must be at least one point, and all must be finite.
 template <class Executor, class T>
 LOSSFOLD_LOCAL point_tree<T> build_tree(const Executor& executor, const matrix_ref<const T>& points,
                                         const tree_point<T>& scales) {
   constexpr int search_cost = 32;
   const index_t count = points.rows;
-  point_tree<T> tree{{executor, count}, {executor, 1 + 4 * count / tuning::pairwise::leaf_points}, {0, 1}};
+  point_tree<T> tree{{executor, count}, {executor, 1 + 4 * count / tuning::matrices::leaf_points}, {0, 1}};
   auto context = open_context(executor);
   auto* const keys = context.template allocate<point_index>(2 * count);
   auto* const boxes = context.template allocate<box<T>>(count / (box_tiers<T>::fan - 1));
   auto* const splits_before =
-      context.template allocate<index_t>(2 + 2 * count / tuning::pairwise::leaf_points);
+      context.template allocate<index_t>(2 + 2 * count / tuning::matrices::leaf_points);
   auto* spare = context.template allocate<point_index>(count);
   point_index* order = tree.order.data();
 
-  for_each_item(executor, count, 1, plant_root<T>{tree.nodes.data(), order, count});
+  for_each_item(executor, count, 1, make_root<T>{tree.nodes.data(), order, count});
   for (int depth = 0;; ++depth) {
     tree_level<T> level{tree.nodes.data(), tree.level_starts[depth], tree.level_size(depth), splits_before};
     const box_tiers<T> tiers{points, order, boxes};
     fill_tiers(executor, tiers);
-    for_each_item(executor, level.count, search_cost, bound_node<T>{level, tiers});
+    for_each_item(executor, level.count, search_cost, find_bounds<T>{level, tiers});
     const index_t nodes = tree.node_count() + 2 * accumulate_counts(executor, splits_before, level.count);
     if (nodes == tree.node_count()) break;
     if (nodes > tree.nodes.size) {
@@ -66,7 +90,7 @@ LOSSFOLD_LOCAL point_tree<T> build_tree(const Executor& executor, const matrix_r
       level.nodes = tree.nodes.data();
       for_each_item(executor, tree.node_count(), 1, copy_item<tree_node<T>>{outgrown.data(), level.nodes});
     }
-    for_each_item(executor, count, search_cost, choose_side<T>{level, tiers, scales, keys});
+    for_each_item(executor, count, search_cost, choose_child<T>{level, tiers, scales, keys});
     sort_by_key(executor, keyed_items{keys, order, keys + count, spare, count});
     std::swap(order, spare);
     for_each_item(executor, level.count, search_cost, add_children<T>{level, keys + count});
@@ -103,10 +127,11 @@ LOSSFOLD_LOCAL proxied_tree<T> add_proxies(const Executor& executor, const point
   if (count > std::numeric_limits<point_index>::max())
     reject(points.rows, " points need 2^32 or more proxies; split the matrix into blocks");
   result.coordinates = lasting_array<T>(executor, count * dimension);
-  const matrix_ref<T> stand_ins{result.coordinates.data(), count, dimension, dimension, 1};
-  view.stand_ins = stand_ins.read_only();
-  for_each_item(executor, points.rows * dimension, 1, gather_points<T>{points, tree.order.data(), stand_ins});
-  for_each_team(executor, nodes, view.proxies, place_proxies<T>{view, stand_ins});
+  const matrix_ref<T> representatives{result.coordinates.data(), count, dimension, dimension, 1};
+  view.representatives = representatives.read_only();
+  for_each_item(executor, points.rows * dimension, 1,
+                gather_points<T>{points, tree.order.data(), representatives});
+  for_each_team(executor, nodes, view.proxies, place_proxies<T>{view, representatives});
   return result;
 }
 

@@ -1,4 +1,4 @@
-//! Moves arrays into and out of a tree's order, and makes those of its check.
+//! Actions that permute arrays into and out of a tree's order, and the random vectors of the error check.
 #pragma once
 
 #include <lossfold/detail/matrices/random.hpp>
@@ -6,7 +6,7 @@
 
 namespace lossfold::detail {
 
-//! An item is a number of `to`, which is padded with zeros.
+//! Row `i` of `to` becomes row `order[i]` of `from`, padded with zeros. An item is an element of `to`.
 template <class T>
 struct gather_points {
   matrix_ref<const T> from;
@@ -20,6 +20,7 @@ struct gather_points {
   }
 };
 
+//! The inverse permutation.
 template <class T>
 struct scatter_points {
   matrix_ref<const T> from;
@@ -41,7 +42,7 @@ struct copy_item {
   LOSSFOLD_HD void operator()(index_t i) const { to[i] = from[i]; }
 };
 
-//! Uniform from `low` to 1.
+//! The term of a random vector, uniform from `low` to 1.
 struct trial_item {
   stl::uint64_t key;
   double low;

@@ -1,8 +1,9 @@
-//! The ways in which `tensor_kernel` finds a patch of squared distances. Each has:
-//! - `column_type` and `read_column`: what is staged of a column's point;
-//! - `enter(tile)`, which the whole block calls, and which holds a barrier;
+//! The two ways in which `tensor_kernel` finds a patch of squared distances. A `Distances` type has:
+//! - `column_type` and `read_column`: what is staged in shared memory for a column's point;
+//! - `enter(tile)`, which the whole block calls at the start of a tile, and which includes a barrier;
 //! - `measure(number, columns)`, which the whole warp calls for each patch in turn;
-//! - `mend`, which the whole warp may then call to replace the distances that are in doubt.
+//! - `recompute_close_pairs`, which the whole warp may then call to replace the distances that are not
+//!   trusted.
 #pragma once
 
 #include <lossfold/detail/device/copy.cuh>
@@ -11,7 +12,8 @@
 
 namespace lossfold::detail {
 
-//! From differences, for points that are padded with zeros to `Dimension`.
+//! Distances from the coordinates' differences, without tensor cores. Points are padded with zeros to
+//! `Dimension`.
 template <class Points, int Dimension>
 class exact_distances {
  public:
@@ -24,7 +26,7 @@ class exact_distances {
                                   const column_tile& /*first*/, storage& /*shared*/)
       : points_(points), scales_(points.template scales<Dimension>()) {
     LOSSFOLD_UNROLL
-    for (int r = 0; r < patch_side; ++r) rows_[r] = read_items<Dimension>(points.rows, own.row(r), 0);
+    for (int r = 0; r < patch_size; ++r) rows_[r] = read_items<Dimension>(points.rows, own.row(r), 0);
   }
 
   [[nodiscard]] LOSSFOLD_DEVICE column_type read_column(index_t column) const {
@@ -34,28 +36,29 @@ class exact_distances {
   static LOSSFOLD_DEVICE void enter(const column_tile& /*tile*/) { __syncthreads(); }
 
   [[nodiscard]] LOSSFOLD_DEVICE patch measure(int /*number*/,
-                                              const values<column_type, patch_side>& columns) const {
+                                              const values<column_type, patch_size>& columns) const {
     patch distances;
     LOSSFOLD_UNROLL
-    for (int i = 0; i < patch_side * patch_side; ++i)
-      distances[i / patch_side][i % patch_side] =
-          Points::squared_distance(rows_[i / patch_side], columns[i % patch_side], scales_);
+    for (int i = 0; i < patch_size * patch_size; ++i)
+      distances[i / patch_size][i % patch_size] =
+          Points::squared_distance(rows_[i / patch_size], columns[i % patch_size], scales_);
     return distances;
   }
 
-  static LOSSFOLD_DEVICE void mend(const column_tile& /*tile*/, int /*number*/,
-                                   const values<column_type, patch_side>& /*columns*/, patch& /*distances*/) {
-  }
+  static LOSSFOLD_DEVICE void recompute_close_pairs(const column_tile& /*tile*/, int /*number*/,
+                                                    const values<column_type, patch_size>& /*columns*/,
+                                                    patch& /*distances*/) {}
 
  private:
   const Points& points_;
   column_type scales_;
-  column_type rows_[patch_side];
+  column_type rows_[patch_size];
 };
 
-//! As `|x|² + |y|² - 2 x·y`, which is in doubt for close pairs. Coordinates come in chunks of `Steps` steps,
-//! and each chunk of the rows is read once for `TilesPerChunk` tiles. If that is 0, one chunk has them all:
-//! the rows stay in registers, and a patch's products are taken just before their use.
+//! Distances as `|x|² + |y|² - 2 x·y`, with the dot products on tensor cores. Coordinates come in chunks of
+//! `Steps` steps, and each chunk of the rows is loaded once for `TilesPerChunk` tiles. If that is 0, one
+//! chunk has all the coordinates: the rows then stay in registers, and a patch's products are computed just
+//! before their use.
 template <class Points, int Steps, int TilesPerChunk>
 class expanded_distances {
   static constexpr bool is_one_chunk = TilesPerChunk == 0;
@@ -75,7 +78,7 @@ class expanded_distances {
         first_row_(static_cast<int>(own.first_row())),
         by_dot_(packed.scale->by_dot) {
     LOSSFOLD_UNROLL
-    for (int r = 0; r < patch_side; ++r) {
+    for (int r = 0; r < patch_size; ++r) {
       norms_[r] = packed.rows.norms[own.row(r)];
       least_trusted_[r] = packed.least_trusted[own.row(r)];
     }
@@ -93,7 +96,7 @@ class expanded_distances {
     } else if (tiles == 1 || tile.first >= multiplied_end_) {
       multiply_tiles(tile);
     } else {
-      // Registers cannot be indexed, so they move up.
+      // Registers cannot be indexed at run time, so the next tile's products move to the front.
       LOSSFOLD_UNROLL
       for (int i = tile_patches; i < tiles * tile_patches; ++i) dots_[i - tile_patches] = dots_[i];
       __syncthreads();
@@ -101,13 +104,13 @@ class expanded_distances {
   }
 
   [[nodiscard]] LOSSFOLD_DEVICE patch measure(int number,
-                                              const values<float, patch_side>& column_norms) const {
+                                              const values<float, patch_size>& column_norms) const {
     patch distances = is_one_chunk ? multiply(rows_, number) : dots_[number];
     LOSSFOLD_UNROLL
-    for (int i = 0; i < patch_side * patch_side; ++i) {
-      const int r = i / patch_side;
-      float& distance = distances[r][i % patch_side];
-      distance = fmaf(by_dot_, distance, norms_[r] + column_norms[i % patch_side]);
+    for (int i = 0; i < patch_size * patch_size; ++i) {
+      const int r = i / patch_size;
+      float& distance = distances[r][i % patch_size];
+      distance = fmaf(by_dot_, distance, norms_[r] + column_norms[i % patch_size]);
     }
     return distances;
   }
@@ -116,27 +119,28 @@ class expanded_distances {
   [[nodiscard]] LOSSFOLD_DEVICE bool trusts_column(const patch& distances, int c) const {
     bool are_trusted = true;
     LOSSFOLD_UNROLL
-    for (int r = 0; r < patch_side; ++r) are_trusted &= distances[r][c] >= least_trusted_[r];
+    for (int r = 0; r < patch_size; ++r) are_trusted &= distances[r][c] >= least_trusted_[r];
     return are_trusted;
   }
 
-  LOSSFOLD_DEVICE void mend(const column_tile& tile, int number,
-                            const values<float, patch_side>& column_norms, patch& distances) const {
+  LOSSFOLD_DEVICE void recompute_close_pairs(const column_tile& tile, int number,
+                                             const values<float, patch_size>& column_norms,
+                                             patch& distances) const {
     bool are_trusted = true;
     LOSSFOLD_UNROLL
-    for (int c = 0; c < patch_side; ++c) are_trusted &= trusts_column(distances, c);
+    for (int c = 0; c < patch_size; ++c) are_trusted &= trusts_column(distances, c);
     if (!are_trusted) take_differences(tile, number, column_norms, distances);
     __syncwarp();
   }
 
  private:
-  using row_chunk = values<values<split_items, patch_side>, Steps>;
+  using row_chunk = values<values<split_items, patch_size>, Steps>;
 
   LOSSFOLD_DEVICE void fetch_rows(int first_step) {
     LOSSFOLD_UNROLL
-    for (int i = 0; i < Steps * patch_side; ++i) {
-      const int row = ::min(first_row_ + i % patch_side, packed_.rows.count - 1);
-      rows_[i / patch_side][i % patch_side] = *packed_at(packed_.rows, first_step + i / patch_side, row,
+    for (int i = 0; i < Steps * patch_size; ++i) {
+      const int row = ::min(first_row_ + i % patch_size, packed_.rows.count - 1);
+      rows_[i / patch_size][i % patch_size] = *packed_at(packed_.rows, first_step + i / patch_size, row,
                                                          static_cast<int>(threadIdx.x) % quad_lanes);
     }
   }
@@ -154,7 +158,8 @@ class expanded_distances {
     }
   }
 
-  //! Turns to the chunk that was fetched last, and starts on the one given.
+  //! Waits for the chunk that is being fetched, makes it current, and starts to fetch the one that the
+  //! arguments name.
   LOSSFOLD_DEVICE void take_columns(const column_tile& next_tile, int next_step) {
     wait_for_copies();
     __syncthreads();
@@ -162,7 +167,7 @@ class expanded_distances {
     fetch_columns(next_tile, next_step);
   }
 
-  //! The small products come first, as each addition after a large one loses up to a last place of that.
+  //! The small products come first, since each addition after a large one can lose an ulp of the large one.
   [[nodiscard]] LOSSFOLD_DEVICE patch multiply(const row_chunk& rows, int number) const {
     patch dots;
     LOSSFOLD_UNROLL
@@ -172,7 +177,7 @@ class expanded_distances {
       for (int step = 0; step < Steps; ++step)
         columns[step] = shared_[buffer_][step][fragment_slot(number, half)];
       LOSSFOLD_UNROLL
-      for (int r = 0; r < patch_side; r += 2) {
+      for (int r = 0; r < patch_size; r += 2) {
         mma_sums sums{};
         LOSSFOLD_UNROLL
         for (int step = 0; step < Steps; ++step)
@@ -194,51 +199,51 @@ class expanded_distances {
     for (int step = 0; step < packed_.steps; step += Steps) {
       const int next = step + Steps < packed_.steps ? step + Steps : 0;
       const row_chunk rows = rows_;
-      fetch_rows(next);  // Before the barrier, or the compiler puts it off until the products are done.
+      fetch_rows(next);  // Before the barrier, or the compiler delays the loads until after the products.
       take_columns(next == 0 ? first.next(tiles) : first, next);
       LOSSFOLD_UNROLL
       for (int number = 0; number < tiles * tile_patches; ++number) {
         const patch dots = multiply(rows, number);
         LOSSFOLD_UNROLL
-        for (int r = 0; r < patch_side; ++r) dots_[number][r] = dots_[number][r] + dots[r];
+        for (int r = 0; r < patch_size; ++r) dots_[number][r] = dots_[number][r] + dots[r];
       }
     }
   }
 
-  //! A closer look than `trusts_column` has time for.
+  //! A less strict test than that of `trusts_column`, which is too costly for every pair.
   [[nodiscard]] LOSSFOLD_DEVICE bool is_trusted(float distance, int r,
                                                 [[maybe_unused]] float column_norm) const {
     float least = least_trusted_[r];
     if constexpr (Steps == 1) {
-      constexpr float share = tuning::pairwise::least_trusted_pair_share;
-      // Not from the norms' sum, which would then be kept in registers for every patch.
-      least = fminf(least, share * norms_[r] + share * column_norm + packed_.scale->floor);
+      constexpr float fraction = tuning::matrices::least_trusted_pair_fraction;
+      // Written without the sum of the norms, which would then stay in registers for every patch.
+      least = fminf(least, fraction * norms_[r] + fraction * column_norm + packed_.scale->floor);
     }
     return distance >= least;
   }
 
-  //! For the thread's pairs in doubt. Past the matrix's edge any distance will do.
+  //! Recomputes the thread's close pairs from their differences. Outside the matrix, any distance will do.
   LOSSFOLD_DEVICE void take_differences(const column_tile& tile, int number,
-                                        const values<float, patch_side>& column_norms,
+                                        const values<float, patch_size>& column_norms,
                                         patch& distances) const {
     unsigned pairs = 0;
     LOSSFOLD_UNROLL
-    for (int i = 0; i < patch_side * patch_side; ++i) {
-      const int r = i / patch_side;
-      const int c = i % patch_side;
+    for (int i = 0; i < patch_size * patch_size; ++i) {
+      const int r = i / patch_size;
+      const int c = i % patch_size;
       if (!is_trusted(distances[r][c], r, column_norms[c])) pairs |= 1U << i;
     }
 #pragma unroll 1
     for (; pairs != 0; pairs &= pairs - 1) {
       const int pair = __ffs(static_cast<int>(pairs)) - 1;
-      const int row = first_row_ + pair / patch_side;
-      const int c = pair % patch_side;
+      const int row = first_row_ + pair / patch_size;
+      const int c = pair % patch_size;
       const float exact = row < packed_.rows.count && tile.has(number, c)
                               ? points_.squared_distance(row, tile.first + patch_column(number, c))
                               : 1;
       LOSSFOLD_UNROLL
-      for (int i = 0; i < patch_side * patch_side; ++i) {
-        if (i == pair) distances[i / patch_side][i % patch_side] = exact;
+      for (int i = 0; i < patch_size * patch_size; ++i) {
+        if (i == pair) distances[i / patch_size][i % patch_size] = exact;
       }
     }
   }
@@ -250,8 +255,8 @@ class expanded_distances {
   float by_dot_;
   int buffer_ = 0;
   int multiplied_end_ = 0;
-  float norms_[patch_side];
-  float least_trusted_[patch_side];
+  float norms_[patch_size];
+  float least_trusted_[patch_size];
   row_chunk rows_;
   values<patch, tiles * tile_patches> dots_;
 };

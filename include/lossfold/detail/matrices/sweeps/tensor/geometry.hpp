@@ -1,24 +1,25 @@
-//! What the launcher and the kernels that use tensor cores agree on.
+//! The sizes and types that the launcher and the GPU kernels for tensor cores share.
 #pragma once
 
 #include <lossfold/detail/device/tuning.hpp>
 
 namespace lossfold::detail {
 
-//! The four adjacent lanes that share a row or a column of a fragment.
+//! A quad is the four adjacent lanes that share a row or a column of an `mma.sync` fragment.
 inline constexpr int quad_bits = 2;
 inline constexpr int quad_lanes = 1 << quad_bits;
 
-//! A tile's columns come in fragments, and those in patches. Of each patch a thread has `patch_side` rows and
-//! as many columns.
+//! A tile has `tile_patches` patches, and a patch has the columns of two fragments. A thread has `patch_size`
+//! rows and `patch_size` columns of each patch.
 inline constexpr int fragment_columns = 8;
-inline constexpr int patch_side = 4;
-inline constexpr int patch_columns = patch_side * quad_lanes;
+inline constexpr int patch_size = 4;
+inline constexpr int patch_columns = patch_size * quad_lanes;
 inline constexpr int tile_patches = 4;
 inline constexpr int tensor_tile_columns = tile_patches * patch_columns;
 static_assert(tensor_tile_columns * quad_lanes == tuning::block_threads, "a quad stages each column");
 
-//! The coordinates that one product on tensor cores takes, and their size when packed.
+//! A step is the coordinates that one `mma.sync` takes. These are their number, and their bytes in a packed
+//! point.
 inline constexpr int step_axes = 16;
 inline constexpr int step_bytes = 64;
 
@@ -29,14 +30,15 @@ class expanded_distances;
 
 struct point_scale {
   float factor;  //!< A power of two that brings a typical coordinate near 32.
-  float by_dot;  //!< From the product of two packed points to its term in their squared distance.
-  float floor;   //!< A smaller squared distance may have lost digits to half's underflow.
-  float leeway;  //!< An error in any squared distance that hardly moves the kernel's value.
+  float by_dot;  //!< Turns the dot product of two packed points into its term of the squared distance.
+  float floor;   //!< A smaller squared distance may have lost digits to underflow in fp16.
+  float
+      harmless_error;  //!< An error in the squared distance that hardly changes the kernel function's value.
 };
 
 struct packed_points {
-  void* items;  //!< By step, point and lane.
-  //! Squared, from the centre. NaN if the point does not fit, so that none of its pairs is trusted.
+  void* items;  //!< `split_items`, indexed by step, point and lane.
+  //! The squared norms of the centred points. NaN if a point overflows, so that none of its pairs is trusted.
   float* norms;
   int count;
 };
@@ -44,10 +46,10 @@ struct packed_points {
 struct packed_sets {
   packed_points rows;
   packed_points columns;
-  float* least_trusted;  //!< For each row.
-  float* error_shares;   //!< For each row, its `expansion_error::share`.
+  float* least_trusted;  //!< For each row, the least squared distance that is trusted.
+  float* error_ratios;   //!< For each row, its `expansion_error::ratio`.
   int steps;
-  int chunk_steps;  //!< Those whose products tensor cores add up in one go.
+  int chunk_steps;  //!< The steps that tensor cores sum in one accumulator.
   float* centre;
   point_scale* scale;
 };

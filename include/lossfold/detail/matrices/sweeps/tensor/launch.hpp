@@ -1,4 +1,4 @@
-//! Decides whether a sweep is worth trying on tensor cores, and enqueues it.
+//! Decides whether a sweep is worth trying on tensor cores, and launches it.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace lossfold::detail {
 
-//! Products and row reductions in float whose states leave room for fragments.
+//! Tensor cores take products and row reductions in float, if their states leave registers for the fragments.
 template <class Task>
 inline constexpr bool suits_tensor_cores =
     stl::is_same_v<typename Task::number, float> && stl::is_same_v<row_items_t<Task>, no_items> &&
@@ -20,11 +20,12 @@ struct LOSSFOLD_LOCAL packing_kernels {
   const device_kernel& sample;
 };
 
-//! The kernels take `matrix`, or the `measured_points` that `points` is the start of. Only in a product is a
-//! small relative error of each entry known to be harmless.
+//! Allocates and packs the points. `matrix` points to the `bound_matrix`, and `points` must be the base of
+//! its `measured_points`. A small relative error in each entry is known to be harmless only if
+//! `is_for_product`.
 LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packing_kernels& code,
                                             const void* matrix, const point_sets<float>& points,
-                                            int chunk_steps, bool is_for_product, tensor_verdict* verdict) {
+                                            int chunk_steps, bool is_for_product, tensor_status* status) {
   const auto steps = static_cast<int>(ceil_div(points.dimension(), chunk_steps * step_axes) * chunk_steps);
   const auto& [rows, columns, swapped] = points;
   const bool is_one_set = points.is_one_set();
@@ -45,8 +46,8 @@ LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packi
   context.launch(code.survey, {1}, {matrix, &packed, &is_for_product});
   context.launch(code.pack, {dim3(static_cast<unsigned>(blocks), is_one_set ? 1 : 2)}, {&points, &packed});
   context.launch(code.sample,
-                 {ceil_div(tuning::pairwise::pair_samples(points.dimension()), tuning::block_threads)},
-                 {matrix, &packed, &is_for_product, static_cast<const void*>(&verdict)});
+                 {ceil_div(tuning::matrices::pair_samples(points.dimension()), tuning::block_threads)},
+                 {matrix, &packed, &is_for_product, static_cast<const void*>(&status)});
   return packed;
 }
 
@@ -54,26 +55,27 @@ LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packi
 template <class Distances, int ChunkSteps, class Executor, class Task>
 LOSSFOLD_LOCAL sweep_gate sweep_on_tensor_cores(const Executor& executor, device_context& context,
                                                 const Task& task) {
-  const sweep_kernels code = find_sweep<on_tensor_cores<Task, Distances>, Task>(executor, patch_side);
+  const sweep_kernels code = find_sweep<on_tensor_cores<Task, Distances>, Task>(executor, patch_size);
   if (context.properties_of(code.sweep).architecture < 80) return {};
   using points_type = decltype(task.matrix.points);
   const points_type& points = task.matrix.points;
-  auto* const verdict = context.allocate_zeros<tensor_verdict>(1);
+  auto* const status = context.allocate_zeros<tensor_status>(1);
   const workspace::frame reused = context.nested_frame();
   packed_sets packed{};
   if constexpr (ChunkSteps > 0) {
     const packing_kernels packers{find_kernel(executor, kernel_name<surveying<decltype(task.matrix)>>{}),
                                   find_kernel(executor, kernel_name<packing<points_type>>{}),
                                   find_kernel(executor, kernel_name<sampling<decltype(task.matrix)>>{})};
-    packed = pack_sets(context, packers, &task.matrix, points, ChunkSteps, is_product<Task>, verdict);
+    packed = pack_sets(context, packers, &task.matrix, points, ChunkSteps, is_product<Task>, status);
   }
   const sweep_size size{task.matrix.rows(), task.matrix.columns(), task.groups,
-                        tuning::pairwise::fewest_tensor_splits(points.dimension())};
-  launch_sweep(context, code, &task, size, quad_bits, sweep_gate{verdict, false}, &packed);
-  return {verdict, true};
+                        tuning::matrices::fewest_tensor_splits(points.dimension())};
+  launch_sweep(context, code, &task, size, quad_bits, sweep_gate{status, false}, &packed);
+  return {status, true};
 }
 
-//! Returns the gate of the exact sweep, which has to follow.
+//! Launches the sweep on tensor cores if it may pay. Returns the gate for the exact sweep, which the caller
+//! must launch next.
 template <class Executor, class Task>
 LOSSFOLD_LOCAL sweep_gate try_tensor_cores([[maybe_unused]] const Executor& executor,
                                            [[maybe_unused]] device_context& context,
@@ -91,13 +93,13 @@ LOSSFOLD_LOCAL sweep_gate try_tensor_cores([[maybe_unused]] const Executor& exec
     }
     if (dimension <= step_axes)
       return sweep_on_tensor_cores<expanded_distances<points, 1>, 1>(executor, context, task);
-    if constexpr (tuning::pairwise::is_light(sizeof(float), row_bytes<Task>)) {
+    if constexpr (tuning::matrices::is_light(sizeof(float), row_bytes<Task>)) {
       if (dimension <= index_t{2} * step_axes)
         return sweep_on_tensor_cores<expanded_distances<points, 2>, 2>(executor, context, task);
       if (dimension <= index_t{4} * step_axes)
         return sweep_on_tensor_cores<expanded_distances<points, 4>, 4>(executor, context, task);
     }
-    // The sides leave neither registers nor shared memory for a second tile.
+    // Many right-hand sides leave neither registers nor shared memory for a second tile.
     return sweep_on_tensor_cores<expanded_distances<points, 2, is_wide ? 1 : 2>, 2>(executor, context, task);
   } else {
     return {};

@@ -1,26 +1,27 @@
-//! Float products from three narrower ones on tensor cores. Before sm_80 they compile, and must not run.
+//! Products with float's precision on tensor cores. Each factor is split into a high and a low part, and
+//! three products of parts are summed. This compiles for any GPU, but must not run before sm_80.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/tensor/geometry.hpp>
 
 namespace lossfold::detail {
 
-//! A lane's share of one row or column, as the sum of two numbers of 11 bits.
+//! A lane's part of one row or column of a fragment. Each number is `high + low`, which have 11 bits each.
 struct alignas(16) split_items {
   uint2 high;
   uint2 low;
 };
 static_assert(sizeof(split_items) * quad_lanes == step_bytes);
 
-//! A lane's share of a product: two rows by two adjacent columns.
+//! A lane's part of the accumulator fragment: two rows by two adjacent columns.
 struct mma_sums {
   float items[2][2];
 };
 
-//! `multiply_add` is called by the whole warp, with two rows and one column from each lane. It rounds toward
-//! zero, so a long chain of them drifts.
+//! Parts in fp16. The whole warp calls `multiply_add`, with two rows and one column from each lane. It rounds
+//! toward zero, so a long chain of calls has a bias.
 struct half_pairs {
-  //! Beyond half's range, the parts are not finite.
+  //! Also replaces `item` by the sum of its parts. Beyond the range of fp16 they are not finite.
   static LOSSFOLD_DEVICE void split(float& item, unsigned short& high, unsigned short& low) {
     high = narrow(item);
     low = narrow(item - widen(high));
@@ -52,7 +53,7 @@ struct half_pairs {
   }
 };
 
-//! The same with float's range, at half the rate.
+//! Parts in TF32, which has float's range, at half the throughput.
 struct tf32_pairs {
   //! Tensor cores ignore the last 13 bits, so the high part needs no mask.
   static LOSSFOLD_DEVICE split_items split(float first, float second) {
@@ -74,7 +75,8 @@ struct tf32_pairs {
   }
 };
 
-//! Adds the two products of a high part and a low one. That of the low parts is below float's rounding.
+//! Adds the two products of a high part and a low part. The product of the low parts is below float's
+//! rounding error.
 template <class Pairs>
 LOSSFOLD_DEVICE void add_small_products(mma_sums& sums, const split_items& upper, const split_items& lower,
                                         const split_items& column) {

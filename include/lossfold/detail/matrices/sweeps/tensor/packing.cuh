@@ -1,6 +1,7 @@
-//! Prepares points for expanded distances: centres, scales and splits them, and finds how often they are in
-//! doubt. The centre and the scale come from a sample. They decide how many pairs are trusted, never a
-//! result's accuracy.
+//! The three GPU kernels that prepare points for expanded distances. `survey_matrix` chooses a centre and a
+//! scale, `pack_points` applies them and splits each coordinate for tensor cores, and `sample_pairs`
+//! estimates how many pairs are close. The centre and the scale come from a sample: they decide how many
+//! pairs are trusted, but never a result's accuracy.
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>
@@ -16,13 +17,13 @@ LOSSFOLD_DEVICE split_items* packed_at(const packed_points& points, int step, in
   return static_cast<split_items*>(points.items) + ((step * points.count + point) * quad_lanes + lane);
 }
 
-//! One block finds the centre, the scale and the kernel's leeway.
+//! One block finds the centre, the scale and the kernel function's harmless error.
 template <class Matrix>
 __global__ void __launch_bounds__(tuning::block_threads)
     survey_matrix(const __grid_constant__ Matrix matrix, const __grid_constant__ packed_sets packed,
                   bool is_for_product) {
-  static_assert(tuning::pairwise::kernel_probes == tuning::block_threads, "each thread takes one probe");
-  constexpr int samples = tuning::pairwise::centre_samples;
+  static_assert(tuning::matrices::kernel_probes == tuning::block_threads, "each thread takes one probe");
+  constexpr int samples = tuning::matrices::centre_samples;
   const auto& points = matrix.points;
   __shared__ float grain;
   float squares = 0;
@@ -49,18 +50,18 @@ __global__ void __launch_bounds__(tuning::block_threads)
     grain = 4 * unit;
   }
   __syncthreads();
-  // From a round centre, small integers have exact distances, and so equal ones stay equal.
+  // With a rounded centre, small integer coordinates have exact distances, so ties stay ties.
   for (index_t axis = threadIdx.x; axis < points.dimension(); axis += tuning::block_threads) {
     if (!Matrix::points_type::is_scaled) packed.centre[axis] = rintf(packed.centre[axis] / grain) * grain;
   }
   if (!is_for_product) return;
-  const float leeway = backend::shared_memory::reduce<tuning::block_threads>(
-      probe_leeway(matrix.kernel, packed.scale->floor, static_cast<int>(threadIdx.x)),
+  const float harmless_error = backend::shared_memory::reduce<tuning::block_threads>(
+      probe_harmless_error(matrix.kernel, packed.scale->floor, static_cast<int>(threadIdx.x)),
       [](float a, float b) { return fminf(a, b); });
-  if (threadIdx.x == 0) packed.scale->leeway = leeway;
+  if (threadIdx.x == 0) packed.scale->harmless_error = harmless_error;
 }
 
-//! A quad packs each point, of the columns if `blockIdx.y` is 1.
+//! A quad packs each point. `blockIdx.y` is 0 for the row points, and 1 for the column points.
 template <class Points>
 __global__ void __launch_bounds__(tuning::block_threads)
     pack_points(const __grid_constant__ Points points, const __grid_constant__ packed_sets packed) {
@@ -96,24 +97,24 @@ __global__ void __launch_bounds__(tuning::block_threads)
   to.norms[point] = norm;
   if (blockIdx.y != 0) return;
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
-  constexpr float cut_loss = tuning::pairwise::sm_90_cut_loss;
+  constexpr float cut_loss = tuning::matrices::sm_90_cut_loss;
 #else
-  constexpr float cut_loss = tuning::pairwise::other_cut_loss;
+  constexpr float cut_loss = tuning::matrices::other_cut_loss;
 #endif
-  const float error_share =
-      error.share(static_cast<float>(squares), packed.steps / packed.chunk_steps, dimension, cut_loss);
-  packed.error_shares[point] = error_share;
-  packed.least_trusted[point] = least_trusted(scale, norm, error_share);
+  const float error_ratio =
+      error.ratio(static_cast<float>(squares), packed.steps / packed.chunk_steps, dimension, cut_loss);
+  packed.error_ratios[point] = error_ratio;
+  packed.least_trusted[point] = least_trusted(scale, norm, error_ratio);
 }
 
-//! Whether tensor cores would spoil the sum of the entries that a block's threads have drawn. The whole block
-//! must call it, and thread 0 gets the answer.
+//! Whether tensor cores would put too large an error in the sum of the entries that a block's threads have
+//! drawn. The whole block must call it, and thread 0 gets the answer.
 template <class Matrix>
 LOSSFOLD_DEVICE bool is_sample_inexact(const Matrix& matrix, const packed_sets& packed, index_t row,
                                        index_t column, float distance) {
-  const float error_share = distance >= packed.least_trusted[row] ? packed.error_shares[row] : 0;
+  const float error_ratio = distance >= packed.least_trusted[row] ? packed.error_ratios[row] : 0;
   auto found = sampled_error::of_pair(matrix.kernel, distance,
-                                      packed.rows.norms[row] + packed.columns.norms[column], error_share);
+                                      packed.rows.norms[row] + packed.columns.norms[column], error_ratio);
   // A sample would miss the diagonal, which is exact and may be most of a row's sum.
   if (packed.rows.norms == packed.columns.norms)
     found.entries += fabsf(matrix.kernel.at(0.0F)) / static_cast<float>(packed.columns.count);
@@ -121,12 +122,13 @@ LOSSFOLD_DEVICE bool is_sample_inexact(const Matrix& matrix, const packed_sets& 
   return backend::shared_memory::reduce<tuning::block_threads>(found, sampled_error::merged).is_too_large();
 }
 
-//! Each thread draws one pair, and counts it if it is close. A diagonal does not count, as a warp mends its
-//! pairs together. For a product, each block also estimates the error of the whole result and of one row.
+//! Each thread draws one pair, and counts it if it is close. The diagonal does not count, since a warp
+//! recomputes its pairs together. For a product, each block also estimates the error of the whole result and
+//! of one row.
 template <class Matrix>
 __global__ void __launch_bounds__(tuning::block_threads)
     sample_pairs(const __grid_constant__ Matrix matrix, const __grid_constant__ packed_sets packed,
-                 bool is_for_product, tensor_verdict* verdict) {
+                 bool is_for_product, tensor_status* status) {
   const auto& points = matrix.points;
   const index_t draw = index_t{blockIdx.x} * tuning::block_threads + threadIdx.x;
   const auto row = static_cast<index_t>(random_bits(0, draw) % points.rows.rows);
@@ -136,20 +138,21 @@ __global__ void __launch_bounds__(tuning::block_threads)
                         distance < packed.least_trusted[row])) {
     // Not `row`, since close pairs are mostly those of outliers.
     const auto typical = static_cast<index_t>(random_bits(2, draw) % points.rows.rows);
-    atomicAdd(&verdict->close_samples,
+    atomicAdd(&status->close_samples,
               close_sample_weight(packed.rows.norms[typical], packed.least_trusted[typical]));
   }
   if (!is_for_product) return;
 
   bool is_inexact = is_sample_inexact(matrix, packed, row, column, distance);
-  // A row of small entries hardly shows in the whole. At the floor, the kernel tolerates any of its errors.
+  // A row of small entries hardly shows in the whole result, so one row is sampled by itself. If its least
+  // trusted distance is the floor, the kernel function tolerates all its errors.
   const auto block_row = static_cast<index_t>(random_bits(3, blockIdx.x) % points.rows.rows);
   if (packed.least_trusted[block_row] > packed.scale->floor) {
     is_inexact |=
         is_sample_inexact(matrix, packed, block_row, column, points.squared_distance(block_row, column));
   }
   if (threadIdx.x == 0 && is_inexact)
-    atomicAdd(&verdict->close_samples, tuning::pairwise::inexact_sample_weight(static_cast<int>(gridDim.x)));
+    atomicAdd(&status->close_samples, tuning::matrices::inexact_sample_weight(static_cast<int>(gridDim.x)));
 }
 
 }  // namespace lossfold::detail

@@ -5,15 +5,15 @@
 
 namespace lossfold::detail {
 
-//! Each thread takes its own terms, under any reducer.
+//! Each thread reduces its own entries, with any reducer.
 template <class Task>
-class patch_sums : public row_accumulators<Task, patch_side> {
+class patch_sums : public row_accumulators<Task, patch_size> {
  public:
   //! What is staged beside a column's point.
   using column_type = column_items_t<Task>;
   struct storage {};
 
-  using row_accumulators<Task, patch_side>::row_accumulators;
+  using row_accumulators<Task, patch_size>::row_accumulators;
 
   static LOSSFOLD_DEVICE column_type read_column(const Task& task, int group, index_t column) {
     return task.column_items(column, group);
@@ -22,11 +22,11 @@ class patch_sums : public row_accumulators<Task, patch_side> {
   static LOSSFOLD_DEVICE void stage(storage& /*shared*/) {}
 
   LOSSFOLD_DEVICE void add_patch(const Task& task, const column_tile& tile, int number, const patch& entries,
-                                 const patch_flags& is_added, const values<column_type, patch_side>& items,
+                                 const patch_flags& is_added, const values<column_type, patch_size>& items,
                                  const storage& /*shared*/) {
-    const no_items row_items[patch_side] = {};
+    const no_items row_items[patch_size] = {};
     LOSSFOLD_UNROLL
-    for (int c = 0; c < patch_side; ++c) {
+    for (int c = 0; c < patch_size; ++c) {
       const int j = patch_column(number, c);
       if (is_added[c])
         this->add(task, [&](int r) { return entries[r][c]; }, row_items, items[c], tile.first + j);
@@ -34,22 +34,22 @@ class patch_sums : public row_accumulators<Task, patch_side> {
   }
 
   LOSSFOLD_DEVICE void end_tile(const Task& task) {
-    terms_ = (terms_ + tile_patches * patch_side) % tuning::pairwise::run_length;
+    terms_ = (terms_ + tile_patches * patch_size) % tuning::matrices::run_length;
     if (terms_ == 0) this->end_run(task);
   }
 
-  static LOSSFOLD_DEVICE bool is_spoiled(int /*r*/) { return false; }
+  static LOSSFOLD_DEVICE bool has_non_finite_sum(int /*r*/) { return false; }
 
  private:
   int terms_ = 0;
 };
 
-//! Tensor cores multiply the entries by many right-hand sides. After each tile their sums move to compensated
-//! totals, and what those lost starts the next tile's small products.
+//! Tensor cores multiply the entries by many right-hand sides. After each tile, their sums are added to
+//! totals with Kahan summation, whose rounding error starts the next tile's sum of small products.
 template <class Matrix>
 class patch_sums<wide_product_task<Matrix>> {
   using task = wide_product_task<Matrix>;
-  static constexpr int side_fragments = tuning::pairwise::shared_sides<float> / fragment_columns;
+  static constexpr int side_fragments = tuning::matrices::shared_sides<float> / fragment_columns;
 
  public:
   using column_type = no_items;
@@ -86,11 +86,11 @@ class patch_sums<wide_product_task<Matrix>> {
 
   LOSSFOLD_DEVICE void add_patch(const task& /*product*/, const column_tile& /*tile*/, int number,
                                  const patch& entries, const patch_flags& /*is_added*/,
-                                 const values<no_items, patch_side>& /*items*/, const storage& shared) {
+                                 const values<no_items, patch_size>& /*items*/, const storage& shared) {
     LOSSFOLD_UNROLL
     for (int half = 0; half < 2; ++half) {
       LOSSFOLD_UNROLL
-      for (int r = 0; r < patch_side; r += 2) {
+      for (int r = 0; r < patch_size; r += 2) {
         const split_items upper = tf32_pairs::split(entries[r][2 * half], entries[r][2 * half + 1]);
         const split_items lower = tf32_pairs::split(entries[r + 1][2 * half], entries[r + 1][2 * half + 1]);
         LOSSFOLD_UNROLL
@@ -105,7 +105,7 @@ class patch_sums<wide_product_task<Matrix>> {
 
   LOSSFOLD_DEVICE void end_tile(const task& /*product*/) {
     LOSSFOLD_UNROLL
-    for (int i = 0; i < patch_side * side_fragments * 2; ++i) {
+    for (int i = 0; i < patch_size * side_fragments * 2; ++i) {
       fragment& own = sums_[i / 4 / side_fragments][i / 4 % side_fragments];
       float& total = own.total.items[i / 2 % 2][i % 2];
       float& small = own.small.items[i / 2 % 2][i % 2];
@@ -120,7 +120,7 @@ class patch_sums<wide_product_task<Matrix>> {
 
   static LOSSFOLD_DEVICE void end_run(const task& /*product*/) {}
 
-  //! Zero for the sides that the quad's other lanes have.
+  //! Zero for the right-hand sides that the quad's other lanes hold.
   [[nodiscard]] LOSSFOLD_DEVICE typename task::state total(int r) const {
     typename task::state sums;
     LOSSFOLD_UNROLL
@@ -133,8 +133,8 @@ class patch_sums<wide_product_task<Matrix>> {
     return sums;
   }
 
-  //! An infinity has no low part, so it may have become NaN.
-  [[nodiscard]] LOSSFOLD_DEVICE bool is_spoiled(int r) const {
+  //! Splitting an infinity gives NaN, so the exact sweep must redo a sum that is not finite.
+  [[nodiscard]] LOSSFOLD_DEVICE bool has_non_finite_sum(int r) const {
     bool are_finite = true;
     LOSSFOLD_UNROLL
     for (int i = 0; i < 2 * side_fragments; ++i)
@@ -149,7 +149,7 @@ class patch_sums<wide_product_task<Matrix>> {
     mma_sums total;
   };
 
-  fragment sums_[patch_side / 2][side_fragments] = {};
+  fragment sums_[patch_size / 2][side_fragments] = {};
   float weights_[side_fragments][2] = {};
 };
 

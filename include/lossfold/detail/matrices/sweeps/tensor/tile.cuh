@@ -1,4 +1,4 @@
-//! How a block that uses tensor cores shares out a tile of the matrix.
+//! How a block of `tensor_kernel` divides a tile of the matrix among its threads.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/tensor/mma.cuh>
@@ -6,25 +6,26 @@
 
 namespace lossfold::detail {
 
-using patch = values<values<float, patch_side>, patch_side>;
-using patch_flags = values<bool, patch_side>;  //!< One for each column.
+using patch = values<values<float, patch_size>, patch_size>;
+using patch_flags = values<bool, patch_size>;  //!< One for each column.
 
 LOSSFOLD_DEVICE int quad_lane() { return static_cast<int>(threadIdx.x) % quad_lanes; }
 
-//! A thread's column `c` of a patch, within the tile.
+//! The position in the tile of a thread's column `c` of patch `number`.
 LOSSFOLD_DEVICE int patch_column(int number, int c, int lane = quad_lane()) {
   return number * patch_columns + c / 2 * fragment_columns + lane * 2 + c % 2;
 }
 
-//! A thread's share of a staged fragment, which is number `half` of a patch's two.
+//! Where in shared memory a thread's part of a fragment is. `half` chooses one of the patch's two fragments.
 LOSSFOLD_DEVICE int fragment_slot(int number, int half) {
   return (2 * number + half) * tuning::warp_threads + static_cast<int>(threadIdx.x) % tuning::warp_threads;
 }
 
-//! The columns that a block works on. Rows and columns are few enough for `int`, which spares instructions.
+//! The tile of columns that a block is working on. The planner keeps rows and columns within `int`, which
+//! saves instructions.
 struct column_tile {
   int first;
-  int end;  //!< Of all its tiles.
+  int end;  //!< The end of the block's last tile.
 
   //! Whether that `patch_column` is before the end. Written so that unrolled code compares with a constant.
   [[nodiscard]] LOSSFOLD_DEVICE bool has(int number, int c) const {

@@ -1,7 +1,10 @@
-//! Which expanded distances, `|x|² + |y|² - 2 x·y`, are accurate enough. Plain code that the host can test.
+//! Decides which expanded squared distances, `|x|² + |y|² - 2 x·y`, are accurate enough to be trusted. The
+//! other pairs are "close", and are recomputed from their differences. This is plain code, which the host can
+//! test.
 //!
-//! Their error is a few epsilons of both squared norms together. That is harmless where the distance is not
-//! much smaller than the norms, and also where the kernel is so flat that its value hardly moves.
+//! The error of an expanded distance is a few epsilons of `|x|² + |y|²`. That is harmless where the distance
+//! is not much smaller than the norms, and also where the kernel function is so flat that its value hardly
+//! changes.
 #pragma once
 
 #include <lossfold/detail/math/scalar.hpp>
@@ -13,27 +16,29 @@ namespace lossfold::detail {
 //! The relative error of one rounding to float.
 inline constexpr float rounding_error = 0x1p-24F;
 
-//! The error in a squared distance that `kernel` tolerates in one narrow range of them. The least over all
-//! probes holds at every distance. The slope comes from a difference, since a kernel need not take duals.
+//! The error in a squared distance that `kernel` tolerates on one narrow interval, number `probe`. The least
+//! over all probes holds at every distance. The slope is a finite difference, since a kernel function need
+//! not take duals.
 template <class Kernel>
-LOSSFOLD_HD float probe_leeway(const Kernel& kernel, float floor, int probe) {
-  using namespace tuning::pairwise;
+LOSSFOLD_HD float probe_harmless_error(const Kernel& kernel, float floor, int probe) {
+  using namespace tuning::matrices;
   const auto edge = [&](int i) { return floor / 2 * ::exp2f(static_cast<float>(i) / probes_per_doubling); };
   const float low = edge(probe);
   const float high = edge(probe + 1);
   const float first = kernel.at(low) / 2;
   const float second = kernel.at(high) / 2;
   const float steps_to_zero = ::fabsf((first + second) / (first - second)) / 2;
-  // However steep the kernel is, or if it is zero or NaN, a few last places of the distance are tolerable.
+  // An error of a few ulps in the distance is tolerable however steep the function is, and if it is zero or
+  // NaN.
   const float last_places = 4 * rounding_error * low;
-  const float leeway = ::fmaxf(most_entry_error * steps_to_zero * (high - low), last_places);
-  // The same goes for the distances past the last probe.
-  return probe + 1 < kernel_probes ? leeway : last_places;
+  const float harmless_error = ::fmaxf(most_entry_error * steps_to_zero * (high - low), last_places);
+  // That is also all that is known for the distances beyond the last probe.
+  return probe + 1 < kernel_probes ? harmless_error : last_places;
 }
 
-//! Estimates the error of a point's distances to the points near it. Tensor cores cut each product off below
-//! the last place of the largest term in its step, which is another product or the sum of the steps before.
-//! Between near points all products are positive, so these losses add up.
+//! Estimates the error of a point's distances to the points near it. Tensor cores truncate each product below
+//! the last place of the largest term in its step, which is another product or the sum of the earlier steps.
+//! Between near points all products are positive, so these errors add up.
 struct expansion_error {
   float largest_square = 0;
   float carried_squares = 0;  //!< Each square, times the coordinates in the later steps of its chunk.
@@ -50,38 +55,39 @@ struct expansion_error {
     return {::fmaxf(a.largest_square, b.largest_square), a.carried_squares + b.carried_squares};
   }
 
-  //! As a share of both squared norms. `norm` is the sum of the squares that were added.
-  [[nodiscard]] LOSSFOLD_HD float share(float norm, int chunks, int dimension, float cut_loss) const {
+  //! The error over `|x|² + |y|²`. `norm` is the sum of the squares that were added.
+  [[nodiscard]] LOSSFOLD_HD float ratio(float norm, int chunks, int dimension, float cut_loss) const {
     const float cuts = carried_squares + largest_square * static_cast<float>(least(dimension, step_axes));
     const float roundings = 1.5F + ::sqrtf(static_cast<float>(chunks)) / 2;
     return rounding_error * (roundings + cut_loss * cuts / norm);
   }
 };
 
-//! The least squared distance from a row point that needs no exact differences. `error_share` is its
-//! `expansion_error::share`.
-LOSSFOLD_HD float least_trusted(const point_scale& scale, float row_norm, float error_share) {
-  using namespace tuning::pairwise;
-  // Near points have about equal norms. Up to this one, the kernel tolerates their whole error.
-  const float harmless_norm = scale.leeway / (2 * error_share);
+//! The least trusted squared distance from a row point. `error_ratio` is the point's
+//! `expansion_error::ratio`.
+LOSSFOLD_HD float least_trusted(const point_scale& scale, float row_norm, float error_ratio) {
+  using namespace tuning::matrices;
+  // Near points have about equal norms. Up to this squared norm, the kernel function tolerates their whole
+  // error.
+  const float harmless_norm = scale.harmless_error / (2 * error_ratio);
   const bool is_relieved = row_norm <= most_relieved_norms * harmless_norm;
-  return ::fmaxf(least_trusted_share * (is_relieved ? row_norm - harmless_norm : row_norm), scale.floor);
+  return ::fmaxf(least_trusted_fraction * (is_relieved ? row_norm - harmless_norm : row_norm), scale.floor);
 }
 
-//! Sums over sampled entries of the matrix, and over the errors that tensor cores would add to them.
-//! Trusted distances lose few digits, but a steep kernel multiplies that loss. Whether it shows in a product
-//! depends on the other entries of the row, so a sample has to tell.
+//! The sum of some sampled entries of the matrix, and the sum of the errors that tensor cores would add to
+//! them. A trusted distance loses few digits, but a steep kernel function magnifies that loss. Whether it
+//! shows in a product depends on the row's other entries, which only a sample can tell.
 struct sampled_error {
   float entries = 0;
   float errors = 0;
 
-  //! For one pair, with this squared `distance` and sum of squared `norms`. `error_share` is the row point's
-  //! `expansion_error::share`, or zero if the pair takes exact differences.
+  //! For one pair, with this squared `distance` and sum of squared `norms`. `error_ratio` is the row point's
+  //! `expansion_error::ratio`, or zero if the pair takes exact differences.
   template <class Kernel>
   static LOSSFOLD_HD sampled_error of_pair(const Kernel& kernel, float distance, float norms,
-                                           float error_share) {
+                                           float error_ratio) {
     // Exact differences also round the distance, so only the error beyond that counts.
-    const float excess = error_share * ::fabsf(norms - distance) - rounding_error * distance;
+    const float excess = error_ratio * ::fabsf(norms - distance) - rounding_error * distance;
     const float entry = kernel.at(distance);
     if (!(excess > 0)) return {::fabsf(entry), 0};
     const float step = distance / 128;
@@ -94,15 +100,15 @@ struct sampled_error {
 
   //! Also true if every entry underflows, since the few that matter were then not sampled.
   [[nodiscard]] LOSSFOLD_HD bool is_too_large() const {
-    return errors >= tuning::pairwise::most_entry_error * entries;
+    return errors >= tuning::matrices::most_entry_error * entries;
   }
 };
 
-//! What a close pair counts in the verdict. The kernel is flat if it at least halves the bound of a typical
-//! row point, which has this `norm` and `least_trusted` distance.
+//! What a close pair adds to `tensor_status::close_samples`. The kernel function counts as flat if it at
+//! least halves the least trusted distance of a typical row point, whose squared norm is `norm`.
 LOSSFOLD_HD int close_sample_weight(float norm, float least_trusted_distance) {
-  using namespace tuning::pairwise;
-  return least_trusted_distance <= least_trusted_share / 2 * norm ? 1 : steep_sample_weight;
+  using namespace tuning::matrices;
+  return least_trusted_distance <= least_trusted_fraction / 2 * norm ? 1 : steep_sample_weight;
 }
 
 }  // namespace lossfold::detail

@@ -1,40 +1,41 @@
-//! What `tensor_kernel` does about expanded distances that are in doubt. The whole warp calls:
-//! - `sift` on each patch of distances, which returns the thread's columns that are to be added now;
-//! - `end_tile` after each tile. After the last, every column has been added.
+//! How `tensor_kernel` handles close pairs, whose expanded distances are not trusted. The whole warp calls:
+//! - `filter` on each patch of distances. It returns which of the thread's columns are to be added now;
+//! - `end_tile` after each tile. After the last tile, every column has been added.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/tensor/sums.cuh>
 
 namespace lossfold::detail {
 
-//! A thread leaves out a column that is in doubt for any of its rows, and queues it. Exact differences on the
-//! spot would keep the whole block waiting for one thread's loads. From the queue, each lane of the warp
-//! takes one column. The queue's order depends only on the input, so results are reproducible.
+//! A thread skips a column that is close to any of its rows, and puts it in the warp's queue. Recomputing it
+//! at once would keep the whole block waiting for one thread's loads, whereas from the queue each lane takes
+//! one column. The queue's order depends only on the input, so results are reproducible.
 template <class Task>
-class doubts {
-  static constexpr int capacity = tuning::pairwise::queued_columns;
+class close_pairs {
+  static constexpr int capacity = tuning::matrices::queued_columns;
   struct queue {
     int columns[capacity];
-    unsigned char owners[capacity];  //!< The lanes that left them out.
+    unsigned char owners[capacity];  //!< The lane that queued each column.
   };
 
  public:
   using storage = queue[tuning::block_threads / tuning::warp_threads];
 
-  explicit LOSSFOLD_DEVICE doubts(storage& shared) : shared_(shared) {}
+  explicit LOSSFOLD_DEVICE close_pairs(storage& shared) : shared_(shared) {}
 
   template <class Distances, class Columns>
-  LOSSFOLD_DEVICE patch_flags sift(const Distances& source, const column_tile& tile, int number,
-                                   const Columns& /*columns*/, patch& distances) {
+  LOSSFOLD_DEVICE patch_flags filter(const Distances& source, const column_tile& tile, int number,
+                                     const Columns& /*columns*/, patch& distances) {
     patch_flags is_added;
     LOSSFOLD_UNROLL
-    for (int c = 0; c < patch_side; ++c) {
+    for (int c = 0; c < patch_size; ++c) {
       const bool is_trusted = source.trusts_column(distances, c);
-      if (!is_trusted) left_out_ |= 1U << (number * patch_side + c);
+      if (!is_trusted) left_out_ |= 1U << (number * patch_size + c);
       is_added[c] = is_trusted && tile.has(number, c);
-      // The kernel is evaluated even where its value is dropped, and must not see a negative distance.
+      // The kernel function is evaluated even where its value is dropped, and must not see a negative
+      // distance.
       LOSSFOLD_UNROLL
-      for (int r = 0; r < patch_side; ++r) distances[r][c] = fabsf(distances[r][c]);
+      for (int r = 0; r < patch_size; ++r) distances[r][c] = fabsf(distances[r][c]);
     }
     return is_added;
   }
@@ -43,7 +44,7 @@ class doubts {
   LOSSFOLD_DEVICE void end_tile(const Task& task, const column_tile& tile, Rows& own) {
     // All warps empty their queues after the same tiles, so that they seldom wait for each other.
     const bool is_due = tile.next().first >= tile.end ||
-                        tile.next().first % tuning::pairwise::queueing_columns < tensor_tile_columns;
+                        tile.next().first % tuning::matrices::queueing_columns < tensor_tile_columns;
     if (!__any_sync(~0U, left_out_ != 0 || is_due)) return;
     for (bool is_done = false; !is_done;) {
       enqueue_next(tile);
@@ -61,11 +62,11 @@ class doubts {
   //! Each lane queues the first column that it left out, if that is in the matrix.
   LOSSFOLD_DEVICE void enqueue_next(const column_tile& tile) {
     const int bit = __ffs(static_cast<int>(left_out_)) - 1;
-    const bool is_queued = left_out_ != 0 && tile.has(bit / patch_side, bit % patch_side);
+    const bool is_queued = left_out_ != 0 && tile.has(bit / patch_size, bit % patch_size);
     const unsigned lanes = __ballot_sync(~0U, is_queued);
     if (is_queued) {
       const int place = count_ + __popc(lanes & ((1U << lane()) - 1));
-      own_queue().columns[place] = tile.first + patch_column(bit / patch_side, bit % patch_side);
+      own_queue().columns[place] = tile.first + patch_column(bit / patch_size, bit % patch_size);
       own_queue().owners[place] = static_cast<unsigned char>(lane());
     }
     count_ += __popc(lanes);
@@ -111,18 +112,19 @@ class doubts {
     count_ = 0;
   }
 
-  //! From `column` to a thread's rows. One loop for them all reads the column once.
+  //! The exact squared distances from `column` to a thread's rows. One loop for all rows loads the column
+  //! once.
   template <class Points>
-  static LOSSFOLD_DEVICE values<float, patch_side> measure_exactly(const Points& points, int first_row,
+  static LOSSFOLD_DEVICE values<float, patch_size> measure_exactly(const Points& points, int first_row,
                                                                    int column) {
     const int last_row = static_cast<int>(points.rows.rows) - 1;
-    values<float, patch_side> sums{};
+    values<float, patch_size> sums{};
 #pragma unroll 2
     for (int axis = 0; axis < static_cast<int>(points.dimension()); ++axis) {
       const float coordinate = points.columns(column, axis);
       const float scale = points.scale(axis);
       LOSSFOLD_UNROLL
-      for (int r = 0; r < patch_side; ++r)
+      for (int r = 0; r < patch_size; ++r)
         sums[r] += Points::square(points.rows(::min(first_row + r, last_row), axis) - coordinate, scale);
     }
     return sums;
@@ -133,18 +135,19 @@ class doubts {
   int count_ = 0;
 };
 
-//! Tensor cores add up whole patches for many right-hand sides, so those are mended on the spot.
+//! With many right-hand sides, tensor cores sum whole patches and cannot skip a column. So close pairs are
+//! recomputed at once.
 template <class Matrix>
-class doubts<wide_product_task<Matrix>> {
+class close_pairs<wide_product_task<Matrix>> {
  public:
   struct storage {};
 
-  explicit LOSSFOLD_DEVICE doubts(storage& /*shared*/) {}
+  explicit LOSSFOLD_DEVICE close_pairs(storage& /*shared*/) {}
 
   template <class Distances, class Columns>
-  static LOSSFOLD_DEVICE patch_flags sift(const Distances& source, const column_tile& tile, int number,
-                                          const Columns& columns, patch& distances) {
-    source.mend(tile, number, columns, distances);
+  static LOSSFOLD_DEVICE patch_flags filter(const Distances& source, const column_tile& tile, int number,
+                                            const Columns& columns, patch& distances) {
+    source.recompute_close_pairs(tile, number, columns, distances);
     return {true, true, true, true};
   }
 

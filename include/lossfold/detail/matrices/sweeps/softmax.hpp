@@ -1,7 +1,8 @@
 //! Sums that are weighted by a softmax along a row, as the derivatives of `logsumexp` are.
 //!
-//! One sweep finds the largest exponent, the sum of the shares and the weighted sums. Shares that were taken
-//! from a stored total would not sum to 1, since a large total's rounding scales them all.
+//! It is an online softmax: one sweep finds the largest exponent, the normaliser (the "mass") and the
+//! weighted sums, and rescales them whenever the largest exponent grows. Weights computed from a stored
+//! logsumexp would not sum to 1, since the rounding error of a large logsumexp scales them all.
 #pragma once
 
 #include <lossfold/detail/math/limits.hpp>
@@ -9,24 +10,24 @@
 
 namespace lossfold::detail {
 
-//! What an entry adds to its row. Both numbers count `exp(exponent)` times.
+//! An entry's contribution to its row. `weight` and `mass` are both to be multiplied by `exp(exponent)`.
 template <class T>
-struct share {
+struct softmax_term {
   T exponent;
   T weight;  //!< Of the entry's derivatives.
   T mass;
 };
 
-//! `exp(largest)` times `N` sums and then the mass.
+//! `N` sums and then the mass, all in units of `exp(largest)`.
 template <class T, class Sum, int N>
-using shared_sums = exponential_summation::state<T, values<Sum, N + 1>>;
+using softmax_sums = exponential_summation::state<T, values<Sum, N + 1>>;
 
 template <class T, int N>
-struct share_summation {
-  static LOSSFOLD_HD shared_sums<T, double, N> identity() { return {-scalar::infinity<T>(), {}}; }
-  static LOSSFOLD_HD shared_sums<T, T, N> lift(const shared_sums<T, T, N>& term) { return term; }
+struct softmax_summation {
+  static LOSSFOLD_HD softmax_sums<T, double, N> identity() { return {-scalar::infinity<T>(), {}}; }
+  static LOSSFOLD_HD softmax_sums<T, T, N> lift(const softmax_sums<T, T, N>& term) { return term; }
 
-  //! A term without a share adds nothing, even if it is not finite.
+  //! A term whose softmax weight is zero adds nothing, even if it is not finite.
   template <class State>
   static LOSSFOLD_HD State combine(const State& a, const State& b) {
     using sum = item_t<decltype(a.scaled_sum)>;
@@ -44,11 +45,11 @@ struct share_summation {
   }
 };
 
-//! For the `logsumexp` of `f(entry, the column's operand)`. Each row is multiplied by its item of `factors`,
-//! if there are any.
+//! The weights for the derivatives of the `logsumexp` of `f(entry, the column's operand)`. Each row is
+//! multiplied by its element of `factors`, unless that array is empty.
 template <class T, class F>
 struct softmax_weights {
-  static constexpr bool are_shares = true;
+  static constexpr bool is_softmax = true;
   F f;
   matrix_ref<const T> operand;
   matrix_ref<const T> factors{};
@@ -59,7 +60,7 @@ struct softmax_weights {
     return read_items<1>(operand, column, 0)[0];
   }
 
-  [[nodiscard]] LOSSFOLD_HD share<T> at(T entry, no_items /*row*/, T item) const {
+  [[nodiscard]] LOSSFOLD_HD softmax_term<T> at(T entry, no_items /*row*/, T item) const {
     using number = dual<T, 1, 1>;
     const auto term =
         static_cast<number>(detail::invoke<2>(f, values{variable<number>(entry, 0), number(item)}));
