@@ -14,10 +14,10 @@ namespace example {
 
 struct compiled_program {
   std::string cubin;
-  std::vector<std::string> symbols;  //!< One for each name that was asked for.
+  std::vector<std::string> symbols;  //!< The mangled name for each name expression.
 };
 
-//! Compiles `source` for an architecture such as 90, with the kernels and variables that `names` spell.
+//! Compiles `source` for an architecture such as 90, and instantiates the name expressions `names`.
 //! The source can include `user_text` as "user.hpp". Throws with the compiler's messages.
 inline compiled_program compile(const std::string& source, const std::vector<std::string>& names,
                                 int architecture, const std::string& user_text = "") {
@@ -32,7 +32,7 @@ inline compiled_program compile(const std::string& source, const std::vector<std
   for (const std::string& name : names) check(nvrtcAddNameExpression(program, name.c_str()));
 
   std::vector<std::string> flags{"-std=c++17", "-default-device", "-arch=sm_" + std::to_string(architecture)};
-  std::istringstream folders(LOSSFOLD_INCLUDE_PATH);  // Of lossfold and the toolkit; the build defines it.
+  std::istringstream folders(LOSSFOLD_INCLUDE_PATH);  // lossfold's and the toolkit's, from the build.
   for (std::string folder; std::getline(folders, folder, ':');) flags.push_back("-I" + folder);
   std::vector<const char*> options;
   options.reserve(flags.size());

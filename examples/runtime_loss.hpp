@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include <lossfold/detail/elementwise/call.hpp>
 #include <lossfold/detail/elementwise/launch.hpp>
@@ -16,7 +17,8 @@
 
 namespace example {
 
-//! The kernels of the `struct loss` that `text` defines, for floats `x` and `y` and the gradient by `x`.
+//! Compiles the `struct loss` that `text` defines, for floats `x` and `y` and the gradient by `x`. The first
+//! symbol is that of the pass's traits, and the others are its kernels.
 inline compiled_program compile_loss(const std::string& text, int architecture) {
   const char* const source = R"(
     #include <lossfold/detail/kernels.cuh>
@@ -29,15 +31,15 @@ inline compiled_program compile_loss(const std::string& text, int architecture) 
     static_assert(check_functor<::loss, call>());
     static_assert(cuda::std::is_empty_v<::loss>, "the loss can hold no data; make its parameters constants");
     using loss_pass = call_types<::loss, as_mean, call>::main_pass<backend::shared_memory, float*>;
-    __device__ pass_traits loss_traits = traits_of<loss_pass>;
+    using loss_kernels = elementwise_kernel_list<loss_pass>;
+    __device__ elementwise_traits loss_traits = loss_kernels::traits;
     }
     using namespace lossfold::detail;
   )";
-  return compile(
-      source,
-      {"&loss_traits", "flat_kernel<loss_pass>", "finalize_totals<loss_pass::sink_type>",
-       "axis_kernel<loss_pass>", "finalize_outputs<loss_pass::sink_type>", "short_axis_kernel<loss_pass>"},
-      architecture, text);
+  std::vector<std::string> names{"&loss_traits"};
+  for (int id = 0; id < lossfold::detail::elementwise_kernels::size; ++id)
+    names.push_back(lossfold::detail::kernel_expression("loss_kernels", id));
+  return compile(source, names, architecture, text);
 }
 
 class LOSSFOLD_LOCAL runtime_loss {
@@ -48,7 +50,7 @@ class LOSSFOLD_LOCAL runtime_loss {
   //! Compiles for the current GPU.
   explicit runtime_loss(const std::string& text) : runtime_loss(compile_loss(text, current_architecture())) {}
 
-  //! As `lf::mean_into(gpu, value, loss{}, lf::with_grad(x, dx), y)`.
+  //! Does what `lf::mean_into(gpu, value, loss{}, lf::with_grad(x, dx), y)` does.
   void mean_into(const lossfold::device_executor<>& gpu, const output& value, const input& x,
                  const output& dx, const input& y) const {
     using namespace lossfold::detail;
@@ -59,15 +61,15 @@ class LOSSFOLD_LOCAL runtime_loss {
     const char stateless_functor = 0;
     auto context = open_context(gpu);
     run_call(context, {arrays, reduction::mean_by_count, &stateless_functor, nullptr, nullptr},
-             call_code<elementwise_call, const pass_kernels*>{&kernels_});
+             call_code<elementwise_call, const table*>{&kernels_});
   }
 
  private:
+  using table = lossfold::detail::elementwise_kernels;
+
   explicit runtime_loss(const compiled_program& program)
       : library_(load(program.cubin), cudaLibraryUnload),
-        kernels_{lossfold::detail::launch_shaped, traits(program.symbols[0]), kernel(program.symbols[1]),
-                 kernel(program.symbols[2]),      kernel(program.symbols[3]), kernel(program.symbols[4]),
-                 kernel(program.symbols[5])} {}
+        kernels_(lossfold::detail::launch_shaped, traits(program.symbols[0]), kernels(program)) {}
 
   static int current_architecture() {
     using lossfold::detail::device_attribute;
@@ -84,16 +86,21 @@ class LOSSFOLD_LOCAL runtime_loss {
     return library;
   }
 
-  [[nodiscard]] lossfold::detail::device_kernel kernel(const std::string& symbol) const {
-    cudaKernel_t found = nullptr;
-    lossfold::detail::check(cudaLibraryGetKernel(&found, library_.get(), symbol.c_str()), "finding a kernel");
-    return lossfold::detail::device_kernel(found);
+  [[nodiscard]] table::sources kernels(const compiled_program& program) const {
+    table::sources all;
+    for (int id = 0; id < table::size; ++id) {
+      cudaKernel_t found = nullptr;
+      lossfold::detail::check(cudaLibraryGetKernel(&found, library_.get(), program.symbols[1 + id].c_str()),
+                              "finding a kernel");
+      all[id] = found;
+    }
+    return all;
   }
 
-  //! What the planners need to know of the types, which only the compiled code has seen.
-  [[nodiscard]] lossfold::detail::pass_traits traits(const std::string& symbol) const {
+  //! The planners need the tile shapes and the state's size, which only the compiled code knows.
+  [[nodiscard]] lossfold::detail::elementwise_traits traits(const std::string& symbol) const {
     void* address = nullptr;
-    lossfold::detail::pass_traits found{};
+    lossfold::detail::elementwise_traits found{};
     lossfold::detail::check(cudaLibraryGetGlobal(&address, nullptr, library_.get(), symbol.c_str()),
                             "finding the loss's traits");
     lossfold::detail::check(cudaMemcpy(&found, address, sizeof(found), cudaMemcpyDeviceToHost),
@@ -102,7 +109,7 @@ class LOSSFOLD_LOCAL runtime_loss {
   }
 
   std::shared_ptr<std::remove_pointer_t<cudaLibrary_t>> library_;
-  lossfold::detail::pass_kernels kernels_;
+  table kernels_;
 };
 
 }  // namespace example

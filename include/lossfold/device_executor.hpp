@@ -1,4 +1,5 @@
-//! The executor that runs calls on a GPU. This much needs no nvcc; `executor.cuh` adds the kernels.
+//! The executor that runs calls on a GPU. Any C++ compiler can make one and pass it on; a file that
+//! makes calls needs nvcc, and `core.cuh` or `lossfold.cuh`.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -14,26 +15,44 @@ LOSSFOLD_BEGIN_HEADER
 #include <lossfold/detail/device/context.hpp>
 
 namespace lossfold {
-namespace backend {
-struct shared_memory;
-}
 
-//! The two backends measure alike; this one is slightly ahead on most small inputs.
+//! The backend concept: how a thread block reduces its threads' states. Backends differ in nothing else.
+//!
+//! A backend is a type with one static member, in which `State` is trivially copyable:
+//!
+//!     template <int Threads, class State, class Combine>
+//!     static __device__ State reduce(State state, const Combine& combine);
+//!
+//! - All `Threads` threads of a one-dimensional block call it together. `Threads` is a power of two, and at
+//!   least a warp.
+//! - Thread 0 gets the combination of all the threads' states. The other threads' results are undefined.
+//! - `combine(a, b)` returns a `State`, and is associative and commutative but for rounding. The order of
+//!   the combinations is the same on every run.
+//! - It may use static shared memory, so the block must synchronize before it calls `reduce` again.
+//! - It calls `__syncthreads()` at least once.
+namespace backend {
+struct shared_memory;  //!< Warp shuffles and shared memory. It needs no CUB.
+struct cub;            //!< `cub::BlockReduce`, from cub_backend.cuh.
+}  // namespace backend
+
+//! The two backends are about equally fast; this one is slightly ahead on most small inputs.
 using default_backend = backend::shared_memory;
 
 //! Runs calls on one stream, in that stream's context. It does not own the stream. A default stream is that
 //! of the GPU that was current when the executor was made.
 //!
-//! It owns a workspace, which its copies share, and whose release waits for the GPU: make one executor for
-//! each stream and keep it. Host threads may share one; their calls take turns. Graphs captured through it
-//! keep its workspace alive, and must not run at the same time as each other or as its calls.
+//! It owns a workspace, which its copies share. Freeing that synchronizes the GPU, so make one executor for
+//! each stream and keep it. Host threads may share one; their calls are serialized. Graphs captured through
+//! it keep its workspace alive, and must not run at the same time as each other or as its calls.
+//!
+//! @tparam Backend  A model of the backend concept above.
 template <class Backend = default_backend>
 class device_executor : public detail::executor_base {
  public:
   using backend_type = Backend;
   static constexpr bool on_device = true;
 
-  //! On the default stream.
+  //! Runs on the default stream.
   device_executor() : device_executor(nullptr) {}
 
   explicit device_executor(cudaStream_t stream)
@@ -53,7 +72,7 @@ class device_executor : public detail::executor_base {
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
   [[nodiscard]] int device() const { return device_.id; }
 
-  //! The GPU memory that it holds.
+  //! The GPU memory that its workspace holds now.
   [[nodiscard]] index_t workspace_bytes() const { return workspace_->bytes(); }
 
  private:

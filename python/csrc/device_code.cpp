@@ -1,4 +1,5 @@
-#include <algorithm>
+// Runs calls on a GPU with the library's driver and launchers, on kernels that NVRTC compiles at first
+// launch.
 #include <deque>
 
 #include <lossfold/detail/elementwise/launch.hpp>
@@ -14,9 +15,9 @@ namespace lossfold::python {
 namespace {
 
 using detail::check;
-using detail::device_kernel;
 
-//! On a stream of its own, so that it waits for no other work and ends no capture.
+//! Copies the facts from the GPU on a stream of its own, so as to wait for no other work and to invalidate no
+//! capture.
 call_facts read_facts(const device_compiler& compile) {
   const auto [library, symbol] = load(compile, "&facts");
   const detail::relaxed_capture_scope relaxed;
@@ -63,48 +64,37 @@ class device_code final : public code {
   }
 
  private:
-  using row_stage = detail::row_stage<detail::row_kernels, detail::pass_kernels>;
+  using row_stage = detail::row_stage<detail::row_kernels, detail::elementwise_kernels>;
 
-  static std::string pass_name(int number) { return "call::pass<" + std::to_string(number) + ">"; }
-  static std::string sink_name(int number) { return "call::sink<" + std::to_string(number) + ">"; }
-
-  const device_kernel::late* late(const std::string& kernel, const std::string& arguments) {
-    return &kernels_.emplace_back(compile_, kernel + "<" + arguments + ">");
+  //! A table of the kernels in `list<call::pass<number>>`, where `list` and `pass` are C++ names.
+  template <class Table, class Traits>
+  const Table* table(typename Table::launcher launch, const Traits& traits, const std::string& list,
+                     const std::string& pass, int number) {
+    const std::string name = list + "<call::" + pass + "<" + std::to_string(number) + ">>";
+    typename Table::sources sources;
+    for (int id = 0; id < Table::size; ++id)
+      sources[id] = &kernels_.emplace_back(compile_, detail::kernel_expression(name, id));
+    const auto made = std::make_shared<const Table>(launch, traits, sources);
+    tables_.push_back(made);
+    return made.get();
   }
 
-  const detail::pass_kernels* pass(int number) {
-    const pass_facts& known = facts_.passes[number];
-    const std::string name = pass_name(number);
-    passes_.emplace_back(new detail::pass_kernels{
-        number < first_value_scratch ? detail::launch_shaped : detail::launch_axis, known.elements,
-        device_kernel(late("flat_kernel", name)), device_kernel(late("finalize_totals", sink_name(number))),
-        device_kernel(late("axis_kernel", name)), device_kernel(late("finalize_outputs", sink_name(number))),
-        device_kernel(known.fits_short_axes ? late("short_axis_kernel", name) : nullptr)});
-    return passes_.back().get();
+  const detail::elementwise_kernels* pass(int number) {
+    return table<detail::elementwise_kernels>(
+        number < first_value_scratch ? detail::launch_shaped : detail::launch_axis,
+        facts_.passes[number].elements, "elementwise_kernel_list", "pass", number);
   }
 
   const detail::predictor_kernels* predictor(int number) {
-    const std::string name = "call::linear<" + std::to_string(number) + ">";
-    predictors_.emplace_back(new detail::predictor_kernels{
-        detail::launch_predictor, facts_.passes[number].predictor,
-        device_kernel(late("predictor_kernel", name), device_kernel::takes_shared_memory{}), device_kernel(),
-        device_kernel(late("thin_predictor_kernel", name)),
-        device_kernel(late("finalize_totals", sink_name(number))),
-        device_kernel(late("finalize_predictor", name + "::argument"))});
-    return predictors_.back().get();
+    return table<detail::predictor_kernels>(detail::launch_predictor, facts_.passes[number].predictor,
+                                            "predictor_kernel_list", "linear", number);
   }
 
   row_stage stage(int number, int gradients) {
-    const auto reaching = [&, name = pass_name(number)](const char* row) {
-      return late("row_loss_kernel", name + ", " + row + "<" + name + ">");
-    };
-    const device_kernel::takes_shared_memory holds_rows;
-    row_passes_.emplace_back(new detail::row_kernels{
-        detail::launch_rows, facts_.passes[number].rows, device_kernel(reaching("strided_row")),
-        device_kernel(reaching("solo_row"), holds_rows), device_kernel(reaching("team_row"), holds_rows),
-        device_kernel(late("finalize_totals", sink_name(number)))});
-    row_stage made{
-        row_passes_.back().get(), {pass(first_value_scratch + number)}, facts_.value_planes[number]};
+    row_stage made{table<detail::row_kernels>(detail::launch_rows, facts_.passes[number].rows,
+                                              "row_kernel_list", "pass", number),
+                   {pass(first_value_scratch + number)},
+                   facts_.value_planes[number]};
     for (int i = 0; i < gradients; ++i) made.reducers.push_back(pass(first_gradient_scratch + i));
     return made;
   }
@@ -113,10 +103,8 @@ class device_code final : public code {
   device_compiler compile_;
   call_facts facts_;
   std::deque<late_kernel> kernels_;
-  std::vector<std::unique_ptr<detail::pass_kernels>> passes_;
-  std::vector<std::unique_ptr<detail::row_kernels>> row_passes_;
-  std::vector<std::unique_ptr<detail::predictor_kernels>> predictors_;
-  compiled_call<detail::pass_kernels, detail::row_kernels, detail::predictor_kernels> compiled_{};
+  std::vector<std::shared_ptr<const void>> tables_;
+  compiled_call<detail::elementwise_kernels, detail::row_kernels, detail::predictor_kernels> compiled_{};
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <map>
 #include <typeindex>
 
-#include <lossfold/detail/elementwise/launch.hpp>
+#include <lossfold/detail/device/launch.hpp>
 #include <lossfold/detail/matrices/sweeps/launch.hpp>
 
 #include "late_kernel.hpp"

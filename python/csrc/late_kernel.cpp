@@ -9,8 +9,8 @@ namespace {
 
 using detail::check;
 
-//! A small block that this thread keeps for the stream, whose order makes reuse safe; or else null. Asking
-//! Python for memory would be a fifth of a small call's time.
+//! A small block that this thread keeps for the stream, or null if it cannot be used. Stream order makes its
+//! reuse safe. Asking Python for memory would take a fifth of a small call's time.
 detail::device_block kept_block(cudaStream_t stream, std::size_t bytes) {
   constexpr std::size_t kept_bytes = 1 << 16;
   constexpr std::size_t most_streams = 32;

@@ -11,12 +11,15 @@
 
 namespace lossfold::python {
 
-//! Compiles and loads what `expression` names. It stays loaded, since a captured graph may use it.
+//! Compiles and loads what the name `expression` refers to, and returns its library and its symbol. The
+//! library is never unloaded, since a captured graph may still use it.
 std::pair<cudaLibrary_t, std::string> load(const device_compiler& compile, const std::string& expression);
 
+//! GPU memory for one call, from the first of these that can give it: a block that this thread keeps for the
+//! stream, the caller's allocator, the stream's memory pool, and `cudaMalloc`.
 detail::device_block allocate(int device, const placement& where, std::size_t bytes);
 
-class late_kernel final : public detail::device_kernel::late {
+class late_kernel final : public detail::lazy_kernel {
  public:
   late_kernel(device_compiler compile, std::string expression)
       : compile_(std::move(compile)), expression_(std::move(expression)) {}

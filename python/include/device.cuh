@@ -47,11 +47,11 @@ class device_call {
   template <int I>
   static constexpr pass_facts facts_of() {
     if constexpr (of_rows && I < first_value_scratch) {
-      return {{}, detail::row_traits_of<pass<I>>, false, {}};
+      return {{}, detail::row_kernel_list<pass<I>>::traits, {}};
     } else if constexpr (has_predictor) {
-      return {{}, {}, false, detail::predictor_traits_of<linear<I>>};
+      return {{}, {}, detail::predictor_kernel_list<linear<I>>::traits};
     } else {
-      return {detail::traits_of<pass<I>>, {}, detail::fits_short_axes<pass<I>>, {}};
+      return {detail::elementwise_kernel_list<pass<I>>::traits, {}, {}};
     }
   }
 

@@ -1,7 +1,7 @@
 //! What the planners need to know of a call's types, which only NVRTC has seen.
 #pragma once
 
-#include <lossfold/detail/device/tile_shape.hpp>
+#include <lossfold/detail/elementwise/geometry.hpp>
 #include <lossfold/detail/linear/geometry.hpp>
 #include <lossfold/detail/rows/geometry.hpp>
 
@@ -15,9 +15,8 @@ inline constexpr int first_gradient_scratch = 4;
 inline constexpr int most_passes = 20;
 
 struct pass_facts {
-  detail::pass_traits elements;
+  detail::elementwise_traits elements;
   detail::row_traits rows;
-  bool fits_short_axes;
   detail::predictor_traits predictor;
 };
 

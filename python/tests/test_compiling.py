@@ -103,14 +103,9 @@ def flagged(x, flags, *, bit=2):
 @pytest.mark.parametrize(
     ("loss", "elements", "wanted", "kernel"),
     [
-        (focal, ("bfloat16", "uint8", "bool"), (0,), "flat_kernel<call::pass<0>>"),
-        (flagged, ("float16", "int64", "bool"), (), "axis_kernel<call::pass<0>>"),
-        (
-            policy,
-            ("bfloat16", "int32", "number", "bool"),
-            (0,),
-            "row_loss_kernel<call::pass<0>, team_row<call::pass<0>>>",
-        ),
+        (focal, ("bfloat16", "uint8", "bool"), (0,), ("elementwise", 0, "flat_kernel")),
+        (flagged, ("float16", "int64", "bool"), (), ("elementwise", 2, "axis_kernel")),
+        (policy, ("bfloat16", "int32", "number", "bool"), (0,), ("row", 2, "team_row")),
     ],
 )
 def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kernel):
@@ -121,12 +116,13 @@ def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kern
     source = _source.device_source(
         _plans.kernel_for(recipe, elements, "float32", wanted, False, partial=not wanted)
     )
+    feature, number, name = kernel
     for announcements in (1, 0):
         load = _plans.device_compiler(source, "it", 90)
         assert load("&facts")[1] == "facts"
-        cubin, symbol = load(kernel)
+        cubin, symbol = load(f"lossfold::detail::kernel_in<{feature}_kernel_list<call::pass<0>>, {number}>")
         assert cubin.startswith(b"\x7fELF")
-        assert kernel.partition("<")[0] in symbol
+        assert name in symbol
         assert capfd.readouterr().err.count("compiling it for the GPU") == announcements
 
 
@@ -143,9 +139,7 @@ def test_nvrtc_compiles_a_linear_operand(variables, hessian_rows):
     )
     load = _plans.device_compiler(_source.device_source(kernel), None, 90)
     assert load("&facts")[1] == "facts"
-    for name in (
-        "predictor_kernel<call::linear<0>>",
-        "thin_predictor_kernel<call::linear<0>>",
-        "finalize_predictor<call::linear<0>::argument>",
-    ):
-        assert name.partition("<")[0] in load(name)[1]
+    for number, name in {0: "staged_method", 2: "thin_method", 3: "finalize_outputs"}.items():
+        assert (
+            name in load(f"lossfold::detail::kernel_in<predictor_kernel_list<call::linear<0>>, {number}>")[1]
+        )

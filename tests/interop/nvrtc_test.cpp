@@ -6,6 +6,10 @@
 #include <regex>
 #include <set>
 
+#include <lossfold/detail/linear/geometry.hpp>
+#include <lossfold/detail/rows/geometry.hpp>
+#include <lossfold/detail/segments/geometry.hpp>
+
 #include "runtime_loss.hpp"
 #include "support/executors.hpp"
 #include "support/gpu.cuh"
@@ -29,18 +33,21 @@ std::set<std::string> find_in_headers(const char* folder, const char* pattern) {
   return found;
 }
 
-void check_all_named(const std::set<std::string>& wanted, const strings& listed) {
+void check_all_named(const std::set<std::string>& wanted, const strings& symbols) {
   REQUIRE(wanted.size() > 5);
   for (const std::string& name : wanted) {
     INFO(name << " is missing from this test");
-    CHECK(std::any_of(listed.begin(), listed.end(),
-                      [&](const std::string& item) { return item.rfind(name, 0) == 0; }));
+    const std::string mangled = std::to_string(name.size()) + name + "I";
+    CHECK(std::any_of(symbols.begin(), symbols.end(),
+                      [&](const std::string& symbol) { return symbol.find(mangled) != std::string::npos; }));
   }
 }
 
-void check_compiles(const std::string& source, const strings& kernels) {
+//! Returns the kernels' symbols.
+strings check_compiles(const std::string& source, const strings& kernels) {
   const example::compiled_program program = example::compile(source, kernels, 90);
   for (const std::string& symbol : program.symbols) CHECK(program.cubin.find(symbol) != std::string::npos);
+  return program.symbols;
 }
 
 TEST_CASE("NVRTC compiles every kernel") {
@@ -82,36 +89,30 @@ TEST_CASE("NVRTC compiles every kernel") {
       void operator()(index_t i) const { items[i] = 0; }
     };
   )";
-  const strings kernels{"flat_kernel<value_pass>",
-                        "flat_kernel<summary_pass>",
-                        "short_axis_kernel<value_pass>",
-                        "axis_kernel<gradient_pass>",
-                        "row_loss_kernel<row_pass_type, solo_row<row_pass_type>>",
-                        "row_loss_kernel<row_pass_type, strided_row<row_pass_type>>",
-                        "row_loss_kernel<row_pass_type, team_row<row_pass_type>>",
-                        "predictor_kernel<linear_pass>",
-                        "thin_predictor_kernel<linear_pass>",
-                        "finalize_predictor<linear_pass::argument>",
-                        "find_tiles<ragged_pass::sink_type>",
-                        "segment_kernel<segment_pass<ragged_pass, ragged, true>>",
-                        "finalize_segments<ragged_pass::sink_type>",
-                        "finalize_totals<value_pass::sink_type>",
-                        "finalize_outputs<gradient_pass::sink_type>",
-                        "register_kernel<product<gaussian_kernel>, 3>",
-                        "listed_kernel<product<inverse_distance_kernel>>",
-                        "team_kernel<lift_weights<float, 1>>",
-                        "chunked_kernel<product<matern52_kernel>>",
-                        "finalize_rows<product<gaussian_kernel>>",
-                        "tensor_kernel<product<gaussian_kernel>, expanded_distances<points, 1>>",
-                        "survey_matrix<bound_matrix<bound_kernel<gaussian_kernel, float>, float>>",
-                        "pack_points<points>",
-                        "sample_pairs<bound_matrix<bound_kernel<gaussian_kernel, float>, float>>",
-                        "item_kernel<clear>",
-                        "rescale_kernel<__nv_bfloat16, float>"};
+  strings kernels{"flat_kernel<summary_pass>",
+                  "axis_kernel<gradient_pass>",
+                  "register_kernel<product<gaussian_kernel>, 3>",
+                  "listed_kernel<product<inverse_distance_kernel>>",
+                  "team_kernel<lift_weights<float, 1>>",
+                  "chunked_kernel<product<matern52_kernel>>",
+                  "finalize_rows<product<gaussian_kernel>>",
+                  "tensor_kernel<product<gaussian_kernel>, expanded_distances<points, 1>>",
+                  "survey_matrix<bound_matrix<bound_kernel<gaussian_kernel, float>, float>>",
+                  "pack_points<points>",
+                  "sample_pairs<bound_matrix<bound_kernel<gaussian_kernel, float>, float>>",
+                  "item_kernel<clear>",
+                  "rescale_kernel<__nv_bfloat16, float>"};
+  const auto add = [&](const char* list, auto count) {
+    for (int id = 0; id < static_cast<int>(count); ++id)
+      kernels.push_back(detail::kernel_expression(list, id));
+  };
+  add("elementwise_kernel_list<value_pass>", detail::elementwise_kernel_id::count);
+  add("row_kernel_list<row_pass_type>", detail::row_kernel_id::count);
+  add("predictor_kernel_list<linear_pass>", detail::predictor_kernel_id::count);
+  add("segment_kernel_list<segment_pass<ragged_pass, ragged, true>>", detail::segment_kernel_id::count);
   check_all_named(find_in_headers("include/lossfold",
                                   R"(__global__ void\s+(?:__launch_bounds__\((?:.*,\n)*.*\)\s+)?(\w+)\()"),
-                  kernels);
-  check_compiles(source, kernels);
+                  check_compiles(source, kernels));
 }
 
 TEST_CASE("NVRTC compiles every loss, with its constructor and two derivatives") {

@@ -63,13 +63,10 @@ template <class Pass>
 const detail::row_kernels* code_for(const short_rows_context& /*context*/,
                                     detail::row_pass_tag<Pass> /*pass*/) {
   using namespace detail;
-  const auto solo = [] {
-    return device_kernel(row_loss_kernel<Pass, solo_row<Pass>>, device_kernel::takes_shared_memory{});
-  };
+  constexpr auto solo = row_loss_kernel<Pass, solo_row<Pass>>;
   // The planner takes the GPU's limits from the kernel for teams.
-  static const row_kernels code{launch_rows, row_traits_of<Pass>,
-                                {},          solo(),
-                                solo(),      device_kernel(finalize_totals<typename Pass::sink_type>)};
+  static const row_kernels code(launch_rows, row_traits_of<Pass>,
+                                {{nullptr, solo, solo, finalize_totals<typename Pass::sink_type>}});
   return &code;
 }
 #else

@@ -1,9 +1,6 @@
-//! Compiles the kernels of a pass.
+//! The device executor's `code_for` and `for_each_item` (call/executor.hpp), which make nvcc compile kernels.
 #pragma once
 
-#include <type_traits>
-
-#include <lossfold/detail/call/executor.hpp>
 #include <lossfold/detail/device/item_kernel.cuh>
 #include <lossfold/detail/elementwise/launch.hpp>
 #include <lossfold/detail/kernels.cuh>
@@ -14,123 +11,44 @@
 
 namespace lossfold::detail {
 
-template <class Pass>
-LOSSFOLD_LOCAL device_kernel short_axis_kernel_if_fit() {
-  if constexpr (fits_short_axes<Pass>) {
-    return device_kernel(short_axis_kernel<Pass>);
-  } else {
-    return {};
-  }
+template <class List, class Table, class Data, int... Ids>
+LOSSFOLD_LOCAL const Table* table_of(void (*launch)(device_context&, const Table&, const Data&),
+                                     indices<Ids...> /*ids*/) {
+  static const Table table(launch, List::traits, {{kernel_in<List, Ids>...}});
+  return &table;
+}
+
+//! The table of the kernels in `List`. It is made at the first call, and lives for ever.
+template <class List, class Launcher>
+LOSSFOLD_LOCAL auto table_of(Launcher launch) {
+  return table_of<List>(launch, make_indices<static_cast<int>(List::id::count)>{});
 }
 
 template <class Pass, loops Loops>
-LOSSFOLD_LOCAL const pass_kernels* code_for(const device_context& /*context*/,
-                                            pass_tag<Pass, Loops> /*pass*/) {
-  using sink_type = typename Pass::sink_type;
-  if constexpr (Loops == loops::flat) {
-    static const pass_kernels code{launch_flat,
-                                   traits_of<Pass>,
-                                   device_kernel(flat_kernel<Pass>),
-                                   device_kernel(finalize_totals<sink_type>),
-                                   {},
-                                   {},
-                                   {}};
-    return &code;
-  } else if constexpr (Loops == loops::scratch) {
-    static const pass_kernels code{launch_axis,
-                                   traits_of<Pass>,
-                                   {},
-                                   device_kernel(finalize_totals<sink_type>),
-                                   device_kernel(axis_kernel<Pass>),
-                                   device_kernel(finalize_outputs<sink_type>),
-                                   {}};
-    return &code;
-  } else {
-    static const pass_kernels code{launch_shaped,
-                                   traits_of<Pass>,
-                                   device_kernel(flat_kernel<Pass>),
-                                   device_kernel(finalize_totals<sink_type>),
-                                   device_kernel(axis_kernel<Pass>),
-                                   device_kernel(finalize_outputs<sink_type>),
-                                   short_axis_kernel_if_fit<Pass>()};
-    return &code;
-  }
-}
-
-template <class Pass, class Row>
-LOSSFOLD_LOCAL device_kernel holding_kernel_if_needed() {
-  if constexpr (row_traits_of<Pass>.reads_rows) {
-    return {row_loss_kernel<Pass, Row>, device_kernel::takes_shared_memory{}};
-  } else {
-    return {};
-  }
+LOSSFOLD_LOCAL const elementwise_kernels* code_for(const device_context& /*context*/,
+                                                   pass_tag<Pass, Loops> /*pass*/) {
+  constexpr auto launch =
+      Loops == loops::flat ? launch_flat : (Loops == loops::scratch ? launch_axis : launch_shaped);
+  return table_of<elementwise_kernel_list<Pass, Loops != loops::scratch, Loops != loops::flat>>(launch);
 }
 
 template <class Pass>
 LOSSFOLD_LOCAL const row_kernels* code_for(const device_context& /*context*/, row_pass_tag<Pass> /*pass*/) {
-  static const row_kernels code{launch_rows,
-                                row_traits_of<Pass>,
-                                device_kernel(row_loss_kernel<Pass, strided_row<Pass>>),
-                                holding_kernel_if_needed<Pass, solo_row<Pass>>(),
-                                holding_kernel_if_needed<Pass, team_row<Pass>>(),
-                                device_kernel(finalize_totals<typename Pass::sink_type>)};
-  return &code;
-}
-
-template <class Linear>
-LOSSFOLD_LOCAL device_kernel wide_hessian_kernel_if_needed() {
-  if constexpr (Linear::order == 2 && std::is_same_v<typename Linear::pass::compute_type, float>) {
-    return {predictor_kernel<Linear, 2>, device_kernel::takes_shared_memory{}};
-  } else {
-    return {};
-  }
-}
-
-template <class Linear>
-LOSSFOLD_LOCAL device_kernel thin_kernel_if_needed() {
-  if constexpr (Linear::reads_matrix) {
-    return device_kernel(thin_predictor_kernel<Linear>);
-  } else {
-    return {};
-  }
+  return table_of<row_kernel_list<Pass>>(launch_rows);
 }
 
 template <class Pass, int Position, class Argument>
 LOSSFOLD_LOCAL const predictor_kernels* code_for(const device_context& /*context*/,
-                                                 predictor_pass<Pass, Position, Argument> /*pass*/) {
-  using linear = predictor_pass<Pass, Position, Argument>;
-  const void* finalize_coefficients = nullptr;
-  if constexpr (linear::order > 0)
-    finalize_coefficients = reinterpret_cast<const void*>(finalize_predictor<Argument>);
-  static const predictor_kernels code{launch_predictor,
-                                      predictor_traits_of<linear>,
-                                      {predictor_kernel<linear>, device_kernel::takes_shared_memory{}},
-                                      wide_hessian_kernel_if_needed<linear>(),
-                                      thin_kernel_if_needed<linear>(),
-                                      device_kernel(finalize_totals<typename Pass::sink_type>),
-                                      device_kernel(finalize_coefficients)};
-  return &code;
+                                                 predictor_pass<Pass, Position, Argument> pass) {
+  return table_of<predictor_kernel_list<decltype(pass)>>(launch_predictor);
 }
 
 template <class Pass, class Signature, bool OutputIsSegmented>
 LOSSFOLD_LOCAL const segment_kernels* code_for(const device_context& /*context*/,
-                                               segment_pass<Pass, Signature, OutputIsSegmented> /*pass*/) {
-  using sink_type = typename Pass::sink_type;
-  static const segment_kernels code{
-      launch_segments,
-      segment_items<Pass>,
-      sizeof(typename sink_type::narrow_state),
-      sizeof(typename sink_type::state),
-      sizeof(segment_carry<typename sink_type::state>),
-      device_kernel(find_tiles<sink_type>),
-      device_kernel(segment_kernel<segment_pass<Pass, Signature, OutputIsSegmented>>,
-                    device_kernel::takes_shared_memory{}),
-      device_kernel(finalize_totals<sink_type>),
-      device_kernel(finalize_segments<sink_type>)};
-  return &code;
+                                               segment_pass<Pass, Signature, OutputIsSegmented> pass) {
+  return table_of<segment_kernel_list<decltype(pass)>>(launch_segments);
 }
 
-//! Calls `action(i)` for every `i` below `count`, in any order.
 template <class Backend, class Action>
 LOSSFOLD_LOCAL void for_each_item(const device_executor<Backend>& executor, index_t count, index_t /*cost*/,
                                   const Action& action) {

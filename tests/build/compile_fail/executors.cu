@@ -1,5 +1,12 @@
 #include <thrust/device_vector.h>
 
+#ifdef CUB_BACKEND_WITHOUT_CUB  // lossfold: for backend::cub, include <lossfold/cub_backend.cuh>
+#include <lossfold/core.cuh>
+float with_cub(lossfold::flat_view<float> x) {
+  return lossfold::sum(lossfold::device_executor<lossfold::backend::cub>{}, lossfold::mse{}, x, x);
+}
+#endif
+
 #include <lossfold/device_executor.hpp>
 #include <lossfold/lossfold.hpp>
 #include <vector>

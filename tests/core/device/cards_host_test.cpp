@@ -22,12 +22,11 @@ void on_every_card(const std::function<void(simulated_machine&, const device_exe
   }
 }
 
-TEST_CASE("flat, axis and short-row launches fit every card, and large ones fill it", "[cards]") {
+TEST_CASE("flat, axis and short-axis launches fit every card, and large ones fill it", "[cards]") {
   on_every_card([](simulated_machine& machine, const device_executor<>& gpu) {
     const simulated_kernel flat{6, 128}, axis{2, 16640}, short_axes{4, 32 << 10};
-    const detail::pass_kernels code{detail::launch_shaped,   {{4, 4}, {4, 4}, 8}, as_kernel(flat),
-                                    as_kernel(small_kernel), as_kernel(axis),     as_kernel(small_kernel),
-                                    as_kernel(short_axes)};
+    const detail::elementwise_kernels code(detail::launch_shaped, {{4, 4}, {4, 4}, 8, true},
+                                           {{&flat, &short_axes, &axis, &small_kernel, &small_kernel}});
     std::map<const simulated_kernel*, int> uses;
     for (const index_t size : {index_t{1} << 12, index_t{1} << 26, index_t{1} << 34}) {
       for (index_t length = 3; length <= size; length *= 11) {
@@ -92,10 +91,9 @@ detail::one_axis_pass_data one_axis_pass(index_t size) {
 
 void check_predictor(simulated_machine& machine, const device_executor<>& gpu, int number_bytes, int order) {
   const simulated_kernel main{4 - order, (order == 2 ? 2880 : 1568) * number_bytes};
-  const detail::predictor_kernels code{detail::launch_predictor, {order, number_bytes, 8, number_bytes, true},
-                                       with_shared_memory(main), {},
-                                       as_kernel(small_kernel),  as_kernel(small_kernel),
-                                       as_kernel(small_kernel)};
+  const detail::predictor_kernels code(detail::launch_predictor,
+                                       {order, number_bytes, 8, number_bytes, true, false},
+                                       {{&main, nullptr, &small_kernel, &small_kernel, &small_kernel}});
   machine.on_launch = [&](const simulated_launch& launch, void** arguments) {
     // The Hessian's code reads only rows that are held.
     if (launch.kernel == &main && order == 2)
@@ -128,15 +126,9 @@ TEST_CASE("the launches of segments fit every card, and large ones fill it", "[c
       const int items = detail::tuning::segment_items(1, state_bytes);
       // Two shorts for each item, and a state for each warp in the scan and in the total.
       const simulated_kernel main{4, items * 4 * 256 + 48 * state_bytes};
-      const detail::segment_kernels code{detail::launch_segments,
-                                         items,
-                                         state_bytes,
-                                         2 * state_bytes,
-                                         4 * state_bytes,
-                                         as_kernel(small_kernel),
-                                         with_shared_memory(main),
-                                         as_kernel(small_kernel),
-                                         as_kernel(small_kernel)};
+      const detail::segment_kernels code(detail::launch_segments,
+                                         {items, state_bytes, 2 * state_bytes, 4 * state_bytes},
+                                         {{&small_kernel, &main, &small_kernel, &small_kernel}});
       for (const index_t size : {index_t{1}, index_t{1} << 33}) {
         INFO(size << " elements with states of " << state_bytes << " bytes");
         machine.launches.clear();
@@ -167,7 +159,7 @@ struct simulated_pairwise_executor : detail::executor_base {
   template <class Name>
   friend const detail::device_kernel& find_kernel(const simulated_pairwise_executor& /*executor*/,
                                                   detail::kernel_name<Name> /*name*/) {
-    static const detail::device_kernel kernel = as_kernel(*stand_in_for<Name>);
+    static const detail::device_kernel kernel(stand_in_for<Name>);
     return kernel;
   }
 };

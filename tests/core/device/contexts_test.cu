@@ -77,7 +77,7 @@ __global__ void idle_kernel() {}
 
 TEST_CASE("a whole GPU runs the largest clusters, if it and the code have any") {
   const auto gpu = make_executor();
-  const detail::device_kernel kernel(idle_kernel, detail::device_kernel::takes_shared_memory{});
+  const detail::device_kernel kernel(idle_kernel, /*takes_shared_memory=*/true);
   const auto context = open_context(gpu);
   const detail::kernel_properties code = context.properties_of(kernel);
   if (context.device().multiprocessors < 64) SKIP("this may be part of a GPU");

@@ -117,7 +117,7 @@ TEST_CASE("every candidate of the axis planner covers each element once") {
   }
 }
 
-TEST_CASE("every tile of the short-row kernel holds its rows and stays inside the arrays") {
+TEST_CASE("every tile of the short-axis kernel holds its slices and stays inside the arrays") {
   for (const detail::tuning::tile shape : {tile, detail::tuning::tile{2, 2}}) {
     const int size = detail::tuning::block_threads * shape.steps * shape.slots;
     for (index_t length = 9; length < 768; length += length % 8 == 7 ? 2 : 1) {
@@ -125,18 +125,18 @@ TEST_CASE("every tile of the short-row kernel holds its rows and stays inside th
       INFO(rows << " rows of " << length);
       const auto nest = nest_of(dense(1, {rows, 1}), {dense(2, {rows, length})});
       const auto g = detail::plan_short_axes(nest, shape).value_or(detail::short_axis_geometry{});
-      bool sound = g.tile_rows > 0;
-      for (index_t first = 0; sound && first < rows; first += g.tile_rows) {
+      bool sound = g.tile_slices > 0;
+      for (index_t first = 0; sound && first < rows; first += g.tile_slices) {
         const index_t start = g.tile_start(first);
         sound = start >= 0 && start <= first * length && start + size <= rows * length &&
-                std::min(first + g.tile_rows, rows) * length <= start + size;
+                std::min(first + g.tile_slices, rows) * length <= start + size;
       }
       REQUIRE(sound);
     }
   }
 }
 
-TEST_CASE("the short-row kernel takes only rows that lie end to end and fill a tile") {
+TEST_CASE("the short-axis kernel takes only slices that lie end to end and fill a tile") {
   const auto takes = [](const dims& output, const std::vector<detail::layout>& inputs) {
     return detail::plan_short_axes(nest_of(dense(1, output), inputs), tile).has_value();
   };

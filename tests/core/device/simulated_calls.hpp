@@ -18,21 +18,13 @@ inline strided_view<float> unread_floats(std::uintptr_t place, const dims& shape
 //! Where a kernel is needed whose limits do not matter.
 inline constexpr simulated_kernel small_kernel{8, 256};
 
-inline detail::device_kernel as_kernel(const simulated_kernel& kernel) {
-  return detail::device_kernel(static_cast<const void*>(&kernel));
-}
-
-inline detail::device_kernel with_shared_memory(const simulated_kernel& kernel) {
-  return {static_cast<const void*>(&kernel), detail::device_kernel::takes_shared_memory{}};
-}
-
 //! A row loss of some float operands, with a total, and a gradient by the first.
 class LOSSFOLD_LOCAL simulated_row_loss {
  public:
   explicit simulated_row_loss(int operands = 1)
       : operands_(operands),
-        code_{detail::launch_rows,       {4, 4 * operands, 8, true}, as_kernel(strided_),
-              with_shared_memory(solo_), with_shared_memory(teams_), as_kernel(small_kernel)} {}
+        code_(detail::launch_rows, {4, 4 * operands, 8, true},
+              {{&strided_, &solo_, &teams_, &small_kernel}}) {}
 
   //! Returns the plan of the kernel that it launched. A `summed` gradient is shared by all the rows.
   detail::row_geometry run(const device_executor<>& gpu, index_t count, index_t length, int axis = 1,

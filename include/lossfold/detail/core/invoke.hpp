@@ -15,6 +15,10 @@ namespace lossfold::detail {
 //! Base of functors that are too long to inline for each element of a GPU thread's tile.
 struct bulky_functor {};
 
+//! Specialized for losses that are so long that a GPU thread's tile should be as small as possible.
+template <class Loss>
+inline constexpr bool is_long_loss = false;
+
 #if defined(__NVCC__) && defined(__CUDACC_EXTENDED_LAMBDA__)
 template <class F>
 inline constexpr bool is_device_lambda = __nv_is_extended_device_lambda_closure_type(F);

@@ -1,5 +1,5 @@
-//! Barriers beyond a block's own. They are PTX, as NVRTC lacks the calls. The planner asks code from before
-//! sm_90 for no cluster.
+//! Barriers for part of a block, for a cluster, and for the blocks of a cooperative launch. They are in PTX,
+//! as NVRTC lacks the library calls. The cluster functions are empty before sm_90, where no plan uses them.
 #pragma once
 
 #include <lossfold/detail/device/copy.cuh>
@@ -12,7 +12,8 @@
 
 namespace lossfold::detail {
 
-//! A barrier in shared memory for any threads, which may have branched apart from the rest of their warps.
+//! An `mbarrier` in shared memory. Any threads may use it, even if they have diverged from their warps. A
+//! phase ends when `arrivals` threads have arrived; phases are numbered from 0.
 class phase_barrier {
  public:
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -35,7 +36,7 @@ class phase_barrier {
     return is_over != 0;
   }
 #else
-  // Older GPUs have no such barrier. There the state counts all arrivals so far.
+  // Older GPUs have no mbarrier, so a counter of all the arrivals so far emulates it.
   LOSSFOLD_DEVICE void initialize(int arrivals) { state_ = {0, static_cast<unsigned>(arrivals)}; }
 
   LOSSFOLD_DEVICE void arrive() {
@@ -52,13 +53,14 @@ class phase_barrier {
   }
 #endif
 
-  //! The phase then also waits for that many bytes from `send`.
+  //! Arrives, and makes the phase also wait until `send` has delivered that many bytes.
   LOSSFOLD_DEVICE void arrive_expecting([[maybe_unused]] int bytes) {
     LOSSFOLD_FROM_SM_90("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&state_)),
                         "r"(bytes) : "memory");
   }
 
-  //! Writes to the same place, and reports to the same barrier, in another block of the cluster.
+  //! Stores `word` in the shared memory of the cluster's block `rank`, at the offset that `place` has in this
+  //! block. That block's copy of this barrier counts the bytes.
   LOSSFOLD_DEVICE void send([[maybe_unused]] int rank, [[maybe_unused]] unsigned* place,
                             [[maybe_unused]] unsigned word) {
     LOSSFOLD_FROM_SM_90(
@@ -69,12 +71,12 @@ class phase_barrier {
         "r"(shared_address(&state_)), "r"(rank), "r"(word) : "memory");
   }
 
-  //! Phases are counted from 0.
+  //! Spins until `phase` has ended.
   LOSSFOLD_DEVICE void wait(unsigned phase) const {
     while (!has_ended(phase)) __nanosleep(0);
   }
 
-  //! For a whole warp, which then sleeps and leaves its turns to others.
+  //! The same for a whole warp, which the hardware suspends so that it takes no issue slots. From sm_90 on.
   LOSSFOLD_DEVICE void wait_as_warp([[maybe_unused]] unsigned phase) const {
     for (int is_over = 1;;) {
       LOSSFOLD_FROM_SM_90(
@@ -86,7 +88,7 @@ class phase_barrier {
   }
 
  private:
-  //! From sm_80 on these bytes are the hardware's.
+  //! From sm_80 on, these bytes are the opaque mbarrier object.
   struct alignas(8) counts {
     unsigned arrived;
     unsigned members;
@@ -108,7 +110,8 @@ LOSSFOLD_DEVICE unsigned load_acquire(const unsigned* counter) {
   return seen;
 }
 
-//! Waits, with the whole block, until `counter` has had `arrivals` from it and others in all.
+//! A barrier among resident blocks: each adds 1 to `counter`, which is never reset, and waits until it has
+//! reached `arrivals`. The whole block must call it.
 LOSSFOLD_DEVICE void synchronize_blocks(unsigned* counter, unsigned arrivals) {
   __syncthreads();
   if (threadIdx.x == 0) {

@@ -1,4 +1,4 @@
-//! How a warp, and a block, combine their threads' states by shuffles and shared memory.
+//! Warp and block primitives for states of any size: shuffles, reductions and shared memory.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -12,7 +12,9 @@
 namespace lossfold {
 namespace detail {
 
-//! `state` with `move` applied to each of its words.
+LOSSFOLD_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+
+//! Splits `state` into words, replaces each by `move(word)`, and reassembles it.
 template <class Word = unsigned, class State, class Move>
 LOSSFOLD_DEVICE State move_words(State state, const Move& move) {
   constexpr int count = (sizeof(State) + sizeof(Word) - 1) / sizeof(Word);
@@ -24,26 +26,25 @@ LOSSFOLD_DEVICE State move_words(State state, const Move& move) {
   return state;
 }
 
-//! The state of the thread `offset` lanes up. The threads of `members` must all call it.
+// The CUDA shuffles of the same names, for a whole state. Every lane in `members` must take part.
+
 template <class State>
 LOSSFOLD_DEVICE State shuffle_down(const State& state, int offset, unsigned members = ~0U) {
   return move_words(state, [&](unsigned word) { return __shfl_down_sync(members, word, offset); });
 }
 
-//! The state of the thread `offset` lanes down, or else its own. The whole warp must call it.
 template <class State>
 LOSSFOLD_DEVICE State shuffle_up(const State& state, int offset) {
   return move_words(state, [&](unsigned word) { return __shfl_up_sync(~0U, word, offset); });
 }
 
-//! The state of `lane`. The whole warp must call it.
 template <class State>
-LOSSFOLD_DEVICE State shuffle_from(const State& state, int lane) {
-  return move_words(state, [&](unsigned word) { return __shfl_sync(~0U, word, lane); });
+LOSSFOLD_DEVICE State shuffle_from(const State& state, int lane, unsigned members = ~0U) {
+  return move_words(state, [&](unsigned word) { return __shfl_sync(members, word, lane); });
 }
 
-//! Combines each aligned group of `lanes` threads, a power of two within a warp, into its first thread. The
-//! threads of `members`, which holds whole groups, must all call it.
+//! Reduces each aligned group of `lanes` threads, a power of two up to a warp, into the group's first thread.
+//! `members` is a mask of whole groups, all of whose threads must call it.
 template <class State, class Combine>
 LOSSFOLD_DEVICE State reduce_in_warp(State state, int lanes, const Combine& combine, unsigned members = ~0U) {
   LOSSFOLD_UNROLL
@@ -53,7 +54,23 @@ LOSSFOLD_DEVICE State reduce_in_warp(State state, int lanes, const Combine& comb
   return state;
 }
 
-//! Shared memory for `Count` states, which need no default constructor.
+template <class T>
+using size_is_known = decltype(sizeof(T));
+
+//! The backend's reduction: see the concept in device_executor.hpp.
+template <class Backend, class State, class Combine>
+LOSSFOLD_DEVICE State reduce_block(const State& state, [[maybe_unused]] const Combine& combine) {
+  if constexpr (compiles<size_is_known, Backend>) {
+    return Backend::template reduce<tuning::block_threads>(state, combine);
+  } else {
+    static_assert(
+        dependent_false<Backend>,
+        "lossfold: for backend::cub, include <lossfold/cub_backend.cuh> or <lossfold/lossfold.cuh>");
+    return state;
+  }
+}
+
+//! Uninitialized storage for `Count` states, as a `__shared__` variable can have no constructor.
 template <class State, int Count>
 struct shared_states {
   alignas(State) unsigned char bytes[sizeof(State) * Count];
@@ -63,25 +80,23 @@ struct shared_states {
 
 //! The block's dynamic shared memory.
 LOSSFOLD_DEVICE void* staging_memory() {
-  // Off a cache line, each copy would take twice the cycles.
+  // Unless it is aligned to a cache line, each copy into it takes twice the cycles.
   extern __shared__ __align__(tuning::cache_line_bytes) uint4 staging[];
   return staging;
 }
 
 }  // namespace detail
 
-//! A backend's `reduce` is called by the whole block and returns the result in thread 0. The block must
-//! synchronize before it calls `reduce` again.
 namespace backend {
 
-//! Shuffles within each warp; the warps meet in shared memory, and the first warp shuffles again.
+//! Each warp reduces by shuffles and stores its result in shared memory. The first warp then reduces those.
 struct shared_memory {
   template <int Threads, class State, class Combine>
   static LOSSFOLD_DEVICE State reduce(State state, const Combine& combine) {
     constexpr int lanes = detail::tuning::warp_threads;
     constexpr int warps = Threads / lanes;
     __shared__ detail::shared_states<State, warps> warp_states;
-    const int thread = static_cast<int>(threadIdx.x);
+    const int thread = detail::thread_index();
 
     state = detail::reduce_in_warp(state, lanes, combine);
     if (thread % lanes == 0) warp_states[thread / lanes] = state;

@@ -1,4 +1,5 @@
-//! A GPU's side of one call: its stream, its scratch memory, and the one place where kernels are launched.
+//! The device executor's context (call/executor.hpp). For one call it makes the stream's CUDA context
+//! current, locks the workspace, and launches the kernels.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -11,11 +12,11 @@
 #include <lossfold/detail/device/properties.hpp>
 #include <lossfold/detail/device/tuning.hpp>
 #include <lossfold/detail/device/workspace.hpp>
-#include <lossfold/detail/elementwise/geometry.hpp>
 
 namespace lossfold::detail {
 
-//! A kernel that starts `early`, before its predecessor ends, must `wait_for_predecessor`.
+//! `early` is a programmatic dependent launch: the kernel may start before its predecessor in the stream has
+//! ended, and must call `wait_for_predecessor` before it reads that kernel's results.
 enum class start : unsigned char { in_turn, early };
 
 struct launch_shape {
@@ -30,15 +31,15 @@ struct launch_shape {
       : grid(static_cast<unsigned>(blocks)), timing(when) {}
 };
 
-//! The grid of a kernel that has `lanes` threads combine the splits of each output.
+//! The blocks of a kernel in which `lanes` threads combine the partial results of each output.
 inline index_t finalize_blocks(const partials<void>& shares, int lanes) {
   return ceil_div(shares.outputs * lanes, tuning::block_threads);
 }
 
 class LOSSFOLD_LOCAL device_context {
  public:
-  //! `usual` is of the stream's context. That of a default stream changes with the current one, and by a
-  //! reset.
+  //! `usual` describes the CUDA context that the stream had when the executor was made. A default stream's
+  //! changes with the current context and at a device reset; its properties are then looked up again.
   device_context(cudaStream_t stream, const device_properties& usual, workspace& scratch)
       : stream_(stream),
         current_(usual.id, stream, usual.context),
@@ -50,12 +51,12 @@ class LOSSFOLD_LOCAL device_context {
 
   void check_reachable(const layout& array) const {
     const memory_place memory = locate(array.data);
-    // What a capture allocates is unregistered until its graph is launched.
+    // Memory from a captured `cudaMallocAsync` is unregistered until the graph is launched.
     if (memory.type == cudaMemoryTypeUnregistered && capturing_graph(stream_) != nullptr) return;
     check_residence(array, memory, device_);
   }
 
-  //! Waiting would end the caller's capture with an error.
+  //! Synchronizing a stream that is being captured would invalidate the caller's capture.
   void check_can_wait() const {
     if (capturing_graph(stream_) != nullptr) {
       reject("the stream is being captured, so a call cannot wait for its result; use the _into form");
@@ -75,31 +76,32 @@ class LOSSFOLD_LOCAL device_context {
     return zeros;
   }
 
-  //! Takes nothing for work that is not split.
+  //! Allocates nothing if there is only one split.
   partials<void> allocate_partials(index_t outputs, index_t splits, index_t state_bytes) {
     return {splits > 1 ? allocate<char>(outputs * splits * state_bytes) : nullptr, outputs, splits};
   }
 
-  //! What is allocated while it lives is given back when it ends.
+  //! Scratch that is allocated during the returned frame's life is reused after it.
   [[nodiscard]] workspace::frame nested_frame() const { return {workspace_, stream_}; }
 
+  [[nodiscard]] cudaStream_t stream() const { return stream_; }
   [[nodiscard]] const device_properties& device() const { return device_; }
 
   [[nodiscard]] kernel_properties properties_of(const device_kernel& kernel) const {
     return kernel.on(device_, stream_);
   }
 
-  //! When each takes `shared_bytes` of dynamic shared memory.
+  //! The blocks that fit on the whole GPU at once, if each takes `shared_bytes` of dynamic shared memory.
   [[nodiscard]] int resident_blocks(const device_kernel& kernel, int shared_bytes = 0) const {
     const kernel_properties known = properties_of(kernel);
     const int block_bytes = shared_bytes + known.static_shared_bytes + tuning::reserved_shared_bytes;
     return std::clamp(device_.shared_bytes / block_bytes, 1, known.resident_blocks) * device_.multiprocessors;
   }
 
-  //! `arguments` point to the kernel's parameters, or to arrays that begin with them.
+  //! Each of `arguments` points to a kernel parameter, or to a longer array that begins with that parameter.
   LOSSFOLD_OUT_OF_LINE void launch(const device_kernel& kernel, const launch_shape& shape,
                                    std::initializer_list<const void*> arguments) const {
-    if (shape.shared_bytes > 0) static_cast<void>(properties_of(kernel));  // That raises its limit.
+    if (shape.shared_bytes > 0) static_cast<void>(properties_of(kernel));  // Opts in to large shared memory.
     cudaLaunchAttribute attributes[2]{};
     cudaLaunchAttribute& special = attributes[0];
     if (shape.cluster_blocks > 1) {
@@ -128,14 +130,7 @@ class LOSSFOLD_LOCAL device_context {
           "launching a kernel");
   }
 
-  //! A graph gets none: it may run on any stream, and its launches cost the host nothing.
-  [[nodiscard]] int stream_counter() const {
-    if (capturing_graph(stream_) != nullptr) return no_counter;
-    unsigned long long id = 0;
-    check(cudaStreamGetId(stream_, &id), "querying the stream");
-    return id < tuning::stream_counters ? static_cast<int>(id) : no_counter;
-  }
-
+  //! Copies `results` to the host, and synchronizes the stream.
   template <class T>
   void fetch(const T* results, index_t count, T* copies) const {
     check(cudaMemcpyAsync(copies, results, count * sizeof(T), cudaMemcpyDeviceToHost, stream_),

@@ -16,7 +16,7 @@ LOSSFOLD_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
-//! Copies to shared memory, without waiting where the GPU can. `wait_for_copies` completes a thread's own.
+//! Copies with `cp.async` from sm_80 on, if `T` has at least 4 bytes, and else synchronously.
 template <class T>
 LOSSFOLD_DEVICE void start_copy(T* shared, const T* global) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -33,8 +33,8 @@ LOSSFOLD_DEVICE void start_copy(T* shared, const T* global) {
   }
 }
 
-//! Copies `*global(i)` to `*shared(i)` for each `i` below `count`, in code that does not copy asynchronously.
-//! A loop of `start_copy` would there wait for each load before it starts the next.
+//! Copies `*global(i)` to `*shared(i)` for each `i` below `count`, with several loads in flight. It is for
+//! code before sm_80, where a loop of `start_copy` would wait for each load before it issued the next.
 template <class Shared, class Global>
 LOSSFOLD_DEVICE void copy_in_batches(int count, const Shared& shared, const Global& global) {
 #pragma unroll 1
@@ -51,6 +51,7 @@ LOSSFOLD_DEVICE void copy_in_batches(int count, const Shared& shared, const Glob
   }
 }
 
+//! Waits for this thread's own `start_copy` calls. It does not synchronize with other threads.
 LOSSFOLD_DEVICE void wait_for_copies() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");

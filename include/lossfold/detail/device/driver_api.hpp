@@ -1,5 +1,5 @@
-//! What only the CUDA driver can tell: which context is current, and whose memory a pointer is. The runtime
-//! finds the driver's functions, so a program links nothing more.
+//! What only the CUDA driver API can tell: which context is current, and where a pointer's memory is. The
+//! driver's functions are looked up through the runtime, so programs need not link libcuda.
 #pragma once
 
 #include <cudaTypedefs.h>
@@ -9,21 +9,25 @@
 
 namespace lossfold::detail {
 
-//! The runtime gives its errors the driver's numbers.
+//! The driver's error codes have the same values as the runtime's.
 inline void check(CUresult status, const char* action) { check(static_cast<cudaError_t>(status), action); }
 
 //! The driver's function of that name, as CUDA `version` declares it; null if the driver is older.
-template <class Pointer>
-Pointer find_in_driver(const char* name, int version = 12000) {
+LOSSFOLD_OUT_OF_LINE inline void* driver_entry_point(const char* name, int version) {
   int installed = 0;
   void* function = nullptr;
   check(cudaDriverGetVersion(&installed), "finding a GPU");
-  if (installed == 0 || installed >= version) {  // Without a driver, the runtime says what is missing.
+  if (installed == 0 || installed >= version) {  // Without a driver, the runtime's error says so.
     check(cudaGetDriverEntryPointByVersion(name, &function, static_cast<unsigned>(version),
                                            cudaEnableLegacyStream, nullptr),
           "finding a GPU");
   }
-  return reinterpret_cast<Pointer>(function);
+  return function;
+}
+
+template <class Pointer>
+Pointer find_in_driver(const char* name, int version = 12000) {
+  return reinterpret_cast<Pointer>(driver_entry_point(name, version));
 }
 
 struct driver_functions {
@@ -43,7 +47,7 @@ struct driver_functions {
       find_in_driver<PFN_cuCtxGetDevResource_v12040>("cuCtxGetDevResource", 12040);
 };
 
-//! Starts the driver, but makes no context.
+//! The first call initializes the driver, but creates no context.
 LOSSFOLD_LOCAL inline const driver_functions& driver() {
   static const driver_functions functions = [] {
     static_cast<void>(current_device());
@@ -60,13 +64,14 @@ inline bool is_driver_loaded() {
   return false;
 }
 
-//! One life of a context. After `cudaDeviceReset` the primary context has the same handle, but a new id.
+//! Identifies a CUDA context. The handle alone does not: after `cudaDeviceReset` the primary context has the
+//! same handle, but a new id.
 struct context_key {
   CUcontext handle = nullptr;
   unsigned long long id = 0;
   bool is_alive = false;
 
-  //! Only living contexts are the same.
+  //! False if either key is of no context, or of one that was already destroyed.
   [[nodiscard]] bool is(const context_key& other) const {
     return is_alive && other.is_alive && handle == other.handle && id == other.id;
   }
@@ -80,7 +85,7 @@ inline context_key current_context() {
   return found;
 }
 
-//! Makes a context current for its lifetime, and then leaves the thread's contexts as they were.
+//! A scope guard that pops the context that was pushed through it.
 class pushed_context {
  public:
   pushed_context() = default;
@@ -91,7 +96,7 @@ class pushed_context {
   pushed_context(const pushed_context&) = delete;
   pushed_context& operator=(const pushed_context&) = delete;
 
-  //! At most once.
+  //! May be called only once.
   CUresult push(CUcontext context) {
     const CUresult status = driver().push_context(context);
     if (status == CUDA_SUCCESS) pop_ = driver().pop_context;
@@ -102,11 +107,11 @@ class pushed_context {
   PFN_cuCtxPopCurrent_v4000 pop_ = nullptr;
 };
 
-//! Makes the context of a call current for its lifetime. That is its stream's. For a default stream it is the
-//! current one, if that is on `device`, and else the device's primary one. No other GPU gets a context.
+//! A scope guard that makes the stream's context current. For a default stream that is the current context if
+//! it is on `device`, and else the device's primary context. It creates no context on any other GPU.
 class device_scope {
  public:
-  //! A caller that knows the `usual` answer spares the search while that context is current.
+  //! If `usual`, the context that the caller expects, is already current, the stream is not queried.
   explicit device_scope(int device, cudaStream_t stream = nullptr, const context_key& usual = {})
       : context_(current_context()) {
     if (!context_.is(usual)) enter(device, stream);
@@ -125,7 +130,7 @@ class device_scope {
       check(driver().retain_primary(&wanted, device), action);
       check(driver().release_primary(device), action);
     } else if (!context_.is_alive) {
-      check(cudaSetDevice(device), action);  // As the thread's next call of the runtime would.
+      check(cudaSetDevice(device), action);  // Binds the primary context, as any runtime call would.
     }
     if (wanted != context_.handle) check(pushed_.push(wanted), action);
     context_ = current_context();
@@ -141,7 +146,7 @@ struct memory_place {
   int device = -1;
 };
 
-//! Unlike `cudaPointerGetAttributes`, it is meant for the memory of any context, and needs none current.
+//! Unlike `cudaPointerGetAttributes`, this works for the memory of any context, and needs no current context.
 inline CUresult locate(const void* pointer, memory_place& place) {
   unsigned type = 0;
   unsigned is_managed = 0;
@@ -171,7 +176,7 @@ inline bool points_to_device_memory(const void* pointer) {
   return is_driver_loaded() && locate(pointer, place) == CUDA_SUCCESS && place.type == cudaMemoryTypeDevice;
 }
 
-//! The allocation that holds an address. Its id is never used again, and is 0 if there is none.
+//! The allocation that holds an address. The driver never reuses an id. It is 0 if there is no allocation.
 struct allocation {
   unsigned long long id = 0;
   CUcontext owner = nullptr;

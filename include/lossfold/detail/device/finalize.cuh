@@ -1,4 +1,8 @@
-//! The last stages: from the threads' states to the outputs, in a fixed order. Atomics only count blocks.
+//! The end of every reduction: from the threads' states to the outputs.
+//!
+//! Each block reduces its threads' states. If several blocks share an output, each writes its result to
+//! `partials` in global memory, and a finalize kernel combines those. No atomic touches a state, so the order
+//! of the additions is the same on every run.
 #pragma once
 
 #include <lossfold/detail/core/partials.hpp>
@@ -8,8 +12,9 @@
 
 namespace lossfold::detail {
 
-// From sm_90 on, a finalize kernel starts while its predecessor runs and then waits for it, which hides its
-// launch. Elsewhere these do nothing and the stream orders the two. They are PTX, as NVRTC lacks the calls.
+// Programmatic dependent launch: from sm_90 on, a finalize kernel starts while its predecessor runs, which
+// hides its launch latency. On older GPUs these do nothing, and the stream orders the two kernels. They are
+// in PTX, as NVRTC lacks the library calls.
 
 LOSSFOLD_DEVICE void let_successor_start() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
@@ -23,7 +28,7 @@ LOSSFOLD_DEVICE void wait_for_predecessor() {
 #endif
 }
 
-//! The pass that a kernel's first three parameters describe.
+//! Makes the pass from a kernel's first three parameters, and lets the next kernel start.
 template <class Pass>
 LOSSFOLD_DEVICE Pass begin_pass(const typename Pass::functor_type& f,
                                 const typename Pass::reducer_type& reducer,
@@ -32,30 +37,24 @@ LOSSFOLD_DEVICE Pass begin_pass(const typename Pass::functor_type& f,
   return {f, {reducer, ports.items}};
 }
 
-//! The whole block calls it; thread 0 gets the result.
-template <class Sink>
-LOSSFOLD_DEVICE typename Sink::state reduce_block(const Sink& sink, const typename Sink::state& state) {
-  return Sink::backend_type::template reduce<tuning::block_threads>(state, sink);
-}
-
-//! Combines each group of `lanes` threads, `pitch` apart, into its lane 0. The whole block must call it.
-//! Threads in no group pass a `lane` of `lanes` or more.
+//! Reduces each group of `lanes` threads, whose indices are `pitch` apart, into the group's lane 0. The whole
+//! block must call it. A thread that is in no group passes a `lane` of `lanes` or more.
 template <class Sink>
 LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sink::state state, int lane,
                                                   int lanes, int pitch) {
   if (lanes == 1) return state;
   if (pitch == 1 && lanes <= tuning::warp_threads) return reduce_in_warp(state, lanes, sink);
   if (lanes == tuning::block_threads) {
-    state = reduce_block(sink, state);
+    state = reduce_block<typename Sink::backend_type>(state, sink);
     __syncthreads();
     return state;
   }
   constexpr bool is_whole = sizeof(state) <= tuning::most_shared_state_bytes;
   using piece = stl::conditional_t<is_whole, typename Sink::state, double>;
   __shared__ shared_states<piece, tuning::block_threads> states;
-  const int thread = static_cast<int>(threadIdx.x);
-  // Each round the upper half hands over and retires, so no slot is written twice. A large state goes a
-  // word at a time.
+  const int thread = thread_index();
+  // A tree in shared memory. In each round the upper half of the lanes stores its states and drops out, so no
+  // slot is written twice. A state that is too large for that goes through one word at a time.
 #pragma unroll 1
   for (int live = lanes; live > 1;) {
     const int half = (live + 1) / 2;
@@ -78,11 +77,11 @@ LOSSFOLD_DEVICE typename Sink::state reduce_lanes(const Sink& sink, typename Sin
   return state;
 }
 
-//! Reduces the block. A lone block writes the totals; others leave their share for `finish_totals`.
+//! Reduces the block's totals. A grid of one block writes the outputs; else the result goes to `totals`.
 template <class Sink>
 LOSSFOLD_DEVICE void end_block(const Sink& sink, typename Sink::state total,
                                const partials<typename Sink::state>& totals) {
-  total = reduce_block(sink, total);
+  total = reduce_block<typename Sink::backend_type>(total, sink);
   if (threadIdx.x != 0) return;
   if (totals.states == nullptr) {
     sink.finish_totals(total);
@@ -91,28 +90,14 @@ LOSSFOLD_DEVICE void end_block(const Sink& sink, typename Sink::state total,
   }
 }
 
-//! Combines the blocks' totals, and writes them. One whole block calls it.
+//! Combines the blocks' totals, and writes the outputs. All threads of one block must call it.
 template <class Sink>
 LOSSFOLD_DEVICE void finish_totals(const Sink& sink, partials<typename Sink::state> totals) {
-  totals.outputs = 1;  // As it is; a constant spares the multiplications.
-  end_block(sink, totals.combined(sink, 0, static_cast<int>(threadIdx.x), tuning::block_threads), {});
+  totals.outputs = 1;  // It already is 1, but a constant lets the compiler drop the multiplications.
+  end_block(sink, totals.combined(sink, 0, thread_index(), tuning::block_threads), {});
 }
 
-//! Whether this block is the last of its grid to get here, and so sees what each block's first thread wrote
-//! before. A stream's grids run in turn and each leaves its counter at zero, so nothing needs clearing.
-LOSSFOLD_DEVICE bool is_last_block(int counter) {
-  static unsigned arrivals[tuning::stream_counters];
-  const unsigned last = gridDim.x - 1;
-  unsigned before = 0;
-  if (threadIdx.x == 0) {
-    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
-                 : "=r"(before)
-                 : "l"(&arrivals[counter]), "r"(last)
-                 : "memory");
-  }
-  return __syncthreads_or(static_cast<int>(threadIdx.x == 0 && before == last)) != 0;
-}
-
+//! Finishes the outputs that are reduced over everything. The grid is one block.
 template <class Sink>
 __global__ void __launch_bounds__(tuning::block_threads)
     finalize_totals(const __grid_constant__ typename Sink::reducer_type reducer,
@@ -120,6 +105,32 @@ __global__ void __launch_bounds__(tuning::block_threads)
                     const partials<typename Sink::state> totals) {
   wait_for_predecessor();
   finish_totals(Sink{reducer, ports.items}, totals);
+}
+
+//! Finishes many outputs, each of which was split among blocks. `lanes` threads, a power of two, share an
+//! output. Adjacent threads take adjacent outputs, so that their loads coalesce.
+//!
+//! @tparam Outputs     Where the results go. It is initialized from the `parameters`, and has:
+//!                     - `sink`, of type `sink_type`, which combines states as a sink does (core/pass.hpp);
+//!                     - `target(output)`: an index for `write`, or -1 to skip this output without reading
+//!                     it;
+//!                     - `write(target, state)`.
+//! @tparam Parameters  The types of the remaining kernel parameters.
+template <class Outputs, class... Parameters>
+__global__ void __launch_bounds__(tuning::block_threads)
+    finalize_outputs(const partials<typename Outputs::sink_type::state> splits, int lanes,
+                     const __grid_constant__ Parameters... parameters) {
+  const Outputs outputs(parameters...);
+  const int per_block = tuning::block_threads / lanes;
+  const int lane = thread_index() / per_block;
+  const index_t output = index_t{blockIdx.x} * per_block + thread_index() % per_block;
+  const index_t target = output < splits.outputs ? outputs.target(output) : -1;
+  let_successor_start();
+  wait_for_predecessor();
+
+  const auto own = target < 0 ? outputs.sink.identity() : splits.combined(outputs.sink, output, lane, lanes);
+  const auto state = reduce_lanes(outputs.sink, own, lane, lanes, per_block);
+  if (lane == 0 && target >= 0) outputs.write(target, state);
 }
 
 }  // namespace lossfold::detail

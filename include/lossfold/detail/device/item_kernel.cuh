@@ -1,10 +1,12 @@
-//! The kernels for small steps, each of which treats its items alike and apart.
+//! Parallel loops over independent items, for the small steps around the main kernels. `Action` is a
+//! trivially copyable function object.
 #pragma once
 
 #include <lossfold/detail/device/tuning.hpp>
 
 namespace lossfold::detail {
 
+//! A grid-stride loop that calls `action(i)` for every `i` below `count`.
 template <class Action>
 __global__ void __launch_bounds__(tuning::block_threads, 1)
     item_kernel(const __grid_constant__ Action action, index_t count) {
@@ -13,7 +15,7 @@ __global__ void __launch_bounds__(tuning::block_threads, 1)
     action(i);
 }
 
-//! A block takes an item.
+//! All threads of block `i` call `action(i, scratch)`, with one `Action::scratch` in shared memory.
 template <class Action>
 __global__ void __launch_bounds__(tuning::block_threads) team_kernel(const __grid_constant__ Action action) {
   __shared__ typename Action::scratch scratch;

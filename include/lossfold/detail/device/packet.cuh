@@ -1,4 +1,4 @@
-//! Moves a tile in packets: a thread's adjacent elements in one access of up to 16 bytes.
+//! Vectorized loads and stores. A packet is the adjacent elements that a thread moves in one access.
 #pragma once
 
 #include <lossfold/detail/device/tile.cuh>
@@ -10,8 +10,8 @@ template <int Bytes>
 using unsigned_of =
     stl::conditional_t<Bytes == 1, unsigned char, stl::conditional_t<Bytes == 2, unsigned short, unsigned>>;
 
-//! Narrow elements stay packed in words until they are used, so that unpacking never waits on a load while
-//! others are still to be issued.
+//! Narrow elements stay packed in 32-bit words until they are used. Unpacking them at once would stall on one
+//! load before the others were issued.
 template <class T, int Slots>
 struct packet {
   static constexpr int bytes = Slots * static_cast<int>(sizeof(T));
@@ -64,6 +64,7 @@ struct packet {
   }
 };
 
+//! `EvictFirst`, here and below, makes the access a streaming one (`.cs`).
 template <class Packet, bool EvictFirst = false>
 LOSSFOLD_DEVICE Packet load_packet(const void* address) {
   if constexpr (EvictFirst && sizeof(Packet) == sizeof(uint4)) {
@@ -73,7 +74,7 @@ LOSSFOLD_DEVICE Packet load_packet(const void* address) {
   }
 }
 
-//! Uses an intrinsic, as the compiler splits some plain assignments into one store an element.
+//! Uses an intrinsic, as the compiler splits some plain assignments into scalar stores.
 template <bool EvictFirst = false, class Packet>
 LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
   using chunk = stl::conditional_t<(Packet::bytes >= 16), uint4,
@@ -90,9 +91,9 @@ LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
   }
 }
 
-//! Whether a pass's packets leave the cache first, and so do not push out its partial results. Those
-//! with derivatives mostly store, and keep the usual order. Stores must match loads, or they fill the cache
-//! and slow the pass.
+//! Whether a pass streams its packets, so that they do not evict its partial results from L2. A pass with
+//! derivatives mostly stores, and keeps the default policy. Stores must use the same policy as loads, or they
+//! fill the cache and slow the pass.
 template <class Pass>
 inline constexpr bool evicts_first = Pass::sink_type::derivative_count == 0;
 
@@ -103,9 +104,11 @@ struct tile_packets {
   LOSSFOLD_DEVICE T operator()(int step, int slot) const { return packets[step][slot]; }
 };
 
-//! `Place` is as for `scalar_cursor`. Each array's slots are aligned and adjacent, or else one element that
-//! it `repeats`. A step's slots exist together. If `Place::may_split` and it `splits_packets`, all of that
-//! holds only for each half of them.
+//! Moves a tile in packets. Each step's slots must be adjacent and aligned, and all exist or all be missing.
+//! `Place` is as in tile.cuh, and also has:
+//! - `repeats(array)`: whether the array has one element for all the slots of a step.
+//! - `splits_packets()`: whether those requirements hold only for each half of the slots.
+//! - `may_split`: a constant, false if `splits_packets()` never is true.
 template <class Place, bool EvictFirst>
 struct packet_cursor : scalar_cursor<Place> {
   using Place::slots;

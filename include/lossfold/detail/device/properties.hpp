@@ -1,4 +1,4 @@
-//! What a context may use of its GPU, and what a kernel needs there.
+//! The properties of a GPU and of a kernel that planners need, cached for each CUDA context.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 
 namespace lossfold::detail {
 
-//! Answers that are asked for once in each context.
+//! A thread-safe cache with one value for each CUDA context.
 template <class Answer>
 class per_context {
  public:
@@ -36,24 +36,24 @@ class per_context {
   std::vector<entry> answers_;
 };
 
-//! A green context, a MIG slice or an MPS client has only part of a GPU, and sees only that part here.
+//! For a green context, a MIG slice or an MPS client, these describe only its part of the GPU.
 struct device_properties {
   int id = 0;
   int multiprocessors = 0;
   bool reaches_pageable_memory = false;
-  int shared_bytes = 0;  //!< Of a multiprocessor.
+  int shared_bytes = 0;  //!< On one SM.
   bool has_clusters = false;
   bool has_cooperative_launch = false;
   bool has_memory_pools = false;
   context_key context{};
 
-  //! In the context that a `device_scope` of these arguments makes current.
+  //! The properties in the context that `device_scope(id, stream)` makes current.
   LOSSFOLD_LOCAL LOSSFOLD_OUT_OF_LINE static device_properties of(int id, cudaStream_t stream = nullptr) {
     return of(device_scope(id, stream));
   }
 
   LOSSFOLD_LOCAL LOSSFOLD_OUT_OF_LINE static device_properties of(const device_scope& current) {
-    static auto* const known = new per_context<device_properties>;  // Static destructors may still call.
+    static auto* const known = new per_context<device_properties>;  // Leaked: static destructors may call.
     return known->get(current.context(), [&] { return ask(current_device(), current.context()); });
   }
 
@@ -91,45 +91,51 @@ inline void check_residence(const layout& array, const memory_place& memory,
 }
 
 struct kernel_properties {
-  int resident_blocks = 0;  //!< On one multiprocessor.
-  int architecture = 0;     //!< That its code was written for, whatever the device is.
+  int resident_blocks = 0;  //!< On one SM, without dynamic shared memory.
+  int architecture = 0;     //!< The one that it was compiled for, such as 90. The GPU's may be newer.
   int static_shared_bytes = 0;
   int cluster_blocks = 1;  //!< The largest cluster that the context runs: a power of two.
 
-  //! The dynamic shared memory that each of so many blocks on one multiprocessor can have.
+  //! The dynamic shared memory that each block can have, if `blocks` of them are to fit on one SM.
   [[nodiscard]] int shared_room(const device_properties& device, int blocks) const {
     constexpr int unit = tuning::shared_allocation_bytes;
     return (device.shared_bytes / blocks - tuning::reserved_shared_bytes) / unit * unit - static_shared_bytes;
   }
 };
 
-//! A `__global__` function or a `cudaKernel_t`, with its properties in each context.
+//! A kernel that is compiled when it is first needed.
+struct lazy_kernel {
+  [[nodiscard]] virtual const void* function() const = 0;
+  virtual ~lazy_kernel() = default;
+};
+
+//! A `__global__` function, a `cudaKernel_t` or a `lazy_kernel`. Null for a kernel that is never launched.
+struct kernel_source {
+  const void* function = nullptr;
+  const lazy_kernel* lazy = nullptr;
+
+  // NOLINTBEGIN(*-explicit-constructor)
+  kernel_source(std::nullptr_t = nullptr) {}
+  kernel_source(const void* handle) : function(handle) {}
+  kernel_source(const lazy_kernel* kernel) : lazy(kernel) {}
+  template <class... Parameters>
+  kernel_source(void (*kernel)(Parameters...)) : function(reinterpret_cast<const void*>(kernel)) {}
+  // NOLINTEND(*-explicit-constructor)
+};
+
+//! A kernel, with its properties in each context.
 class LOSSFOLD_LOCAL device_kernel {
  public:
-  device_kernel() = default;
-  explicit device_kernel(const void* function) : function_(function) {}
-  template <class... Parameters>
-  explicit device_kernel(void (*function)(Parameters...))
-      : function_(reinterpret_cast<const void*>(function)) {}
+  //! A kernel that `takes_shared_memory` may be launched with as much dynamic shared memory as a block can
+  //! have.
+  explicit device_kernel(kernel_source source, bool takes_shared_memory = false)
+      : source_(source), takes_shared_memory_(takes_shared_memory) {}
 
-  //! A kernel that is compiled when it is first needed.
-  struct late {
-    [[nodiscard]] virtual const void* function() const = 0;
-    virtual ~late() = default;
-  };
-  explicit device_kernel(const late* source) : source_(source) {}
-
-  //! For a kernel that takes dynamic shared memory, up to all that a block can have.
-  struct takes_shared_memory {};
-  template <class Function>
-  device_kernel(Function function, takes_shared_memory /*tag*/) : device_kernel(function) {
-    takes_shared_memory_ = true;
+  [[nodiscard]] const void* function() const {
+    return source_.lazy != nullptr ? source_.lazy->function() : source_.function;
   }
 
-  [[nodiscard]] bool exists() const { return function_ != nullptr || source_ != nullptr; }
-  [[nodiscard]] const void* function() const { return source_ != nullptr ? source_->function() : function_; }
-
-  //! The device's context must be current. The first call in it raises the kernel's limit of shared memory.
+  //! `device.context` must be current. The first call in a context raises the kernel's shared memory limit.
   [[nodiscard]] LOSSFOLD_OUT_OF_LINE kernel_properties on(const device_properties& device,
                                                           cudaStream_t stream) const {
     return known_.get(device.context, [&] { return prepare(device, stream); });
@@ -154,7 +160,7 @@ class LOSSFOLD_LOCAL device_kernel {
     return found;
   }
 
-  //! A context that cannot say gets no clusters, which no call needs.
+  //! If the query fails the answer is 1, as every call can also run without clusters.
   [[nodiscard]] int largest_cluster(int shared_bytes, cudaStream_t stream) const {
     const cudaLaunchConfig_t config{tuning::most_cluster_blocks,
                                     tuning::block_threads,
@@ -173,9 +179,8 @@ class LOSSFOLD_LOCAL device_kernel {
     return blocks;
   }
 
-  const void* function_ = nullptr;
-  const late* source_ = nullptr;
-  bool takes_shared_memory_ = false;
+  kernel_source source_;
+  bool takes_shared_memory_;
   mutable per_context<kernel_properties> known_;
 };
 

@@ -11,7 +11,7 @@
 namespace lossfold::detail {
 
 [[noreturn]] LOSSFOLD_OUT_OF_LINE inline void throw_cuda_error(cudaError_t status, const char* action) {
-  cudaGetLastError();  // The exception reports it; the caller's next check should not.
+  cudaGetLastError();  // Clears the error, so that only the exception reports it.
   std::string message = std::string("lossfold: ") + action + " failed: " + cudaGetErrorString(status);
   if (status == cudaErrorInsufficientDriver)
     message += "; install an NVIDIA driver for CUDA " + std::to_string(CUDART_VERSION / 1000) + " or later";
@@ -34,7 +34,7 @@ inline int device_attribute(cudaDeviceAttr attribute, int device) {
   return value;
 }
 
-//! Lets this thread allocate and free while some stream is being captured.
+//! A scope in which this thread may allocate and free GPU memory, even while some stream is being captured.
 class relaxed_capture_scope {
  public:
   relaxed_capture_scope() { cudaThreadExchangeStreamCaptureMode(&mode_); }

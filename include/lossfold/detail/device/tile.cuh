@@ -1,7 +1,17 @@
-//! The stages that the kernels share: load, functor, store, and accumulate one tile.
+//! The inner loop of every elementwise kernel: load a tile, call the functor, store, and accumulate.
 //!
-//! A tile is the `Cursor::steps` by `Cursor::slots` elements that one thread has in flight. The cursor says
-//! which of them exist (`has`) and how each array's are moved (`load`, `store`).
+//! A thread's tile is the elements that it has in flight: `steps` groups of `slots` elements from each array.
+//! The slots of a step are what one vectorized load would bring. Kernels differ in where a tile lies, which
+//! they say with a place. A cursor derives from the place, and adds `load` and `store`: `scalar_cursor` below
+//! moves single elements, and `packet_cursor` (packet.cuh) uses vectorized accesses.
+//!
+//! A place has these members, in which arrays are numbered as in core/pass.hpp, and offsets are in elements:
+//! - `steps`, `slots`: constants.
+//! - `has(step, slot)`: whether that element exists. None exists after a missing slot of its step, and a step
+//!   without slot 0 ends the tile.
+//! - `origin(array)`, `step_stride(array)`, `slot_stride(array)`: where the array's elements are.
+//! - `is_uniform(array)`: whether the array is a single value for the whole pass.
+//! - `reads_lines`: a constant, true if a warp's tiles are contiguous, so that it needs whole cache lines.
 #pragma once
 
 #include <lossfold/config.hpp>
@@ -17,7 +27,7 @@ struct tile_items {
   LOSSFOLD_DEVICE T operator()(int step, int slot) const { return items[step][slot]; }
 };
 
-//! A plain number, posing as a loaded tile.
+//! Gives a plain number the interface of a loaded tile.
 template <class T>
 struct constant_tile {
   T value;
@@ -25,8 +35,7 @@ struct constant_tile {
   LOSSFOLD_DEVICE T operator()(int /*step*/, int /*slot*/) const { return value; }
 };
 
-//! A warp's 2-byte elements span only part of a cache line. If the rest is wanted next, `WholeLine` gets it
-//! from DRAM in the same request.
+//! A warp's load of 2-byte elements covers half a cache line. `WholeLine` prefetches the other half into L2.
 template <bool WholeLine, class T>
 LOSSFOLD_DEVICE T load_element(const T* item) {
   if constexpr (WholeLine && sizeof(T) == 2) {
@@ -38,10 +47,7 @@ LOSSFOLD_DEVICE T load_element(const T* item) {
   }
 }
 
-//! Moves a tile one element at a time, for any alignment and stride. `Place` says which elements it `has`
-//! (none follows a missing one, in a step or among steps), and gives each array's `origin`, `step_stride`
-//! and `slot_stride`, unless the array `is_uniform`: one element for the whole pass. If it
-//! `reads_lines`, a warp's tile is one stretch of memory.
+//! Moves a tile one element at a time, for any alignment and stride.
 template <class Place>
 struct scalar_cursor : Place {
   using Place::slots;
@@ -64,11 +70,11 @@ struct scalar_cursor : Place {
       for (int i = 0; i < steps * slots; ++i) loaded.items[i / slots][i % slots] = only;
       return loaded;
     }
-    const T* row = data + this->origin(array);
+    const T* first = data + this->origin(array);
     LOSSFOLD_UNROLL
-    for (int step = 0; step < steps; ++step, row += this->step_stride(array)) {
+    for (int step = 0; step < steps; ++step, first += this->step_stride(array)) {
       if (!this->has(step, 0)) break;
-      const T* item = row;
+      const T* item = first;
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot, item += this->slot_stride(array)) {
         if (this->has(step, slot)) loaded.items[step][slot] = load_element<Place::reads_lines>(item);
@@ -88,6 +94,7 @@ struct scalar_cursor : Place {
   }
 };
 
+//! Stores one step of each output that has a value for every element.
 template <int Channel = 0, class Sink, class Cursor>
 LOSSFOLD_DEVICE void store_step(const Sink& sink, const Cursor& cursor, int step,
                                 const typename Sink::element (&elements)[Cursor::slots]) {
@@ -101,7 +108,7 @@ LOSSFOLD_DEVICE void store_step(const Sink& sink, const Cursor& cursor, int step
   if constexpr (Channel + 1 < Sink::channel_count) store_step<Channel + 1>(sink, cursor, step, elements);
 }
 
-//! The results of a pass's functor on a tile's loaded `Tiles`, each computed where it is asked for.
+//! Calls the pass's functor lazily, on one element of `Tiles`: a tuple with a loaded tile for each source.
 template <class Pass, class Tiles, class = make_indices<Tiles::size>>
 struct inlined_elements;
 
@@ -115,7 +122,8 @@ struct inlined_elements<Pass, Tiles, indices<Sources...>> {
   }
 };
 
-//! A bulky functor runs ahead in one rolled loop, and leaves its results in local memory.
+//! Returns a function from `(step, slot)` to the functor's result. A `bulky_functor` is not unrolled: it runs
+//! here, in one loop, and leaves its results in local memory.
 template <class Pass, class Cursor, class Tiles>
 LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Cursor& cursor,
                                    const Tiles& tiles) {
@@ -134,7 +142,8 @@ LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Curs
   }
 }
 
-//! Every load comes before any store: they are all in flight at once, and an output may be its input.
+//! Loads every source before any store, so that all loads are in flight at once, and an output may be an
+//! input.
 template <class Pass, class Cursor, int... Sources>
 LOSSFOLD_DEVICE auto load_tile(const Pass& pass, indices<Sources...> /*sources*/, const Cursor& cursor) {
   return tuple_of(cursor.load(Pass::sink_type::channel_count + Sources, pass.template source<Sources>())...);
@@ -145,8 +154,9 @@ LOSSFOLD_DEVICE auto load_tile(const Pass& pass, const Cursor& cursor) {
   return load_tile(pass, typename Pass::source_indices{}, cursor);
 }
 
-//! Runs `pass` on the tile at `cursor`, and calls `consume(step, states)` for each step that has elements.
-//! There is a narrow state for each slot: the identity where no element is.
+//! Runs `pass` on the loaded `tiles`, stores its outputs, and calls `consume(step, states)` for each step
+//! that has elements. `states` has a narrow state for each slot, which is the identity where no element
+//! exists.
 template <class Pass, class Cursor, class Tiles, class Consume>
 LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const Tiles& tiles,
                                    const Consume& consume) {
@@ -174,7 +184,8 @@ LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const
   }
 }
 
-//! Evaluates the tile at `cursor`, and adds it to one accumulator, or to one for each slot.
+//! Evaluates a tile, reduces it in the narrow type, and adds that to one wide accumulator, or one for each
+//! slot.
 template <int Accumulators, class Pass, class Cursor, class Tiles>
 LOSSFOLD_DEVICE void accumulate_tile(const Pass& pass, const Cursor& cursor, const Tiles& tiles,
                                      typename Pass::sink_type::state (&accumulators)[Accumulators]) {

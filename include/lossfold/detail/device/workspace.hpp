@@ -16,21 +16,21 @@
 
 namespace lossfold {
 
-//! Returns that many bytes of GPU memory, aligned to 256, for use on the executor's stream. Dropping the
-//! pointer releases them, perhaps while kernels that use them are still queued on that stream.
+//! Returns that many bytes of GPU memory, aligned to 256, for use on the executor's stream. The executor may
+//! drop the pointer while kernels that use the memory are still queued, so reuse must be in stream order.
 using workspace_allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
 
 namespace detail {
 
 using device_block = std::shared_ptr<void>;
 
-//! Frees the allocation with that id, unless it ended with its context: the address may be another's by now.
-//! `cudaFree` waits for the kernels that may still use it, and needs no stream to be alive.
+//! Frees the allocation with that id, unless its context was destroyed: the address may have been reused.
+//! `cudaFree` synchronizes with the kernels that may still use the memory, and needs no live stream.
 inline void free_block(void* block, unsigned long long id) {
   if (!is_driver_loaded()) return;
   const allocation found = allocation::at(block);
   if (found.id == 0 || found.id != id) return;
-  pushed_context owner;  // With none current, the runtime would make one on GPU 0.
+  pushed_context owner;  // Without a current context, the runtime would create one on GPU 0.
   if (!current_context().is_alive) owner.push(found.owner);
   const relaxed_capture_scope relaxed;
   if (cudaFree(block) != cudaSuccess) cudaGetLastError();
@@ -43,8 +43,8 @@ inline device_block allocate_block(index_t bytes) {
   return {data, [id = allocation::at(data).id](void* block) { free_block(block, id); }};
 }
 
-//! Keeps blocks alive for the graphs that use them. A graph lets go from a callback, where freeing is not
-//! allowed, so its blocks wait here until the next executor is made or the next call is captured.
+//! Keeps memory alive for the graphs that use it. A graph releases its reference in a callback, which must
+//! not call CUDA, so the memory is freed only when the next executor is made or the next call is captured.
 class graph_references {
  public:
   LOSSFOLD_OUT_OF_LINE static void add(cudaGraph_t graph, const device_block& block) {
@@ -89,18 +89,18 @@ inline cudaGraph_t capturing_graph(cudaStream_t stream) {
   return status == cudaStreamCaptureStatusActive ? graph : nullptr;
 }
 
-//! A stack of scratch memory for the calls of one stream, whose order makes reuse safe. It grows by adding
-//! blocks, so nothing that is in flight or captured ever moves.
+//! A stack allocator for the calls of one stream, whose order makes reuse safe. It grows by adding
+//! allocations, so memory that a queued kernel or a graph uses never moves.
 class workspace {
  public:
-  //! Starts with a block in the current context.
+  //! Makes its first allocation at once, in the current context.
   workspace() {
     graph_references::free_released();
     grow(tuning::initial_workspace_bytes);
     context_ = current_context();
   }
 
-  //! Starts empty. Graphs are the allocator's concern.
+  //! Starts empty. Keeping memory alive for graphs is up to the allocator.
   explicit workspace(workspace_allocator allocator) : allocator_(std::move(allocator)) {
     if (!allocator_) reject("the workspace allocator is empty");
   }
@@ -112,7 +112,7 @@ class workspace {
     return total;
   }
 
-  //! Locks the workspace, and gives back at its end what was taken through it. Frames nest.
+  //! A scope that locks the workspace, and at its end pops what was allocated during it. Frames nest.
   class frame {
    public:
     frame(workspace& owner, cudaStream_t stream)
@@ -124,7 +124,7 @@ class workspace {
     frame(const frame&) = delete;
     frame& operator=(const frame&) = delete;
 
-    //! Drops the blocks of any other context, which may be gone. It must come before any allocation.
+    //! Drops memory of any other context, which may have been destroyed. Call it before any allocation.
     void use_in(const context_key& context) {
       if (owner_.context_.is(context)) return;
       owner_.blocks_.clear();
@@ -161,7 +161,7 @@ class workspace {
     constexpr index_t alignment = 256;
     bytes = ceil_div(std::max<index_t>(bytes, 1), alignment) * alignment;
     for (; block_ < blocks_.size() && used_ + bytes > blocks_[block_].bytes; ++block_) used_ = 0;
-    // Growing by at least half bounds what outgrown blocks waste.
+    // Geometric growth bounds the memory that outgrown allocations waste.
     if (block_ == blocks_.size()) grow(std::max(bytes, blocks_.empty() ? 0 : blocks_.back().bytes / 2 * 3));
     const block& current = blocks_[block_];
     if (cudaGraph_t graph = allocator_ ? nullptr : capturing_graph(stream))

@@ -1,11 +1,14 @@
-//! The kernel for everything that is not flat: inner axes, outer axes and arbitrary strides differ only in
-//! the geometry that the planner gives it.
+//! The kernel for any strides and any reduced axes.
+//!
+//! A block's threads form a two-dimensional grid: lanes across belong to different outputs, and lanes along
+//! to the same one. Each thread loops over tiles along the reduction, and accumulates in registers. Then the
+//! lanes along are reduced by shuffles or in shared memory. Where outputs are too few to fill the GPU, blocks
+//! split the reduction, and `finalize_outputs` combines their results. Inner, outer and general reductions
+//! differ only in the `axis_geometry` that the planner chooses.
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>
-#include <lossfold/detail/device/tile_shape.hpp>
 #include <lossfold/detail/elementwise/axis_tile.cuh>
-#include <lossfold/detail/elementwise/geometry.hpp>
 
 namespace lossfold::detail {
 
@@ -25,7 +28,7 @@ struct lane_position {
   }
 };
 
-//! The first `Count` arrays' offsets, at an index of the outer axes and one across.
+//! The offsets in the first `Count` arrays, at the flattened index `outer` of the outer axes and at `across`.
 template <int Count>
 LOSSFOLD_DEVICE values<index_t, Count> offsets_at(const axis_geometry& geometry, const axis_strides* strides,
                                                   index_t outer, index_t across) {
@@ -41,16 +44,16 @@ LOSSFOLD_DEVICE values<index_t, Count> offsets_at(const axis_geometry& geometry,
   return offsets;
 }
 
-//! One block's piece of the work: see `axis_geometry`.
+//! A thread's view of its block's current task: see `axis_geometry`.
 struct axis_task {
   index_t batch;
   int outer_split;
   int tile_split;
-  index_t first_across;  //!< This thread's.
-  unsigned existing;     //!< This thread's elements that exist across.
+  index_t first_across;  //!< The index across of this thread's first element.
+  unsigned existing;     //!< One bit for each element of its tile that is within bounds across.
 };
 
-//! Accumulates the thread's tiles of a task, each slot on its own.
+//! Accumulates the thread's tiles of a task, with an accumulator for each slot.
 template <class Pass, int Slots>
 LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geometry,
                                      const axis_strides* strides, const axis_task& task,
@@ -89,12 +92,12 @@ LOSSFOLD_DEVICE void accumulate_task(const Pass& pass, const axis_geometry& geom
   }
 }
 
-//! Combines the lanes along, and writes the task's outputs or, if they are split, its share of them.
+//! Reduces the lanes along. Writes the task's outputs or, if the reduction is split, its partial results.
 template <class Sink, int Slots>
 LOSSFOLD_DEVICE void finish_task(const Sink& sink, const axis_geometry& geometry, const axis_strides* strides,
                                  const axis_task& task, int lane, typename Sink::state (&accumulators)[Slots],
-                                 const partials<typename Sink::state>& shares) {
-  // Slots across are different outputs; slots along are one.
+                                 const partials<typename Sink::state>& splits) {
+  // Slots that lie across are different outputs; slots that lie along belong to one.
   const int outputs = geometry.across.slot_pitch != 0 ? Slots : 1;
   if (outputs == 1) accumulators[0] = fold<Slots>(accumulators, sink);
 
@@ -105,22 +108,23 @@ LOSSFOLD_DEVICE void finish_task(const Sink& sink, const axis_geometry& geometry
     const auto reduced =
         reduce_lanes(sink, accumulators[0], lane, geometry.along.lanes, geometry.along.thread_pitch);
     if (lane == 0 && (task.existing >> slot & 1U) != 0) {
-      if (shares.states == nullptr) {
+      if (splits.states == nullptr) {
         sink.finish(role::per_output, reduced, offsets);
       } else {
         const index_t split = task.outer_split * geometry.tile_splits + task.tile_split;
-        *shares.at(split, task.batch * geometry.across.extent + task.first_across +
+        *splits.at(split, task.batch * geometry.across.extent + task.first_across +
                               slot * geometry.across.slot_pitch) = reduced;
       }
     }
     LOSSFOLD_UNROLL
     for (int channel = 0; channel < Sink::channel_count; ++channel) offsets[channel] += strides[channel].slot;
-    // Registers cannot be indexed, so the next slot moves to the front.
+    // A dynamic index would move the accumulators to local memory, so they shift down instead.
     LOSSFOLD_UNROLL
     for (int next = 1; next < Slots; ++next) accumulators[next - 1] = accumulators[next];
   }
 }
 
+//! `Pass` is a `pass` (core/pass.hpp).
 template <class Pass>
 __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_min_blocks)
     axis_kernel(const __grid_constant__ typename Pass::functor_type f,
@@ -129,20 +133,20 @@ __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_
                 const __grid_constant__ axis_geometry geometry,
                 const __grid_constant__ values<axis_strides, Pass::array_count> strides,
                 const partials<typename Pass::sink_type::state> block_totals,
-                const partials<typename Pass::sink_type::state> shares) {
+                const partials<typename Pass::sink_type::state> splits) {
   using state = typename Pass::sink_type::state;
-  constexpr int slots = tile_shape<Pass>::axis_slots;
+  constexpr int slots = axis_place<tile_shape<Pass>, Pass::array_count>::slots;
   const Pass pass = begin_pass<Pass>(f, reducer, ports);
   const auto& sink = pass.sink;
 
   const lane_position across(geometry.across);
   const lane_position along(geometry.along);
-  const bool idle = static_cast<int>(threadIdx.x) >= geometry.across.lanes * geometry.along.lanes;
-  // Touched once a task, so not worth registers if shared memory has room.
+  const bool idle = thread_index() >= geometry.across.lanes * geometry.along.lanes;
+  // The total is updated only once a task, so it lives in shared memory if it fits, to spare registers.
   constexpr bool is_shared = sizeof(state) <= tuning::most_shared_state_bytes;
   __shared__ shared_states<state, is_shared ? tuning::block_threads : 1> totals;
   state own = sink.identity();
-  state& total = is_shared ? totals[static_cast<int>(threadIdx.x)] : own;
+  state& total = is_shared ? totals[thread_index()] : own;
   total = own;
 
 #pragma unroll 1
@@ -161,34 +165,35 @@ __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_
       if (sink.has(role::total)) total = sink(total, fold<slots>(accumulators, sink));
       if (sink.has(role::per_output)) {
         finish_task(sink, geometry, strides.items, task, idle ? geometry.along.lanes : along.lane,
-                    accumulators, shares);
+                    accumulators, splits);
       }
     }
   }
   if (sink.has(role::total)) end_block(sink, total, block_totals);
 }
 
-//! Combines the splits of each output. `lanes` threads, a power of two, share one output.
+//! Where `finalize_outputs` writes the outputs of `axis_kernel`.
 template <class Sink>
-__global__ void __launch_bounds__(tuning::block_threads)
-    finalize_outputs(const __grid_constant__ typename Sink::reducer_type reducer,
-                     const __grid_constant__ values<port, Sink::channel_count> ports,
-                     const __grid_constant__ axis_geometry geometry,
-                     const __grid_constant__ values<axis_strides, Sink::channel_count> strides,
-                     const partials<typename Sink::state> shares, int lanes) {
-  const Sink sink{reducer, ports.items};
-  const int per_block = tuning::block_threads / lanes;
-  const int lane = static_cast<int>(threadIdx.x) / per_block;
-  index_t output = index_t{blockIdx.x} * per_block + static_cast<int>(threadIdx.x) % per_block;
-  let_successor_start();
-  wait_for_predecessor();
+struct axis_outputs {
+  using sink_type = Sink;
+  static constexpr int channels = Sink::channel_count;
 
-  const auto state = reduce_lanes(sink, shares.combined(sink, output, lane, lanes), lane, lanes, per_block);
-  if (lane != 0 || output >= shares.outputs) return;
-  const index_t across = take_digit(output, geometry.across.extent);
-  sink.finish(
-      role::per_output, state,
-      offsets_at<Sink::channel_count>(geometry, strides.items, output * geometry.outer_reduced, across));
-}
+  Sink sink;
+  const axis_geometry& geometry;
+  const axis_strides* strides;
+
+  LOSSFOLD_DEVICE axis_outputs(const typename Sink::reducer_type& reducer,
+                               const values<port, channels>& ports, const axis_geometry& plan,
+                               const values<axis_strides, channels>& all_strides)
+      : sink{reducer, ports.items}, geometry(plan), strides(all_strides.items) {}
+
+  static LOSSFOLD_DEVICE index_t target(index_t output) { return output; }
+
+  LOSSFOLD_DEVICE void write(index_t output, const typename Sink::state& state) const {
+    const index_t across = take_digit(output, geometry.across.extent);
+    sink.finish(role::per_output, state,
+                offsets_at<channels>(geometry, strides, output * geometry.outer_reduced, across));
+  }
+};
 
 }  // namespace lossfold::detail

@@ -1,4 +1,4 @@
-//! Lays any loop nest out on a GPU. Plain host code: it needs no GPU and knows no types.
+//! Plans the axis kernel's geometry and grid for any loop nest. Type-erased host code, which needs no GPU.
 #pragma once
 
 #include <vector_types.h>
@@ -9,7 +9,6 @@
 #include <limits>
 #include <utility>
 
-#include <lossfold/detail/device/tuning.hpp>
 #include <lossfold/detail/elementwise/flat_planner.hpp>
 #include <lossfold/detail/elementwise/geometry.hpp>
 #include <lossfold/detail/elementwise/loop_nest.hpp>
@@ -23,7 +22,8 @@ struct axis_plan {
   double cycles = std::numeric_limits<double>::infinity();
 };
 
-//! Tries each way of laying a block's threads on two axes, and keeps the one that its model finds fastest.
+//! Tries each way to lay a block's threads on two axes, and keeps the one that is fastest in the cost model
+//! of `tuning::cycles`.
 class axis_planner {
  public:
   axis_planner(const loop_nest& nest, tuning::tile tile, int resident_blocks, index_t state_bytes)
@@ -49,7 +49,7 @@ class axis_planner {
     return completed(fastest);
   }
 
-  //! A candidate, with what only the kernel needs filled in.
+  //! Fills in the derived fields of a candidate, which the kernel needs but the cost model does not.
   [[nodiscard]] axis_plan completed(axis_plan plan) const {
     for (lane_axis* axis : {&plan.geometry.across, &plan.geometry.along}) {
       axis->edge = edge_of(*axis);
@@ -69,8 +69,8 @@ class axis_planner {
     return result;
   }
 
-  //! Blocks along x take turns at the tiles across, y is the tile split, and blocks along z take turns at
-  //! the outer splits of every batch.
+  //! The grid strides over the tiles across in x, and over the outer splits of all batches in z. Its y is the
+  //! tile split.
   [[nodiscard]] dim3 grid(const axis_geometry& geometry) const {
     const auto share = [](index_t work, index_t most) {
       return static_cast<unsigned>(ceil_div(work, ceil_div(work, std::max<index_t>(most, 1))));
@@ -133,13 +133,13 @@ class axis_planner {
 
   template <class Visit>
   void for_each_block_shape(axis_plan plan, const Visit& visit) const {
-    // Neighbouring threads take the axis that moves less in memory.
+    // Adjacent threads lie along the axis with the smaller strides, so that their accesses coalesce.
     const bool along_first = plan.across_axis < 0 || plan.along_axis < plan.across_axis;
     for (const bool slots_across : {false, true}) {
       plan.geometry.packet_slots = packet_slots(slots_across ? plan.across_axis : plan.along_axis);
       const index_t wanted = ceil_div(plan.geometry.across.extent, slots_across ? tile_.slots : 1);
       for (int most = 1; most <= threads; most *= 2) {
-        // A few tiles across are evened out, except where lanes along must stay a power of two to shuffle.
+        // A few tiles across get equal widths, unless the lanes along shuffle and must be a power of two.
         const index_t tiles = ceil_div(wanted, most);
         const bool evened = !along_first && tiles <= tuning::most_evened_tiles;
         const int lanes = evened ? static_cast<int>(ceil_div(wanted, tiles)) : most;
@@ -183,14 +183,14 @@ class axis_planner {
     return {lane, existing(0), existing(lane), existing(axis.lanes - 1)};
   }
 
-  //! A row of `count` elements, `stride` bytes apart.
-  struct row {
+  //! `count` elements, `stride` bytes apart.
+  struct sequence {
     double count;
     double stride;
   };
 
-  //! How many aligned granules a lattice of two rows touches, on average.
-  static double granules(row a, row b, double element_bytes, double granule) {
+  //! How many aligned pieces of `granule` bytes a two-dimensional grid of elements touches, on average.
+  static double granules(sequence a, sequence b, double element_bytes, double granule) {
     if (a.stride > b.stride) std::swap(a, b);
     const auto covering = [&](double reach) { return (reach + element_bytes - 1) / granule + 0.5; };
     const double reach = (a.count - 1) * a.stride;
@@ -209,7 +209,7 @@ class axis_planner {
            any_contiguous(plan.along_axis, plan.across_axis);
   }
 
-  //! What one tile asks of DRAM, the cache and the instruction units.
+  //! The cycles for which one tile occupies DRAM, the cache and instruction issue.
   struct demand {
     double dram;
     double cache;
@@ -237,7 +237,7 @@ class axis_planner {
       const auto bytes = static_cast<double>(array.element_size);
       const double across_stride = static_cast<double>(std::abs(stride(array, plan.across_axis))) * bytes;
       const double along_stride = static_cast<double>(std::abs(stride(array, plan.along_axis))) * bytes;
-      // A short axis is one stretch of memory whose later tiles hit the cache.
+      // The tiles of a short axis are loaded as one region, since the later ones hit the cache.
       const double tiles =
           along.tiles <= tuning::cached_tiles ? static_cast<double>(std::max<index_t>(along.tiles, 1)) : 1;
       total.dram +=
@@ -248,7 +248,7 @@ class axis_planner {
           tuning::cycles::per_cache_line * requests *
           granules({warp_lanes(geometry.across), across_stride * geometry.across.lane_pitch},
                    {warp_lanes(along), along_stride * along.lane_pitch}, bytes, tuning::cache_line_bytes);
-      // Between transposed arrays, other blocks complete those sectors, and too late for the cache.
+      // A transposed store writes partial sectors, which L2 evicts before other blocks complete them.
       const double pitch = std::max(across_stride, along_stride);
       if (array.stored && transposes(plan) && std::fmod(pitch, tuning::sector_bytes) != 0) {
         total.dram += tuning::cycles::per_ragged_store * requests *

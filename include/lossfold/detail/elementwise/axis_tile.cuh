@@ -1,18 +1,18 @@
-//! A thread's tile in the axis kernel, and the ways to run it that need no test for each element.
+//! A thread's tile in the axis kernel, and the fast paths that run full tiles without bounds checks.
 #pragma once
 
 #include <lossfold/detail/device/packet.cuh>
-#include <lossfold/detail/device/tile.cuh>
-#include <lossfold/detail/device/tile_shape.hpp>
 #include <lossfold/detail/elementwise/geometry.hpp>
+#include <lossfold/detail/elementwise/tile_shape.hpp>
 
 namespace lossfold::detail {
 
-//! A `Full` tile has every element, and tests for none.
+//! The place (device/tile.cuh) of a tile of `Shape`, a `tile_shape`, in `Arrays` arrays with any strides. In
+//! a `Full` tile every element exists, so no bounds are checked.
 template <class Shape, int Arrays, bool Full = false>
 struct axis_place {
-  static constexpr int steps = Shape::axis_steps;
-  static constexpr int slots = Shape::axis_slots;
+  static constexpr int steps = Shape::axis.steps;
+  static constexpr int slots = Shape::axis.slots;
 
   static constexpr unsigned all = (1U << (steps * slots)) - 1;
   static constexpr bool may_split = tuning::may_split_packets({steps, slots});
@@ -54,7 +54,7 @@ LOSSFOLD_DEVICE void run_scalar_tile(const Pass& pass, const axis_place<Shape, A
 }
 
 //! Runs full tiles of packets down a thread's columns. The functor's `column_operand` is loaded once, so the
-//! compiler shares all that depends on it alone among a tile's steps.
+//! compiler can compute whatever depends only on that operand once for all the steps of a tile.
 template <class Pass, class = typename Pass::source_indices>
 class column_tiles;
 
@@ -66,8 +66,8 @@ class column_tiles<Pass, indices<Sources...>> {
   static constexpr int first_source = Pass::sink_type::channel_count;
 
  public:
-  //! Whether that operand stays as it is, and the other arrays fill their packets. Knowing that neither the
-  //! value nor that operand's derivative is stored, the compiler drops their tests from the loop.
+  //! Whether the column operand is constant along the reduction, no other array repeats within a packet, and
+  //! neither the value nor that operand's derivative is stored. The compiler then drops those stores.
   static LOSSFOLD_DEVICE bool suit(const Pass& pass, const axis_strides* strides) {
     const axis_strides* of = strides + first_source;
     return of[column].step == 0 && of[column].tile == 0 &&
@@ -75,7 +75,7 @@ class column_tiles<Pass, indices<Sources...>> {
            !pass.sink.template stores<Pass::evaluator::template channel_of<column>>();
   }
 
-  //! Moves `tile` past them.
+  //! Accumulates `count` tiles, and advances `tile` past them.
   template <int Slots>
   static LOSSFOLD_DEVICE void run(const Pass& pass, axis_place<shape, Pass::array_count>& tile, index_t count,
                                   typename Pass::sink_type::state (&accumulators)[Slots]) {
@@ -104,7 +104,7 @@ class column_tiles<Pass, indices<Sources...>> {
     LOSSFOLD_DEVICE bool repeats(int /*array*/) const { return false; }
   };
 
-  //! A long functor leaves too few warps to hide DRAM's latency, and no registers for a second tile.
+  //! A long functor leaves too few warps to hide DRAM's latency, and no registers for double buffering.
   template <int Source>
   static LOSSFOLD_DEVICE void prefetch_next([[maybe_unused]] const Pass& pass,
                                             [[maybe_unused]] const dense_place& place) {

@@ -1,21 +1,28 @@
-//! The kernel for one loop over contiguous arrays and single values.
+//! The kernel for contiguous arrays and single values, whose outputs are stored or reduced over everything.
+//!
+//! It is a grid-stride loop over tiles, in which each thread accumulates in registers. Aligned tiles use
+//! vectorized loads and stores. The ends, and arrays that cannot be aligned together, use coalesced scalar
+//! accesses. Then each block reduces its threads' totals, and either the last block to finish or
+//! `finalize_totals` combines the blocks'.
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>
 #include <lossfold/detail/device/packet.cuh>
-#include <lossfold/detail/device/tile.cuh>
-#include <lossfold/detail/device/tile_shape.hpp>
 #include <lossfold/detail/elementwise/geometry.hpp>
+#include <lossfold/detail/elementwise/tile_shape.hpp>
 
 namespace lossfold::detail {
 
-//! In `Packets` a thread's slots are adjacent. Otherwise neighbouring threads take neighbouring elements, and
-//! each warp has a stretch of its own, so that it alone needs the cache lines that its accesses straddle.
-//! Only a tile that is not `Full` may end early.
+//! The place (device/tile.cuh) of a tile in contiguous arrays.
+//!
+//! @tparam Shape    A `tile_shape`.
+//! @tparam Packets  Whether a thread's slots are adjacent. If not, the arrangement is warp-striped, so that
+//!                  the cache lines that an unaligned access straddles are needed by one warp only.
+//! @tparam Full     Whether every element exists, so that no bounds are checked.
 template <class Shape, bool Packets, bool Full>
 struct flat_place {
-  static constexpr int steps = Shape::flat_steps;
-  static constexpr int slots = Shape::flat_slots;
+  static constexpr int steps = Shape::flat.steps;
+  static constexpr int slots = Shape::flat.slots;
   static constexpr bool may_split = false;
   static constexpr bool reads_lines = Full;
   static constexpr int lanes = Packets ? tuning::block_threads : tuning::warp_threads;
@@ -26,9 +33,9 @@ struct flat_place {
   index_t first;
   int remaining;
 
-  //! Of this thread's first element within the block's tile.
+  //! The offset of this thread's first element within the block's tile.
   static LOSSFOLD_DEVICE int own_offset() {
-    const int thread = static_cast<int>(threadIdx.x);
+    const int thread = thread_index();
     return Packets ? thread * slots : (thread - thread % lanes) * steps * slots + thread % lanes;
   }
 
@@ -43,7 +50,22 @@ struct flat_place {
   LOSSFOLD_DEVICE index_t origin(int /*array*/) const { return first; }
 };
 
-//! Given a stream's `counter`, the last block to finish combines the totals itself.
+//! Whether this block is the last of its grid to get here. If so, it sees what thread 0 of every block wrote
+//! before. A stream's grids never overlap, and each wraps the counter back to zero, so it is never cleared.
+LOSSFOLD_DEVICE bool is_last_block(int counter) {
+  static unsigned arrivals[tuning::stream_counters];
+  const unsigned last = gridDim.x - 1;
+  unsigned before = 0;
+  if (threadIdx.x == 0) {
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(&arrivals[counter]), "r"(last)
+                 : "memory");
+  }
+  return __syncthreads_or(static_cast<int>(threadIdx.x == 0 && before == last)) != 0;
+}
+
+//! `Pass` is a `pass` (core/pass.hpp). `counter` is the stream's, for `is_last_block`, or `no_counter`.
 template <class Pass>
 __global__ void __launch_bounds__(tuning::block_threads)
     flat_kernel(const __grid_constant__ typename Pass::functor_type f,
@@ -67,7 +89,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
   }
 
   const int own = guarded_place::own_offset();
-  if constexpr (shape::flat_slots > tuning::most_guarded_slots) {
+  if constexpr (packed_place::slots > tuning::most_guarded_slots) {
 #pragma unroll 1
     for (; tile < (geometry.size - geometry.head) / tile_size; tile += gridDim.x) {
       const index_t first = geometry.head + tile * tile_size + own;

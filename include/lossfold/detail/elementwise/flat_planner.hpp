@@ -1,10 +1,9 @@
-//! Lays a flat loop out on a GPU. Plain host code: it needs no GPU and knows no types.
+//! Plans the flat kernel's geometry and grid. Type-erased host code, which needs no GPU.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
-#include <lossfold/detail/device/tuning.hpp>
 #include <lossfold/detail/elementwise/geometry.hpp>
 #include <lossfold/detail/elementwise/loop_nest.hpp>
 
@@ -21,7 +20,8 @@ inline flat_geometry plan_flat(const loop_nest& nest, tuning::tile shape) {
   const index_t tile = index_t{tuning::block_threads} * shape.steps * shape.slots;
   const auto moves = [](const loop_nest::array& array) { return array.per_element && array.strides[0] != 0; };
 
-  // The head brings the last array to the start of a cache line. Packets need the others aligned too.
+  // After the head, the last array starts a cache line. Packets need the other arrays to be aligned there
+  // too.
   index_t head = 0;
   for (const loop_nest::array& array : nest.arrays) {
     if (moves(array))

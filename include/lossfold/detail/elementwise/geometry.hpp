@@ -1,12 +1,25 @@
-//! What the planner tells the kernels: which thread handles which element.
+//! What the host and the elementwise kernels tell each other. A geometry says which thread takes which
+//! element.
 #pragma once
 
-#include <lossfold/config.hpp>
+#include <lossfold/detail/elementwise/tuning.hpp>
 
 namespace lossfold::detail {
 
-//! The flat kernel's tiles. The first `packet_tiles` follow the `head` elements, and move in packets. The
-//! rest move element by element: up to the end, and then, if there is one, the head.
+enum class elementwise_kernel_id { flat, short_axis, axis, finalize_outputs, finalize_totals, count };
+
+constexpr bool takes_shared_memory(elementwise_kernel_id /*id*/) { return false; }
+
+//! All that the planners know of a pass's types.
+struct elementwise_traits {
+  tuning::tile flat_tile;
+  tuning::tile axis_tile;
+  int state_bytes;
+  bool has_short_axis_kernel;
+};
+
+//! The flat kernel's tiles. They start after the first `head` elements, at an aligned address. The first
+//! `packet_tiles` use vectorized accesses, and the others scalar ones. A head is one more tile, the last.
 struct flat_geometry {
   index_t size;
   index_t head;
@@ -14,29 +27,31 @@ struct flat_geometry {
   index_t tiles;
 };
 
-//! In place of a stream's counter, where `finalize_totals` follows the grid.
+//! Passed to the flat kernel in place of a stream's counter, if `finalize_totals` is launched after it.
 inline constexpr int no_counter = -1;
 
-//! The short-row kernel's tiles. Each reduces `tile_rows` rows of `length` elements, in which `width` outputs
-//! take turns. A tile that stores nothing reads into its neighbours' rows to be full.
+//! The short-axis kernel's tiles. A slice is `length` contiguous elements, which reduce to `width` outputs:
+//! element `i` belongs to output `i % width`. Each tile reduces `tile_slices` slices.
 struct short_axis_geometry {
-  static constexpr int alignment =
-      32;  //!< Of a tile's start, so that a warp's access straddles no cache line.
+  //! Tiles start at multiples of this many elements, so that no warp's access straddles a cache line.
+  static constexpr int alignment = 32;
 
-  index_t rows;
-  index_t last_start;  //!< Of the tile that ends with the arrays.
+  index_t slices;
+  index_t last_start;  //!< Where the tile starts that ends with the arrays.
   int length;
   int width;
-  int tile_rows;
-  int lanes;                  //!< The threads that reduce one output: a power of two, within a warp.
-  index_t output_strides[2];  //!< Within a row, and from row to row.
+  int tile_slices;
+  int lanes;                  //!< The threads that reduce one output: a power of two, up to a warp.
+  index_t output_strides[2];  //!< Within a slice, and from slice to slice.
 
-  [[nodiscard]] LOSSFOLD_HD index_t tile_start(index_t first_row) const {
-    return least(first_row * length & -alignment, last_start);
+  //! The first element of a full tile that covers the slices from `first` on, and overlaps its neighbours.
+  [[nodiscard]] LOSSFOLD_HD index_t tile_start(index_t first) const {
+    return least(first * length & -alignment, last_start);
   }
 };
 
-//! Which of a thread's elements exist in an axis's last tile, one bit each. That changes only at one lane.
+//! Which of a thread's elements exist in the last tile of an axis, one bit each: for the lanes before `lane`,
+//! for that lane, and for those after it.
 struct lane_edge {
   int lane;
   unsigned before;
@@ -44,7 +59,7 @@ struct lane_edge {
   unsigned after;
 };
 
-//! Divides a thread's index by a number up to the block's size, with one multiplication.
+//! Divides a thread's index by a number up to the block's size, with one multiplication and a shift.
 struct thread_divisor {
   static constexpr unsigned shift = 16;
   unsigned reciprocal;
@@ -59,12 +74,12 @@ struct lane_axis {
   index_t extent;
   index_t tiles;
   int lanes;
-  int thread_pitch;  //!< From one lane's thread to the next one's.
+  int thread_pitch;  //!< The difference in `threadIdx.x` between adjacent lanes.
   int span;
   int lane_pitch;
   int step_pitch;
   int slot_pitch;
-  // What follows from the above, so that each thread need not work it out.
+  // Derived from the above on the host, to spare every thread the work.
   lane_edge edge;
   thread_divisor by_thread_pitch;
   thread_divisor by_lanes;
@@ -78,17 +93,18 @@ struct lane_axis {
   }
 };
 
-//! The axis kernel's work. Lanes `across` belong to different outputs, and lanes `along` to the same one.
-//! A task is one tile across, at one index of the other kept axes (a batch), for one split of the reduction.
+//! The axis kernel's work. Lanes `across` belong to different outputs, and lanes `along` to the same one. A
+//! batch is one index of the other axes that are not reduced. A task, which one block runs at a time, is one
+//! tile across, in one batch, for one split of the reduction.
 struct axis_geometry {
   lane_axis across;
   lane_axis along;
   int outer_rank;
   index_t outer_extents[max_rank];  //!< The other axes, the reduced ones first.
-  index_t outer_reduced;            //!< The number of indices of those reduced axes.
+  index_t outer_reduced;            //!< The product of the extents of those reduced axes.
   index_t batches;
-  int tile_splits;   //!< Tasks that take turns at the tiles along.
-  int outer_splits;  //!< Tasks that take turns at the outer reduced indices.
+  int tile_splits;   //!< The tiles along are dealt round-robin to this many tasks.
+  int outer_splits;  //!< Likewise the indices of the outer reduced axes.
   int packet_slots;  //!< The slots that move in one access: all, half, or 1.
 
   [[nodiscard]] LOSSFOLD_HD int splits() const { return tile_splits * outer_splits; }

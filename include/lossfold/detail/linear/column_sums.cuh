@@ -1,7 +1,13 @@
-//! A block's sums over its rows of the derivatives by a `linear` operand's coefficients.
+//! The gradient and the Hessian by a `linear` operand's coefficients, summed over a block's rows.
+//!
+//! Each is cut into parts, small enough for one thread's registers. A `Part` is made from its number, and
+//! has:
+//! - `size`, how many sums it has, and `count(quads)`, how many parts there are;
+//! - `add(sums, weight, row, quad_of)`, which adds one row of the matrix;
+//! - `entry(k, outputs)`: the number in `coefficient_outputs` of sum `k`, or -1 for padding.
 #pragma once
 
-#include <lossfold/detail/device/tuning.hpp>
+#include <lossfold/detail/device/block_reduce.cuh>
 #include <lossfold/detail/linear/geometry.hpp>
 
 namespace lossfold::detail {
@@ -14,7 +20,7 @@ struct gradient_part {
   static LOSSFOLD_DEVICE int count(int quads) { return quads; }
   LOSSFOLD_DEVICE gradient_part(int part, int /*quads*/) : quad(part) {}
 
-  //! A row of slope zero is skipped, whatever it holds.
+  //! A row whose slope is zero is skipped, even if it holds NaN.
   template <class T, class QuadOf>
   LOSSFOLD_DEVICE void add(values<T, size>& sums, T slope, int row, const QuadOf& quad_of) const {
     if (is_zero(slope)) return;
@@ -23,14 +29,13 @@ struct gradient_part {
     for (int k = 0; k < size; ++k) sums[k] += slope * items[k];
   }
 
-  //! The entry that sum `k` is, or -1.
   [[nodiscard]] LOSSFOLD_DEVICE int entry(int k, const coefficient_outputs& outputs) const {
     return quad * size + k < outputs.count ? quad * size + k : -1;
   }
 };
 
-//! A square of the Hessian, of `Quads` quads a side. Those lie far apart, so that neighbouring threads read
-//! neighbouring quads.
+//! A square of the Hessian, `Quads` quads on a side. Its quads lie `spacing` apart, so that adjacent threads
+//! read adjacent quads.
 template <int Quads>
 struct hessian_part {
   static constexpr int side = Quads * quad_size;
@@ -43,7 +48,7 @@ struct hessian_part {
   LOSSFOLD_DEVICE hessian_part(int part, int quads)
       : down(row_at(part)), across(part - triangle(down)), spacing((quads + Quads - 1) / Quads) {}
 
-  //! No row is skipped, since the loads would have to wait for that branch. So a dropped row must be finite.
+  //! No row is skipped, as that branch would delay the loads. So a dropped row must be finite.
   template <class T, class QuadOf>
   LOSSFOLD_DEVICE void add(values<T, size>& sums, T curvature, int row, const QuadOf& quad_of) const {
     decltype(quad_of(row, 0)) right[Quads];
@@ -59,7 +64,7 @@ struct hessian_part {
     }
   }
 
-  //! A square on the diagonal has its entries twice.
+  //! A square on the diagonal has each entry twice, so its upper half counts as padding.
   [[nodiscard]] LOSSFOLD_DEVICE int entry(int k, const coefficient_outputs& outputs) const {
     const int row = index_of(down, k / side);
     const int column = index_of(across, k % side);
@@ -74,14 +79,14 @@ struct hessian_part {
   }
 };
 
-//! The entry that a slot stands for, or -1. The slots of a part's sums are a count of parts apart.
+//! The entry that a slot holds, or -1. Sum `k` of part `p` is in slot `k * parts + p`.
 template <class Part>
 LOSSFOLD_DEVICE int entry_in_slot(int slot, const predictor_geometry& geometry) {
   const int parts = Part::count(geometry.quads);
   return Part(slot % parts, geometry.quads).entry(slot / parts, geometry.arrays.derivatives);
 }
 
-//! The same among all the slots of a block.
+//! The same for all the slots of a block: the gradient's, and then the Hessian's.
 LOSSFOLD_DEVICE int entry_in_slot(int slot, const predictor_geometry& geometry) {
   const int in_hessian = slot - geometry.slots(1);
   if (in_hessian < 0) return entry_in_slot<gradient_part>(slot, geometry);
@@ -89,9 +94,9 @@ LOSSFOLD_DEVICE int entry_in_slot(int slot, const predictor_geometry& geometry) 
                                     : entry_in_slot<hessian_part<2>>(in_hessian, geometry);
 }
 
-//! A thread sums one part in registers, over the rows of its group, and now and then the block adds those to
-//! its slots in `sums`, which start at zero. If there are more parts than threads, the others are added after
-//! each tile.
+//! The block's threads form groups, which take a tile's rows round-robin. Each thread of a group sums one
+//! `Part` in registers, as `T`s. From time to time the block adds those to `sums`, its slots, which must
+//! start at zero. If there are more parts than threads, the surplus parts go to the slots after every tile.
 template <class T, class Part>
 class column_sums {
  public:
@@ -100,10 +105,10 @@ class column_sums {
         sums_(sums),
         parts_(Part::count(geometry.quads)),
         groups_(::min(::max(threads / parts_, 1), tuning::most_predictor_groups)),
-        group_(thread() / parts_),
-        own_(thread() % parts_, geometry.quads) {}
+        group_(thread_index() / parts_),
+        own_(thread_index() % parts_, geometry.quads) {}
 
-  //! The whole block calls it.
+  //! Adds a tile's rows, each times its weight. The whole block must call it.
   template <class QuadOf>
   LOSSFOLD_DEVICE void add(const T* weights, int rows, const QuadOf& quad_of) {
     const auto add_rows = [&](const Part& part, values<T, Part::size>& sums) {
@@ -112,9 +117,9 @@ class column_sums {
     };
     pending_rows_ += rows;
     if (group_ < groups_) add_rows(own_, pending_);
-    if constexpr (Part::size <= 16) {  // Larger parts are never that many.
+    if constexpr (Part::size <= 16) {  // Larger parts never outnumber the threads.
 #pragma unroll 1
-      for (int number = thread() + threads; number < parts_; number += threads) {
+      for (int number = thread_index() + threads; number < parts_; number += threads) {
         const Part part(number, geometry_.quads);
         values<T, Part::size> sums{};
         add_rows(part, sums);
@@ -124,17 +129,18 @@ class column_sums {
     }
   }
 
-  //! The whole block calls it after each tile. The groups meet in shared memory, a quad at a time.
+  //! Moves the registers' sums to the slots, if enough rows are pending. The groups are reduced through
+  //! shared memory, a quad at a time. The whole block must call it after each tile.
   LOSSFOLD_DEVICE void flush_if_due(bool is_last_tile) {
     if (!is_last_tile && pending_rows_ < groups_ * tuning::predictor_run_rows) return;
     __shared__ T handed[quad_size][threads];
     pending_rows_ = 0;
 #pragma unroll 1
     for (int first = 0; first < Part::size; first += quad_size) {
-      // Registers cannot be indexed, so the next quad moves to the front.
+      // A dynamic index would move the sums to local memory, so they shift down instead.
       LOSSFOLD_UNROLL
       for (int k = 0; k < Part::size; ++k) {
-        if (k < quad_size) handed[k][thread()] = pending_[k];
+        if (k < quad_size) handed[k][thread_index()] = pending_[k];
         pending_[k] = k + quad_size < Part::size ? pending_[(k + quad_size) % Part::size] : 0;
       }
       __syncthreads();
@@ -142,7 +148,8 @@ class column_sums {
       for (int k = group_; k < quad_size && group_ < groups_; k += groups_) {
         double sum = 0;
 #pragma unroll 4
-        for (int group = 0; group < groups_; ++group) sum += handed[k][thread() + (group - group_) * parts_];
+        for (int group = 0; group < groups_; ++group)
+          sum += handed[k][thread_index() + (group - group_) * parts_];
         add_to_block(own_number(), first + k, sum);
       }
       __syncthreads();
@@ -151,11 +158,9 @@ class column_sums {
 
  private:
   static constexpr int threads = tuning::block_threads;
-  static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
-  [[nodiscard]] LOSSFOLD_DEVICE int own_number() const { return thread() - group_ * parts_; }
+  [[nodiscard]] LOSSFOLD_DEVICE int own_number() const { return thread_index() - group_ * parts_; }
 
-  //! One thread alone adds to a slot, so the order is fixed. It is atomic only so as not to wait for
-  //! memory.
+  //! Only one thread adds to each slot, so the order is fixed. The atomic merely avoids waiting for a load.
   LOSSFOLD_DEVICE void add_to_block(int part, int k, double sum) const {
     atomicAdd(sums_ + (k * parts_ + part), sum);
   }

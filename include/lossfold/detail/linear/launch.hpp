@@ -1,27 +1,17 @@
-//! From a pass with a `linear` operand to kernel launches. Plain host code that knows no types.
+//! Plans a pass with a `linear` operand and launches its kernels. Type-erased host code.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 
-#include <lossfold/detail/device/context.hpp>
-#include <lossfold/detail/device/totals.hpp>
+#include <lossfold/detail/device/launch.hpp>
 #include <lossfold/detail/linear/geometry.hpp>
 #include <lossfold/detail/linear/pass_data.hpp>
 
 namespace lossfold::detail {
 
-//! Such a pass, compiled for a GPU.
-struct LOSSFOLD_LOCAL predictor_kernels {
-  void (*run)(device_context&, const predictor_kernels&, const linear_pass_data&);
-  predictor_traits traits;
-  device_kernel main;
-  device_kernel wide;  //!< Takes its place for a large Hessian, if it exists.
-  device_kernel thin;  //!< Takes its place for at most one quad of columns, if the matrix is read.
-  device_kernel finalize_totals;
-  device_kernel finalize_coefficients;  //!< Only with derivatives by them.
-};
+using predictor_kernels = kernel_table<predictor_kernel_id, predictor_traits, linear_pass_data>;
 
 inline int shared_bytes_of(const predictor_geometry& plan, const predictor_traits& traits) {
   return plan.pitch == 0 ? 0 : plan.staged_quads() * quad_size * traits.number_bytes;
@@ -32,7 +22,7 @@ inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const p
                                          int room) {
   const auto quads = static_cast<int>(std::max<index_t>(ceil_div(arrays.columns, quad_size), 1));
   predictor_geometry plan{arrays, quads, 0, 0, copy_order::along_columns};
-  const index_t pitch = quads | 1;  // Odd, so that neighbouring rows lie in different banks.
+  const index_t pitch = quads | 1;  // Odd, to avoid bank conflicts between adjacent rows.
   const index_t row_bytes = traits.reads_matrix ? pitch * quad_size * traits.number_bytes : 0;
   const index_t usable = room - quad_size * traits.number_bytes;  // See `staged_quads`.
   const index_t tile_bytes = std::min<index_t>(tuning::predictor_tile_bytes, usable - row_bytes);
@@ -55,13 +45,15 @@ inline predictor_geometry plan_predictor(const predictor_arrays& arrays, const p
   return plan;
 }
 
-//! The grid is one wave, as each block leaves a sum for every derivative.
+//! The grid is at most one wave, because each block needs scratch for every derivative.
 LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predictor_kernels& code,
                                             const linear_pass_data& pass) {
+  using id = predictor_kernel_id;
   const workspace::frame reused = context.nested_frame();
-  const bool is_wide = code.wide.exists() && pass.linear.columns > tuning::most_narrow_hessian_columns;
+  const bool is_wide =
+      code.traits.has_wide_kernel && pass.linear.columns > tuning::most_narrow_hessian_columns;
   const bool is_thin = code.traits.reads_matrix && pass.linear.columns <= quad_size;
-  const device_kernel& main = is_thin ? code.thin : (is_wide ? code.wide : code.main);
+  const device_kernel& main = code[is_thin ? id::thin : (is_wide ? id::wide : id::staged)];
   predictor_geometry geometry =
       plan_predictor(pass.linear, code.traits, context.properties_of(main).shared_room(context.device(), 1));
   geometry.square_quads = is_wide ? 2 : 1;
@@ -74,7 +66,7 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
                                              std::min(resident, most_predictor_shares(pass.linear, slots)));
 
   const partials<void> totals = allocate_totals(context, pass, blocks, code.traits.state_bytes);
-  const partials<double> sums{slots > 0 ? context.allocate<double>(blocks * slots) : nullptr, slots, blocks};
+  const partials<void> sums{slots > 0 ? context.allocate<double>(blocks * slots) : nullptr, slots, blocks};
   launch_shape shape(blocks);
   shape.shared_bytes = shared_bytes;
   context.launch(
@@ -82,10 +74,10 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
       {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &sums});
   if (slots > 0) {
     const int lanes = tuning::finalize_lanes(static_cast<int>(blocks), tuning::warp_threads);
-    context.launch(code.finalize_coefficients, {ceil_div(slots * lanes, tuning::block_threads), start::early},
-                   {&geometry, &sums, &lanes});
+    context.launch(code[id::finalize_outputs], {finalize_blocks(sums, lanes), start::early},
+                   {&sums, &lanes, &geometry});
   }
-  launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
+  launch_totals(context, code[id::finalize_totals], pass, totals);
 }
 
 }  // namespace lossfold::detail

@@ -1,12 +1,14 @@
-//! Some rows of a `linear` operand's matrix, which a block holds in shared memory as `T`s, row by row.
+//! Loads rows of a `linear` operand's matrix, and holds a block's tile of them in shared memory.
 #pragma once
 
+#include <lossfold/detail/device/block_reduce.cuh>
+#include <lossfold/detail/device/copy.cuh>
+#include <lossfold/detail/device/packet.cuh>
 #include <lossfold/detail/linear/geometry.hpp>
-#include <lossfold/detail/rows/staging.cuh>
 
 namespace lossfold::detail {
 
-//! Quad `i` of a row of `columns` items in global memory: zeros past its end.
+//! Reads quad `i` of a row in global memory as `T`s, with zeros past the row's end.
 template <class T, class Item>
 LOSSFOLD_DEVICE packet<T, quad_size> read_quad(const Item* row, index_t stride, index_t columns, int i) {
   packet<T, quad_size> items{};
@@ -18,7 +20,7 @@ LOSSFOLD_DEVICE packet<T, quad_size> read_quad(const Item* row, index_t stride, 
   return items;
 }
 
-//! For a matrix whose order is `copy_order::quads`.
+//! The same in one vectorized load, for `copy_order::quads`.
 template <class T, class Item>
 LOSSFOLD_DEVICE packet<T, quad_size> read_aligned_quad(const Item* first) {
   const auto items = load_packet<packet<Item, quad_size>>(first);
@@ -31,16 +33,21 @@ LOSSFOLD_DEVICE packet<T, quad_size> read_coefficients(const predictor_arrays& a
                       arrays.columns, i);
 }
 
+//! A tile in shared memory, row-major. Rows that are too long to be held there are read from global memory.
+//!
+//! @tparam T            The compute type, to which the rows are converted as they are copied.
+//! @tparam Element      The matrix's element type.
+//! @tparam Coefficient  The coefficients' element type.
 template <class T, class Element, class Coefficient>
 class matrix_tile {
  public:
   using quad = packet<T, quad_size>;
 
-  //! The whole block calls it.
+  //! Copies the coefficients, and zeroes the tile. The whole block must call it.
   LOSSFOLD_DEVICE explicit matrix_tile(const predictor_geometry& geometry) : geometry_(geometry) {
     if (!is_held()) return;
 #pragma unroll 1
-    for (int i = thread(); i < geometry.staged_quads(); i += tuning::block_threads)
+    for (int i = thread_index(); i < geometry.staged_quads(); i += tuning::block_threads)
       staging()[i] = read_coefficients<T, Coefficient>(geometry.arrays, i);
     __syncthreads();
   }
@@ -71,7 +78,7 @@ class matrix_tile {
     }
   }
 
-  //! Calls `use(quad_of)`, where `quad_of(row, i)` gives a quad of a row that was loaded.
+  //! Calls `use(quad_of)`, where `quad_of(row, i)` gives quad `i` of a row of the current tile.
   template <bool MayBeUnheld = true, class Use>
   LOSSFOLD_DEVICE void with_quads(const Use& use) const {
     if (!MayBeUnheld || is_held()) {
@@ -90,13 +97,13 @@ class matrix_tile {
     for (int i = 0; i < geometry_.quads; ++i) held(row)[i] = {};
   }
 
-  //! This thread's share of a row's product. Threads a tile's rows apart share that row.
+  //! This thread's share of the dot product of row `threadIdx.x % tile_rows`, if that is below `count`.
   [[nodiscard]] LOSSFOLD_DEVICE T partial_product(int count) const {
-    const int row = thread() & ((1 << geometry_.row_bits) - 1);
+    const int row = thread_index() & ((1 << geometry_.row_bits) - 1);
     values<T, quad_size> sums{};
     const auto add = [&](const auto& quad_of, const auto& coefficients_of) {
 #pragma unroll 2
-      for (int i = thread() >> geometry_.row_bits; i < geometry_.quads;
+      for (int i = thread_index() >> geometry_.row_bits; i < geometry_.quads;
            i += tuning::block_threads >> geometry_.row_bits) {
         const quad items = quad_of(row, i);
         const quad coefficients = coefficients_of(i);
@@ -115,8 +122,6 @@ class matrix_tile {
   }
 
  private:
-  static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
-
   //! The coefficients, and then the rows.
   static LOSSFOLD_DEVICE quad* staging() { return static_cast<quad*>(staging_memory()); }
 
@@ -135,15 +140,15 @@ class matrix_tile {
     }
   }
 
-  //! Calls `visit(line, i)` for this thread's share of `lines` lines of `length` cells.
+  //! A block-stride loop over `lines` by `length` cells that calls `visit(line, i)`, with no division inside.
   template <class Visit>
   static LOSSFOLD_DEVICE void for_each_cell(int lines, int length, const Visit& visit) {
     const int whole = tuning::block_threads / length;
     const int rest = tuning::block_threads % length;
-    int line = thread() / length;
-    int i = thread() % length;
+    int line = thread_index() / length;
+    int i = thread_index() % length;
 #pragma unroll 4
-    for (int cell = thread(); cell < lines * length; cell += tuning::block_threads) {
+    for (int cell = thread_index(); cell < lines * length; cell += tuning::block_threads) {
       visit(line, i);
       const bool wraps = i + rest >= length;
       line += whole + int{wraps};

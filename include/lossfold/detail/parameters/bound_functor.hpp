@@ -144,8 +144,6 @@ struct as_written<with_parameters<Loss, Element, N, Position, Order>> {
   }
 };
 
-template <class Loss>
-inline constexpr bool is_long_loss = false;
 template <class Loss, class Element, int N, int Position, int Order>
 inline constexpr bool is_long_loss<with_parameters<Loss, Element, N, Position, Order>> =
     with_parameters<Loss, Element, N, Position, Order>::terms > 5;

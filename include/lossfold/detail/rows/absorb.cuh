@@ -1,4 +1,4 @@
-//! Adds a thread's terms to its state, a packet or an element at a time.
+//! Adds the terms of a packet, or of one element, to a GPU thread's state of a reduction over a row.
 #pragma once
 
 #include <lossfold/detail/rows/reducers.hpp>
@@ -6,7 +6,8 @@
 namespace lossfold::detail {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-//! `row_exponentials` by a knockout: the losers are just the terms to sum, so none is tested for leading.
+//! `row_exponentials` as a knockout tournament for the maximum. The losers of the comparisons are exactly the
+//! terms whose exponentials are summed, so no term is tested for being the maximum.
 template <int Count>
 LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& state,
                                                     const values<float, 1> (&terms)[Count]) {
@@ -31,7 +32,7 @@ LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& stat
 }
 #endif
 
-//! The terms are those from `first` on.
+//! `Reducer` is a row reducer (reducers.hpp). `first` is the position of the first term in the row.
 template <class Reducer, class State, class Term, int Count>
 LOSSFOLD_DEVICE State absorb(State state, const Term (&terms)[Count], row_position first) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -46,7 +47,7 @@ LOSSFOLD_DEVICE State absorb(State state, const Term (&terms)[Count], row_positi
       for (const Term& term : terms) anchor = raised(anchor, term[0]);
       state = Reducer::rebase(state, anchor);
     }
-    // In a chain, a term's last product and its sum are one instruction.
+    // A chain, not a tree, so that each term's last multiplication and its addition fuse into an FMA.
     State packet = Reducer::lift(terms[0], anchor, first);
     LOSSFOLD_UNROLL
     for (int i = 1; i < Count; ++i)

@@ -1,71 +1,83 @@
-//! What the planner tells the row kernel, and what it knows of a pass's types.
+//! What the host and the row kernel tell each other.
 #pragma once
 
-#include <lossfold/detail/device/tile_shape.hpp>
+#include <lossfold/detail/device/element_sizes.hpp>
 #include <lossfold/detail/rows/nest.hpp>
+#include <lossfold/detail/rows/tuning.hpp>
 
 namespace lossfold::detail {
 
-//! The threads that share a row.
+//! `strided`, `solo` and `team` are `row_loss_kernel` with each way to reach a row.
+enum class row_kernel_id { strided, solo, team, finalize_totals, count };
+
+constexpr bool takes_shared_memory(row_kernel_id id) {
+  return id == row_kernel_id::solo || id == row_kernel_id::team;
+}
+
+//! A team is the threads that share a row. To hold a row is to keep it in shared memory.
 enum class team_kind : unsigned char {
   solo,         //!< One thread, which holds the whole row.
   interleaved,  //!< Threads of a block, whose neighbours have the neighbouring rows. They hold nothing.
   warp,         //!< Adjacent threads of a warp.
   block,
-  cluster,  //!< Blocks that reach each other's shared memory.
-  grid,     //!< Blocks of a cooperative launch, which meet in global memory.
+  cluster,  //!< The blocks of a cluster, which exchange states through distributed shared memory.
+  grid,     //!< Blocks of a cooperative launch, which exchange states through global memory.
 };
 
-//! A row is cut into packets that start at aligned addresses, so it may begin inside its first. Each thread
-//! holds `steps` of them in shared memory at a time. That is a chunk; a row of one chunk is read once.
+//! A row is cut into packets that start at aligned addresses, so it may begin inside its first packet. A
+//! chunk is what a team holds at a time: `steps` packets for each thread. A row of one chunk is read only
+//! once.
 struct row_geometry {
   row_nest nest;
   team_kind kind;
-  int lane_bits;  //!< A team has two to this power threads in each of its `blocks`.
+  int lane_bits;  //!< A team has `1 << lane_bits` threads in each of its `blocks`.
   int blocks;
   int steps;
   int chunks;
-  int staged;        //!< The elements of each array that a block has room for.
-  int aligned_port;  //!< The array whose address decides where packets start,
-  int alignment;     //!< at multiples of this many elements.
-  //! For `solo`, in elements. Either rows lie side by side in shared memory or, if they move `together`, end
-  //! to end as they do in global memory, perhaps padded by a packet.
+  int staged;        //!< The elements of each array that a block holds.
+  int aligned_port;  //!< The array whose address decides where packets start.
+  int alignment;     //!< Packets start at multiples of this many elements of that array.
+  //! For `solo`, the strides in shared memory, in elements. The threads' rows are interleaved there, unless
+  //! they move `together`: then they lie end to end as in global memory, perhaps padded by a packet.
   int thread_pitch;
   int element_pitch;
-  stl::uint64_t together;   //!< One bit for each port.
-  unsigned row_reciprocal;  //!< 2^32 over the packets of a padded row, else zero.
-  bool overwrites_rows;
-  bool overwrites_numbers;
-  int ahead;  //!< If not zero, a team prefetches the row that many after its own.
+  stl::uint64_t together;   //!< One bit for each port whose rows a warp copies as one contiguous range.
+  unsigned row_reciprocal;  //!< If those rows are padded, 2^32 divided by the packets of a row. Else zero.
+  bool overwrites_rows;     //!< Whether a gradient is written in place over a row,
+  bool overwrites_numbers;  //!< and whether an output is written over a per-row operand.
+  int ahead;                //!< The prefetch distance in rows, or zero for no prefetch.
 
   [[nodiscard]] LOSSFOLD_HD int lanes() const { return 1 << lane_bits; }
   [[nodiscard]] LOSSFOLD_HD int teams() const { return tuning::block_threads >> lane_bits; }
 };
 
-//! Where the blocks of `grid` teams meet.
-struct grid_mail {
-  unsigned* arrivals;     //!< One counter for each team, from zero.
-  unsigned char* states;  //!< Two of `tuning::most_row_state_bytes` for each block.
+//! The global memory through which the blocks of `grid` teams synchronize and exchange states.
+struct grid_scratch {
+  unsigned* arrivals;     //!< One counter for each team, which starts at zero.
+  unsigned char* states;  //!< Two buffers of `tuning::most_row_state_bytes` for each block.
 };
 
+//! All that the planner knows of a pass's types.
 struct row_traits {
-  int slots;          //!< Elements in a packet.
-  int element_bytes;  //!< Of one element of every row.
+  int slots;          //!< The elements in a packet.
+  int element_bytes;  //!< The sum of the element sizes of the operands that are rows.
   int state_bytes;
-  bool reads_rows;
+  bool reads_rows;  //!< False if the pass needs only the per-row operands.
 
-  //! The shared memory for one packet of every row in each thread: the least that a team of blocks needs.
+  //! The shared memory for one packet of every operand for each thread: the least with which a block holds
+  //! rows.
   [[nodiscard]] constexpr int step_bytes() const { return tuning::block_threads * slots * element_bytes; }
 
-  //! Whether some GPU may lack that much. Interleaved teams must then take any pass, and so be able to sum a
-  //! gradient over rows.
+  //! Whether some GPU may lack that much. Interleaved teams are then the fallback for every pass, so their
+  //! kernel must be able to sum a gradient over rows.
   [[nodiscard]] constexpr bool may_go_unheld() const { return step_bytes() > tuning::surely_held_bytes; }
 };
 
 template <class Pass, class = make_indices<Pass::arity>, class = typename Pass::gradient_types>
 struct row_tile;
 
-//! A packet of the widest row or gradient fills one access.
+//! The layout of a pass's operands in shared memory. A packet of the widest array fills one vectorized
+//! access.
 template <class Pass, int... Is, class... Gradients>
 struct row_tile<Pass, indices<Is...>, type_list<Gradients...>> {
   template <int I>

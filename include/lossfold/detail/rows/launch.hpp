@@ -1,26 +1,17 @@
-//! From a pass over rows to kernel launches. Plain host code that knows no types.
+//! Launches the kernels of a pass over rows. Type-erased host code.
 #pragma once
 
 #include <algorithm>
 
-#include <lossfold/detail/device/context.hpp>
-#include <lossfold/detail/device/totals.hpp>
+#include <lossfold/detail/device/launch.hpp>
 #include <lossfold/detail/rows/pass_data.hpp>
 #include <lossfold/detail/rows/planner.hpp>
 
 namespace lossfold::detail {
 
-//! A pass over rows, compiled for a GPU.
-struct LOSSFOLD_LOCAL row_kernels {
-  void (*run)(device_context&, const row_kernels&, const row_pass_data&);
-  row_traits traits;
-  device_kernel strided;
-  device_kernel solo;  //!< This and the next only if the traits say that it reads rows.
-  device_kernel teams;
-  device_kernel finalize_totals;
-};
+using row_kernels = kernel_table<row_kernel_id, row_traits, row_pass_data>;
 
-//! Blocks are fewer than usual where each needs more of the shared memory to hold anything.
+//! Divides an SM's shared memory among the usual number of blocks, or among fewer if they could hold nothing.
 inline row_limits limits_for(const device_properties& device, const kernel_properties& code,
                              const row_traits& traits) {
   int blocks = std::min(code.resident_blocks, tuning::row_min_blocks);
@@ -31,40 +22,40 @@ inline row_limits limits_for(const device_properties& device, const kernel_prope
 
 LOSSFOLD_LOCAL inline void launch_rows_within(const row_limits& limits, device_context& context,
                                               const row_kernels& code, const row_pass_data& pass) {
+  using id = row_kernel_id;
   const workspace::frame reused = context.nested_frame();
   const row_planner planner(pass, code.traits, limits);
   const row_geometry geometry = planner.best();
   const index_t blocks = planner.grid(geometry);
 
-  const device_kernel& kernel = geometry.kind == team_kind::solo          ? code.solo
-                                : geometry.kind == team_kind::interleaved ? code.strided
-                                                                          : code.teams;
+  const id kernel = geometry.kind == team_kind::solo
+                        ? id::solo
+                        : (geometry.kind == team_kind::interleaved ? id::strided : id::team);
   launch_shape shape(blocks);
   shape.shared_bytes = planner.shared_bytes(geometry);
-  grid_mail mail{};
+  grid_scratch scratch{};
   if (geometry.kind == team_kind::cluster) {
     shape.cluster_blocks = geometry.blocks;
   } else if (geometry.kind == team_kind::grid) {
     shape.cooperative = true;
-    mail = {context.allocate_zeros<unsigned>(blocks / geometry.blocks),
-            context.allocate<unsigned char>(2 * blocks * tuning::most_row_state_bytes)};
+    scratch = {context.allocate_zeros<unsigned>(blocks / geometry.blocks),
+               context.allocate<unsigned char>(2 * blocks * tuning::most_row_state_bytes)};
   }
   const partials<void> totals = allocate_totals(context, pass, blocks, code.traits.state_bytes);
   context.launch(
-      kernel, shape,
-      {pass.functor, pass.reducer, pass.ports.data(), &geometry, pass.strides.data(), &totals, &mail});
-  launch_totals(context, code.finalize_totals, pass.reducer, pass.ports.data(), totals);
+      code[kernel], shape,
+      {pass.functor, pass.reducer, pass.ports.data(), &geometry, pass.strides.data(), &totals, &scratch});
+  launch_totals(context, code[id::finalize_totals], pass, totals);
 }
 
 LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernels& code,
                                        const row_pass_data& pass) {
-  row_limits limits =
-      limits_for(context.device(), context.properties_of(code.traits.reads_rows ? code.teams : code.strided),
-                 code.traits);
+  const device_kernel& typical = code[code.traits.reads_rows ? row_kernel_id::team : row_kernel_id::strided];
+  row_limits limits = limits_for(context.device(), context.properties_of(typical), code.traits);
   try {
     launch_rows_within(limits, context, code, pass);
   } catch (const cuda_error& error) {
-    // A shared GPU may give a context fewer multiprocessors than it reports. Nothing has run yet.
+    // A shared GPU may give a context fewer SMs than it reports. Nothing has run yet, so plan again.
     if (error.code() != cudaErrorCooperativeLaunchTooLarge) throw;
     limits.cooperates = false;
     launch_rows_within(limits, context, code, pass);

@@ -1,4 +1,7 @@
-//! Chooses the team that shares each row. Plain host code: it needs no GPU and knows no types.
+//! Plans the row kernel's geometry and grid. Type-erased host code, which needs no GPU.
+//!
+//! It takes the smallest team that can hold a row in shared memory, or a larger one if the rows are too few
+//! to fill the GPU. Rows along a strided axis get interleaved teams, whose loads coalesce across the rows.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +9,6 @@
 #include <cstdlib>
 #include <optional>
 
-#include <lossfold/detail/device/tuning.hpp>
 #include <lossfold/detail/rows/geometry.hpp>
 #include <lossfold/detail/rows/pass_data.hpp>
 
@@ -14,10 +16,10 @@ namespace lossfold::detail {
 
 //! What a GPU offers one row kernel.
 struct row_limits {
-  int resident_blocks;  //!< If each takes no more than `staging_bytes`.
+  int resident_blocks;  //!< On the whole GPU, if each takes `staging_bytes` of dynamic shared memory.
   int staging_bytes;
   int cluster_blocks;  //!< 1 without clusters.
-  bool cooperates;     //!< Whether a grid can be launched so that all its blocks are resident.
+  bool cooperates;     //!< Whether cooperative launches are available.
 };
 
 class row_planner {
@@ -31,7 +33,8 @@ class row_planner {
     if (most_steps_ == 0 && !can_interleave())
       reject("a row loss has too many arrays and sums for this GPU's shared memory");
     for (std::size_t i = 0; i < pass.arrays.size(); ++i) {
-      if (pass.arrays[i].is_row && (main_ < 0 || rank_of(i) > rank_of(main_))) main_ = static_cast<int>(i);
+      if (pass.arrays[i].is_row && (main_ < 0 || priority_of(i) > priority_of(main_)))
+        main_ = static_cast<int>(i);
     }
   }
 
@@ -43,7 +46,7 @@ class row_planner {
     return plan;
   }
 
-  //! Each group of `plan.blocks` blocks takes turns at the tasks. A grid's teams must all be resident.
+  //! Groups of `plan.blocks` blocks stride over the tasks. The blocks of `grid` teams must all be resident.
   [[nodiscard]] index_t grid(const row_geometry& plan) const {
     const index_t tiles = std::max<index_t>(ceil_div(plan.nest.tasks, plan.teams()), 1);
     const int waves = plan.kind == team_kind::grid
@@ -66,7 +69,7 @@ class row_planner {
     return traits_.may_go_unheld() || !pass_.has_row_gradient(role::per_output);
   }
 
-  //! Blocks start in order, so this is the row that a block will begin a moment later.
+  //! The prefetch distance. Blocks start in order, so another block will soon begin the row this far ahead.
   [[nodiscard]] int rows_ahead(const row_geometry& plan) const {
     if ((plan.kind != team_kind::block && plan.kind != team_kind::cluster) || plan.chunks > 1) return 0;
     const index_t turns = ceil_div(std::max<index_t>(plan.nest.rows, 1), grid(plan) / plan.blocks);
@@ -74,13 +77,15 @@ class row_planner {
                             static_cast<double>(plan.blocks * turns));
   }
 
-  //! The plan follows the first array that moves along the rows and, better still, across them.
-  [[nodiscard]] int rank_of(std::size_t array) const {
+  //! The plan is made for `main_`, the first array of the highest priority: one that is not broadcast along
+  //! the row, and preferably not across the rows either.
+  [[nodiscard]] int priority_of(std::size_t array) const {
     return 2 * int{pass_.strides[array].along != 0} + int{pass_.strides[array].across[0] != 0};
   }
 
-  //! Only a row that starts off a packet's boundary needs room for a head. Long rows go by cache lines. The
-  //! rows of one task must give each thread the same elements, so they have no heads.
+  //! The `alignment` of the plan. It is 1 if every row starts a packet anyway. Teams of whole blocks align to
+  //! cache lines. A gradient that is summed over rows allows no alignment, as each thread must get the same
+  //! indices in every row.
   [[nodiscard]] int alignment_for(index_t team_threads) const {
     const layout& array = pass_.arrays[main_].where;
     const row_strides& strides = pass_.strides[main_];
@@ -92,7 +97,7 @@ class row_planner {
                                   : traits_.slots * tuning::cache_line_bytes / tuning::packet_bytes;
   }
 
-  //! The packets of a row that fall to each of a team's threads.
+  //! How many packets of a row each thread of a team gets.
   [[nodiscard]] index_t share(index_t team_threads) const {
     return std::max<index_t>(
         ceil_div(pass_.nest.length + alignment_for(team_threads) - 1, traits_.slots * team_threads), 1);
@@ -119,13 +124,13 @@ class row_planner {
     return 2 * pass_.nest.tasks * team_threads > index_t{limits_.resident_blocks} * threads;
   }
 
-  //! Whether a team's threads have too much to hold, or too much to do while the GPU idles.
+  //! Whether the team should grow: its threads have too much to hold, or too much to do while SMs are idle.
   [[nodiscard]] bool wants_more(index_t team_threads) const {
     return share(team_threads) > (fills_gpu(team_threads) ? usual_steps_ : 2);
   }
 
   //! Whether an array's rows lie end to end, from the start of a packet.
-  [[nodiscard]] bool is_one_stretch(std::size_t array) const {
+  [[nodiscard]] bool is_contiguous(std::size_t array) const {
     const row_nest& nest = pass_.nest;
     const layout& where = pass_.arrays[array].where;
     return nest.rank == 1 && pass_.strides[array].along == 1 &&
@@ -133,14 +138,14 @@ class row_planner {
            where.address() % (where.element_size * traits_.slots) == 0;
   }
 
-  //! None if a row is too long for one thread.
+  //! Returns nothing if a row is too long for one thread.
   [[nodiscard]] std::optional<row_geometry> solo(bool is_strided) const {
     const row_nest& nest = pass_.nest;
     row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, 0, 0, false, false, 0};
     for (std::size_t i = 0; i < std::min<std::size_t>(pass_.arrays.size(), 64); ++i)
-      plan.together |= stl::uint64_t{is_one_stretch(i)} << i;
-    if (!is_one_stretch(main_)) plan.together = 0;
-    // Rows of an even number of packets would all start in the same few banks.
+      plan.together |= stl::uint64_t{is_contiguous(i)} << i;
+    if (!is_contiguous(main_)) plan.together = 0;
+    // Rows of an even number of packets would have bank conflicts.
     const bool is_padded = plan.together != 0 && nest.length % (index_t{2} * traits_.slots) == 0;
     const index_t pitch = nest.length + (is_padded ? traits_.slots : 0);
     const bool suits = plan.together != 0 || is_strided || nest.length <= tuning::most_scattered_solo;
@@ -165,14 +170,14 @@ class row_planner {
     return pass_.nest.length > index_t{lanes} * tuning::strided_lane_elements;
   }
 
-  //! For rows that no other team can take. These need no shared memory, and total a long row in double.
+  //! The fallback: interleaved teams need no dynamic shared memory, and sum a long row in double.
   [[nodiscard]] row_geometry unheld() const {
     int lanes = 1;
     while (lanes < threads && is_long(lanes)) lanes *= 2;
     return interleaved(lanes);
   }
 
-  //! None if the rows are too few and too long for that.
+  //! Returns nothing if the rows are too few and too long for interleaved teams.
   [[nodiscard]] std::optional<row_geometry> along_strided_axis() const {
     int lanes = 1;
     while (is_long(lanes) && !fills_gpu(lanes) && lanes < tuning::most_strided_lanes) lanes *= 2;
@@ -196,7 +201,7 @@ class row_planner {
     return choose_blocks();
   }
 
-  //! Where clusters are missing or small, blocks of a grid hold a row, so that its gradient needs no second
+  //! Where clusters are missing or small, a `grid` team holds the row, so that the gradient needs no second
   //! read.
   [[nodiscard]] std::optional<row_geometry> in_place_of_cluster() const {
     const bool has_gradient = pass_.has_row_gradient(role::store) || pass_.has_row_gradient(role::per_output);
@@ -214,7 +219,7 @@ class row_planner {
            share(team_threads()) > (fills_gpu(team_threads()) ? most_steps_ : usual_steps_))
       blocks *= 2;
 
-    // Rows that are too few, or too long, for such teams are spread over the whole GPU.
+    // Rows that are too few or too long for a block or a cluster are spread over the whole GPU.
     const index_t longest = index_t{usual_steps_} * tuning::most_row_chunks;
     const index_t packets = share(team_threads());
     if (!limits_.cooperates) {

@@ -1,4 +1,7 @@
-//! A short row that one thread has to itself, as `row_context` reaches it. A part is one element.
+//! The `Row` (kernel.cuh) that one thread holds in shared memory and reduces alone.
+//!
+//! If a warp's rows lie end to end, they move together: the warp copies that stretch in coalesced packets,
+//! and writes the gradients back in the same way. A part, in the access concept, is one element.
 #pragma once
 
 #include <lossfold/detail/rows/absorb.cuh>
@@ -7,11 +10,11 @@
 
 namespace lossfold::detail {
 
-//! As `row_team`.
+//! The team (kernel.cuh) of one thread.
 struct solo_team {
-  LOSSFOLD_DEVICE solo_team(const row_geometry& /*geometry*/, const grid_mail& /*mail*/) {}
+  LOSSFOLD_DEVICE solo_team(const row_geometry& /*geometry*/, const grid_scratch& /*scratch*/) {}
 
-  static LOSSFOLD_DEVICE int number() { return static_cast<int>(threadIdx.x); }
+  static LOSSFOLD_DEVICE int number() { return thread_index(); }
   static LOSSFOLD_DEVICE int lane() { return 0; }
   static LOSSFOLD_DEVICE int group() { return static_cast<int>(blockIdx.x); }
   static LOSSFOLD_DEVICE int rank() { return 0; }
@@ -29,7 +32,6 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
   static constexpr bool sums_over_rows = false;
   static constexpr int min_blocks = tuning::row_min_blocks;
 
-  //! The whole warp calls it. Unless it is `kept`, it touches nothing of the row.
   LOSSFOLD_DEVICE solo_row(const row_place<Pass>& place, team_type& /*team*/, bool exists, bool kept)
       : place_(place), all_exist_(__all_sync(~0U, exists) != 0) {
     const bool all_kept = __all_sync(~0U, kept) != 0;
@@ -70,12 +72,10 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     gradients_ = gradients_ + slopes(part_);
   }
 
-  //! For a row that is dropped.
   LOSSFOLD_DEVICE void clear_gradients() {
     if constexpr (Pass::gradient_count > 0) write_gradients<0>(T(0), [](solo_row& /*part*/) {});
   }
 
-  //! The whole warp calls it, once its rows are done.
   LOSSFOLD_DEVICE void finish() const {
     __syncwarp();
     (store_together<Gradients, Variables>(), ...);
@@ -98,7 +98,7 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
   [[nodiscard]] LOSSFOLD_DEVICE Item* staged(int index) const {
     const row_geometry& geometry = place_.geometry;
     return staging_at<Pass, I, Item>(geometry) +
-           (static_cast<int>(threadIdx.x) * geometry.thread_pitch + index * geometry.element_pitch);
+           (thread_index() * geometry.thread_pitch + index * geometry.element_pitch);
   }
 
   template <int I, operand_mask Operands>
@@ -114,7 +114,7 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     return array < 64 && (place_.geometry.together >> array & 1U) != 0;
   }
 
-  //! The start of the warp's rows.
+  //! The start of the warp's rows in global memory.
   template <class Item>
   [[nodiscard]] LOSSFOLD_DEVICE Item* stretch_of(int array) const {
     return place_.template start_of<Item>(array) - lane() * length();
@@ -144,7 +144,7 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
       move(stretch + i * slots, shared + padded(i));
   }
 
-  //! What `load` does, for code that does not copy asynchronously.
+  //! `load` for code before sm_80, which has no asynchronous copies.
   template <int I>
   LOSSFOLD_DEVICE void load_in_batches(bool kept, bool all_kept) const {
     using item = item_of<I>;
@@ -185,7 +185,8 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     }
   }
 
-  //! Until it goes, such a gradient waits in its operand's place.
+  //! Whether the warp stores this gradient as one stretch. Until then it replaces its operand in shared
+  //! memory.
   template <int Gradient, int Variable>
   [[nodiscard]] LOSSFOLD_DEVICE bool leaves_together() const {
     return sizeof(gradient_of<Gradient>) == sizeof(item_of<Variable>) && all_exist_ &&
@@ -213,7 +214,7 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     }
   }
 
-  //! The next element of a gradient, in either memory.
+  //! Where the next element of a gradient goes, in shared or global memory.
   template <class Item>
   struct target {
     Item* next;

@@ -1,16 +1,16 @@
-//! Moves a thread's part of a row from global to shared memory. Sweeps read only the shared copy, so
-//! they are the same for every stride and alignment.
+//! Copies a thread's share of a row from global to shared memory. Sweeps read only that copy, so their code
+//! is the same for every stride and alignment.
 #pragma once
 
-#include <lossfold/detail/device/barriers.cuh>
 #include <lossfold/detail/device/block_reduce.cuh>
+#include <lossfold/detail/device/copy.cuh>
 #include <lossfold/detail/device/packet.cuh>
 #include <lossfold/detail/rows/geometry.hpp>
 
 namespace lossfold::detail {
 
-//! Asks the L2 cache for the whole packets between two addresses.
-LOSSFOLD_DEVICE void prefetch_stretch([[maybe_unused]] const void* begin, [[maybe_unused]] const void* end) {
+//! Prefetches the whole packets between two addresses into L2. It does nothing before sm_90.
+LOSSFOLD_DEVICE void prefetch_range([[maybe_unused]] const void* begin, [[maybe_unused]] const void* end) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   constexpr stl::uintptr_t rest = tuning::packet_bytes - 1;
   const auto first = (reinterpret_cast<stl::uintptr_t>(begin) + rest) & ~rest;
@@ -21,7 +21,7 @@ LOSSFOLD_DEVICE void prefetch_stretch([[maybe_unused]] const void* begin, [[mayb
 #endif
 }
 
-//! A block's room for operand `I`.
+//! The block's shared memory for operand `I`.
 template <class Pass, int I, class Item>
 LOSSFOLD_DEVICE Item* staging_at(const row_geometry& geometry) {
   return reinterpret_cast<Item*>(static_cast<char*>(staging_memory()) +
@@ -41,7 +41,7 @@ struct row_place {
   const row_strides* strides;
   const typename Pass::offsets& offsets;
   index_t task;
-  bool is_first;  //!< Of its task's rows.
+  bool is_first;  //!< Whether this is the first row of its task.
 
   template <class Item>
   [[nodiscard]] LOSSFOLD_DEVICE Item* start_of(int array) const {
@@ -50,7 +50,7 @@ struct row_place {
 
   [[nodiscard]] LOSSFOLD_DEVICE role part(int array) const { return pass.sink.ports[array].part; }
 
-  //! For a gradient that is summed over rows.
+  //! Adds to the task's scratch of a gradient that is summed over rows.
   LOSSFOLD_DEVICE void add_to_task(int array, index_t index, double slope) const {
     double& sum = typed<double*>(pass.sink.ports[array])[task * geometry.nest.length + index];
     sum = is_first ? slope : sum + slope;
@@ -62,8 +62,8 @@ LOSSFOLD_DEVICE bool is_aligned(const void* address) {
   return reinterpret_cast<stl::uintptr_t>(address) % sizeof(Packet) == 0;
 }
 
-//! A thread's packets of one chunk. Packet `step` starts at element `first + step * stride`, and the row has
-//! the elements from `first + begin` to before `first + end`.
+//! A thread's packets of one chunk, of `Slots` elements each. Packet `step` starts at element
+//! `first + step * stride` of the row. Offsets count from `first`, and those in `[begin, end)` exist.
 template <int Slots>
 struct chunk_place {
   index_t first;
@@ -74,12 +74,12 @@ struct chunk_place {
   [[nodiscard]] LOSSFOLD_DEVICE bool is_full(int offset) const {
     return offset >= begin && offset + Slots <= end;
   }
-  //! How many offsets, from `begin` on, are full.
+  //! How many offsets, from `begin` on, could start a full packet.
   [[nodiscard]] LOSSFOLD_DEVICE unsigned full_starts() const { return ::max(end - begin - Slots + 1, 0); }
   [[nodiscard]] LOSSFOLD_DEVICE bool has(int offset) const { return offset >= begin && offset < end; }
 
-  //! Starts to copy the packets of an array whose element `first` is at `from`. Whole ones go first, as the
-  //! others may have to wait for their elements. Padding becomes zero.
+  //! Starts to copy the packets of an array whose element `first` is at `from`. Full packets go first, since
+  //! partial ones are copied synchronously. Their missing elements become zero.
   template <class T>
   LOSSFOLD_DEVICE void load(const T* from, index_t along, packet<T, Slots>* staged) const {
     using packet_type = packet<T, Slots>;

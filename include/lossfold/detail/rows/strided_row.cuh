@@ -1,5 +1,7 @@
-//! A row along a strided axis, as `row_context` reaches it. Neighbouring threads have neighbouring rows, and
-//! each sweep reads global memory. A part is a batch of elements.
+//! The `Row` (kernel.cuh) that an interleaved team reads from global memory in every sweep.
+//!
+//! It is for rows along a strided axis, and for rows that no other team can take. A part, in the access
+//! concept, is a batch of consecutive elements, whose loads are in flight together.
 #pragma once
 
 #include <lossfold/detail/rows/absorb.cuh>
@@ -9,7 +11,7 @@
 
 namespace lossfold::detail {
 
-//! A block's rows are a few cache lines wide. This gets the next block's lines in the same DRAM request.
+//! A block's rows are a few cache lines wide. This also prefetches the next block's lines into L2.
 template <class T>
 LOSSFOLD_DEVICE T load_with_neighbours(const T* item) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -93,7 +95,6 @@ class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
     for (int slot = 0; slot < batch; ++slot) gradients_[slot] = gradients_[slot] + slopes(part_[slot]);
   }
 
-  //! For a row that is dropped.
   LOSSFOLD_DEVICE void clear_gradients() {
     if constexpr (Pass::gradient_count > 0) write_gradients<0>(T(0), [](strided_row& /*part*/) {});
   }
@@ -133,10 +134,10 @@ class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
     }
   }
 
-  //! From the row's end back, where the cache still has what the last sweep read.
+  //! Runs backwards from the row's end, which the last sweep left in the cache.
   template <operand_mask Operands, class Run>
   LOSSFOLD_DEVICE void write_gradients(T zero, const Run& run) {
-    // Another thread may still have to pick an element that this one is about to overwrite.
+    // Another thread may still have to read, through `at`, an element that this one is about to overwrite.
     if (place_.geometry.overwrites_rows) team_.synchronize();
 #pragma unroll 1
     for (index_t first = ((size() - 1) & -stride()) + team_.lane() * batch; first >= 0; first -= stride()) {

@@ -1,4 +1,8 @@
-//! How the threads that share a row combine their states. Teams may branch apart; a team's threads may not.
+//! The team (kernel.cuh) that is part of a warp, a block, a cluster, or several blocks of a cooperative
+//! launch.
+//!
+//! Within a warp it reduces by shuffles, and within a block by the backend. The blocks of a cluster then send
+//! their results to each other's shared memory, and those of a grid exchange theirs through global memory.
 #pragma once
 
 #include <lossfold/detail/device/barriers.cuh>
@@ -8,29 +12,25 @@
 
 namespace lossfold::detail {
 
+//! `Backend` models the concept in device_executor.hpp. The kind of team is chosen at run time.
 template <class Backend>
 class row_team {
  public:
-  //! The whole block calls it.
-  LOSSFOLD_DEVICE row_team(const row_geometry& geometry, const grid_mail& mail)
-      : geometry_(geometry), mail_(mail) {
+  LOSSFOLD_DEVICE row_team(const row_geometry& geometry, const grid_scratch& scratch)
+      : geometry_(geometry), scratch_(scratch) {
     if (!is(team_kind::cluster)) return;
-    if (thread() < 2) barrier(thread()).initialize(1);
+    if (thread_index() < 2) barrier(thread_index()).initialize(1);
     __syncthreads();
     start_cluster();
   }
 
-  //! Which of its block's teams this thread is in, and which of that team's threads in the block it is.
-  [[nodiscard]] LOSSFOLD_DEVICE int number() const { return thread() >> geometry_.lane_bits; }
-  [[nodiscard]] LOSSFOLD_DEVICE int lane() const { return thread() & (geometry_.lanes() - 1); }
-
-  //! Which group of blocks this one is in, and which of them it is.
+  [[nodiscard]] LOSSFOLD_DEVICE int number() const { return thread_index() >> geometry_.lane_bits; }
+  [[nodiscard]] LOSSFOLD_DEVICE int lane() const { return thread_index() & (geometry_.lanes() - 1); }
   [[nodiscard]] LOSSFOLD_DEVICE int group() const { return group_; }
   [[nodiscard]] LOSSFOLD_DEVICE int rank() const {
     return static_cast<int>(blockIdx.x) - group_ * geometry_.blocks;
   }
 
-  //! Gives every thread the same bits.
   template <class Reducer, class State>
   LOSSFOLD_DEVICE State all_reduce(State state) {
     static_assert(sizeof(State) <= tuning::most_row_state_bytes,
@@ -40,25 +40,24 @@ class row_team {
       const int lanes = geometry_.lanes();
       const unsigned members = members_of(lanes);
       state = with_one_anchor<Reducer>(state, lanes, members);
-      return from_lane(reduce_in_warp(state, lanes, row_merge<Reducer>{}, members), thread() & -lanes,
-                       members);
+      return shuffle_from(reduce_in_warp(state, lanes, row_merge<Reducer>{}, members),
+                          thread_index() & -lanes, members);
     }
 
     state = with_one_anchor<Reducer>(state, tuning::warp_threads, ~0U);
     __shared__ shared_states<State, 1> result;
-    state = Backend::template reduce<tuning::block_threads>(state, combine);
+    state = reduce_block<Backend>(state, combine);
     if (is(team_kind::grid)) {
       state = across_grid(state, Reducer::template identity<State>(), combine);
-    } else if (is(team_kind::cluster) && thread() < tuning::warp_threads) {
+    } else if (is(team_kind::cluster) && thread_index() < tuning::warp_threads) {
       state = across_cluster(state, combine);
     }
-    // The barrier in the next block reduction comes between this read and the next write.
-    if (thread() == 0) result[0] = state;
+    // The barrier in the next block reduction separates the read below from the next write.
+    if (thread_index() == 0) result[0] = state;
     __syncthreads();
     return result[0];
   }
 
-  //! What any thread read before it, it read before any thread writes after it.
   LOSSFOLD_DEVICE void synchronize() {
     if (is(team_kind::warp)) {
       __syncwarp(members_of(geometry_.lanes()));
@@ -67,12 +66,11 @@ class row_team {
     } else if (is(team_kind::cluster)) {
       synchronize_cluster();
     } else {
-      synchronize_blocks(mail_.arrivals + group_, ++turn_ * geometry_.blocks);
+      synchronize_blocks(scratch_.arrivals + group_, ++phase_ * geometry_.blocks);
     }
   }
 
  private:
-  static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
   [[nodiscard]] LOSSFOLD_DEVICE bool is(team_kind kind) const { return geometry_.kind == kind; }
 
   static LOSSFOLD_DEVICE phase_barrier& barrier(int which) {
@@ -81,10 +79,10 @@ class row_team {
   }
 
   static LOSSFOLD_DEVICE unsigned members_of(int lanes) {
-    return ~0U >> (tuning::warp_threads - lanes) << (thread() & (tuning::warp_threads - lanes));
+    return ~0U >> (tuning::warp_threads - lanes) << (thread_index() & (tuning::warp_threads - lanes));
   }
 
-  //! With one anchor for a warp's lanes, each step of their tree is a plain sum.
+  //! Rebases the lanes' states to their common maximum, so that each step of the shuffle tree is a plain sum.
   template <class Reducer, class State>
   static LOSSFOLD_DEVICE State with_one_anchor(const State& state, [[maybe_unused]] int lanes,
                                                [[maybe_unused]] unsigned members) {
@@ -99,7 +97,8 @@ class row_team {
   static LOSSFOLD_DEVICE V highest(V anchor, int lanes, unsigned members) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     if constexpr (scalar::is_float<V>) {
-      // One instruction finds the greatest integer. Negative floats are in order once their bits are flipped.
+      // `redux` takes only integers. Floats order as integers do once a negative one's other bits are
+      // flipped.
       const auto flipped = [](int bits) { return bits < 0 ? bits ^ stl::numeric_limits<int>::max() : bits; };
       if (members == ~0U)
         return same_bits<V>(flipped(__reduce_max_sync(~0U, flipped(same_bits<int>(anchor)))));
@@ -112,47 +111,43 @@ class row_team {
     return anchor;
   }
 
-  template <class State>
-  static LOSSFOLD_DEVICE State from_lane(const State& state, int lane, unsigned members) {
-    return move_words(state, [&](unsigned word) { return __shfl_sync(members, word, lane); });
-  }
+  // Both exchanges below are double-buffered. A buffer is written again only after the next exchange, by
+  // which time all its readers are done with it.
 
-  // Each exchange below has two buffers, and uses them in turn. A buffer is written again only after the
-  // next exchange, which all its readers have then reached.
-
-  //! The first warp calls it, and its first thread gives and gets a state.
+  //! The first warp must call it. Only thread 0's state and result count.
   template <class State, class Combine>
   LOSSFOLD_DEVICE State across_cluster(const State& own, const Combine& combine) {
     __shared__ shared_states<State, 2 * tuning::most_cluster_blocks> inboxes;
-    State* const inbox = &inboxes[static_cast<int>(turn_ & 1U) * tuning::most_cluster_blocks];
-    phase_barrier& arrivals = barrier(static_cast<int>(turn_ & 1U));
-    if (thread() == 0) arrivals.arrive_expecting(geometry_.blocks * static_cast<int>(sizeof(State)));
+    State* const inbox = &inboxes[static_cast<int>(phase_ & 1U) * tuning::most_cluster_blocks];
+    phase_barrier& arrivals = barrier(static_cast<int>(phase_ & 1U));
+    if (thread_index() == 0) arrivals.arrive_expecting(geometry_.blocks * static_cast<int>(sizeof(State)));
     auto* place = reinterpret_cast<unsigned*>(inbox + rank());
-    move_words(from_lane(own, 0, ~0U), [&](unsigned word) {
-      if (thread() < geometry_.blocks) arrivals.send(thread(), place++, word);
+    move_words(shuffle_from(own, 0, ~0U), [&](unsigned word) {
+      if (thread_index() < geometry_.blocks) arrivals.send(thread_index(), place++, word);
       return word;
     });
-    arrivals.wait_as_warp(turn_++ / 2);
-    return reduce_in_warp(inbox[thread() & (geometry_.blocks - 1)], geometry_.blocks, combine);
+    arrivals.wait_as_warp(phase_++ / 2);
+    return reduce_in_warp(inbox[thread_index() & (geometry_.blocks - 1)], geometry_.blocks, combine);
   }
 
-  //! The whole block calls it, and its first thread gives and gets a state.
+  //! The whole block must call it. Only thread 0's state and result count.
   template <class State, class Combine>
   LOSSFOLD_DEVICE State across_grid(const State& own, State total, const Combine& combine) {
-    const index_t box = (2 * index_t{group_} + (turn_ & 1U)) * geometry_.blocks;
-    auto* const posted = reinterpret_cast<State*>(mail_.states + box * tuning::most_row_state_bytes);
-    if (thread() == 0) posted[rank()] = own;
-    synchronize_blocks(mail_.arrivals + group_, ++turn_ * geometry_.blocks);
-    if (thread() >= tuning::warp_threads) return total;
+    const index_t box = (2 * index_t{group_} + (phase_ & 1U)) * geometry_.blocks;
+    auto* const posted = reinterpret_cast<State*>(scratch_.states + box * tuning::most_row_state_bytes);
+    if (thread_index() == 0) posted[rank()] = own;
+    synchronize_blocks(scratch_.arrivals + group_, ++phase_ * geometry_.blocks);
+    if (thread_index() >= tuning::warp_threads) return total;
 #pragma unroll 1
-    for (int i = thread(); i < geometry_.blocks; i += tuning::warp_threads) total = combine(total, posted[i]);
+    for (int i = thread_index(); i < geometry_.blocks; i += tuning::warp_threads)
+      total = combine(total, posted[i]);
     return reduce_in_warp(total, tuning::warp_threads, combine);
   }
 
   const row_geometry& geometry_;
-  const grid_mail& mail_;
+  const grid_scratch& scratch_;
   int group_ = static_cast<int>(blockIdx.x) / geometry_.blocks;
-  unsigned turn_ = 0;
+  unsigned phase_ = 0;
 };
 
 }  // namespace lossfold::detail

@@ -1,4 +1,7 @@
-//! A row that a team of threads shares, as `row_context` reaches it. A part is one packet of a thread.
+//! The `Row` (kernel.cuh) that a warp or blocks share, and hold in shared memory a chunk at a time.
+//!
+//! Each thread copies and reads only its own packets, so a sweep needs no barrier. A row of several chunks is
+//! loaded again in every sweep. A part, in the access concept, is one packet.
 #pragma once
 
 #include <lossfold/detail/rows/absorb.cuh>
@@ -15,10 +18,9 @@ template <class Pass, int... Is, int... Gradients>
 class team_row<Pass, indices<Is...>, indices<Gradients...>> {
  public:
   using team_type = row_team<typename Pass::sink_type::backend_type>;
-  static constexpr bool sums_over_rows = true;  //!< Whether its tasks may have several rows.
+  static constexpr bool sums_over_rows = true;
   static constexpr int min_blocks = tuning::row_min_blocks;
 
-  //! Unless it is `kept`, it touches nothing of the row.
   LOSSFOLD_DEVICE team_row(const row_place<Pass>& place, team_type& team, bool /*exists*/, bool kept)
       : place_(place), team_(team) {
     if (geometry().alignment > 1) (find_head<Is>(), ...);
@@ -87,7 +89,6 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     }
   }
 
-  //! For a row that is dropped.
   LOSSFOLD_DEVICE void clear_gradients() {
     if constexpr (Pass::gradient_count > 0) write_gradients<0>(T(0), [](team_row& /*part*/) {});
   }
@@ -109,7 +110,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   template <int I>
   [[nodiscard]] LOSSFOLD_DEVICE packet<item_of<I>, slots>* staged(int step) const {
     return staging_at<Pass, I, packet<item_of<I>, slots>>(geometry()) +
-           (step * tuning::block_threads + static_cast<int>(threadIdx.x));
+           (step * tuning::block_threads + thread_index());
   }
 
   template <class Item>
@@ -142,7 +143,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
             left < 0 ? 0 : static_cast<int>(least(left, span))};
   }
 
-  //! Brings this block's share of a later row to the L2 cache, so that DRAM is busy while blocks compute.
+  //! Prefetches this block's share of a later row into L2, so that DRAM stays busy while blocks compute.
   LOSSFOLD_DEVICE void prefetch_row(index_t row) const {
     if (row >= geometry().nest.rows) return;
     const Pass& pass = place_.pass;
@@ -156,11 +157,11 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     if constexpr (Pass::template is_row<I>) {
       const auto* first = place_.pass.template source<I>() + offset;
       if (place_.strides[Pass::source_port(I)].along == 1)
-        prefetch_stretch(first + chunk_.begin, first + chunk_.end);
+        prefetch_range(first + chunk_.begin, first + chunk_.end);
     }
   }
 
-  //! Makes a chunk current, and starts to copy what is missing of its `Operands`.
+  //! Makes a chunk current, and starts to copy those of its `Operands` that are not held yet.
   template <operand_mask Operands>
   LOSSFOLD_DEVICE void hold(int chunk) {
     if (chunk != current_) {
@@ -181,7 +182,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     }
   }
 
-  //! Starts with the chunk that is held, so sweeps run to and fro, and find their next chunks in the cache.
+  //! Starts with the chunk that is held. So sweeps alternate in direction, and find the next chunks in L2.
   template <operand_mask Operands, class Visit>
   LOSSFOLD_DEVICE void for_each_chunk(const Visit& visit) {
     const int direction = current_ == 0 ? 1 : -1;
@@ -200,7 +201,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
       visit(offset, step);
   }
 
-  //! Returns the step that follows them.
+  //! Returns the step after the last full packet.
   template <class Visit>
   LOSSFOLD_DEVICE int for_each_full_packet(const Visit& visit) const {
     int step = chunk_.begin > 0 ? 1 : 0;
@@ -237,7 +238,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   template <operand_mask Operands, class Run>
   LOSSFOLD_DEVICE void write_gradients(T zero, const Run& run) {
-    // Another thread may still have to pick an element that this one is about to overwrite.
+    // Another thread may still have to read, through `at`, an element that this one is about to overwrite.
     if (geometry().overwrites_rows) team_.synchronize();
     for_each_chunk<Operands>([&](bool /*is_first_chunk*/) {
       const auto targets = tuple_of(chunk_of<gradient_of<Gradients>>(Pass::gradient_port(Gradients))...);
@@ -289,7 +290,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   row_place<Pass> place_;
   team_type& team_;
-  int head_ = 0;  //!< The elements between a packet's boundary and the row.
+  int head_ = 0;  //!< The elements between the start of the first packet and the start of the row.
   int current_ = 0;
   operand_mask held_ = 0;
   chunk_place<slots> chunk_{};

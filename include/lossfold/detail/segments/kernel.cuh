@@ -1,15 +1,21 @@
-//! The kernels for a pass with segments. Every block has as many elements and ends as any other, so the time
-//! does not depend on how the segments' lengths vary.
+//! The kernels for a pass with segments: a segmented reduction, balanced by merge path (pass.hpp).
+//!
+//! 1. `find_tiles` searches the offsets for the start of each tile.
+//! 2. A block of `segment_kernel` evaluates a tile with coalesced loads, and writes the states to shared
+//!    memory. Each thread then reduces consecutive states, and a block-wide segmented scan joins the segments
+//!    that cross threads. The block leaves a carry for the segments that cross its first and last item.
+//! 3. `finalize_segments` joins the blocks' carries with the same scan. If any offset was invalid, it
+//!    overwrites every output with NaN.
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>
-#include <lossfold/detail/device/line_place.cuh>
+#include <lossfold/detail/device/one_axis_place.cuh>
 #include <lossfold/detail/segments/scan.cuh>
 #include <lossfold/detail/segments/tile.cuh>
 
 namespace lossfold::detail {
 
-//! A template, so that it is compiled only where it is used.
+//! One thread for each tile. `Sink` is unused: it makes this a template, which is compiled only if needed.
 template <class Sink>
 __global__ void __launch_bounds__(tuning::block_threads)
     find_tiles(const __grid_constant__ segment_geometry geometry) {
@@ -21,10 +27,11 @@ __global__ void __launch_bounds__(tuning::block_threads)
   geometry.ends_before[tile] = ends_among(least(tile * geometry.tile_items, offsets.items()), offsets);
 }
 
-//! The mask drops the elements that a tile lacks, so only loads and stores test for them.
+//! A cursor (device/tile.cuh) of `Items` steps. The pass's mask drops the elements that a tile lacks, so only
+//! loads and stores check bounds. Unless `MayStoreValue`, the store of the value is compiled out.
 template <int Items, bool MayStoreValue>
-struct segment_cursor : scalar_cursor<line_place<Items>> {
-  using base = scalar_cursor<line_place<Items>>;
+struct segment_cursor : scalar_cursor<one_axis_place<Items>> {
+  using base = scalar_cursor<one_axis_place<Items>>;
   using base::load;
 
   static LOSSFOLD_DEVICE bool has(int /*step*/, int /*slot*/) { return true; }
@@ -40,7 +47,7 @@ struct segment_cursor : scalar_cursor<line_place<Items>> {
         if (step * tuning::block_threads < left) loaded.items[step][0] = *data;
       }
     };
-    // A constant stride spares two instructions for each element.
+    // A constant stride saves two instructions for each element.
     this->strides[array] == 1 ? load_every(tuning::block_threads) : load_every(this->step_stride(array));
     return loaded;
   }
@@ -52,7 +59,8 @@ struct segment_cursor : scalar_cursor<line_place<Items>> {
   }
 };
 
-//! Loads a tile's sources in two goes, as those that are per segment have to wait for the ends.
+//! Loads a tile's sources in two steps: `load` those with a number for each element, and, once the tile's
+//! ends are known, `gather` those with a number for each segment.
 template <class Segmented, class = typename Segmented::pass::source_indices>
 struct segment_sources;
 
@@ -64,7 +72,7 @@ struct segment_sources<Segmented, indices<Sources...>> {
   using cursor_type = segment_cursor<items, Segmented::may_store_value>;
   static constexpr int first_source = Pass::sink_type::channel_count;
 
-  //! 1 for the tile's elements from `begin` to before `end`.
+  //! The mask, as a loaded tile: 1 for the block's elements in `[begin, end)`, and else 0.
   struct coverage {
     unsigned steps;
 
@@ -93,7 +101,7 @@ struct segment_sources<Segmented, indices<Sources...>> {
     return tuple_of(load_one<Sources>(pass, cursor, covered)...);
   }
 
-  //! The whole block calls it.
+  //! The whole block must call it.
   template <class Tiles>
   static LOSSFOLD_DEVICE void gather([[maybe_unused]] const Pass& pass,
                                      [[maybe_unused]] const cursor_type& cursor,
@@ -119,8 +127,9 @@ struct segment_sources<Segmented, indices<Sources...>> {
   }
 };
 
+//! `Segmented` is a `segment_pass`.
 template <class Segmented>
-__global__ void __launch_bounds__(tuning::block_threads, segment_blocks<typename Segmented::pass>)
+__global__ void __launch_bounds__(tuning::block_threads, segment_min_blocks<typename Segmented::pass>)
     segment_kernel(const __grid_constant__ typename Segmented::pass::functor_type f,
                    const __grid_constant__ typename Segmented::pass::reducer_type reducer,
                    const __grid_constant__ values<port, Segmented::pass::array_count> ports,
@@ -135,7 +144,7 @@ __global__ void __launch_bounds__(tuning::block_threads, segment_blocks<typename
   using tile_type = segment_tile<sources::items>;
   static_assert(sizeof(narrow) <= tuning::most_segment_state_bytes,
                 "lossfold: with segments, a reducer's state and the derivatives must fit in 128 bytes");
-  // Not static, as a debug build pads a kernel's static arrays to the size of other kernels'.
+  // Dynamic shared memory, as a debug build pads a kernel's static arrays to the size of other kernels'.
   auto* const states = static_cast<narrow*>(staging_memory());
   __shared__ typename tile_type::storage cuts;
   const Pass pass = begin_pass<Pass>(f, reducer, ports);
@@ -161,7 +170,7 @@ __global__ void __launch_bounds__(tuning::block_threads, segment_blocks<typename
       if (threadIdx.x == 0) atomicOr(geometry.is_invalid, 1);
       break;
     }
-    // Not sooner, or the offsets would queue behind the wait for it.
+    // Load the next tile's bound only now: any earlier, the loads of the offsets would stall behind it.
     ends_before = ends_after;
     ends_after = geometry.ends_before[least(number + 2, geometry.tiles)];
     sources::gather(pass, cursor, tile, tiles);
@@ -175,7 +184,8 @@ __global__ void __launch_bounds__(tuning::block_threads, segment_blocks<typename
     __syncthreads();
     if (!sink.has(role::per_output)) continue;
 
-    // A thread's first segment may have begun before its slots. The others are written side by side.
+    // A thread's first segment may have begun in earlier threads, so it needs the scan. The other segments
+    // are complete in shared memory, and adjacent threads write adjacent ones.
     own = tile.reduce_runs(sink, states);
     const auto before = scan_runs(sink, open_segment<state>{sink.widen(own), tile.has_cut()}, carried);
     if (tile.has_cut()) {
@@ -187,7 +197,7 @@ __global__ void __launch_bounds__(tuning::block_threads, segment_blocks<typename
       }
     }
 #pragma unroll 1
-    for (int end = static_cast<int>(threadIdx.x); end < tile.ends; end += tuning::block_threads) {
+    for (int end = thread_index(); end < tile.ends; end += tuning::block_threads) {
       if (!tile.follows_another(end)) continue;
       own = tile.is_empty(end) ? sink.template identity<narrow>() : states[tile.place(end)];
       close_segment(sink, strides.items, tile.first_end + end, sink.widen(own));
@@ -202,15 +212,15 @@ __global__ void __launch_bounds__(tuning::block_threads, segment_blocks<typename
 }
 
 //! Sets every bit of the outputs, which makes a floating-point number of any type NaN.
-LOSSFOLD_DEVICE void spoil(const port& output, index_t stride, index_t element_size,
-                           const segment_offsets& offsets) {
+LOSSFOLD_DEVICE void fill_with_nan(const port& output, index_t stride, index_t element_size,
+                                   const segment_offsets& offsets) {
   const index_t count =
       output.part == role::store ? offsets.elements : (output.part == role::total ? 1 : offsets.ends - 1);
   for (index_t i = threadIdx.x; output.part != role::skip && i < count; i += tuning::block_threads)
     memset(static_cast<char*>(output.data) + i * stride * element_size, 0xFF, element_size);
 }
 
-//! One block closes the first segment of each block of the pass.
+//! Writes the first segment that ends in each block of `segment_kernel`. The grid is one block.
 template <class Sink>
 __global__ void __launch_bounds__(tuning::block_threads)
     finalize_segments(const __grid_constant__ typename Sink::reducer_type reducer,
@@ -225,13 +235,13 @@ __global__ void __launch_bounds__(tuning::block_threads)
   if (*geometry.is_invalid != 0) {
 #pragma unroll 1
     for (int i = 0; i < Sink::channel_count; ++i)
-      spoil(ports[i], strides[i], element_sizes[i], geometry.offsets);
+      fill_with_nan(ports[i], strides[i], element_sizes[i], geometry.offsets);
     return;
   }
   open carried{sink.identity(), false};
 #pragma unroll 1
   for (int first = 0; first < carries.splits && sink.has(role::per_output); first += tuning::block_threads) {
-    const int block = first + static_cast<int>(threadIdx.x);
+    const int block = first + thread_index();
     const open own = block < carries.splits ? open{carries.states[block].tail, carries.states[block].has_end}
                                             : open{sink.identity(), false};
     const open before = scan_runs(sink, own, carried);

@@ -1,11 +1,11 @@
-//! Joins the pieces of segments that threads, or blocks, leave open.
+//! A block-wide segmented scan, which joins the unfinished segments that threads, or blocks, leave.
 #pragma once
 
 #include <lossfold/detail/device/block_reduce.cuh>
 
 namespace lossfold::detail {
 
-//! The state of a run's elements after its last end.
+//! For a run of consecutive items: the state of the elements after its last end, or of all if it has none.
 template <class State>
 struct open_segment {
   State state;
@@ -17,17 +17,18 @@ LOSSFOLD_DEVICE Open join_runs(const Sink& sink, const Open& earlier, const Open
   return later.has_end ? later : Open{sink(earlier.state, later.state), earlier.has_end};
 }
 
-//! The threads' runs follow `carried`, in order. Returns what is open before this thread's, and leaves in
-//! `carried` what is open after all. The whole block calls it, and must synchronize before it does again.
+//! An exclusive scan of the threads' runs, which follow `carried`. Returns the segment that is open before
+//! this thread's run, and leaves in `carried` the one that is open after the last. The whole block must call
+//! it, and synchronize before it calls it again.
 template <class Sink, class Open>
 LOSSFOLD_DEVICE Open scan_runs(const Sink& sink, Open own, Open& carried) {
   constexpr int lanes = tuning::warp_threads;
   constexpr int warps = tuning::block_threads / lanes;
   __shared__ shared_states<Open, warps> of_warps;
-  const int lane = static_cast<int>(threadIdx.x) % lanes;
-  const int warp = static_cast<int>(threadIdx.x) / lanes;
+  const int lane = thread_index() % lanes;
+  const int warp = thread_index() / lanes;
 
-  // The lanes back to the nearest end, or past the warp's first.
+  // The distance back to the nearest lane that has an end. It exceeds `lane` if there is none.
   const int reach = __clz(static_cast<int>(__ballot_sync(~0U, own.has_end) << (lanes - 1 - lane)));
   LOSSFOLD_UNROLL
   for (int offset = 1; offset < lanes; offset *= 2) {

@@ -1,28 +1,29 @@
-//! One tile of the list of all elements and ends.
+//! Where the segments end within one tile of the segment kernel.
 #pragma once
 
+#include <lossfold/detail/device/block_reduce.cuh>
 #include <lossfold/detail/segments/geometry.hpp>
 
 namespace lossfold::detail {
 
-//! The block reads the elements as any tile, into slots. Each thread then owns `Items` adjacent slots, and
-//! has a cut before each one where a segment ends. Elements and ends are counted within the tile.
+//! The states of the tile's elements lie in slots of shared memory, and each thread owns `Items` consecutive
+//! slots. A cut is a slot before which a segment ends. Elements and ends are numbered within the tile.
 template <int Items>
 class segment_tile {
  public:
   static constexpr int size = Items * tuning::block_threads;
   static_assert(Items < 32, "a thread's cuts and steps are the bits of one word");
 
-  //! Each kernel declares its own, as in a debug build an array that several kernels name wastes their shared
-  //! memory on padding.
+  //! The tile's shared memory. Each kernel declares its own, because a debug build wastes shared memory on
+  //! padding for an array that several kernels use.
   struct storage {
-    unsigned cuts[tuning::block_threads];     //!< Zero between tiles.
-    short first_ends[tuning::block_threads];  //!< Of the threads that have a cut.
+    unsigned cuts[tuning::block_threads];     //!< One bit for each slot. Zero between tiles.
+    short first_ends[tuning::block_threads];  //!< The end at each thread's first cut, if any.
     short places[size];                       //!< The slot that each end precedes.
 
-    //! The whole block calls it.
+    //! The whole block must call it.
     LOSSFOLD_DEVICE void clear() {
-      cuts[thread()] = 0;
+      cuts[thread_index()] = 0;
       __syncthreads();
     }
   };
@@ -32,8 +33,8 @@ class segment_tile {
   int ends;
   int elements;
 
-  //! Tile `number`, which has the ends from `begin` to before `end`. Whatever the offsets hold, it stays
-  //! within the arrays.
+  //! Tile `number`, which has the ends `[begin, end)`. It stays within the arrays even if the offsets are
+  //! invalid.
   LOSSFOLD_DEVICE segment_tile(storage& shared, const segment_offsets& offsets, index_t number, index_t begin,
                                index_t end)
       : first_end(begin), first_element(number * size - begin), shared_(shared), offsets_(offsets) {
@@ -43,17 +44,17 @@ class segment_tile {
     elements = is_valid_ ? static_cast<int>(items) - ends : 0;
   }
 
-  //! The whole block calls it. False if the tile's offsets decrease or lie outside it.
+  //! Returns false if the tile's offsets decrease or lie outside the tile. The whole block must call it.
   LOSSFOLD_DEVICE bool load_ends() {
     const bool are_sound = offsets_.is_wide ? load_places<true>() : load_places<false>();
     if (__syncthreads_and(static_cast<int>(are_sound && is_valid_)) == 0) return false;
-    cuts_ = shared_.cuts[thread()];
-    shared_.cuts[thread()] = 0;
+    cuts_ = shared_.cuts[thread_index()];
+    shared_.cuts[thread_index()] = 0;
     return true;
   }
 
-  //! Reduces this thread's slots. Leaves in each cut slot the state of the run before it, and returns that of
-  //! the last run.
+  //! Reduces the runs between this thread's cuts. Each cut gets the state of the run before it, and the state
+  //! of the last run is returned.
   template <class Sink, class State>
   LOSSFOLD_DEVICE State reduce_runs(const Sink& sink, State* slots) const {
     auto run = sink.template identity<State>();
@@ -67,10 +68,10 @@ class segment_tile {
     return run;
   }
 
-  //! Notes for each slot the end that follows it. The whole block calls it.
+  //! Finds for each slot the first end that follows it. The whole block must call it.
   LOSSFOLD_DEVICE void find_next_ends(short* next_ends) const {
 #pragma unroll 1
-    for (int end = thread(); end < ends; end += tuning::block_threads) {
+    for (int end = thread_index(); end < ends; end += tuning::block_threads) {
       if (!is_empty(end)) next_ends[place(end) - 1] = static_cast<short>(end);
     }
     __syncthreads();
@@ -86,21 +87,21 @@ class segment_tile {
   [[nodiscard]] LOSSFOLD_DEVICE bool has_cut() const { return cuts_ != 0; }
 
   //! The end at this thread's first cut.
-  [[nodiscard]] LOSSFOLD_DEVICE int own_end() const { return shared_.first_ends[thread()]; }
+  [[nodiscard]] LOSSFOLD_DEVICE int own_end() const { return shared_.first_ends[thread_index()]; }
 
   [[nodiscard]] LOSSFOLD_DEVICE int place(int end) const { return shared_.places[end]; }
 
-  //! Whether none of the tile's elements is between `end` and the one before.
+  //! Whether none of the tile's elements is between `end` and the previous end.
   [[nodiscard]] LOSSFOLD_DEVICE bool is_empty(int end) const {
     return place(end) == (end > 0 ? place(end - 1) : 0);
   }
 
-  //! Whether `end` and the one before cut the slots of one thread.
+  //! Whether `end` and the previous end cut the slots of the same thread.
   [[nodiscard]] LOSSFOLD_DEVICE bool follows_another(int end) const {
     return end > 0 && share_thread(place(end - 1), place(end));
   }
 
-  //! Of an offset, within the tile's elements or at one of their ends.
+  //! The slot of the element at `offset`, clamped to `[0, elements]`.
   [[nodiscard]] LOSSFOLD_DEVICE int place_of(index_t offset) const {
     return offset < first_element ? 0 : static_cast<int>(least(offset - first_element, elements));
   }
@@ -110,8 +111,7 @@ class segment_tile {
   }
 
  private:
-  static LOSSFOLD_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
-  static LOSSFOLD_DEVICE int first_slot() { return thread() * Items; }
+  static LOSSFOLD_DEVICE int first_slot() { return thread_index() * Items; }
   static LOSSFOLD_DEVICE bool share_thread(unsigned earlier, unsigned later) {
     return later - earlier <= later % Items;
   }
@@ -122,9 +122,9 @@ class segment_tile {
     constexpr int batch = 4;
     bool are_sound = true;
 #pragma unroll 1
-    for (int first = thread(); first < ends; first += batch * tuning::block_threads) {
+    for (int first = thread_index(); first < ends; first += batch * tuning::block_threads) {
       const index_t end = first_end + first;
-      // Widened only later, or the loads would wait for each other.
+      // The offsets are widened only after all are loaded, so that the loads overlap.
       segment_offsets::stored<Wide> own[batch] = {};
       segment_offsets::stored<Wide> before[batch] = {};
       LOSSFOLD_UNROLL

@@ -28,7 +28,7 @@ void row_loss(const lf::device_executor<>& gpu, lf::flat_view<float> loss, lf::s
   lf::sum_into(gpu, loss, lf::rows(lf::cross_entropy{}), lf::with_grad(x, x), lf::per_row(labels));
 }
 
-// The short-row kernel has the fewest registers, so a function that it calls is the first to spill.
+// The short-axis kernel has the fewest registers, so a function that it calls is the first to spill.
 template <class Loss, class Request, class... Operands>
 auto* const in_short_axes = lf::detail::short_axis_kernel<
     typename lf::detail::call_types<Loss, Request, lf::detail::signature<Operands...>>::template main_pass<

@@ -1,14 +1,14 @@
-//! A thread's tile in a pass along one axis, whose arrays have any strides.
+//! The place (tile.cuh) of a tile in a pass along one axis, whose arrays have any strides.
 #pragma once
 
+#include <lossfold/detail/device/block_reduce.cuh>
 #include <lossfold/detail/device/tile.cuh>
-#include <lossfold/detail/device/tuning.hpp>
 
 namespace lossfold::detail {
 
-//! Neighbouring threads take neighbouring elements, of the `count` from `first` on.
+//! The block takes `count` elements from `first` on, in a striped arrangement of `Steps` for each thread.
 template <int Steps>
-struct line_place {
+struct one_axis_place {
   static constexpr int steps = Steps;
   static constexpr int slots = 1;
   static constexpr bool reads_lines = false;
@@ -18,10 +18,8 @@ struct line_place {
   index_t first;
   int count;
 
-  //! Within the block's tile.
-  static LOSSFOLD_DEVICE int element(int step) {
-    return step * tuning::block_threads + static_cast<int>(threadIdx.x);
-  }
+  //! The index of this thread's element within the block's tile.
+  static LOSSFOLD_DEVICE int element(int step) { return step * tuning::block_threads + thread_index(); }
 
   LOSSFOLD_DEVICE bool has(int step, int /*slot*/) const { return element(step) < count; }
   LOSSFOLD_DEVICE bool is_uniform(int array) const { return ports[array].uniform; }
