@@ -6,7 +6,7 @@ labels must be equal and in the same order, as statsmodels and scikit-learn also
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,9 +63,9 @@ def _first_difference(first: list[object], second: list[object]) -> str:
     return f"from position {start} on, {first[shown]} against {second[shown]}"
 
 
-@functools.cache
-def _may_have_labels(kind: type) -> bool:
-    return any(hasattr(kind, name) for name in ("labelled_axes", "axes", "dims", "columns"))
+_may_have_labels: Callable[[type], bool] = functools.cache(
+    lambda kind: any(hasattr(kind, name) for name in ("labelled_axes", "axes", "dims", "columns"))
+)
 
 
 def axes_of(array: Any, name: str | None = None) -> tuple[Axis | None, ...]:

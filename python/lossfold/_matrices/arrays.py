@@ -1,4 +1,4 @@
-"""Other libraries' arrays as the tensors that a kernel matrix works on."""
+"""Converts other libraries' arrays to the tensors that a kernel matrix works on."""
 
 import importlib
 from typing import Any
@@ -12,9 +12,10 @@ from .._compile.call import Array
 
 
 def as_tensor(array: Array, name: str, like: Tensor | None = None) -> Tensor:
-    """A tensor comes back as it is. Anything else shares its memory if it can.
+    """Returns a tensor unchanged, and converts any other array, without a copy if possible.
 
-    It gets the type and the device of `like`. Without that it is float32 if it was, and otherwise float64.
+    A converted array gets the dtype and device of `like`. Without `like`, float32 stays and all else becomes
+    float64. Errors call the array `name`.
     """
     if isinstance(array, Tensor):
         if array.layout != torch.strided or array.is_nested:

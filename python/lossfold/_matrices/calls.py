@@ -15,13 +15,27 @@ from .._torch.launch import element_name, number_of, placement, readable
 from .hierarchy import Hierarchy, sort_by_key
 from .kernels import Kernel
 
-_NO_OPTIONS = _C.Options(0, 0, 0, 0, 0, None)
 _NO_PROCESS = _C.Process()
-_SIDES_AT_ONCE = 8  # Of a gradient by the points.
+_SIDES_AT_ONCE = 8  # The most right-hand sides that one sweep for the points' gradient takes.
+
+
+def _only_tolerance(tolerance: float) -> _C.Options:
+    """The options of an operation that solves nothing."""
+    return _C.Options(tolerance, 0, 0, 0, 0, None)
+
+
+_NO_OPTIONS = _only_tolerance(0)
+
+
+class KernelGradient(NamedTuple):
+    lengthscales: Tensor  # Empty unless the kernel has one for each dimension.
+    parameters: Tensor
 
 
 class Matrix(NamedTuple):
-    kernel: Kernel  # Of floats.
+    """A kernel matrix with fixed numbers, as the extension module takes it."""
+
+    kernel: Kernel  # Its parameters are Python floats.
     rows: Tensor
     columns: Tensor
     hierarchy: Hierarchy | None
@@ -31,10 +45,10 @@ class Matrix(NamedTuple):
         return Matrix(self.kernel, self.columns, self.rows, hierarchy)
 
     def parts(self) -> _C.Fit | None:
-        """Of a hierarchical matrix."""
+        """The trees and blocks of a hierarchical matrix, rebuilt if they are stale. None for an exact one."""
         if self.hierarchy is None:
             return None
-        options = _C.Options(self.hierarchy.tolerance, 0, 0, 0, 0, None)
+        options = _only_tolerance(self.hierarchy.tolerance)
         return self.hierarchy.parts(
             self.kernel,
             self.rows,
@@ -49,6 +63,7 @@ class Matrix(NamedTuple):
         options: _C.Options = _NO_OPTIONS,
         process: _C.Process = _NO_PROCESS,
     ) -> _C.Fit:
+        """Runs `operation` on the arrays that python/include/matrix_call.hpp lists for it."""
         return self._run(operation, arrays, process, options, self.parts())
 
     def _run(
@@ -79,29 +94,31 @@ class Matrix(NamedTuple):
         )
 
     def by_rows(self, left: Tensor, right: Tensor) -> Tensor:
-        """Of `leftᵀ K right`, summed over the sides."""
+        """The gradient of `trace(leftᵀ K right)` by the row points."""
         total, part = torch.zeros_like(self.rows), torch.zeros_like(self.rows)
         for sides in zip(left.split(_SIDES_AT_ONCE, 1), right.split(_SIDES_AT_ONCE, 1), strict=True):
             self.run(Operation.bilinear_by_points, part, *sides)
             total += part
         return total
 
-    def by_parameters(self, operation: Operation, left: Tensor, right: Tensor) -> list[Tensor]:
+    def by_kernel(self, operation: Operation, left: Tensor, right: Tensor) -> KernelGradient:
         slots = plans.parameter_slots(self.kernel.functor, number_of(self.rows.device))
         gradient = self.rows.new_empty(slots + self._scaled_axes())
         self.run(operation, gradient, left, right)
         return self.split(gradient)
 
-    def split(self, gradient: Tensor) -> list[Tensor]:
-        """The derivatives by the lengthscales, and then by each parameter."""
-        return [gradient[len(gradient) - self._scaled_axes() :], *gradient[: len(self.kernel.parameters)]]
+    def split(self, gradient: Tensor) -> KernelGradient:
+        """Takes apart a sweep's gradient: the parameters', unused slots, and then the lengthscales'."""
+        return KernelGradient(
+            gradient[len(gradient) - self._scaled_axes() :], gradient[: len(self.kernel.parameters)]
+        )
 
     def _scaled_axes(self) -> int:
         return 0 if self.kernel.lengthscales is None else self.rows.shape[1]
 
 
 def number(value: Any, name: str) -> float:
-    """From a number, or an array of one."""
+    """The value of a number, or of an array with one element."""
     if not hasattr(value, "shape"):
         return float(value)
     if math.prod(value.shape) != 1:
@@ -110,6 +127,7 @@ def number(value: Any, name: str) -> float:
 
 
 def numbers_of(kernel: Kernel, parameters: Sequence[Tensor | float]) -> tuple[float, ...]:
+    """The parameters' current values, checked against the kernel's domain."""
     found = tuple(number(value, f"each parameter of {kernel.functor.name}") for value in parameters)
     for name, value in zip(kernel.positive, found, strict=False):
         if name and not 0 < value < math.inf:

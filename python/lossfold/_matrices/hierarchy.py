@@ -1,4 +1,4 @@
-"""The trees and blocks of a hierarchical matrix, which follow its parameters and points."""
+"""Caches the trees and blocks of a hierarchical matrix, and rebuilds them when its inputs change."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -12,9 +12,11 @@ from .kernels import Kernel
 
 
 class _Fitted(NamedTuple):
-    rows: Tensor  # Copies, since a tensor's version misses changes in inference mode or by another owner.
+    """The parts that were last built, and the inputs that they were built for."""
+
+    rows: Tensor  # A copy: a tensor's version counter misses changes in inference mode or through NumPy.
     columns: Tensor
-    kernel: object
+    kernel: object  # Its formula and the values of its parameters and lengthscales.
     parts: _C.Fit
 
 
@@ -22,7 +24,7 @@ class Hierarchy:
     def __init__(self, tolerance: float) -> None:
         self.tolerance = tolerance
         self._latest: _Fitted | None = None
-        self._twin: Hierarchy | None = None
+        self._of_transpose: Hierarchy | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return Hierarchy, (self.tolerance,)  # The first call builds the trees again.
@@ -30,14 +32,14 @@ class Hierarchy:
     def transposed(self, rows: Tensor, columns: Tensor) -> "Hierarchy":
         if _are_one_set(rows, columns):
             return self
-        if self._twin is None:
-            self._twin = Hierarchy(self.tolerance)
-        return self._twin
+        if self._of_transpose is None:
+            self._of_transpose = Hierarchy(self.tolerance)
+        return self._of_transpose
 
     def parts(
         self, kernel: Kernel, rows: Tensor, columns: Tensor, build: Callable[[_C.Fit | None], _C.Fit]
     ) -> _C.Fit:
-        """Those that were checked with these numbers. `build` gets any whose trees still serve."""
+        """The parts for these inputs. If only the kernel changed, `build` reuses the old parts' trees."""
         lengthscales = None if kernel.lengthscales is None else kernel.lengthscales.tolist()
         numbers = kernel.functor, kernel.parameters, lengthscales
         latest, is_one_set = self._latest, _are_one_set(rows, columns)
@@ -66,7 +68,10 @@ def _are_equal(points: Tensor, kept: Tensor) -> bool:
 def sort_by_key(
     device: torch.device, keys: int, items: int, sorted_keys: int, sorted_items: int, count: int
 ) -> None:
-    """For int32 arrays at these addresses, on the device's current stream. NVRTC cannot build CUB's sort."""
+    """A stable sort of the int32 arrays at these addresses, on the device's current stream.
+
+    It stands in for CUB's radix sort, which NVRTC cannot compile.
+    """
 
     def at(address: int) -> Tensor:
         layout = {"shape": (count,), "typestr": "<i4", "data": (address, False), "version": 2}

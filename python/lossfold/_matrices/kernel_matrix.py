@@ -1,4 +1,4 @@
-"""Kernel matrices of tensors, which are described and never stored."""
+"""`KernelMatrix`, which checks and converts its arguments, and calls the functions in `autograd`."""
 
 import copy
 import functools
@@ -22,7 +22,7 @@ _Result = TypeVar("_Result")
 
 
 def eagerly(method: Callable[_P, _Result]) -> Callable[_P, _Result]:
-    """Has torch.compile break its graph there."""
+    """Makes torch.compile break its graph at this method, and run it eagerly."""
 
     @functools.wraps(method)
     def call(*arguments: _P.args, **keywords: _P.kwargs) -> _Result:
@@ -37,15 +37,23 @@ def eagerly(method: Callable[_P, _Result]) -> Callable[_P, _Result]:
 
 
 class KernelMatrix:
-    """`K[i, j] = kernel(|rows[i] - columns[j]|²)`, in memory that is linear in the points.
+    """The matrix `K[i, j] = kernel(|rows[i] - columns[j]|²)`, whose entries are computed and never stored.
 
-    A set of points has shape (count, dimension), or is a vector of points on a line. The columns are the rows
-    unless they are given. Arrays are float32 or float64 tensors, or anything that NumPy converts. A result is
-    a tensor if a tensor went into it, and is then differentiable once; otherwise it is a NumPy array.
+    >>> K = KernelMatrix(gaussian_kernel(0.5), x)
+    >>> smoothed = (K @ v) / K.sum()
+
+    Arrays are float32 or float64 tensors, or anything that NumPy converts. If any input is a tensor, so is
+    the result, which can then be differentiated once. Otherwise the result is a NumPy array. pandas and
+    xarray objects that are paired must have the same labels.
+
+    Args:
+        kernel: A kernel function with its parameters, such as `gaussian_kernel(0.5)`.
+        rows: The points of the rows, with shape (count, dimension), or (count,) for points on a line.
+        columns: The points of the columns; by default the same as `rows`.
     """
 
     __array_ufunc__ = None  # So that NumPy leaves `vector @ matrix` to this class.
-    takes_tensors = True  # Whether its points or its kernel were given as any.
+    takes_tensors = True  # Whether the points or any of the kernel's parameters were given as tensors.
     # The labels of points that were given as pandas or xarray objects.
     _row_labels: Axis | None = None
     _column_labels: Axis | None = None
@@ -75,7 +83,7 @@ class KernelMatrix:
         self.kernel = _for_dimension(kernel, self.rows)
 
     def check(self, array: Array, name: str, *shape: int) -> Tensor:
-        """As a tensor of the points' kind. Raises unless it has this shape, where -1 is any size."""
+        """`array` as a tensor of the points' dtype and device, and of `shape`, where -1 is any size."""
         tensor = as_tensor(array, name, self.rows)
         if (tensor.dtype, tensor.device) != (self.rows.dtype, self.rows.device):
             raise TypeError(
@@ -85,13 +93,14 @@ class KernelMatrix:
         return _with_shape(tensor, name, shape)
 
     def points(self, array: Array, name: str) -> Tensor:
-        """Another set of this dimension, as a matrix."""
+        """Checks that `array` is a set of points of the same dimension, and returns it as a matrix."""
         check_same_features(self._feature_labels, axis_of(array, 1, name))
         return self.check(_as_matrix(as_tensor(array, name, self.rows)), name, -1, self.rows.shape[1])
 
     def inputs(self) -> tuple[Any, ...]:
+        """The matrix as the last arguments of the functions in `autograd`."""
         kernel = self.kernel
-        # Converted in each call, so that they follow a tensor of another type that is being learned.
+        # Convert at each call: the lengthscales may be a tensor of another dtype that an optimizer updates.
         lengthscales = None if kernel.lengthscales is None else kernel.lengthscales.to(self.rows)
         return (kernel, self._hierarchy), self.rows, self.columns, lengthscales, *kernel.parameters
 
@@ -101,6 +110,7 @@ class KernelMatrix:
 
     @property
     def T(self) -> "KernelMatrix":
+        """The transpose, which shares this matrix's points."""
         result = copy.copy(self)
         result.rows, result.columns = self.columns, self.rows
         result._row_labels, result._column_labels = self._column_labels, self._row_labels
@@ -109,9 +119,10 @@ class KernelMatrix:
 
     @eagerly
     def hierarchical(self, tolerance: float = 1e-4) -> "KernelMatrix":
-        """This matrix with products in near-linear time, within `tolerance` in the 2-norm.
+        """An approximation whose products take near-linear time, and are within `tolerance` in the 2-norm.
 
-        The points have 1 to 3 dimensions. A call that finds them or the parameters changed fits it again.
+        The points must have 1 to 3 dimensions. It is rebuilt whenever the points or the parameters have
+        changed. It has no row reduction but `sum`, and no derivatives by its points.
         """
         result = copy.copy(self)
         result._hierarchy = Hierarchy(tolerance)
@@ -120,7 +131,7 @@ class KernelMatrix:
 
     @eagerly
     def error_estimate(self) -> float:
-        """What a hierarchical matrix's check finds, or 0 if products are exact."""
+        """The error that was measured when a hierarchical matrix was built, or 0 if products are exact."""
         parts = matrix_of(*self.inputs()).parts()
         return 0.0 if parts is None else parts.error_estimate
 
@@ -136,24 +147,28 @@ class KernelMatrix:
         return self._as_given(self.T._product(as_tensor(left, "the left-hand side", self.rows).t()).t(), left)
 
     def sum(self) -> Array:
-        """Of each row."""
+        """The sum of each row."""
         return self._as_given(self._product(self.rows.new_ones(()).expand(len(self.columns))))
 
     @eagerly
     def logsumexp(self, offsets: Array = None) -> Array:
-        """Of `K[i, j] + offsets[j]` over each row, as are the four reductions that follow."""
-        return self._as_given(LogSumExp.apply(self._offsets(offsets), None, None, *self.inputs()), offsets)
+        """For each row `i`, the logsumexp over `j` of `K[i, j] + offsets[j]`."""
+        return self._as_given(LogSumExp.apply(self._offsets(offsets), *self.inputs()), offsets)
 
     def argmin(self, offsets: Array = None) -> Array:
+        """For each row `i`, the column `j` with the least `K[i, j] + offsets[j]`."""
         return self._as_given(self._index(Operation.argmin, offsets), offsets)
 
     def argmax(self, offsets: Array = None) -> Array:
+        """For each row `i`, the column `j` with the greatest `K[i, j] + offsets[j]`."""
         return self._as_given(self._index(Operation.argmax, offsets), offsets)
 
     def min(self, offsets: Array = None) -> Array:
+        """For each row `i`, the least `K[i, j] + offsets[j]`."""
         return self._as_given(self._entries_at(self._index(Operation.argmin, offsets), offsets), offsets)
 
     def max(self, offsets: Array = None) -> Array:
+        """For each row `i`, the greatest `K[i, j] + offsets[j]`."""
         return self._as_given(self._entries_at(self._index(Operation.argmax, offsets), offsets), offsets)
 
     @eagerly
@@ -174,9 +189,12 @@ class KernelMatrix:
         It raises a `SolveError` if it cannot reach the tolerance, in a backward pass too.
 
         Args:
+            right: One right-hand side, or a matrix with one in each column.
             shift: A number, or one for each point. It must be positive, unless `rank` is 0.
-            tolerance: Of each side's residual, relative to that side.
-            rank: Of the preconditioner, which is drawn with `seed`.
+            tolerance: The bound on each residual's norm, relative to its right-hand side's.
+            max_iterations: The limit on the iterations.
+            rank: The rank of the pivoted Cholesky preconditioner, or 0 for none.
+            seed: Seeds the choice of its pivots.
             progress: Called after each iteration with its number and the residual.
             may_stop_short: Return the best estimate instead, with a `ConvergenceWarning`.
         """
@@ -200,12 +218,13 @@ class KernelMatrix:
         return self._as_given(solution[:, 0] if given.ndim == 1 else solution, right, shift)
 
     def _as_given(self, result: Tensor, *given: object) -> Array:
+        """`result` as a NumPy array, unless the matrix or any of `given` has a tensor."""
         return result if self.takes_tensors or has_tensor(*given) else result.numpy()
 
     @eagerly
     def _product(self, right: Tensor) -> Tensor:
         sides = self.check(_as_matrix(right), "the right-hand side", len(self.columns), -1)
-        product: Tensor = Product.apply(sides, None, None, *self.inputs())
+        product: Tensor = Product.apply(sides, *self.inputs())
         return product[:, 0] if right.ndim == 1 else product
 
     def _offsets(self, offsets: Array) -> Tensor:
@@ -232,7 +251,10 @@ class KernelMatrix:
 
     @eagerly
     def _entries_at(self, columns: Tensor, offsets: Array) -> Tensor:
-        """Each is the kernel between the pair's difference and the origin."""
+        """`K[i, columns[i]] + offsets[columns[i]]`, differentiably.
+
+        Each entry equals the kernel between its two points' difference and the origin, which is a product.
+        """
         to_origin = copy.copy(self)
         to_origin.rows = self.rows - self.columns[columns]
         to_origin.columns = self.rows.new_zeros(1, self.rows.shape[1])

@@ -11,7 +11,7 @@ from .._arrays.labels import axis_of, check_paired
 from .._C import Operation
 from .._compile.call import Array
 from .arrays import has_tensor
-from .autograd import as_parameters, matrix_of, recall, remember
+from .autograd import input_gradients, matrix_of, save_matrix, saved_matrix
 from .calls import number
 from .kernel_matrix import KernelMatrix, eagerly
 from .kernels import Kernel
@@ -19,19 +19,21 @@ from .solving import warn_unless_converged
 
 
 class ByParameter(NamedTuple):
-    """A number for each of a process's parameters."""
+    """One number for each hyperparameter of a process: a derivative, or its standard error."""
 
     variance: float
     noise: float
     mean: float
-    parameters: tuple[float, ...]  # The kernel's, in its order.
-    lengthscales: tuple[float, ...]  # If there is one for each dimension.
+    parameters: tuple[float, ...]  # The kernel function's, in the order of `Kernel.parameters`.
+    lengthscales: tuple[float, ...]  # Empty unless the kernel has one for each dimension.
 
 
 class Likelihood(NamedTuple):
-    value: Array  # A tensor if any went into it, and otherwise a float.
-    standard_error: float
-    iterations: int
+    """The log marginal likelihood of a `GaussianProcess`, its gradient, and a report on its solves."""
+
+    value: Array  # A differentiable tensor if any input was a tensor, and otherwise a float.
+    standard_error: float  # Of a stochastic estimate of the value; zero if the value is exact.
+    iterations: int  # With the next two, describes the worst of the solves.
     residual: float
     converged: bool
     gradient: ByParameter
@@ -39,24 +41,27 @@ class Likelihood(NamedTuple):
 
 
 class _Likelihood(torch.autograd.Function):
-    """A value whose derivatives were found with it. `inputs` are those of the matrix."""
+    """Attaches the gradient that `fit` already holds. `scalars` are the variance, the noise and the mean."""
 
     @staticmethod
-    def forward(ctx: Any, scalars: Tensor, fit: _C.Fit, _third: None, *inputs: Any) -> Tensor:
+    def forward(ctx: Any, scalars: Tensor, fit: _C.Fit, *inputs: Any) -> Tensor:
         matrix, found = matrix_of(*inputs), fit.gradient
         by_scalars = scalars.new_tensor([found.by_variance, found.by_noise, found.by_mean])
-        remember(ctx, matrix, inputs[4:], by_scalars, scalars.new_tensor(found.by_parameters))
+        save_matrix(ctx, inputs, matrix, by_scalars, scalars.new_tensor(found.by_parameters))
         return matrix.rows.new_tensor(fit.value)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        matrix, (by_scalars, by_parameters) = recall(ctx)
-        by_kernel = as_parameters(ctx, matrix.split(by_parameters * upstream[0]))
-        return by_scalars * upstream[0], None, None, None, None, None, *by_kernel
+        matrix, (by_scalars, by_parameters) = saved_matrix(ctx)
+        return (
+            by_scalars * upstream[0],
+            None,
+            *input_gradients(ctx, matrix.split(by_parameters * upstream[0])),
+        )
 
 
 class _Prediction(torch.autograd.Function):
-    """Keeps a result from passing for a constant."""
+    """Makes differentiating a prediction an error. Otherwise autograd would treat it as a constant."""
 
     @staticmethod
     def forward(ctx: Any, result: Tensor, *inputs: Any) -> Tensor:
@@ -70,30 +75,44 @@ class _Prediction(torch.autograd.Function):
 
 
 class GaussianProcess:
-    """Targets with a constant `mean` and covariance `variance * K + diag(noise + point_noise)`.
+    """Gaussian process regression.
 
-    Up to `exact_points` its results are exact: they are found in double and rounded to the points' type.
-    A solve that fails raises a `SolveError`.
+    The targets have a constant `mean` and the covariance `variance * K + diag(noise + point_noise)`, where
+    `K` is the kernel matrix of the points.
 
-    Arrays are as for `KernelMatrix`. Predictions are NumPy arrays unless some of the data are tensors.
+    >>> process = GaussianProcess(matern52_kernel(0.5), x, y, noise=0.01)
+    >>> means, variances = process.predict(new_x)
+
+    Small problems are factorized in float64, and their results are exact up to rounding to the points' type.
+    Larger ones use preconditioned conjugate gradients. A solve that fails raises a `SolveError`. Arrays are
+    as for `KernelMatrix`. Predictions are NumPy arrays unless some of the data are tensors.
 
     Args:
-        variance, noise, mean: Numbers, or tensors of one. The noise is a variance too.
-        point_noise: A known variance for each target.
-        hierarchical: A tolerance, with which the products are those of `KernelMatrix.hierarchical`.
-        tolerance: Of the solves' residuals, relative, in the norm of the preconditioner's inverse. A mean
-            is within `10 * tolerance` of the posterior's deviation, and a variance within `5 * tolerance`.
-        rank: Of the preconditioner. By default it grows until the solves are quick.
-        probes: The random vectors that the likelihood is estimated with. They follow `seed`.
+        kernel: The covariance function, such as `gaussian_kernel(0.5)`.
+        points: Has shape (count, dimension), or (count,) for points on a line.
+        targets: The value observed at each point.
+        noise: The variance of the observation noise. Like `variance` and `mean`, it is a number, or a tensor
+            of one element that can be learned.
+        variance: Scales the kernel.
+        mean: The prior mean.
+        point_noise: A further, known noise variance for each target.
+        hierarchical: If given, products are those of `KernelMatrix.hierarchical` with this tolerance.
+        tolerance: The solves' relative residual, in the norm of the preconditioner's inverse. A mean is then
+            within `10 * tolerance` posterior standard deviations, and a variance within a relative
+            `5 * tolerance`.
+        max_iterations: The limit for each solve.
+        rank: The preconditioner's rank. By default it grows until the solves converge quickly.
+        probes: The number of random vectors that estimate the likelihood and its gradient.
+        seed: Seeds the probes and the preconditioner.
         progress: Called after each iteration with its number and the residual.
-        may_stop_short: Take a failed solve's best estimate, with a `ConvergenceWarning`.
-        exact_points: Predictions are exact from three times as many, and so is all else for five times
-            as many where iterations are slow.
-        trusts_hierarchy: Has predictions take the hierarchical products as exact, which spares them the
-            quadratic time of their check.
+        may_stop_short: If a solve fails, take its best estimate with a `ConvergenceWarning`.
+        exact_points: Everything is exact up to this many points, and predictions up to three times as many.
+            If the iterations are slow, everything is exact up to five times as many.
+        trusts_hierarchy: Predictions take the hierarchical products as exact, and so skip a check whose time
+            is quadratic in the points.
     """
 
-    _takes_tensors = True  # Whether any of its data was given as one.
+    _takes_tensors = True  # Whether any of its data was given as a tensor.
 
     def __init__(
         self,
@@ -135,7 +154,11 @@ class GaussianProcess:
 
     @eagerly
     def log_marginal_likelihood(self) -> Likelihood:
-        """Its `value` is differentiable by the variance, the noise, the mean and the kernel's parameters."""
+        """The logarithm of the targets' density under the model, with its gradient.
+
+        The result's `value` is differentiable by the variance, the noise, the mean and the kernel's
+        parameters, but not by the data.
+        """
         fixed = self._matrix.rows, self._targets, self._point_noise
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in fixed):
             raise NotImplementedError(
@@ -147,7 +170,7 @@ class GaussianProcess:
         if self._takes_tensors or self._matrix.takes_tensors or has_tensor(*self._scalars):
             scalars = [torch.as_tensor(each, dtype=torch.float64, device=device) for each in self._scalars]
             value = _Likelihood.apply(
-                torch.cat([each.reshape(1) for each in scalars]), fit, None, *self._matrix.inputs()
+                torch.cat([each.reshape(1) for each in scalars]), fit, *self._matrix.inputs()
             )
         return Likelihood(
             value,
@@ -160,12 +183,15 @@ class GaussianProcess:
         )
 
     def mean(self, points: Array) -> Array:
-        """The posterior's. Predictions share one solve, until a parameter or an array changes."""
-        return self._predict(points, False)[0]
+        """The posterior mean at each of `points`.
+
+        Predictions reuse one solve until a parameter or an array changes. They are not differentiable.
+        """
+        return self._predict(points, has_variances=False)[0]
 
     def predict(self, points: Array) -> tuple[Array, Array]:
-        """The posterior's means, and its variances without the noise."""
-        return self._predict(points, True)
+        """The posterior mean and variance at each of `points`. The variances leave out the noise."""
+        return self._predict(points, has_variances=True)
 
     @eagerly
     def _predict(self, given: Array, has_variances: bool) -> tuple[Array, Array]:
@@ -180,12 +206,12 @@ class GaussianProcess:
 
     def _by_parameter(self, found: _C.Gradient) -> ByParameter:
         by_kernel = torch.tensor(found.by_parameters, dtype=torch.float64)
-        lengthscales, *parameters = matrix_of(*self._matrix.inputs()).split(by_kernel)
+        lengthscales, parameters = matrix_of(*self._matrix.inputs()).split(by_kernel)
         return ByParameter(
             found.by_variance,
             found.by_noise,
             found.by_mean,
-            tuple(map(float, parameters)),
+            tuple(parameters.tolist()),
             tuple(lengthscales.tolist()),
         )
 

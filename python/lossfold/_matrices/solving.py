@@ -1,4 +1,4 @@
-"""What a solve that fails raises, or warns of."""
+"""The error and the warning for a solve that fails."""
 
 import warnings
 
@@ -6,11 +6,14 @@ from .. import _C
 
 
 class SolveError(RuntimeError):
-    """A solve failed.
+    """A solve with a kernel matrix did not reach its tolerance.
+
+    `KernelMatrix.solve` and `GaussianProcess` raise it, unless `may_stop_short` allows an estimate.
 
     Attributes:
         cause: "out_of_iterations", "out_of_precision", "not_finite" or "not_positive_definite".
-        iterations, residual: Of the worst right-hand side. Both are 0 if the failure took no iteration.
+        iterations: How many the worst right-hand side took, or 0 if the solve failed before iterating.
+        residual: That side's relative residual, or 0 if the solve failed before iterating.
     """
 
     def __init__(self, message: str, cause: str, iterations: int, residual: float) -> None:
@@ -22,7 +25,7 @@ class SolveError(RuntimeError):
 
 
 class ConvergenceWarning(RuntimeWarning):
-    """A solve with `may_stop_short` did so. The results are from the best estimate that it found."""
+    """A solve with `may_stop_short=True` missed its tolerance. The results use its best estimate."""
 
 
 def warn_unless_converged(report: _C.Report, what: str) -> None:

@@ -1,4 +1,7 @@
-"""The meanings of the functions along a row. `keepdim` changes nothing: a number broadcasts as it is."""
+"""Builds the graph nodes of reductions and indexing along a row; see `elementwise` for the conventions.
+
+`keepdim` is ignored, since a reduction's result broadcasts along the row either way.
+"""
 
 import operator
 from collections.abc import Callable
@@ -19,7 +22,7 @@ HOW_TO_INDEX = (
 
 
 class Extreme(NamedTuple):
-    """What `max` and `min` give for a `dim`."""
+    """The result of `max` or `min` with a `dim`. PyTorch's also has indices, which are not supported."""
 
     values: Node
 
@@ -29,6 +32,7 @@ def is_last_axis(dim: Any) -> bool:
 
 
 def row_of(input: Any, dim: Any, what: str, dtype: Any = None) -> Node:
+    """`input`, cast to any `dtype`. Raises, naming the function `what`, unless it is a row along `dim`."""
     row = lifted(input)
     require(
         row.role == Role.ROW,
@@ -88,7 +92,7 @@ def log_softmax(d: Dialect, input: Any, dim: Any = None, dtype: Any = None) -> N
 
 
 def _root(d: Dialect, square: Node) -> Node:
-    """With a gradient of zero at zero, as PyTorch's norm and deviation have."""
+    """The square root, with a gradient of zero at zero, as in PyTorch's `norm` and `std`."""
     zero = graph.constant(0, square.element)
     return node(Op.SELECT, graph.compare(operator.eq, square, zero), zero, call(d, "sqrt", square))
 
@@ -122,7 +126,7 @@ def variance(
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     row = d.real(row_of(input, dim, "var"))
-    # Measured from one of its elements, a constant row is exactly zero, and a shared offset cancels.
+    # Subtracting the first element makes a constant row's variance exactly zero, and removes a large offset.
     offsets = node(Op.OFFSET, row, node(Op.DETACH, node(Op.AT, row, graph.constant(0), element=row.element)))
     squares = node(Op.SUM, power(d, sub(d, offsets, mean(d, offsets)), 2))
     freedom = sub(d, size(d, row), int(unbiased) if correction is None else correction)
@@ -171,11 +175,12 @@ def gather(_: Dialect, input: Node, dim: Any, index: Any) -> Node:
 def getitem(d: Dialect, input: Node, index: Any) -> Node:
     parts = [part for part in (index if isinstance(index, tuple) else (index,)) if part is not Ellipsis]
     if input.role != Role.ROW and all(part is None for part in parts):
-        return input  # As `x[..., None]`: a number broadcasts along a row as it is.
+        return input  # `x[..., None]` changes nothing: a number already broadcasts along a row.
     require(len(parts) == 1, HOW_TO_INDEX)
     position = _at(input, parts[0]).arguments[1]
     if position.op == Op.CONSTANT:
         return _at(input, node(Op.ADD, position, size(d, input)) if position.detail < 0 else position)
+    # Adds the row's length to a negative index, without a branch.
     if_negative = node(Op.AND, node(Op.SHIFT_RIGHT, position, graph.constant(63)), size(d, input))
     return _at(input, node(Op.ADD, position, if_negative))
 

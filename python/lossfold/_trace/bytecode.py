@@ -1,4 +1,4 @@
-"""Facts about a function's code that only its instructions hold."""
+"""Reads a function's bytecode: which outside variables it uses, and what its `isinstance` calls test for."""
 
 import dis
 import functools
@@ -20,7 +20,7 @@ class Chain(NamedTuple):
 
 class Reads(NamedTuple):
     chains: frozenset[Chain]
-    attributes: frozenset[str]  # Those that are read of anything else.
+    attributes: frozenset[str]  # The attributes that it reads on any other object.
     is_complete: bool  # False if the code also writes outside itself, or imports.
 
 
@@ -31,10 +31,10 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 
 @functools.lru_cache(maxsize=1024)
 def reads_of(code: CodeType) -> Reads:
-    """What the code reads from outside, with the functions and comprehensions that it defines."""
+    """What the code reads from outside itself, including in the functions and comprehensions it defines."""
     chains: list[Chain] = []
     attributes: set[str] = set()
-    is_complete, continues = True, False
+    is_complete, continues = True, False  # `continues`: the previous instruction was part of a chain.
     for each in _instructions(code):
         is_free = each.opname.endswith("_DEREF") and each.argval in code.co_freevars
         if each.opname in _ATTRIBUTE_LOADS:
@@ -67,6 +67,7 @@ def classes_tested(code: CodeType, offset: int) -> frozenset[str] | None:
         return None
     if before[-1].opname == "PRECALL":
         before.pop()
+    # Walk backwards until the instructions have pushed both arguments. The one before loads the function.
     pushed, in_second = 0, True
     names: set[str] = set()
     for each in reversed(before):

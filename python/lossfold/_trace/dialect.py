@@ -1,4 +1,4 @@
-"""How PyTorch and NumPy give types to the results of operations."""
+"""Type promotion and casts, by the rules of PyTorch or of NumPy."""
 
 import functools
 import operator
@@ -33,7 +33,7 @@ def _rounded(value: Node, element: str) -> Node:
 
 
 def cast(given: Any, element: str) -> Node:
-    """A conversion that the user wrote. Unlike one that promotion adds, it rounds."""
+    """A conversion that the user wrote. Unlike a promotion, it rounds to a narrower float."""
     value = lifted(given)
     if element not in elements.BITS:
         raise TraceError(f"a loss cannot compute in {element}. Convert to it beforehand.")
@@ -49,18 +49,27 @@ def cast(given: Any, element: str) -> Node:
 
 
 def as_stored(value: Node, element: str) -> Node:
-    """What an array of that type would hold. Kernels keep more digits, which a comparison would notice."""
+    """The value rounded as an array of `element` would store it.
+
+    Kernels keep more digits in intermediate results, which could change the outcome of a comparison.
+    """
     if not is_real(element) or value.op in (Op.ARRAY, Op.ROUND):
         return cast(value, element)
     return _rounded(value, element)
 
 
 class Dialect(NamedTuple):
+    """One library's promotion rules. A category is bool, integer or real, in rising order."""
+
     is_numpy: bool
-    default_real: str  # For integers that meet a real number.
+    default_real: str  # The result's type when an integer array meets a Python float.
 
     def common(self, values: list[Node], is_array: bool = False) -> str:
-        """Python's numbers, and in PyTorch arrays with no axes, count only if their category is higher."""
+        """The promoted type. Python's numbers, and PyTorch's 0-d tensors, count only by their category.
+
+        Args:
+            is_array: Whether the result is an array even if all `values` are Python's numbers.
+        """
         top = Role.SHARED if self.is_numpy else Role.SCALAR
         promoted = elements.numpy_promoted if self.is_numpy else elements.promoted
         found: str | None = None
@@ -80,11 +89,12 @@ class Dialect(NamedTuple):
         return [graph.convert(value, element) for value in values]
 
     def counted(self, *given: Any) -> list[Node]:
-        """Promoted, with truths as the integers 0 and 1."""
+        """Promoted for arithmetic: bools become the integers 0 and 1."""
         values = self.promoted(*given)
         return [graph.convert(value, INT64) for value in values] if values[0].element == BOOL else values
 
     def reals(self, *given: Any) -> list[Node]:
+        """Promoted to a floating-point type."""
         values = [lifted(each) for each in given]
         element = self.common(values)
         if not is_real(element):

@@ -1,4 +1,8 @@
-"""The meanings of the operators and functions of single elements, as nodes of the graph."""
+"""Builds the graph nodes of elementwise operators and functions.
+
+A `Meaning` takes a `Dialect`, `d`, and then the call's arguments. Its parameters have PyTorch's names, since
+users may pass them as keywords.
+"""
 
 import math
 import operator
@@ -12,20 +16,18 @@ from . import inputs
 from .dialect import Dialect, as_stored, cast, lifted, truth
 from .errors import require
 
-Meaning = Callable[..., Node]  # It takes a `Dialect`, and then the arguments of the call.
+Meaning = Callable[..., Node]
 
 
-def _are_truths(values: list[Node]) -> bool:
-    """Python's own bools count as integers."""
+def _are_bools(values: list[Node]) -> bool:
+    """Whether these are boolean arrays. Python's own bools count as integers."""
     return values[0].element == BOOL and any(value.role > Role.NUMBER for value in values)
 
 
-def _arithmetic(op: Op, on_truths: Op | None = None) -> Meaning:
+def _arithmetic(op: Op, on_bools: Op | None = None) -> Meaning:
     def meaning(d: Dialect, input: Any, other: Any) -> Node:
         values = d.promoted(input, other)
-        return (
-            node(on_truths, *values) if on_truths and _are_truths(values) else node(op, *d.counted(*values))
-        )
+        return node(on_bools, *values) if on_bools and _are_bools(values) else node(op, *d.counted(*values))
 
     return meaning
 
@@ -57,7 +59,7 @@ def power(d: Dialect, input: Any, exponent: Any) -> Node:
 
 def _power_operator(d: Dialect, input: Any, exponent: Any) -> Node:
     if d.is_numpy and lifted(input).element == BOOL and isinstance(exponent, int) and exponent == 2:
-        input = graph.convert(lifted(input), "int8")  # As NumPy squares truths.
+        input = graph.convert(lifted(input), "int8")  # NumPy squares bools in int8.
     return power(d, input, exponent)
 
 
@@ -93,7 +95,9 @@ def _comparison(test: Callable[[Any, Any], Any]) -> Meaning:
         element = d.common(values)
         if all(value.role == Role.NUMBER for value in values):
             return graph.compare(test, *d.counted(*values))
-        is_exact = d.is_numpy and is_integer(element) and element != "uint64"  # No number wraps around.
+        is_exact = (
+            d.is_numpy and is_integer(element) and element != "uint64"
+        )  # NumPy never wraps a bound around.
         if element == BOOL or is_exact:
             element = INT64
         return graph.compare(test, *(as_stored(value, element) for value in values))
@@ -101,7 +105,7 @@ def _comparison(test: Callable[[Any, Any], Any]) -> Meaning:
     return meaning
 
 
-def _test(test: Callable[[Any, Any], Any], value: Node, bound: float) -> Node:
+def _compare_with(test: Callable[[Any, Any], Any], value: Node, bound: float) -> Node:
     return graph.compare(test, value, graph.constant(bound, value.element))
 
 
@@ -109,10 +113,10 @@ def isnan(d: Dialect, input: Any) -> Node:
     return graph.is_nan(d.real(input))
 
 
-def _size_test(test: Callable[[Any, Any], Any]) -> Meaning:
+def _infinity_test(test: Callable[[Any, Any], Any]) -> Meaning:
     def meaning(d: Dialect, input: Any) -> Node:
         value = d.real(input)
-        return _test(test, node(Op.ABS, as_stored(value, value.element)), math.inf)
+        return _compare_with(test, node(Op.ABS, as_stored(value, value.element)), math.inf)
 
     return meaning
 
@@ -127,6 +131,7 @@ def masked_fill(_: Dialect, input: Node, mask: Any, value: Any) -> Node:
 
 
 def _replaced_where(test: Callable[[Any, Any], Any], value: Node, limit: Node) -> Node:
+    """`limit` where `test(value, limit)` holds or `limit` is NaN, and `value` elsewhere."""
     is_beyond = graph.compare(test, value, limit)
     if limit.op != Op.CONSTANT or math.isnan(limit.detail):
         is_beyond = node(Op.OR, is_beyond, graph.is_nan(limit))
@@ -134,7 +139,11 @@ def _replaced_where(test: Callable[[Any, Any], Any], value: Node, limit: Node) -
 
 
 def _clamp(d: Dialect, input: Any, min: Any, max: Any) -> Node:
-    """At a bound the derivative goes where the installed PyTorch sends it."""
+    """Builds three forms, and returns the one that the installed PyTorch matches.
+
+    They differ only at a bound, where the input's derivative is `passed` whole, `stopped`, or `shared`
+    equally.
+    """
     sides = (min, maximum, operator.lt, operator.le), (max, minimum, operator.gt, operator.ge)
     given = [side for side in sides if side[0] is not None]
     value, *limits = d.promoted(input, *(bound for bound, *_ in given))
@@ -155,7 +164,7 @@ def _clamp(d: Dialect, input: Any, min: Any, max: Any) -> Node:
 
 
 def clamp(d: Dialect, input: Any, min: Any = None, max: Any = None) -> Node:
-    """A Python integer that the array's type cannot hold is no bound, unless PyTorch wraps it around."""
+    """A Python integer beyond the array's type does not bound it, unless PyTorch wraps it around."""
     result = _clamp(d, input, min, max)
     are_numbers = all(bound is None or lifted(bound).role == Role.NUMBER for bound in (min, max))
     if is_integer(result.element) and (d.is_numpy or (are_numbers and not inputs.CLAMP_WRAPS_BOUNDS)):
@@ -171,21 +180,22 @@ def _numpy_clip(
 
 def relu(d: Dialect, input: Any) -> Node:
     (value,) = d.counted(input)
-    return node(Op.SELECT, _test(operator.le, value, 0), graph.constant(0, value.element), value)
+    return node(Op.SELECT, _compare_with(operator.le, value, 0), graph.constant(0, value.element), value)
 
 
 def sign(d: Dialect, input: Any) -> Node:
-    """That of NaN is NaN in NumPy, and zero in PyTorch."""
+    """The sign of NaN is NaN in NumPy, and zero in PyTorch."""
     value = lifted(input)
     if value.element == BOOL:
         return value
     one, zero = graph.constant(1, value.element), graph.constant(0, value.element)
     at_zero = node(Op.DETACH, value) if d.is_numpy and is_real(value.element) else zero
-    below = node(Op.SELECT, _test(operator.lt, value, 0), graph.constant(-1, value.element), at_zero)
-    return node(Op.SELECT, _test(operator.gt, value, 0), one, below)
+    below = node(Op.SELECT, _compare_with(operator.lt, value, 0), graph.constant(-1, value.element), at_zero)
+    return node(Op.SELECT, _compare_with(operator.gt, value, 0), one, below)
 
 
 def call(d: Dialect, name: str, *given: Any) -> Node:
+    """A function of lossfold/math.hpp."""
     return graph.function(name, *d.reals(*given))
 
 
@@ -223,7 +233,7 @@ def softplus(d: Dialect, input: Any, beta: Any = 1, threshold: Any = 20) -> Node
     scaled = x if is_plain else mul(d, x, beta)
     exact = call(d, "softplus", x) if is_plain else div(d, call(d, "softplus", scaled), beta)
     if isinstance(threshold, int | float) and threshold >= 20:
-        return exact  # There the two differ by less than a float's rounding.
+        return exact  # Beyond 20, softplus(x) and x differ by less than a float's rounding.
     return where(d, graph.compare(operator.gt, *d.reals(scaled, threshold)), x, exact)
 
 
@@ -243,8 +253,10 @@ def bce_with_logits(d: Dialect, input: Any, target: Any, *, reduction: str = "me
     )
     x, y = d.reals(input, target)
     loss = add(d, mul(d, y, softplus(d, neg(d, x))), mul(d, sub(d, 1, y), softplus(d, x)))
-    decides = lifted(target).role > Role.SHARED and is_real(target.element)  # As in PyTorch.
-    return graph.convert(loss, target.element) if decides else loss
+    follows_target = lifted(target).role > Role.SHARED and is_real(
+        target.element
+    )  # PyTorch returns its type.
+    return graph.convert(loss, target.element) if follows_target else loss
 
 
 class ElementType(str):
@@ -252,7 +264,7 @@ class ElementType(str):
 
 
 def converted(_: Dialect, input: Node, *given: Any, dtype: Any = None, **others: Any) -> Node:
-    """`to`, whose arguments may name a device, which changes nothing, a type, or an array of that type."""
+    """`Tensor.to`. It casts to a dtype or to another array's type, and ignores a device."""
     require(
         set(others) <= {"device", "non_blocking"}, "`to` takes a type and a device here. Write `.clone()`."
     )
@@ -288,7 +300,9 @@ def _reflected(meaning: Meaning) -> Meaning:
     return lambda d, input, other: meaning(d, other, input)
 
 
-_OF_ONE = "atan cos digamma erf erfc exp expm1 lgamma log log1p log_ndtr sigmoid sin sqrt tanh trigamma"
+_UNARY_FUNCTIONS = (
+    "atan cos digamma erf erfc exp expm1 lgamma log log1p log_ndtr sigmoid sin sqrt tanh trigamma"
+)
 _CONVERSIONS = {
     "bfloat16": "bfloat16",
     "bool": BOOL,
@@ -302,12 +316,12 @@ _CONVERSIONS = {
     "short": "int16",
 }
 
-# These return their input itself if they have nothing to change.
+# These return their input, not a copy, if they have nothing to change.
 MAY_RETURN_INPUT = frozenset({*_CONVERSIONS, "contiguous", "to", "type_as"})
 
-# By all their names. Those with underscores are a tensor's operators, when a value is on their right.
+# Each key lists a meaning's names. A dunder name arrives when a real tensor is an operator's left operand.
 MEANINGS: dict[str, Meaning] = {
-    **{name: _unary(name) for name in _OF_ONE.split()},
+    **{name: _unary(name) for name in _UNARY_FUNCTIONS.split()},
     **{name: _conversion(element) for name, element in _CONVERSIONS.items()},
     "add __add__ __radd__": add,
     "sub subtract __sub__": sub,
@@ -338,8 +352,8 @@ MEANINGS: dict[str, Meaning] = {
     "logical_xor": _logical(Op.XOR),
     "logical_not": lambda _, input: node(Op.INVERT, truth(input)),
     "isnan": isnan,
-    "isinf": _size_test(operator.eq),
-    "isfinite": _size_test(operator.lt),
+    "isinf": _infinity_test(operator.eq),
+    "isfinite": _infinity_test(operator.lt),
     "where": where,
     "Tensor.where": lambda d, input, condition, other: where(d, condition, input, other),
     "masked_fill": masked_fill,

@@ -15,7 +15,7 @@ def package_of(frame: FrameType) -> str:
 
 
 def users_frame() -> FrameType:
-    """The innermost running frame that belongs to no library."""
+    """The innermost running frame outside the `LIBRARIES`."""
     frame = sys._getframe(1)
     while frame.f_back is not None and package_of(frame) in LIBRARIES:
         frame = frame.f_back
@@ -28,7 +28,14 @@ def users_place() -> Place:
 
 
 class TraceError(TypeError):
-    """A function does what cannot become a fused loss. The message says where, and what to write."""
+    """A function given to `loss`, `row_loss` or `kernel` does something that cannot be traced.
+
+    The message shows the offending line, and says what to write instead.
+
+    Attributes:
+        problem: The message without the line.
+        place: The file and the number of the line.
+    """
 
     def __init__(self, problem: str, place: Place | None = None) -> None:
         super().__init__(problem)

@@ -1,4 +1,4 @@
-"""What the tracer needs to know of the arrays and numbers that a function is given, or reads."""
+"""What the tracer needs to know of the arrays and numbers that a function takes or captures."""
 
 import contextlib
 import importlib
@@ -24,8 +24,8 @@ if TYPE_CHECKING or HAS_TORCH:
     is_compiling, with_gradients = torch.compiler.is_dynamo_compiling, torch.enable_grad
     autograd_node_count = torch._C._autograd._get_sequence_nr
 
-    # In PyTorch 2.11 `clamp` passes the whole derivative at a bound, and wraps a bound that its input's type
-    # cannot hold. In 2.16 it does neither.
+    # Traced code follows the installed PyTorch. In 2.11, `clamp` passes the whole derivative to its input at
+    # a bound, and wraps around a bound that the input's type cannot hold. In 2.16 it does neither.
     with torch.inference_mode(False), torch.enable_grad():
         _clamped: Any = torch.zeros((), device="cpu", requires_grad=True).clamp(min=0)
         CLAMP_PASSES_AT_BOUND = bool(_clamped.grad_fn(torch.ones((), device="cpu")))
@@ -36,16 +36,17 @@ else:
     is_compiling, with_gradients = (lambda: False), contextlib.nullcontext
     autograd_node_count, CLAMP_PASSES_AT_BOUND, CLAMP_WRAPS_BOUNDS = (lambda: 0), True, False
 
+# Origins other than arrays: Python's and NumPy's scalars, and what chooses a formula, such as a string.
 PYTHON, NUMPY_NUMBER, STATIC = "python", "numpy number", "static"
 
 
 class Kind(NamedTuple):
-    """All that a formula may depend on of one argument."""
+    """Everything about one argument that the traced formula may depend on. Programs are cached by these."""
 
-    origin: str  # TORCH or NUMPY for an array, the latter for every other library too; or one of the above.
-    element: Any  # Its type, in any library's terms. For a STATIC argument, the argument itself.
+    origin: str  # TORCH for a tensor, NUMPY for any other array, or one of the origins above.
+    element: Any  # Its library's dtype, or that name. For a STATIC argument, the argument itself.
     has_axes: bool = False
-    is_row: bool = False  # Of a keyword.
+    is_row: bool = False  # Whether a row loss's keyword is a row.
 
 
 ANY_OBJECT = Kind(STATIC, Ellipsis)  # A list, a function or the like, which may change at any time.
@@ -54,7 +55,7 @@ _OF_NUMBERS = {type(number): Kind(PYTHON, elements.of_number(number)) for number
 
 
 def element_name(dtype: Any) -> str:
-    """A type that no kernel reads counts as float32 here, and the call refuses its array."""
+    """The dtype's name. An unsupported dtype is traced as float32, and the launch then refuses its array."""
     name = str(dtype).removeprefix("torch.")
     return name if name in elements.BITS else elements.FLOAT32
 
@@ -64,7 +65,7 @@ def is_array(given: Any) -> bool:
 
 
 _OF_TENSORS: dict[Any, tuple[Kind, Kind]] = {}
-if HAS_TORCH:  # Making a `Kind` would take as long as all the rest of `kind_of`.
+if HAS_TORCH:  # Prebuilt for 0-d tensors and for others: making a `Kind` would double `kind_of`'s time.
     _OF_TENSORS = {
         dtype: (Kind(TORCH, name), Kind(TORCH, name, True))
         for name in elements.BITS
@@ -73,7 +74,7 @@ if HAS_TORCH:  # Making a `Kind` would take as long as all the rest of `kind_of`
 
 
 def kind_of(given: Any) -> Kind:
-    """Of a number or an array. It runs at every call."""
+    """The kind of a number or an array. This runs at every call, so it tries the common cases first."""
     if isinstance(given, _TENSORS):
         tensor: Any = given
         return (_OF_TENSORS.get(tensor.dtype) or _OF_TENSORS[torch.float32])[1 if tensor.ndim else 0]
@@ -121,7 +122,7 @@ def is_device(given: Any) -> bool:
 
 
 def is_known_number(array: Any, is_constant: bool) -> bool:
-    """Whether an array with no axes may be read now, in place of being passed to the kernel."""
+    """Whether a 0-d array may be read now as a number, instead of being passed to the kernel."""
     if not isinstance(array, _TENSORS):
         return hasattr(array, "__array_interface__") and not hasattr(array, "mask")
     tensor: Any = array
@@ -133,7 +134,7 @@ def is_known_number(array: Any, is_constant: bool) -> bool:
 
 
 def version_of(array: Any) -> int:
-    """Counts a tensor's changes in place."""
+    """A tensor's version counter, which each in-place change advances; 0 if there is none."""
     is_counted = isinstance(array, _TENSORS) and not is_compiling() and not array.is_inference()  # type: ignore[attr-defined]
     return int(array._version) if is_counted else 0
 
@@ -143,7 +144,7 @@ def is_in_forward_mode() -> bool:
 
 
 def _first_array(given: Sequence[Any]) -> Any:
-    """One on a GPU if there is any, since a CPU tensor with no axes may join those."""
+    """The first array on a GPU, or else the first array: a 0-d CPU tensor may join tensors on a GPU."""
     arrays = [each for each in given if not isinstance(each, Real) and is_array(each)]
     return next((each for each in arrays if getattr(each, "is_cuda", False)), arrays[0] if arrays else None)
 
@@ -161,7 +162,7 @@ def empty_tensor(device: str) -> Any:
 
 
 def class_of(element: str, is_number: bool, library: str, given: Sequence[Any]) -> type:
-    """The class that a value has when its function runs on these arguments."""
+    """The class that a value would have if its function ran on the real arguments `given`."""
     if is_number:
         return type(elements.converted(0, element))
     return torch.Tensor if library == TORCH else type(_first_array(given))

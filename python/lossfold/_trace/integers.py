@@ -1,4 +1,4 @@
-"""Rewrites of integer arithmetic: to reals where those give the same answer, and to what kernels have."""
+"""Rewrites integer arithmetic: into reals where the answer is the same, or into supported operations."""
 
 import math
 import operator
@@ -9,8 +9,9 @@ from .._compile.graph import Node, Op, Role, node
 from .errors import require
 
 _SMALL_TERM = 2**10  # Adding or multiplying by this cannot cancel the rounding of a large integer.
-_EXACT_IN_FLOAT = 2**23
+_EXACT_IN_FLOAT = 2**23  # A comparison with a constant up to this has the same outcome in float32.
 _EXACT_BELOW = {FLOAT32: 2**24, FLOAT64: 2**53}
+# These commute with rounding to a real, which keeps the order of integers.
 _ORDERED = (Op.MAXIMUM, Op.MINIMUM, Op.FIRST_EXTREME, Op.DETACH)
 
 
@@ -24,21 +25,21 @@ def _keeps_value(conversion: Node) -> bool:
 
 
 def _is_short(row: Node) -> bool:
-    """Whether its elements had at most 16 bits before they were widened."""
+    """Whether the row was widened from a type of at most 16 bits."""
     return row.op == Op.CONVERT and _keeps_value(row) and elements.BITS[row.arguments[0].element] <= 16
 
 
 def _real_array(array: Node, element: str) -> Node:
-    """Kernels convert an array as they load it."""
+    """The integer array read as reals. Kernels convert elements as they load them."""
     return node(Op.ARRAY, element=element, role=array.role, detail=array.detail)
 
 
 def prefer_reals(result: Node) -> Node:
-    """Computes in reals the integers that only become reals, or are compared with a small constant.
+    """Computes in reals an integer that is only converted to a real, or compared with a small constant.
 
     Most integer operands are counts and labels, and CPUs without AVX-512 cannot vectorise int64's conversion.
     """
-    reals: dict[Node, Node] = {}
+    reals: dict[Node, Node] = {}  # Each integer node's floating-point twin.
 
     def real(value: Node) -> Node:
         return reals.get(value) or graph.convert(value, FLOAT32)
@@ -59,7 +60,7 @@ def prefer_reals(result: Node) -> Node:
         if value.op in _ORDERED or (value.op == Op.SUM and _is_short(parts[0]) and _is_unsigned(parts[0])):
             return node(value.op, *map(real, parts), detail=value.detail)
         if value.element == INT64 and (is_affine or value.op in (Op.NEGATE, Op.ABS)):
-            # An integer zero has no sign, which adding zero makes sure of.
+            # Adding zero turns -0.0 into 0.0, as an integer zero has no sign.
             found = node(value.op, *map(real, parts))
             return (
                 node(Op.ADD, found, graph.constant(0, FLOAT32))
@@ -92,9 +93,9 @@ def _is_unsigned(row: Node) -> bool:
 def lower(result: Node) -> Node:
     """Leaves only the integer operations that the emitter has.
 
-    Rows are loaded and reduced as reals. A row whose integers that would round gives NaN.
+    Rows are loaded and reduced as reals. Where that would round a row's integers, the loss is NaN.
     """
-    excesses: dict[Node, None] = {}
+    excesses: dict[Node, None] = {}  # The conditions for that NaN, as an ordered set.
 
     def check(magnitude: Node) -> None:
         limit = graph.constant(_EXACT_BELOW[magnitude.element], magnitude.element)
@@ -115,7 +116,9 @@ def lower(result: Node) -> Node:
         elif bits == 64:
             check(node(Op.SUM, node(Op.ABS, row)) if value.op == Op.ARRAY else node(Op.ABS, found))
         if value.op == Op.AT:
-            excesses[graph.is_nan(found)] = None  # No integer stands for an index out of range.
+            excesses[graph.is_nan(found)] = (
+                None  # An index out of range gives NaN, which no integer can hold.
+            )
         return graph.convert(found, value.element)
 
     def rule(value: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Turns a tape into a graph. It follows what no node holds: identity, changes in place and grad modes."""
+"""Turns a tape into a graph. It tracks what the graph cannot express: aliasing, mutation and grad mode."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,22 +14,23 @@ from .errors import Place, TraceError, require
 from .tape import Argument, Entry, Tape
 
 _VIEWS = ("data", "detach", "squeeze", "unsqueeze")
-_SUMS = ("add", "sub", "neg", "__radd__", "__rsub__", "clone", tape.RETURN, *elementwise.MAY_RETURN_INPUT)
+# The calls through which a mean over all elements can pass: the mean of a sum is the sum of the means.
+_ADDITIVE = ("add", "sub", "neg", "__radd__", "__rsub__", "clone", tape.RETURN, *elementwise.MAY_RETURN_INPUT)
 _RENAMED_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
 @dataclass(eq=False)
 class _Array:
-    """An array object of the function. Several names may share one."""
+    """An array object in the traced function. Several variables may refer to the same one."""
 
     value: Node | None
     problem: str = ""  # Why it cannot be used, if it has no value.
     is_reduced: bool = False  # See `library_losses.Reduced`.
-    is_extreme: bool = False
-    memory: list["_Array"] = field(default_factory=list)  # Those that view the same elements, with itself.
+    is_extreme: bool = False  # The pair (values, indices) from `max` or `min` along a `dim`.
+    aliases: list["_Array"] = field(default_factory=list)  # This array and all its views.
 
     def __post_init__(self) -> None:
-        self.memory.append(self)
+        self.aliases.append(self)
 
     def read(self) -> Node:
         if self.value is None:
@@ -40,25 +41,28 @@ class _Array:
 def _runs_on_numpy(entries: Sequence[Entry]) -> bool:
     """Whether the function has no spelling that only tensors understand."""
     return not any(
-        spelling in (tape.TORCH, tape.MATH)
-        or (spelling == tape.METHOD and name not in vocabulary.NUMPY_METHODS)
-        or any(keyword in ("dim", "keepdim", "unbiased") for keyword, _ in keywords)
-        for spelling, name, _, keywords, _ in entries
+        entry.spelling in (tape.TORCH, tape.MATH)
+        or (entry.spelling == tape.METHOD and entry.name not in vocabulary.NUMPY_METHODS)
+        or any(keyword in ("dim", "keepdim", "unbiased") for keyword, _ in entry.keywords)
+        for entry in entries
     )
 
 
 class Interpreter:
-    """Runs a tape.
+    """Runs a tape, and holds the node of each entry's result.
 
     Args:
         places: The user's line for each entry, if they are known.
-        fixed: The inputs, if numbers that may change are to become constants all the same.
+        fixed: The inputs, if the graph is to be specialized for the current values of their numbers.
     """
 
     def __init__(self, recorded: Tape, places: Sequence[Place], fixed: Sequence[Any] = ()) -> None:
-        library, default_real, entries = recorded
-        self._numpy = Dialect(True, elements.FLOAT64)
-        self._torch = Dialect(False, default_real if library == tape.TORCH else elements.FLOAT32)
+        library, default_real, _ = recorded
+        entries = tape.entries_of(recorded)
+        self._numpy = Dialect(is_numpy=True, default_real=elements.FLOAT64)
+        self._torch = Dialect(
+            is_numpy=False, default_real=default_real if library == tape.TORCH else elements.FLOAT32
+        )
         self.dialect = self._numpy if library == tape.NUMPY and _runs_on_numpy(entries) else self._torch
         self._fixed = fixed
         self._arrays: list[_Array] = []
@@ -76,7 +80,8 @@ class Interpreter:
         if tag == tape.RESULT:
             return self.value_at(parts[0])
         if tag == tape.ARRAY:
-            return node(Op.ARRAY, element=parts[1], role=Role(parts[2]), detail=parts[0])
+            position, element, role = parts
+            return node(Op.ARRAY, element=element, role=Role(role), detail=position)
         if tag == tape.NUMBER:
             return self._number(*parts)
         if tag == tape.CONSTANT:
@@ -95,18 +100,18 @@ class Interpreter:
         return node(Op.NUMBER, element=element, role=Role(role), detail=Slot(position, small))
 
     def _run(self, entry: Entry) -> _Array:
-        spelling, spelt, arguments, keywords, has_gradients = entry
-        name, is_in_place = vocabulary.plain_name(spelt)
-        every = (*arguments, *(argument for _, argument in keywords))
-        used = [self._arrays[argument[1]] if argument[0] == tape.RESULT else None for argument in every]
+        name, is_in_place = vocabulary.plain_name(entry.name)
+        has_gradients = entry.has_gradients
+        every = (*entry.arguments, *(argument for _, argument in entry.keywords))
+        used = [self._arrays[parts[0]] if tag == tape.RESULT else None for tag, *parts in every]
         first: _Array | None = used[0]
-        given = [self._decoded(argument) for argument in arguments]
-        named = {keyword: self._decoded(argument) for keyword, argument in keywords}
+        given = [self._decoded(argument) for argument in entry.arguments]
+        named = {keyword: self._decoded(argument) for keyword, argument in entry.keywords}
         if name in ("values", "indices") or (first is not None and first.is_extreme and name == "getitem"):
             return self._part_of_extreme(first, name == "values" or graph.known(given[-1]) == 0)
         is_in_place |= bool(named.pop("inplace", False))
 
-        found = self._meaning(spelling, name, given, named)
+        found = self._meaning(entry.spelling, name, given, named)
         if isinstance(found, Extreme):
             return _Array(found.values if has_gradients else node(Op.DETACH, found.values), is_extreme=True)
         is_reduced = self._stays_reduced(name, used, [*given, *named.values()])
@@ -114,7 +119,7 @@ class Interpreter:
             found, is_reduced = found.value, True
 
         if is_in_place and not (first is not None and first.read().role == Role.NUMBER):
-            return self._changed(first, found, has_gradients, is_reduced)
+            return self._assign_in_place(first, found, has_gradients, is_reduced)
         keeps_identity = name in elementwise.MAY_RETURN_INPUT or (
             name == "positive" and not self.dialect.is_numpy
         )
@@ -122,10 +127,11 @@ class Interpreter:
             return first
         value = found if has_gradients or found.role == Role.NUMBER else node(Op.DETACH, found)
         if first is not None and (name in _VIEWS or (name == "getitem" and self._is_view(given))):
-            return _Array(value, is_reduced=is_reduced, memory=first.memory)
+            return _Array(value, is_reduced=is_reduced, aliases=first.aliases)
         return _Array(value, is_reduced=is_reduced)
 
     def _meaning(self, spelling: str, name: str, given: list[Any], named: dict[str, Any]) -> Any:
+        """The call's result as a node, an `Extreme` or a `Reduced`."""
         if name in (tape.INPUT, tape.RETURN):
             return lifted(given[0])
         dialect = {tape.NUMPY: self._numpy, tape.TORCH: self._torch}.get(spelling, self.dialect)
@@ -149,7 +155,7 @@ class Interpreter:
 
     @staticmethod
     def _is_view(given: list[Any]) -> bool:
-        """Indexing by an array copies."""
+        """Whether a `getitem` gives a view. Indexing by an array gives a copy."""
         parts = given[1] if isinstance(given[1], tuple) else (given[1],)
         return not any(isinstance(part, Node) and part.role > Role.SHARED for part in parts)
 
@@ -159,20 +165,21 @@ class Interpreter:
             extreme is not None and extreme.is_extreme, "only `max` and `min` along a `dim` have these parts."
         )
         if extreme is not None and is_values:
-            return _Array(extreme.value, memory=extreme.memory)
+            return _Array(extreme.value, aliases=extreme.aliases)
         return _Array(
             None, "the indices of `max` and `min` are not supported. Compare the row with their value."
         )
 
     @staticmethod
     def _stays_reduced(name: str, used: list[_Array | None], given: list[Any]) -> bool:
+        """Whether the call uses a `Reduced` loss. Raises unless it uses it linearly."""
         reduced = [array is not None and array.is_reduced for array in used]
         if not any(reduced):
             return False
         others = [each for each, flag in zip(given, reduced, strict=True) if not flag]
         is_scaled = len(others) == 1 and getattr(others[0], "role", Role.NUMBER) <= Role.SHARED
         require(
-            name in _SUMS
+            name in _ADDITIVE
             or (is_scaled and (name in ("mul", "multiply", "__rmul__") or (name == "div" and reduced[0]))),
             "this uses a loss that is reduced over all elements, which a formula of one cannot. "
             "Pass reduction='none' to that loss.",
@@ -180,11 +187,10 @@ class Interpreter:
         return True
 
     @staticmethod
-    def _changed(array: _Array | None, found: Node, has_gradients: bool, is_reduced: bool) -> _Array:
+    def _assign_in_place(array: _Array | None, found: Node, has_gradients: bool, is_reduced: bool) -> _Array:
+        """Stores `found` in `array`, in place, which invalidates its views."""
         if array is None:
-            raise TraceError(
-                "an array from outside the formula cannot be changed in place. Write `a = a + x`."
-            )
+            raise TraceError(vocabulary.CHANGES_CAPTURED_ARRAY)
         before = array.read()
         require(
             elements.category(found.element) <= elements.category(before.element),
@@ -193,7 +199,7 @@ class Interpreter:
         value = cast(found, before.element)
         if not has_gradients and elements.is_real(before.element):
             value = node(Op.WITH_VALUE, before, value)
-        for view in array.memory:
+        for view in array.aliases:
             view.value = None
             view.problem = (
                 "this shares its memory with a value that was changed in place. "

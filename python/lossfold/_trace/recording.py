@@ -1,6 +1,6 @@
-"""What a traced function sees in place of an array. It writes each call on a tape, and knows no meanings.
+"""Records a function on a tape, by running it on `Value`s in place of arrays. `interpreter` reads the tape.
 
-It is little and plain, because torch.compile interprets it when a function has to be run at every call.
+Keep this code simple: torch.compile traces it whenever a function has to be recorded at every call.
 """
 
 import math
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from types import CodeType, FrameType
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from .._compile.graph import Role
 from .._losses.loss import Loss
@@ -18,12 +18,14 @@ from .tape import Argument, Entry, Tape
 
 Operand: TypeAlias = "Value | float"
 
-_MAX_ENTRIES = 20_000  # Far above the limit on operations, which leaves out what is unused or repeated.
-_SMALL = 8  # Axes, orders and the 1 of `1 - p` are whole numbers up to this, and decide the formula.
+_MAX_ENTRIES = 20_000  # Far above MAX_OPERATIONS, which does not count unused or repeated calls.
+# A whole number up to this may be an axis, a norm's order or the 1 of `1 - p`, so the tape holds its value.
+_SMALL = 8
 _NO_AUTOGRAD_FUNCTIONS = (
     "a torch.autograd.Function cannot run in a loss, whose derivatives follow from its formula. "
     "Write `g + (value - g).detach()`, where `g` has the gradient you want, or apply it beforehand."
 )
+# The names that may stand in the second argument of `isinstance(value, ...)`.
 _TESTABLE = {
     *("torch", "Tensor", "np", "numpy", "ndarray", "numbers", "Integral", "Number", "Real"),
     *("bool", "dict", "float", "int", "list", "str", "tuple"),
@@ -34,11 +36,34 @@ def _constant(number: Any) -> Argument:
     return tape.CONSTANT, number if isinstance(number, int) else float(number).hex()
 
 
+class _Captured(NamedTuple):
+    """An array that the function read from a global, a closure or an attribute."""
+
+    array: Any
+    argument: Argument
+    version: int
+
+
+class _Inspection(NamedTuple):
+    """A moment at which native code asked for a value's class."""
+
+    instruction: tuple[CodeType, int]
+    autograd_nodes: int
+
+
 class Recording:
     """One run of a function.
 
+    Args:
+        library: `tape.TORCH` or `tape.NUMPY`, whichever the arguments' arrays follow.
+        of_rows: Whether the function is a row loss.
+        numbers_may_change: Whether the numbers that it uses become inputs, and not constants of the formula.
+        is_opaque: Whether it is recorded at every call; see `state`.
+        is_kernel: Whether it is a kernel function.
+
     Attributes:
-        inputs: The call's arguments, and then the arrays and numbers that the function brought in itself.
+        inputs: The call's arguments, and then the arrays and numbers that the function captured.
+        places: The user's line for each entry of the tape.
     """
 
     def __init__(
@@ -57,11 +82,11 @@ class Recording:
         self._numbers_may_change = numbers_may_change
         self._is_opaque = is_opaque
         self._is_kernel = is_kernel
-        self._entries: list[Entry] = []
-        self._captured: list[tuple[Any, Argument, int]] = []
-        self._adopted: list[tuple[Value, Value]] = []
+        self._entries: list[tuple[Any, ...]] = []
+        self._captured: list[_Captured] = []
+        self._adopted: list[tuple[Value, Value]] = []  # Each deferred value, with its recorded twin.
         self._sees_grad_mode = inputs.grad_is_enabled()
-        self._inspections: dict[int, tuple[CodeType, int, int]] = {}  # The latest of each frame.
+        self._inspections: dict[int, _Inspection] = {}  # The latest one, by the id of its frame.
 
     def tape(self) -> Tape:
         return self.library, inputs.element_name(inputs.default_type()), tuple(self._entries)
@@ -81,21 +106,24 @@ class Recording:
         if not (type(result) is Value or isinstance(result, Real) or inputs.is_array(result)):
             raise TraceError(f"{name} must return one value, not a {type(result).__name__}.")
         self.call(tape.OPERATOR, tape.RETURN, (result,), {})
-        for array, _, version in self._captured:
+        for captured in self._captured:
             require(
-                inputs.version_of(array) == version,
+                inputs.version_of(captured.array) == captured.version,
                 f"{name} changes a tensor in place after its formula has used it. Use a `.clone()` of it.",
             )
 
     def saw_autograd_function(self, frame: FrameType) -> bool:
-        """Called when native code that `frame` runs asks for a value's class. A native `Function.apply`
-        asks before and after it makes its autograd node; PyTorch's operators are recorded instead."""
-        now = frame.f_code, frame.f_lasti, inputs.autograd_node_count()
+        """Notes that native code called by `frame` asks for a value's class, and detects `Function.apply`.
+
+        That asks before and after it makes an autograd node. PyTorch's operators make none, as they are
+        recorded.
+        """
+        now = _Inspection((frame.f_code, frame.f_lasti), inputs.autograd_node_count())
         before = self._inspections.get(id(frame), now)
         self._inspections[id(frame)] = now
-        return before[:2] == now[:2] and before[2] != now[2]
+        return before.instruction == now.instruction and before.autograd_nodes != now.autograd_nodes
 
-    def _append(self, entry: Entry) -> "Value":
+    def _append(self, entry: tuple[Any, ...]) -> "Value":
         if len(self._entries) >= _MAX_ENTRIES:
             raise too_large(f"{program.MAX_OPERATIONS} operations")
         self._entries.append(entry)
@@ -124,14 +152,16 @@ class Recording:
         raise TraceError(f"a formula takes arrays and numbers, not a {type(given).__name__}.")
 
     def _own(self, value: "Value") -> "Value":
+        """The value as one of this recording. A deferred call is recorded on its first use."""
         if value._recording is self:
             return value
         require(value._recording is None, "this value is left from another call. Keep none between calls.")
-        for waiting, recorded in self._adopted:
-            if waiting is value:
+        for deferred, recorded in self._adopted:
+            if deferred is value:
                 return recorded
-        self._adopted.append((value, self.call(*value._waiting)))
-        return self._adopted[-1][1]
+        recorded = self.call(*value._deferred_call)
+        self._adopted.append((value, recorded))
+        return recorded
 
     def _number(self, number: Any, kind: inputs.Kind, role: Role) -> Argument:
         if not self._numbers_may_change and kind.origin == inputs.PYTHON:
@@ -154,17 +184,17 @@ class Recording:
 
     def _array(self, array: Any) -> Argument:
         kind = inputs.kind_of(array)
-        # A kernel matrix reads its parameters anew at each of its own calls.
+        # A kernel function's captured arrays stay arrays, since its matrix rereads them at each call.
         may_be_read = not kind.has_axes and not (self._is_kernel and self._is_opaque)
         if may_be_read and inputs.is_known_number(array, is_constant=not self._is_opaque):
             return self._number(array.item(), kind, Role.SHARED)
-        for seen, argument, _ in self._captured:
-            if seen is array:
-                return argument
+        for captured in self._captured:
+            if captured.array is array:
+                return captured.argument
         self.inputs.append(array)
         role = role_of(kind, self._of_rows and math.prod(inputs.shape_of(array)) != 1)
         argument = tape.ARRAY, len(self.inputs) - 1, inputs.element_name(kind.element), int(role)
-        self._captured.append((array, argument, inputs.version_of(array)))
+        self._captured.append(_Captured(array, argument, inputs.version_of(array)))
         return argument
 
 
@@ -173,13 +203,14 @@ def role_of(kind: inputs.Kind, is_row: bool) -> Role:
 
 
 def _is_literal_exponent(exponent: Any) -> bool:
-    """A square is worth a kernel of its own, but not for a number that only happens to be 2 just now."""
+    """Whether to specialize the formula: yes for `x ** 2`, but not for a variable that happens to be 2."""
     if not isinstance(exponent, int | float) or exponent not in (0.5, 2, 3):
         return False
     return inputs.is_compiling() or repr(exponent) in map(repr, users_frame().f_code.co_consts)
 
 
 def record(spelling: str, name: str, given: Sequence[Any], keywords: dict[str, Any]) -> "Value":
+    """Records a call in its arguments' recording, or defers it if they are all plain numbers."""
     for each in (*given, *keywords.values()):
         if type(each) is Value and each._recording is not None:
             return each._recording.call(spelling, name, given, keywords)
@@ -193,11 +224,12 @@ def _record_known(spelling: str, name: str, given: Sequence[Any], keywords: dict
 
 
 def _record_loss(loss: Loss[...], given: Sequence[Any], keywords: dict[str, Any]) -> "Value":
+    """A library loss becomes one entry. A traced loss's function is inlined."""
     function = getattr(loss, "function", None)
     if function is None:
         return record(tape.LOSS, loss.__name__, given, keywords)
 
-    def copied(argument: Any) -> Any:  # A loss leaves its caller's arrays as they are.
+    def copied(argument: Any) -> Any:  # The inner loss's changes in place must not reach its caller.
         return argument.clone() if type(argument) is Value else argument
 
     shared = {name: keywords.pop(name) for name in vocabulary.KEYWORDS_OF_EVERY_LOSS if name in keywords}
@@ -216,7 +248,7 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
 
 
 def _arithmetic(name: str) -> tuple[Callable[["Value", Operand], "Value"], ...]:
-    """The operator, its reflection, and its form in place."""
+    """The operator, its reflected form, and its in-place form."""
     return _binary(name), lambda a, b: record(tape.OPERATOR, name, (b, a), {}), _binary(name + "_")
 
 
@@ -236,13 +268,16 @@ def _is_in_autograd_function(frame: FrameType | None) -> bool:
 
 
 class Value:
-    """One element, one row, or one number for a row. It has a tensor's arithmetic and methods."""
+    """Stands for an array in a traced function: one element, one row, or one number for a row.
 
-    def __init__(self, recording: Recording | None, position: int, waiting: Any = None) -> None:
-        """A call of `lossfold.math` on plain numbers has no recording. It is `waiting` to be used in one."""
+    It has a tensor's arithmetic and methods, and records each use.
+    """
+
+    def __init__(self, recording: Recording | None, position: int, deferred_call: Any = None) -> None:
+        """The result of `lossfold.math` on plain numbers has no recording yet, only its `deferred_call`."""
         self._recording = recording
         self._position = position
-        self._waiting = waiting
+        self._deferred_call = deferred_call
 
     __add__, __radd__, __iadd__ = _arithmetic("add")
     __sub__, __rsub__, __isub__ = _arithmetic("sub")
@@ -293,7 +328,11 @@ class Value:
         object.__setattr__(self, name, value)
 
     def __iter__(self) -> Iterator["Value"]:
-        if self._recording is None or self._recording._entries[self._position][1] not in ("max", "min"):
+        """Only for `values, indices = row.max(-1)`."""
+        if self._recording is None or Entry(*self._recording._entries[self._position]).name not in (
+            "max",
+            "min",
+        ):
             self.__len__()
         return iter((self.values, self.indices))
 
@@ -320,12 +359,15 @@ class Value:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Each `isinstance` that fails asks for this, and nothing else shows these two uses of a value."""
+        """`isinstance` reads this when the real type does not match.
+
+        It is the only hook through which to answer a user's `isinstance`, and to detect an autograd.Function.
+        """
         frame = sys._getframe(1)
         require(not _is_in_autograd_function(frame), _NO_AUTOGRAD_FUNCTIONS)
         if package_of(frame) == "abc" and frame.f_back is not None:
             frame = frame.f_back
-        # PyTorch's own code would read a tensor's memory if it were told that this is one.
+        # PyTorch's own code must not take a value for a tensor, or it would try to read its memory.
         is_users = package_of(frame) not in LIBRARIES or frame.f_code.co_name == "is_tensor"
         if not is_users or self._recording is None:
             return Value
@@ -349,7 +391,7 @@ class Value:
 
     def __array_ufunc__(self, function: Any, method: str, *given: Any, **keywords: Any) -> Any:
         name = function.__name__ if method == "__call__" else f"{function.__name__}.{method}"
-        # NumPy also comes here for an operator with one of its own numbers on the left.
+        # NumPy also calls this for an operator whose left operand is a NumPy scalar.
         is_operator = isinstance(given[0], Real) and hasattr(given[0], "dtype")
         return _record_known(tape.OPERATOR if is_operator else tape.NUMPY, name, given, keywords)
 
@@ -358,6 +400,8 @@ class Value:
 
 
 class _Shape:
+    """A value's `shape`, of which only the last extent can be read."""
+
     def __init__(self, row: Value) -> None:
         self._row = row
 

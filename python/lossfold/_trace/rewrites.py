@@ -1,4 +1,4 @@
-"""Rewrites of real arithmetic: to one precision, and to forms that do not overflow or cancel."""
+"""Rewrites floating-point arithmetic: into one precision, and into forms that do not overflow or cancel."""
 
 import math
 import operator
@@ -12,6 +12,8 @@ _LEAST_LOGARITHM = -1e30  # Its exponential is zero, and its product with an exp
 
 
 def small_powers(result: Node) -> Node:
+    """Turns squares and cubes into products."""
+
     def rule(value: Node) -> Node:
         if value.op != Op.POWER or value.on_host or value.arguments[1].op != Op.CONSTANT:
             return value
@@ -23,7 +25,7 @@ def small_powers(result: Node) -> Node:
 
 
 def needs_double(result: Node) -> bool:
-    """Whether it computes with an array of doubles, and does not merely narrow one."""
+    """Whether the formula computes with an array of doubles, and does not merely narrow one."""
     readers = [
         each for each in graph.in_order(result) if not (each.op == Op.CONVERT and is_real(each.element))
     ]
@@ -32,7 +34,7 @@ def needs_double(result: Node) -> bool:
 
 
 def in_one_precision(result: Node, working: str) -> Node:
-    """Gives every real the kernel's type. Only roundings to a narrower one are left of the others."""
+    """Gives every real node the type `working`. Other types remain only as explicit roundings."""
 
     def rule(value: Node) -> Node:
         if not is_real(value.element):
@@ -49,7 +51,10 @@ def in_one_precision(result: Node, working: str) -> Node:
 
 
 def exact_quotients(result: Node) -> Node:
-    """Rows are divided through a reciprocal, but not where a last bit decides a comparison or a cast."""
+    """Marks the divisions of rows that feed a comparison or a cast to an integer as correctly rounded.
+
+    Others multiply by a reciprocal, whose last bit could change such an outcome.
+    """
     deciding = [
         each
         for each in graph.in_order(result)
@@ -66,12 +71,12 @@ def exact_quotients(result: Node) -> Node:
     return replaced[result]
 
 
-def _inside(value: Node, name: str) -> Node | None:
+def _argument_of(value: Node, name: str) -> Node | None:
     """The argument, if `value` is a call of that function."""
     return value.arguments[0] if value.op == Op.FUNCTION and value.detail == name else None
 
 
-def _beside_one(value: Node) -> Node | None:
+def _added_to_one(value: Node) -> Node | None:
     """`x`, if `value` is `1 + x` or `x + 1`."""
     if value.op == Op.ADD:
         for one, other in (value.arguments, value.arguments[::-1]):
@@ -89,16 +94,16 @@ def _log_sigmoid(logit: Node) -> Node:
 
 
 def _logarithm(value: Node) -> Node | None:
-    """That of a value that is built of exponentials, without them."""
+    """`log(value)` in a form that cannot overflow, if `value` is built of exponentials; else None."""
     parts = value.arguments
-    if (exponent := _inside(value, "exp")) is not None:
+    if (exponent := _argument_of(value, "exp")) is not None:
         return exponent
-    if (logit := _inside(value, "sigmoid")) is not None:
+    if (logit := _argument_of(value, "sigmoid")) is not None:
         return _log_sigmoid(logit)
     if value.op == Op.CONVERT and parts[0].op == Op.SIZE:
         return function("log", value)
-    if (other := _beside_one(value)) is not None:
-        return None if (exponent := _inside(other, "exp")) is None else function("softplus", exponent)
+    if (other := _added_to_one(value)) is not None:
+        return None if (exponent := _argument_of(other, "exp")) is None else function("softplus", exponent)
     if value.op not in (Op.AT, Op.SUM, Op.DETACH, Op.ADD, Op.MULTIPLY, Op.DIVIDE):
         return None
     if (first := _logarithm(parts[0])) is None:
@@ -117,18 +122,21 @@ def _logarithm(value: Node) -> Node | None:
 def _stable_logarithm(value: Node) -> Node:
     argument = value.arguments[0]
     if value.detail == "log1p":
-        if argument.op == Op.NEGATE and (logit := _inside(argument.arguments[0], "sigmoid")) is not None:
+        if argument.op == Op.NEGATE and (logit := _argument_of(argument.arguments[0], "sigmoid")) is not None:
             return _log_sigmoid(_negated(logit))
-        return value if (exponent := _inside(argument, "exp")) is None else function("softplus", exponent)
+        return (
+            value if (exponent := _argument_of(argument, "exp")) is None else function("softplus", exponent)
+        )
     if (found := _logarithm(argument)) is not None:
         return found
-    return value if (small := _beside_one(argument)) is None else function("log1p", small)
+    return value if (small := _added_to_one(argument)) is None else function("log1p", small)
 
 
 def _stable_difference(a: Node, b: Node) -> Node | None:
-    if known(a) == 1 and (logit := _inside(b, "sigmoid")) is not None:
+    """A form of `a - b` that does not cancel, if one is known."""
+    if known(a) == 1 and (logit := _argument_of(b, "sigmoid")) is not None:
         return function("sigmoid", _negated(logit))
-    if known(b) == 1 and (exponent := _inside(a, "exp")) is not None:
+    if known(b) == 1 and (exponent := _argument_of(a, "exp")) is not None:
         return function("expm1", exponent)
     if b.op == Op.LOGSUMEXP and a is b.arguments[0]:
         return node(Op.LOG_SOFTMAX, a)
@@ -138,11 +146,12 @@ def _stable_difference(a: Node, b: Node) -> Node | None:
 
 
 def _stable_quotient(a: Node, b: Node) -> Node | None:
-    exponent = _inside(a, "exp")
+    """`a / b` as a softmax or a sigmoid, if it is one."""
+    exponent = _argument_of(a, "exp")
     if exponent is not None and b.op == Op.SUM and b.arguments[0] is a:
         return function("exp", node(Op.LOG_SOFTMAX, exponent))
-    odds = _beside_one(b)
-    if odds is not None and (logit := _inside(odds, "exp")) is not None and (a is odds or known(a) == 1):
+    odds = _added_to_one(b)
+    if odds is not None and (logit := _argument_of(odds, "exp")) is not None and (a is odds or known(a) == 1):
         return function("sigmoid", logit if a is odds else _negated(logit))
     return None
 
@@ -169,14 +178,14 @@ def _stable(value: Node) -> Node:
     if (
         value.op == Op.FUNCTION
         and value.detail == "sqrt"
-        and (logit := _inside(parts[0], "sigmoid")) is not None
+        and (logit := _argument_of(parts[0], "sigmoid")) is not None
     ):
         return _stable(node(Op.POWER, parts[0], graph.constant(0.5, value.element)))
-    if value.op == Op.POWER and (logit := _inside(parts[0], "sigmoid")) is not None:
+    if value.op == Op.POWER and (logit := _argument_of(parts[0], "sigmoid")) is not None:
         return function("exp", node(Op.MULTIPLY, parts[1], _bounded(_log_sigmoid(logit))))
     if value.op == Op.POWER and parts[1].op == Op.CONSTANT and parts[1].detail == 0.5:
         return function("sqrt", parts[0])
-    if value.op == Op.SELECT and all(_inside(part, "sigmoid") for part in parts[1:]):
+    if value.op == Op.SELECT and all(_argument_of(part, "sigmoid") for part in parts[1:]):
         return function("sigmoid", node(Op.SELECT, parts[0], *(part.arguments[0] for part in parts[1:])))
     return value
 
@@ -186,7 +195,7 @@ def _bounded(logarithm: Node) -> Node:
 
 
 def _through_detach(rule: Callable[[Node], Node]) -> Callable[[Node], Node]:
-    """Lets `rule` see a formula whose every part is detached, as under `no_grad`, by detaching it once."""
+    """Hoists DETACH above an operation on constants, so that `rule` matches under `no_grad`."""
 
     def applied(value: Node) -> Node:
         parts = value.arguments
@@ -204,6 +213,7 @@ def _through_detach(rule: Callable[[Node], Node]) -> Callable[[Node], Node]:
 
 
 def stable_forms(result: Node) -> Node:
+    """Replaces textbook formulas, such as `log(sum(exp(x)))` and `1 - sigmoid(x)`, by stable ones."""
     return graph.rewritten(result, _through_detach(_stable))
 
 
@@ -214,12 +224,12 @@ def _has_constant_slope(logits: Node) -> bool:
 
 
 def entropies(result: Node) -> Node:
-    """The commonest term that a softmax weights has a form that leaves out masked classes at no cost."""
+    """Turns `sum(softmax(x) * log_softmax(x))` into one operation, which skips masked classes at no cost."""
 
     def rule(value: Node) -> Node:
         if value.op == Op.SUM and (product := value.arguments[0]).op == Op.MULTIPLY:
             for weight, term in (product.arguments, product.arguments[::-1]):
-                is_entropy = term.op == Op.LOG_SOFTMAX and _inside(weight, "exp") is term
+                is_entropy = term.op == Op.LOG_SOFTMAX and _argument_of(weight, "exp") is term
                 if is_entropy and _has_constant_slope(term.arguments[0]):
                     return node(Op.NEGATIVE_ENTROPY, *term.arguments, role=Role.SCALAR)
         return value
@@ -228,12 +238,12 @@ def entropies(result: Node) -> Node:
 
 
 def without_masked_classes(result: Node) -> Node:
-    """A term that a softmax weights is zero for a class whose logit is minus infinity, whatever it holds."""
-    weights: dict[Node, Node] = {}  # Multiples of a softmax, and its logarithm.
+    """Makes `softmax(x) * term` zero for a masked class, whose logit is -inf, whatever `term` holds."""
+    weights: dict[Node, Node] = {}  # Maps each multiple of a softmax to that softmax's logarithm.
 
     def rule(value: Node) -> Node:
         parts = value.arguments
-        exponent = _inside(value, "exp")
+        exponent = _argument_of(value, "exp")
         if exponent is not None and exponent.op == Op.LOG_SOFTMAX:
             weights[value] = exponent
         elif value.op in (Op.NEGATE, Op.DETACH, Op.ROUND, Op.DIVIDE) and parts[0] in weights:
@@ -251,7 +261,7 @@ def without_masked_classes(result: Node) -> Node:
 
 
 def plain_extremes(result: Node) -> Node:
-    """Sharing a derivative among equal elements takes a sweep, which a detached extreme can spare."""
+    """Spares a detached `max` or `min` the sweep that shares its derivative among ties."""
 
     def rule(value: Node) -> Node:
         if value.op == Op.DETACH and (extreme := value.arguments[0]).op == Op.SHARED_EXTREME:

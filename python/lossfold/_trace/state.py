@@ -1,8 +1,9 @@
-"""Decides when a function has to be run again to see what it computes.
+"""Decides when a function has to be recorded again.
 
-Its code shows which globals, closure variables and attributes it reads. If those are all numbers, strings,
-functions of that kind and the libraries' own functions, one run holds until one of them is replaced. A
-function that reads anything else, such as a tensor, a list or a random generator, is run at every call.
+Its bytecode shows which globals, closure variables and attributes it reads. If each is a number, a string, a
+pure library function, or a function that itself passes this test, a recording stays valid until one of them
+is rebound, which guards check at each call. A function that reads anything else, such as a tensor, a list or
+a random generator, is "opaque", and is recorded at every call.
 """
 
 import enum
@@ -34,12 +35,12 @@ Reader: TypeAlias = Callable[[], Any]
 
 @dataclass
 class State:
-    """What a function read when it was last looked at."""
+    """What a function's recording depends on."""
 
-    guards: list[tuple[Reader, Any]] = field(default_factory=list)  # Each with the object that it gave.
+    guards: list[tuple[Reader, Any]] = field(default_factory=list)  # Each with the object it must return.
     codes: list[tuple[FunctionType, CodeType]] = field(default_factory=list)
     is_opaque: bool = False  # Whether the guards may miss a change.
-    has_numbers: bool = False
+    has_numbers: bool = False  # Whether it reads a number, which a later call may find changed.
 
     def holds(self) -> bool:
         for function, code in self.codes:
@@ -55,7 +56,7 @@ class State:
 
 
 def _variable_reader(function: FunctionType, chain: bytecode.Chain) -> Reader:
-    """It reads the variable as the function does, so torch.compile can watch it too."""
+    """A function that loads the variable with the same instruction, so torch.compile guards on it too."""
     if chain.is_global:
         return FunctionType((lambda: _MISSING).__code__.replace(co_names=(chain.name,)), function.__globals__)
     cell = (function.__closure__ or ())[function.__code__.co_freevars.index(chain.name)]
@@ -89,6 +90,8 @@ def _runs_code(holder: Any, name: str) -> bool:
 
 
 class _Walk:
+    """Builds a `State` by following everything that a function reads, and the functions that it calls."""
+
     def __init__(self) -> None:
         self.state = State()
         self._seen: set[int] = set()
@@ -153,7 +156,7 @@ class _Walk:
 
 
 def state_of(function: Callable[..., Any]) -> State:
-    """The function's own defaults are left out, since they arrive as keywords."""
+    """The function's own default values are not guarded, since each call passes them as keywords."""
     walk = _Walk()
     walk.function(function, with_defaults=False)
     return State(is_opaque=True) if walk.state.is_opaque else walk.state

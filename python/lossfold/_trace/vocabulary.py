@@ -1,4 +1,4 @@
-"""Finds the meaning of a call by its name and by whose spelling it has."""
+"""Looks up the `Meaning` of a recorded call by its name and its spelling."""
 
 from .._compile.call import Keywords
 from . import along_rows, elementwise, tape
@@ -17,13 +17,14 @@ _NAMES = frozenset(name.rpartition(".")[2] for name in _MEANINGS)
 PROPERTIES = ("data", "indices", "values")
 POWERS = ("pow", "pow_", "power")
 KEYWORDS_OF_EVERY_LOSS = ("reduction", "axis", *Keywords.__annotations__)
+CHANGES_CAPTURED_ARRAY = "an array from outside the formula cannot be changed in place. Write `a = a + x`."
 
 # The methods that NumPy's arrays have too.
 NUMPY_METHODS = frozenset(["astype", "clip", "copy", "max", "mean", "min", "squeeze", "std", "sum", "var"])
 
 
 def plain_name(name: str) -> tuple[str, bool]:
-    """The name without the module that PyTorch puts before it, and whether it is a form in place."""
+    """The name without PyTorch's module prefix or trailing underscore, and whether the call is in place."""
     name = name.removeprefix("special_").removeprefix("linalg_")
     is_in_place = name.endswith("_") and not name.endswith("__")
     return name[:-1] if is_in_place else name, is_in_place
@@ -34,6 +35,7 @@ def knows(name: str) -> bool:
 
 
 def spelled(spelling: str, name: str) -> str:
+    """How an error message refers to the call."""
     return {tape.METHOD: f"the method {name}", tape.NUMPY: f"numpy.{name}"}.get(
         spelling, f"the function {name}"
     )
@@ -41,7 +43,7 @@ def spelled(spelling: str, name: str) -> str:
 
 def unsupported(spelling: str, name: str) -> TraceError:
     if name.startswith("__i") and not name.startswith("__in"):
-        return TraceError("an array from outside the formula cannot be changed in place. Write `a = a + x`.")
+        return TraceError(CHANGES_CAPTURED_ARRAY)
     return TraceError(
         f"{spelled(spelling, name)} is not supported in a loss. Write it with the functions of "
         "lossfold.math, or compute it beforehand and pass it as an operand."
@@ -49,7 +51,7 @@ def unsupported(spelling: str, name: str) -> TraceError:
 
 
 def meaning_of(spelling: str, name: str, is_numpy: bool) -> Meaning:
-    """`name` is plain."""
+    """Prefers an entry for "numpy.name" or "Tensor.name" where that applies. `name` is a `plain_name`."""
     special = (
         "numpy." if is_numpy or spelling == tape.OPERATOR else "Tensor." if spelling == tape.METHOD else ""
     )
