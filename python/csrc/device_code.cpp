@@ -1,5 +1,4 @@
-// Runs calls on a GPU with the library's driver and launchers, on kernels that NVRTC compiles at first
-// launch.
+// Runs calls on a GPU with the library's driver and launchers. NVRTC compiles each kernel at first use.
 #include <deque>
 
 #include <lossfold/detail/elementwise/launch.hpp>
@@ -16,8 +15,7 @@ namespace {
 
 using detail::check;
 
-//! Copies the facts from the GPU on a stream of its own, so as to wait for no other work and to invalidate no
-//! capture.
+//! Copies on a stream of its own, so that it waits for no other work and invalidates no capture.
 call_facts read_facts(const device_compiler& compile) {
   const auto [library, symbol] = load(compile, "&facts");
   const detail::relaxed_capture_scope relaxed;

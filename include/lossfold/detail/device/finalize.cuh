@@ -112,8 +112,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
 //!
 //! @tparam Outputs     Where the results go. It is initialized from the `parameters`, and has:
 //!                     - `sink`, of type `sink_type`, which combines states as a sink does (core/pass.hpp);
-//!                     - `target(output)`: an index for `write`, or -1 to skip this output without reading
-//!                     it;
+//!                     - `target(output)`: an index for `write`, or -1 to leave this output unread;
 //!                     - `write(target, state)`.
 //! @tparam Parameters  The types of the remaining kernel parameters.
 template <class Outputs, class... Parameters>

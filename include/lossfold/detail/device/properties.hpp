@@ -126,8 +126,7 @@ struct kernel_source {
 //! A kernel, with its properties in each context.
 class LOSSFOLD_LOCAL device_kernel {
  public:
-  //! A kernel that `takes_shared_memory` may be launched with as much dynamic shared memory as a block can
-  //! have.
+  //! A kernel that `takes_shared_memory` may use all the dynamic shared memory that a block can have.
   explicit device_kernel(kernel_source source, bool takes_shared_memory = false)
       : source_(source), takes_shared_memory_(takes_shared_memory) {}
 

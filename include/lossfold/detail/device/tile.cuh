@@ -142,8 +142,7 @@ LOSSFOLD_DEVICE auto tile_elements(const Pass& pass, [[maybe_unused]] const Curs
   }
 }
 
-//! Loads every source before any store, so that all loads are in flight at once, and an output may be an
-//! input.
+//! Loads every source before any store, so that the loads overlap, and an output may alias an input.
 template <class Pass, class Cursor, int... Sources>
 LOSSFOLD_DEVICE auto load_tile(const Pass& pass, indices<Sources...> /*sources*/, const Cursor& cursor) {
   return tuple_of(cursor.load(Pass::sink_type::channel_count + Sources, pass.template source<Sources>())...);
@@ -155,8 +154,7 @@ LOSSFOLD_DEVICE auto load_tile(const Pass& pass, const Cursor& cursor) {
 }
 
 //! Runs `pass` on the loaded `tiles`, stores its outputs, and calls `consume(step, states)` for each step
-//! that has elements. `states` has a narrow state for each slot, which is the identity where no element
-//! exists.
+//! that has elements. `states` has a narrow state for each slot, or the identity for a missing element.
 template <class Pass, class Cursor, class Tiles, class Consume>
 LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const Tiles& tiles,
                                    const Consume& consume) {
@@ -184,8 +182,7 @@ LOSSFOLD_DEVICE void evaluate_tile(const Pass& pass, const Cursor& cursor, const
   }
 }
 
-//! Evaluates a tile, reduces it in the narrow type, and adds that to one wide accumulator, or one for each
-//! slot.
+//! Reduces a tile in the narrow type, and adds that to one wide accumulator, or to one for each slot.
 template <int Accumulators, class Pass, class Cursor, class Tiles>
 LOSSFOLD_DEVICE void accumulate_tile(const Pass& pass, const Cursor& cursor, const Tiles& tiles,
                                      typename Pass::sink_type::state (&accumulators)[Accumulators]) {

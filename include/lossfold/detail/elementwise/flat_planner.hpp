@@ -20,8 +20,7 @@ inline flat_geometry plan_flat(const loop_nest& nest, tuning::tile shape) {
   const index_t tile = index_t{tuning::block_threads} * shape.steps * shape.slots;
   const auto moves = [](const loop_nest::array& array) { return array.per_element && array.strides[0] != 0; };
 
-  // After the head, the last array starts a cache line. Packets need the other arrays to be aligned there
-  // too.
+  // After the head, the last array starts a cache line. Packets need the others aligned there too.
   index_t head = 0;
   for (const loop_nest::array& array : nest.arrays) {
     if (moves(array))

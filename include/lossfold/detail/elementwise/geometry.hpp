@@ -1,5 +1,4 @@
-//! What the host and the elementwise kernels tell each other. A geometry says which thread takes which
-//! element.
+//! What the host and the elementwise kernels tell each other. A geometry maps threads to elements.
 #pragma once
 
 #include <lossfold/detail/elementwise/tuning.hpp>

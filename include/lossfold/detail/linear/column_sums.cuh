@@ -1,7 +1,6 @@
 //! The gradient and the Hessian by a `linear` operand's coefficients, summed over a block's rows.
 //!
-//! Each is cut into parts, small enough for one thread's registers. A `Part` is made from its number, and
-//! has:
+//! Each is cut into parts that fit one thread's registers. A `Part` is made from its number, and has:
 //! - `size`, how many sums it has, and `count(quads)`, how many parts there are;
 //! - `add(sums, weight, row, quad_of)`, which adds one row of the matrix;
 //! - `entry(k, outputs)`: the number in `coefficient_outputs` of sum `k`, or -1 for padding.

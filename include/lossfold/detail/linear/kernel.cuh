@@ -25,9 +25,8 @@ struct predictor_cursor : scalar_cursor<one_axis_place<Steps>> {
 };
 
 //! @tparam Pass    The `pass` inside a `predictor_pass`.
-//! @tparam Method  `staged_method` or `thin_method`. It has `min_blocks`, the launch bound, and `run`. That
-//! runs
-//!                 the block's tiles, fills the block's slots of `sums`, and returns the thread's total.
+//! @tparam Method  `staged_method` or `thin_method`. It has `min_blocks`, the launch bound, and `run`,
+//!                 which does the block's tiles, fills its slots of `sums`, and returns the thread's total.
 template <class Pass, class Method>
 __global__ void __launch_bounds__(tuning::block_threads, Method::min_blocks)
     predictor_kernel(const __grid_constant__ typename Pass::functor_type f,

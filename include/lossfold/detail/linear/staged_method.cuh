@@ -71,8 +71,8 @@ struct staged_method {
         if constexpr (Linear::order > 0) weights[0][thread] = found[0].derivatives[Linear::slope];
         if constexpr (Linear::order > 1) {
           weights[1][thread] = found[0].derivatives[Linear::curvature];
-          // A dropped row must add nothing, but 0 times NaN is NaN. A row that holds one has no finite
-          // product.
+          // A dropped row must add nothing, but 0 times NaN or infinity is NaN. So such a row, which
+          // shows in its product, is cleared.
           if (!is_finite(product) && is_zero(weights[0][thread]) && is_zero(weights[1][thread]))
             tile.clear_row(thread);
         }

@@ -1,8 +1,7 @@
 //! The predictor kernel's method for at most one quad of columns.
 //!
 //! Such rows are too short to be worth staging in shared memory. Each thread loads a few whole rows, and
-//! keeps all the sums of the gradient and the Hessian in its registers. The block reduces them once, at the
-//! end.
+//! keeps all the sums of the gradient and the Hessian in its registers. The block reduces them at the end.
 #pragma once
 
 #include <lossfold/detail/linear/kernel.cuh>

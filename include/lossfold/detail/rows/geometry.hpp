@@ -25,8 +25,7 @@ enum class team_kind : unsigned char {
 };
 
 //! A row is cut into packets that start at aligned addresses, so it may begin inside its first packet. A
-//! chunk is what a team holds at a time: `steps` packets for each thread. A row of one chunk is read only
-//! once.
+//! chunk is what a team holds at a time: `steps` packets for each thread. A row of one chunk is read once.
 struct row_geometry {
   row_nest nest;
   team_kind kind;
@@ -64,8 +63,7 @@ struct row_traits {
   int state_bytes;
   bool reads_rows;  //!< False if the pass needs only the per-row operands.
 
-  //! The shared memory for one packet of every operand for each thread: the least with which a block holds
-  //! rows.
+  //! The least shared memory with which a block can hold rows: a packet of every operand for each thread.
   [[nodiscard]] constexpr int step_bytes() const { return tuning::block_threads * slots * element_bytes; }
 
   //! Whether some GPU may lack that much. Interleaved teams are then the fallback for every pass, so their
@@ -76,8 +74,7 @@ struct row_traits {
 template <class Pass, class = make_indices<Pass::arity>, class = typename Pass::gradient_types>
 struct row_tile;
 
-//! The layout of a pass's operands in shared memory. A packet of the widest array fills one vectorized
-//! access.
+//! The layout of a pass's operands in shared memory. A packet of the widest array fills one access.
 template <class Pass, int... Is, class... Gradients>
 struct row_tile<Pass, indices<Is...>, type_list<Gradients...>> {
   template <int I>

@@ -10,12 +10,10 @@
 //! - `Team(geometry, scratch)`: the whole block constructs it together, once.
 //! - `number()`: which of its block's teams this thread is in.
 //! - `lane()`: this thread's index among the team's threads in this block.
-//! - `group()`, `rank()`: blocks that share rows form a group. These are its index, and this block's within
-//! it.
+//! - `group()`, `rank()`: the index of the group of blocks that share rows, and this block's index in it.
 //! - `synchronize()`: a barrier for the team. Every read before it is complete before any write after it.
 //! - `all_reduce<Reducer>(state)`: combines the threads' states in a fixed order, and returns the same bits
-//! to
-//!   all. Only the team's `Row` calls it, so `solo_team` has none.
+//!   to all. Only the team's `Row` calls it, so `solo_team` has none.
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>

@@ -201,8 +201,7 @@ class row_planner {
     return choose_blocks();
   }
 
-  //! Where clusters are missing or small, a `grid` team holds the row, so that the gradient needs no second
-  //! read.
+  //! Where clusters are missing or small, a `grid` team holds the row, so that it is read only once.
   [[nodiscard]] std::optional<row_geometry> in_place_of_cluster() const {
     const bool has_gradient = pass_.has_row_gradient(role::store) || pass_.has_row_gradient(role::per_output);
     const index_t blocks = ceil_div(share(threads), most_steps_);

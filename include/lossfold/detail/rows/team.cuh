@@ -1,5 +1,4 @@
-//! The team (kernel.cuh) that is part of a warp, a block, a cluster, or several blocks of a cooperative
-//! launch.
+//! The team (kernel.cuh) that is part of a warp, a block, a cluster, or blocks of a cooperative launch.
 //!
 //! Within a warp it reduces by shuffles, and within a block by the backend. The blocks of a cluster then send
 //! their results to each other's shared memory, and those of a grid exchange theirs through global memory.
@@ -97,8 +96,7 @@ class row_team {
   static LOSSFOLD_DEVICE V highest(V anchor, int lanes, unsigned members) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     if constexpr (scalar::is_float<V>) {
-      // `redux` takes only integers. Floats order as integers do once a negative one's other bits are
-      // flipped.
+      // `redux` takes only integers. Floats sort like them once a negative one's other bits are flipped.
       const auto flipped = [](int bits) { return bits < 0 ? bits ^ stl::numeric_limits<int>::max() : bits; };
       if (members == ~0U)
         return same_bits<V>(flipped(__reduce_max_sync(~0U, flipped(same_bits<int>(anchor)))));

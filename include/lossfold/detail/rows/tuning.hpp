@@ -41,8 +41,7 @@ inline constexpr int most_holding_blocks = 16;
 //! The largest state that one reduction over a row may have.
 inline constexpr int most_row_state_bytes = 512;
 
-//! The largest grids, in multiples of the resident blocks. A block of one-thread teams ends too soon for
-//! more.
+//! The largest grids, in multiples of the resident blocks. One-thread teams end too soon to repay more.
 inline constexpr int row_waves = 64;
 inline constexpr int solo_waves = 24;
 

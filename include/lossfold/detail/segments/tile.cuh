@@ -33,8 +33,7 @@ class segment_tile {
   int ends;
   int elements;
 
-  //! Tile `number`, which has the ends `[begin, end)`. It stays within the arrays even if the offsets are
-  //! invalid.
+  //! Tile `number`, which has the ends `[begin, end)`. Even invalid offsets keep it within the arrays.
   LOSSFOLD_DEVICE segment_tile(storage& shared, const segment_offsets& offsets, index_t number, index_t begin,
                                index_t end)
       : first_end(begin), first_element(number * size - begin), shared_(shared), offsets_(offsets) {
