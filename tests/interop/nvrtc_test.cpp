@@ -93,7 +93,7 @@ TEST_CASE("NVRTC compiles every kernel") {
                   "axis_kernel<gradient_pass>",
                   "register_kernel<product<gaussian_kernel>, 3>",
                   "listed_kernel<product<inverse_distance_kernel>>",
-                  "team_kernel<lift_weights<float, 1>>",
+                  "team_kernel<anterpolate_weights<float, 1>>",
                   "chunked_kernel<product<matern52_kernel>>",
                   "finalize_rows<product<gaussian_kernel>>",
                   "tensor_kernel<product<gaussian_kernel>, expanded_distances<points, 1>>",

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cub/device/device_radix_sort.cuh>
 
-#include <lossfold/detail/matrices/tree/storage.hpp>
+#include <lossfold/detail/matrices/tree/tree.hpp>
 #include <lossfold/device_executor.hpp>
 
 namespace lossfold::detail {
