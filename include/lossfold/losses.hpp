@@ -1,6 +1,5 @@
-//! The elementwise losses. Each is a functor that takes its predictions first and its target last, and has
-//! first and second derivatives by every argument. NaN in any argument makes the loss and all its derivatives
-//! NaN.
+//! The elementwise losses. Each is a functor that takes its predictions first and its target last, and is
+//! twice differentiable by every argument. NaN in any argument makes the loss and all its derivatives NaN.
 //!
 //! A constructor throws `std::invalid_argument` for an option that is not finite or is outside its domain.
 //! Device code cannot throw, so there the option becomes NaN.

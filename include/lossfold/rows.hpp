@@ -1,5 +1,4 @@
-//! Row losses, which are functions of whole rows: `rows(f)`, the functions that `f` is written with, and the
-//! library's row losses.
+//! Losses of whole rows: `rows(f)`, the functions that `f` is written with, and the library's row losses.
 #pragma once
 
 #include <lossfold/config.hpp>

@@ -1,5 +1,4 @@
-//! The unit deviances of generalized linear models for positive amounts. The link turns the prediction `x`
-//! into the mean.
+//! The unit deviances of generalized linear models for positive amounts. The link turns `x` into the mean.
 #pragma once
 
 #include <lossfold/detail/core/options.hpp>

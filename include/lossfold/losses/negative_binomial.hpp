@@ -6,8 +6,7 @@
 
 namespace lossfold {
 
-//! The full negative log-likelihood of a count `y` with mean `m` and variance `m + m^2 / r`, for the size
-//! `r`:
+//! The full negative log-likelihood of a count `y` with mean `m`, size `r` and variance `m + m^2 / r`:
 //!
 //!     lgamma(r) + lgamma(y + 1) - lgamma(y + r) + r log(1 + m / r) + y log(1 + r / m)
 //!

@@ -62,8 +62,7 @@ class smooth_l1 {
   detail::option_value beta_{1};
 };
 
-//! For `e = x - y`: `e^2 / 2` if `|e| < delta`, else `delta (|e| - delta / 2)`. `delta` is positive, and 1 by
-//! default.
+//! For `e = x - y`: `e^2 / 2` if `|e| < delta`, else `delta (|e| - delta / 2)`. `delta > 0`, 1 by default.
 class huber {
  public:
   huber() = default;

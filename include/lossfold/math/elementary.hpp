@@ -72,8 +72,7 @@ LOSSFOLD_HD V power(V base, V exponent) {
 
 }  // namespace detail
 
-//! `base^exponent`. Derivatives that vanish identically, such as that of `pow(x, 0)`, are zero at a zero base
-//! too.
+//! `base^exponent`. Derivatives that vanish identically, as for `pow(x, 0)`, are zero at a zero base too.
 template <class A, class B, class T = detail::real_t<A, B>>
 LOSSFOLD_HD T pow(const A& base, const B& exponent) {
   const auto x = detail::plain<T>(base);

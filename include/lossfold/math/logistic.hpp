@@ -27,8 +27,7 @@ LOSSFOLD_HD T softplus(const A& x) {
   return detail::chain({select(v > 0, v, 0) + s.tail(), {s.probability}, {s.slope()}}, T(x));
 }
 
-//! `log(exp(x) + exp(y))`, without overflow. Two equal infinities give that infinity, and each gets half the
-//! derivative.
+//! `log(exp(x) + exp(y))`, without overflow. Equal infinities give that infinity, and halve the derivative.
 template <class A, class B, class T = detail::real_t<A, B>>
 LOSSFOLD_HD T logaddexp(const A& x, const B& y) {
   const auto a = detail::plain<T>(x);

@@ -31,8 +31,7 @@ LOSSFOLD_HD T erfc(const A& x) {
   return detail::chain_erf(detail::scalar::erfc(detail::plain<T>(x)), -1, T(x));
 }
 
-//! The logarithm of the standard normal distribution function. It and its derivatives are accurate in both
-//! tails.
+//! The logarithm of the standard normal distribution function. Accurate in both tails, with its derivatives.
 template <class A, class T = detail::real_t<A>>
 LOSSFOLD_HD T log_ndtr(const A& x) {
   using V = detail::value_t<T>;

@@ -11,8 +11,7 @@ namespace lossfold {
 //! probability in proportion to the residual's diagonal. Once the residual is only rounding error, the
 //! remaining columns are zero.
 //!
-//! The same seed gives the same bits. The call does not synchronize the stream. A column-major factor is
-//! fastest on a GPU.
+//! The same seed gives the same bits. The call does not synchronize. On a GPU, column-major is fastest.
 template <class Executor, class Factor, class Operator, class T = typename Operator::element_type>
 LOSSFOLD_LOCAL void pivoted_cholesky_into(const Executor& executor, Factor&& factor, const Operator& matrix,
                                           detail::stl::uint64_t seed = 0) {

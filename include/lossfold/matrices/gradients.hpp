@@ -31,8 +31,7 @@ LOSSFOLD_LOCAL void parameter_gradient_into(const Executor& executor, Output&& o
   run_parameter_gradient(executor, gradient, bound, bilinear_weights<T, width>{u, v});
 }
 
-//! The derivatives by the row points of what `reduce_rows_into` gives for these arguments. `output` is
-//! `{rows, dimension}`.
+//! The derivatives by the row points of `reduce_rows_into` with these arguments, into `{rows, dimension}`.
 template <class Executor, class Output, class Kernel, class T, class F, class Operand>
 LOSSFOLD_LOCAL void row_gradient_into(const Executor& executor, Output&& output,
                                       reducer::logsumexp /*reducer*/, const kernel_matrix<Kernel, T>& matrix,

@@ -25,15 +25,13 @@ class hierarchical_matrix {
   [[nodiscard]] index_t columns() const { return matrix_.columns(); }
   [[nodiscard]] index_t dimension() const { return matrix_.dimension(); }
 
-  //! The matrix that this one approximates. Lengthscales for each dimension are copied, and it refers to the
-  //! copy.
+  //! The matrix that this one approximates. It refers to a copy of any `with_lengthscales` array.
   [[nodiscard]] const kernel_matrix<Kernel, T>& exact() const { return matrix_; }
 
   [[nodiscard]] double tolerance() const { return parts_->tolerance; }
   //! The relative error of a product in the 2-norm, as measured when it was built.
   [[nodiscard]] double error_estimate() const { return parts_->error; }
-  //! The number of interpolation points along each axis, or 0 if the matrix is small and its products are
-  //! exact.
+  //! The number of interpolation points along each axis, or 0 if the matrix is small and so is exact.
   [[nodiscard]] int order() const { return parts_->order(); }
   //! The memory that it holds where the executor runs.
   [[nodiscard]] index_t bytes() const { return parts_->bytes(); }
@@ -123,9 +121,8 @@ LOSSFOLD_LOCAL auto bind_checked(const Executor& executor,
 
 }  // namespace detail
 
-//! Builds an approximation whose products are within a relative `tolerance` of those of `matrix`, in the
-//! 2-norm. The points have 1 to 3 dimensions. The kernel function takes the squared distance, and is smooth
-//! away from 0.
+//! Approximates `matrix` so that products are within a relative `tolerance`, in the 2-norm. The points have 1
+//! to 3 dimensions. The kernel function takes the squared distance, and is smooth away from 0.
 //!
 //! The call synchronizes the stream, and throws `std::invalid_argument` if the tolerance cannot be met. On a
 //! GPU it needs `<lossfold/hierarchical.cuh>`.
@@ -136,8 +133,7 @@ LOSSFOLD_LOCAL hierarchical_matrix<Executor, Kernel, T> hierarchical(const Execu
   return detail::hierarchy_access::fit(executor, matrix, tolerance, detail::hierarchy<T>{});
 }
 
-//! The matrix of derivatives by parameter `Index`, on the same trees. The tolerance is relative to its own
-//! products.
+//! The matrix of derivatives by parameter `Index`, on the same trees. The tolerance is of its own products.
 template <int Index = 0, class Executor, class Kernel, class T>
 LOSSFOLD_LOCAL auto parameter_derivative(const hierarchical_matrix<Executor, Kernel, T>& matrix) {
   return matrix.with_kernel(detail::slope_of<Index>(matrix.exact().kernel));

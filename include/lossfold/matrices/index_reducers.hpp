@@ -8,12 +8,10 @@ namespace lossfold {
 
 namespace reducer {
 
-//! The index of the least value, or of the first such if there is a tie. NaN counts as least. An empty row
-//! gives -1.
+//! The index of the least value, or the first on a tie. NaN counts as least. An empty row gives -1.
 struct argmin : detail::extreme_index<-1> {};
 
-//! The index of the greatest value, or of the first such if there is a tie. NaN counts as greatest. An empty
-//! row gives -1.
+//! The index of the greatest value, or the first on a tie. NaN counts as greatest. An empty row gives -1.
 struct argmax : detail::extreme_index<1> {};
 
 }  // namespace reducer

@@ -2,8 +2,7 @@
 //! the Euclidean distance over the lengthscale. A constructor throws `std::invalid_argument` unless its
 //! lengthscale, alpha or period is finite and positive.
 //!
-//! A kernel function of your own is a trivially copyable functor with one of these const LOSSFOLD_HD call
-//! operators:
+//! A kernel function of yours is a trivially copyable functor with either const LOSSFOLD_HD call operator:
 //!
 //!     T operator()(T squared_distance, T... parameters)
 //!     T operator()(point<T> x, point<T> y, T... parameters)
@@ -11,8 +10,7 @@
 //! - The first form is faster, and is the only one that `with_lengthscales` and `hierarchical` take.
 //! - The operator must be a template to be differentiated, since `T` is then a dual number.
 //! - It has `parameters` only if the functor has a member `parameters()`, which returns them as
-//!   `lossfold::values`. Derivatives are by those. An overload without them is preferred where no such
-//!   derivative is needed.
+//!   `lossfold::values`. Without derivatives by them, an overload that omits them is preferred.
 //! - An optional `static constexpr index_t most_dimensions` limits the points' dimension.
 #pragma once
 
@@ -100,8 +98,7 @@ class periodic_kernel : public detail::library_kernel {
   detail::option_value period_;
 };
 
-//! The same value for all pairs. A number that is added to a kernel function, or multiplies one, becomes
-//! this.
+//! One value for all pairs. A number that is added to a kernel function, or multiplies one, becomes this.
 class constant_kernel : public detail::library_kernel {
  public:
   LOSSFOLD_HD explicit constant_kernel(double value = 1)
@@ -123,8 +120,7 @@ class constant_kernel : public detail::library_kernel {
   detail::option_value value_;
 };
 
-//! `1 / distance`, or 0 for points that coincide, which means that their squared distance is zero or
-//! subnormal.
+//! `1 / distance`, or 0 for points that coincide, meaning that their squared distance is zero or subnormal.
 struct inverse_distance_kernel : detail::library_kernel {
   template <class T>
   LOSSFOLD_HD T operator()(T squared_distance) const {

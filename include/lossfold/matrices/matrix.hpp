@@ -13,8 +13,7 @@ struct matrix_access;
 }
 
 //! The matrix `K[i][j] = kernel(row_points[i], column_points[j])`. Like a view, it owns no memory and is
-//! cheap to copy. Every array in a call on it must have the points' element type `T`, and be where the
-//! executor runs.
+//! cheap to copy. Every array in a call on it must have the element type `T`, and be where the executor runs.
 template <class Kernel, class T>
 class kernel_matrix {
   static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>,
@@ -23,8 +22,7 @@ class kernel_matrix {
  public:
   using element_type = T;
 
-  //! Assign to this member to change the parameters. A call, or a captured graph, keeps the copy that it was
-  //! given.
+  //! Assign to it to change the parameters. A call, or a captured graph, keeps the copy it was given.
   Kernel kernel;
 
   //! Each set of points has the shape `{count, dimension}`, with any strides, or is a vector of points on a
@@ -51,8 +49,7 @@ class kernel_matrix {
     return {kernel, {points_.columns, points_.rows, !points_.swapped}};
   }
 
-  //! The submatrix of that size whose first entry is `[first_row][first_column]`. Throws if it is out of
-  //! range.
+  //! The submatrix of that size whose first entry is `[first_row][first_column]`. Throws if out of range.
   [[nodiscard]] kernel_matrix block(index_t first_row, index_t first_column, index_t row_count,
                                     index_t column_count) const {
     return {kernel,

@@ -1,8 +1,7 @@
 //! Reductions along the rows of a kernel matrix: products, their derivatives by the points, and any reducer.
 //!
-//! Like the other `_into` calls, they check their arguments before they write, throw `std::invalid_argument`
-//! for a bad one, and do not synchronize the stream. Arrays may have any strides. "Sides" are right-hand
-//! sides.
+//! Like all `_into` calls, they check their arguments before they write, throw `std::invalid_argument` for a
+//! bad one, and do not synchronize the stream. Arrays may have any strides. "Sides" are right-hand sides.
 #pragma once
 
 #include <lossfold/detail/matrices/operator.hpp>
@@ -89,8 +88,7 @@ LOSSFOLD_LOCAL void row_gradient_into(const Executor& executor, Output&& output,
   run_point_gradient(executor, plane, sides.columns == 1 ? 0 : strides[1], bound, side_weights<T>{sides});
 }
 
-//! `output[i]` is the reduction of row `i` by `reducer`, which may also be `reducer::argmin` or
-//! `reducer::argmax`.
+//! `output[i]` is row `i` reduced by `reducer`, which may also be `reducer::argmin` or `reducer::argmax`.
 template <class Executor, class Output, class Reducer, class Kernel, class T>
 LOSSFOLD_LOCAL void reduce_rows_into(const Executor& executor, Output&& output, const Reducer& reducer,
                                      const kernel_matrix<Kernel, T>& matrix) {

@@ -22,8 +22,7 @@ enum class solve_failure : std::uint8_t {
   not_positive_definite
 };
 
-//! How a solve went. For several right-hand sides, it has the most iterations and the greatest residual of
-//! any.
+//! How a solve went. For several right-hand sides, it has the most iterations and the greatest residual.
 struct solve_report {
   int iterations = 0;
   //! The relative residual of the solution that was written, measured by one more product.
@@ -83,8 +82,7 @@ struct solve_options {
   std::function<void(int iteration, double residual)> progress{};
   //! If not null, it gets a report for each right-hand side.
   std::vector<solve_report>* side_reports = nullptr;
-  //! If the solve fails, return its report instead of throwing. A matrix that is not positive definite still
-  //! throws.
+  //! Return a failed solve's report instead of throwing. A matrix that is not positive definite still throws.
   bool may_stop_short = false;
 };
 
@@ -104,8 +102,7 @@ struct estimate_options {
   //! As in `solve_options`. The call then makes no second attempt with a greater rank or in double.
   bool may_stop_short = false;
   //! Up to this many points, the matrix is stored and factorised in double, and the results are exact.
-  //! Predictions do that for up to three times as many points, and any call for up to five times as many if
-  //! iterations are slow.
+  //! Predictions do so up to three times as many, and any call up to five times if iterations are slow.
   index_t exact_points = 4096;
   //! Lets predictions treat a hierarchical matrix's products as exact. Otherwise they check their solves with
   //! the exact matrix, in quadratic time.
@@ -115,8 +112,7 @@ struct estimate_options {
 //! A number that may come from random probes.
 struct estimate {
   double value = 0;
-  //! Combines the probes' scatter with a bound on the error of stopping the solves. Zero if the value is
-  //! exact.
+  //! Combines the probes' scatter with a bound on the solves' truncation error. Zero if the value is exact.
   double standard_error = 0;
   solve_report solves;
 };

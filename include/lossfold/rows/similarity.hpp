@@ -29,8 +29,7 @@ class cosine_distance {
     using T = typename X::context_type::compute_type;
     const auto products = lossfold::sums(x * y, x * x, y * y);
     if (detail::is_finite(products[1]) && detail::is_finite(products[2])) return distance(eps, products);
-    // A squared norm overflowed. The angle does not depend on the lengths, so sweep again with that row
-    // scaled down.
+    // A squared norm overflowed. The angle does not depend on the lengths, so scale that row down.
     const auto shrink = static_cast<T>(detail::scalar::is_float<T> ? 0x1p-80 : 0x1p-530);
     const auto u = x * (detail::is_finite(products[1]) ? T(1) : shrink);
     const auto v = y * (detail::is_finite(products[2]) ? T(1) : shrink);
@@ -67,8 +66,7 @@ class pearson_distance {
 
   template <class Option, class X, class Y>
   static LOSSFOLD_HD auto of(const Option& eps, const X& x, const Y& y) {
-    // A mean that is large beside the deviations has too large a rounding error, which a second sweep
-    // removes.
+    // A mean that is large beside the deviations has too large a rounding error, which a second mean removes.
     const auto rough = means(x, y);
     const auto rest = means(x - rough[0], y - rough[1]);
     return cosine_distance::of(eps, (x - rough[0]) - rest[0], (y - rough[1]) - rest[1]);

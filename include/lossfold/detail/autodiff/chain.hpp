@@ -6,9 +6,8 @@
 
 namespace lossfold::detail {
 
-//! The second-order Taylor expansion of a function of `K` arguments at one point. Throughout the library, a
-//! slope is a first derivative and a curvature a second one. The compiler removes the arithmetic for members
-//! that a call never reads.
+//! A function of `K` arguments at one point, to second order. Throughout the library, a slope is a first
+//! derivative and a curvature a second one. The compiler removes the members that a call never reads.
 template <class V, int K>
 struct expansion {
   V value;
@@ -17,8 +16,7 @@ struct expansion {
   V curvatures[K * (K + 1) / 2];
 };
 
-// Packs and recursion take the place of loops here: GCC leaves a long one rolled, and then does not vectorise
-// the loop around it.
+// Packs and recursion replace loops here: GCC leaves a long loop rolled, which blocks vectorisation.
 template <int... Is>
 using position_list = stl::integer_sequence<int, Is...>;
 template <int K>

@@ -1,7 +1,6 @@
 //! The negative binomial loss and its derivatives, in three forms:
 //! - the general form, `negative_binomial<V, false>`, which is a saddle-point form for all but extreme sizes;
-//! - the moderate form, `negative_binomial<V, true>`, which leaves out its guards against overflow and
-//!   underflow;
+//! - the moderate form, `negative_binomial<V, true>`, without its guards against overflow and underflow;
 //! - the elementary form, for sizes so tiny or huge that the gamma functions simplify.
 #pragma once
 
@@ -204,8 +203,7 @@ LOSSFOLD_HD expansion<V, 3> elementary_negative_binomial(V log_mean, V log_size,
   const bool below = z < 0;
   const V lower = select(below, log_mean, log_size);
 
-  // The first term and its derivatives are multiples of the lesser of the mean and the size, or of that times
-  // the odds.
+  // The first term and its derivatives are multiples of min(mean, size), or of that times the odds.
   const V deficit = horner(coefficients::log1p_to_one<V>(), s.odds);
   const V multiple = select(below, 1 - s.odds * deficit, select(is_finite(log_size), z, 0) + s.tail());
   const V size_multiple = select(below, s.larger - deficit, multiple - s.larger);

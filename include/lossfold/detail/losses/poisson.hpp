@@ -23,8 +23,7 @@ struct poisson_rate {
 };
 
 //! The approximate logarithm does no harm here. Its error is absolute near one, but there the rate is the
-//! larger term of the loss, or was itself rounded by as much; and the saddle-point form does not use it
-//! there.
+//! larger term of the loss, or was itself rounded by as much. The saddle-point form does not use it there.
 template <link Link, class V>
 LOSSFOLD_HD poisson_rate<V> rate_of(V x, [[maybe_unused]] V eps) {
   constexpr auto cap = V(beyond_overflow);
@@ -63,8 +62,7 @@ LOSSFOLD_HD poisson_rate<V> rate_of(V x, [[maybe_unused]] V eps) {
   }
 }
 
-//! Whether `y * log(rate + eps)` counts as zero although the logarithm may be infinite. For a negative rate
-//! it stays NaN.
+//! Whether `y * log(rate + eps)` counts as zero even at an infinite logarithm. A negative rate keeps its NaN.
 template <link Link, class V>
 LOSSFOLD_HD bool drops_log([[maybe_unused]] V rate, [[maybe_unused]] V eps, V y) {
   if constexpr (Link == link::identity) {
@@ -92,17 +90,15 @@ LOSSFOLD_HD expansion<V, 1> with_constant(V x, const poisson_rate<V>& rate, V ep
     small_constant = lossfold::select(y < 0, scalar::nan<V>(), log_factorial_to_one(y));
   }
 
-  // A small count divides by one instead, so that one logarithm serves both forms, and no logarithm of zero
-  // is taken.
+  // A small count divides by one instead, so one logarithm serves both forms, and it is never of zero.
   const bool is_large = Constant == constant::deviance ? y != 0 : y > 1;
   const V divisor = lossfold::select(is_large, y, 1);
   const V inverse = scalar::fast_reciprocal(divisor);
   const V log2_y =
       Constant == constant::deviance ? scalar::fast_log2(divisor) : scalar::fast_log2_of_normal(divisor);
 
-  // A difference of logarithms cancels, so it is used only where the quotient leaves the normal range. With
-  // the identity link and a divisor of at least one, the quotient can only be too small, which scaling by
-  // 2^32 cures.
+  // A difference of logarithms cancels, so it serves only where the quotient leaves the normal range. With
+  // the identity link and a divisor of at least one, the quotient can only be too small, which scaling cures.
   constexpr bool any_divisor = Constant == constant::deviance;
   const V quotient = (rate.value + eps) * inverse;
   bool in_range = quotient > V(0x1p-120);

@@ -10,8 +10,7 @@
 
 namespace lossfold::detail {
 
-// Zero targets are common, and a math library can be slow at zero or infinity. The next three functions never
-// pass it either.
+// Zero targets are common. The next three functions avoid a math library's slow paths at zero and infinity.
 
 template <class V>
 LOSSFOLD_HD V log_of_target(V y) {

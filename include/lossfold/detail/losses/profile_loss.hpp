@@ -1,5 +1,4 @@
-//! The row functor of `poisson_multinomial`: a Poisson term for a profile's total, plus a multinomial term
-//! for its shape.
+//! The row functor of `poisson_multinomial`: a Poisson term for the total, a multinomial one for the shape.
 #pragma once
 
 #include <lossfold/detail/losses/row_guards.hpp>

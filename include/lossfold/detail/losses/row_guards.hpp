@@ -31,8 +31,7 @@ struct weighted_logarithm {
   }
 };
 
-//! `logit * factor`. An infinite logit does not change with the factor, so its derivative by the factor is
-//! zero.
+//! `logit * factor`. An infinite logit is unchanged by the factor, so its derivative by the factor is zero.
 struct scaled_logit {
   template <class T>
   LOSSFOLD_HD T operator()(T logit, T factor) const {

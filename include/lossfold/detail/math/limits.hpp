@@ -46,8 +46,7 @@ LOSSFOLD_HD V at_most(V x, V bound) {
 //! infinite `x`, and not NaN.
 inline constexpr double beyond_overflow = 2048;
 
-//! `exp(x)` as a factor that is applied in four equal parts, so that a product overflows or underflows only
-//! if its true value does.
+//! `exp(x)` as a factor that is applied in four parts, so that a product is out of range only if it must be.
 template <class V>
 class wide_exp {
  public:

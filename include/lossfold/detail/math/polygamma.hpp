@@ -8,8 +8,7 @@
 
 namespace lossfold::detail {
 
-//! For `x >= 0`. The recurrence `digamma(x + 1) = digamma(x) + 1 / x` first moves `x` to where a series
-//! holds.
+//! For `x >= 0`. The recurrence `digamma(x + 1) = digamma(x) + 1 / x` moves `x` to where a series holds.
 template <int Order, class V>
 LOSSFOLD_HD V positive_polygamma(V x) {
   if constexpr (Order == 0) {

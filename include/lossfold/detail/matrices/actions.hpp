@@ -1,6 +1,5 @@
 //! Actions: the small steps of the solvers and the trees, written once for the host and the GPU. An action is
-//! a trivially copyable functor with a const LOSSFOLD_HD call operator. Its items must be independent of each
-//! other.
+//! a trivially copyable functor with a const LOSSFOLD_HD call operator. Its items must be independent.
 //!
 //! - `for_each_item(executor, count, cost, action)` calls `action(item)` for each item below `count`, in one
 //!   thread. `cost` is about how many numbers an item reads, which tells the host how many threads to use.
@@ -19,8 +18,7 @@
 
 namespace lossfold::detail {
 
-//! The threads that share an item: a thread block on a GPU, and one thread on the host. `meet` is their
-//! barrier.
+//! The threads that share an item: a thread block on a GPU, one thread on the host. `meet` is their barrier.
 struct team {
 #if defined(__CUDA_ARCH__)
   static LOSSFOLD_HD int lane() { return static_cast<int>(threadIdx.x); }
@@ -62,12 +60,10 @@ struct prefix_sums {
   }
 };
 
-//! A number for each side of a panel. A side is a right-hand side, and a panel is as many as are solved
-//! together.
+//! A number for each side of a panel. A side is a right-hand side, and a panel's are solved together.
 using per_side = values<double, tuning::matrices::panel_sides>;
 
-//! Divides rows into slices. On a GPU the slices interleave, so that loads are coalesced. On the host each is
-//! contiguous.
+//! Divides rows into slices, which interleave on a GPU, for coalesced loads, and are contiguous on the host.
 struct row_slices {
   index_t rows;
   index_t count;

@@ -87,8 +87,7 @@ matrix_ref<const T> column_operand(const Operator& matrix, Array& array) {
   return items;
 }
 
-//! Whether an argument can hold several right-hand sides. A flat array cannot, which saves compiling their
-//! GPU kernels.
+//! Whether an argument can hold several right-hand sides. A flat array cannot, which saves compile time.
 template <class Array>
 inline constexpr bool may_be_wide = !is_flat_view<decltype(as_input(std::declval<Array&>()))>;
 

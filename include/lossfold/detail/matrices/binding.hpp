@@ -1,6 +1,5 @@
 //! Binds a kernel function to its parameters and its points, in the plain form that GPU kernels and host
-//! loops take. This is the only place that calls a kernel function; matrices/kernels.hpp has the requirements
-//! on one.
+//! loops take. No other code calls a kernel function; matrices/kernels.hpp has the requirements on one.
 #pragma once
 
 #include <lossfold/detail/core/accumulation.hpp>
@@ -68,8 +67,7 @@ LOSSFOLD_HD constexpr bool accepts_points(indices<Is...> /*parameters*/) {
   return stl::is_invocable_v<const Kernel&, point<T>, point<T>, repeat<T, Is>...>;
 }
 
-//! A row point and a column point. If `swapped`, the matrix was transposed, and the kernel function takes the
-//! column point first.
+//! The points of one entry. If `swapped` by a transpose, the kernel function takes the column point first.
 template <class T>
 struct point_pair {
   coordinates<T> row;

@@ -12,8 +12,7 @@
 
 namespace lossfold::detail {
 
-//! Memory that outlives the call, where the executor runs. This is the host's version; a GPU's executor
-//! overloads it.
+//! Memory that outlives the call, where the executor runs. A GPU's executor overloads this host version.
 template <class Executor>
 std::shared_ptr<void> allocate_lasting(const Executor& /*executor*/, index_t bytes) {
   static_assert(!Executor::on_device, "lossfold: for a GPU, include <lossfold/lossfold.cuh>");

@@ -109,8 +109,7 @@ LOSSFOLD_HD expansion<V, 3> rational_quadratic(V squared_distance, V lengthscale
   const V rate = finite_rate(V(0.5) / (alpha * lengthscale * lengthscale));
   const V u = squared_distance * rate;
 
-  // For a small alpha the value is far from zero even where u overflows, so there the logarithm is taken of a
-  // scaled u.
+  // For a small alpha the value is far from zero even where u overflows, so u is scaled down there.
   constexpr auto shrink = V(scalar::is_float<V> ? 0x1p-104 : 0x1p-970);
   constexpr auto log_shrink = V(ln_2 * (scalar::is_float<V> ? -104 : -970));
   const bool fits = is_finite(u);
@@ -136,8 +135,7 @@ LOSSFOLD_HD option_value positive(const char* name, double value) {
   return checked(name, value, value > 0, "positive");
 }
 
-//! `sin(pi * x)²`. Subtracting the whole periods first is exact, whereas `pi * x` would lose the phase of a
-//! large `x`.
+//! `sin(pi * x)²`. Whole periods are subtracted first, since `pi * x` would lose the phase of a large `x`.
 template <class T>
 LOSSFOLD_HD T squared_sine_pi(const T& x) {
   using V = value_t<T>;

@@ -22,9 +22,8 @@ struct point_sets {
   }
 };
 
-//! The points with their metric. If `IsScaled`, each coordinate has a lengthscale. The differences are
-//! scaled, not the coordinates: far from the origin, rounding those would lose the digits of a small
-//! difference.
+//! The points with their metric. If `IsScaled`, each coordinate has a lengthscale. Differences are scaled,
+//! not coordinates: far from the origin, rounding those would lose the digits of a small difference.
 template <class T, bool IsScaled>
 struct measured_points : point_sets<T> {
   static constexpr bool is_scaled = IsScaled;

@@ -61,8 +61,7 @@ constexpr thread_tile wide_register_tile(int dimension) {
 }
 inline constexpr thread_tile wide_chunked_tile{4, 8, 1};
 
-//! From this dimension on, tensor cores compute the distances. See sweeps/tensor/trust.hpp for the constants
-//! below.
+//! From this dimension on, tensor cores compute the distances. sweeps/tensor/trust.hpp explains what follows.
 inline constexpr int fewest_expanded_dimensions = 9;
 
 //! Tensor cores are not used for fewer or more rows or columns than this, for fewer multiply-adds, or for
@@ -76,15 +75,13 @@ inline constexpr double most_packed_bytes = 0x1p32;
 //! both squared norms is then at most 9.2 times the result.
 inline constexpr float least_trusted_fraction = 0.4F;
 //! With many right-hand sides, recomputing a close pair costs most. So in up to 16 dimensions, where tensor
-//! cores lose the fewest digits, a distance is also trusted down to this fraction of the sum of both squared
-//! norms.
+//! cores lose least, a distance is also trusted down to this fraction of the sum of both squared norms.
 inline constexpr float least_trusted_pair_fraction = 1.0F / 7;
 
 //! The relative error that a product tolerates in an entry. Expanded distances cause this much at the
 //! "harmless" squared norm, which is subtracted from the row point's before `least_trusted_fraction` applies.
 inline constexpr float most_entry_error = 1.5e-6F;
-//! Nothing is subtracted from a squared norm above this many harmless norms, where the combined error would
-//! be too large.
+//! Nothing is subtracted from a squared norm above this many harmless norms, or the error would be too large.
 inline constexpr float most_relieved_norms = 3;
 
 //! The kernel function's slope is measured on this many adjacent intervals of the squared distance.
@@ -104,8 +101,7 @@ inline constexpr int queueing_columns = 1 << 14;
 //! The points are centred on the mean of this many columns.
 inline constexpr int centre_samples = 64;
 
-//! If a sample of `pair_samples` pairs has more close ones than this, an exact sweep is faster than
-//! recomputing them.
+//! If a sample of `pair_samples` pairs has more close ones, an exact sweep is faster than recomputing.
 inline constexpr int most_close_samples = 144;
 //! Under a steep kernel function, each close pair counts this many times. Many close pairs are a sign of
 //! clusters, whose other pairs lose digits too, and a steep function magnifies that loss.
@@ -114,9 +110,8 @@ constexpr index_t pair_samples(index_t dimension) {
   return (index_t{1} << 20) / (dimension < 16 ? 16 : least(dimension, 64));
 }
 
-//! A block whose samples have too large an error counts as this many close pairs, so that an eighth of the
-//! `blocks` can rule out tensor cores. A few outliers cannot: their rows are mostly close pairs, which are
-//! recomputed exactly.
+//! A block whose samples have too large an error counts as this many close pairs, so an eighth of the
+//! `blocks` can veto tensor cores. A few outliers cannot: their rows are mostly close pairs, which are exact.
 LOSSFOLD_HD constexpr int inexact_sample_weight(int blocks) { return 8 * most_close_samples / blocks + 1; }
 
 //! With many dimensions a block's row points do not stay in the L1 cache. Splitting the columns this many
@@ -126,8 +121,7 @@ constexpr int fewest_tensor_splits(index_t dimension) { return dimension > 128 ?
 //! The cost of starting and finishing a block, as a number of columns for each thread.
 inline constexpr int block_overhead_columns = 32;
 
-//! The planner tries this many numbers of waves of resident blocks. The splits' partial states must fit in
-//! this much workspace.
+//! The planner tries this many wave counts, and the splits' partial states must fit in this much workspace.
 inline constexpr int most_waves = 8;
 inline constexpr index_t most_partial_bytes = index_t{64} << 20;
 
@@ -138,8 +132,7 @@ inline constexpr int panel_sides = shared_sides<float>;
 inline constexpr int round_pivots = 32;
 inline constexpr int proposals_per_pivot = 4;
 
-//! A hierarchical matrix uses exact products if it has at most this many rows or columns, or at most this
-//! many entries.
+//! A hierarchical matrix uses exact products up to this many rows or columns, or up to this many entries.
 inline constexpr index_t most_exact_extent = 1024;
 inline constexpr index_t most_exact_entries = index_t{1} << 26;
 inline constexpr index_t most_tree_points = index_t{1} << 30;
@@ -174,8 +167,7 @@ inline constexpr int listed_rows = 256;
 inline constexpr int host_rows = 16;
 inline constexpr int host_columns = 256;
 
-//! The independent accumulators of one row on the host, for SIMD. A wide state fills a vector register by
-//! itself.
+//! The independent accumulators of one row on the host, for SIMD. A wide state fills a register by itself.
 constexpr int host_lanes(int state_bytes) { return state_bytes <= 16 ? 16 : host_columns / run_length; }
 
 //! The host splits the columns until its threads have this many jobs, each of at least this many columns.

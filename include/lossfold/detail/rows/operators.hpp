@@ -1,6 +1,5 @@
-//! The operators of lazy rows, and the operations behind rows/elementwise.hpp. Each builds a formula from the
-//! formulas of its arguments. An operation has a member `apply<T>(elements...)`, where `T` is the compute
-//! type.
+//! The operators of lazy rows, and the operations behind rows/elementwise.hpp. Each builds a formula from
+//! those of its arguments. An operation has a member `apply<T>(elements...)`, where `T` is the compute type.
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
@@ -113,8 +112,7 @@ LOSSFOLD_HD auto operator||(const A& a, const B& b) {
   return (a != 0) + (b != 0) != 0;
 }
 
-//! Divides a row by one number, as a product with its reciprocal. A division for each element would cost as
-//! much as a whole loss.
+//! Divides a row by one number, through its reciprocal. Dividing each element would cost as much as a loss.
 template <class V>
 struct row_quotient {
   V inverse;

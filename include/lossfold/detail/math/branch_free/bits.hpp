@@ -78,8 +78,7 @@ LOSSFOLD_HD bool any_of(Bools... conditions) {
   return (... | conditions);
 }
 
-//! `result`, or NaN if `x` is NaN. Without -ffast-math, the arithmetic behind `result` has propagated NaN
-//! already.
+//! `result`, or NaN if `x` is NaN. Without -ffast-math, the arithmetic has propagated NaN already.
 template <class V>
 LOSSFOLD_HD V keeping_nan([[maybe_unused]] V x, V result) {
   if constexpr (scalar::assumes_finite) {

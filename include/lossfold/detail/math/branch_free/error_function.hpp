@@ -10,8 +10,7 @@ namespace lossfold::detail::branch_free {
 template <class V>
 LOSSFOLD_HD V erfc_of_magnitude(V x) {
   const V z = choose(abs(x) > 30, V(30), abs(x));
-  // The exponential would magnify the rounding error of z^2, so z is split into a head whose square is exact,
-  // and a rest.
+  // The exponential would magnify the rounding error of z^2, so the square of z's leading bits is exact.
   const V head = leading_bits<(fraction_bits<V> + 1) / 2>(z);
   const V bell = exp(-head * head, (head - z) * (head + z));
   const V inverse = 1 / (z + 2);

@@ -7,8 +7,7 @@
 #if defined(LOSSFOLD_VECTOR_MATH)
 namespace lossfold::detail::branch_free {
 
-//! For `z >= 0`. Below 3, the recurrence moves `z` into a polynomial's interval [1, 2]. From 3 on it uses
-//! Stirling's series.
+//! For `z >= 0`. Below 3, a recurrence and a polynomial on [1, 2] serve. From 3 on, Stirling's series does.
 template <class V>
 LOSSFOLD_HD V positive_lgamma(V z) {
   const V logarithm = log(choose((z >= 2) & (z < 3), z - 1, z));

@@ -25,8 +25,7 @@ LOSSFOLD_HD V refined_inverse_root(V x, V estimate) {
   }
 }
 
-//! `sqrt(|x|)` for a finite `x`, by Newton's iteration. GCC would follow the square root instruction with a
-//! branch that sets errno.
+//! `sqrt(|x|)` for a finite `x`. GCC would follow the square root instruction with a branch that sets errno.
 template <class V>
 LOSSFOLD_HD V root_of_magnitude(V x) {
   // The magnitude is 4^fours times a number in [1, 4).

@@ -7,8 +7,7 @@
 
 namespace lossfold::detail {
 
-//! How much of the factor is complete. It stays where the executor runs, so that the host need not
-//! synchronize.
+//! How much of the factor is complete. It stays where the executor runs, so the host need not synchronize.
 struct cholesky_progress {
   index_t filled;  //!< The columns from earlier rounds.
   int accepted;    //!< The pivots of this round.
@@ -179,8 +178,7 @@ struct gather_rows {
   }
 };
 
-//! Accepts or rejects the proposals in turn, and factorises the block of the accepted ones. There is one
-//! item.
+//! Accepts or rejects the proposals in turn, and factorises the accepted block. There is one item.
 template <class T>
 struct accept_pivots {
   cholesky_arrays<T> arrays;

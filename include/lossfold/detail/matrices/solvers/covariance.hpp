@@ -154,8 +154,7 @@ struct pivoted_factor {
   double least_residual;
 };
 
-//! Stops early once no row has more than `fraction` of its diagonal left. The factor is in `context`'s
-//! scratch memory.
+//! Stops early once no row has more than `fraction` of its diagonal left. The factor is `context`'s scratch.
 template <class Executor, class Context, class Matrix>
 LOSSFOLD_LOCAL pivoted_factor factor_by_pivots(const Executor& executor, Context& context,
                                                const Matrix& matrix, index_t rank, double fraction,

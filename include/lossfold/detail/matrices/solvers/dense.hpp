@@ -1,6 +1,5 @@
-//! Dense Cholesky factorisation and triangular solves in double. Each is recursive: it halves its columns
-//! until a small block is left, so that nearly all the work is matrix products. Here each right-hand side is
-//! a row.
+//! Dense Cholesky factorisation and triangular solves in double. Each recursively halves its columns until a
+//! small block is left, so that nearly all the work is matrix products. Here each right-hand side is a row.
 #pragma once
 
 #include <type_traits>
@@ -63,9 +62,8 @@ LOSSFOLD_LOCAL void solve_transposed(const Executor& executor, const matrix_ref<
               {&lower(last, last), sides.columns, sides.columns, -lower.column_stride, -lower.row_stride});
 }
 
-//! Replaces the lower triangle of a symmetric matrix by its Cholesky factor `L`. `panel` may also be only the
-//! matrix's first columns. If the matrix is not positive definite, an element of `L`'s diagonal is not
-//! positive.
+//! Replaces the lower triangle of a symmetric matrix by its Cholesky factor `L`. `panel` may be just its
+//! first columns. If the matrix is not positive definite, an element of `L`'s diagonal is not positive.
 template <class Executor>
 // NOLINTNEXTLINE(misc-no-recursion): as above.
 LOSSFOLD_LOCAL void factor_lower(const Executor& executor, const matrix_ref<double>& panel) {

@@ -1,6 +1,5 @@
-//! A dense matrix product on the CPU, organised as in BLIS. For each tile of the target, a thread packs the
-//! factors into the order in which it reads them, and a micro-kernel then sums small blocks of the target in
-//! vector registers.
+//! A matrix product on the CPU, as in BLIS. For each tile of the target, a thread packs the factors into the
+//! order in which it reads them, and a micro-kernel sums small blocks of the target in vector registers.
 #pragma once
 
 #include <algorithm>
@@ -56,8 +55,7 @@ class host_product_tile {
   static constexpr int block_columns = 6;
   static constexpr index_t depth = 256;
 
-  //! Packs strips of `Width` rows, in which the elements of each term are adjacent. The last strip is padded
-  //! with zeros.
+  //! Packs strips of `Width` rows, with each term's elements adjacent. The last strip is zero-padded.
   template <int Width>
   LOSSFOLD_IN_LOOP static void copy_strips(double* to, const matrix_ref<const double>& from, index_t first,
                                            index_t terms) {
@@ -131,8 +129,7 @@ inline void multiply_dense(const host_executor& executor, const dense_product& p
   const index_t work =
       product.target.rows * product.target.columns * ceil_div(product.left.columns, terms_for_an_element);
   parallel_for(executor.threads(), tiles, work, [&](index_t tile) {
-    // In row-major order, so that each thread gets tiles on both sides of the diagonal, and a like amount of
-    // work.
+    // In row-major order, so that each thread gets tiles on both sides of the diagonal, for balance.
     const index_t row = tile / (tiles / down) * tile_size;
     const index_t column = tile % (tiles / down) * tile_size;
     if (!product.skips(row, tile_size, column)) host_product_tile(product, row, column).run();

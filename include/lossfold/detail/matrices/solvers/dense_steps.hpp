@@ -98,8 +98,7 @@ struct product_tile {
     int term;
   };
 
-  //! Where in a slab this thread's load goes. Adjacent threads take adjacent addresses, so that the loads are
-  //! coalesced.
+  //! Where in a slab this thread's load goes. Adjacent threads take adjacent addresses, for coalescing.
   static LOSSFOLD_HD place place_of(const matrix_ref<const double>& factor, int load) {
     const int i = team::lane() + load * threads;
     return factor.row_stride == 1 ? place{i % tile_size, i / tile_size} : place{i / depth, i % depth};
@@ -128,8 +127,7 @@ struct product_tile {
 };
 
 //! One team replaces the lower triangle of a block of up to `Size` rows by its Cholesky factor. A negative
-//! pivot `p` gives `-sqrt(-p)` in place of NaN, so that the caller can tell it from an entry that is not
-//! finite.
+//! pivot `p` gives `-sqrt(-p)` in place of NaN, so the caller can tell it from an entry that is not finite.
 template <int Size>
 struct factor_block {
   using scratch = double[Size][Size + 1];
@@ -158,8 +156,7 @@ struct factor_block {
   }
 };
 
-//! Replaces each row `b` of `sides` by the `x` with `lower x = b`, for up to `Size` columns. An item is a
-//! row.
+//! Forward substitution for `solve_lower`, with up to `Size` columns. An item is a row.
 template <int Size>
 struct substitute_row {
   matrix_ref<double> sides;

@@ -14,9 +14,8 @@
 
 namespace lossfold::detail {
 
-//! The derivatives of a weighted sum of `A`'s entries. The first is by a number that is added to the
-//! diagonal, the second by the logarithm of a factor on `Λ`, and the rest by the kernel function's
-//! parameters.
+//! The derivatives of a weighted sum of `A`'s entries. The first is by a number added to the diagonal, the
+//! second by the logarithm of a factor on `Λ`, and the rest by the kernel function's parameters.
 using slopes = std::valarray<double>;
 inline constexpr std::size_t diagonal_slopes = 2;
 
@@ -157,8 +156,7 @@ LOSSFOLD_LOCAL likelihood_parts exact_likelihood(const Executor& executor, const
   multiply_dense(executor, dense_product{lower, weights.read_only(), weights.read_only(), 1, true, true, 0});
   assign(executor, weights, likelihood_weight{lower, w.read_only(), 1 / variance});
 
-  // On the host, strips of columns skip most of the zeros above the diagonal. On a GPU the extra launches
-  // would cost more.
+  // Strips of columns skip most zeros above the diagonal. On a GPU the extra launches would cost more.
   const index_t strip = Executor::on_device ? size : tuning::process::strip_rows(size);
   parts.gradient = find.of_shift(diagonal_of(weights));
   for (index_t first = 0; first < size; first += strip) {
@@ -256,9 +254,8 @@ struct slope_sample {
   double probes;
 };
 
-//! Sets the gradient to the samples' mean, and its standard errors. A few samples often underestimate the
-//! variance, so it divides by `n - 3` in place of `n - 1`: the true errors over these then have a mean square
-//! of 1.
+//! Sets the gradient to the samples' mean, and its standard errors. Few samples often underrate the variance,
+//! so it divides by `n - 3` and not `n - 1`: the true errors over these then have a mean square of 1.
 inline void summarize(likelihood_parts& parts, const std::vector<slope_sample>& samples, double probes) {
   parts.gradient = parts.errors = slopes(samples.front().value.size());
   for (const slope_sample& sample : samples) parts.gradient += sample.value * (sample.probes / probes);
@@ -292,8 +289,7 @@ LOSSFOLD_LOCAL likelihood_parts probed_likelihood(const Executor& executor, cons
     parts.misfit = factored.solver.quadratic_forms()[0] / variance;
     parts.shortfall = side.squared_norm * side.report.residual * side.report.residual / variance;
     parts.by_mean = fold_items(executor, w) / variance;
-    // By the Cauchy-Schwarz inequality, the residual changes `1ᵀw` by at most its norm times that of a vector
-    // of ones.
+    // By Cauchy-Schwarz, the residual changes `1ᵀw` by at most its norm times that of a vector of ones.
     const auto ones = right.some_columns(0, 1);
     assign(executor, ones, items_of(targets, 0, 1));
     const double ones_norm =

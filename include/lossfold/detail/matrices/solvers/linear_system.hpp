@@ -35,8 +35,7 @@ struct linear_system {
   index_t size;
   product_function<T> multiply;  //!< `product = K operand`, without the shift. The iterations use this.
   diagonal_shift<T> shift;
-  //! Optional, if `multiply` is approximate: the exact product, with which the residuals of solutions are
-  //! measured.
+  //! Optional, if `multiply` is approximate: the exact product, which measures the residuals of solutions.
   product_function<T> multiply_exactly{};
   //! The relative error of the entries that `multiply` uses.
   double rounding = std::numeric_limits<T>::epsilon();
@@ -47,14 +46,12 @@ struct linear_system {
       multiply_within{};
 };
 
-//! Lets a bound operator whose products are approximate set the system's optional members. An exact one sets
-//! none.
+//! Lets an approximate bound operator set the system's optional members. An exact one sets none.
 template <bool MayBeWide, class Executor, class T, class Kernel, bool IsScaled>
 void allow_for_error(const Executor& /*executor*/, linear_system<T>& /*system*/,
                      const bound_matrix<Kernel, T, IsScaled>& /*matrix*/) {}
 
-//! Checks the matrix and the memory of a call that synchronizes the stream, and returns the matrix's
-//! `product_function`.
+//! Checks the matrix and the memory of a call that synchronizes, and returns a `product_function`.
 template <bool MayBeWide, class Executor, class Operator, class... Layouts>
 LOSSFOLD_LOCAL auto bind_operator(const Executor& executor, const Operator& matrix, const char* call,
                                   const layout& output, const Layouts&... inputs) {
@@ -81,8 +78,7 @@ diagonal_shift<T> shift_of(Lambda& lambda, [[maybe_unused]] index_t size) {
   }
 }
 
-//! Throws unless every element is finite and positive, or zero if `may_be_zero`. For an array it synchronizes
-//! the stream.
+//! Throws unless every element is finite and positive, or zero if `may_be_zero`. It may synchronize.
 template <class Executor, class T>
 LOSSFOLD_LOCAL void check_shift(const Executor& executor, const diagonal_shift<T>& shift, const char* name,
                                 bool may_be_zero) {

@@ -190,8 +190,7 @@ class LOSSFOLD_LOCAL panel_solver {
 
   void iterate(side_set live, bool is_first) {
     per_side previous{};
-    // A restart aims at half the goal, or rounding could leave its true residual just above the goal each
-    // time.
+    // A restart aims at half the goal, or rounding could leave its true residual just above it each time.
     while ((live = sides_where(live, [&](int s) { return may_go_on(s, is_first ? 1 : 0.5); })) != 0) {
       const per_side alignment = align();
       run(update::turn, live,
@@ -259,8 +258,7 @@ class LOSSFOLD_LOCAL panel_solver {
     if (options_.progress) options_.progress(iterations_, worst);
   }
 
-  //! The recurrence's residual is least reliable late, so iterations 1-3, 4-15, 16-63 and so on each keep
-  //! their own best iterate.
+  //! The recurrence grows less reliable, so iterations 1-3, 4-15, 16-63, ... each keep their best iterate.
   checkpoint& candidate_for(int iteration) {
     std::size_t span = 0;
     for (; iteration >= 4 && span + 1 < candidates_.size(); iteration /= 4) ++span;
@@ -293,8 +291,7 @@ class LOSSFOLD_LOCAL panel_solver {
     run(update::restore, sides);
   }
 
-  //! Writes the solutions, and replaces the recurrence's residuals with the true residuals of what was
-  //! written.
+  //! Writes the solutions, and replaces the recurrence's residuals with the true ones of what was written.
   void measure_written(side_set sides) {
     if (sides == 0) return;
     run(update::round_estimate, sides);
@@ -390,8 +387,7 @@ class LOSSFOLD_LOCAL panel_solver {
   solve_report report_ = solved_exactly;
 };
 
-//! Checks the options, and solves for any number of right-hand sides, a panel at a time. `factor` may be
-//! null.
+//! Checks the options and solves for any number of right-hand sides, a panel at a time. `factor` may be null.
 template <class Executor, class T>
 LOSSFOLD_LOCAL solve_report solve_system(const Executor& executor, const matrix_ref<T>& solution,
                                          const linear_system<T>& system, const matrix_ref<const T>& right,

@@ -14,8 +14,7 @@
 
 namespace lossfold::detail {
 
-//! Everything that a posterior depends on. A process does not own its arrays, so it detects a change in them
-//! by their fingerprints.
+//! Everything that a posterior depends on. Fingerprints reveal changes to arrays that the process borrows.
 struct posterior_key {
   std::vector<double> numbers;
   std::string kernel_bytes;
@@ -152,8 +151,7 @@ LOSSFOLD_LOCAL solve_report explain_by_solves(const Executor& executor, const ma
   factored_system<Executor> factored(executor, context, system, plan, options, sides,
                                      is_refined(system, options));
   const double fraction = 5 * options.tolerance / (1 + 5 * options.tolerance);
-  // No posterior variance is below this fraction of the prior one. It keeps the goal positive where rounding
-  // spoils the estimate.
+  // At least this fraction of a prior variance is left, which keeps the goal positive despite rounding.
   const double least_left = 1 / (1 + system.trace / system.least_shift);
   for (index_t first = 0; first < points.rows; first += sides) {
     const auto part = variances.some_rows(first, sides);

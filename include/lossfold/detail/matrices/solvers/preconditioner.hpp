@@ -14,8 +14,7 @@ namespace lossfold::detail {
 template <class Executor, class T>
 class LOSSFOLD_LOCAL low_rank_preconditioner {
  public:
-  //! For up to `sides` sides at a time, which is at most a panel. Its arrays are in `context`'s scratch
-  //! memory.
+  //! For up to `sides` sides at a time, at most a panel. Its arrays are in `context`'s scratch memory.
   template <class Context>
   low_rank_preconditioner(const Executor& executor, Context& context, const matrix_ref<const T>& factor,
                           const diagonal_shift<T>& shift, index_t sides)

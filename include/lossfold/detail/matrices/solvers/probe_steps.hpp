@@ -6,8 +6,7 @@
 
 namespace lossfold::detail {
 
-//! The term of probes with covariance `F Fᵀ + Λ`: each is `F s + √Λ t`, for vectors `s` and `t` of random
-//! signs.
+//! The term of probes with covariance `F Fᵀ + Λ`: each is `F s + √Λ t`, for random sign vectors `s` and `t`.
 struct probe_item {
   matrix_ref<const double> factor;
   diagonal_shift<double> shift;

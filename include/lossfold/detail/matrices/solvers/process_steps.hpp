@@ -73,8 +73,7 @@ struct variance_fraction {
   }
 };
 
-//! Column 0 is the term of `aᵀ b`, and column 1 that of `aᵀ Λ b`, each summed over the sides. An empty `b`
-//! counts as ones.
+//! The term of `aᵀ b` in column 0 and of `aᵀ Λ b` in column 1, over all sides. An empty `b` counts as ones.
 struct diagonal_slope {
   matrix_ref<const double> a;
   matrix_ref<const double> b;

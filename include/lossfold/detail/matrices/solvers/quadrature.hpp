@@ -16,10 +16,9 @@ struct quadrature {
 //! `wᵀ log(M) w / wᵀw`, for a matrix `M` whose eigenvalues are at least 1. `steps` are those of a solve with
 //! `M / unit` and the right-hand side `w`.
 //!
-//! It needs no eigenvalues. `log(x)` is the integral of `1 / (1 + t) - 1 / (x + t)` over `t > 0`, and the
-//! same Krylov space solves every shifted system `M + t`. The pivots of the shifted Lanczos matrix give
-//! `wᵀ(M + t)⁻¹w`, and a residual that bounds its error. Over `log(t)`, the trapezoidal rule is exact to
-//! within rounding.
+//! `log(x)` is the integral of `1 / (1 + t) - 1 / (x + t)` over `t > 0`, and the same Krylov space solves
+//! every shifted system `M + t`. The pivots of the shifted Lanczos matrix give `wᵀ(M + t)⁻¹w`, and a residual
+//! that bounds its error. Over `log(t)`, the trapezoidal rule is exact to within rounding.
 inline quadrature integrate_log(const std::vector<krylov_step>& steps, double unit) {
   constexpr double spacing = 0.5;
   constexpr int nodes = 120;  // On each side of t = 1.

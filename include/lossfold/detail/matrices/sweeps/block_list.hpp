@@ -1,5 +1,4 @@
-//! A block-sparse pattern, for a sweep that takes only some blocks of a kernel matrix, as a hierarchical
-//! product does.
+//! A block-sparse pattern, for a sweep that takes only some blocks of a kernel matrix.
 #pragma once
 
 #include <lossfold/config.hpp>

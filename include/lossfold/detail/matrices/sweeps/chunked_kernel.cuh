@@ -7,9 +7,8 @@
 
 namespace lossfold::detail {
 
-//! One chunk of coordinates in shared memory. Each of `chunk_size` owners, which are the rows or columns of
-//! the square of threads, has `Count` points. They are adjacent, so that vectorized loads read one coordinate
-//! of them all.
+//! One chunk of coordinates in shared memory. Each of `chunk_size` owners, a row or a column of threads, has
+//! `Count` points. They are adjacent, so that vectorized loads read one coordinate of them all.
 template <class T, int Count>
 class point_chunk {
   static constexpr int slots =

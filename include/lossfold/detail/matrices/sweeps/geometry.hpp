@@ -15,8 +15,7 @@ struct tensor_status {
   //!< or NaN.
 };
 
-//! A call may launch a sweep on tensor cores and then an exact one. Each returns at once unless its gate is
-//! open.
+//! A call may launch a sweep on tensor cores and then an exact one. Each returns at once if its gate is shut.
 struct sweep_gate {
   tensor_status* status = nullptr;
   bool is_exact = true;

@@ -27,8 +27,7 @@ struct side_weights {
   static LOSSFOLD_HD T at(T /*entry*/, no_items /*row*/, T item) { return item; }
 };
 
-//! The weights for the derivatives of `leftᵀ K right`, summed over the right-hand sides. A group is `Width`
-//! of those.
+//! The weights for the derivatives of `leftᵀ K right`, summed over the sides. A group is `Width` sides.
 template <class T, int Width>
 struct bilinear_weights {
   static constexpr bool is_softmax = false;
@@ -142,8 +141,7 @@ struct point_gradient_task : weighted_task<Matrix, Weights, Width, Width> {
   matrix_ref<T> output;  //!< For the first group of weights.
   index_t output_pitch;  //!< The stride from one group of weights to the next.
 
-  //! The slope is the factor on the points' difference. At distance zero it is set to zero, since a cusp
-  //! would give NaN.
+  //! The slope is the factor on the points' difference. It is zero at distance zero, where a cusp gives NaN.
   [[nodiscard]] LOSSFOLD_HD sloped_entry<T, 1> entry(T squared_distance, index_t /*group*/) const {
     using number = dual<T, 1, 1>;
     const auto found = this->matrix.kernel.template at<number>(variable<number>(squared_distance, 0));
@@ -188,14 +186,12 @@ struct point_gradient_task : weighted_task<Matrix, Weights, Width, Width> {
 template <class Matrix>
 inline constexpr int own_parameter_count = decltype(Matrix::kernel)::parameter_indices::size();
 
-//! A dual with more than `widest_dual` directions spills from registers. A kernel function with more
-//! parameters is called several times with narrow duals, and each call computes only the terms that depend on
-//! its parameters.
+//! A dual of over `widest_dual` directions spills from registers. A kernel function with more parameters is
+//! called several times with narrow duals, and each call computes only what its parameters affect.
 inline constexpr int widest_dual = 9;
 inline constexpr int narrow_dual = 4;
 
-//! Each row's contribution to the derivatives by the kernel function's parameters, and then by any
-//! lengthscales.
+//! Each row's contribution to the derivatives by the kernel function's parameters, then by any lengthscales.
 template <class Matrix, class Weights, int Width, class T = typename Matrix::number,
           int Own = own_parameter_count<Matrix>, int Axes = Matrix::points_type::is_scaled ? Width : 0>
 struct parameter_gradient_task : weighted_task<Matrix, Weights, Width, Own + Axes> {

@@ -1,6 +1,5 @@
 //! Sweeps over a kernel matrix on the CPU. A job is a few rows by a range of columns, which it takes in tiles
-//! that fit the L1 cache. The jobs depend only on the shape, so the results do not depend on the number of
-//! threads.
+//! that fit the L1 cache. The jobs depend only on the shape, so any number of threads gives the same bits.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,4 @@
-//! What host code knows of the sweeps' GPU kernels without compiling them: their tiles, and a tag type for
-//! each.
+//! What host code knows of the sweeps' GPU kernels without compiling them: their tiles, and their tag types.
 #pragma once
 
 #include <lossfold/detail/device/tuning.hpp>
@@ -59,8 +58,7 @@ inline constexpr auto register_tile_of =
         ? tuning::matrices::wide_register_tile(Dimension)
         : tuning::matrices::register_tile(sizeof(typename Task::number), row_bytes<Task>, Dimension);
 
-//! A block of `chunked_kernel` is a square of `chunk_size` by `chunk_size` threads, and a chunk has as many
-//! coordinates.
+//! A block of `chunked_kernel` is `chunk_size` by `chunk_size` threads, and a chunk has as many coordinates.
 inline constexpr int chunk_lane_bits = 4;
 inline constexpr int chunk_size = 1 << chunk_lane_bits;
 static_assert(chunk_size * chunk_size == tuning::block_threads);

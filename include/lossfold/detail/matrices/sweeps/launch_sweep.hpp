@@ -1,5 +1,4 @@
-//! Launches one sweep over a kernel matrix, and the GPU kernel that combines its splits. The task is
-//! type-erased here.
+//! Launches one sweep over a kernel matrix, and the GPU kernel that combines its splits. It is type-erased.
 #pragma once
 
 #include <lossfold/detail/device/context.hpp>

@@ -1,5 +1,4 @@
-//! Divides a sweep over a kernel matrix among thread blocks. It is plain host code, which tests run without a
-//! GPU.
+//! Divides a sweep over a kernel matrix among thread blocks. This is plain host code, which needs no GPU.
 #pragma once
 
 #include <algorithm>
@@ -34,8 +33,7 @@ inline int choose_lane_bits(index_t rows, int thread_rows) {
   return bits;
 }
 
-//! Whether a call is large enough to pay for preparing tensor cores. If `is_wide`, they would also multiply
-//! by the right-hand sides.
+//! Whether a call repays preparing tensor cores. If `is_wide`, they would take the right-hand sides too.
 inline bool is_worth_tensor_cores(index_t rows, index_t columns, index_t dimension, bool is_wide) {
   using namespace tuning::matrices;
   const bool expands = dimension >= fewest_expanded_dimensions;
@@ -47,8 +45,7 @@ inline bool is_worth_tensor_cores(index_t rows, index_t columns, index_t dimensi
          point_bytes * static_cast<double>(rows + columns) <= most_packed_bytes;
 }
 
-//! Splits the columns so that the last wave of blocks is about as full as the others. There is at least one
-//! row and one group.
+//! Splits the columns so that the last wave of blocks is as full as the others. Rows and groups are not 0.
 inline sweep_geometry plan_sweep(const sweep_size& size, int thread_rows, int lane_bits, int state_bytes,
                                  int resident_blocks) {
   using namespace tuning::matrices;

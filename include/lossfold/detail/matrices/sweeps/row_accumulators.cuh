@@ -53,8 +53,7 @@ class row_accumulators<wide_product_task<Matrix>, Rows, indices<Rs...>> {
     const float entries[] = {entry(Rs)...};
     LOSSFOLD_UNROLL
     for (int side = 0; side < sides; ++side) {
-      // The order alternates, so that each multiply-add finds a factor of the previous one in the operand
-      // reuse cache.
+      // The order alternates, so that each multiply-add finds one of its factors in the operand reuse cache.
       LOSSFOLD_UNROLL
       for (int i = 0; i < Rows; ++i) {
         const int r = side % 2 == 0 ? i : Rows - 1 - i;

@@ -1,12 +1,10 @@
 //! The row task concept. A sweep evaluates the entries of a kernel matrix and reduces along each row; a row
 //! task says what is reduced. No sweep knows a task by name.
 //!
-//! A row may have more outputs than fit in registers, so they come in `groups`, each of which is swept
-//! separately. A task derives from `row_task`, is trivially copyable, and has these const LOSSFOLD_HD
-//! members:
+//! A row may have more outputs than fit in registers, so they come in `groups`, which are swept separately. A
+//! task derives from `row_task`, is trivially copyable, and has these const LOSSFOLD_HD members:
 //! - `row_items(row, group)` and `column_items(column, group)`: what it reads beside the points;
-//! - `entry(pair, group)`: the costly step, which calls the kernel function on a squared distance or a
-//!   `point_pair`;
+//! - `entry(pair, group)`: calls the kernel function on a squared distance or a `point_pair`;
 //! - `term(entry, row items, column items, column)`: the value to reduce;
 //! - `write(row, group, state)`: stores a row's result. It is called once for each row and group.
 #pragma once

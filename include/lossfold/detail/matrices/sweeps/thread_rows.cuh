@@ -84,8 +84,7 @@ class thread_rows<Task, Rows, Sums, indices<Rs...>> {
   LOSSFOLD_DEVICE void end_run() { sums_.end_run(task_); }
 
   //! Combines the lanes of each row, and writes the row; or, if the columns are split, stores its state for
-  //! `finalize_rows`. The whole warp must call it. It goes row by row, to keep only one wide state in
-  //! registers.
+  //! `finalize_rows`. The whole warp must call it. It goes row by row, to keep one wide state in registers.
   LOSSFOLD_DEVICE void finish(const partials<state>& partial_states) const {
     (finish_row(first_row_ + Rs, sums_.total(Rs), partial_states), ...);
   }

@@ -53,8 +53,7 @@ struct checked_error {
   double for_other_vectors;
 };
 
-//! The pilot product: that with a random signed vector, which is the same at every order. Its rows are in the
-//! tree's order.
+//! The pilot product, with a random signed vector that is the same at every order. Rows are in tree order.
 template <class Executor, class Matrix, class T>
 LOSSFOLD_LOCAL void take_pilot_product(const Executor& executor, const matrix_ref<T>& product,
                                        const Matrix& matrix, const hierarchy<T>& parts) {

@@ -1,11 +1,8 @@
 //! The product of a hierarchical matrix: an H²-matrix with Chebyshev interpolation, as in the black-box fast
 //! multipole method. The rows and the columns each have a tree, and a product has three passes:
-//! - upward: the weights of the columns are anterpolated onto the proxies of each node, from the leaves to
-//!   the root;
-//! - across: a sweep sums the kernel function between the representatives (see nodes.hpp) of each pair of
-//!   nodes that interact;
-//! - downward: the sums at the rows' proxies are interpolated onto their children, from the root to the
-//!   leaves.
+//! - upward: the columns' weights are anterpolated onto the proxies of each node, from the leaves up;
+//! - across: a sweep sums the kernel function between the representatives (nodes.hpp) of interacting nodes;
+//! - downward: the sums at the rows' proxies are interpolated onto their children, from the root down.
 #pragma once
 
 #include <lossfold/detail/matrices/operator.hpp>

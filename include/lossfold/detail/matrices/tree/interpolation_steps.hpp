@@ -1,8 +1,7 @@
 //! Chebyshev interpolation between a node's proxies and its children's representatives.
 //!
 //! Proxies are ordinary points, rounded like any other, and the Lagrange polynomials use their rounded
-//! coordinates. So every block is a plain kernel matrix, and is accurate however far from the origin its
-//! boxes are.
+//! coordinates. So every block is a plain kernel matrix, accurate however far from the origin its boxes are.
 #pragma once
 
 #include <lossfold/detail/math/constants.hpp>
@@ -93,8 +92,7 @@ class basis_table {
   [[nodiscard]] LOSSFOLD_HD const T* values_of(int axis, int k) const { return values_[axis][k]; }
 
  private:
-  //! Differences are measured in quarters of the edge, so that their products stay near 1 and cannot
-  //! overflow.
+  //! Differences are measured in quarters of the edge, so their products stay near 1 and cannot overflow.
   LOSSFOLD_HD void read_grid(const interpolated_tree<T>& tree, index_t first) {
     for (int i = team::lane(); i < tree.representatives.columns * tree.order; i += team::lanes()) {
       const int axis = i / tree.order;
@@ -132,8 +130,7 @@ class basis_table {
   T values_[tree_axes][most_order][chunk + 1];  // The odd stride avoids bank conflicts.
 };
 
-//! One level of the upward pass: a node's proxies take over the weights of its children's representatives. An
-//! item is a node.
+//! One level of the upward pass. An item is a node, whose proxies take over its children's weights.
 template <class T, int Width>
 struct anterpolate_weights {
   using scratch = basis_table<T>;

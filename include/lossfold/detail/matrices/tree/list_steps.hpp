@@ -17,8 +17,7 @@ struct dual_traversal {
   double least_gap;  //!< Between well separated boxes, as a fraction of the longest edge.
 
   //! Calls `visit(representatives)` for each column node that forms a block with the row node `target`, which
-  //! must be used. It follows only the pairs on the path to `target`, and backtracks through parent links,
-  //! with no stack.
+  //! must be used. It follows only the pairs on the path to `target`, and backtracks without a stack.
   template <class Visit>
   LOSSFOLD_HD void for_each_source(int target, const Visit& visit) const {
     int row = 0;
@@ -45,8 +44,7 @@ struct dual_traversal {
   }
 
  private:
-  //! A node's priority for being split. A parent precedes its children, and a node without proxies is never
-  //! split.
+  //! A node's priority for being split. A parent precedes its children, and one without proxies never splits.
   struct turn {
     T size;
     int node;

@@ -31,8 +31,7 @@ struct item_change {
   }
 };
 
-//! The sum of three fractions: the row's part of all rows, of the product's squared norm, and of the change's
-//! squared norm.
+//! The row's fraction of all rows, plus that of the product's squared norm, plus that of the change's.
 template <class T>
 struct row_importance {
   item_change<T> product;

@@ -1,5 +1,4 @@
-//! The actions that add a level to a tree: they find its nodes' boxes, assign each point to a child, and
-//! create the children.
+//! The actions that add a level to a tree: they bound its nodes, partition their points and add children.
 #pragma once
 
 #include <lossfold/detail/matrices/tree/nodes.hpp>
@@ -104,8 +103,7 @@ struct find_bounds {
   }
 };
 
-//! Binary search: the number of indices below `count` for which `holds` is true. They must come before all
-//! the others.
+//! Binary search: the number of indices below `count` for which `holds` is true. They must come first.
 template <class Predicate>
 LOSSFOLD_HD index_t count_leading(index_t count, const Predicate& holds) {
   index_t low = 0;

@@ -32,8 +32,7 @@ class close_pairs {
       const bool is_trusted = source.trusts_column(distances, c);
       if (!is_trusted) left_out_ |= 1U << (number * patch_size + c);
       is_added[c] = is_trusted && tile.has(number, c);
-      // The kernel function is evaluated even where its value is dropped, and must not see a negative
-      // distance.
+      // The kernel function runs even where its value is dropped, and must not see a negative distance.
       LOSSFOLD_UNROLL
       for (int r = 0; r < patch_size; ++r) distances[r][c] = fabsf(distances[r][c]);
     }
@@ -112,8 +111,7 @@ class close_pairs {
     count_ = 0;
   }
 
-  //! The exact squared distances from `column` to a thread's rows. One loop for all rows loads the column
-  //! once.
+  //! The exact squared distances from `column` to a thread's rows. One loop for all loads the column once.
   template <class Points>
   static LOSSFOLD_DEVICE values<float, patch_size> measure_exactly(const Points& points, int first_row,
                                                                    int column) {
@@ -135,8 +133,7 @@ class close_pairs {
   int count_ = 0;
 };
 
-//! With many right-hand sides, tensor cores sum whole patches and cannot skip a column. So close pairs are
-//! recomputed at once.
+//! With many right-hand sides, tensor cores cannot skip a column, so close pairs are recomputed at once.
 template <class Matrix>
 class close_pairs<wide_product_task<Matrix>> {
  public:

@@ -2,8 +2,7 @@
 //! - `column_type` and `read_column`: what is staged in shared memory for a column's point;
 //! - `enter(tile)`, which the whole block calls at the start of a tile, and which includes a barrier;
 //! - `measure(number, columns)`, which the whole warp calls for each patch in turn;
-//! - `recompute_close_pairs`, which the whole warp may then call to replace the distances that are not
-//!   trusted.
+//! - `recompute_close_pairs`, which the whole warp may then call to replace the untrusted distances.
 #pragma once
 
 #include <lossfold/detail/device/copy.cuh>
@@ -12,8 +11,7 @@
 
 namespace lossfold::detail {
 
-//! Distances from the coordinates' differences, without tensor cores. Points are padded with zeros to
-//! `Dimension`.
+//! Distances from the coordinates' differences, without tensor cores. Points are zero-padded to `Dimension`.
 template <class Points, int Dimension>
 class exact_distances {
  public:
@@ -57,8 +55,7 @@ class exact_distances {
 
 //! Distances as `|x|² + |y|² - 2 x·y`, with the dot products on tensor cores. Coordinates come in chunks of
 //! `Steps` steps, and each chunk of the rows is loaded once for `TilesPerChunk` tiles. If that is 0, one
-//! chunk has all the coordinates: the rows then stay in registers, and a patch's products are computed just
-//! before their use.
+//! chunk has all the coordinates: the rows stay in registers, and each patch is multiplied as it is needed.
 template <class Points, int Steps, int TilesPerChunk>
 class expanded_distances {
   static constexpr bool is_one_chunk = TilesPerChunk == 0;
@@ -158,8 +155,7 @@ class expanded_distances {
     }
   }
 
-  //! Waits for the chunk that is being fetched, makes it current, and starts to fetch the one that the
-  //! arguments name.
+  //! Waits for the chunk that is being fetched, makes it current, and starts to fetch the given one.
   LOSSFOLD_DEVICE void take_columns(const column_tile& next_tile, int next_step) {
     wait_for_copies();
     __syncthreads();

@@ -18,8 +18,7 @@ inline constexpr int tile_patches = 4;
 inline constexpr int tensor_tile_columns = tile_patches * patch_columns;
 static_assert(tensor_tile_columns * quad_lanes == tuning::block_threads, "a quad stages each column");
 
-//! A step is the coordinates that one `mma.sync` takes. These are their number, and their bytes in a packed
-//! point.
+//! A step is the coordinates that one `mma.sync` takes. Their number, and their size in a packed point.
 inline constexpr int step_axes = 16;
 inline constexpr int step_bytes = 64;
 

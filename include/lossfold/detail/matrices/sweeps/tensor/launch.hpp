@@ -20,9 +20,8 @@ struct LOSSFOLD_LOCAL packing_kernels {
   const device_kernel& sample;
 };
 
-//! Allocates and packs the points. `matrix` points to the `bound_matrix`, and `points` must be the base of
-//! its `measured_points`. A small relative error in each entry is known to be harmless only if
-//! `is_for_product`.
+//! Allocates and packs the points. `matrix` is the `bound_matrix`, and `points` must be the base of its
+//! `measured_points`. A small relative error in each entry is known to be harmless only if `is_for_product`.
 LOSSFOLD_LOCAL inline packed_sets pack_sets(device_context& context, const packing_kernels& code,
                                             const void* matrix, const point_sets<float>& points,
                                             int chunk_steps, bool is_for_product, tensor_status* status) {
@@ -74,8 +73,7 @@ LOSSFOLD_LOCAL sweep_gate sweep_on_tensor_cores(const Executor& executor, device
   return {status, true};
 }
 
-//! Launches the sweep on tensor cores if it may pay. Returns the gate for the exact sweep, which the caller
-//! must launch next.
+//! Launches the sweep on tensor cores if it may pay. Returns the gate of the exact sweep that must follow.
 template <class Executor, class Task>
 LOSSFOLD_LOCAL sweep_gate try_tensor_cores([[maybe_unused]] const Executor& executor,
                                            [[maybe_unused]] device_context& context,

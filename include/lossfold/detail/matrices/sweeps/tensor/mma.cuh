@@ -75,8 +75,7 @@ struct tf32_pairs {
   }
 };
 
-//! Adds the two products of a high part and a low part. The product of the low parts is below float's
-//! rounding error.
+//! Adds the two products of a high part and a low part. That of the low parts is below float's rounding.
 template <class Pairs>
 LOSSFOLD_DEVICE void add_small_products(mma_sums& sums, const split_items& upper, const split_items& lower,
                                         const split_items& column) {

@@ -122,9 +122,8 @@ LOSSFOLD_DEVICE bool is_sample_inexact(const Matrix& matrix, const packed_sets& 
   return backend::shared_memory::reduce<tuning::block_threads>(found, sampled_error::merged).is_too_large();
 }
 
-//! Each thread draws one pair, and counts it if it is close. The diagonal does not count, since a warp
-//! recomputes its pairs together. For a product, each block also estimates the error of the whole result and
-//! of one row.
+//! Each thread draws one pair, and counts it if it is close. The diagonal, whose pairs a warp recomputes
+//! together, is exempt. For a product, a block also estimates the error of the whole result and of one row.
 template <class Matrix>
 __global__ void __launch_bounds__(tuning::block_threads)
     sample_pairs(const __grid_constant__ Matrix matrix, const __grid_constant__ packed_sets packed,

@@ -21,8 +21,7 @@ LOSSFOLD_DEVICE int fragment_slot(int number, int half) {
   return (2 * number + half) * tuning::warp_threads + static_cast<int>(threadIdx.x) % tuning::warp_threads;
 }
 
-//! The tile of columns that a block is working on. The planner keeps rows and columns within `int`, which
-//! saves instructions.
+//! The tile of columns that a block is working on. Indices fit in `int` here, which saves instructions.
 struct column_tile {
   int first;
   int end;  //!< The end of the block's last tile.

@@ -1,10 +1,8 @@
 //! Decides which expanded squared distances, `|x|² + |y|² - 2 x·y`, are accurate enough to be trusted. The
-//! other pairs are "close", and are recomputed from their differences. This is plain code, which the host can
-//! test.
+//! other pairs are "close", and are recomputed from their differences. The host can test this code.
 //!
 //! The error of an expanded distance is a few epsilons of `|x|² + |y|²`. That is harmless where the distance
-//! is not much smaller than the norms, and also where the kernel function is so flat that its value hardly
-//! changes.
+//! is not much smaller than the norms, or where the kernel function is so flat that its value hardly changes.
 #pragma once
 
 #include <lossfold/detail/math/scalar.hpp>
@@ -28,8 +26,7 @@ LOSSFOLD_HD float probe_harmless_error(const Kernel& kernel, float floor, int pr
   const float first = kernel.at(low) / 2;
   const float second = kernel.at(high) / 2;
   const float steps_to_zero = ::fabsf((first + second) / (first - second)) / 2;
-  // An error of a few ulps in the distance is tolerable however steep the function is, and if it is zero or
-  // NaN.
+  // An error of a few ulps in the distance is tolerable however steep the function is, or if zero or NaN.
   const float last_places = 4 * rounding_error * low;
   const float harmless_error = ::fmaxf(most_entry_error * steps_to_zero * (high - low), last_places);
   // That is also all that is known for the distances beyond the last probe.
@@ -67,8 +64,7 @@ struct expansion_error {
 //! `expansion_error::ratio`.
 LOSSFOLD_HD float least_trusted(const point_scale& scale, float row_norm, float error_ratio) {
   using namespace tuning::matrices;
-  // Near points have about equal norms. Up to this squared norm, the kernel function tolerates their whole
-  // error.
+  // Near points have about equal norms. Up to this squared norm, the kernel function tolerates all the error.
   const float harmless_norm = scale.harmless_error / (2 * error_ratio);
   const bool is_relieved = row_norm <= most_relieved_norms * harmless_norm;
   return ::fmaxf(least_trusted_fraction * (is_relieved ? row_norm - harmless_norm : row_norm), scale.floor);
