@@ -11,7 +11,7 @@ import lossfold
 import torch
 from torch import Tensor
 
-# Where the fit starts. Sizes are deviations in ppm, and times are in years.
+# The fit's starting values. Sizes are standard deviations in ppm, and times are in years.
 GUESSES = {
     "trend size": 50.0,
     "trend time": 50.0,
@@ -54,13 +54,13 @@ def fit(years: Tensor, ppm: Tensor) -> tuple[Tensor, Tensor]:
     mean = ppm.mean().requires_grad_()
     optimizer = torch.optim.LBFGS([logarithms, mean], max_iter=100, line_search_fn="strong_wolfe")
 
-    def surprise() -> Tensor:
+    def negative_log_likelihood() -> Tensor:
         optimizer.zero_grad()
         loss = -model(years, ppm, logarithms, mean).log_marginal_likelihood().value / len(years)
         loss.backward()
         return loss
 
-    optimizer.step(surprise)
+    optimizer.step(negative_log_likelihood)
     return logarithms.detach(), mean.detach()
 
 
@@ -78,11 +78,11 @@ def main() -> None:
 
     future = years[-1] + torch.arange(20 * 48, dtype=years.dtype) / 48
     means, variances = process.predict(future)
-    reach = 1.96 * variances.sqrt()
+    half_width = 1.96 * variances.sqrt()
     figure, axes = import_module("matplotlib.pyplot").subplots(figsize=(8, 4), layout="constrained")
     axes.plot(years, ppm, ".", color="black", markersize=2, label="monthly means")
     axes.plot(future, means, linewidth=1, label="forecast")
-    axes.fill_between(future, means - reach, means + reach, alpha=0.25, label="its 95% interval")
+    axes.fill_between(future, means - half_width, means + half_width, alpha=0.25, label="its 95% interval")
     axes.set(xlabel="year", ylabel="CO2 at Mauna Loa, ppm")
     axes.legend()
     figure.savefig(picture, dpi=100)

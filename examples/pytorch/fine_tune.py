@@ -20,9 +20,8 @@ def fine_tune(fused: bool, steps: int, device: str) -> list[float]:
     tokenizer.pad_token = tokenizer.eos_token
     batch = tokenizer(TEXTS, padding=True, return_tensors="pt").to(device)
     labels = batch["input_ids"].where(batch["attention_mask"] == 1, -100)
-    model = (
-        AutoModelForCausalLM.from_pretrained(MODEL).to(device).eval()
-    )  # No dropout, so two runs can agree.
+    # eval() turns dropout off, so that the two runs can agree.
+    model = AutoModelForCausalLM.from_pretrained(MODEL).to(device).eval()
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-5)
 
     curve = []

@@ -1,3 +1,5 @@
+// Runs the library's kernel-matrix algorithms on a GPU. Their host code is compiled into this module, and
+// NVRTC compiles each GPU kernel on its first launch.
 #include <cxxabi.h>
 
 #include <array>
@@ -16,13 +18,13 @@
 namespace lossfold::python {
 namespace {
 
-//! Finds kernels by the types that name them, which NVRTC is given as text.
+//! The GPU kernels compiled so far. A launcher names a kernel by a type, which is demangled for NVRTC.
 class kernel_catalogue {
  public:
   kernel_catalogue(device_compiler compile, device_compiler compile_steps)
       : compile_(std::move(compile)), compile_steps_(std::move(compile_steps)) {}
 
-  //! `name` is of a `kernel_name`.
+  //! `name` is the `typeid` of a `kernel_name<...>`.
   const detail::device_kernel& find(const std::type_info& name) {
     const std::scoped_lock lock(mutex_);
     if (const auto found = kernels_.find(name); found != kernels_.end()) return found->second.kernel;
@@ -50,6 +52,7 @@ class kernel_catalogue {
   std::map<std::type_index, entry> kernels_;
 };
 
+//! An executor that takes its GPU kernels from a `kernel_catalogue`, and its memory and sort from Python.
 struct late_executor : detail::executor_base {
   static constexpr bool on_device = true;
 
@@ -69,7 +72,7 @@ struct late_executor : detail::executor_base {
   }
 
   friend detail::device_context open_context(const late_executor& executor) {
-    heed_signals();  // Every step of a solver starts here. A kernel that was launched runs to its end.
+    heed_signals();  // Each step of a solver passes here, so Ctrl-C takes effect between launches.
     return {executor.stream, executor.device, executor.scratch};
   }
 
@@ -87,6 +90,7 @@ struct late_executor : detail::executor_base {
   }
 };
 
+//! The three overloads turn run-time choices into an instantiation of `run_matrix_call`.
 template <class T, int Slots, bool IsScaled, int... Operations>
 auto runner_of(operation kind, detail::indices<Operations...> /*all*/) {
   return std::array{

@@ -9,7 +9,8 @@
 namespace lossfold::python {
 namespace {
 
-//! The first three `arrays` are the row points, the column points and the lengthscales.
+//! `arrays` are the row points, the column points and the lengthscales, and then the `operation`'s own.
+//! `parts`, if not null, is the earlier result that holds a hierarchical matrix's trees and blocks.
 auto run_matrix_code(const matrix_code& code, const py::tuple& arrays, const std::vector<double>& parameters,
                      const process_state& process, const estimate_options& options,
                      const matrix_result* parts, std::uintptr_t stream_or_threads, py::handle allocate,

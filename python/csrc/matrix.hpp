@@ -1,4 +1,4 @@
-//! Calls on kernel matrices.
+//! Binds the operations on kernel matrices, and their options and results, to Python.
 #pragma once
 
 #include <pybind11/pybind11.h>

@@ -1,4 +1,4 @@
-//! A compiled call on a kernel matrix, on either side.
+//! One operation on a kernel matrix, compiled for the CPU or for a GPU, behind one type-erased interface.
 #pragma once
 
 #include <functional>
@@ -13,10 +13,11 @@ struct matrix_code {
   std::function<matrix_result(const matrix_call&, const placement&)> run;
 };
 
-//! Of a shared library, which stays loaded.
+//! Loads the shared library at `path`, and never unloads it.
 matrix_code load_host_matrix_code(const std::string& path);
 
-//! `compile` has the kernel's formula. `compile_steps` lacks it, so that all kernels share what it compiles.
+//! GPU kernels are compiled lazily. `compile` has the kernel function's source. `compile_steps` is for the
+//! solvers' and trees' steps, which never call that function, so all kernel functions share its results.
 //! `slots` is `few_kernel_parameters` or `most_kernel_parameters`.
 matrix_code load_device_matrix_code(int device, const device_compiler& compile,
                                     const device_compiler& compile_steps, operation kind, bool in_double,

@@ -1,4 +1,4 @@
-//! A call on a kernel matrix as plain data, and the library's functions that each kind of call stands for.
+//! Maps a call on a kernel matrix from Python, as plain data, to the library's function for that operation.
 #pragma once
 
 #include <algorithm>
@@ -18,15 +18,15 @@
 
 namespace lossfold::python {
 
-//! Beside each are its arrays, outputs first.
+//! Each comment lists the operation's `matrix_call::arrays`, outputs first.
 enum class operation : std::uint8_t {
-  multiply,            //!< product, right
-  argmin,              //!< indices, offsets
-  argmax,              //!< indices, offsets
-  logsumexp,           //!< totals, offsets
-  bilinear_by_points,  //!< gradient, left, right; of at most 8 sides
-  bilinear_by_parameters,
-  exponential_by_points,      //!< gradient, and the three of `exponential_weights`
+  multiply,                   //!< product, right
+  argmin,                     //!< indices, offsets
+  argmax,                     //!< indices, offsets
+  logsumexp,                  //!< totals, offsets
+  bilinear_by_points,         //!< gradient, left, right; the last two have at most 8 columns
+  bilinear_by_parameters,     //!< gradient, left, right
+  exponential_by_points,      //!< gradient, and the three members of `exponential_weights`
   exponential_by_parameters,  //!< gradient, each row's factor, offsets
   hierarchy,                  //!< none
   solve,                      //!< solution, right, shifts
@@ -34,6 +34,7 @@ enum class operation : std::uint8_t {
   predict                     //!< means, variances or an empty array, targets, each point's noise, new points
 };
 
+//! A strided view without its element type.
 struct any_array {
   void* data;
   dims shape;
@@ -70,6 +71,7 @@ struct matrix_call {
   std::function<void(const detail::keyed_items&)> sort_on_device{};
 };
 
+//! A solve or a prediction fills only `solves`, and `operation::hierarchy` only the members below.
 struct matrix_result : likelihood {
   std::shared_ptr<const void> hierarchy;
   int order = 0;
@@ -95,7 +97,7 @@ std::shared_ptr<const detail::hierarchy<T>> hierarchy_of(const matrix_call& call
   return std::static_pointer_cast<const detail::hierarchy<T>>(call.hierarchy);
 }
 
-//! A hierarchical matrix serves for an exact one too, but is slower to compile.
+//! A hierarchical matrix with an empty hierarchy is exact, so it serves for both, but compiles slowly.
 template <class T, int Slots, bool IsScaled, bool MayBeHierarchical, class Executor>
 auto operator_of([[maybe_unused]] const Executor& executor, const matrix_call& call) {
   if constexpr (MayBeHierarchical) {
@@ -138,7 +140,7 @@ solve_report solve(const Executor& executor, const Operator& matrix, const matri
   return conjugate_gradient(executor, array(0), matrix, array(2), array(1), options, factor);
 }
 
-//! `first` is the place of the targets among the arrays.
+//! `first` is the position of the targets among the arrays. The points' noise follows them.
 template <class Operator, class T = typename Operator::element_type>
 gaussian_process<Operator> process_of(const Operator& matrix, const matrix_call& call, int first) {
   gaussian_process process(matrix, call.arrays.at(first).as<T>(), call.process.variance, call.process.noise,
@@ -151,6 +153,7 @@ template <class Executor, class Operator, class T = typename Operator::element_t
 solve_report predict(const Executor& executor, const Operator& matrix, const matrix_call& call) {
   const auto array = [&](int i) { return call.arrays.at(i).as<T>(); };
   const auto process = process_of(matrix, call, 2);
+  // The process is rebuilt at each call, so lend it the Python object's cached solve.
   detail::posterior_cache& kept = detail::process_access::cache(process);
   kept = std::exchange(*call.process.posterior, {});
   const solve_report report =
@@ -165,7 +168,7 @@ constexpr bool takes_hierarchy(operation kind) {
   return kind == operation::multiply || kind == operation::bilinear_by_parameters || kind >= operation::solve;
 }
 
-//! Only the last four operations fill any of the result.
+//! The entry point for one operation. `IsScaled` means that there is a lengthscale for each dimension.
 template <operation Operation, class T, int Slots, bool IsScaled, bool MayBeHierarchical, class Executor>
 matrix_result run_matrix_call(const Executor& executor, const matrix_call& call) {
   using op = operation;
@@ -208,6 +211,6 @@ matrix_result run_matrix_call(const Executor& executor, const matrix_call& call)
 
 }  // namespace lossfold::python
 
-//! What a CPU library for one operation exports.
+//! The symbol that a generated CPU library exports, for its one operation.
 extern "C" __attribute__((visibility("default"))) void lossfold_matrix_call(
     int threads, const lossfold::python::matrix_call& call, lossfold::python::matrix_result& result);

@@ -1,4 +1,4 @@
-//! What stands for every Python kernel, and the derivatives' weights. For the CPU and for NVRTC.
+//! The C++ type that stands for every Python kernel function, and the weights of logsumexp's gradient.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/gradient_tasks.hpp>
@@ -8,15 +8,15 @@
 
 namespace lossfold::python {
 
-//! The extension module plans a GPU's sweeps, so there a kernel has one of these two numbers of parameters.
+//! The host code of GPU sweeps is precompiled for kernel functions with these two numbers of parameters.
 inline constexpr int few_kernel_parameters = 8;
 inline constexpr int most_kernel_parameters = 32;
 
-//! Only a generated source defines it. The extension module launches kernels that call it, and never does.
+//! Only generated source defines this. The extension module launches sweeps that call it, but never calls it.
 template <class T, int Slots>
 LOSSFOLD_HD T kernel_formula(T squared_distance, const values<T, Slots>& parameters);
 
-//! It has `Slots` parameters. Those that the formula lacks are zero.
+//! A kernel function with `Slots` parameters. The slots that the formula does not use hold zero.
 template <int Slots>
 struct matrix_kernel {
   values<double, Slots> items;
@@ -36,14 +36,14 @@ struct plus_offset {
   }
 };
 
-//! For `logsumexp`, along its rows and then along its columns. Both sweeps run the same code, so a term has
-//! the same bits in each, and the second's shares sum to 1 by the totals of the first.
+//! The softmax weights of `logsumexp`'s gradient, for a sweep along the rows and then one along the columns.
+//! The two sweeps compute each term to the same bits, so the first one's totals normalize the second exactly.
 template <class T>
 struct exponential_weights {
   static constexpr bool is_softmax = true;
-  detail::matrix_ref<T> totals;         //!< Gets each row's largest exponent, and its mass.
-  detail::matrix_ref<const T> offsets;  //!< Of the rows.
-  detail::matrix_ref<const T> columns;  //!< For each an offset, what is then subtracted, and a factor.
+  detail::matrix_ref<T> totals;         //!< Receives each row's largest exponent and sum of weights.
+  detail::matrix_ref<const T> offsets;  //!< One for each row.
+  detail::matrix_ref<const T> columns;  //!< For each column: an offset, a shift, and a factor.
 
   static LOSSFOLD_HD index_t groups() { return 1; }
   [[nodiscard]] LOSSFOLD_HD T row_items(index_t row, index_t /*group*/) const { return offsets(row); }
@@ -55,7 +55,7 @@ struct exponential_weights {
     return {(entry + (offset + column[0])) - column[1], column[2], column[2]};
   }
 
-  //! The caller scales the sums.
+  //! Stores the row's totals, and leaves the sums unnormalized for Python to scale.
   [[nodiscard]] LOSSFOLD_HD double row_factor(index_t row, index_t group, T largest, double mass) const {
     if (group == 0) {
       totals(row, 0) = largest;

@@ -1,4 +1,4 @@
-"""The programs beside the package."""
+"""Runs the programs in examples/pytorch. test_both_layers.py builds the C++ extension."""
 
 import runpy
 from pathlib import Path
@@ -28,7 +28,7 @@ def test_co2_model_forecasts_years_that_it_has_not_seen():
     seen = years[:180], ppm[:180]
     means, variances = example["model"](*seen, *example["fit"](*seen)).predict(years[180:216])
     assert ((means - ppm[180:216]).abs() < 4 * (variances + 0.05).sqrt()).all()
-    assert variances.max() < ppm[180:216].var()  # It says more than those years' own mean would.
+    assert variances.max() < ppm[180:216].var()  # The forecast is tighter than those years' own spread.
 
 
 @pytest.mark.slow

@@ -138,7 +138,7 @@ def test_a_hessian_by_single_numbers_alone():
 
 
 def _fit_negative_binomial(table, counts, offset=None):
-    """The estimates and their standard errors; the last is of the dispersion, as statsmodels has it."""
+    """The estimates and their standard errors. The last of each is for statsmodels' dispersion, alpha."""
     optimize = pytest.importorskip("scipy.optimize")
 
     def nll(theta):

@@ -34,7 +34,7 @@ def variables(device, *shapes, dtype=torch.float64):
 
 
 def assert_same(ours, theirs, tensors, tolerance=1e-9):
-    """The results, and their gradients under an upstream one of both signs."""
+    """Compares the results, and their gradients under a random upstream gradient of both signs."""
     exact = [tensor.detach().double().requires_grad_() for tensor in tensors]
     found, wanted = ours(*tensors), theirs(*exact)
     upstream = torch.randn_like(found)
@@ -162,7 +162,7 @@ def test_gaussian_process(device):
 @pytest.mark.slow
 def test_gaussian_process_on_the_raw_co2_record_in_float(device):
     weeks = pytest.importorskip("statsmodels.datasets.co2").load().data["co2"].dropna()
-    years = torch.zeros(len(weeks), 2, device=device)  # In a plane, to share the last test's kernels.
+    years = torch.zeros(len(weeks), 2, device=device)  # In a plane, to reuse the previous test's kernels.
     years[:, 0] = torch.tensor((weeks.index - weeks.index[0]).days.to_numpy() / 365.25)
     ppm = torch.tensor(weeks.to_numpy(), device=device).float()
     is_seen = torch.arange(len(ppm), device=device) % 10 > 0
@@ -187,7 +187,7 @@ def test_gaussian_process_on_the_raw_co2_record_in_float(device):
         assert ((variances / left - 1).abs() < 0.05).all()
         fit = process.log_marginal_likelihood()
         spread = 5 * fit.gradient_errors.lengthscales[0]
-        assert spread < abs(slope) / 4  # Or the next line would say little.
+        assert spread < abs(slope) / 4  # Otherwise the next assertion would be too loose to fail.
         assert fit.gradient.lengthscales[0] == pytest.approx(slope.item(), rel=1e-6, abs=spread)
 
 

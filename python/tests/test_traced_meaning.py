@@ -1,4 +1,4 @@
-"""A traced function means what it means on arrays, or raises. Each kernel holds several cases."""
+"""A traced function computes what it would on real arrays, or raises. Cases share compiled kernels."""
 
 import math
 
@@ -15,7 +15,7 @@ INF = math.inf
 
 
 def each_case(cases, of_rows=False, per_row=()):
-    """One loss of `(x, y)` whose first operand chooses a case. Gives what runs case `i`, unreduced."""
+    """Joins formulas of `(x, y)` into one loss, and returns `run(i, x, y)`: case `i`, unreduced."""
 
     def chosen(case, x, y):
         return sum(lm.where(case == i, formula(x, y), 0) for i, formula in enumerate(cases))
