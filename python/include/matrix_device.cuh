@@ -4,7 +4,6 @@
 #include <lossfold/detail/matrices/solvers/cholesky_steps.hpp>
 #include <lossfold/detail/matrices/solvers/dense_steps.hpp>
 #include <lossfold/detail/matrices/solvers/preconditioner_steps.hpp>
-#include <lossfold/detail/matrices/solvers/probe_steps.hpp>
 #include <lossfold/detail/matrices/solvers/process_steps.hpp>
 #include <lossfold/detail/matrices/sweeps/kernels.cuh>
 #include <lossfold/detail/matrices/tree/interpolation_steps.hpp>

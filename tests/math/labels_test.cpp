@@ -1,6 +1,6 @@
 #include <cstdint>
 
-#include "support/executors.hpp"
+#include "rows/support.hpp"
 
 namespace lossfold::test {
 namespace {
@@ -53,7 +53,7 @@ TEST_CASE("a label that does not fit its parameter gives NaN") {
 }
 
 TEST_CASE("a row whose label does not fit its parameter is NaN") {
-  const auto executor = make_executor();
+  const auto executor = make_executor<short_rows_executor>();
   const array<> z{1, 2, 3, 4};
   const array<std::int64_t> classes{1, beyond_int};
   auto got = array<>::poisoned(2);

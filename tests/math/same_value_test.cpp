@@ -1,7 +1,7 @@
 // Asking for a derivative must not change a value. The reference is the functor itself, on plain numbers.
 #include <random>
 
-#include "support/executors.hpp"
+#include "rows/support.hpp"
 
 namespace lossfold::test {
 namespace {
@@ -122,7 +122,7 @@ TEST_CASE("derivatives do not change a value of a row, a fit or a kernel") {
   const double at_one = std::log(1 - (1 - 1e-12)) + 1;
   const double total = at_one + std::log1p(-double{0.1F}) + 1;
 
-  check_close(lf::sum(executor, rows(clamped_row{}), with_grad(x, dx)),
+  check_close(lf::sum(make_executor<short_rows_executor>(), rows(clamped_row{}), with_grad(x, dx)),
               total * at_one + std::log(double{0.1F}) + std::log(0x1p-23), 1e-6);
 
   const array<> one{1};

@@ -369,29 +369,21 @@ TEST_CASE("a hierarchical matrix names what it cannot do", "[pairwise][hierarchi
 
 #if defined(__CUDACC__)
 TEST_CASE("a hierarchical product can be captured, and building cannot", "[pairwise][hierarchical]") {
-  require_gpu();
-  cudaStream_t stream = nullptr;
-  cuda_ok(cudaStreamCreate(&stream));
-  const device_executor gpu{stream};
+  const owned_stream stream;
+  const device_executor gpu{stream.handle};
   example::random_source random;
   const auto x = scattered(random, just_hierarchical, 2), v = mixed_sides(random, just_hierarchical, 1);
   const auto given = array<>::poisoned(x.rows), out = array<>::poisoned(x.rows);
   const auto exact = kernel_matrix(gaussian_kernel{0.1}, x.all(), x.all());
   const auto matrix = hierarchical(make_executor(), exact, 1e-4);
 
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  cuda_ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  multiply_into(gpu, out, matrix, given);
-  CHECK_REJECTED("being captured", hierarchical(gpu, exact, 1e-4));
-  cuda_ok(cudaStreamEndCapture(stream, &graph));
-  cuda_ok(cudaGraphInstantiate(&replay, graph, 0));
+  const auto replay = capture(stream.handle, [&] {
+    multiply_into(gpu, out, matrix, given);
+    CHECK_REJECTED("being captured", hierarchical(gpu, exact, 1e-4));
+  });
   given.assign(v.stored.to_host());
-  cuda_ok(cudaGraphLaunch(replay, stream));
+  replay();
   CHECK(out.read() == product_of(matrix, v));
-  cuda_ok(cudaGraphExecDestroy(replay));
-  cuda_ok(cudaGraphDestroy(graph));
-  cuda_ok(cudaStreamDestroy(stream));
 }
 #endif
 

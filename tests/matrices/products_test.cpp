@@ -208,31 +208,23 @@ TEST_CASE("a kernel matrix rejects bad arguments before it writes", "[pairwise]"
 
 #if defined(__CUDACC__)
 TEST_CASE("a product that grows the workspace can be captured as the first call", "[pairwise][large]") {
-  require_gpu();
-  cudaStream_t stream = nullptr;
-  cuda_ok(cudaStreamCreate(&stream));
-  const device_executor gpu{stream};
+  const owned_stream stream;
+  const device_executor gpu{stream.handle};
   const index_t size = 20000;
   const array<> x(numbers(size, 0)), v(numbers(size, 0));
   const auto out = array<>::poisoned(size);
   const auto matrix = kernel_matrix(gaussian_kernel{1}, x, x);
   const index_t initial_bytes = gpu.workspace_bytes();
 
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  cuda_ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  multiply_into(gpu, out, matrix, v);
-  CHECK_REJECTED("being captured", entry(gpu, matrix, 0, 0));
-  cuda_ok(cudaStreamEndCapture(stream, &graph));
-  cuda_ok(cudaGraphInstantiate(&replay, graph, 0));
+  const auto replay = capture(stream.handle, [&] {
+    multiply_into(gpu, out, matrix, v);
+    CHECK_REJECTED("being captured", entry(gpu, matrix, 0, 0));
+  });
   CHECK(gpu.workspace_bytes() > initial_bytes);
   CHECK(out.read() == numbers(size, array<>::poison));
   v.assign(std::vector<float>(size, 2));
-  cuda_ok(cudaGraphLaunch(replay, stream));
+  replay();
   CHECK(out.read() == numbers(size, 2 * size));
-  cuda_ok(cudaGraphExecDestroy(replay));
-  cuda_ok(cudaGraphDestroy(graph));
-  cuda_ok(cudaStreamDestroy(stream));
 }
 
 TEST_CASE("a kernel matrix's memory must be within its executor's reach", "[pairwise]") {

@@ -146,18 +146,6 @@ struct log_weight {
   }
 };
 
-//! In the 2-norm, for results whose items may cancel.
-inline double relative_error(const numbers& got, const numbers& want) {
-  REQUIRE(got.size() == want.size());
-  double error = 0;
-  double norm = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    error += (got[i] - want[i]) * (got[i] - want[i]);
-    norm += want[i] * want[i];
-  }
-  return std::sqrt(error / norm);
-}
-
 template <class T>
 inline constexpr double product_tolerance = std::is_same_v<T, float> ? 2e-6 : 1e-13;
 

@@ -380,9 +380,8 @@ TEST_CASE("tensor cores take a lengthscale for each dimension", "[pairwise][tens
 TEST_CASE("a captured product chooses its sweep anew on each replay, and a factor needs no wait",
           "[pairwise][tensor]") {
   require_tensor_cores();
-  cudaStream_t stream = nullptr;
-  cuda_ok(cudaStreamCreate(&stream));
-  const device_executor gpu{stream};
+  const owned_stream stream;
+  const device_executor gpu{stream.handle};
   example::random_source random;
   const index_t size = enough_points(32);
   const auto x = table<>::poisoned(size, 32);
@@ -391,26 +390,20 @@ TEST_CASE("a captured product chooses its sweep anew on each replay, and a facto
   const auto factor = table<>::poisoned(size, 40), direct = table<>::poisoned(size, 40);
   const auto matrix = kernel_matrix(gaussian_kernel{1}, x.all(), x.all());
 
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  cuda_ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  multiply_into(gpu, out, matrix, v.stored);
-  pivoted_cholesky_into(gpu, factor.all(), matrix);
-  cuda_ok(cudaStreamEndCapture(stream, &graph));
-  cuda_ok(cudaGraphInstantiate(&replay, graph, 0));
+  const auto replay = capture(stream.handle, [&] {
+    multiply_into(gpu, out, matrix, v.stored);
+    pivoted_cholesky_into(gpu, factor.all(), matrix);
+  });
   for (const double apart : {0, 30, 0}) {
     const auto points = normal_cloud(
         random, size, 32, [=](index_t point, double item) { return item + (point % 2 == 0 ? apart : 0); });
     x.stored.assign(points.stored.to_host());
-    cuda_ok(cudaGraphLaunch(replay, stream));
+    replay();
     check_close(sampled_rows(out.read(), size),
                 dense_product(dense(sampled_rows(points), points, gaussian(1)), checked_rows, v), 2e-6);
   }
   pivoted_cholesky_into(gpu, direct.all(), matrix);
   CHECK(factor.stored.read() == direct.stored.read());
-  cuda_ok(cudaGraphExecDestroy(replay));
-  cuda_ok(cudaGraphDestroy(graph));
-  cuda_ok(cudaStreamDestroy(stream));
 }
 
 }  // namespace

@@ -11,33 +11,24 @@ void sum_entropy(const device_executor<>& gpu, const array<>& total, const strid
 }
 
 TEST_CASE("a row loss can be captured on every path, and repeats its bits") {
-  require_gpu();
-  cudaStream_t stream = nullptr;
-  cuda_ok(cudaStreamCreate(&stream));
-  const std::shared_ptr<CUstream_st> owner(stream, cudaStreamDestroy);
+  const owned_stream stream;
   for (const dims& shape :
        {dims{50000, 10}, dims{999, 1000}, dims{99, 20001}, dims{30, 100000}, dims{2, 1500000}}) {
     INFO("shape " << shape);
-    const device_executor gpu{stream};
+    const device_executor gpu{stream.handle};
     const array<bf16> x(example::random_source{}.normal<double>(shape[0] * shape[1]));
     const auto dx = array<bf16>::poisoned(shape[0] * shape[1]);
     const auto total = array<>::poisoned(1);
     const labels chosen(numbers(shape[0], 3));
 
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t instance = nullptr;
-    cuda_ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    sum_entropy(gpu, total, x.as(shape), dx.as(shape), chosen);
-    cuda_ok(cudaStreamEndCapture(stream, &graph));
-    cuda_ok(cudaGraphInstantiate(&instance, graph));
-    cuda_ok(cudaGraphDestroy(graph));
-    const std::shared_ptr<CUgraphExec_st> replay(instance, cudaGraphExecDestroy);
+    const auto replay =
+        capture(stream.handle, [&] { sum_entropy(gpu, total, x.as(shape), dx.as(shape), chosen); });
 
     sum_entropy(gpu, total, x.as(shape), dx.as(shape), chosen);
     const auto first = std::pair{total.read(), dx.read()};
     for (int run = 0; run < 3; ++run) {
       total.assign({0});
-      cuda_ok(cudaGraphLaunch(instance, stream));
+      replay();
       const bool same = std::pair{total.read(), dx.read()} == first;
       CHECK(same);
     }

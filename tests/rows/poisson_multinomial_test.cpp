@@ -60,16 +60,6 @@ struct reference {
   }
 };
 
-double relative_distance(const numbers& got, const numbers& want) {
-  double error = 0;
-  double norm = 0;
-  for (std::size_t i = 0; i < want.size(); ++i) {
-    error += (got[i] - want[i]) * (got[i] - want[i]);
-    norm += want[i] * want[i];
-  }
-  return std::sqrt(error / norm);
-}
-
 TEST_CASE("the Poisson-multinomial mean and its gradient match the definition") {
   const auto executor = make_executor();
   example::random_source random;
@@ -84,7 +74,7 @@ TEST_CASE("the Poisson-multinomial mean and its gradient match the definition") 
   double average = 0;
   for (const double value : want.losses) average += value / (batches * tracks);
   check_close(mean(executor, loss, with_grad(x.as(shape), dx.as(shape)), y.as(shape)), average, 1e-6);
-  CHECK(relative_distance(dx.read(), want.dx) < 1e-6);
+  CHECK(relative_error(dx.read(), want.dx) < 1e-6);
 
   const auto out = array<>::poisoned(size);
   const auto one = out.slice(0, 1);
@@ -116,8 +106,8 @@ void check_profiles(const default_executor& executor) {
                  grad_scale(upstream.as(profiles)));
   check_close(out.read(), want.losses, 1e-13);
   // The finite differences are good to about 1e-10.
-  CHECK(relative_distance(x.read(), want.dx) < 1e-9);
-  CHECK(relative_distance(dy.read(), want.dy) < 1e-9);
+  CHECK(relative_error(x.read(), want.dx) < 1e-9);
+  CHECK(relative_error(dy.read(), want.dy) < 1e-9);
 }
 
 TEST_CASE("each Poisson-multinomial profile has its own loss and upstream gradient") {

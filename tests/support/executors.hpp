@@ -115,6 +115,18 @@ inline void check_close(double got, double want, double relative = 5e-7) {
   check_close(numbers{got}, numbers{want}, relative);
 }
 
+//! In the 2-norm, for results whose items may cancel.
+inline double relative_error(const numbers& got, const numbers& want) {
+  REQUIRE(got.size() == want.size());
+  double error = 0;
+  double norm = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    error += (got[i] - want[i]) * (got[i] - want[i]);
+    norm += want[i] * want[i];
+  }
+  return std::sqrt(error / norm);
+}
+
 struct identity {
   template <class T>
   LOSSFOLD_HD T operator()(T x) const {

@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include <lossfold/detail/math/constants.hpp>
 #include <lossfold/detail/matrices/solvers/likelihood.hpp>
 #include <lossfold/detail/matrices/solvers/posterior.hpp>
 

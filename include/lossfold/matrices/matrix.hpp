@@ -4,7 +4,6 @@
 #include <type_traits>
 
 #include <lossfold/detail/matrices/arrays.hpp>
-#include <lossfold/detail/matrices/binding.hpp>
 #include <lossfold/matrices/kernel_algebra.hpp>
 
 namespace lossfold {

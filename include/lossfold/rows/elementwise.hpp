@@ -3,7 +3,6 @@
 #pragma once
 
 #include <lossfold/detail/rows/operators.hpp>
-#include <lossfold/math.hpp>
 
 namespace lossfold {
 

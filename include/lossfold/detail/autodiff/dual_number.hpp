@@ -2,7 +2,6 @@
 //! of differentiation, and its operators apply the rules of calculus to both.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/autodiff/c_functions.hpp>
 #include <lossfold/detail/autodiff/choose.hpp>
 #include <lossfold/detail/autodiff/standard_traits.hpp>

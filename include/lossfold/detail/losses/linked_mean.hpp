@@ -1,7 +1,6 @@
 //! Applies a link function to a prediction.
 #pragma once
 
-#include <lossfold/detail/math/limits.hpp>
 #include <lossfold/losses/link.hpp>
 #include <lossfold/math/elementary.hpp>
 #include <lossfold/math/logistic.hpp>

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <lossfold/detail/losses/linked_mean.hpp>
-#include <lossfold/detail/math/poles.hpp>
 
 namespace lossfold::detail {
 

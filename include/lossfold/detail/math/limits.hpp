@@ -28,8 +28,7 @@ LOSSFOLD_HD V flushed_product(V x, V factor) {
   return x * factor;
 }
 
-//! The lesser of `x` and `bound`, or NaN if `x` is NaN. `bound` must not be NaN. One instruction in float
-//! from sm_80 on.
+//! `min(x, bound)`, or NaN if `x` is NaN. `bound` is not NaN. One instruction in float from sm_80 on.
 template <class V>
 LOSSFOLD_HD V at_most(V x, V bound) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800

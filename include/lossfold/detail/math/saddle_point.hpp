@@ -8,8 +8,7 @@
 
 namespace lossfold::detail {
 
-//! Whether `exp(x)` needs more than float's precision: the likelihood magnifies its rounding error by about
-//! `sqrt(count)`.
+//! Whether `exp(x)` needs double, as the likelihood magnifies its rounding error by about `sqrt(count)`.
 template <class V>
 LOSSFOLD_HD bool magnifies_exp(V count) {
   return scalar::is_float<V> && count > 1024;

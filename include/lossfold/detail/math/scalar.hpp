@@ -6,7 +6,6 @@
 #include <cmath>
 #endif
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/autodiff/choose.hpp>
 #include <lossfold/detail/math/library.hpp>
 #include <lossfold/detail/math/special_values.hpp>
@@ -84,8 +83,7 @@ LOSSFOLD_HD float fast_quotient(float x, float y) {
 }
 LOSSFOLD_HD double fast_quotient(double x, double y) { return x / y; }
 
-//! `exp(x) - y`, computed in double. It is out of line, since a kernel inlines its functor many times and
-//! seldom needs this.
+//! `exp(x) - y` in double. Out of line, since it is rare and a kernel inlines its functor many times.
 LOSSFOLD_COLD float exp_minus(float x, float y) {
   return static_cast<float>(exp(static_cast<double>(x)) - static_cast<double>(y));
 }

@@ -22,9 +22,7 @@ struct scaled_kernel {
 };
 
 template <class Kernel>
-inline constexpr bool is_scaled_kernel = false;
-template <class Kernel, class T>
-inline constexpr bool is_scaled_kernel<scaled_kernel<Kernel, T>> = true;
+inline constexpr bool is_scaled_kernel = is_instance_of<scaled_kernel, Kernel>;
 
 // Besides a parameter's index, the values that `ByParameter` of a `bound_kernel` can have.
 inline constexpr int no_parameter = -1;

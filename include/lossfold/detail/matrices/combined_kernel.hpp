@@ -51,9 +51,7 @@ struct kernel_part<Kernel, First, Count, indices<Is...>> {
 };
 
 template <class T>
-inline constexpr bool is_point = false;
-template <class T>
-inline constexpr bool is_point<point<T>> = true;
+inline constexpr bool is_point = is_instance_of<point, T>;
 
 enum class combination : bool { sum, product };
 

@@ -12,9 +12,7 @@ struct indexed {
 };
 
 template <class T>
-inline constexpr bool is_indexed = false;
-template <class T>
-inline constexpr bool is_indexed<indexed<T>> = true;
+inline constexpr bool is_indexed = is_instance_of<indexed, T>;
 
 //! The base of the reducers that receive each value with its column, as an `indexed`.
 struct index_reducer {};

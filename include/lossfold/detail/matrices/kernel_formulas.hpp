@@ -3,7 +3,6 @@
 #pragma once
 
 #include <lossfold/detail/core/option_value.hpp>
-#include <lossfold/detail/math/limits.hpp>
 #include <lossfold/math.hpp>
 
 namespace lossfold::detail {

@@ -3,7 +3,6 @@
 
 #include <lossfold/detail/math/scalar.hpp>
 #include <lossfold/detail/matrices/matrix_ref.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 

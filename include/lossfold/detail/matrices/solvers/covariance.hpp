@@ -11,7 +11,6 @@
 #include <lossfold/detail/matrices/solvers/dense.hpp>
 #include <lossfold/detail/matrices/solvers/linear_system.hpp>
 #include <lossfold/detail/matrices/solvers/process_steps.hpp>
-#include <lossfold/detail/matrices/solvers/process_tuning.hpp>
 
 namespace lossfold::detail {
 

@@ -6,7 +6,6 @@
 #include <limits>
 #include <type_traits>
 
-#include <lossfold/detail/core/option_value.hpp>
 #include <lossfold/detail/matrices/operator.hpp>
 #include <lossfold/detail/matrices/solvers/solver_steps.hpp>
 #include <lossfold/detail/matrices/sweeps/products.hpp>

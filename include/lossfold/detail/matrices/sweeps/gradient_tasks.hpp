@@ -8,7 +8,6 @@
 //!   exponent, mass)` gives the factor that normalises a row's sums.
 #pragma once
 
-#include <lossfold/detail/matrices/sweeps/row_tasks.hpp>
 #include <lossfold/detail/matrices/sweeps/softmax.hpp>
 
 namespace lossfold::detail {

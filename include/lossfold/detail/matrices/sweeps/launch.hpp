@@ -4,7 +4,6 @@
 #include <type_traits>
 
 #include <lossfold/detail/matrices/sweeps/block_list.hpp>
-#include <lossfold/detail/matrices/sweeps/launch_sweep.hpp>
 #include <lossfold/detail/matrices/sweeps/tensor/launch.hpp>
 
 namespace lossfold::detail {

@@ -6,7 +6,6 @@
 
 #include <lossfold/detail/device/tuning.hpp>
 #include <lossfold/detail/matrices/sweeps/geometry.hpp>
-#include <lossfold/detail/matrices/tuning.hpp>
 #include <lossfold/error.hpp>
 
 namespace lossfold::detail {

@@ -9,7 +9,6 @@
 //! - `write(row, group, state)`: stores a row's result. It is called once for each row and group.
 #pragma once
 
-#include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/detail/matrices/binding.hpp>
 #include <lossfold/detail/matrices/extreme_index.hpp>

@@ -5,7 +5,6 @@
 #include <lossfold/detail/device/item_kernel.cuh>
 #include <lossfold/detail/matrices/sweeps/geometry.hpp>
 #include <lossfold/detail/matrices/sweeps/row_accumulators.cuh>
-#include <lossfold/detail/matrices/sweeps/row_tasks.hpp>
 
 namespace lossfold::detail {
 

@@ -4,7 +4,6 @@
 //! coordinates. So every block is a plain kernel matrix, accurate however far from the origin its boxes are.
 #pragma once
 
-#include <lossfold/detail/math/constants.hpp>
 #include <lossfold/detail/matrices/actions.hpp>
 #include <lossfold/detail/matrices/tree/nodes.hpp>
 
@@ -60,8 +59,7 @@ struct place_proxies {
   static LOSSFOLD_HD double next(double x) { return ::nextafter(x, stl::numeric_limits<double>::max()); }
 };
 
-//! A table of one grid's Lagrange polynomials along each axis, evaluated at a chunk of representatives. A
-//! team shares it.
+//! A team's table of one grid's Lagrange polynomials along each axis, at a chunk of representatives.
 template <class T>
 class basis_table {
   static constexpr int most_order = tuning::matrices::most_order<T>;
