@@ -60,7 +60,7 @@ struct prefix_sums {
   }
 };
 
-//! A number for each side of a panel. A side is a right-hand side, and a panel's are solved together.
+//! A number for each side of a panel. A side is one right-hand side; a panel is a set solved together.
 using per_side = values<double, tuning::matrices::panel_sides>;
 
 //! Divides rows into slices, which interleave on a GPU, for coalesced loads, and are contiguous on the host.
