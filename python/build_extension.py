@@ -1,4 +1,4 @@
-"""Builds lossfold._C and the CPU kernels that are ready in the wheel, in parallel."""
+"""Builds lossfold._C and the wheel's precompiled CPU kernels, in parallel."""
 
 import importlib
 import importlib.util
@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import ModuleType
+from unittest.mock import MagicMock
 
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
@@ -20,7 +20,7 @@ HEADERS = HERE.parent / "include"
 
 
 def cuda_runtime() -> tuple[Path, Path]:
-    """The folder of its headers and its static library, from NVIDIA's wheels or else the toolkit."""
+    """The CUDA runtime's include folder and static library, from NVIDIA's wheels or else the toolkit."""
     wheels = importlib.util.find_spec("nvidia")
     nvcc = shutil.which("nvcc")
     roots = [Path(folder, "cu13") for folder in (wheels and wheels.submodule_search_locations) or ()]
@@ -36,9 +36,6 @@ def cuda_runtime() -> tuple[Path, Path]:
 
 
 class BuildExtension(build_ext):
-    def pybind11_include(self) -> str:
-        return str(importlib.import_module("pybind11").get_include())
-
     def get_source_files(self) -> list[str]:
         files = (Path(__file__), *HERE.glob("csrc/*"), *HERE.glob("include/*"), *HEADERS.rglob("*.*"))
         return [os.path.relpath(file) for file in files]
@@ -53,18 +50,19 @@ class BuildExtension(build_ext):
         super().run()
 
     def build_extension(self, extension: Extension) -> None:
-        # The package's own modules, without its __init__, which needs what is being built.
-        sys.modules["lossfold"] = ModuleType("lossfold")
-        sys.modules["lossfold"].__path__ = [str(self.folder)]
+        # The package declares its losses in Python. It is imported without the module that is being built.
+        sys.modules.update({"lossfold._C": MagicMock(), "torch": None})  # type: ignore[dict-item]
+        sys.path.insert(0, str(self.folder.parent))
         sys.dont_write_bytecode = True
-        functors, source, toolchain = (
-            importlib.import_module(f"lossfold._compile.{name}")
-            for name in ("functors", "source", "toolchain")
-        )
+        from lossfold._compile import call_types, definitions, source, toolchain
 
         def build_module() -> None:
             cuda_include, cudart = cuda_runtime()
-            system = (self.pybind11_include(), sysconfig.get_path("include"), cuda_include)
+            system = (
+                importlib.import_module("pybind11").get_include(),
+                sysconfig.get_path("include"),
+                cuda_include,
+            )
             target = Path(self.get_ext_fullpath(extension.name))
             target.parent.mkdir(parents=True, exist_ok=True)
             flags = (
@@ -81,19 +79,22 @@ class BuildExtension(build_ext):
             files = (f"-include{file}" for file in sorted(HERE.glob("csrc/*.cpp")))
             command = [*toolchain.cxx(), *flags, *(f"-isystem{folder}" for folder in system), *files]
             linked = (str(cudart), "-Wl,--exclude-libs,ALL", "-ldl", "-lrt", "-pthread")
-            subprocess.run(
-                [*command, "-x", "c++", os.devnull, "-x", "none", *linked, "-o", str(target)], check=True
-            )
+            command += ["-x", "c++", "-", "-x", "none", *linked, "-o", str(target)]
+            subprocess.run(command, input=source.constructors_source(), text=True, check=True)
 
-        def build_kernels(group: Sequence[object], in_double: bool, features: Sequence[str]) -> None:
-            text = source.host_source(source.general_kernels(group, in_double))
+        def build_kernels(group: str, in_double: bool, features: Sequence[str]) -> None:
+            text = source.host_source(call_types.precompiled_kernels(group, in_double))
             target = [f"-m{feature}" for feature in features]
             library = toolchain.compile_for_host(text, "the wheel's kernels", target)
             toolchain.ready_path(text, features).write_bytes(library)
 
+        # In the order of their declaration, which has the slowest first.
+        groups = dict.fromkeys(
+            each.precompiled for each in definitions.library_definitions() if each.precompiled
+        )
         variants = [(True, toolchain.READY_TARGETS[-1]), *((False, each) for each in toolchain.READY_TARGETS)]
         with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS", len(os.sched_getaffinity(0))))) as pool:
             jobs = [pool.submit(build_module)]
-            jobs += [pool.submit(build_kernels, group, *how) for group in functors.READY for how in variants]
+            jobs += [pool.submit(build_kernels, group, *how) for group in groups for how in variants]
             for job in jobs:
                 job.result()

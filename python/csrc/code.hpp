@@ -1,4 +1,4 @@
-//! A compiled call, on either side, and how the library's driver runs it.
+//! A call's compiled kernels, for the CPU or a GPU, behind one interface.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@ namespace lossfold::python {
 //! Where a call runs.
 struct placement {
   std::uintptr_t stream_or_threads;
-  //! Of a GPU's scratch. Without it that comes from the stream's pool.
+  //! Allocates a GPU's scratch memory. If it is empty, that comes from the stream's memory pool.
   std::function<std::shared_ptr<void>(std::size_t bytes)> allocate;
 };
 
@@ -24,8 +24,8 @@ class code {
  public:
   virtual ~code() = default;
   [[nodiscard]] virtual bool on_device() const = 0;
-  [[nodiscard]] virtual std::size_t functor_bytes() const = 0;
-  //! A row loss has an `axis`.
+  [[nodiscard]] virtual const functor_layout& functor() const = 0;
+  //! `axis` is given for a row loss.
   virtual void run(detail::call_description call, std::optional<int> axis, placement where) const = 0;
 
  protected:
@@ -40,16 +40,16 @@ class code {
   }
 };
 
-//! Call number `index` of a shared library, which stays loaded.
+//! The call at position `index` in a shared library, which is never unloaded.
 std::shared_ptr<code> load_host_code(const std::string& path, int index);
 
-//! From the C++ expression for a kernel or variable to a cubin that has it, and its symbol there.
+//! Compiles the kernel or variable that a C++ expression names. Returns the cubin and the symbol.
 using device_compiler = std::function<std::pair<std::string, std::string>(const std::string& expression)>;
 
 //! Each kernel is compiled when a call first needs it.
 std::shared_ptr<code> load_device_code(int device, const device_compiler& compile);
 
-//! Multiplies `size` adjacent elements at `data` by the one at `factor`, on a stream.
+//! Multiplies `size` contiguous elements at `data` by the one at `factor`, on a stream.
 class rescaler {
  public:
   rescaler(int device, const device_compiler& compile, const std::string& kernel);

@@ -39,7 +39,7 @@ class device_code final : public code {
         facts_(read_facts(compile_)) {
     const detail::summary_format format{facts_.summary_numbers, facts_.number_bytes};
     const bool has_summary = format.numbers > 0;
-    compiled_.functor_bytes = facts_.functor_bytes;
+    compiled_.functor = facts_.functor;
     if (facts_.of_rows) {
       compiled_.rows = {stage(main_stage, facts_.gradients),
                         has_summary ? stage(summary_stage, 0) : row_stage{}, format};
@@ -51,7 +51,7 @@ class device_code final : public code {
   }
 
   [[nodiscard]] bool on_device() const override { return true; }
-  [[nodiscard]] std::size_t functor_bytes() const override { return compiled_.functor_bytes; }
+  [[nodiscard]] const functor_layout& functor() const override { return compiled_.functor; }
 
   void run(detail::call_description call, std::optional<int> axis, placement where) const override {
     cudaStream_t stream = as_stream(where.stream_or_threads);

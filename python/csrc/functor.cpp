@@ -1,65 +1,33 @@
 #include "functor.hpp"
 
-#include <functional>
-#include <map>
-
-#include <lossfold/losses.hpp>
-#include <lossfold/rows.hpp>
+#include <algorithm>
+#include <array>
+#include <cstring>
 
 namespace lossfold::python {
-namespace {
 
-using numbers = std::vector<double>;
-
-template <class F>
-record from_number(const numbers& given) {
-  return record::of(F(given.at(0)));
+std::string option_values(const option_list& options) {
+  std::string bytes;
+  for (const double option : options) bytes += bytes_of(detail::option_value(option));
+  return bytes;
 }
 
-//! A traced function's only member.
-record array_of(const numbers& given) {
-  record items = record::of(detail::option_value(given.front()));
-  for (std::size_t i = 1; i < given.size(); ++i)
-    items = items.then(record::of(detail::option_value(given[i])));
-  return items;
-}
-
-//! By the name of the type, without its template arguments: they do not change the members.
-const std::map<std::string, record (*)(const numbers&)>& constructors() {
-  static const std::map<std::string, record (*)(const numbers&)> table{
-      {"bce_with_logits", from_number<bce_with_logits>},
-      {"cosine_distance", from_number<cosine_distance>},
-      {"forward_kl", from_number<forward_kl>},
-      {"huber", from_number<huber>},
-      {"jensen_shannon", from_number<jensen_shannon>},
-      {"pearson_distance", from_number<pearson_distance>},
-      {"poisson_nll", from_number<poisson_nll<>>},
-      {"quantile", from_number<quantile>},
-      {"reverse_kl", from_number<reverse_kl>},
-      {"smooth_l1", from_number<smooth_l1>},
-      {"tweedie_deviance", from_number<tweedie_deviance<>>},
-      {"gaussian_nll",
-       [](const numbers& given) { return record::of(gaussian_nll(given.at(0), given.at(1) != 0)); }},
-      {"cross_entropy",
-       [](const numbers& given) {
-         return record::of(
-             cross_entropy(cross_entropy_options{given.at(0), given.at(1), given.at(2), given.at(3)}));
-       }},
-      {"detail::profile_loss", [](const numbers& given) {
-         const poisson_multinomial<> loss(0, given.at(0), given.at(1));
-         return record::of((given.at(2) != 0 ? loss.per_position() : loss).of_row);
-       }}};
-  return table;
-}
-
-}  // namespace
-
-record construct(const std::string& type, const numbers& parameters) {
-  if (parameters.empty()) return record::of(mse{});
-  if (type.rfind("traced_loss", 0) == 0) return array_of(parameters);
-  const auto found = constructors().find(type.substr(0, type.find('<')));
-  if (found == constructors().end()) detail::reject(type, " takes no parameters");
-  return found->second(parameters);
+std::vector<std::byte> write_functor(const functor_layout& layout, const functor_state& state) {
+  // Even an empty type has one byte.
+  if (std::max<std::size_t>(state.loss.size(), 1) != static_cast<std::size_t>(layout.loss_bytes))
+    detail::reject("the kernel's loss has ", layout.loss_bytes, " bytes, not ", state.loss.size());
+  std::vector<std::byte> functor(layout.bytes);
+  const auto write = [&](int offset, const std::string& bytes) {
+    std::memcpy(&functor.at(offset), bytes.data(), bytes.size());
+  };
+  write(layout.loss, state.loss);
+  if (layout.axis >= 0) write(layout.axis, bytes_of(state.axis.value_or(-1)));
+  if (state.ignore_index)
+    write(layout.ignoring_target, bytes_of(detail::ignoring_target(*state.ignore_index)));
+  if (layout.ignores_nan >= 0) write(layout.ignores_nan, bytes_of(state.ignore_nan));
+  if (layout.by >= 0)
+    write(layout.by, bytes_of(std::array{state.by.at(0), state.by.size() > 1 ? state.by[1] : -1}));
+  return functor;
 }
 
 }  // namespace lossfold::python

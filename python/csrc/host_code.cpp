@@ -10,7 +10,8 @@
 namespace lossfold::python {
 namespace {
 
-//! Any library may have started OpenMP's threads, for which a child of `fork` would wait for ever.
+//! A child of `fork` uses one thread: if any library had started OpenMP's threads, it would wait for them for
+//! ever.
 const pid_t importing_process = getpid();
 
 int threads_of(const placement& where) {
@@ -38,7 +39,7 @@ class host_code final : public code {
   explicit host_code(const host_call& compiled) : compiled_(compiled) {}
 
   [[nodiscard]] bool on_device() const override { return false; }
-  [[nodiscard]] std::size_t functor_bytes() const override { return compiled_.functor_bytes; }
+  [[nodiscard]] const functor_layout& functor() const override { return compiled_.functor; }
 
   void run(detail::call_description call, std::optional<int> axis, placement where) const override {
     detail::host_context context(threads_of(where));

@@ -1,8 +1,7 @@
-// lossfold._C: the library's driver, for kernels that are compiled at run time. It knows no PyTorch.
+// The extension module lossfold._C: the library's drivers and planners, compiled once, for kernels that are
+// compiled at run time. It does not depend on PyTorch.
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
-
-#include <tuple>
 
 #include <lossfold/detail/device/runtime.hpp>
 #include <lossfold/detail/plan/all_pairs.hpp>
@@ -14,33 +13,28 @@
 namespace lossfold::python {
 namespace {
 
-using slot_tuple = std::tuple<int, std::string, bool, int>;
-
-std::vector<slot> slots_of(const std::vector<slot_tuple>& given) {
-  std::vector<slot> slots;
-  slots.reserve(given.size());
-  for (const auto& [position, format, per_row, operand] : given)
-    slots.push_back({position, format_named(format), per_row, operand});
-  return slots;
+py::bytes construct_library_loss(const std::string& type, const option_list& options) {
+  static const constructor_table constructors = library_constructors();
+  return constructors.at(type)(options);
 }
 
-plan make_plan(std::shared_ptr<code> compiled, const record& functor, const std::vector<slot_tuple>& operands,
-               const std::vector<slot_tuple>& gradients, const std::string& result, bool takes_scale,
-               detail::reduction kind, const std::vector<int>& reduced, bool keeps_reduced,
-               std::optional<int> axis, const std::optional<slot_tuple>& coefficients) {
-  if (functor.size() != compiled->functor_bytes())
-    detail::reject("the kernel's functor has ", compiled->functor_bytes(), " bytes, not ", functor.size());
-  return {std::move(compiled),
-          functor,
-          slots_of(operands),
-          slots_of(gradients),
+plan make_plan(const std::shared_ptr<code>& compiled, const std::string& loss,
+               std::optional<index_t> ignore_index, bool ignore_nan, const std::vector<int>& by,
+               const std::vector<slot>& operands, const std::vector<slot>& gradients,
+               const std::string& result, bool takes_upstream, detail::reduction kind,
+               const std::vector<int>& dims, bool keepdim, std::optional<int> axis,
+               const std::optional<slot>& coefficients) {
+  return {compiled,
+          write_functor(compiled->functor(), {loss, axis, ignore_index, ignore_nan, by}),
+          operands,
+          gradients,
           format_named(result),
-          takes_scale,
+          takes_upstream,
           kind,
-          reduced,
-          keeps_reduced,
+          dims,
+          keepdim,
           axis,
-          coefficients ? std::optional(slots_of({*coefficients})[0]) : std::nullopt};
+          coefficients};
 }
 
 int architecture(int device) {
@@ -49,16 +43,12 @@ int architecture(int device) {
 }
 
 void bind(py::module_& module) {
+  using namespace py::literals;
   const py::call_guard<py::gil_scoped_release> unlocked;
-  module.attr("has_cuda") = true;  // No build lacks it, but programs ask.
   py::register_exception<too_many_axes>(module, "TooManyAxes", PyExc_RuntimeError);
 
-  py::class_<record>(module, "Record")
-      .def_static("functor", construct)
-      .def_static("flag", record::of<bool>)
-      .def_static("integer", record::of<int>)
-      .def_static("ignoring", [](index_t label) { return record::of(detail::ignoring_target(label)); })
-      .def("then", &record::then);
+  module.def("construct", construct_library_loss);
+  module.def("option_values", [](const option_list& options) { return py::bytes(option_values(options)); });
 
   const py::class_<code, std::shared_ptr<code>> code_class(module, "Code");
   module.def("load_host_code", load_host_code);
@@ -75,8 +65,15 @@ void bind(py::module_& module) {
       .value("none", detail::reduction::none);
   module.def("refuse_all_pairs", detail::refuse_pairs_among);
   module.def("read_directly", read_directly);
+  py::class_<slot>(module, "Slot")
+      .def(py::init([](int position, const std::string& element, bool per_row, int operand) {
+             return slot{position, format_named(element), per_row, operand};
+           }),
+           "position"_a, "element"_a, "per_row"_a = false, "operand"_a = 0);
   py::class_<plan>(module, "Plan")
-      .def(py::init(&make_plan))
+      .def(py::init(&make_plan), "code"_a, py::kw_only(), "loss"_a, "ignore_index"_a, "ignore_nan"_a, "by"_a,
+           "operands"_a, "gradients"_a, "result"_a, "takes_upstream"_a, "kind"_a, "dims"_a, "keepdim"_a,
+           "axis"_a, "coefficients"_a)
       .def("result_shape", &plan::result_shape)
       .def("run", &plan::run);
 

@@ -14,12 +14,13 @@ using detail::layout;
 
 constexpr std::size_t most_inputs = 16;
 
+//! Set by `read_directly`.
 struct {
   py::handle type;
   const dlpack_exchange* exchange = nullptr;
 } tensors;
 
-//! Interned once, and never freed.
+//! An attribute's name, which callers intern once and never free.
 PyObject* name_of(const char* text) { return PyUnicode_InternFromString(text); }
 
 py::object checked(PyObject* result) {
@@ -63,7 +64,7 @@ std::string spelled(const dims& shape) {
   return "[" + text + "]";
 }
 
-//! The core's rule, with PyTorch's kind of exception and its notation for shapes.
+//! `broadcast_shape`, with PyTorch's exception type and its notation for shapes.
 dims broadcast(const dims& before, const dims& shape) {
   try {
     return detail::broadcast_shape(before, shape, {"an operand"});
@@ -90,7 +91,7 @@ struct result_space {
   result_space(const plan& call, const ShapeAt& shape_at) {
     const std::size_t count = call.operands.size();
     const auto join = [&](bool per_row) {
-      // The operands' shapes of that sort, and last what has been joined before.
+      // The shapes of the operands whose `per_row` matches, followed by the shape broadcast so far.
       const auto shape_to_join = [&](std::size_t i) {
         if (i == count) return whole;
         if (call.operands[i].per_row != per_row) return dims{};
@@ -131,7 +132,7 @@ struct result_space {
   }
 };
 
-//! An array of the result's shape, or None, with the reduced axes put back.
+//! The layout of `array`, which has the result's shape or is None, with the reduced axes put back.
 layout aligned(const plan& call, const result_space& space, py::handle array, detail::label name) {
   const dims kept = space.shape(true);
   layout found =
@@ -205,7 +206,7 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
   arrays.inputs.reserve(operands.size() + 4);
   arrays.outputs.reserve(1 + gradients.size());
 
-  // The CPU's kernels take every operand as an array.
+  // A GPU kernel takes a number by value. A CPU kernel takes it as an array with no axes, which is held here.
   std::array<double, most_inputs> numbers{};
   const auto number = [&](double given, detail::label name) {
     if (compiled->on_device()) return detail::layout_of(given, name);
@@ -229,7 +230,7 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
   }
 
   const result_space space(*this, [&](std::size_t i) { return arrays.inputs[i].shape; });
-  if (takes_scale) {
+  if (takes_upstream) {
     const detail::label name{"the upstream gradient"};
     arrays.inputs.push_back(upstream.is_none() ? number(1, name) : aligned(*this, space, upstream, name));
   }
@@ -242,7 +243,7 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
   }
 
   placement where = placement_of(stream_or_threads, allocate);
-  // The package's other reducers, and its chain rules, are empty, so this stands for them too.
+  // Every reducer and chain rule that the package compiles is an empty type, so one object serves for all.
   static constexpr detail::scaled_sum plain_sum;
   const py::gil_scoped_release unlocked;
   compiled->run({std::move(arrays), kind, functor.data(), &plain_sum, &plain_sum}, axis, std::move(where));

@@ -1,4 +1,5 @@
-//! All of a call but its arrays. It turns those into the driver's plain data.
+//! A plan is everything about a call except its arrays. Running it reads the arrays' layouts from their
+//! Python objects, and passes them to the library's driver.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -22,40 +23,41 @@ struct too_many_axes : std::invalid_argument {
 
 //! One of a kernel's operands or gradients.
 struct slot {
-  int position;  //!< Among the arrays that Python passes. If negative, an input is 1 and an output is
-                 //!< skipped.
+  //! Among the arrays that Python passes. If it is negative, an input is the number 1, and an output is
+  //! skipped.
+  int position;
   element_format format;
   bool per_row;
-  int operand;  //!< Of a gradient or of coefficients, counted from 1.
+  int operand;  //!< The operand that a gradient or coefficients belong to, counted from 1.
 };
 
-//! Has plans read arrays of exactly this type through DLPack's C functions, ten times as fast as through
-//! Python.
+//! Makes plans read arrays of exactly this type through DLPack's C functions, which are ten times as fast as
+//! Python's attributes.
 void read_directly(const py::type& type);
 
-//! An array is an object with `data_ptr()`, `shape` and `stride()`, as a tensor is.
+//! `array` is any object with a tensor's `data_ptr()`, `shape` and `stride()`.
 detail::layout layout_of(py::handle array, element_format format, detail::label name);
 
 //! `allocate(bytes)` gives an array for a GPU's scratch, or is None.
 placement placement_of(std::uintptr_t stream_or_threads, py::handle allocate);
 
-//! An input may be a float in place of an array.
 struct plan {
   std::shared_ptr<const code> compiled;
-  record functor;
+  std::vector<std::byte> functor;
   std::vector<slot> operands;
   std::vector<slot> gradients;
-  element_format result;  //!< And of the upstream gradient.
-  bool takes_scale;
+  element_format result;  //!< Also the format of the upstream gradient.
+  bool takes_upstream;
   detail::reduction kind;
-  std::vector<int> reduced;  //!< The axes of the elements, or of the rows without theirs; none for all.
+  std::vector<int> reduced;  //!< Axes of the unreduced result; empty for all.
   bool keeps_reduced;
-  std::optional<int> axis;
-  std::optional<slot> coefficients;  //!< If its operand is `linear`, whose own slot has the matrix.
+  std::optional<int> axis;           //!< Of a row loss's rows.
+  std::optional<slot> coefficients;  //!< Of a `linear` operand, whose slot in `operands` is its matrix.
 
   [[nodiscard]] py::tuple result_shape(const py::tuple& inputs) const;
 
-  //! `value` and `upstream` have the result's shape, or are None.
+  //! An input may be a float in place of an array. `value` and `upstream` have the result's shape, or are
+  //! None.
   void run(const py::tuple& inputs, py::handle value, const py::tuple& derivatives, py::handle upstream,
            std::uintptr_t stream_or_threads, py::handle allocate) const;
 };

@@ -58,7 +58,7 @@ class device_call {
   template <int... Is>
   static constexpr call_facts facts(detail::indices<Is...> /*passes*/) {
     return {
-        sizeof(F),
+        functor_layout::of<F>(),
         of_rows,
         has_predictor,
         types::rule::summary_size,

@@ -5,6 +5,8 @@
 #include <lossfold/detail/linear/geometry.hpp>
 #include <lossfold/detail/rows/geometry.hpp>
 
+#include "functor_layout.hpp"
+
 namespace lossfold::python {
 
 //! A call's passes are numbered: two stages, then for a row loss the passes that reduce their scratch.
@@ -21,7 +23,7 @@ struct pass_facts {
 };
 
 struct call_facts {
-  int functor_bytes;
+  functor_layout functor;
   bool of_rows;
   bool has_predictor;
   int summary_numbers;

@@ -1,4 +1,4 @@
-//! What the sources that the package generates are written with, on the CPU and under NVRTC.
+//! The functors and adaptors that generated sources use beyond the library's, on the CPU and under NVRTC.
 #pragma once
 
 #include <lossfold/adaptors.hpp>
@@ -13,11 +13,7 @@
 
 namespace lossfold::python {
 
-//! A library loss whose options are its first operands. Exported graphs hold this name.
-template <class Loss>
-using with_options = detail::options_first<Loss>;
-
-//! `ignore_nan`, with a switch that spares the CPU a second set of kernels.
+//! `ignore_nan`, with a run-time switch, so that the CPU needs no second set of kernels.
 struct ignoring_nan_if : detail::dropping {
   static constexpr bool reads_target = true;
   bool ignores;
@@ -33,22 +29,22 @@ struct ignoring_nan_if : detail::dropping {
   }
 };
 
-//! The derivative of `f` by operand `first` and then, unless that is negative, by operand `second`. Each of
+//! The derivative of `f` by operand `by[0]` and then, unless `by[1]` is negative, by that operand. Each of
 //! the `Operands` is a double, or an integer that `f` takes as one.
 template <class F, class... Operands>
 struct partial_derivative : detail::bulky_functor {
   F f;
-  int first;
-  int second;
+  int by[2];
 
 #if defined(__CUDA_ARCH__)
   LOSSFOLD_HD
 #else
-  LOSSFOLD_OUT_OF_LINE  // Vectorising it would take long, and gain little.
+  LOSSFOLD_OUT_OF_LINE  // Vectorizing it would compile slowly, and gain little.
 #endif
   double operator()(Operands... operands) const {
+    const int second = by[1];
     const auto found =
-        detail::mixed_derivative<double>(f, 1U << first, second < 0 ? 0U : 1U << second, operands...);
+        detail::mixed_derivative<double>(f, 1U << by[0], second < 0 ? 0U : 1U << second, operands...);
     return second < 0 ? found.first : found.second;
   }
 };

@@ -63,34 +63,4 @@ struct cross_entropy_of_ranks {
   }
 };
 
-// Graphs that version 0.2 exported name the two functors below.
-
-//! Of the classes that one rank holds.
-struct shard_logsumexp {
-  template <class T, class Row>
-  LOSSFOLD_HD auto operator()(T scale, T cap, Row logits) const {
-    return detail::with_final_logits(logits, scale, cap,
-                                     [](const auto& z) { return lossfold::logsumexp(z); });
-  }
-};
-
-//! One rank's share of a cross-entropy, with the whole's gradient by that rank's logits. `total` is the
-//! logsumexp of all classes, and `pull` the loss's derivative by it. The label, which may be another rank's,
-//! has the weight `on_label` and adds `penalty`, and each class has its weight times `on_each`.
-struct shard_cross_entropy {
-  static constexpr int reductions = 2;
-
-  template <class T, class Row, class Weights, class Label>
-  LOSSFOLD_HD auto operator()(T scale, T cap, T on_each, Row logits, Weights weights, T total, T pull,
-                              T on_label, T penalty, Label label) const {
-    const auto share = detail::with_final_logits(logits, scale, cap, [&](const auto& z) {
-      const auto target = lossfold::select(lossfold::index(z) == label, on_label, 0) + on_each * weights;
-      const auto power = lossfold::exp(z - total);
-      return lossfold::sum(lossfold::select(target == 0, 0, target * (total - z)) +
-                           pull * (power - lossfold::stop_gradient(power)));
-    });
-    return share + (label >= 0 && label < logits.size() ? penalty : T(0));
-  }
-};
-
 }  // namespace lossfold::python

@@ -1,4 +1,4 @@
-//! The operations that the tracer emits and the library lacks. Exported graphs hold these names.
+//! The operations that traced functors use and the library lacks.
 //!
 //! Each has `apply<R>(items...)`, where `R` is the compute type. A real is an `R` or a dual, an integer is an
 //! `index_t`, and a truth is a `bool`.

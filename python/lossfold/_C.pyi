@@ -2,22 +2,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 _Compiler: TypeAlias = Callable[[str], tuple[bytes, str]]
-_Slot: TypeAlias = tuple[int, str, bool, int]
-
-has_cuda: bool
 
 class TooManyAxes(RuntimeError): ...
 
-class Record:
-    @staticmethod
-    def functor(type: str, parameters: Sequence[float], /) -> Record: ...
-    @staticmethod
-    def flag(value: bool, /) -> Record: ...
-    @staticmethod
-    def integer(value: int, /) -> Record: ...
-    @staticmethod
-    def ignoring(label: int, /) -> Record: ...
-    def then(self, next: Record, /) -> Record: ...
+def construct(cpp_type: str, options: Sequence[float], /) -> bytes: ...
+def option_values(options: Sequence[float], /) -> bytes: ...
 
 class Code: ...
 
@@ -36,21 +25,27 @@ class Kind:
     mean_by_count: ClassVar[Kind]
     none: ClassVar[Kind]
 
+class Slot:
+    def __init__(self, position: int, element: str, per_row: bool = ..., operand: int = ...) -> None: ...
+
 class Plan:
     def __init__(
         self,
         code: Code,
-        functor: Record,
-        operands: Sequence[_Slot],
-        gradients: Sequence[_Slot],
+        *,
+        loss: bytes,
+        ignore_index: int | None,
+        ignore_nan: bool,
+        by: Sequence[int],
+        operands: Sequence[Slot],
+        gradients: Sequence[Slot],
         result: str,
-        takes_scale: bool,
+        takes_upstream: bool,
         kind: Kind,
-        reduced: Sequence[int],
-        keeps_reduced: bool,
+        dims: Sequence[int],
+        keepdim: bool,
         axis: int | None,
-        coefficients: _Slot | None,
-        /,
+        coefficients: Slot | None,
     ) -> None: ...
     def result_shape(self, inputs: tuple[Any, ...], /) -> tuple[int, ...]: ...
     def run(

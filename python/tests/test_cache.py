@@ -11,8 +11,7 @@ import time
 
 import pytest
 from lossfold._compile import cache as _cache
-from lossfold._compile import plans as _plans
-from lossfold._compile import waits as _waits
+from lossfold._compile import plans, waits
 from lossfold._compile.cache import cached
 
 
@@ -108,9 +107,9 @@ def interrupting(monkeypatch):
         said.append(message)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    monkeypatch.setattr(_waits, "say", say)
+    monkeypatch.setattr(waits, "say", say)
     monkeypatch.setattr(_cache, "_QUIET_WAIT_SECONDS", 0.1)
-    monkeypatch.setattr(_plans, "_LONG_COMPILE_SECONDS", 0.3)
+    monkeypatch.setattr(plans, "_LONG_COMPILE_SECONDS", 0.3)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield said
     signal.signal(signal.SIGINT, handler)
@@ -132,7 +131,7 @@ def test_long_compile_for_the_cpu(cache, interrupting, monkeypatch):
     compiler.chmod(0o700)
     monkeypatch.setenv("CXX", str(compiler))
     with pytest.raises(KeyboardInterrupt):
-        _plans._host_library("// never compiled", "slow_loss")
+        plans._host_library("// never compiled", "slow_loss")
     assert "still at work on slow_loss" in interrupting[0]
     assert not [*cache.glob("*.so"), *cache.glob("*.part")]
     child = f"/proc/{int((cache / 'slow++.child').read_text())}/cwd"
@@ -149,13 +148,13 @@ def test_long_compile_for_the_gpu(cache):
 import os, signal, sys
 sys.modules["torch"] = None
 import cuda.bindings.nvrtc, lossfold
-from lossfold._compile import plans as _plans, source as _source, waits as _waits
+from lossfold._compile import call_types, plans, source, waits
 signal.signal(signal.SIGINT, signal.default_int_handler)
-_waits.say = lambda message: (print(message), os.kill(os.getpid(), signal.SIGINT))
-_plans._LONG_COMPILE_SECONDS = 1
+waits.say = lambda message: (print(message), os.kill(os.getpid(), signal.SIGINT))
+plans._LONG_COMPILE_SECONDS = 1
 recipe = lossfold.jensen_shannon._describe(0, 1).recipe
-source = _source.device_source(_plans.kernel_for(recipe, ("float16",) * 2, "float32", (0, 1), True, False))
-_plans.device_compiler(source, "slow_loss", 90)("row_loss_kernel<call::pass<0>, team_row<call::pass<0>>>")
+text = source.device_source(call_types.types_of(recipe, ("float16",) * 2, "float32", (0, 1)))
+plans.device_compiler(text, "slow_loss", 90)("row_loss_kernel<call::pass<0>, team_row<call::pass<0>>>")
 """
     child = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert "still at work on slow_loss" in child.stdout

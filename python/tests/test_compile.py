@@ -30,23 +30,10 @@ def test_opcheck(device, loss, options, filtered):
     )
     filters = {"weight": 2.0, "mask": torch.tensor(True, device=device)} if filtered else {}
     recipe, arrays, *_ = loss._describe(x, y, **options, **filters)
-    torch.library.opcheck(torch.ops.lossfold.reduce, ops.packed(recipe.summed(), arrays, torch.float32))
+    torch.library.opcheck(ops.reduce, ops.packed(recipe.summed(), arrays, torch.float32))
 
     call = ops.packed(recipe.summed(), (x.detach(), *arrays[1:]), torch.float32)
-    torch.library.opcheck(torch.ops.lossfold.gradients, (torch.ops.lossfold.reduce(*call), [0], *call))
-
-
-def test_operators_of_stored_graphs(device):
-    def stored(name, dims):
-        return lambda *t: torch.ops.lossfold.loss(
-            t, None, None, name, 0, 0, 0.0, 1.0, False, 2, dims, torch.float32
-        )
-
-    tensors = [predictions(8, 9, device=device), counts(8, 9, device=device)]
-    assert_matches(stored("poisson", None), lambda x, y: reference.poisson(x, y).sum(), tensors)
-    assert_matches(
-        stored("poisson_multinomial", [0]), lambda x, y: reference.multinomial(x, y, 0, 1, "log"), tensors
-    )
+    torch.library.opcheck(ops.gradients, (ops.reduce(*call), [0], *call))
 
 
 def test_inductor(device):

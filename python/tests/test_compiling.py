@@ -7,9 +7,7 @@ import sys
 import lossfold
 import pytest
 import torch
-from lossfold._compile import plans as _plans
-from lossfold._compile import source as _source
-from lossfold._compile import toolchain as _toolchain
+from lossfold._compile import call_types, plans, source, toolchain
 from lossfold._compile.cache import cached
 from traced import focal, policy
 
@@ -73,7 +71,7 @@ def test_missing_nvrtc_is_one_clear_error(monkeypatch):
 
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_nothing)
     with pytest.raises(lossfold.CompileError, match=r"needs NVRTC.*pip install nvidia-cuda-nvrtc"):
-        _toolchain._find_nvrtc.__wrapped__()
+        toolchain._find_nvrtc.__wrapped__()
 
 
 def test_released_losses_need_no_compiler():
@@ -113,12 +111,12 @@ def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kern
         2.0 if each == "number" else torch.ones(1, dtype=getattr(torch, each)) for each in elements[:-1]
     ]
     recipe = loss._describe(*operands, mask=1).recipe
-    source = _source.device_source(
-        _plans.kernel_for(recipe, elements, "float32", wanted, False, partial=not wanted)
+    text = source.device_source(
+        call_types.types_of(recipe, elements, "float32", wanted, is_partial=not wanted)
     )
     feature, number, name = kernel
     for announcements in (1, 0):
-        load = _plans.device_compiler(source, "it", 90)
+        load = plans.device_compiler(text, "it", 90)
         assert load("&facts")[1] == "facts"
         cubin, symbol = load(f"lossfold::detail::kernel_in<{feature}_kernel_list<call::pass<0>>, {number}>")
         assert cubin.startswith(b"\x7fELF")
@@ -133,11 +131,11 @@ def test_nvrtc_compiles_a_linear_operand(variables, hessian_rows):
         ("bfloat16", "number", "int8", "bool", "float16"),
         "float32" if hessian_rows is None else "float64",
     )
-    kernel = _plans.kernel_for(recipe, elements, result, variables, False, False)
-    kernel = kernel._replace(
-        linear=_source.Predictor(0, "float32", has_offset=True), hessian_rows=hessian_rows
+    linear = call_types.LinearTypes(0, "float32", has_offset=True)
+    kernel = call_types.types_of(
+        recipe, elements, result, variables, linear=linear, hessian_rows=hessian_rows
     )
-    load = _plans.device_compiler(_source.device_source(kernel), None, 90)
+    load = plans.device_compiler(source.device_source(kernel), None, 90)
     assert load("&facts")[1] == "facts"
     for number, name in {0: "staged_method", 2: "thin_method", 3: "finalize_outputs"}.items():
         assert (

@@ -1,6 +1,5 @@
 """Losses from C++ expressions."""
 
-import pickle
 import warnings
 
 import lossfold
@@ -59,11 +58,3 @@ def test_sound_expressions_pass(expression):
 def test_dropped_text_is_refused(expression):
     with pytest.raises(ValueError, match="would be dropped"):
         lossfold.CustomLoss(expression, ["x", "y"])
-
-
-def test_pickles_open():
-    old = object.__new__(lossfold.CustomLoss)
-    old.__setstate__(
-        {"_arguments": ("log_mean", "y"), "_loss": (f"(log_mean, y) {GAMMA[0]}", 0, 0, 0.0, 0.0)}
-    )
-    assert pickle.loads(pickle.dumps(old))(torch.zeros(3), 2) == 2

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 import torch
 from lossfold import KernelMatrix, gaussian_kernel, periodic_kernel
-from lossfold._compile import plans as _plans
-from lossfold._compile import source as _source
+from lossfold._compile import plans, source
 from test_matrices import assert_same, damped, dense_damped, dense_matern52, squares, variables
 
 
@@ -112,12 +111,6 @@ def test_kernels_and_matrices_are_pickled():
             KernelMatrix(copied.kernel, torch.rand(5, 2))
 
 
-def test_a_kernel_that_was_pickled_as_a_named_tuple_opens():
-    fields = pickle.dumps((gaussian_kernel().functor, (0.7,), None, ("lengthscale",)), protocol=2)[2:-1]
-    stored = pickle.PROTO + b"\2clossfold._kernels\nKernel\n" + fields + pickle.NEWOBJ + pickle.STOP
-    assert (2 * pickle.loads(stored)).parameters == (2, 0.7)
-
-
 def test_what_cannot_be_right_is_refused():
     x, scaled = torch.zeros(4, 2), gaussian_kernel(torch.ones(2))
     for error, message, call in (
@@ -146,9 +139,9 @@ def test_what_cannot_be_right_is_refused():
 @pytest.mark.slow
 def test_nvrtc_compiles_the_gradients_of_a_long_kernel():
     functor = long_kernel([1.0] * 17).functor
-    kernel = f"python::matrix_kernel<{_plans.parameter_slots(functor, 0)}>"
-    source = _source.matrix_device_source(functor) + "using namespace lossfold;\nusing namespace detail;\n"
-    load = _plans.device_compiler(source, None, 90)
+    kernel = f"python::matrix_kernel<{plans.parameter_slots(functor, 0)}>"
+    text = source.matrix_device_source(functor) + "using namespace lossfold;\nusing namespace detail;\n"
+    load = plans.device_compiler(text, None, 90)
     for task, varied, weights in (
         ("parameter_gradient_task", "every_parameter", "softmax_weights<float, python::plus_offset>"),
         ("point_gradient_task", "-1", "python::exponential_weights<float>"),

@@ -7,8 +7,7 @@ import lossfold
 import pytest
 import torch
 from lossfold import KernelMatrix
-from lossfold._compile import plans as _plans
-from lossfold._compile import source as _source
+from lossfold._compile import plans, source
 
 
 @lossfold.kernel
@@ -299,8 +298,6 @@ def test_nvrtc_finds_kernels_by_their_names():
         (lossfold.inverse_distance_kernel(), f"in_listed_blocks<product_task<{matrix}, 1>>", "listed_kernel"),
         (None, "in_teams<place_proxies<float>>", "team_kernel"),
     ):
-        source = _source.matrix_device_source(kernel and kernel.functor)
-        load = _plans.device_compiler(
-            source + "using namespace lossfold;\nusing namespace detail;\n", None, 90
-        )
+        text = source.matrix_device_source(kernel and kernel.functor)
+        load = plans.device_compiler(text + "using namespace lossfold;\nusing namespace detail;\n", None, 90)
         assert found in load(f"named_kernel<{name}>::address")[1]

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from lossfold._compile.options import with_option_operands
+from lossfold._compile.call import ELEMENT, OPTION
+from lossfold._compile.describe import with_option_operands
 from torch.nn import Parameter
 
 INF = math.inf
@@ -310,9 +311,9 @@ def test_an_option_may_be_a_numpy_array():
 def test_numbers_become_operands_on_request():
     x = tensor([4])
     call = lossfold.huber_loss._describe(x, x, delta=2)
-    assert (call.recipe.functor.type, call.recipe.parameters) == ("huber", (2,))
+    assert (call.recipe.functor.kinds, call.recipe.options) == ((ELEMENT, ELEMENT), (2,))
     stateless = with_option_operands(call)
-    assert (stateless.recipe.functor.kinds, stateless.recipe.parameters) == ("pee", ())
+    assert (stateless.recipe.functor.kinds, stateless.recipe.options) == ((OPTION, ELEMENT, ELEMENT), ())
     assert stateless.arrays == (2, x, x)
     assert with_option_operands(stateless) is stateless
     with pytest.raises(ValueError, match="delta must be finite"):

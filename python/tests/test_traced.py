@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from lossfold._compile.definitions import definition_of
 from reference import assert_close, assert_matches, predictions
 from traced import focal, focal_formula, policy, policy_formula
 
@@ -56,13 +57,17 @@ def test_module_learns_a_parameter(device):
     )
 
 
+def source_of(loss, **keywords):
+    return definition_of(loss._describe(*PAIR, **keywords).recipe.functor.description).cpp_source
+
+
 def test_a_flag_chooses_the_formula():
     @lossfold.loss
     def chosen(logit, y, *, gamma=2.0, plain=False):
         return logit / 0 if plain else focal_formula(logit, y, gamma=gamma)
 
-    assert chosen._describe(*PAIR).recipe.functor.source == focal._describe(*PAIR).recipe.functor.source
-    assert "softplus" not in chosen._describe(*PAIR, plain=True).recipe.functor.source
+    assert source_of(chosen) == source_of(focal)
+    assert "softplus" not in source_of(chosen, plain=True)
 
 
 ELEMENTWISE = [
@@ -207,5 +212,5 @@ def test_names_and_strings_never_become_code():
         return template * größe
 
     formula.__name__ = '"\n#error'
-    source = lossfold.loss(formula)._describe(*PAIR).recipe.functor.source
-    assert source == lossfold.loss(lambda x, y: x * y)._describe(*PAIR).recipe.functor.source
+    source = source_of(lossfold.loss(formula))
+    assert source == source_of(lossfold.loss(lambda x, y: x * y))

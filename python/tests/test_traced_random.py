@@ -10,7 +10,7 @@ import lossfold.math as lm
 import numpy as np
 import pytest
 import torch
-from lossfold._compile import emitter
+from lossfold._compile import graph
 from lossfold._trace import program as program_module
 from random_programs import Program, make_operands
 
@@ -97,8 +97,13 @@ def compare(program, operands, expected, actual):
 @pytest.mark.parametrize("library", ["torch", "numpy"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_types_and_graphs(monkeypatch, seed, library, of_rows):
-    emit, emitted = emitter.emit, []
-    monkeypatch.setattr(emitter, "emit", lambda result, *rest: emitted.append(result) or emit(result, *rest))
+    flattened, emitted = graph.flattened, []
+
+    def watched(result, *rest, **keywords):
+        emitted.append(result)
+        return flattened(result, *rest, **keywords)
+
+    monkeypatch.setattr(graph, "flattened", watched)
     compared = []
     for is_wide in (False, True):
         operands = operands_for(seed, library, of_rows, is_wide)

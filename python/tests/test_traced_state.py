@@ -177,7 +177,7 @@ def test_more_numbers_than_a_functor_holds():
     table = [0.5 + i for i in range(100)]
     loss = lossfold.loss(lambda x: sum(x * number for number in table))
     assert loss.value_and_grad(torch.ones(1).numpy(), wrt=())[0] == 5000
-    assert loss._describe(torch.ones(1)).recipe.parameters == ()
+    assert loss._describe(torch.ones(1)).recipe.options == ()
 
 
 def test_a_kernel_is_traced_for_each_matrix():

@@ -1,4 +1,4 @@
-"""Values and gradients of other libraries' arrays, in those libraries' arrays. It needs no PyTorch."""
+"""Computes a loss and its gradients on other libraries' arrays, and returns arrays of the same library."""
 
 import contextlib
 import functools
@@ -9,20 +9,21 @@ from numbers import Real
 from typing import Any
 
 from .. import _C
-from .._compile.call import NONE, ONE, PARAMETER, ROW, Array, Call, Functor, Recipe
+from .._compile.call import NONE, OPTION, ROW, Array, Call, Recipe
+from .._compile.call_types import NUMBER, LinearTypes
+from .._compile.definitions import ONE, library_functor
 from .._compile.plans import HOST, make_plan
-from .._compile.source import NUMBER, Predictor
 from .labels import check_call
 from .linear import Linear
 from .views import DEFAULT_STREAM, View, in_stream_order, is_masked_array, view_of, without_masked_arrays
 
-_IS_COMPLETE = Functor("ignore_nan", "python::is_complete", ROW)
-_ITS_WEIGHT = Recipe(ONE, reduction=NONE, weighted=True)
+_IS_COMPLETE = library_functor("ignore_nan", "python::is_complete", (ROW,))
+_COPY = Recipe(ONE, reduction=NONE, weighted=True)  # 1 times the weight.
 _plan = functools.lru_cache(maxsize=1024)(make_plan)
 
 
 class DeviceArray:
-    """A result for a GPU library that lossfold does not know. It has only the CUDA array interface."""
+    """A result for a GPU library whose arrays lossfold cannot allocate. It has the CUDA array interface."""
 
     def __init__(self, shape: tuple[int, ...], element: str, device: int, stream: int | None) -> None:
         if element == "bfloat16":
@@ -41,7 +42,7 @@ class DeviceArray:
 
 
 def _allocator(array: Array, view: View) -> Callable[[tuple[int, ...], str], Array]:
-    """Makes arrays, from a shape and an element type, in the library and on the device of `array`."""
+    """A function of a shape and an element type, which allocates in `array`'s library and on its device."""
     library = type(array).__module__.partition(".")[0]
     if view.device == HOST and library != "torch":
         library = "numpy"
@@ -78,9 +79,9 @@ def _without_nan_rows(call: Call) -> Call:
 
 
 def _without_linear(call: Call) -> tuple[tuple[Array, ...], int | None]:
-    """The arrays, with a linear operand's matrix in its place; and that place.
+    """The arrays with a linear operand replaced by its matrix, and that operand's position.
 
-    Its offset, if it has one, follows them all, and then its coefficients.
+    The operand's offset, if it has one, and then its coefficients are appended to the arrays.
     """
     places = [i for i, array in enumerate(call.arrays) if isinstance(array, Linear)]
     if not places:
@@ -102,7 +103,7 @@ def detached_view(array: Array) -> View:
 
 
 class Operands:
-    """A call's arrays, as the extension module reads them. It runs plans on them."""
+    """A call's arrays as the extension module reads them, with methods to make and run plans on them."""
 
     def __init__(self, call: Call) -> None:
         if call.group is not None or call.class_group is not None:
@@ -136,16 +137,14 @@ class Operands:
     def result_type(self) -> str:
         functor = self._call.recipe.functor
         pairs = zip(self.elements, functor.kinds, strict=False)
-        own = (
-            [functor.result] if functor.result else [element for element, kind in pairs if kind != PARAMETER]
-        )
+        own = [functor.result] if functor.result else [element for element, kind in pairs if kind != OPTION]
         return "float64" if "float64" in (*own, *self.elements[len(self._call.arrays) :]) else "float32"
 
     def plan(self, result: str, wanted: tuple[int, ...], hessian_rows: int | None = None) -> _C.Plan:
         elements, linear = self.elements, None
         if self.linear_position is not None:
             elements = elements[:-1]
-            linear = Predictor(
+            linear = LinearTypes(
                 self.linear_position, self.elements[-1], len(elements) > len(self._call.arrays)
             )
         return _plan(
@@ -159,15 +158,15 @@ class Operands:
         )
 
     def in_stream_order(self, outputs: Sequence[View]) -> contextlib.AbstractContextManager[None]:
-        """`run` and `copy` belong in this block."""
+        """The context in which to call `run` and `copy`."""
         return in_stream_order([*self._views, *outputs], self._stream)
 
     def run(self, plan: _C.Plan, value: View, derivatives: Sequence[View]) -> None:
         plan.run(self.inputs, value, tuple(derivatives), None, self._stream, None)
 
     def copy(self, source: View, destination: View) -> None:
-        """Not every library's arrays can be assigned to."""
-        plan = _plan(_ITS_WEIGHT, (source.element,) * 2, destination.element, self._device)
+        """Copies with a kernel of lossfold's, since not every library's arrays support assignment."""
+        plan = _plan(_COPY, (source.element,) * 2, destination.element, self._device)
         plan.run((source, source), destination, (), None, self._stream, None)
 
 

@@ -11,13 +11,13 @@ from .evaluate import Operands, detached_view
 from .linear import Linear
 from .views import View, view_of
 
-_MOST_OPERANDS = 6  # The compiler's time grows steeply with them.
+_MOST_OPERANDS = 6  # Compile time grows steeply with their number.
 _DOUBLE = "float64"
 _DOUBLE_BYTES = 8
 
 
 class _Variable(NamedTuple):
-    """A number that a traced function takes for an array. It would take a plain one for a constant."""
+    """A number that the tracer treats as an array. It would treat a plain number as a constant."""
 
     number: float
     dtype: str = _DOUBLE
@@ -35,7 +35,7 @@ def _can_be_fitted(operand: Array) -> bool:
 
 
 def _part(array: View, first: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> View:
-    """Of adjacent doubles, from number `first` on."""
+    """A view into a contiguous array of doubles, starting at its element `first`."""
     return dataclasses.replace(
         array, address=array.address + first * _DOUBLE_BYTES, shape=shape, strides=strides
     )
@@ -67,10 +67,10 @@ def value_grad_and_hessian(
 ) -> tuple[Array, Array, Array]:
     """The operands at the positions `wanted` make one vector of variables, in that order.
 
-    Unless the caller has chosen them, those that are other arrays are left out.
+    Unless `is_chosen` says that the user listed them, operands that are plain arrays are left out.
 
     One pass gives the value, and the derivatives by the coefficients. Each single number takes one more: the
-    gradient of the derivative by it is its row of the Hessian, and its column.
+    gradient of the derivative by that number is its row of the Hessian, and also its column.
     """
     call = call._replace(
         arrays=tuple(each.number if isinstance(each, _Variable) else each for each in call.arrays)

@@ -1,6 +1,7 @@
 """The operand `matrix @ coefficients + offset` of a fit."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from .._compile.call import Array
 from .array_like import as_array
@@ -14,14 +15,19 @@ class Linear:
     offset: Array = None
     labelled_axes: tuple[Axis | None, ...] = ()  # Of the product, if the matrix or the offset has labels.
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return linear, (self.matrix, self.coefficients, self.offset)
+
 
 def linear(matrix: Array, coefficients: Array, offset: Array = None) -> Linear:
     """`matrix @ coefficients + offset`, as an operand of `value_and_grad` or `value_grad_and_hessian`.
 
-    Its derivatives are by the coefficients, and come from the same read of the matrix.
+    The product is never stored. Derivatives are by the coefficients, from the same read of the matrix.
 
     Args:
-        offset: A number, or one for each row, such as the logarithm of an exposure.
+        matrix: Of shape (observations, columns).
+        coefficients: One for each column.
+        offset: A number, or one for each observation, such as the logarithm of an exposure.
     """
     plain = as_array(matrix), as_array(coefficients), as_array(offset)
     if plain[0] is matrix and plain[2] is offset:

@@ -12,7 +12,7 @@ from .._compile.call import Array, Call
 from .._compile.plans import HOST
 from .array_like import as_array
 
-DEFAULT_STREAM = 1  # The legacy one, as DLPack, the CUDA array interface and the runtime all number it.
+DEFAULT_STREAM = 1  # The legacy default stream's number in DLPack, the CUDA array interface and CUDA.
 
 _INTERFACE_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
@@ -22,15 +22,15 @@ _DLPACK_ON_HOST = {1: True, 2: False, 3: True, 13: False}  # CPU, CUDA, pinned a
 
 @dataclass
 class View:
-    """It answers the three questions that the extension module asks of a tensor."""
+    """An array's memory, with what the extension module reads of tensors: data_ptr, shape and stride."""
 
-    owner: Any
+    owner: Any  # Keeps the memory alive.
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # In elements.
     element: str
     device: int
-    stream: int | None  # Where its producer works, if that is known.
+    stream: int | None  # The stream on which the array's library uses it, if that is known.
 
     def data_ptr(self) -> int:
         return self.address
@@ -94,17 +94,28 @@ def _from_dlpack(array: Any) -> View:
     )
 
 
+def is_in_memory(tensor: Any) -> bool:
+    """Whether a PyTorch tensor's values lie at its address.
+
+    A lazy negation's do not. A zero tensor, a meta tensor and the wrappers of `torch.func` have no memory:
+    asking for their address fails, or gives their offset from null.
+    """
+    try:
+        return tensor.data_ptr() != tensor.storage_offset() * tensor.element_size() and not tensor.is_neg()
+    except RuntimeError:
+        return False
+
+
 def view_of(array: Any) -> View:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        from .._torch.launch import readable
-
-        array = readable(array)  # DLPack and the interfaces would lose the sign of a lazy negation.
+        if not is_in_memory(array):
+            array = torch.empty_like(array).copy_(array)  # DLPack would lose the sign of a lazy negation.
     else:
         array = as_array(array)
     on_device = getattr(array, "__cuda_array_interface__", None)
     has_dlpack = hasattr(array, "__dlpack__")
-    # Only from version 3 on does the interface say how to wait for the array.
+    # The interface names the stream to synchronize with only from version 3 on.
     if on_device is not None and ("stream" in on_device or not has_dlpack):
         return _from_interface(array, on_device, on_host=False)
     if isinstance(getattr(array, "__array_interface__", {}).get("data"), tuple):
@@ -117,16 +128,20 @@ def view_of(array: Any) -> View:
     )
 
 
+def shape_of(array: Any) -> tuple[int, ...]:
+    return tuple(array.shape) if hasattr(array, "shape") else view_of(array).shape
+
+
 @contextlib.contextmanager
 def in_stream_order(views: Sequence[View], stream: int) -> Iterator[None]:
-    """Work on `stream` in this block follows what the producers queued, and precedes their later work."""
+    """Orders the block's work on `stream` between the earlier and the later work on the views' streams."""
     producers = {(view.device, view.stream) for view in views if view.device != HOST}
     for device, theirs in producers:
         _C.order_streams(device, theirs or DEFAULT_STREAM, stream)
     yield
     for device, theirs in producers:
         if theirs is None:
-            _C.synchronize(device, stream)  # Nothing else keeps an unknown stream from reusing the memory.
+            _C.synchronize(device, stream)  # Otherwise the unknown stream could reuse the memory early.
         else:
             _C.order_streams(device, stream, theirs)
 
@@ -137,7 +152,7 @@ def is_masked_array(array: Any) -> bool:
 
 
 def without_masked_arrays(call: Call) -> Call:
-    """The call with NumPy's masked arrays as plain ones, and their masks in its own."""
+    """The call with NumPy's masked arrays replaced by plain ones, and their masks merged into its mask."""
     if call.recipe.masked:  # As in pandas, a missing value in a mask drops its element.
         call = call.with_mask(as_array(call.mask(), missing=0), call.recipe.ignore_nan)
     if not any(map(is_masked_array, call.arrays)):
@@ -149,7 +164,8 @@ def without_masked_arrays(call: Call) -> Call:
             if call.recipe.functor.is_row(position):
                 raise TypeError("a row cannot be a masked array; fill it, or drop whole rows with mask=")
             keep.append(~array.mask)
-    if len(keep) > 1 and not call.recipe.functor.of_rows():  # The joined mask would hide it from the launch.
+    if len(keep) > 1 and not call.recipe.functor.of_rows():
+        # Merging the masks would broadcast a column against a vector before the launch could refuse that.
         _C.refuse_all_pairs([getattr(array, "shape", ()) for array in call.arrays], False)
     call = call._replace(
         arrays=tuple(array.data if isinstance(array, ma.MaskedArray) else array for array in call.arrays)

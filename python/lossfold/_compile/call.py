@@ -1,6 +1,5 @@
 """A call of a loss as plain data, whatever library its arrays are from."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
@@ -10,98 +9,117 @@ Dim: TypeAlias = int | Sequence[int] | None
 Link: TypeAlias = Literal["log", "identity", "softplus"]
 Constant: TypeAlias = Literal["none", "stirling", "exact", "deviance"]
 
-NONE, MEAN, SUM = 0, 1, 2
-REDUCTIONS = {"none": NONE, "mean": MEAN, "sum": SUM}
+REDUCTIONS = NONE, MEAN, SUM = "none", "mean", "sum"
 LINKS = ("log", "identity", "softplus")
 CONSTANTS = ("none", "stirling", "exact", "deviance")
 
-# How an operand reaches a functor.
-ELEMENT = "e"
-WHOLE = "w"  # An element that stays an integer.
-PARAMETER = "p"  # An option or a keyword: as an element, or one for each row.
-WHOLE_PARAMETER = "k"  # One that stays an integer.
-ROW_PARAMETER = "q"  # One that is a row.
-ROW = "r"
-CLASS_WEIGHTS = "c"  # A row, which a mean's divisor indexes by the label.
-PER_ROW = "n"
-LABEL = "i"  # An integer for each row.
-PARAMETERS = PARAMETER + WHOLE_PARAMETER + ROW_PARAMETER  # They come before the other operands.
-INTEGER_KINDS = WHOLE + WHOLE_PARAMETER + LABEL
+# The kinds of operand, which say how an array reaches a functor. Stored descriptions hold these strings.
+ELEMENT = "element"  # One element at a time, converted to a real number.
+INTEGER = "integer"  # One element at a time, kept as an integer.
+ROW = "row"
+CLASS_WEIGHTS = "class_weights"  # A row. A mean divides by the sum of its items at the labels.
+PER_ROW = "per_row"  # One real number for each row.
+LABEL = "label"  # One integer for each row.
+OPTION = "option"  # A loss's option, with a value for each element, or for each row of a row loss.
+INTEGER_OPTION = "integer_option"
+ROW_OPTION = "row_option"  # An option that is itself a row.
 
-# The types of traced functions. The second computes in double, whatever its result's type.
-TRACED, TRACED_IN_DOUBLE = "traced_loss", "traced_loss_in_double"
+OPTION_KINDS = (OPTION, INTEGER_OPTION, ROW_OPTION)  # Options come before a functor's other operands.
+INTEGER_KINDS = (INTEGER, INTEGER_OPTION, LABEL)
+ROW_KINDS = (ROW, CLASS_WEIGHTS, ROW_OPTION)
+KINDS = (ELEMENT, PER_ROW, OPTION, *INTEGER_KINDS, *ROW_KINDS)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def constant_in_graphs(function: _Function) -> _Function:
-    """As torch.compiler.assume_constant_result, which would take seconds to import the compiler."""
+    """Has torch.compile run the function instead of tracing it, and treat its result as a constant.
+
+    `torch.compiler.assume_constant_result` does the same, but takes seconds to import the compiler.
+    """
     vars(function)["_dynamo_marked_constant"] = True
     return function
 
 
 class Functor(NamedTuple):
-    name: str  # For people. It never enters a source.
-    type: str  # In C++, inside the namespace lossfold.
-    kinds: str  # A letter for each operand.
-    source: str = ""  # Defines the type, unless a header does.
-    result: str = ""  # The element type of a traced function's result. The operands decide the others'.
+    """The formula of a loss, or of a kernel function. Only `definitions` makes and reads descriptions."""
+
+    name: str  # For messages and profiles. It never enters C++ source.
+    description: str  # Versioned JSON that defines the formula, and that exported graphs hold.
+    kinds: tuple[str, ...]  # Of its operands.
+    result: str = ""  # The element type of a traced function's result. Otherwise the operands decide it.
 
     def of_rows(self) -> bool:
+        """Whether this is a row loss."""
         return ROW in self.kinds
 
     def is_row(self, position: int) -> bool:
-        return position < len(self.kinds) and self.kinds[position] in (ROW, CLASS_WEIGHTS, ROW_PARAMETER)
+        """Whether that array of a call is a row. A weight or a mask, which follows the operands, is not."""
+        return position < len(self.kinds) and self.kinds[position] in ROW_KINDS
 
     def predictions(self) -> tuple[int, ...]:
-        """The operands that are usually differentiated: the elements and rows, but for the target."""
-        has_target = len(self.kinds.lstrip(PARAMETERS)) > 1
+        """The operands that are differentiated by default: the elements and rows, except for the target."""
+        has_target = len(self.kinds) > 1 and self.kinds[-2] not in OPTION_KINDS
         kinds = self.kinds[:-1] if has_target else self.kinds
-        return tuple(position for position, kind in enumerate(kinds) if kind in (ELEMENT, ROW))
+        return tuple([position for position, kind in enumerate(kinds) if kind in (ELEMENT, ROW)])
 
 
 class Recipe(NamedTuple):
-    """All of a call but its arrays, which are the operands, then the weight, then the mask."""
+    """Everything about a call except its arrays. Plans are cached by their recipes."""
 
     functor: Functor
-    parameters: tuple[float, ...] = ()  # For the functor's constructor.
-    reduction: int = MEAN
-    dims: tuple[int, ...] = ()  # Empty for all.
+    options: tuple[float, ...] = ()  # The arguments of the functor's constructor.
+    reduction: str = MEAN
+    dims: tuple[int, ...] = ()  # The axes to reduce; empty for all.
     keepdim: bool = False
     weighted: bool = False
     masked: bool = False
     ignore_nan: bool = False
-    axis: int = -1
-    ignored: int | None = None  # The label of rows to drop.
+    axis: int = -1  # The axis along which a row loss's rows lie.
+    ignore_index: int | None = None  # Rows with this label are dropped.
+
+    def replace(self, **changes: Any) -> "Recipe":
+        """Like `_replace`, whose result torch.compile cannot carry across a graph break."""
+        fields: list[Any] = [changes.get(name, self[i]) for i, name in enumerate(_RECIPE_FIELDS)]
+        return Recipe(*fields)
 
     def filters(self) -> bool:
-        return self.weighted or self.masked or self.ignore_nan or self.ignored is not None
+        """Whether the call weights or drops any element or row."""
+        return self.weighted or self.masked or self.ignore_nan or self.ignore_index is not None
+
+    def divides_by_weight(self) -> bool:
+        """Whether the call is a mean over the weight that is kept, and not over a count."""
+        return self.reduction == MEAN and self.filters()
 
     def unreduced(self) -> "Recipe":
-        return Recipe(self.functor, self.parameters, NONE, (), False, *self[5:])
+        return self.replace(reduction=NONE, dims=(), keepdim=False)
 
     def summed(self) -> "Recipe":
-        return Recipe(self.functor, self.parameters, NONE if self.reduction == NONE else SUM, *self[3:])
+        """The recipe with a sum in place of a mean."""
+        return self.replace(reduction=SUM) if self.reduction == MEAN else self
+
+
+_RECIPE_FIELDS = Recipe._fields
 
 
 class Call(NamedTuple):
     recipe: Recipe
-    arrays: tuple[Array, ...]
-    group: Group = None
-    class_group: Group = None
+    arrays: tuple[Array, ...]  # The functor's operands, then the weight and the mask if the recipe has them.
+    group: Group = None  # The ranks among which the elements or rows are split.
+    class_group: Group = None  # The ranks among which cross-entropy's classes are split.
 
     def mask(self) -> Array:
         return self.arrays[-1] if self.recipe.masked else None
 
     def with_mask(self, mask: Array, ignore_nan: bool) -> "Call":
-        """The call with `mask` in place of any that it has."""
-        recipe = Recipe(*self.recipe[:6], True, ignore_nan, *self.recipe[8:])
+        """The call with `mask` in place of any mask that it has."""
+        recipe = self.recipe.replace(masked=True, ignore_nan=ignore_nan)
         arrays = self.arrays[:-1] if self.recipe.masked else self.arrays
         return Call(recipe, (*arrays, mask), self.group, self.class_group)
 
 
 class Keywords(TypedDict, total=False):
-    """What every loss takes, beside `reduction`."""
+    """The keywords that every loss takes, besides `reduction`. `Loss` documents them."""
 
     weight: Array
     mask: Array
@@ -111,49 +129,8 @@ class Keywords(TypedDict, total=False):
     group: Group
 
 
-ONE = Functor("kept_weight", "detail::unit_loss", ELEMENT)
-
-
 def one_of(value: str, choices: Sequence[str], argument: str) -> str:
+    """The choice that equals `value`, as a plain string even if `value` is an enum's member."""
     if value not in choices:
         raise ValueError(f"{value} is not a valid value for {argument}; expected one of {', '.join(choices)}")
     return choices[choices.index(value)]
-
-
-def _axes(dim: Any) -> tuple[int, ...]:
-    is_one = not isinstance(dim, Sequence) and getattr(dim, "ndim", 0) == 0
-    return tuple(operator.index(axis) for axis in ((dim,) if is_one else dim))
-
-
-def describe(
-    functor: Functor,
-    operands: tuple[Array, ...],
-    parameters: tuple[float, ...] = (),
-    reduction: str = "mean",
-    axis: int = -1,
-    ignored: int | None = None,
-    /,
-    *,
-    weight: Array = None,
-    mask: Array = None,
-    ignore_nan: bool = False,
-    dim: Dim = None,
-    keepdim: bool = False,
-    group: Group = None,
-) -> Call:
-    how = REDUCTIONS[one_of(reduction, ("none", "mean", "sum"), "reduction")]
-    if how == NONE and (dim is not None or group is not None):
-        raise ValueError("dim and group need the reduction 'sum' or 'mean', not 'none'")
-    recipe = Recipe(
-        functor,
-        tuple(float(parameter) for parameter in parameters),
-        how,
-        () if dim is None else _axes(dim),
-        bool(keepdim),
-        weight is not None,
-        mask is not None,
-        bool(ignore_nan),
-        operator.index(axis),
-        ignored,
-    )
-    return Call(recipe, (*operands, *(array for array in (weight, mask) if array is not None)), group)

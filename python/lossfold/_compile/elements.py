@@ -1,8 +1,16 @@
-"""Element types, by their names in PyTorch and NumPy, and the type in which two of them meet."""
+"""Element types, by their names in PyTorch and NumPy, and the rules of type promotion."""
 
+import string
 from enum import IntEnum
 
 BOOL, INT64, FLOAT32, FLOAT64 = "bool", "int64", "float32", "float64"
+
+# Each element type that a kernel reads, with its C++ type.
+INTEGERS = {
+    f"{sign}int{bits}": f"detail::stl::{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+REALS = {"float16": "float16", "bfloat16": "bfloat16", FLOAT32: "float", FLOAT64: "double"}
+CPP_TYPES = {**INTEGERS, **REALS, BOOL: "bool"}
 
 
 class Category(IntEnum):
@@ -11,14 +19,7 @@ class Category(IntEnum):
     REAL = 2
 
 
-BITS = {
-    BOOL: 1,
-    **{f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)},
-    "float16": 16,
-    "bfloat16": 16,
-    FLOAT32: 32,
-    FLOAT64: 64,
-}
+BITS = {element: int(element.lstrip(string.ascii_letters) or 1) for element in CPP_TYPES}
 
 
 def category(element: str) -> Category:
@@ -43,7 +44,7 @@ def of_number(number: float) -> str:
 
 
 def converted(number: float, element: str) -> float:
-    """A Python number as that category holds it. Integers wrap around, and reals are not rounded."""
+    """A Python number converted to the element type. Integers wrap around, and reals are not rounded."""
     if not is_integer(element):
         return float(number) if is_real(element) else bool(number)
     span = 1 << BITS[element]
@@ -64,10 +65,10 @@ def promoted(a: str, b: str) -> str:
 
 
 def numpy_real(element: str) -> str:
-    """The real type that NumPy takes for these values."""
+    """The floating-point type to which NumPy's functions convert an array of this type."""
     return element if is_real(element) else f"float{min(max(2 * BITS[element], 16), 64)}"
 
 
 def numpy_promoted(a: str, b: str) -> str:
-    """NumPy's rule, which widens a real until it holds the integers that it meets."""
+    """NumPy's rule, which widens a floating-point type until it holds the other array's integers."""
     return promoted(numpy_real(a), numpy_real(b)) if is_real(a) or is_real(b) else promoted(a, b)

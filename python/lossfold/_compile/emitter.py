@@ -1,27 +1,24 @@
-"""Spells a graph as a C++ functor. `python/include/traced.hpp` has the operations that the C++ library lacks.
+"""Writes the steps of a traced function as a C++ functor, with one statement for each step.
 
-No text of the user's gets into the source: its names are numbered, and its numbers are hexadecimal.
+python/include/traced.hpp has the operations that the C++ library lacks. The steps may come from a file, so
+none of their text enters the source: names are looked up in tables, and numbers are parsed and printed again.
 """
 
 import math
-import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from . import elements, graph
-from .call import ROW
-from .elements import BOOL, is_integer, is_real
-from .graph import Node, Op
-from .source import ELEMENTS
+from .call import INTEGER_KINDS, ROW
+from .elements import BITS, BOOL, CPP_TYPES, REALS, is_integer, is_real
+from .graph import FUNCTIONS, REDUCTIONS, Op, Step
 
-_COMPARISONS = {
-    operator.eq: "==",
-    operator.ne: "!=",
-    operator.lt: "<",
-    operator.le: "<=",
-    operator.gt: ">",
-    operator.ge: ">=",
-}
+STRUCT = "traced_loss"  # The functor's type, in the namespace lossfold.
+
+_MAX_OPTIONS = 256  # As many as fit in the 4 KiB of a GPU kernel's arguments.
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_FUNCTIONS = {name: f"lossfold::{name}" for name in FUNCTIONS}
+_FIRST_EXTREMES = {"max": "lossfold::max({})", "min": "lossfold::min({})"}
+_SHARED_EXTREMES = {"max": "python::shared_max({})", "min": "-python::shared_max(-{})"}
 
 
 def _applied(operation: str, count: int) -> str:
@@ -32,7 +29,7 @@ def _own(name: str, count: int) -> str:
     return _applied(f"python::op::{name}", count)
 
 
-# Formats of their arguments' variables.
+# Each operation as a format string of its arguments' variables.
 _OF_ANY = {
     Op.SELECT: "lossfold::select({}, {}, {})",
     Op.IS_NAN: "lossfold::isnan({})",
@@ -69,23 +66,22 @@ _OF_INTEGERS = {
     Op.SHIFT_LEFT: _own("shift_left", 2),
     Op.SHIFT_RIGHT: _own("shift_right", 2),
 }
-_SLOTS_OF_SHARED_EXTREME = 3
+_REDUCTIONS_OF_SHARED_EXTREME = 3
 
 
-class Source(NamedTuple):
-    text: str
-    numbers: tuple[Node, ...]  # What the functor holds, or takes first. An integer is held as two halves.
-    exact: frozenset[int]  # The inputs that it takes as integers.
+def _index(given: Any, count: int) -> int:
+    if type(given) is not int or not 0 <= given < count:
+        raise IndexError(f"{given!r} is not an index below {count}")
+    return given
 
 
-def _constant(value: Node) -> str:
-    number = value.detail
-    if value.element == BOOL:
-        return str(number).lower()
-    if is_integer(value.element):
-        if not -(2**63) <= number < 2**63:
-            raise OverflowError(f"{number} does not fit in 64 bits. Write it as a float.")
-        return f"index_t({number + 1}LL - 1)" if number == -(2**63) else f"index_t({number}LL)"
+def _constant(step: Step) -> str:
+    if step.element == BOOL:
+        return "true" if step.detail else "false"
+    if is_integer(step.element):
+        whole = _index(step.detail + 2**63, 2**64) - 2**63
+        return f"index_t({whole + 1}LL - 1)" if whole == -(2**63) else f"index_t({whole}LL)"
+    number = float.fromhex(step.detail)
     if math.isfinite(number):
         return f"R({number.hex()})"
     return f"{'-' if number < 0 else ''}detail::scalar::{'nan' if math.isnan(number) else 'infinity'}<R>()"
@@ -98,122 +94,113 @@ def _conversion(before: str, after: str) -> str:
 
 
 class _Body:
-    """The statements of the call operator. What is spelt alike is computed once."""
+    """The statements of the call operator. Steps with the same C++ expression share one variable."""
 
-    def __init__(self, variables: dict[int, str], holds_numbers: bool) -> None:
-        self.statements: dict[str, str] = {}
-        self.numbers: list[Node] = []
-        self.exact: set[int] = set()
-        self.reductions: dict[str, str] = {}  # How many slots each takes, in C++.
-        self._variables, self._holds_numbers = variables, holds_numbers
-        self._names: dict[Node, str] = {}
+    def __init__(self, steps: Sequence[Step], operand_count: int, type_of_loss: Callable[[Any], str]) -> None:
+        self.variables: dict[str, str] = {}  # By their expressions.
+        self.reductions: dict[str, str] = {}  # How many row reductions each variable takes, in C++.
+        self.option_count = 0
+        self.results: list[str] = []  # The variable of each step.
+        self._steps, self._operand_count, self._type_of_loss = steps, operand_count, type_of_loss
+        for step in steps:
+            self.results.append(self._variable(self._expression(Op[step.op.upper()], step)))
 
-    def write(self, result: Node) -> str:
-        for each in graph.in_order(result, enters=lambda each: not each.on_host):
-            self._names[each] = self._name(self._text(each))
-        return self._names[result]
-
-    def _name(self, text: str, slots: object = None) -> str:
-        name = self.statements.setdefault(text, f"v{len(self.statements)}")
-        if slots is not None:
-            self.reductions[name] = str(slots)
+    def _variable(self, expression: str, reductions: object = None) -> str:
+        name = self.variables.setdefault(expression, f"v{len(self.variables)}")
+        if reductions is not None:
+            self.reductions[name] = str(reductions)
         return name
 
-    def _number(self, value: Node) -> str:
-        first = sum(1 + is_integer(each.element) for each in self.numbers)
-        self.numbers.append(value)
-        if not self._holds_numbers:
-            return f"n{first}"
-        if is_integer(value.element):
+    def _option(self, step: Step) -> str:
+        first = _index(step.detail, _MAX_OPTIONS)
+        self.option_count = max(self.option_count, first + 1 + is_integer(step.element))
+        if is_integer(step.element):
             return f"python::joined(numbers[{first}], numbers[{first + 1}])"
-        return f"numbers[{first}].as<R>()" + (" != 0" if value.element == BOOL else "")
+        return f"numbers[{first}].as<R>()" + (" != 0" if step.element == BOOL else "")
 
-    def _array(self, value: Node) -> str:
-        name = self._variables[value.detail]
-        if not is_real(value.element):
-            self.exact.add(value.detail)
-            return f"index_t({name})"
-        return f"python::as_real<R>({name})"
+    def _expression(self, op: Op, step: Step) -> str:
+        cpp_type = CPP_TYPES[step.element]
+        if op == Op.CONSTANT:
+            return _constant(step)
+        if op == Op.NUMBER:
+            return self._option(step)
+        if op == Op.ARRAY:
+            operand = f"a{_index(step.detail, self._operand_count)}"
+            return f"python::as_real<R>({operand})" if is_real(step.element) else f"index_t({operand})"
+        arguments = [self.results[_index(each, len(self.results))] for each in step.arguments]
+        if op in (Op.LOGSUMEXP, Op.LOG_SOFTMAX, Op.NEGATIVE_ENTROPY):
+            return self._of_softmax(op, *arguments)
+        template = self._format(op, step)
+        if template.replace("{{}}", "").count("{}") != len(arguments):
+            raise TypeError(f"{op.name} does not take {len(arguments)} arguments")
+        expression = template.format(*arguments)
+        if op == Op.ROW_LOSS:
+            self._variable(expression, f"detail::reductions_of<{self._type_of_loss(step.detail)}>")
+        elif op in REDUCTIONS:
+            self._variable(expression, _REDUCTIONS_OF_SHARED_EXTREME if op == Op.SHARED_EXTREME else 1)
+        # Integers are computed in 64 bits, so a narrower type wraps around after each step.
+        wraps = is_integer(step.element) and BITS[step.element] < 64 and op != Op.SELECT
+        return _own(f"wrap<{cpp_type}>", 1).format(expression) if wraps else expression
 
-    def _text(self, value: Node) -> str:
-        if value.on_host:
-            return _constant(value) if value.op == Op.CONSTANT else self._number(value)
-        if value.op == Op.ARRAY:
-            return self._array(value)
-        parts = [self._names[argument] for argument in value.arguments]
-        if value.op in (Op.LOGSUMEXP, Op.LOG_SOFTMAX, Op.NEGATIVE_ENTROPY):
-            total = self._name(f"lossfold::split_logsumexp({parts[0]})", 1)
-            if value.op == Op.LOGSUMEXP:
-                return f"{total}.excess + {total}.largest"
-            if value.op == Op.LOG_SOFTMAX:
-                return f"lossfold::log_softmax({parts[0]}, {total})"
-            text = f"python::negative_entropy({parts[0]}, {total})"
-            self._name(text, 1)
-            return text
-        text = self._format(value).format(*parts)
-        if value.op in graph.REDUCTIONS:
-            slots = {
-                Op.SHARED_EXTREME: _SLOTS_OF_SHARED_EXTREME,
-                Op.ROW_LOSS: f"detail::reductions_of<{value.detail}>",
-            }
-            self._name(text, slots.get(value.op, 1))
-        wraps = is_integer(value.element) and elements.BITS[value.element] < 64 and value.op != Op.SELECT
-        return _own(f"wrap<{ELEMENTS[value.element]}>", 1).format(text) if wraps else text
+    def _of_softmax(self, op: Op, row: str) -> str:
+        """These three operations share one reduction of their row."""
+        total = self._variable(f"lossfold::split_logsumexp({row})", 1)
+        if op == Op.LOGSUMEXP:
+            return f"{total}.excess + {total}.largest"
+        if op == Op.LOG_SOFTMAX:
+            return f"lossfold::log_softmax({row}, {total})"
+        expression = f"python::negative_entropy({row}, {total})"
+        self._variable(expression, 1)
+        return expression
 
-    @staticmethod
-    def _format(value: Node) -> str:
-        count = len(value.arguments)
-        listed = ", ".join(["{}"] * count)
-        match value.op:
+    def _format(self, op: Op, step: Step) -> str:
+        listed = ", ".join(["{}"] * len(step.arguments))
+        match op:
             case Op.CONVERT:
-                return _conversion(value.arguments[0].element, value.element)
+                return _conversion(self._steps[step.arguments[0]].element, step.element)
             case Op.ROUND:
-                return _own(f"round_to<{ELEMENTS[value.detail]}>", 1)
+                return _own(f"round_to<{REALS[step.detail]}>", 1)
             case Op.COMPARE:
-                return f"{{}} {_COMPARISONS[value.detail]} {{}}"
-            case Op.DIVIDE if value.detail:
+                return f"{{}} {_COMPARISONS[step.detail]} {{}}"
+            case Op.DIVIDE if step.detail:
                 return _own("divide", 2)
-            case Op.FUNCTION | Op.FIRST_EXTREME:
-                return f"lossfold::{value.detail}({listed})"
+            case Op.FUNCTION:
+                return f"{_FUNCTIONS[step.detail]}({listed})"
+            case Op.FIRST_EXTREME:
+                return _FIRST_EXTREMES[step.detail]
             case Op.SHARED_EXTREME:
-                return "python::shared_max({})" if value.detail == "max" else "-python::shared_max(-{})"
+                return _SHARED_EXTREMES[step.detail]
             case Op.LOSS:
-                return _applied(f"detail::mapped<{value.detail}>", count)
+                return _applied(f"detail::mapped<{self._type_of_loss(step.detail)}>", len(step.arguments))
             case Op.ROW_LOSS:
-                return f"{value.detail}{{{{}}}}({listed})"
-        return _OF_ANY.get(value.op) or (_OF_REALS if is_real(value.element) else _OF_INTEGERS)[value.op]
+                return f"{self._type_of_loss(step.detail)}{{{{}}}}({listed})"
+        return _OF_ANY.get(op) or (_OF_REALS if is_real(step.element) else _OF_INTEGERS)[op]
 
 
 def emit(
-    result: Node, name: str, positions: Sequence[int], kinds: str, working: str, holds_numbers: bool
-) -> Source:
-    """The struct `name`, whose operands are the inputs at `positions`, with these `kinds`.
-
-    Numbers that may change are its members if it `holds_numbers`, and else operands before those.
-    """
-    body = _Body({position: f"a{i}" for i, position in enumerate(positions)}, holds_numbers)
-    returned = body.write(result)
-    count = sum(1 + is_integer(each.element) for each in body.numbers)
-    members = f"  detail::option_value numbers[{count}];\n" if count and holds_numbers else ""
+    steps: Sequence[Step], kinds: Sequence[str], in_double: bool, type_of_loss: Callable[[Any], str]
+) -> str:
+    """The source of the functor. `type_of_loss` gives the C++ type of a library loss that a step calls."""
+    body = _Body(steps, len(kinds), type_of_loss)
+    members = f"  detail::option_value numbers[{body.option_count}];\n" if body.option_count else ""
     if ROW in kinds:
         members += f"  static constexpr int reductions = {' + '.join(body.reductions.values()) or 1};\n"
-        templates = ", ".join(f"class A{i}" for i in range(len(positions)))
-        parameters = [f"A{i} a{i}" for i in range(len(positions))]
+        templates = ", ".join(f"class A{i}" for i in range(len(kinds)))
+        parameters = [f"A{i} a{i}" for i in range(len(kinds))]
         real, returns = f"typename A{kinds.index(ROW)}::context_type::compute_type", "auto"
     else:
-        templates = f"class T = {ELEMENTS[working]}"  # Nothing decides it if all operands are integers.
-        parameters = [] if holds_numbers else [f"T n{i}" for i in range(count)]
-        parameters += [f"{'index_t' if each in body.exact else 'T'} a{i}" for i, each in enumerate(positions)]
+        # T needs a default, since it cannot be deduced if all operands are integers.
+        templates = f"class T = {'double' if in_double else 'float'}"
+        parameters = [f"{'index_t' if kind in INTEGER_KINDS else 'T'} a{i}" for i, kind in enumerate(kinds)]
         real, returns = "detail::value_t<T>", "T"
-    statements = "".join(f"    auto {variable} = {text};\n" for text, variable in body.statements.items())
-    text = f"""\
+    statements = "".join(f"    auto {name} = {expression};\n" for expression, name in body.variables.items())
+    return f"""\
 namespace lossfold {{
-struct {name} {{
+struct {STRUCT} {{
 {members}  template <{templates}>
   LOSSFOLD_HD {returns} operator()({", ".join(parameters)}) const {{
     using R = {real};
-{statements}    return {returned};
+{statements}    return {body.results[-1]};
   }}
 }};
 }}"""
-    return Source(text, tuple(body.numbers), frozenset(body.exact))

@@ -1,8 +1,10 @@
-"""The typed graph of a formula. It knows neither how the formula was spelt nor how C++ spells it.
+"""The typed graph of a formula, which is independent of the library that it was written with, and of C++.
 
-The arguments of a node already have the type that it computes in: conversions are nodes too.
+The arguments of a node already have the type that it computes in: conversions are nodes too. The tracer
+builds and rewrites `Node`s. The finished graph is flattened into `Step`s, which are stored and emitted.
 """
 
+import json
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -16,38 +18,39 @@ from . import elements
 class Role(IntEnum):
     """How a value varies. An operation has the highest role of its arguments, unless it reduces a row."""
 
-    NUMBER = 0  # A Python number, which takes the type of the array that it meets.
+    NUMBER = 0  # A Python number, which takes the type of the array that it is combined with.
     SHARED = 1  # An array with no axes: one value for the whole call.
     SCALAR = 2  # One value for each element of an elementwise loss, or for each row of a row loss.
     ROW = 3  # One value for each position on the row's axis.
 
 
 class Op(Enum):
-    # Leaves. The comments here and below say what a node's `detail` holds.
+    """The operations. Stored graphs hold their names. A comment that starts with a noun gives `detail`."""
+
     CONSTANT = auto()  # The Python number.
     NUMBER = auto()  # The `Slot` of a number that may change between calls.
-    ARRAY = auto()  # Its position among the call's inputs.
+    ARRAY = auto()  # The array's position among the call's inputs.
 
-    CONVERT = auto()  # Reals become integers by truncation, and are never rounded.
-    ROUND = auto()  # The real type to whose nearest value it rounds.
+    CONVERT = auto()  # Truncates a real to an integer, but never rounds a real to a narrower one.
+    ROUND = auto()  # The floating-point type to round to.
     DETACH = auto()
-    WITH_VALUE = auto()  # The derivatives of the first argument, and the value of the second.
+    WITH_VALUE = auto()  # Has the derivatives of its first argument, and the value of its second.
     SELECT = auto()
-    COMPARE = auto()  # The function of `operator`.
+    COMPARE = auto()  # The comparison, as a function of the module `operator`.
     IS_NAN = auto()
 
     ADD = auto()
     SUBTRACT = auto()
     MULTIPLY = auto()
-    DIVIDE = auto()  # True if it has to be rounded correctly.
+    DIVIDE = auto()  # A flag that asks for a correctly rounded quotient.
     NEGATE = auto()
     POWER = auto()
     ABS = auto()
     MAXIMUM = auto()
     MINIMUM = auto()
-    FUNCTION = auto()  # The name of one of the C++ library's functions of reals.
-    SNAP = auto()  # The nearest whole number if only rounding errors lie between, else the argument.
-    OFFSET = auto()  # A difference that is exactly zero for equal arguments, however they were computed.
+    FUNCTION = auto()  # A name in FUNCTIONS.
+    SNAP = auto()  # Rounds to a whole number if the argument is within rounding error of one.
+    OFFSET = auto()  # Subtracts, and gives exactly zero for equal arguments even if a multiply is fused.
 
     AND = auto()
     OR = auto()
@@ -56,25 +59,33 @@ class Op(Enum):
     SHIFT_LEFT = auto()
     SHIFT_RIGHT = auto()
 
-    # Of a row.
+    # Operations on a row.
     SIZE = auto()
     INDEX = auto()
-    BROADCAST = auto()  # The first argument at each position of the second.
+    BROADCAST = auto()  # Repeats the first argument at each position of the second.
     SUM = auto()
-    FIRST_EXTREME = auto()  # "max" or "min". The first of equal elements gets the derivative.
-    SHARED_EXTREME = auto()  # The same, but equal elements share it.
+    FIRST_EXTREME = auto()  # The word "max" or "min". The first of equal elements gets the derivative.
+    SHARED_EXTREME = auto()  # The word "max" or "min". Equal elements share the derivative.
     LOGSUMEXP = auto()
     LOG_SOFTMAX = auto()
-    NEGATIVE_ENTROPY = auto()  # Of the softmax.
-    AT = auto()  # The element at an index, or NaN if there is none.
+    NEGATIVE_ENTROPY = auto()  # Sums `p * log(p)` over the softmax `p` of its argument.
+    AT = auto()  # Reads the element at an index, or gives NaN if the index is out of range.
 
-    LOSS = auto()  # The C++ type of a library loss of elements.
-    ROW_LOSS = auto()  # That of one of rows.
+    LOSS = auto()  # The description of one of the library's elementwise losses.
+    ROW_LOSS = auto()  # The description of one of the library's row losses.
 
+
+# The functions of lossfold/math.hpp that Op.FUNCTION may name.
+FUNCTIONS = frozenset(
+    {
+        *("atan", "atan2", "cos", "digamma", "erf", "erfc", "exp", "expm1", "lgamma", "log", "log1p"),
+        *("log_ndtr", "logaddexp", "sigmoid", "sin", "softplus", "sqrt", "tanh", "trigamma", "xlogy"),
+    }
+)
 
 REDUCTIONS = frozenset({Op.SUM, Op.FIRST_EXTREME, Op.SHARED_EXTREME, Op.LOGSUMEXP, Op.AT, Op.ROW_LOSS})
 
-# On Python's numbers these are left to Python, which keeps all their digits.
+# Python computes these operations if all their arguments are Python's numbers, and so keeps all digits.
 _IN_PYTHON: dict[Op, Callable[..., Any]] = {
     Op.ADD: operator.add,
     Op.SUBTRACT: operator.sub,
@@ -93,19 +104,19 @@ _IN_PYTHON: dict[Op, Callable[..., Any]] = {
 
 class Slot(NamedTuple):
     position: int  # Among the call's inputs.
-    value: int | None  # Known if it is a small whole number, so the formula may depend on it.
+    value: int | None  # Given only for a small whole number, for which the formula may be specialized.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """Made by `node`, so equal formulas are one object."""
+    """Make these with `node`, which interns them, so that equal formulas are one object."""
 
     op: Op
     arguments: tuple["Node", ...]
     element: str
     role: Role
     detail: Any
-    on_host: bool  # Whether Python can compute it before the kernel runs.
+    on_host: bool  # Whether Python can compute the value before the kernel runs.
 
     def with_arguments(self, arguments: Sequence["Node"]) -> "Node":
         return node(self.op, *arguments, element=self.element, role=self.role, detail=self.detail)
@@ -117,7 +128,7 @@ _NODES: "weakref.WeakValueDictionary[Hashable, Node]" = weakref.WeakValueDiction
 def node(
     op: Op, *arguments: Node, element: str | None = None, role: Role | None = None, detail: Any = None
 ) -> Node:
-    """By default it has the element type of its last argument, and the role that follows from them all."""
+    """By default a node has the element type of its last argument, and the highest of their roles."""
     element = element or arguments[-1].element
     if role is None:
         role = Role.SCALAR if op in REDUCTIONS else max(argument.role for argument in arguments)
@@ -129,7 +140,7 @@ def node(
     on_host = suits_python and all(argument.on_host for argument in arguments)
     if on_host and op == Op.CONVERT and arguments[0].op == Op.CONSTANT:
         return constant(arguments[0].detail, element, role)
-    key = op, arguments, element, role, repr(detail)  # Zeros of both signs are equal, and NaN is not.
+    key = op, arguments, element, role, repr(detail)  # Unlike ==, repr tells 0.0 from -0.0, and matches NaN.
     return _NODES.setdefault(key, Node(op, arguments, element, role, detail, on_host))
 
 
@@ -143,7 +154,7 @@ def convert(value: Node, element: str) -> Node:
 
 
 def known(value: Any) -> Any:
-    """The Python number that a node is sure to be, or None. What is no node is returned as it is."""
+    """The node's value if that is known while tracing, or else None. Other objects are passed through."""
     if not isinstance(value, Node):
         return value
     if value.op == Op.CONVERT and value.on_host and elements.is_real(value.element):
@@ -164,7 +175,7 @@ def is_nan(value: Node) -> Node:
 
 
 def in_order(*results: Node, enters: Callable[[Node], bool] = lambda _: True) -> list[Node]:
-    """The nodes that `results` need, each after its arguments, which count only where `enters` holds."""
+    """The nodes that `results` need, sorted topologically. A node that fails `enters` counts as a leaf."""
     ordered: dict[Node, None] = {}
     pending = [(result, False) for result in reversed(results)]
     while pending:
@@ -179,7 +190,7 @@ def in_order(*results: Node, enters: Callable[[Node], bool] = lambda _: True) ->
 
 
 def rewritten(result: Node, rule: Callable[[Node], Node]) -> Node:
-    """The graph with `rule` applied to each node, whose arguments it has been applied to before."""
+    """The graph with `rule` applied to each node, from the leaves up."""
     replaced: dict[Node, Node] = {}
     for each in in_order(result):
         replaced[each] = rule(each.with_arguments([replaced[argument] for argument in each.arguments]))
@@ -187,7 +198,7 @@ def rewritten(result: Node, rule: Callable[[Node], Node]) -> Node:
 
 
 def evaluator(value: Node) -> Callable[[Sequence[Any]], Any]:
-    """What computes a node that is `on_host` from the call's inputs."""
+    """A function of the call's inputs that computes a node which is `on_host`."""
     if value.op == Op.NUMBER:
         position, as_python = value.detail.position, (bool, int, float)[elements.category(value.element)]
         return lambda inputs: as_python(inputs[position])
@@ -209,3 +220,60 @@ def evaluator(value: Node) -> Callable[[Sequence[Any]], Any]:
         return found[value]
 
     return evaluate
+
+
+class Step(NamedTuple):
+    """A node of a finished graph, as data that JSON can hold. The last step is the result.
+
+    `detail` is the node's, except that a float is in hexadecimal, a comparison is its name, a library loss's
+    description is parsed, an array is its position among the functor's operands, and a number that may change
+    is its position among the functor's options. An integer takes two options: its upper and lower 32 bits.
+    """
+
+    op: str  # The name of an `Op`, in lower case.
+    element: str
+    arguments: Sequence[int] = ()  # Earlier steps.
+    detail: Any = None
+
+
+def _in_kernel(result: Node) -> list[Node]:
+    """The nodes that a kernel sees. To a kernel, a node that Python computes is a leaf."""
+    return in_order(result, enters=lambda each: not each.on_host)
+
+
+def changing_numbers(result: Node) -> list[Node]:
+    """The nodes that Python computes at each call and passes to the kernel."""
+    return [each for each in _in_kernel(result) if each.on_host and each.op != Op.CONSTANT]
+
+
+def _plain_detail(value: Node) -> Any:
+    if value.op == Op.CONSTANT and elements.is_real(value.element):
+        return float(value.detail).hex()
+    if value.op == Op.CONSTANT and not -(2**63) <= value.detail < 2**63:
+        raise OverflowError(f"{value.detail} does not fit in 64 bits. Write it as a float.")
+    if value.op == Op.COMPARE:
+        return value.detail.__name__
+    return json.loads(value.detail) if value.op in (Op.LOSS, Op.ROW_LOSS) else value.detail
+
+
+def flattened(result: Node, operands: Sequence[int], numbers_are_operands: bool) -> list[Step]:
+    """The steps of a functor whose operands are the call's inputs at the positions `operands`.
+
+    The `changing_numbers` become its options or, if `numbers_are_operands`, operands before those.
+    """
+    first_operand = len(changing_numbers(result)) if numbers_are_operands else 0
+    positions: dict[Node, int] = {}
+    steps: list[Step] = []
+    next_number = 0
+    for each in _in_kernel(result):
+        op, arguments = each.op, []
+        if op == Op.ARRAY:
+            detail = first_operand + operands.index(each.detail)
+        elif each.on_host and op != Op.CONSTANT:
+            op, detail = Op.ARRAY if numbers_are_operands else Op.NUMBER, next_number
+            next_number += 1 + elements.is_integer(each.element)
+        else:
+            arguments, detail = [positions[argument] for argument in each.arguments], _plain_detail(each)
+        positions[each] = len(steps)
+        steps.append(Step(op.name.lower(), each.element, tuple(arguments), detail))
+    return steps

@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from .._compile.call import ELEMENT, Array, Call, Functor, describe
-from .._compile.functors import EXPRESSION
+from .._compile.call import Array, Call
+from .._compile.definitions import expression_functor
+from .._compile.describe import describe
 from .loss import Loss
 
 _MAX_ARGUMENTS = 8
@@ -14,30 +15,12 @@ _MAX_ARGUMENTS = 8
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _INTEGER = r"(?<![\w.])(?<![\d.][eE][-+])\d+[uUlL]*(?![\w.])"
 _INTEGERS_IN_BRACKETS = re.compile(rf"(?<![\w>])\((?:[-+*\s]|{_INTEGER})+\)")
-# In `x * 1 / 2` the product comes first, and is no integer.
+# This must not match `x * 1 / 2`, whose dividend is the real number `x * 1`.
 _INTEGER_QUOTIENT = re.compile(rf"(?:^|[^*/-])-?{_INTEGER}(?:\*-?{_INTEGER})*/-?{_INTEGER}")
 
 
-def expression_functor(expression: str, arguments: Sequence[str]) -> Functor:
-    parameters = ", ".join(f"[[maybe_unused]] T {name}" for name in arguments)
-    source = f"""\
-namespace lossfold::expression {{
-struct custom_loss {{
-  template <class T>
-  LOSSFOLD_HD T operator()({parameters}) const {{
-    return
-#line 1 "expression"
-{expression}
-    ;
-  }}
-}};
-}}"""
-    name = f"({', '.join(arguments)}) {expression}"
-    return Functor(name, EXPRESSION, ELEMENT * len(arguments), source)
-
-
 def _check_for_traps(expression: str) -> None:
-    """Finds what C++ accepts, but means otherwise than a formula does."""
+    """Reports what is valid C++ but does not mean what it would in a formula."""
     code = _COMMENTS.sub(" ", expression).rstrip("; \t\n")
     depth = 0
     for position, letter in enumerate(code):
@@ -59,13 +42,17 @@ def _check_for_traps(expression: str) -> None:
 
 
 class CustomLoss(Loss[...]):
-    """A differentiable loss, from a C++ expression for one element and its arguments' names, target last.
+    """A differentiable elementwise loss, written as a C++ expression.
 
     >>> gamma_nll = CustomLoss("log_mean + y * exp(-log_mean)", ["log_mean", "y"])
     >>> gamma_nll(log_mean, y).backward()
 
-    A call compiles it, unless the cache on disk has it, and raises `CompileError` if that fails. The
-    expression runs as native code: trust it as you would any program.
+    A call compiles the expression, unless the cache on disk has it, and raises `CompileError` if that fails.
+    It runs as native code: trust it, and any stored model that holds it, as you would a program.
+
+    Args:
+        expression: One element's loss. It may call lossfold's math functions.
+        arguments: The names of 1 to 8 operands, with the target last.
     """
 
     def __init__(self, expression: str, arguments: Sequence[str]) -> None:
@@ -73,11 +60,9 @@ class CustomLoss(Loss[...]):
             raise TypeError(f"arguments must be a list of names, not the string {arguments!r}")
         if not 1 <= len(arguments) <= _MAX_ARGUMENTS:
             raise ValueError(f"a loss takes 1 to {_MAX_ARGUMENTS} arguments, not {len(arguments)}")
-        if not all(name.isidentifier() for name in arguments) or len(set(arguments)) < len(arguments):
-            raise ValueError(f"arguments must be distinct identifiers, not {list(arguments)}")
+        self._functor = expression_functor(expression, arguments)
         _check_for_traps(expression)
         self._definition = (expression, tuple(arguments))
-        self._functor = expression_functor(expression, arguments)
         self._describe = self._describe_call
         self.__name__ = self.__qualname__ = "custom_loss"
 
@@ -86,10 +71,6 @@ class CustomLoss(Loss[...]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CustomLoss, self._definition
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Opens a pickle of version 0.1."""
-        CustomLoss.__init__(self, state["_loss"][0].split(") ", 1)[1], state["_arguments"])
 
     def _describe_call(self, *operands: Array, reduction: str = "mean", **keywords: Any) -> Call:
         arguments = self._definition[1]

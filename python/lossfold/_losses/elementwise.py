@@ -1,4 +1,7 @@
-"""The library's elementwise losses. docs/losses.md has their formulas."""
+"""The library's elementwise losses. docs/losses.md has their formulas, and `Loss` their shared keywords.
+
+Each loss is a `library_functor`, which names its C++ type, and a function that describes its calls.
+"""
 
 from __future__ import annotations
 
@@ -6,41 +9,51 @@ from typing import TYPE_CHECKING
 
 from .._compile.call import (
     CONSTANTS,
+    ELEMENT,
     LINKS,
     REDUCTIONS,
     Array,
     Call,
     Constant,
-    Functor,
     Keywords,
     Link,
     Recipe,
-    describe,
     one_of,
 )
-from .._compile.functors import NEGATIVE_BINOMIAL, POISSON, ZINB
-from .._compile.options import Option, with_options
+from .._compile.definitions import library_functor
+from .._compile.describe import Option, describe
 from .loss import Loss
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_NORMAL = Functor("normal_nll_loss", "gaussian_nll", "eee")
-_SMOOTH_L1 = Functor("smooth_l1_loss", "smooth_l1", "ee")
-_HUBER = Functor("huber_loss", "huber", "ee")
-_QUANTILE = Functor("quantile_loss", "quantile", "ee")
-_BCE_WITH_LOGITS = Functor("bce_with_logits_loss", "bce_with_logits", "ee")
-
-# Describing the usual call anew would be a fifth of its time on a GPU.
-_USUAL_POISSON = {name: Recipe(POISSON["log", "none"], (0.0,), how) for name, how in REDUCTIONS.items()}
+_TWO, _THREE, _FOUR = ((ELEMENT,) * count for count in (2, 3, 4))
 
 
 def legacy_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """The reduction that PyTorch's deprecated arguments ask for, if they are given."""
     if size_average is None and reduce is None:
         return reduction
     from torch.nn._reduction import legacy_get_string
 
     return legacy_get_string(size_average, reduce)
+
+
+_POISSON = {
+    (link, constant): library_functor(
+        "poisson_nll_loss",
+        f"poisson_nll<link::{link}, constant::{constant}>",
+        _TWO,
+        ("eps",),
+        variant={"link": link, "constant": constant},
+        precompiled="poisson",
+        precompiles_mean=link == "log",
+    )
+    for link in LINKS
+    for constant in CONSTANTS
+}
+# Describing the usual call anew would be a fifth of its time on a GPU.
+_USUAL_POISSON = {reduction: Recipe(_POISSON["log", "none"], (0.0,), reduction) for reduction in REDUCTIONS}
 
 
 @Loss
@@ -58,19 +71,18 @@ def poisson_nll_loss(
     constant: Constant | None = None,
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """`torch.nn.functional.poisson_nll_loss`, in one pass over memory.
+    """`torch.nn.functional.poisson_nll_loss`, in one pass over memory: `rate - target * log(rate)`.
+
+    `Loss` describes `reduction` and the keywords that every loss takes.
 
     Args:
-        link: How `input` stands for the rate. It takes the place of `log_input`.
-        constant: The term in the target alone. It takes the place of `full`.
-
-    Every loss also takes these:
-        weight: Multiplies each element's loss. A mean divides by the sum of the kept weights.
-        mask: Elements where it is zero are dropped, whatever they hold.
-        ignore_nan: Drops the elements whose target is NaN.
-        dim: The axes to reduce; by default, all.
-        keepdim: Keeps those axes, with extent 1.
-        group: Reduces over the ranks of this process group too, with gradients scaled for DDP.
+        input: The logarithm of the rate if `log_input`, and otherwise the rate.
+        target: The counts.
+        full: Adds Stirling's approximation of `log(target!)`.
+        eps: Added to the rate inside the logarithm, unless the link is "log".
+        link: Replaces `log_input`. The rate is `exp(input)`, `input` or `softplus(input)`.
+        constant: Replaces `full`. The term that depends only on the target is left out, is Stirling's, is the
+            exact `log(target!)`, or makes the loss half the deviance.
     """
     if size_average is not None or reduce is not None:
         reduction = legacy_reduction(size_average, reduce, reduction)
@@ -91,10 +103,13 @@ def poisson_nll_loss(
         constant = "stirling" if full else "none"
     elif full and constant != "stirling":
         raise ValueError(f"constant={constant!r} contradicts full=True")
-    functor = POISSON[one_of(link, LINKS, "link"), one_of(constant, CONSTANTS, "constant")]
-    return describe(
-        *with_options(functor, (input, target), 0 if link == "log" else eps), reduction, **keywords
-    )
+    functor = _POISSON[one_of(link, LINKS, "link"), one_of(constant, CONSTANTS, "constant")]
+    return describe(functor, (input, target), (0 if link == "log" else eps,), reduction, **keywords)
+
+
+_NEGATIVE_BINOMIAL = library_functor(
+    "negative_binomial_nll_loss", "negative_binomial_nll", _THREE, precompiled="negative_binomial"
+)
 
 
 @Loss
@@ -102,7 +117,10 @@ def negative_binomial_nll_loss(
     log_mean: Array, log_size: Array, target: Array, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
     """The full negative log-likelihood of counts whose variance is `mean + mean**2 / size`."""
-    return describe(NEGATIVE_BINOMIAL, (log_mean, log_size, target), (), reduction, **keywords)
+    return describe(_NEGATIVE_BINOMIAL, (log_mean, log_size, target), (), reduction, **keywords)
+
+
+_OF_MEAN = library_functor("negative_binomial_mean_nll_loss", "python::negative_binomial_of_mean", _THREE)
 
 
 @Loss
@@ -110,8 +128,12 @@ def negative_binomial_mean_nll_loss(
     mean: Array, size: Array, target: Array, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
     """`negative_binomial_nll_loss` of the mean and size themselves, as in scvi-tools. The mean may be 0."""
-    functor = Functor("negative_binomial_mean_nll_loss", "python::negative_binomial_of_mean", "eee")
-    return describe(functor, (mean, size, target), (), reduction, **keywords)
+    return describe(_OF_MEAN, (mean, size, target), (), reduction, **keywords)
+
+
+_ZINB = library_functor(
+    "zinb_nll_loss", "zero_inflated_negative_binomial_nll", _FOUR, precompiled="negative_binomial"
+)
 
 
 @Loss
@@ -123,8 +145,11 @@ def zinb_nll_loss(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """As `negative_binomial_nll_loss`, for counts that are zeroed with probability `sigmoid(gate_logit)`."""
-    return describe(ZINB, (log_mean, log_size, gate_logit, target), (), reduction, **keywords)
+    """`negative_binomial_nll_loss` for counts that are set to zero with probability `sigmoid(gate_logit)`."""
+    return describe(_ZINB, (log_mean, log_size, gate_logit, target), (), reduction, **keywords)
+
+
+_ZIP = library_functor("zip_nll_loss", "zero_inflated_poisson_nll", _THREE)
 
 
 @Loss
@@ -132,17 +157,35 @@ def zip_nll_loss(
     log_rate: Array, gate_logit: Array, target: Array, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
     """The full negative log-likelihood of Poisson counts, zeroed with probability `sigmoid(gate_logit)`."""
-    functor = Functor("zip_nll_loss", "zero_inflated_poisson_nll", "eee")
-    return describe(functor, (log_rate, gate_logit, target), (), reduction, **keywords)
+    return describe(_ZIP, (log_rate, gate_logit, target), (), reduction, **keywords)
+
+
+_GAMMA = {
+    link: library_functor(
+        "gamma_deviance_loss", f"gamma_deviance<link::{link}>", _TWO, variant={"link": link}
+    )
+    for link in LINKS
+}
 
 
 @Loss
 def gamma_deviance_loss(
     input: Array, target: Array, *, link: Link = "log", reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
-    """The unit deviance of a positive target. The link turns `input` into its mean."""
-    functor = Functor("gamma_deviance_loss", f"gamma_deviance<link::{one_of(link, LINKS, 'link')}>", "ee")
-    return describe(functor, (input, target), (), reduction, **keywords)
+    """The gamma unit deviance of a positive target.
+
+    Args:
+        link: The mean is `exp(input)` for "log", `input` for "identity", or `softplus(input)`.
+    """
+    return describe(_GAMMA[one_of(link, LINKS, "link")], (input, target), (), reduction, **keywords)
+
+
+_TWEEDIE = {
+    link: library_functor(
+        "tweedie_deviance_loss", f"tweedie_deviance<link::{link}>", _TWO, ("power",), variant={"link": link}
+    )
+    for link in LINKS
+}
 
 
 @Loss
@@ -155,9 +198,16 @@ def tweedie_deviance_loss(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """The unit deviance of a target whose variance grows as its mean to a `power` of at least 1."""
-    functor = Functor("tweedie_deviance_loss", f"tweedie_deviance<link::{one_of(link, LINKS, 'link')}>", "ee")
-    return describe(*with_options(functor, (input, target), power), reduction, **keywords)
+    """The Tweedie unit deviance of a target whose variance is proportional to `mean**power`.
+
+    Args:
+        power: At least 1. With 1 this is the Poisson deviance, and with 2 the gamma deviance.
+        link: The mean is `exp(input)` for "log", `input` for "identity", or `softplus(input)`.
+    """
+    return describe(_TWEEDIE[one_of(link, LINKS, "link")], (input, target), (power,), reduction, **keywords)
+
+
+_NORMAL = library_functor("normal_nll_loss", "gaussian_nll", _THREE, ("eps", "full"), subtracts=True)
 
 
 @Loss
@@ -171,58 +221,87 @@ def normal_nll_loss(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """PyTorch's `gaussian_nll_loss`, but with the target last."""
-    return describe(*with_options(_NORMAL, (mean, variance, target), eps, bool(full)), reduction, **keywords)
+    """PyTorch's `gaussian_nll_loss`, but with the target last.
+
+    Args:
+        full: Adds the constant `log(2 * pi) / 2`.
+        eps: A smaller variance counts as `eps`.
+    """
+    return describe(_NORMAL, (mean, variance, target), (eps, bool(full)), reduction, **keywords)
+
+
+_MSE = library_functor("mse_loss", "mse", _TWO, subtracts=True)
 
 
 @Loss
 def mse_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]) -> Call:
-    """The squared error."""
-    return describe(Functor("mse_loss", "mse", "ee"), (input, target), (), reduction, **keywords)
+    """The squared error, `(input - target)**2`."""
+    return describe(_MSE, (input, target), (), reduction, **keywords)
+
+
+_L1 = library_functor("l1_loss", "l1", _TWO, subtracts=True)
 
 
 @Loss
 def l1_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]) -> Call:
-    """The absolute error."""
-    return describe(Functor("l1_loss", "l1", "ee"), (input, target), (), reduction, **keywords)
+    """The absolute error, `abs(input - target)`."""
+    return describe(_L1, (input, target), (), reduction, **keywords)
+
+
+_SMOOTH_L1 = library_functor("smooth_l1_loss", "smooth_l1", _TWO, ("beta",), subtracts=True)
 
 
 @Loss
 def smooth_l1_loss(
     input: Array, target: Array, *, beta: Option = 1.0, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
-    """The absolute error, made quadratic below `beta`."""
-    return describe(*with_options(_SMOOTH_L1, (input, target), beta), reduction, **keywords)
+    """`error**2 / (2 * beta)` where the absolute error is below `beta`, else `abs(error) - beta / 2`."""
+    return describe(_SMOOTH_L1, (input, target), (beta,), reduction, **keywords)
+
+
+_HUBER = library_functor("huber_loss", "huber", _TWO, ("delta",), subtracts=True)
 
 
 @Loss
 def huber_loss(
     input: Array, target: Array, *, delta: Option = 1.0, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
-    """Half the squared error, made linear above `delta`."""
-    return describe(*with_options(_HUBER, (input, target), delta), reduction, **keywords)
+    """`error**2 / 2` where the absolute error is below `delta`, else `delta * (abs(error) - delta / 2)`."""
+    return describe(_HUBER, (input, target), (delta,), reduction, **keywords)
+
+
+_QUANTILE = library_functor("quantile_loss", "quantile", _TWO, ("q",), subtracts=True)
 
 
 @Loss
 def quantile_loss(
     input: Array, target: Array, *, q: Option, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
-    """The pinball loss, which is least where `input` is the target's quantile `q`."""
-    return describe(*with_options(_QUANTILE, (input, target), q), reduction, **keywords)
+    """The pinball loss, whose mean is least where `input` is the target's quantile `q`, from 0 to 1."""
+    return describe(_QUANTILE, (input, target), (q,), reduction, **keywords)
+
+
+_LOG_COSH = library_functor("log_cosh_loss", "log_cosh", _TWO, subtracts=True)
 
 
 @Loss
 def log_cosh_loss(
     input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
-    """The logarithm of the error's hyperbolic cosine."""
-    return describe(Functor("log_cosh_loss", "log_cosh", "ee"), (input, target), (), reduction, **keywords)
+    """`log(cosh(input - target))`."""
+    return describe(_LOG_COSH, (input, target), (), reduction, **keywords)
+
+
+_BCE = library_functor("bce_loss", "bce", _TWO)
 
 
 @Loss
 def bce_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]) -> Call:
-    """The binary cross-entropy of a probability."""
-    return describe(Functor("bce_loss", "bce", "ee"), (input, target), (), reduction, **keywords)
+    """The binary cross-entropy of a probability `input`, as PyTorch's `binary_cross_entropy`."""
+    return describe(_BCE, (input, target), (), reduction, **keywords)
+
+
+_BCE_WITH_LOGITS = library_functor("bce_with_logits_loss", "bce_with_logits", _TWO, ("pos_weight",))
 
 
 @Loss
@@ -234,8 +313,11 @@ def bce_with_logits_loss(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """The binary cross-entropy of a logit, with the positive class's term times `pos_weight`."""
-    return describe(*with_options(_BCE_WITH_LOGITS, (input, target), pos_weight), reduction, **keywords)
+    """The binary cross-entropy of a logit `input`, with the positive class's term times `pos_weight`."""
+    return describe(_BCE_WITH_LOGITS, (input, target), (pos_weight,), reduction, **keywords)
+
+
+_SOFT_MARGIN = library_functor("soft_margin_loss", "soft_margin", _TWO)
 
 
 @Loss
@@ -243,9 +325,13 @@ def soft_margin_loss(
     input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
     """`log(1 + exp(-target * input))`, for targets of -1 and 1."""
-    return describe(
-        Functor("soft_margin_loss", "soft_margin", "ee"), (input, target), (), reduction, **keywords
-    )
+    return describe(_SOFT_MARGIN, (input, target), (), reduction, **keywords)
+
+
+_KL_DIVERGENCE = {
+    link: library_functor("kl_divergence_loss", f"kl_divergence<link::{link}>", _TWO, variant={"link": link})
+    for link in ("log", "identity")
+}
 
 
 @Loss
@@ -257,8 +343,11 @@ def kl_divergence_loss(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """`target * (log(target) - input)`, where `input` is a log-probability."""
-    functor = Functor(
-        "kl_divergence_loss", f"kl_divergence<link::{'log' if log_target else 'identity'}>", "ee"
-    )
+    """`target * (log(target) - input)`, as PyTorch's `kl_div`.
+
+    Args:
+        input: A log-probability.
+        target: A probability, or its logarithm if `log_target`.
+    """
+    functor = _KL_DIVERGENCE["log" if log_target else "identity"]
     return describe(functor, (input, target), (), reduction, **keywords)

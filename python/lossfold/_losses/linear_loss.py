@@ -1,99 +1,24 @@
-"""A linear layer and a row loss as one step of autograd, which never holds all the logits."""
+"""`linear_loss`: a linear layer and a row loss, without ever holding all the logits."""
 
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._compile.call import MEAN, NONE, Recipe
-from .._torch import fold, fused, launch, means, ops
+from .._torch import fold, fused, means, ops
 from .._torch.launch import Arrays
-from .._torch.linear_sweep import LAYER, empty_results
+from .._torch.linear_autograd import LinearLoss, Sweep, needs_gradients
 from .loss import Loss
 
-_LEAST_CHUNK = 1024  # Fewer rows would leave a GPU's matrix units waiting for the weight.
+_LEAST_CHUNK = 1024  # With fewer rows, reading the weight would limit a GPU's matrix products.
 _REALS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-class _Sweep(NamedTuple):
-    """The arguments of the operator `linear_sweep` that are not tensors."""
-
-    wanted: list[bool]
-    chunk: int
-    product: torch.dtype
-    call: tuple[Any, ...]
-    position: int
-
-    def run(self, inputs: Arrays, differentiates: bool, upstream: Tensor | None = None) -> list[Tensor]:
-        wanted = [differentiates and is_wanted for is_wanted in self.wanted]
-        results: list[Tensor] = torch.ops.lossfold.linear_sweep(
-            *inputs[:LAYER],
-            upstream,
-            wanted,
-            self.chunk,
-            self.product,
-            list(inputs[LAYER:]),
-            *self.call,
-            position=self.position,
-        )
-        return results
-
-
-def _wanted(inputs: Arrays) -> list[bool]:
-    return [torch.is_grad_enabled() and tensor is not None and tensor.requires_grad for tensor in inputs]
-
-
-class _LinearLoss(torch.autograd.Function):
-    """The rows' losses, or their sum. The gradients come with the sum, and backward only scales them.
-
-    They are rounded to their tensors' types only after that, so a loss scale reaches them in time.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, sweep: _Sweep, is_sum: bool, *inputs: Any) -> Tensor:
-        ctx.save_for_backward(*inputs)
-        losses, *gradients = sweep.run(inputs, differentiates=is_sum)
-        ctx.sweep, ctx.early = sweep, gradients if is_sum else None
-        return losses.sum() if is_sum else losses
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError("lossfold: linear_loss has no second derivatives")
-        inputs = ctx.saved_tensors
-        if ctx.early is None:
-            _, *gradients = ctx.sweep.run(inputs, True, upstream.expand(inputs[0].shape[0]))
-        elif fused.is_unwatched() and fused.is_ordinary(upstream):
-            # They are handed over, so another pass computes them anew.
-            gradients, ctx.early = ctx.early, None
-            for gradient in gradients:
-                if gradient.numel() > 0:
-                    launch.rescale(gradient, upstream)
-        else:
-            gradients = [(gradient * upstream).where(upstream != 0, 0) for gradient in ctx.early]
-        pairs = zip(gradients, ctx.sweep.wanted, strict=True)
-        return None, None, *(gradient if is_wanted else None for gradient, is_wanted in pairs)
-
-
-def _through_autograd(*arguments: Any, position: int = -1) -> Any:
-    """Makes the rows' losses differentiable in an exported graph, which calls the operator itself."""
-    hidden, weight, bias, upstream, wanted, chunk, product, tensors, *call = arguments
-    inputs = (hidden, weight, bias, *tensors)
-    if upstream is not None or not any(_wanted(inputs)):
-        with torch._C._AutoDispatchBelowAutograd():
-            return torch.ops.lossfold.linear_sweep(*arguments, position=position)
-    losses = _LinearLoss.apply(_Sweep(_wanted(inputs), chunk, product, tuple(call), position), False, *inputs)
-    # Such a graph has only the forward pass, which reads no gradient.
-    return [losses, *empty_results(hidden, weight, tensors, [False] * len(wanted), losses.dtype)[1:]]
-
-
-ops.LIBRARY.impl("linear_sweep", _through_autograd, "Autograd")
-
-
 def _by_row(recipe: Recipe, arrays: Arrays, rows: torch.Size) -> Arrays:
-    """Each tensor with one axis for the rows. It has length 1 if they share the tensor, and its gradient."""
+    """Flattens each tensor's leading axes into one. That axis has length 1 if all rows share the tensor."""
 
     def flat(array: Any, is_row: bool) -> Any:
         if not isinstance(array, Tensor):
@@ -125,7 +50,7 @@ def _check_layer(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> None:
 
 
 def _product_type(hidden: Tensor, weight: Tensor) -> torch.dtype:
-    """What `F.linear` would round them to."""
+    """The type to which `F.linear` would round its operands."""
     side = "cuda" if hidden.is_cuda else "cpu"
     if torch.is_autocast_enabled(side) and torch.float64 not in (hidden.dtype, weight.dtype):
         return torch.get_autocast_dtype(side)
@@ -150,7 +75,13 @@ def linear_loss(
     float32, or in float64 for double inputs. Every tensor that requires a gradient gets it.
 
     Args:
-        chunk_size: The rows at a time; by default as many as make the logits as large as the weight.
+        loss: A row loss, from the library or from `row_loss`, whose first operand is the logits.
+        hidden: Of shape (..., features).
+        weight: Of shape (classes, features).
+        operands: The loss's other operands, such as labels. `keywords` go to the loss too.
+        bias: Of shape (classes,).
+        chunk_size: The number of rows whose logits exist at once. By default they take as much memory as
+            the weight.
     """
     if not isinstance(loss, Loss):
         raise TypeError(f"linear_loss takes one of lossfold's row losses, not a {type(loss).__name__}")
@@ -183,12 +114,12 @@ def linear_loss(
     recipe, arrays, group, _ = fold.prepared(call)
 
     others = _by_row(recipe, arrays, rows)
-    each = Recipe(*recipe.unreduced()[:8], -1, recipe.ignored)
-    tensors, *options = ops.packed(each, others[:position] + others[position + 1 :], dtype)
+    each = recipe.unreduced().replace(axis=-1)
+    tensors, *packed = ops.packed(each, others[:position] + others[position + 1 :], dtype)
     inputs = (hidden.reshape(math.prod(rows), hidden.shape[-1]), weight, bias, *tensors)
     is_sum = recipe.reduction != NONE and not recipe.dims and not recipe.keepdim
-    sweep = _Sweep(_wanted(inputs), chunk_size, product, tuple(options), position)
-    total: Tensor = _LinearLoss.apply(sweep, is_sum, *inputs)
+    sweep = Sweep(needs_gradients(inputs), chunk_size, product, position, tuple(packed))
+    total: Tensor = LinearLoss.apply(sweep, is_sum, *inputs)
     if not is_sum:
         total = total.view(rows)
         if recipe.reduction == NONE:

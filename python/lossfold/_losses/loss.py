@@ -1,4 +1,4 @@
-"""What every loss can do, given a function that describes its calls."""
+"""The class of every loss. It wraps a function that describes a call, and runs that call."""
 
 import difflib
 import functools
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, cast
 from .._arrays import evaluate, hessian
 from .._arrays.labels import LabelMismatch
 from .._arrays.linear import Linear
-from .._compile.call import CLASS_WEIGHTS, PARAMETERS, Array, Call, describe
-from .._compile.options import option_position
+from .._compile.call import CLASS_WEIGHTS, OPTION_KINDS, Array, Call
+from .._compile.describe import describe, option_position
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if TYPE_CHECKING or HAS_TORCH:
@@ -21,6 +21,7 @@ if TYPE_CHECKING or HAS_TORCH:
     from torch.overrides import handle_torch_function, has_torch_function
 
     from .._torch import fold
+    from .._torch.module import LossModule
 else:
     from contextlib import nullcontext as enable_grad
 
@@ -33,7 +34,7 @@ def needs_torch(what: str) -> ImportError:
 
 
 def _with_shared_keywords(function: Callable[..., Call]) -> inspect.Signature:
-    """Its signature as callers see it: `**keywords` spelled out, and a tensor for the result."""
+    """The function's signature as callers see it: with `**keywords` spelled out, and returning a tensor."""
     own = inspect.signature(function).parameters
     shared = inspect.signature(describe).parameters.values()
     return inspect.Signature(
@@ -48,7 +49,7 @@ def _variables(call: Call, wrt: _Wrt, keywords: dict[str, Any]) -> tuple[int, ..
     functor = call.recipe.functor
     if wrt is None:
         return functor.predictions()
-    given = [i for i, kind in enumerate(functor.kinds) if kind not in PARAMETERS + CLASS_WEIGHTS]
+    given = [i for i, kind in enumerate(functor.kinds) if kind not in (*OPTION_KINDS, CLASS_WEIGHTS)]
     asked = wrt if isinstance(wrt, Sequence) and not isinstance(wrt, str) else [wrt]
     items = [each if isinstance(each, str) else operator.index(each) for each in asked]
     positions = {each for each in items if isinstance(each, int)}
@@ -61,7 +62,21 @@ def _variables(call: Call, wrt: _Wrt, keywords: dict[str, Any]) -> tuple[int, ..
 
 
 class Loss(Generic[_P]):
-    """A loss. Calling it gives a tensor that PyTorch can differentiate."""
+    """A loss. Calling it returns a tensor that PyTorch can differentiate.
+
+    Operands are tensors, other libraries' arrays or numbers, and broadcast together. A numeric option, such
+    as `delta`, may be an array too, and then has a gradient. Every loss takes the keywords below. For a row
+    loss they refer to the shape without its `axis`, and so apply to whole rows.
+
+    Args:
+        reduction: "mean", "sum", or "none" for each element's loss.
+        weight: Multiplies each element's loss. A mean divides by the sum of the kept weights.
+        mask: Elements where it is zero are dropped, whatever they hold.
+        ignore_nan: Drops the elements whose target is NaN.
+        dim: The axes to reduce; by default, all.
+        keepdim: Keeps those axes, with extent 1.
+        group: Reduces over the ranks of this process group too, with gradients scaled for DDP.
+    """
 
     __name__: str
     __qualname__: str
@@ -75,12 +90,12 @@ class Loss(Generic[_P]):
         return f"<lossfold loss {self.__name__}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return self.__qualname__  # As a function is: by its name.
+        return self.__qualname__  # Pickled by name, as a function is.
 
     def __call__(self, /, *operands: _P.args, **keywords: _P.kwargs) -> "Tensor":
         given = (*operands, *keywords.values()) if keywords else operands
         if not HAS_TORCH:
-            # A traced function's values take the call, as they do through PyTorch below.
+            # Inside a traced function, the traced values record the call, as they do below with PyTorch.
             for override in (getattr(type(each), "__torch_function__", None) for each in given):
                 if override is not None:
                     return cast("Tensor", override(self, (), operands, keywords))
@@ -113,7 +128,7 @@ class Loss(Generic[_P]):
         return ValueError(f"{self.__name__}: {error.message(positional | keywords)}")
 
     def _blame_keyword(self, error: TypeError, given: Iterable[str], *also: str) -> None:
-        """Raises a clearer error if a call has a keyword that is not the loss's, nor `also` its caller's."""
+        """Raises a clearer error if a keyword `given` is neither the loss's nor among `also`."""
         parameters = _with_shared_keywords(getattr(self, "__wrapped__", self._describe)).parameters.values()
         named = [each.name for each in parameters if each.kind != each.VAR_POSITIONAL]
         known = list(dict.fromkeys([*named, "reduction", *also]))
@@ -132,10 +147,12 @@ class Loss(Generic[_P]):
         """The loss and its gradients, from one pass, in arrays of the operands' library.
 
         Args:
-            wrt: The positions of the operands to differentiate by; by default the predictions. A name stands
-                for a library loss's option that is given as an array.
+            operands, keywords: As for calling the loss. One operand may be a `linear`.
+            wrt: The positions of the operands to differentiate by; by default all but the target. A name
+                stands for a library loss's option that is given as an array.
 
-        With several results, the gradients are those of their sum.
+        Returns:
+            The value, and a tuple of gradients. If the value has axes, the gradients are those of its sum.
         """
         if HAS_TORCH and is_dynamo_compiling():
             from .._torch.compiling import outside_the_graph
@@ -168,6 +185,9 @@ class Loss(Generic[_P]):
         Args:
             wrt: The positions of those operands, in the vector's order. By default they are all the
                 predictions that are `linear` or single numbers.
+
+        Returns:
+            The value, the gradient as one vector, and the Hessian as a square matrix.
         """
         if HAS_TORCH and is_dynamo_compiling():
             from .._torch.compiling import outside_the_graph
@@ -187,7 +207,7 @@ class Loss(Generic[_P]):
     def _with_variable_numbers(
         self, operands: Sequence[Any], keywords: dict[str, Any]
     ) -> tuple[Sequence[Any], dict[str, Any]]:
-        """The arguments, such that the functor reads each number among its operands as an operand."""
+        """A hook for traced losses, which would otherwise treat an operand that is a number as a constant."""
         return operands, keywords
 
     def _describe_for_derivatives(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Call:
@@ -203,6 +223,4 @@ class Loss(Generic[_P]):
         """The loss as a `torch.nn.Module` that holds these keywords. See `LossModule`."""
         if not HAS_TORCH:
             raise needs_torch("a module")
-        from .modules import LossModule
-
         return LossModule(self, **keywords)

@@ -1,63 +1,21 @@
-"""The losses as modules. A weight given to `forward` takes the place of the module's own."""
+"""The modules that replace PyTorch's own, and those of the count losses."""
 
-import copy
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._compile.call import Array, Constant, Dim, Group, Link
-from .._compile.options import Option
+from .._compile.describe import Option
+from .._torch.module import ModuleBase
 from .elementwise import legacy_reduction, negative_binomial_nll_loss, poisson_nll_loss, zinb_nll_loss
-from .loss import Loss
 from .rows import cross_entropy, poisson_multinomial_loss
 
 
-class _Module(torch.nn.Module):
-    def _hold(self, **attributes: Any) -> None:
-        """A `Parameter` is learned, and another tensor is a buffer, so both move with the module."""
-        for name, value in attributes.items():
-            if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
-                self.__dict__.pop(name, None)  # PyTorch's base class may have set it.
-                self.register_buffer(name, value)
-            else:
-                setattr(self, name, value)
+class _Loss(ModuleBase):
+    """Holds the keywords that every loss takes. A weight given to `forward` overrides the module's own."""
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Module":
-        """A process group cannot be copied, so a deep copy has the same one."""
-        state: Any = self.__getstate__()
-        for name in ("group", "class_group"):
-            memo[id(state.get(name))] = state.get(name)
-        twin = memo[id(self)] = type(self).__new__(type(self))
-        twin.__setstate__(copy.deepcopy(state, memo))
-        return twin
-
-
-class LossModule(_Module):
-    """Any loss, with keywords that are attributes: a `Parameter` is learned, and another tensor is a buffer.
-
-    `forward` takes the loss's operands, and keywords that take the place of those.
-    """
-
-    def __init__(self, loss: Loss[...], /, **keywords: Any) -> None:
-        super().__init__()
-        self._loss = loss
-        self._names = tuple(keywords)
-        for name in keywords:
-            if hasattr(self, name):
-                raise ValueError(f"a module has its own {name!r}; pass that keyword to each call")
-        self._hold(**keywords)
-
-    def extra_repr(self) -> str:
-        return self._loss.__name__
-
-    def forward(self, /, *operands: Array, **keywords: Any) -> Tensor:
-        return self._loss(*operands, **{**{name: getattr(self, name) for name in self._names}, **keywords})
-
-
-class _Loss(_Module):
     weight: Array
-    keepdim = False  # For a pickle that has none.
 
     def __init__(
         self,
@@ -81,7 +39,7 @@ class _Loss(_Module):
         self.group = group
 
     def _keywords(self, weight: Array | None, mask: Array | None) -> dict[str, Any]:
-        """Those that are not defaults, since a call without any is quicker."""
+        """The call's keywords, without those that are defaults, since a call with none is faster."""
         keywords = {
             "reduction": self.reduction,
             "weight": self.weight if weight is None else weight,
@@ -141,7 +99,7 @@ class PoissonNLLLoss(_Loss, torch.nn.PoissonNLLLoss):
 
 
 class NegativeBinomialNLLLoss(_Loss):
-    """See `negative_binomial_nll_loss`."""
+    """`negative_binomial_nll_loss` as a module. The constructor takes that function's keywords but `mask`."""
 
     def forward(
         self,
@@ -156,7 +114,7 @@ class NegativeBinomialNLLLoss(_Loss):
 
 
 class ZINBNLLLoss(_Loss):
-    """See `zinb_nll_loss`."""
+    """`zinb_nll_loss` as a module. The constructor takes that function's keywords but `mask`."""
 
     def forward(
         self,
@@ -172,7 +130,7 @@ class ZINBNLLLoss(_Loss):
 
 
 class PoissonMultinomialLoss(_Loss):
-    """See `poisson_multinomial_loss`."""
+    """`poisson_multinomial_loss` as a module. Its arguments mean what they do in that function."""
 
     def __init__(
         self,
@@ -209,7 +167,7 @@ class PoissonMultinomialLoss(_Loss):
         )
 
 
-class CrossEntropyLoss(_Module, torch.nn.CrossEntropyLoss):
+class CrossEntropyLoss(ModuleBase, torch.nn.CrossEntropyLoss):
     """`torch.nn.CrossEntropyLoss`, with the keyword arguments of `lossfold.cross_entropy`."""
 
     def __init__(
@@ -234,5 +192,5 @@ class CrossEntropyLoss(_Module, torch.nn.CrossEntropyLoss):
             ignore_index=self.ignore_index,
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,
-            **{**{name: getattr(self, name) for name in self._names}, **keywords},
+            **{**self._held_keywords(), **keywords},
         )

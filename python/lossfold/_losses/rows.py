@@ -1,7 +1,7 @@
-"""The library's row losses. docs/rows.md has their formulas.
+"""The library's row losses. docs/rows.md has their formulas, and `Loss` their shared keywords.
 
-The rows lie along `axis`. The keywords of every loss refer to the shape without it, and drop or weight
-whole rows.
+The rows lie along `axis`. The shared keywords refer to the shape without that axis, and so drop or weight
+whole rows. Each loss is a `library_functor`, which names its C++ type, and a function that describes a call.
 """
 
 from __future__ import annotations
@@ -11,27 +11,29 @@ from typing import TYPE_CHECKING, Any
 
 from .._arrays.array_like import as_array
 from .._arrays.labels import with_trailing_axes
-from .._arrays.views import view_of
-from .._compile.call import LINKS, Array, Call, Functor, Group, Keywords, Link, describe, one_of
-from .._compile.functors import MULTINOMIAL
-from .._compile.options import PLAIN_CROSS_ENTROPY, Option, are_numbers, with_options
+from .._arrays.views import shape_of
+from .._compile.call import CLASS_WEIGHTS, LABEL, LINKS, ROW, Array, Call, Group, Keywords, Link, one_of
+from .._compile.definitions import library_functor
+from .._compile.describe import CROSS_ENTROPY_DEFAULTS, Option, are_numbers, describe
 from .elementwise import legacy_reduction
 from .loss import Loss
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_FORWARD_KL = Functor("forward_kl", "forward_kl", "rr")
-_REVERSE_KL = Functor("reverse_kl", "reverse_kl", "rr")
-_JENSEN_SHANNON = Functor("jensen_shannon", "jensen_shannon", "rr")
-_COSINE_DISTANCE = Functor("cosine_distance", "cosine_distance", "rr")
-_PEARSON_DISTANCE = Functor("pearson_distance", "pearson_distance", "rr")
-
-_NO_OPTIONS = (0, 1, 0, 0)
-
-
-def _shape(array: Array) -> tuple[int, ...]:
-    return tuple(array.shape) if hasattr(array, "shape") else view_of(array).shape
+# With the default options it is `cross_entropy<false>`, whose kernels have none of the options' code.
+_CROSS_ENTROPY = {
+    (has_options, has_weights, target): library_functor(
+        "cross_entropy",
+        f"cross_entropy<{str(has_options).lower()}>",
+        (ROW, CLASS_WEIGHTS, target) if has_weights else (ROW, target),
+        ("label_smoothing", "logit_scale", "soft_cap", "z_loss") if has_options else (),
+        variant={"has_options": has_options, "has_weights": has_weights, "target": target},
+    )
+    for has_options in (False, True)
+    for has_weights in (False, True)
+    for target in (LABEL, ROW)
+}
 
 
 @Loss
@@ -56,19 +58,23 @@ def cross_entropy(
     """`torch.nn.functional.cross_entropy`, with its gradient from the same read of the logits.
 
     Args:
+        input: The logits.
+        target: Integer labels, or probabilities of the input's shape.
         weight: One for each class, as in PyTorch.
+        ignore_index: Rows with this label are dropped.
+        label_smoothing: The share of the target that is spread evenly over the classes.
         logit_scale: Multiplies the logits.
         soft_cap: A scaled logit `x` becomes `soft_cap * tanh(x / soft_cap)`.
-        z_loss: Adds this times the square of those logits' logsumexp.
-        axis: That of the classes; by default PyTorch's, the second.
-        sample_weight: One for each row; the other losses' `weight`.
+        z_loss: Adds this times the square of the logsumexp of the scaled and capped logits.
+        axis: The axis of the classes. The default is PyTorch's, the second.
+        sample_weight: One for each row. The other losses call this `weight`.
         class_group: A process group whose ranks each hold some of the classes, in the ranks' order. `input`
-            and `weight` have this rank's classes, and `target` numbers all of them.
+            and `weight` have this rank's classes, and `target` indexes the classes of all ranks.
     """
     labelled_target = target
-    if not hasattr(target, "reshape"):  # pandas' objects lack it, and name their types in other ways.
+    if not hasattr(target, "reshape"):  # pandas' objects have no `reshape`, and other names for types.
         target = as_array(target)
-    shape, target_shape = _shape(input), _shape(target)
+    shape, target_shape = shape_of(input), shape_of(target)
     along = min(len(shape) - 1, 1) if axis is None else operator.index(axis)
     if not -len(shape) <= along < len(shape):
         raise IndexError(f"the classes' axis is {along}, but the input has shape {list(shape)}")
@@ -95,26 +101,38 @@ def cross_entropy(
 
     operands: tuple[Array, ...] = (input, labelled_target)
     if weight is not None:
-        if _shape(weight) != (shape[along],):
+        if shape_of(weight) != (shape[along],):
             raise ValueError(
-                f"weight must have shape [{shape[along]}], one for each class, not {list(_shape(weight))}"
+                f"weight must have shape [{shape[along]}], one for each class, not {list(shape_of(weight))}"
             )
         after = len(shape) - along - 1
         operands = (input, with_trailing_axes(weight, after) if after else weight, labelled_target)
     options = (label_smoothing, logit_scale, 0 if soft_cap is None else soft_cap, z_loss)
-    is_plain = are_numbers(options) and options == _NO_OPTIONS
-    functor = Functor(
-        "cross_entropy",
-        PLAIN_CROSS_ENTROPY if is_plain else "cross_entropy<true>",
-        "r" + ("" if weight is None else "c") + ("i" if has_labels else "r"),
+    has_options = not (are_numbers(options) and options == CROSS_ENTROPY_DEFAULTS)
+    call = describe(
+        _CROSS_ENTROPY[has_options, weight is not None, LABEL if has_labels else ROW],
+        operands,
+        options if has_options else (),
+        legacy_reduction(size_average, reduce, reduction),
+        along,
+        operator.index(ignore_index) if has_labels else None,
+        weight=sample_weight,
+        **keywords,
     )
-    reduction = legacy_reduction(size_average, reduce, reduction)
-    ignored = operator.index(ignore_index) if has_labels else None
-    placed = (
-        (functor, operands, options) if is_plain else with_options(functor, operands, *options, axis=along)
+    return call if class_group is None else Call(call.recipe, call.arrays, call.group, class_group)
+
+
+_MULTINOMIAL = {
+    link: library_functor(
+        "poisson_multinomial_loss",
+        f"detail::profile_loss<link::{link}>",
+        (ROW, ROW),
+        ("total_weight", "eps", "per_position"),
+        variant={"link": link},
+        precompiled="multinomial",
     )
-    call = describe(*placed, reduction, along, ignored, weight=sample_weight, **keywords)
-    return Call(call.recipe, call.arrays, call.group, class_group)
+    for link in LINKS
+}
 
 
 @Loss
@@ -132,12 +150,20 @@ def poisson_multinomial_loss(
 ) -> Call:
     """`total_weight * (P - Y log P) - sum(y log(p / P))` for each profile along `axis`.
 
-    The link turns `input` into the rates `p`, and all but "log" add `eps`. `P` and `Y` are a profile's sums
-    of `p` and of the counts `y`. `per_position` divides by the profile's length.
+    `P` and `Y` are a profile's sums of the rates `p` and of the counts `y`.
+
+    Args:
+        target: The counts.
+        link: The rates are `exp(input)` for "log", `input + eps` for "identity", or `softplus(input) + eps`.
+        per_position: Divides by the profile's length.
     """
-    functor = MULTINOMIAL[one_of(link, LINKS, "link")]
-    placed = with_options(functor, (input, target), total_weight, eps, bool(per_position), axis=axis)
-    return describe(*placed, reduction, axis, **keywords)
+    functor = _MULTINOMIAL[one_of(link, LINKS, "link")]
+    return describe(
+        functor, (input, target), (total_weight, eps, bool(per_position)), reduction, axis, **keywords
+    )
+
+
+_LOG_PROBABILITY = library_functor("log_probability", "log_probability", (ROW, LABEL))
 
 
 @Loss
@@ -151,14 +177,21 @@ def log_probability(
     **keywords: Unpack[Keywords],
 ) -> Call:
     """`log_softmax(logits)[label]`. Rows whose label is `ignore_index` are dropped."""
-    functor = Functor("log_probability", "log_probability", "ri")
-    return describe(functor, (logits, label), (), reduction, axis, operator.index(ignore_index), **keywords)
+    return describe(
+        _LOG_PROBABILITY, (logits, label), (), reduction, axis, operator.index(ignore_index), **keywords
+    )
+
+
+_ENTROPY = library_functor("entropy", "entropy", (ROW,))
 
 
 @Loss
 def entropy(logits: Array, *, axis: int = -1, reduction: str = "mean", **keywords: Unpack[Keywords]) -> Call:
     """The entropy of `softmax(logits)`, in nats."""
-    return describe(Functor("entropy", "entropy", "r"), (logits,), (), reduction, axis, **keywords)
+    return describe(_ENTROPY, (logits,), (), reduction, axis, **keywords)
+
+
+_FORWARD_KL = library_functor("forward_kl", "forward_kl", (ROW, ROW), ("temperature",))
 
 
 @Loss
@@ -171,10 +204,11 @@ def forward_kl(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """KL(teacher || student), of the softmaxes of the logits over the temperature."""
-    return describe(
-        *with_options(_FORWARD_KL, (student, teacher), temperature, axis=axis), reduction, axis, **keywords
-    )
+    """KL(teacher || student), where each distribution is `softmax(logits / temperature)`."""
+    return describe(_FORWARD_KL, (student, teacher), (temperature,), reduction, axis, **keywords)
+
+
+_REVERSE_KL = library_functor("reverse_kl", "reverse_kl", (ROW, ROW), ("temperature",))
 
 
 @Loss
@@ -187,10 +221,11 @@ def reverse_kl(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """KL(student || teacher), of the softmaxes of the logits over the temperature."""
-    return describe(
-        *with_options(_REVERSE_KL, (student, teacher), temperature, axis=axis), reduction, axis, **keywords
-    )
+    """KL(student || teacher), where each distribution is `softmax(logits / temperature)`."""
+    return describe(_REVERSE_KL, (student, teacher), (temperature,), reduction, axis, **keywords)
+
+
+_JENSEN_SHANNON = library_functor("jensen_shannon", "jensen_shannon", (ROW, ROW), ("temperature",))
 
 
 @Loss
@@ -203,13 +238,11 @@ def jensen_shannon(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """The mean of those two softmaxes' KL divergences from their mean."""
-    return describe(
-        *with_options(_JENSEN_SHANNON, (student, teacher), temperature, axis=axis),
-        reduction,
-        axis,
-        **keywords,
-    )
+    """The Jensen-Shannon divergence of two distributions, each `softmax(logits / temperature)`."""
+    return describe(_JENSEN_SHANNON, (student, teacher), (temperature,), reduction, axis, **keywords)
+
+
+_COSINE_DISTANCE = library_functor("cosine_distance", "cosine_distance", (ROW, ROW), ("eps",))
 
 
 @Loss
@@ -222,10 +255,13 @@ def cosine_distance(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """One minus the cosine of two rows' angle. A norm below `eps` counts as `eps`."""
-    return describe(
-        *with_options(_COSINE_DISTANCE, (input, target), eps, axis=axis), reduction, axis, **keywords
-    )
+    """One minus the cosine of the angle between two rows. A norm below `eps` counts as `eps`."""
+    return describe(_COSINE_DISTANCE, (input, target), (eps,), reduction, axis, **keywords)
+
+
+_PEARSON_DISTANCE = library_functor(
+    "pearson_distance", "pearson_distance", (ROW, ROW), ("eps",), subtracts=True
+)
 
 
 @Loss
@@ -238,7 +274,5 @@ def pearson_distance(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """One minus two rows' correlation."""
-    return describe(
-        *with_options(_PEARSON_DISTANCE, (input, target), eps, axis=axis), reduction, axis, **keywords
-    )
+    """One minus the Pearson correlation of two rows. A centred row's norm below `eps` counts as `eps`."""
+    return describe(_PEARSON_DISTANCE, (input, target), (eps,), reduction, axis, **keywords)

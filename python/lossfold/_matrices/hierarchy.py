@@ -26,9 +26,6 @@ class Hierarchy:
         self._latest: _Fitted | None = None
         self._of_transpose: Hierarchy | None = None
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return Hierarchy, (self.tolerance,)  # The first call builds the trees again.
-
     def transposed(self, rows: Tensor, columns: Tensor) -> "Hierarchy":
         if _are_one_set(rows, columns):
             return self

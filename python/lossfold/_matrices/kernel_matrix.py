@@ -12,6 +12,7 @@ from .. import _C
 from .._arrays.labels import Axis, axis_of, check_paired, check_same_features
 from .._C import Operation
 from .._compile.call import Array
+from .._compile.versions import split_state, with_record
 from .arrays import as_tensor, has_tensor
 from .autograd import LogSumExp, Product, Solve, matrix_of
 from .hierarchy import Hierarchy
@@ -53,11 +54,11 @@ class KernelMatrix:
     """
 
     __array_ufunc__ = None  # So that NumPy leaves `vector @ matrix` to this class.
-    takes_tensors = True  # Whether the points or any of the kernel's parameters were given as tensors.
+    takes_tensors: bool  # Whether the points or any of the kernel's parameters were given as tensors.
     # The labels of points that were given as pandas or xarray objects.
-    _row_labels: Axis | None = None
-    _column_labels: Axis | None = None
-    _feature_labels: Axis | None = None
+    _row_labels: Axis | None
+    _column_labels: Axis | None
+    _feature_labels: Axis | None
 
     @eagerly
     def __init__(self, kernel: Kernel, rows: Array, columns: Array = None) -> None:
@@ -81,6 +82,33 @@ class KernelMatrix:
         kernel = kernel.for_points(points)
         self.takes_tensors = has_tensor(rows, columns, kernel.lengthscales, *kernel.parameters)
         self.kernel = _for_dimension(kernel, self.rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A hierarchical matrix is stored without its trees, which the next call builds again."""
+        attributes = vars(self).copy()
+        hierarchy, takes_tensors = attributes.pop("_hierarchy"), attributes.pop("takes_tensors")
+        axes = {name: attributes.pop(f"_{name}_labels") for name in ("row", "column", "feature")}
+        return with_record(
+            attributes,
+            tolerance=hierarchy and hierarchy.tolerance,
+            takes_tensors=takes_tensors,
+            labels={name: axis._asdict() for name, axis in axes.items() if axis},
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes, record = split_state(self, state)
+        vars(self).update(attributes, takes_tensors=record["takes_tensors"])
+        self._hierarchy = None if record["tolerance"] is None else Hierarchy(record["tolerance"])
+        self._row_labels, self._column_labels, self._feature_labels = (
+            Axis(**record["labels"][name]) if name in record["labels"] else None
+            for name in ("row", "column", "feature")
+        )
+
+    def __copy__(self) -> "KernelMatrix":
+        """The copy shares the trees."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def check(self, array: Array, name: str, *shape: int) -> Tensor:
         """`array` as a tensor of the points' dtype and device, and of `shape`, where -1 is any size."""

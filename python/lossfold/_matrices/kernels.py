@@ -8,7 +8,9 @@ from typing import Any
 
 from .. import _C
 from .._arrays.array_like import is_array
-from .._compile.call import ELEMENT, PARAMETER, TRACED, TRACED_IN_DOUBLE, Array, Functor
+from .._compile.call import ELEMENT, OPTION, Array, Functor
+from .._compile.definitions import combined_kernel, definition_of, library_functor
+from .._compile.versions import split_state, with_record
 from .._trace.errors import TraceError
 from .._trace.inputs import STATIC, Kind, element_name
 from .._trace.tape import TORCH
@@ -30,40 +32,49 @@ class Kernel:
 
     __array_ufunc__ = None  # So that NumPy leaves `number * kernel` to this class.
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         functor: Functor,
         parameters: tuple[Array, ...],
         lengthscales: Array = None,
         positive: tuple[str, ...] = (),
         needs_a_line: bool = False,
         retrace: Callable[[Array], "Kernel"] | None = None,
-    ) -> "Kernel":
-        """Sets the fields, since a kernel that was pickled as a named tuple never reaches `__init__`."""
-        made = object.__new__(cls)
-        made.functor, made.parameters, made.lengthscales = functor, parameters, lengthscales
-        made.positive, made.needs_a_line, made.retrace = positive, needs_a_line, retrace
-        return made
+    ) -> None:
+        self.functor, self.parameters, self.lengthscales = functor, parameters, lengthscales
+        self.positive, self.needs_a_line, self.retrace = positive, needs_a_line, retrace
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The formula, without the function that gave it."""
-        return Kernel, (self.functor, self.parameters, self.lengthscales, self.positive, self.needs_a_line)
+    def __getstate__(self) -> dict[str, Any]:
+        """A traced kernel is stored as its formula, without the Python function."""
+        return with_record(
+            {"parameters": self.parameters, "lengthscales": self.lengthscales},
+            description=self.functor.description,
+            positive=self.positive,
+            needs_a_line=self.needs_a_line,
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes, record = split_state(self, state)
+        functor = definition_of(record["description"]).functor
+        Kernel.__init__(
+            self, functor, positive=record["positive"], needs_a_line=record["needs_a_line"], **attributes
+        )
 
     def __repr__(self) -> str:
         scales = "" if self.lengthscales is None else f", lengthscales={self.lengthscales!r}"
         return f"Kernel({self.functor.name}, parameters={self.parameters!r}{scales})"
 
     def __add__(self, other: "Kernel | Array") -> "Kernel":
-        return _combine(self, "+", _as_kernel(other)) if _is_part(other) else NotImplemented
+        return _combine(self, "sum", _as_kernel(other)) if _is_part(other) else NotImplemented
 
     def __radd__(self, other: Array) -> "Kernel":
-        return _combine(_as_kernel(other), "+", self) if _is_part(other) else NotImplemented
+        return _combine(_as_kernel(other), "sum", self) if _is_part(other) else NotImplemented
 
     def __mul__(self, other: "Kernel | Array") -> "Kernel":
-        return _combine(self, "*", _as_kernel(other)) if _is_part(other) else NotImplemented
+        return _combine(self, "product", _as_kernel(other)) if _is_part(other) else NotImplemented
 
     def __rmul__(self, other: Array) -> "Kernel":
-        return _combine(_as_kernel(other), "*", self) if _is_part(other) else NotImplemented
+        return _combine(_as_kernel(other), "product", self) if _is_part(other) else NotImplemented
 
     def replace(self, **changes: Any) -> "Kernel":
         """A copy with these fields changed."""
@@ -116,32 +127,14 @@ def _trace(traced: TracedLoss, keywords: list[Any], points: Array, element: str)
     ]
     functor, arrays, numbers = traced.tracer.trace(values, (*kinds[:-1], Kind(TORCH, element, True)))
     _check_parameter_count(len(functor.kinds) - 1)
-    if functor.type == TRACED_IN_DOUBLE and element != "float64":
+    if element != "float64" and definition_of(functor.description).in_double:
         raise TraceError(f"{functor.name} computes in float64, so convert the points with `.double()`.")
-    # Not `_replace`, whose result torch.compile cannot carry out of a graph.
-    return Kernel(
-        Functor(functor.name, functor.type, functor.kinds, functor.source), (*numbers, *arrays[:-1])
-    )
+    return Kernel(functor, (*numbers, *arrays[:-1]))
 
 
 def _check_parameter_count(count: int) -> None:
     if count > _C.most_kernel_parameters:
         raise TypeError(f"a kernel has at most {_C.most_kernel_parameters} parameters, not {count}")
-
-
-def _functor(name: str, count: int, preamble: str, formula: str) -> Functor:
-    """`formula` is of the parameters `a0`, `a1` and so on, and the squared distance `d`."""
-    source = f"""\
-{preamble}
-namespace lossfold {{
-struct {TRACED} {{
-  template <class T>
-  LOSSFOLD_HD T operator()({"".join(f"T a{i}, " for i in range(count))}T d) const {{
-    return {formula};
-  }}
-}};
-}}"""
-    return Functor(name, TRACED, PARAMETER * count + ELEMENT, source)
 
 
 def _is_part(other: object) -> bool:
@@ -152,24 +145,14 @@ def _as_kernel(part: "Kernel | Array") -> Kernel:
     return part if isinstance(part, Kernel) else constant_kernel(part)
 
 
-def _combine(left: Kernel, operator: str, right: Kernel) -> Kernel:
-    count = len(left.parameters) + len(right.parameters)
-    _check_parameter_count(count)
-    names, sources, calls = [], [], []
-    for side, part, first in (("left", left, 0), ("right", right, len(left.parameters))):
-        name, spelled, source = part.functor.name, part.functor.type, part.functor.source
-        # Every source defines a type of the same name, so each part's gets a name of its own.
-        sources.append(source.replace(TRACED, f"{TRACED}_{side}"))
-        arguments = "".join(f"a{first + i}, " for i in range(len(part.parameters)))
-        calls.append(f"{spelled.replace(TRACED, f'{TRACED}_{side}')}{{}}({arguments}d)")
-        names.append(f"({name})" if operator == "*" and " + " in name else name)
+def _combine(left: Kernel, how: str, right: Kernel) -> Kernel:
+    _check_parameter_count(len(left.parameters) + len(right.parameters))
 
     def retrace(points: Array) -> Kernel:
-        return _combine(left.for_points(points), operator, right.for_points(points))
+        return _combine(left.for_points(points), how, right.for_points(points))
 
-    joined = f" {operator} ".join
     return Kernel(
-        _functor(joined(names), count, "\n".join(sources), joined(calls)),
+        combined_kernel(how, left.functor, right.functor),
         left.parameters + right.parameters,
         _shared_lengthscales(left, right),
         left.positive + ("",) * (len(left.parameters) - len(left.positive)) + right.positive,
@@ -191,12 +174,22 @@ def _shared_lengthscales(left: Kernel, right: Kernel) -> Array:
     )
 
 
-def _library_functor(name: str, count: int) -> Functor:
-    formula = f"{name}{{}}(d{''.join(f', a{i}' for i in range(count))})"
-    return _functor(name, count, "#include <lossfold/matrices/kernels.hpp>", formula)
-
-
-_CONSTANT = _library_functor("constant_kernel", 1)
+# The library's kernel functions, whose C++ types have the same names, with their numbers of parameters.
+_FUNCTORS = {
+    name: library_functor(name, name, (OPTION,) * count + (ELEMENT,))
+    for name, count in {
+        "constant_kernel": 1,
+        "gaussian_kernel": 1,
+        "inverse_distance_kernel": 0,
+        "laplacian_kernel": 1,
+        "matern32_kernel": 1,
+        "matern52_kernel": 1,
+        "periodic_kernel": 2,
+        "rational_quadratic_kernel": 2,
+        "squared_distance_kernel": 0,
+    }.items()
+}
+_CONSTANT = _FUNCTORS["constant_kernel"]
 
 
 def _size(parameter: Array) -> int:
@@ -213,7 +206,7 @@ def _one_number(parameter: Array, name: str) -> Array:
 
 def _built_in(name: str, **parameters: Array) -> Kernel:
     values = tuple(_one_number(value, f"{name}: {each}") for each, value in parameters.items())
-    return Kernel(_library_functor(name, len(values)), values, None, tuple(parameters))
+    return Kernel(_FUNCTORS[name], values, None, tuple(parameters))
 
 
 def _stationary(name: str, lengthscale: Array, **others: Array) -> Kernel:

@@ -112,8 +112,6 @@ class GaussianProcess:
             is quadratic in the points.
     """
 
-    _takes_tensors = True  # Whether any of its data was given as a tensor.
-
     def __init__(
         self,
         kernel: Kernel,

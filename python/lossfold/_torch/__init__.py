@@ -1,4 +1,4 @@
-"""The losses as PyTorch's operations."""
+"""Runs calls on PyTorch's tensors, under autograd, torch.func, torch.compile and torch.distributed."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""What every loss does with its tensors."""
+"""The entry point for a call on tensors: it checks them, finds the result's type, and picks the route."""
 
 import functools
 
@@ -8,14 +8,14 @@ from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
 from .._arrays.linear import Linear
-from .._compile.call import LABEL, MEAN, PARAMETER, Call, Recipe
-from .._compile.source import needs_two_sums
+from .._compile.call import LABEL, MEAN, OPTION, Call, Recipe
+from .._compile.call_types import needs_two_sums
 from . import foreign, fused, launch, means, ops, sharded, split_classes, usual
 from .launch import Arrays
 
 
 def _deciding_types(recipe: Recipe, arrays: Arrays) -> list[torch.dtype]:
-    """Integer predictions count as the default type, and tensors with no axes yield to the others."""
+    """The types to promote. Integer predictions count as the default type, and 0-d tensors only if alone."""
     if recipe.functor.result:
         return [getattr(torch, recipe.functor.result)]
     predictions = recipe.functor.predictions()
@@ -23,7 +23,7 @@ def _deciding_types(recipe: Recipe, arrays: Arrays) -> list[torch.dtype]:
         array
         for position, (array, kind) in enumerate(zip(arrays, recipe.functor.kinds, strict=False))
         if isinstance(array, Tensor)
-        and kind not in (PARAMETER, LABEL)
+        and kind not in (OPTION, LABEL)
         and (position in predictions or array.is_floating_point())
     ]
     deciding = [tensor for tensor in counted if tensor.dim() > 0] or counted
@@ -31,7 +31,7 @@ def _deciding_types(recipe: Recipe, arrays: Arrays) -> list[torch.dtype]:
 
 
 def result_type(recipe: Recipe, arrays: Arrays) -> torch.dtype:
-    """That of PyTorch's losses, or of a traced function on tensors. Autocast widens it to float32."""
+    """The type that PyTorch's own loss, or the traced function, returns. Autocast widens it to float32."""
     dtypes = _deciding_types(recipe, arrays)
     if torch.is_autocast_enabled("cuda" if launch.tensors_of(arrays)[0].is_cuda else "cpu"):
         dtypes.append(torch.float32)
@@ -39,7 +39,7 @@ def result_type(recipe: Recipe, arrays: Arrays) -> torch.dtype:
 
 
 def _on_one_device(arrays: Arrays) -> Arrays:
-    """Numbers become floats. As in PyTorch, a CPU tensor with no axes may join tensors on a GPU."""
+    """Converts numbers to floats. As in PyTorch, a 0-d CPU tensor may be mixed with tensors on a GPU."""
     tensors = launch.tensors_of(arrays)
     if not tensors:
         raise TypeError("at least one operand must be an array")
@@ -58,7 +58,7 @@ def _on_one_device(arrays: Arrays) -> Arrays:
 
 
 def prepared(call: Call) -> Call:
-    """The call as the kernels take it."""
+    """The call on one device, with a mask that has no gradient, and a row loss's `ignore_nan` as a mask."""
     call = Call(call.recipe, _on_one_device(call.arrays), call.group, call.class_group)
     recipe, mask = call.recipe, call.mask()
     if isinstance(mask, Tensor) and (
@@ -68,7 +68,7 @@ def prepared(call: Call) -> Call:
     ):
         call = call.with_mask(mask != 0, recipe.ignore_nan)
     if recipe.ignore_nan and recipe.functor.of_rows():
-        ops.element_shape(recipe, call.arrays)  # Checks the shapes, which joining two masks would hide.
+        ops.element_shape(recipe, call.arrays)  # Checks the shapes, which merging two masks could broadcast.
         last = len(recipe.functor.kinds) - 1
         missing = torch.as_tensor(call.arrays[last]).isnan()
         if recipe.functor.is_row(last):
@@ -82,7 +82,7 @@ def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bo
     if not launch.tensors_of(arrays)[0].is_cpu:
         return False
     wanted = tuple([i for i, array in enumerate(arrays) if isinstance(array, Tensor) and array.requires_grad])
-    return needs_two_sums(recipe.functor, dtype == torch.float64, recipe.weighted, wanted)
+    return needs_two_sums(recipe.functor.description, dtype == torch.float64, recipe.weighted, wanted)
 
 
 def _fold_any(call: Call) -> Tensor:
@@ -114,17 +114,17 @@ def _fold_any(call: Call) -> Tensor:
     if class_group is not None:
         return split_classes.split_cross_entropy(call, dtype)
 
-    is_mean = recipe.reduction == MEAN
-    if group is None and not (is_mean and recipe.filters() and _lacks_mean_kernel(recipe, arrays, dtype)):
+    if group is None and not (recipe.divides_by_weight() and _lacks_mean_kernel(recipe, arrays, dtype)):
         result: Tensor = fused.reduce(recipe, arrays, dtype)
         return result
     wide = means.widened(dtype)
     total = fused.reduce(recipe.summed(), arrays, wide)
-    kept = fused.reduce(*means.divisor_call(recipe, arrays), wide) if is_mean else None
+    kept = fused.reduce(*means.divisor_call(recipe, arrays), wide) if recipe.reduction == MEAN else None
     return means.finish(total, kept, group).to(dtype)
 
 
 def fold(call: Call) -> Tensor:
+    """The call's result, as a tensor that PyTorch can differentiate."""
     if is_dynamo_compiling():
         return _fold_any(call)
     if profiler._is_profiler_enabled:

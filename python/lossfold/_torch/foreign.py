@@ -1,4 +1,4 @@
-"""Other libraries' arrays as tensors, in place and in stream order."""
+"""Wraps other libraries' arrays as tensors, without a copy, and orders their streams with PyTorch's."""
 
 import ctypes
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from torch import Tensor
 from .._arrays.labels import check_call
 from .._arrays.views import View, in_stream_order, view_of, without_masked_arrays
 from .._compile.call import Call
+from .._compile.elements import CPP_TYPES
 from .._compile.plans import HOST
-from .._compile.source import ELEMENTS
 
 _Result = TypeVar("_Result")
 
@@ -23,8 +23,8 @@ def is_foreign(array: object) -> bool:
 
 
 def _as_tensor(view: View) -> Tensor:
-    """Only read, so a read-only array will do. PyTorch has no negative strides, so those cost a copy."""
-    if view.element not in ELEMENTS:
+    """The tensor is only read, so the array may be read-only. Negative strides cost a copy."""
+    if view.element not in CPP_TYPES:
         raise NotImplementedError(f"lossfold: an array must be real, not {view.element}")
     dtype: torch.dtype = getattr(torch, view.element)
     device = torch.device("cpu") if view.device == HOST else torch.device("cuda", view.device)
@@ -57,7 +57,7 @@ def call_with_tensors(function: Callable[[Call], _Result], call: Call) -> _Resul
     call = without_masked_arrays(call)
     views = {i: view_of(array) for i, array in enumerate(call.arrays) if is_foreign(array)}
     device = max((view.device for view in views.values()), default=HOST)
-    # Autograd cannot tell if their owner changes them before the backward pass, so that gets copies.
+    # Autograd cannot see the other library change an array before the backward pass, so it gets copies.
     is_recorded = torch.is_grad_enabled() and any(
         getattr(array, "requires_grad", False) for array in call.arrays
     )

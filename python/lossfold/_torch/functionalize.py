@@ -12,7 +12,7 @@ from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 
 
 def install() -> None:
-    """Every other package's function keeps PyTorch's own rule."""
+    """Replaces PyTorch's rule with one that still applies it to the functions of every other package."""
     rules = custom_function_call.functorch_table
     for_others = rules[TransformType.Functionalize]
 

@@ -1,4 +1,4 @@
-"""A loss as one step of autograd, whose first derivatives come from one kernel."""
+"""A loss as one node of the autograd graph, whose first derivatives all come from one kernel."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from .._arrays.views import is_in_memory
 from .._compile.call import NONE, Recipe
 from . import functionalize, launch, ops, transforms
 from .launch import Arrays
@@ -23,16 +24,18 @@ functionalize.install()
 
 
 def is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward mode is active."""
     return _transforms_active() or forward_ad._current_level >= 0
 
 
 def is_unwatched() -> bool:
-    """Whether nothing needs to see a call pass through the dispatcher."""
+    """Whether a call may bypass the dispatcher, since no compiler, tracer or dispatch mode has to see it."""
     return not (is_dynamo_compiling() or _dispatch_modes() or _is_tracing())
 
 
 def is_ordinary(tensor: Any) -> bool:
-    return type(tensor) in _ORDINARY and launch.is_in_memory(tensor)
+    """Whether a kernel may read the tensor directly."""
+    return type(tensor) in _ORDINARY and is_in_memory(tensor)
 
 
 def _differentiable_gradients(
@@ -47,12 +50,14 @@ def _differentiable_gradients(
 
 
 class Step(NamedTuple):
+    """What the autograd function needs besides the arrays."""
+
     recipe: Recipe
     dtype: torch.dtype
-    is_direct: bool
+    is_direct: bool  # Whether to launch kernels without the dispatcher.
     wanted: tuple[int, ...]
-    numbers: tuple[float | None, ...]  # In the arrays' places; empty if all are tensors.
-    usual: launch.Launcher | None = None  # Gives the value and the gradients, where it is known to.
+    numbers: tuple[float | None, ...]  # The arrays, with None for each tensor. Empty if `usual`.
+    usual: launch.Launcher | None = None  # Computes the value and the gradients of a call from `usual`.
 
 
 def _step(recipe: Recipe, arrays: Arrays, dtype: torch.dtype, is_direct: bool) -> Step:
@@ -69,10 +74,11 @@ class _Fused(torch.autograd.Function):
         ctx.early = None
         if not is_direct:
             with torch._C._AutoDispatchBelowAutograd():
-                return torch.ops.lossfold.reduce(*ops.packed(recipe, arrays, dtype))
+                return ops.reduce(*ops.packed(recipe, arrays, dtype))
 
-        # For one number the gradients can come now, from the same read. But hooks, as of checkpointing, would
-        # not see them, and in float16 they would underflow before a loss scale reached them.
+        # If the result is one number, the gradients are computed now, from the same read, and kept in
+        # `early`. Not under saved-tensor hooks, such as checkpointing's, which would miss them. Nor in
+        # float16, where they would underflow before the loss scale reached them.
         if _saved_tensor_hooks(False) is None:
             if usual is not None:
                 ctx.early = gradients = tuple([torch.empty_like(arrays[i]) for i in wanted])
@@ -99,16 +105,14 @@ class _Fused(torch.autograd.Function):
         )
         is_direct = is_direct and is_unwatched() and is_plain and is_ordinary(upstream)
         if is_direct and ctx.early is not None:
-            # They are handed over, so another pass computes them anew, to the same bits.
+            # Autograd takes ownership of them, so a second backward pass recomputes the same bits.
             gradients, ctx.early = ctx.early or launch.evaluate(recipe, arrays, dtype, wanted)[1], ()
             for gradient in gradients:
                 launch.rescale(gradient, upstream)
         elif is_direct:
             gradients = launch.evaluate(recipe, arrays, dtype, wanted, upstream)[1]
         elif is_plain:
-            gradients = torch.ops.lossfold.gradients(
-                upstream, list(wanted), *ops.packed(recipe, arrays, dtype)
-            )
+            gradients = ops.gradients(upstream, list(wanted), *ops.packed(recipe, arrays, dtype))
         else:
             gradients = _differentiable_gradients(recipe, arrays, dtype, wanted, upstream)
         results: list[Tensor | None] = [None] * (1 + len(arrays))
@@ -117,7 +121,7 @@ class _Fused(torch.autograd.Function):
         return tuple(results)
 
 
-# Without Function.apply's checks for torch.func, which its callers have made.
+# Skips the checks for torch.func in Function.apply, which its callers have already made.
 apply_directly: Callable[..., Tensor] = super(torch.autograd.Function, _Fused).apply
 
 
@@ -126,21 +130,22 @@ def _through_autograd(*call: Any) -> Any:
     return _Fused.apply(_step(recipe, arrays, dtype, is_direct=False), *arrays)
 
 
-# Even without a gradient, so that forward mode on an exported graph is an error, and not zero.
-ops.LIBRARY.impl("reduce", _through_autograd, "Autograd")
+# This applies even if no input requires a gradient, so that forward mode on an exported graph raises instead
+# of returning zero.
+ops.LIBRARY.impl(ops.reduce, _through_autograd, "Autograd")
 
 
 def reduce(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Any:
-    """One differentiable call, by the quickest way that suits what is watching it."""
+    """One differentiable call, by the fastest route that the active transforms and modes allow."""
     if is_transformed():
         if is_dynamo_compiling():
-            from .compiling import composed
+            from .compiling_transforms import composed
 
             return composed(*ops.packed(recipe, arrays, dtype))
         return transforms.composed(recipe, arrays, dtype)
     tensors = launch.tensors_of(arrays)
     if not (is_unwatched() and all(map(is_ordinary, tensors))):
-        return torch.ops.lossfold.reduce(*ops.packed(recipe, arrays, dtype))
+        return ops.reduce(*ops.packed(recipe, arrays, dtype))
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return apply_directly(_step(recipe, arrays, dtype, is_direct=True), *arrays)
     return launch.evaluate(recipe, arrays, dtype)[0]

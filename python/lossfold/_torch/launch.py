@@ -1,4 +1,4 @@
-"""Runs kernels on ordinary tensors: picks a plan and allocates. It knows no autograd."""
+"""Runs kernels on ordinary tensors: picks a plan and allocates the outputs, below autograd."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,10 +9,11 @@ from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda  # type: ignore[attr-defined]
 
 from .. import _C
+from .._arrays.views import is_in_memory
 from .._compile import plans
 from .._compile.call import NONE, Recipe
+from .._compile.call_types import NUMBER
 from .._compile.plans import HOST
-from .._compile.source import NUMBER
 
 Arrays: TypeAlias = tuple[Any, ...]  # Tensors on one device, and floats.
 
@@ -30,7 +31,7 @@ def number_of(device: torch.device) -> int:
 
 
 def placement(device: torch.device) -> tuple[Callable[[], int], Callable[[int], object] | None]:
-    """What gives the current stream or the number of threads, and what allocates a GPU's scratch."""
+    """Two functions: one returns the current stream or the thread count, and one allocates GPU scratch."""
     if device.type != "cuda":
         return torch.get_num_threads, None
     new_storage: Callable[..., object] = torch._C.StorageBase.__new__
@@ -41,20 +42,20 @@ def placement(device: torch.device) -> tuple[Callable[[], int], Callable[[int], 
 
 
 class Launcher:
-    """A plan, with what it needs of PyTorch on its device."""
+    """A plan, bound to PyTorch's allocator and current stream on one device."""
 
     def __init__(self, plan: _C.Plan, device: torch.device, dtype: torch.dtype) -> None:
         self.run = plan.run
         self.result_shape = plan.result_shape
         self.new = functools.partial(torch.empty, dtype=dtype, device=device)
-        # As torch.compile allocates: on the current device, and in a third of the dispatcher's time.
+        # torch.compile's allocator takes a third of the dispatcher's time, on the current device only.
         empty = _empty_strided_cuda if device.type == "cuda" else _empty_strided_cpu
         self.new_number: Callable[[], Tensor] = functools.partial(empty, (), (), dtype)
         self.place, self.allocate = placement(device)
         self.device = number_of(device)
 
     def total(self, arrays: Arrays, gradients: tuple[Tensor, ...] = ()) -> Tensor:
-        """Of a plan for one number, on the CPU or the current GPU."""
+        """Runs a plan whose result is one number, on the CPU or the current GPU."""
         value = self.new_number()
         self.run(arrays, value, gradients, None, self.place(), self.allocate)
         return value
@@ -67,12 +68,18 @@ def launcher_for(
     dtype: torch.dtype,
     device: torch.device,
     wanted: tuple[int, ...] = (),
-    scaled: bool = False,
+    takes_upstream: bool = False,
     by: tuple[int, ...] = (),
 ) -> Launcher:
     number = number_of(device)
     plan = plans.make_plan(
-        recipe, tuple(map(element_name, types)), element_name(dtype), number, wanted, scaled, by
+        recipe,
+        tuple(map(element_name, types)),
+        element_name(dtype),
+        number,
+        wanted,
+        takes_upstream=takes_upstream,
+        by=by,
     )
     return Launcher(plan, device, dtype)
 
@@ -82,26 +89,36 @@ def tensors_of(arrays: Arrays) -> list[Tensor]:
 
 
 def new_elements(arrays: Arrays, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """For a value of each element, in the memory format of an operand of that shape."""
+    """An uninitialized tensor of that shape, in the memory format of an operand that has the shape."""
     tensors = tensors_of(arrays)
     model = next((tensor for tensor in tensors if tensor.shape == shape), None)
     return tensors[0].new_empty(shape, dtype=dtype) if model is None else torch.empty_like(model, dtype=dtype)
 
 
-def is_in_memory(tensor: Tensor) -> bool:
-    """Whether its values lie at its address.
+def refuse_all_pairs(shapes: list[list[Any]], of_rows: bool) -> None:
+    """Raises for a column against a vector, as the launch would. It adds no guard on symbolic extents."""
+    known = [
+        [each.node.hint if isinstance(each, torch.SymInt) else each for each in shape] for shape in shapes
+    ]
+    if not any(None in shape for shape in known):  # Otherwise the check is left to the launch.
+        _C.refuse_all_pairs(known, of_rows)
 
-    A lazy negation's do not. A zero tensor, a meta tensor and the wrappers of `torch.func` have no memory:
-    asking for their address fails, or gives their offset from null.
-    """
-    try:
-        return tensor.data_ptr() != tensor.storage_offset() * tensor.element_size() and not tensor.is_neg()
-    except RuntimeError:
-        return False
+
+def save_arrays(ctx: Any, arrays: Arrays) -> list[Tensor | None]:
+    """Saves an autograd function's tensors and numbers for `saved_arrays`. Returns the saved tensors."""
+    ctx.numbers = [None if isinstance(array, Tensor) else array for array in arrays]
+    tensors = [array if isinstance(array, Tensor) else None for array in arrays]
+    ctx.save_for_backward(*tensors)
+    return tensors
+
+
+def saved_arrays(ctx: Any) -> Arrays:
+    pairs = zip(ctx.saved_tensors, ctx.numbers, strict=True)
+    return tuple([number if tensor is None else tensor for tensor, number in pairs])
 
 
 def readable(array: Any) -> Any:
-    """The array as plain memory."""
+    """The array, or a copy of it if a kernel could not read it at its address."""
     if isinstance(array, Tensor) and not is_in_memory(array):
         return torch.empty_like(array).copy_(array)
     return array
@@ -116,9 +133,10 @@ def evaluate(
     by: tuple[int, ...] = (),
     gradients: tuple[Tensor, ...] | None = None,
 ) -> tuple[Any, tuple[Tensor, ...]]:
-    """The value and the `wanted` gradients, or given an `upstream` gradient those alone.
+    """Returns the value and the `wanted` gradients. Given an `upstream` gradient, the value is None.
 
-    With `by`, the value is the derivative by those one or two arrays.
+    With `by`, the value is the partial derivative by those one or two arrays. `gradients` are the tensors
+    to write to, which are otherwise allocated.
     """
     types = tuple([None if type(array) is float else array.dtype for array in arrays])
     device = next(array for array in arrays if type(array) is not float).device
@@ -149,6 +167,7 @@ def _evaluate_flattened(
     by: tuple[int, ...],
     gradients: tuple[Tensor, ...],
 ) -> tuple[Any, tuple[Tensor, ...]]:
+    """`evaluate` for tensors with more axes than a kernel takes, which costs copies of them."""
     shapes = [tensor.shape for tensor in tensors_of(arrays)]
     _C.refuse_all_pairs(shapes, False)
     shape = torch.broadcast_shapes(*shapes)
@@ -170,9 +189,9 @@ def _rescaler(gradient: torch.dtype, upstream: torch.dtype, device: int) -> _C.R
 
 
 def rescale(gradient: Tensor, upstream: Tensor) -> None:
-    """Multiplies a gradient from `evaluate` in place, without waiting.
+    """Multiplies a gradient from `evaluate` in place by `upstream`, without synchronizing the stream.
 
-    A factor of 1 touches no memory, and one of 0 clears NaN too.
+    A factor of 1 touches no memory, and a factor of 0 turns NaN into zero too.
     """
     if gradient.is_cuda:
         device = gradient.get_device()

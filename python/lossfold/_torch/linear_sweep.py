@@ -9,14 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._compile.call import ROW
 from . import launch, ops
 
-LAYER = 3  # The hidden state, the weight and the bias come before the loss's other tensors.
+LAYER = 3  # The number of the layer's tensors (hidden state, weight, bias), which precede the loss's.
 
 
 def _operand_type(product: torch.dtype, dtype: torch.dtype, device: torch.device) -> torch.dtype:
-    """`product`, where the device can multiply it into a result of the wider `dtype`."""
+    """`product` if the device can multiply such matrices into a result of `dtype`, and otherwise `dtype`."""
     if device.type != "cuda":
         return dtype
     return dtype if product == torch.bfloat16 and torch.cuda.get_device_capability(device)[0] < 8 else product
@@ -30,7 +29,7 @@ def _multiply(result: Tensor, a: Tensor, b: Tensor, adds: bool = False) -> None:
 
 
 def _part(tensor: Tensor, rows: slice) -> Tensor:
-    """A tensor with one row serves them all."""
+    """The chunk's rows of a tensor. A tensor with one row is shared by all rows."""
     return tensor if tensor.shape[0] == 1 else tensor[rows]
 
 
@@ -42,7 +41,7 @@ class _LayerGradients:
         self._by_hidden, self._by_weight, self._by_bias = (
             gradient if is_wanted else None for gradient, is_wanted in zip(gradients, wanted, strict=True)
         )
-        # Small slopes would underflow in float16. So they are counted in a unit that follows the largest.
+        # Small slopes would underflow in float16. So they are divided by a unit that tracks the largest.
         is_half = weight.dtype == torch.float16
         self._unit = weight.new_full((), 2.0**-100, dtype=torch.float32) if is_half else None
 
@@ -52,7 +51,7 @@ class _LayerGradients:
         if self._by_hidden is None and self._by_weight is None:
             return
         slopes = self._narrowed(slopes, is_first=rows.start == 0)
-        # A row that was dropped has slopes of zero, which would not hide a NaN in the other operand.
+        # A dropped row has slopes of zero, but zero times a NaN in the product's other operand is NaN.
         is_idle = ~slopes.any(1, keepdim=True)
         if self._by_hidden is not None:
             by_state = self._by_hidden[rows]
@@ -80,7 +79,7 @@ class _LayerGradients:
 def empty_results(
     hidden: Tensor, weight: Tensor, tensors: list[Tensor], wanted: list[bool], dtype: torch.dtype
 ) -> list[Tensor]:
-    """For each row's loss, and for a gradient for each flag of `wanted`; that has no elements if false."""
+    """Uninitialized tensors for the rows' losses and for each gradient. An unwanted gradient is empty."""
     shapes = (hidden.shape, weight.shape, weight.shape[:1], *(tensor.shape for tensor in tensors))
     gradients = [shape if is_wanted else (0,) for shape, is_wanted in zip(shapes, wanted, strict=False)]
     return [hidden.new_empty(shape, dtype=dtype) for shape in (hidden.shape[:1], *gradients)]
@@ -94,17 +93,16 @@ def _sweep(
     wanted: list[bool],
     chunk: int,
     product: torch.dtype,
+    position: int,
     *call: Any,
-    position: int = -1,
 ) -> list[Tensor]:
-    """The gradients are those of the rows' sum, or else there is an `upstream` for each row, and no loss.
+    """Each row's loss and the gradients of their sum. Given an `upstream` for each row, only the gradients.
 
-    `call` lacks the logits, whose `position` is by default that of its first row. `product` is the type that
-    the hidden state and the weight are rounded to.
+    `call` lacks the logits, which belong at `position` among its arrays. `product` is the type to which the
+    hidden state and the weight are rounded.
     """
     recipe, others, dtype = ops.unpacked(*call)
-    position = recipe.functor.kinds.index(ROW) if position < 0 else position
-    results = losses, *gradients = empty_results(hidden, weight, call[0], wanted, dtype)
+    results = losses, *gradients = empty_results(hidden, weight, launch.tensors_of(others), wanted, dtype)
     count = hidden.shape[0]
     for result in results if count == 0 else (losses, *gradients[LAYER - 1 :]):
         result.zero_()
@@ -136,7 +134,7 @@ def _sweep(
         arrays.insert(position, logits)
         for place in by_others:
             arrays[place] = arrays[place].to(dtype)  # A gradient has its operand's type.
-        # The slopes take the logits' place.
+        # The slopes overwrite the logits.
         found = {i: logits if i == position else torch.empty_like(arrays[i]) for i in variables}
         scale = None if upstream is None else launch.readable(upstream[rows])
         value, _ = launch.evaluate(
@@ -152,17 +150,23 @@ def _sweep(
     return results
 
 
-def _sweep_without_autocast(hidden: Tensor, *rest: Any, position: int = -1) -> list[Tensor]:
+def _sweep_without_autocast(hidden: Tensor, *rest: Any) -> list[Tensor]:
     with torch.no_grad(), torch.autocast(hidden.device.type, enabled=False):
-        return _sweep(hidden, *rest, position=position)
+        return _sweep(hidden, *rest)
 
 
-ops.define(
-    "linear_sweep",
+def _fake_sweep(
+    hidden: Tensor, weight: Tensor, bias: Any, upstream: Any, wanted: list[bool], *rest: Any
+) -> list[Tensor]:
+    _chunk, _product, _position, *call = rest
+    _, others, dtype = ops.unpacked(*call)
+    return empty_results(hidden, weight, launch.tensors_of(others), wanted, dtype)
+
+
+linear_sweep = ops.define(
+    "linear_sweep.v1",
     "(Tensor hidden, Tensor weight, Tensor? bias, Tensor? upstream, bool[] wanted, int chunk, "
-    f"ScalarType product, {ops.CALL}, *, int position=-1) -> Tensor[]",
+    f"ScalarType product, int position, {ops.CALL}) -> Tensor[]",
     _sweep_without_autocast,
-    lambda hidden, weight, bias, upstream, wanted, chunk, product, *call, position=-1: empty_results(
-        hidden, weight, call[0], wanted, call[3]
-    ),
+    _fake_sweep,
 )

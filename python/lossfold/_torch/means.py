@@ -1,4 +1,4 @@
-"""A mean as a quotient of two sums, which gives it every derivative and lets ranks share it."""
+"""A mean as a quotient of two sums, which autograd can differentiate, and which can be summed over ranks."""
 
 import math
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._compile.call import CLASS_WEIGHTS, LABEL, ONE, Group, Recipe
+from .._compile.call import CLASS_WEIGHTS, LABEL, Group, Recipe
+from .._compile.definitions import ONE
 from .launch import Arrays, tensors_of
 from .ops import element_shape
 
@@ -21,9 +22,9 @@ def divisor_call(recipe: Recipe, arrays: Arrays) -> tuple[Recipe, Arrays]:
     target = arrays[len(kinds) - 1]
     weight = arrays[len(kinds)] if recipe.weighted else None
     mask = arrays[-1] if recipe.masked else None
-    if recipe.ignored is not None:
-        mask = both(mask, target.long() != recipe.ignored)
-    if kinds.endswith(CLASS_WEIGHTS + LABEL):
+    if recipe.ignore_index is not None:
+        mask = both(mask, target.long() != recipe.ignore_index)
+    if kinds[-2:] == (CLASS_WEIGHTS, LABEL):
         # Where a label is out of range the loss is NaN anyway.
         class_weights = arrays[len(kinds) - 2].reshape(-1)
         of_labels = class_weights[target.long().clamp(0, class_weights.shape[0] - 1)]
@@ -32,12 +33,20 @@ def divisor_call(recipe: Recipe, arrays: Arrays) -> tuple[Recipe, Arrays]:
     if not recipe.ignore_nan or not isinstance(target, Tensor):
         target = tensors_of(arrays)[0].new_full((), target if recipe.ignore_nan else 0, dtype=torch.float32)
     filters = tuple(array for array in (weight, mask) if array is not None)
-    summing = recipe.summed()
-    counting = Recipe(ONE, (), *summing[2:5], weight is not None, mask is not None, recipe.ignore_nan)
+    counting = Recipe(
+        ONE,
+        reduction=recipe.summed().reduction,
+        dims=recipe.dims,
+        keepdim=recipe.keepdim,
+        weighted=weight is not None,
+        masked=mask is not None,
+        ignore_nan=recipe.ignore_nan,
+    )
     return counting, (target.detach().expand(element_shape(recipe, arrays)), *filters)
 
 
 def both(mask: Any, keep: Tensor) -> Tensor:
+    """The conjunction of two masks. The first may be None."""
     return keep if mask is None else keep & (mask != 0)
 
 
@@ -48,7 +57,7 @@ def sum_over_ranks(local: Tensor, group: Group) -> Tensor:
 
 
 class SumOverRanks(torch.autograd.Function):
-    """Its gradient is multiplied by `factor`."""
+    """An all-reduce whose backward pass only multiplies the local gradient by `factor`."""
 
     @staticmethod
     def forward(ctx: Any, local: Tensor, group: Group, factor: int) -> Tensor:
@@ -64,7 +73,7 @@ def finish(total: Tensor, kept: Tensor | None, group: Group) -> Tensor:
     """`total / kept`, or `total` alone, over all the ranks of `group`."""
     if group is not None:
         local = torch.stack([total] if kept is None else [total, kept]).double()
-        # Each rank holds a part of the gradient, and DDP averages the parts where they should be added.
+        # Each rank holds a part of the gradient, and DDP averages the parts, though they should be added.
         shared = SumOverRanks.apply(local, group, torch.distributed.get_world_size(group))
         total, kept = shared[0], None if kept is None else shared[1]
     if kept is None:

@@ -1,6 +1,7 @@
 """The kernels as registered operators, for torch.compile and whatever else watches the dispatcher.
 
-An operator's arguments spell out the whole call, so an exported graph needs nothing else.
+An operator's arguments describe the whole call, so an exported graph needs nothing else. Stored graphs pin
+each schema: to change one, define a new overload, and move the old one to `lossfold._stored`.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,25 +11,39 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import _C
-from .._compile.call import NONE, Functor, Recipe
+from .._compile.call import NONE, REDUCTIONS, Recipe, one_of
+from .._compile.definitions import definition_of
 from . import launch
 from .launch import Arrays
 
 LIBRARY = torch.library.Library("lossfold", "DEF")
 
+# The arguments that `packed` returns.
 CALL = (
-    "Tensor[] tensors, float[] numbers, bool[] is_tensor, ScalarType dtype, "
-    "str name, str type, str kinds, str source, float[] parameters, int reduction, int[] dims, bool keepdim, "
-    "bool weighted, bool masked, bool ignore_nan, int axis, int? ignored"
+    "Tensor[] tensors, float[] numbers, bool[] is_tensor, ScalarType dtype, str description, "
+    "float[] options, str reduction, int[] dims, bool keepdim, bool weighted, bool masked, bool ignore_nan, "
+    "int axis, int? ignore_index"
 )
 
 
 def packed(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> tuple[Any, ...]:
-    is_tensor = [isinstance(array, Tensor) for array in arrays]
-    numbers = [array for array in arrays if not isinstance(array, Tensor)]
-    options = (list(recipe.parameters), recipe.reduction, list(recipe.dims), *recipe[4:])
-    return launch.tensors_of(arrays), numbers, is_tensor, dtype, *recipe.functor[:4], *options
+    """A call as an operator's arguments."""
+    return (
+        launch.tensors_of(arrays),
+        [array for array in arrays if not isinstance(array, Tensor)],
+        [isinstance(array, Tensor) for array in arrays],
+        dtype,
+        recipe.functor.description,
+        list(recipe.options),
+        recipe.reduction,
+        list(recipe.dims),
+        recipe.keepdim,
+        recipe.weighted,
+        recipe.masked,
+        recipe.ignore_nan,
+        recipe.axis,
+        recipe.ignore_index,
+    )
 
 
 def unpacked(
@@ -36,31 +51,35 @@ def unpacked(
     numbers: Sequence[float],
     is_tensor: Sequence[bool],
     dtype: torch.dtype,
-    *rest: Any,
+    description: str,
+    options: Sequence[float],
+    reduction: str,
+    dims: Sequence[int],
+    *other_fields: Any,
 ) -> tuple[Recipe, Arrays, torch.dtype]:
+    """The inverse of `packed`."""
+    functor = definition_of(description).functor
+    reduction = one_of(reduction, REDUCTIONS, "reduction")
+    recipe = Recipe(functor, tuple(options), reduction, tuple(dims), *other_fields)
+    return recipe, interleaved(tensors, numbers, is_tensor), dtype
+
+
+def interleaved(tensors: Sequence[Tensor], numbers: Sequence[float], is_tensor: Sequence[bool]) -> Arrays:
     sources = (iter(numbers), iter(tensors))
-    parameters, reduction, dims, *options = rest[4:]
-    recipe = Recipe(Functor(*rest[:4]), tuple(parameters), reduction, tuple(dims), *options)
-    return recipe, tuple(next(sources[flag]) for flag in is_tensor), dtype
+    return tuple([next(sources[flag]) for flag in is_tensor])
 
 
-def define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Registers an operator, and returns its overload."""
     LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
     LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"lossfold::{name}", fake, lib=LIBRARY)
-
-
-def refuse_all_pairs(shapes: list[list[Any]], of_rows: bool) -> None:
-    """The core's check for a column against a vector. It reads symbolic extents without guarding on them."""
-    known = [
-        [each.node.hint if isinstance(each, torch.SymInt) else each for each in shape] for shape in shapes
-    ]
-    if not any(None in shape for shape in known):  # Else only the kernel's launch can tell.
-        _C.refuse_all_pairs(known, of_rows)
+    operator, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.lossfold, operator), overload or "default")
 
 
 def _broadcast(shapes: list[list[int]], of_rows: bool = False) -> list[int]:
-    """Equal shapes are spared PyTorch's function, which takes as long as a small loss."""
+    """Equal shapes skip `torch.broadcast_shapes`, which takes as long as a small loss."""
     if all(shape == shapes[0] for shape in shapes):
         return shapes[0]
     if is_dynamo_compiling():
@@ -68,12 +87,12 @@ def _broadcast(shapes: list[list[int]], of_rows: bool = False) -> list[int]:
 
         refuse_all_pairs_in_graph(shapes, of_rows)
     else:
-        refuse_all_pairs(shapes, of_rows)
+        launch.refuse_all_pairs(shapes, of_rows)
     return list(torch.broadcast_shapes(*shapes))
 
 
 def element_shape(recipe: Recipe, arrays: Arrays) -> list[int]:
-    """The shape of the call's elements, or of its rows without their axis."""
+    """The shape of the unreduced result: one item for each element, or for each row of a row loss."""
     functor = recipe.functor
     shapes = [(functor.is_row(i), array.shape) for i, array in enumerate(arrays) if isinstance(array, Tensor)]
     elements = [list(shape) for is_row, shape in shapes if not is_row]
@@ -109,19 +128,21 @@ def _fake_gradients(upstream: Tensor, wanted: list[int], *call: Any) -> list[Ten
 
 
 def _refuse(why: str, array: Tensor, upstream: Tensor) -> Tensor:
-    """Stands for a gradient that does not exist. Taking `upstream` keeps it in the backward pass."""
+    """Raises in place of a gradient that does not exist. `upstream` keeps the node in the backward graph."""
     raise NotImplementedError(why)
 
 
-define("reduce", f"({CALL}) -> Tensor", lambda *call: _evaluate(call)[0], _fake_value)
-define("gradients", f"(Tensor upstream, int[] wanted, {CALL}) -> Tensor[]", _gradients, _fake_gradients)
-define(
-    "partial",
+reduce: Any = define("reduce.v1", f"({CALL}) -> Tensor", lambda *call: _evaluate(call)[0], _fake_value)
+gradients: Any = define(
+    "gradients.v1", f"(Tensor upstream, int[] wanted, {CALL}) -> Tensor[]", _gradients, _fake_gradients
+)
+partial: Any = define(
+    "partial.v1",
     f"(int[] by, {CALL}) -> Tensor",
     lambda by, *call: _evaluate(call, by=tuple(by))[0],
     lambda by, *call: _fake_value(*call),
 )
-define(
+refuse: Any = define(
     "refuse",
     "(str why, Tensor array, Tensor upstream) -> Tensor",
     _refuse,

@@ -1,4 +1,4 @@
-"""Operands that are spread over ranks as DTensors."""
+"""Calls whose operands are DTensors, sharded over ranks."""
 
 import math
 import sys
@@ -17,7 +17,7 @@ def is_dtensor(array: object) -> bool:
 
 
 def on_shards(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
-    """Each rank takes its part of the first DTensor's elements or rows. A row that is split is gathered."""
+    """Each rank computes its shard of the first DTensor's elements or rows. A sharded row is gathered."""
     from torch.distributed.tensor import DTensor, Replicate, Shard
 
     elements, arrays = transforms.with_full_shapes(recipe.unreduced(), arrays)
@@ -47,7 +47,7 @@ def on_shards(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
         return DTensor.from_local(values, mesh, placements(False), shape=torch.Size(shape), stride=strides)
 
     local = tuple(local_part(position, array) for position, array in enumerate(arrays))
-    divides = recipe.reduction == MEAN and recipe.filters()
+    divides = recipe.divides_by_weight()
     weights = joined(*means.divisor_call(elements, local)) if divides else None
     if recipe.reduction == MEAN and not divides:  # DTensor's own mean needs parts of equal size.
         total = transforms.reduce_elements(recipe.summed(), joined(elements, local), None)

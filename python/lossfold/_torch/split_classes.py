@@ -6,25 +6,45 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._compile.call import CLASS_WEIGHTS, MEAN, NONE, PARAMETER, Call, Functor, Group, Recipe
-from .._compile.options import options_first, with_option_operands
+from .._compile.call import CLASS_WEIGHTS, LABEL, MEAN, NONE, OPTION, PER_ROW, ROW, Call, Group, Recipe
+from .._compile.definitions import library_functor
+from .._compile.describe import CROSS_ENTROPY_DEFAULTS, with_option_operands
 from . import fused, means, ops
+from .launch import save_arrays, saved_arrays
 
-_STATISTICS = Functor("cross_entropy", "python::rank_statistics", "ppprrinnnn")
-_LOSS = options_first(Functor("cross_entropy", "python::cross_entropy_of_ranks", "rrrrnnn"), 4)
-
-# Positions among the operands of _STATISTICS.
-_SHARED_OPTIONS = (0, 1)
-_FACTORS = [6, 7, 8, 9]
+_FACTOR_NAMES = ("of_largest", "of_others", "of_logit", "of_spread")
+_STATISTICS_OPERANDS = {
+    **dict.fromkeys(("scale", "cap", "smooths"), OPTION),
+    **dict.fromkeys(("logits", "weights"), ROW),
+    "label": LABEL,
+    **dict.fromkeys(_FACTOR_NAMES, PER_ROW),
+}
+_LOSS_OPERANDS = {
+    **dict.fromkeys(("smoothing", "scale", "cap", "z_loss"), OPTION),
+    **dict.fromkeys(("largest", "others", "spread", "weights"), ROW),
+    **dict.fromkeys(("logit", "weight", "classes"), PER_ROW),
+}
+_STATISTICS = library_functor(
+    "cross_entropy",
+    "python::rank_statistics",
+    tuple(_STATISTICS_OPERANDS.values()),
+    variant={"stage": "one rank"},
+)
+_LOSS = library_functor(
+    "cross_entropy",
+    "detail::options_first<python::cross_entropy_of_ranks>",
+    tuple(_LOSS_OPERANDS.values()),
+    variant={"stage": "all ranks"},
+)
+_FACTORS = [list(_STATISTICS_OPERANDS).index(name) for name in _FACTOR_NAMES]
+_SHARED_OPTIONS = [list(_STATISTICS_OPERANDS).index(name) for name in ("scale", "cap")]
 
 
 def _gradients(recipe: Recipe, operands: tuple[Any, ...], factors: Tensor, wanted: list[int]) -> list[Tensor]:
-    """Of the statistics times `factors`. The mask is the last of the `operands`."""
+    """The gradients of the sum of the statistics times `factors`. The last of the `operands` is the mask."""
     arrays = (*operands[:-1], *factors.unbind(), operands[-1])
     ones = factors.new_ones(()).expand(factors.shape[1:])
-    found: list[Tensor] = torch.ops.lossfold.gradients(
-        ones, wanted, *ops.packed(recipe, arrays, factors.dtype)
-    )
+    found: list[Tensor] = ops.gradients(ones, wanted, *ops.packed(recipe, arrays, factors.dtype))
     return found
 
 
@@ -34,8 +54,7 @@ class _Statistics(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, recipe: Recipe, dtype: torch.dtype, classes: Group, *operands: Any) -> Tensor:
         ctx.recipe, ctx.classes = recipe, classes
-        ctx.numbers = [None if isinstance(each, Tensor) else each for each in operands]
-        ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in operands])
+        save_arrays(ctx, operands)
         mask = operands[-1]
         factors = mask.new_ones((), dtype=dtype).expand(len(_FACTORS), *mask.shape)
         return torch.stack(_gradients(recipe, operands, factors, _FACTORS))
@@ -44,12 +63,7 @@ class _Statistics(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled() and not torch.compiler.is_compiling():
             raise NotImplementedError("lossfold: the row loss cross_entropy has no second derivatives")
-        operands = tuple(
-            [
-                number if tensor is None else tensor
-                for tensor, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)
-            ]
-        )
+        operands = saved_arrays(ctx)
         wanted = [position for position, is_wanted in enumerate(ctx.needs_input_grad[3:]) if is_wanted]
         results: list[Tensor | None] = [None] * len(operands)
         for position, gradient in zip(
@@ -62,7 +76,7 @@ class _Statistics(torch.autograd.Function):
 
 
 def _of_each_rank(own: Tensor, classes: Group) -> Tensor:
-    """Every rank's tensor, along a new first axis. Only this rank's has a gradient."""
+    """Every rank's tensor, along a new first axis. Only this rank's part has a gradient."""
     ranks = torch.arange(torch.distributed.get_world_size(classes), device=own.device)
     is_own = (ranks == torch.distributed.get_rank(classes)).view(-1, *[1] * own.dim())
     table: Tensor = means.SumOverRanks.apply(own.double().where(is_own, 0), classes, 1)
@@ -70,13 +84,13 @@ def _of_each_rank(own: Tensor, classes: Group) -> Tensor:
 
 
 def split_cross_entropy(call: Call, dtype: torch.dtype) -> Tensor:
-    """Every rank gets the whole loss, and the gradient by its own logits. No rank waits for its GPU."""
+    """Every rank gets the whole loss, and the gradient by its own logits. Nothing synchronizes a stream."""
     recipe, arrays, group, classes = with_option_operands(call)
     rows = ops.element_shape(recipe, arrays)
-    first, arity = recipe.functor.kinds.count(PARAMETER), len(recipe.functor.kinds)
-    smoothing, scale, cap, z_loss = arrays[:first] or call.recipe.parameters
+    first, arity = recipe.functor.kinds.count(OPTION), len(recipe.functor.kinds)
+    smoothing, scale, cap, z_loss = arrays[:first] or CROSS_ENTROPY_DEFAULTS
     logits, labels, filters = arrays[first], arrays[arity - 1].long(), arrays[arity:]
-    mask = means.both(filters[-1] if recipe.masked else None, labels != recipe.ignored).expand(rows)
+    mask = means.both(filters[-1] if recipe.masked else None, labels != recipe.ignore_index).expand(rows)
     count = logits.shape[recipe.axis]
     has_weights = CLASS_WEIGHTS in recipe.functor.kinds
     weights = arrays[first + 1] if has_weights else logits.new_ones(())
@@ -101,7 +115,7 @@ def split_cross_entropy(call: Call, dtype: torch.dtype) -> Tensor:
     checked = [option.detach() if isinstance(option, Tensor) else option for option in (scale, cap)]
     of_ranks = (largest.detach(), others, spread, rank_weights.view(-1, *[1] * len(rows)))
     row_weight = filters[:1] if recipe.weighted else ()
-    summing = Recipe(_LOSS, (), *recipe.summed()[2:6], masked=True, axis=0)
+    summing = recipe.summed().replace(functor=_LOSS, masked=True, axis=0, ignore_index=None)
     total = fused.reduce(
         summing,
         (smoothing, *checked, z_loss, *of_ranks, logit, label_weight, counts.sum(), *row_weight, mask),

@@ -1,7 +1,7 @@
-"""The usual call, with as little Python as can be: a small one on a GPU takes as long as the host does.
+"""The fast path for the usual call. A small call on a GPU is bound by the host, so this runs little Python.
 
-It reduces an elementwise loss to one number, on ordinary tensors that are all float32 or all float64,
-on the CPU or the current GPU.
+The usual call reduces an elementwise loss to one number, on ordinary tensors that are all float32 or all
+float64, on the CPU or the current GPU.
 """
 
 import functools
@@ -16,6 +16,7 @@ from torch._C import (
 )
 from torch.autograd import forward_ad
 
+from .._arrays.views import is_in_memory
 from .._compile.call import NONE, Call, Recipe
 from .._compile.plans import HOST
 from . import fused, launch
@@ -60,8 +61,8 @@ def try_usual(call: Call) -> Tensor | None:
         if (
             type(array) is not Tensor
             or array.is_neg()
-            # With no offset, a tensor that has no memory is a null pointer, which the plan refuses.
-            or (array.storage_offset() and not launch.is_in_memory(array))
+            # A tensor with no memory and no offset has a null pointer, which the plan refuses below.
+            or (array.storage_offset() and not is_in_memory(array))
             or (array is not first and (array.dtype is not dtype or array.device != device))
         ):
             return None
@@ -76,8 +77,7 @@ def try_usual(call: Call) -> Tensor | None:
     try:
         return fused.apply_directly(step, *arrays) if wanted else usual.total(arrays)
     except (RuntimeError, ValueError):
-        if all(
-            not array.is_nested and launch.is_in_memory(array) and array.dim() <= MAX_RANK for array in arrays
-        ):
+        # Checking for these rare tensors beforehand would slow every call. The general path handles them.
+        if all(not array.is_nested and is_in_memory(array) and array.dim() <= MAX_RANK for array in arrays):
             raise
         return None

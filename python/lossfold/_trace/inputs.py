@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._arrays import array_like
 from .._arrays.linear import Linear
+from .._arrays.views import shape_of as shape_of
 from .._arrays.views import view_of
 from .._compile import elements
 from .._losses.loss import HAS_TORCH
@@ -97,10 +98,6 @@ def kind_of(given: Any) -> Kind:
         return Kind(NUMPY, given.dtype, len(given.shape) > 0)
     view = view_of(given)
     return Kind(NUMPY, view.element, len(view.shape) > 0)
-
-
-def shape_of(array: Any) -> tuple[int, ...]:
-    return tuple(array.shape) if hasattr(array, "shape") else view_of(array).shape
 
 
 def element_named(given: Any) -> str | None:

@@ -4,10 +4,10 @@ import operator
 from typing import Any, NamedTuple
 
 from .._compile import graph
-from .._compile.call import CLASS_WEIGHTS, LABEL, MEAN, NONE, SUM, Call, Functor, describe
+from .._compile.call import CLASS_WEIGHTS, LABEL, MEAN, NONE, SUM, Call, Functor
+from .._compile.describe import describe, with_option_operands
 from .._compile.elements import FLOAT64, INT64, is_integer, is_real
 from .._compile.graph import Node, Op, Role, node
-from .._compile.options import with_option_operands
 from .._losses import elementwise as _elementwise
 from .._losses import rows as _rows
 from . import along_rows, elementwise, tape
@@ -42,7 +42,7 @@ def _described(name: str, given: list[Any], keywords: dict[str, Any]) -> Call:
     )
     if name == tape.TRACED:
         how = named.pop("reduction", "mean"), named.pop("axis", -1)
-        return describe(Functor(name, "", ""), tuple(operands), (), *how, **named)
+        return describe(Functor(name, "", ()), tuple(operands), (), *how, **named)
     loss = getattr(_elementwise, name, None) or getattr(_rows, name, None)
     require(
         loss is not None, "a CustomLoss cannot be called in a traced function. Write its formula in Python."
@@ -64,8 +64,8 @@ def _of_rows(d: Dialect, call: Call, arrays: list[Node], ignored: Any) -> Node:
             "Use `@lossfold.row_loss`, and name labels in its `per_row`.",
         )
         arguments.append(graph.convert(array, INT64 if kind == LABEL else element))
-    value = node(Op.ROW_LOSS, *arguments, element=element, detail=functor.type)
-    if call.recipe.ignored is None:
+    value = node(Op.ROW_LOSS, *arguments, element=element, detail=functor.description)
+    if call.recipe.ignore_index is None:
         return value
     require(
         call.recipe.reduction != MEAN or CLASS_WEIGHTS not in functor.kinds,
@@ -88,11 +88,11 @@ def call_loss(d: Dialect, name: str, given: list[Any], keywords: dict[str, Any])
     if name == tape.TRACED:
         (value,) = arrays
     elif recipe.functor.of_rows():
-        value = _of_rows(d, call, arrays, keywords.get("ignore_index", recipe.ignored))
+        value = _of_rows(d, call, arrays, keywords.get("ignore_index", recipe.ignore_index))
     else:
         has_long_integers = not any(is_real(array.element) for array in arrays if array.role > Role.NUMBER)
         reals = [graph.convert(array, FLOAT64) for array in arrays] if has_long_integers else d.reals(*arrays)
-        value = node(Op.LOSS, *reals, detail=recipe.functor.type)
+        value = node(Op.LOSS, *reals, detail=recipe.functor.description)
     require(
         (recipe.axis == -1 or (recipe.axis == 0 and "axis" not in keywords))
         and recipe.dims in ((), (-1,) if value.role == Role.ROW else ()),

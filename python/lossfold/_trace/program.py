@@ -7,20 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _C
-from .._compile import emitter, graph
+from .._compile import graph
 from .._compile.call import (
     ELEMENT,
+    INTEGER,
+    INTEGER_OPTION,
     LABEL,
-    PARAMETER,
+    OPTION,
     PER_ROW,
-    ROW_PARAMETER,
-    TRACED,
-    TRACED_IN_DOUBLE,
-    WHOLE,
-    WHOLE_PARAMETER,
+    ROW_OPTION,
     Functor,
     constant_in_graphs,
 )
+from .._compile.definitions import traced_functor
 from .._compile.elements import FLOAT32, FLOAT64, is_integer, is_real
 from .._compile.graph import Node, Op, Role
 from . import integers, rewrites
@@ -34,7 +33,7 @@ MAX_ROW_OPERATIONS = 200  # A row is computed anew wherever it is used, so each 
 MAX_REDUCTIONS = 16
 _MAX_NUMBERS = 64  # They travel among a kernel's parameters, of which a GPU takes 4 KiB.
 
-_AS_INTEGER = {ELEMENT: WHOLE, PARAMETER: WHOLE_PARAMETER, PER_ROW: LABEL}
+_AS_INTEGER = {ELEMENT: INTEGER, OPTION: INTEGER_OPTION, PER_ROW: LABEL}
 _UNCOUNTED = (Op.CONVERT, Op.ROUND, Op.DETACH)
 
 Reader = Callable[[Sequence[Any]], float]
@@ -120,7 +119,7 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
     given = dict(job.operands)
     arrays = {each.detail: each.role for each in graph.in_order(result) if each.op == Op.ARRAY}
     brought = {
-        position: ROW_PARAMETER if role == Role.ROW else PARAMETER
+        position: ROW_OPTION if role == Role.ROW else OPTION
         for position, role in sorted(arrays.items())
         if position not in given
     }
@@ -130,26 +129,27 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
         raise too_large(f"{limit} arrays, counting those that it reads")
 
     result, working = _lowered(result)
-    name = TRACED_IN_DOUBLE if working == FLOAT64 else TRACED
-    try:
-        source = emitter.emit(
-            result, name, tuple(operands), "".join(operands.values()), working, not job.is_kernel
-        )
-    except OverflowError as error:
-        raise TraceError(str(error)) from None
-    kinds = "".join(_AS_INTEGER[kind] if at in source.exact else kind for at, kind in operands.items())
+    integers_read = {
+        each.detail for each in graph.in_order(result) if each.op == Op.ARRAY and not is_real(each.element)
+    }
+    kinds = tuple(_AS_INTEGER[kind] if at in integers_read else kind for at, kind in operands.items())
+    changing = graph.changing_numbers(result)
     numbers = [
         reader
-        for each in source.numbers
+        for each in changing
         for reader in (_halves if is_integer(each.element) else lambda read: [read])(graph.evaluator(each))
     ]
     room = limit - len(operands) if job.is_kernel else _MAX_NUMBERS
-    are_reals = all(is_real(each.element) for each in source.numbers)
+    are_reals = all(is_real(each.element) for each in changing)
     if numbers and (len(numbers) > room or (job.is_kernel and not are_reals)):
         raise _TooManyNumbers
     if job.is_kernel:
-        kinds = PARAMETER * len(numbers) + kinds
-    functor = Functor(job.name, name, kinds, source.text, value.element)
+        kinds = (OPTION,) * len(numbers) + kinds
+    try:
+        steps = graph.flattened(result, tuple(operands), numbers_are_operands=job.is_kernel)
+    except OverflowError as error:
+        raise TraceError(str(error)) from None
+    functor = traced_functor(job.name, kinds, value.element, working == FLOAT64, steps)
     return Program(
         functor, tuple(operands), tuple(numbers), not all(map(operator.itemgetter(-1), job.tape[-1]))
     )

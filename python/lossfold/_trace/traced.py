@@ -8,20 +8,20 @@ from typing import Any, overload
 
 from .._arrays.hessian import as_variable
 from .._arrays.labels import with_trailing_axes
+from .._arrays.views import shape_of
 from .._compile.call import (
     ELEMENT,
-    PARAMETER,
+    OPTION,
     PER_ROW,
     REDUCTIONS,
     ROW,
-    ROW_PARAMETER,
+    ROW_OPTION,
     Array,
     Call,
     Recipe,
-    describe,
 )
+from .._compile.describe import describe
 from .._losses.loss import Loss
-from .inputs import shape_of
 from .program import most_operands
 from .tracer import Parameter, Tracer
 from .vocabulary import KEYWORDS_OF_EVERY_LOSS
@@ -69,7 +69,7 @@ class TracedLoss(Loss[...]):
         def kind(name: str) -> str:
             may_be_row = per_row is not None and name not in per_row
             if name in self.keywords:
-                return ROW_PARAMETER if may_be_row else PARAMETER
+                return ROW_OPTION if may_be_row else OPTION
             return ROW if may_be_row else PER_ROW if self._of_rows else ELEMENT
 
         declared = [Parameter(name, kind(name), name in self._positional) for name in names]
@@ -100,10 +100,10 @@ class TracedLoss(Loss[...]):
         functor, arrays, numbers = self.tracer.trace(values, self.tracer.kinds_of(values))
         reduction = keywords.pop("reduction", "mean")
         axis = keywords.pop("axis", -1) if self._of_rows else -1
-        if ROW_PARAMETER in functor.kinds:
+        if ROW_OPTION in functor.kinds:
             arrays = self._along_axis(arrays, functor.kinds, axis)
         if not keywords and axis == -1 and reduction in REDUCTIONS:  # In half the time that `describe` takes.
-            return Call(Recipe(functor, numbers, REDUCTIONS[reduction]), tuple(arrays))
+            return Call(Recipe(functor, numbers, reduction), tuple(arrays))
         return describe(functor, tuple(arrays), numbers, reduction, axis, **keywords)
 
     def _with_variable_numbers(
@@ -118,7 +118,7 @@ class TracedLoss(Loss[...]):
             },
         )
 
-    def _along_axis(self, arrays: list[Array], kinds: str, axis: int) -> list[Array]:
+    def _along_axis(self, arrays: list[Array], kinds: tuple[str, ...], axis: int) -> list[Array]:
         """A vector that is no operand is one row, which every row shares."""
         rows = [shape_of(array) for array, kind in zip(arrays, kinds, strict=True) if kind == ROW]
         rank = max([len(shape) for shape in rows])
@@ -138,7 +138,7 @@ class TracedLoss(Loss[...]):
             return with_trailing_axes(array, after) if len(shape) == 1 and after else array
 
         return [
-            laid_out(array) if kind == ROW_PARAMETER else array
+            laid_out(array) if kind == ROW_OPTION else array
             for array, kind in zip(arrays, kinds, strict=True)
         ]
 
@@ -148,7 +148,7 @@ def loss(function: Callable[..., Any]) -> Loss[...]:
 
     Parameters with a default, or after `*`, are keywords. One may be a number or an array, and changes
     without compiling; a bool, a string or None chooses a formula. The loss also takes `reduction`, and the
-    keywords that `poisson_nll_loss` lists. It follows the globals, closures and attributes that it reads.
+    keywords that `Loss` lists. It follows the globals, closures and attributes that it reads.
     """
     return TracedLoss(function, None)
 
@@ -164,4 +164,4 @@ def row_loss(function: Callable[..., Any] | None = None, *, per_row: str | Seque
         per_row: The operands and keywords that have one number for each row, such as labels.
     """
     names = (per_row,) if isinstance(per_row, str) else tuple(per_row)
-    return functools.partial(TracedLoss, per_row=names) if function is None else TracedLoss(function, names)
+    return functools.partial(row_loss, per_row=names) if function is None else TracedLoss(function, names)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from .._compile.call import PARAMETER, ROW, ROW_PARAMETER, Array, Functor, constant_in_graphs
+from .._compile.call import OPTION, ROW, ROW_OPTION, Array, Functor, constant_in_graphs
 from .._compile.graph import Role
 from . import inputs, program, tape
 from .inputs import NUMPY_NUMBER, PYTHON, STATIC, Kind
@@ -20,7 +20,7 @@ from .tape import Tape
 
 class Parameter(NamedTuple):
     name: str
-    kind: str  # Of an operand. A keyword is a PARAMETER, or a ROW_PARAMETER if it may be a row.
+    kind: str  # Of an operand. A keyword is a OPTION, or a ROW_OPTION if it may be a row.
     is_positional: bool
 
 
@@ -44,7 +44,7 @@ class Tracer:
         self, function: Callable[..., Any], name: str, parameters: Sequence[Parameter], is_kernel: bool
     ) -> None:
         self._function, self._name, self._parameters, self._is_kernel = function, name, parameters, is_kernel
-        self._keywords = [each.kind for each in parameters if each.kind in (PARAMETER, ROW_PARAMETER)]
+        self._keywords = [each.kind for each in parameters if each.kind in (OPTION, ROW_OPTION)]
         self._of_rows = any(each.kind == ROW for each in parameters)
         self._runs: _Runs | None = None
         self._key = uuid.uuid4().hex
@@ -100,7 +100,7 @@ class Tracer:
     def _operands(self, kinds: tuple[Kind, ...]) -> tuple[tuple[int, str], ...]:
         """The arguments that the functor takes. A keyword that is no array is none of them."""
         return tuple(
-            (position, PARAMETER if parameter.kind == ROW_PARAMETER and not kind.is_row else parameter.kind)
+            (position, OPTION if parameter.kind == ROW_OPTION and not kind.is_row else parameter.kind)
             for position, (parameter, kind) in enumerate(zip(self._parameters, kinds, strict=True))
             if position >= len(self._keywords) or kind.origin not in (STATIC, PYTHON, NUMPY_NUMBER)
         )
@@ -166,7 +166,7 @@ def _kind_of_keyword(value: Any, declared: str) -> Kind:
     if not (isinstance(value, float | int | Real) or inputs.is_array(value)):
         return inputs.ANY_OBJECT
     kind = inputs.kind_of(value)
-    if declared == ROW_PARAMETER and kind.has_axes and math.prod(inputs.shape_of(value)) != 1:
+    if declared == ROW_OPTION and kind.has_axes and math.prod(inputs.shape_of(value)) != 1:
         return Kind(kind.origin, kind.element, True, True)
     return kind
 
@@ -180,7 +180,7 @@ def _input(position: int, parameter: Parameter, kind: Kind) -> tape.Argument:
 
 # torch.compile can pass these functions only constants, and takes only such from them.
 _BY_KEY: "weakref.WeakValueDictionary[str, Tracer]" = weakref.WeakValueDictionary()
-_Fields = tuple[tuple[str, ...], tuple[int, ...], tuple[float, ...]]
+_Fields = tuple[tuple[Any, ...], tuple[int, ...], tuple[float, ...]]
 
 
 def _fields(found: Program, every: Sequence[Any]) -> _Fields:
