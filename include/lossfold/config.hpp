@@ -8,7 +8,11 @@
 #include <cuda/std/cstdint>
 #include <cuda/std/limits>
 #include <cuda/std/type_traits>
+#if __has_include(<cuda/std/__utility/integer_sequence.h>)  // The rest of <utility> is slow to parse.
+#include <cuda/std/__utility/integer_sequence.h>
+#else
 #include <cuda/std/utility>
+#endif
 namespace lossfold::detail {
 namespace stl = cuda::std;
 }  // namespace lossfold::detail
@@ -96,10 +100,14 @@ namespace stl = std;
 #endif
 
 // For host code that checks and plans a call. Inlining it at each use would add seconds to each file's build.
+// `LOSSFOLD_SELDOM_RUN` also optimizes for size, which compiles faster. Call such a function only in a rare
+// branch, since the compiler takes all code that must reach it to be cold too, even the user's.
 #if defined(__GNUC__)
 #define LOSSFOLD_OUT_OF_LINE __attribute__((noinline))
+#define LOSSFOLD_SELDOM_RUN __attribute__((noinline, cold))
 #else
 #define LOSSFOLD_OUT_OF_LINE
+#define LOSSFOLD_SELDOM_RUN
 #endif
 
 // Every public header puts its contents between these two macros. They silence the warnings beyond -Wall and

@@ -5,6 +5,7 @@
 #include <driver_types.h>
 #endif
 
+#include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -30,12 +31,38 @@ class cuda_error : public std::runtime_error {
 
 namespace detail {
 
+//! Refers to anything that a stream can print. Erasing the type compiles each `operator<<` only once.
+class message_part {
+ public:
+  message_part(const char* text) : item_(text), print_(print_text) {}  // NOLINT(*-explicit-constructor)
+  template <class T>
+  message_part(const T& item) : item_(&item), print_(print<T>) {}  // NOLINT(*-explicit-constructor)
+
+  void print_to(std::ostream& out) const { print_(out, item_); }
+
+ private:
+  static void print_text(std::ostream& out, const void* text) { out << static_cast<const char*>(text); }
+  template <class T>
+  static void print(std::ostream& out, const void* item) {
+    out << *static_cast<const T*>(item);
+  }
+
+  const void* item_;
+  void (*print_)(std::ostream&, const void*);
+};
+
+[[noreturn]] LOSSFOLD_SELDOM_RUN inline void throw_invalid_argument(
+    std::initializer_list<message_part> parts) {
+  std::ostringstream message;
+  message << "lossfold: ";
+  for (const message_part& part : parts) part.print_to(message);
+  throw std::invalid_argument(message.str());
+}
+
 //! Throws `std::invalid_argument` with the parts joined into its message.
 template <class... Parts>
 [[noreturn]] void reject(const Parts&... parts) {
-  std::ostringstream message;
-  ((message << "lossfold: ") << ... << parts);
-  throw std::invalid_argument(message.str());
+  throw_invalid_argument({parts...});
 }
 
 }  // namespace detail

@@ -4,11 +4,11 @@
 #pragma once
 
 #include <initializer_list>
-#include <iterator>
 #include <limits>
-#include <ostream>
+#include <sstream>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include <lossfold/config.hpp>
 
@@ -21,9 +21,13 @@ namespace detail {
 
 template <class Range>
 LOSSFOLD_OUT_OF_LINE std::string shape_text(const Range& items) {
-  std::string text;
-  for (const auto item : items) text += (text.empty() ? "" : ", ") + std::to_string(item);
-  return "(" + text + ")";
+  std::ostringstream text;
+  text.imbue(std::locale::classic());  // Digit separators would look like more axes.
+  const char* separator = "";
+  text << "(";
+  for (const auto item : items) text << std::exchange(separator, ", ") << static_cast<index_t>(item);
+  text << ")";
+  return text.str();
 }
 
 }  // namespace detail

@@ -120,7 +120,7 @@ call_arrays describe_arrays(const Output& output, const Arguments&... arguments)
   call_arrays call;
   call.arity = types::arity;
   call.inputs.reserve(sizeof...(Arguments));
-  call.outputs.resize(1 + types::directions * types::order);
+  call.outputs = std::vector<layout>(1 + types::directions * types::order);
   call.outputs[0] = describe_array(call, output, {"the output"});
   int operand = 0;
   [[maybe_unused]] int channel = 0;

@@ -40,7 +40,7 @@ class LOSSFOLD_LOCAL device_context {
  public:
   //! `usual` describes the CUDA context that the stream had when the executor was made. A default stream's
   //! changes with the current context and at a device reset; its properties are then looked up again.
-  device_context(cudaStream_t stream, const device_properties& usual, workspace& scratch)
+  LOSSFOLD_OUT_OF_LINE device_context(cudaStream_t stream, const device_properties& usual, workspace& scratch)
       : stream_(stream),
         current_(usual.id, stream, usual.context),
         device_(current_.context().is(usual.context) ? usual : device_properties::of(current_)),

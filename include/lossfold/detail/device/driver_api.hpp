@@ -47,12 +47,14 @@ struct driver_functions {
       find_in_driver<PFN_cuCtxGetDevResource_v12040>("cuCtxGetDevResource", 12040);
 };
 
-//! The first call initializes the driver, but creates no context.
+//! Initializes the driver, but creates no context.
+LOSSFOLD_SELDOM_RUN inline driver_functions load_driver() {
+  static_cast<void>(current_device());
+  return {};
+}
+
 LOSSFOLD_LOCAL inline const driver_functions& driver() {
-  static const driver_functions functions = [] {
-    static_cast<void>(current_device());
-    return driver_functions{};
-  }();
+  static const driver_functions functions = load_driver();
   return functions;
 }
 
@@ -77,7 +79,7 @@ struct context_key {
   }
 };
 
-inline context_key current_context() {
+LOSSFOLD_OUT_OF_LINE inline context_key current_context() {
   const driver_functions& cuda = driver();
   context_key found;
   found.is_alive = cuda.current_context(&found.handle) == CUDA_SUCCESS && found.handle != nullptr &&
@@ -147,7 +149,7 @@ struct memory_place {
 };
 
 //! Unlike `cudaPointerGetAttributes`, this works for the memory of any context, and needs no current context.
-inline CUresult locate(const void* pointer, memory_place& place) {
+LOSSFOLD_OUT_OF_LINE inline CUresult locate(const void* pointer, memory_place& place) {
   unsigned type = 0;
   unsigned is_managed = 0;
   CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,

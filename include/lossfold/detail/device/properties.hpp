@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <forward_list>
 #include <mutex>
-#include <vector>
 
 #include <lossfold/detail/device/driver_api.hpp>
 #include <lossfold/detail/device/tuning.hpp>
@@ -19,11 +19,10 @@ class per_context {
   template <class Ask>
   Answer get(const context_key& context, const Ask& ask) {
     const std::scoped_lock lock(mutex_);
-    for (auto known = answers_.rbegin(); known != answers_.rend(); ++known) {
-      if (known->context.is(context)) return known->answer;
+    for (const entry& known : answers_) {
+      if (known.context.is(context)) return known.answer;
     }
-    answers_.push_back({context, ask()});
-    return answers_.back().answer;
+    return answers_.emplace_front(entry{context, ask()}).answer;
   }
 
  private:
@@ -33,7 +32,7 @@ class per_context {
   };
 
   std::mutex mutex_;
-  std::vector<entry> answers_;
+  std::forward_list<entry> answers_;  //!< The newest first.
 };
 
 //! For a green context, a MIG slice or an MPS client, these describe only its part of the GPU.
@@ -58,7 +57,7 @@ struct device_properties {
   }
 
  private:
-  static device_properties ask(int id, const context_key& context) {
+  LOSSFOLD_SELDOM_RUN static device_properties ask(int id, const context_key& context) {
     const relaxed_capture_scope relaxed;
     const auto has = [&](cudaDeviceAttr feature) { return device_attribute(feature, id) != 0; };
     int multiprocessors = device_attribute(cudaDevAttrMultiProcessorCount, id);
@@ -141,7 +140,8 @@ class LOSSFOLD_LOCAL device_kernel {
   }
 
  private:
-  [[nodiscard]] kernel_properties prepare(const device_properties& device, cudaStream_t stream) const {
+  [[nodiscard]] LOSSFOLD_SELDOM_RUN kernel_properties prepare(const device_properties& device,
+                                                              cudaStream_t stream) const {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, function()), "loading a kernel");
     int blocks = 0;

@@ -3,19 +3,20 @@
 
 #include <cuda_runtime_api.h>
 
-#include <string>
+#include <sstream>
 
 #include <lossfold/config.hpp>
 #include <lossfold/error.hpp>
 
 namespace lossfold::detail {
 
-[[noreturn]] LOSSFOLD_OUT_OF_LINE inline void throw_cuda_error(cudaError_t status, const char* action) {
+[[noreturn]] LOSSFOLD_SELDOM_RUN inline void throw_cuda_error(cudaError_t status, const char* action) {
   cudaGetLastError();  // Clears the error, so that only the exception reports it.
-  std::string message = std::string("lossfold: ") + action + " failed: " + cudaGetErrorString(status);
+  std::ostringstream message;
+  message << "lossfold: " << action << " failed: " << cudaGetErrorString(status);
   if (status == cudaErrorInsufficientDriver)
-    message += "; install an NVIDIA driver for CUDA " + std::to_string(CUDART_VERSION / 1000) + " or later";
-  throw cuda_error(status, message);
+    message << "; install an NVIDIA driver for CUDA " << CUDART_VERSION / 1000 << " or later";
+  throw cuda_error(status, message.str());
 }
 
 inline void check(cudaError_t status, const char* action) {

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -26,7 +27,7 @@ using device_block = std::shared_ptr<void>;
 
 //! Frees the allocation with that id, unless its context was destroyed: the address may have been reused.
 //! `cudaFree` synchronizes with the kernels that may still use the memory, and needs no live stream.
-inline void free_block(void* block, unsigned long long id) {
+LOSSFOLD_OUT_OF_LINE inline void free_block(void* block, unsigned long long id) {
   if (!is_driver_loaded()) return;
   const allocation found = allocation::at(block);
   if (found.id == 0 || found.id != id) return;
@@ -36,7 +37,7 @@ inline void free_block(void* block, unsigned long long id) {
   if (cudaFree(block) != cudaSuccess) cudaGetLastError();
 }
 
-inline device_block allocate_block(index_t bytes) {
+LOSSFOLD_OUT_OF_LINE inline device_block allocate_block(index_t bytes) {
   const relaxed_capture_scope relaxed;
   void* data = nullptr;
   check(cudaMalloc(&data, static_cast<std::size_t>(bytes)), "allocating the workspace");
@@ -49,36 +50,35 @@ class graph_references {
  public:
   LOSSFOLD_OUT_OF_LINE static void add(cudaGraph_t graph, const device_block& block) {
     free_released();
-    auto reference = std::make_unique<device_block>(block);
+    auto* const held = new reference{block, nullptr};
     cudaUserObject_t object = nullptr;
-    check(cudaUserObjectCreate(&object, reference.get(), release, 1, cudaUserObjectNoDestructorSync),
-          "tying the workspace to a graph");
-    static_cast<void>(reference.release());  // NOLINT(bugprone-unused-return-value): `object` owns it
-    const cudaError_t status = cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove);
+    cudaError_t status = cudaUserObjectCreate(&object, held, release, 1, cudaUserObjectNoDestructorSync);
+    if (status != cudaSuccess) delete held;
+    check(status, "tying the workspace to a graph");
+    status = cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove);
     if (status != cudaSuccess) cudaUserObjectRelease(object, 1);
     check(status, "tying the workspace to a graph");
   }
 
   LOSSFOLD_OUT_OF_LINE static void free_released() {
-    std::vector<device_block> released;
-    const std::scoped_lock lock(shared().mutex_);
-    released.swap(shared().released_);
+    for (const reference* next = released.exchange(nullptr); next != nullptr;)
+      delete std::exchange(next, next->next);
   }
 
  private:
-  static graph_references& shared() {
-    static auto* const instance = new graph_references;  // Callbacks may outlive static destructors.
-    return *instance;
+  struct reference {
+    device_block memory;
+    reference* next;
+  };
+
+  static void CUDART_CB release(void* object) {
+    auto* const held = static_cast<reference*>(object);
+    while (!released.compare_exchange_weak(held->next, held)) {
+    }
   }
 
-  static void CUDART_CB release(void* reference) {
-    const std::unique_ptr<device_block> block(static_cast<device_block*>(reference));
-    const std::scoped_lock lock(shared().mutex_);
-    shared().released_.push_back(std::move(*block));
-  }
-
-  std::mutex mutex_;
-  std::vector<device_block> released_;
+  //! A lock-free stack. It has no destructor, as callbacks may outlive static destructors.
+  static inline std::atomic<reference*> released{nullptr};
 };
 
 //! The graph that `stream` is being captured into, or null.
@@ -94,7 +94,7 @@ inline cudaGraph_t capturing_graph(cudaStream_t stream) {
 class workspace {
  public:
   //! Makes its first allocation at once, in the current context.
-  workspace() {
+  LOSSFOLD_OUT_OF_LINE workspace() {
     graph_references::free_released();
     grow(tuning::initial_workspace_bytes);
     context_ = current_context();
@@ -157,7 +157,7 @@ class workspace {
     blocks_.push_back({std::move(memory), bytes});
   }
 
-  void* take(index_t bytes, cudaStream_t stream) {
+  LOSSFOLD_OUT_OF_LINE void* take(index_t bytes, cudaStream_t stream) {
     constexpr index_t alignment = 256;
     bytes = ceil_div(std::max<index_t>(bytes, 1), alignment) * alignment;
     for (; block_ < blocks_.size() && used_ + bytes > blocks_[block_].bytes; ++block_) used_ = 0;

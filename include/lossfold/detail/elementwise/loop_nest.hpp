@@ -80,7 +80,7 @@ inline loop_nest make_loop_nest(const call_arrays& call, const dims& space, cons
   loop_nest nest;
   nest.rank = space.rank();
   nest.has_per_output = pass.reduced != 0;
-  nest.arrays.resize(call.outputs.size() + call.inputs.size());
+  nest.arrays = std::vector<loop_nest::array>(call.outputs.size() + call.inputs.size());
   // With no elements only `per_output` channels have addresses, and the reduced axes merge into one.
   const bool empty = element_count(space) == 0;
   for (std::size_t i = 0; i < nest.arrays.size(); ++i) {

@@ -23,12 +23,13 @@ struct elementwise_pass_data : pass_data {
 
   elementwise_pass_data(const stage_data& stage, const dims& space, const scheduled_pass& scheduled)
       : pass_data(stage), nest(make_loop_nest(stage.arrays, space, scheduled)) {
-    ports.reserve(nest.arrays.size());
+    ports = std::vector<port>(nest.arrays.size());
+    std::size_t i = 0;
     for (const auto* side : {&stage.arrays.outputs, &stage.arrays.inputs}) {
       for (const layout& array : *side) {
-        const std::size_t i = ports.size();
         const role part = side == &stage.arrays.outputs ? scheduled.roles[i] : role::skip;
-        ports.push_back(port_of(array, part, nest.arrays[i].strides[0] == 0));
+        ports[i] = port_of(array, part, nest.arrays[i].strides[0] == 0);
+        ++i;
       }
     }
   }

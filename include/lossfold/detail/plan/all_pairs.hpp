@@ -31,8 +31,21 @@ inline index_t extent_from_last(const std::vector<index_t>& shape, std::size_t b
   return back > shape.size() ? 1 : shape[shape.size() - back];
 }
 
-LOSSFOLD_OUT_OF_LINE inline void refuse_pairs_among(const std::vector<std::vector<index_t>>& shapes,
-                                                    bool of_rows) {
+//! `back` is the axis, counted from the last, along which `vector` would stretch `column`.
+[[noreturn]] LOSSFOLD_SELDOM_RUN inline void reject_pairs(const std::vector<index_t>& column,
+                                                          const std::vector<index_t>& vector,
+                                                          std::size_t back, bool of_rows) {
+  std::vector<index_t> spread(column.size(), 1);
+  for (std::size_t i = 1; i <= vector.size(); ++i)
+    spread[spread.size() - (i <= back ? i : i + 1)] = extent_from_last(vector, i);
+  reject("shapes ", shape_text(column), " and ", shape_text(vector),
+         " would pair each element of one with every element of the other",
+         of_rows ? " (the rows' operands count without their axis)" : "",
+         ". Give them one shape, or if all pairs are meant, give the second the shape ", shape_text(spread));
+}
+
+LOSSFOLD_SELDOM_RUN inline void refuse_pairs_among(const std::vector<std::vector<index_t>>& shapes,
+                                                   bool of_rows) {
   for (const std::vector<index_t>& column : shapes) {
     for (std::size_t back = 1; back <= column.size(); ++back) {
       // If an operand with at least as many axes is longer than 1 here, the broadcast is clearly intended.
@@ -44,14 +57,7 @@ LOSSFOLD_OUT_OF_LINE inline void refuse_pairs_among(const std::vector<std::vecto
         const index_t length = extent_from_last(vector, back);
         if (length == 1 || !fits_inside(vector, column)) continue;
         if (!product_fits(length, length)) continue;  // No shape would help, and the size is refused later.
-        std::vector<index_t> spread = vector;
-        spread.insert(spread.end() - static_cast<std::ptrdiff_t>(back), 1);
-        spread.insert(spread.begin(), column.size() - spread.size(), 1);
-        reject("shapes ", shape_text(column), " and ", shape_text(vector),
-               " would pair each element of one with every element of the other",
-               of_rows ? " (the rows' operands count without their axis)" : "",
-               ". Give them one shape, or if all pairs are meant, give the second the shape ",
-               shape_text(spread));
+        reject_pairs(column, vector, back, of_rows);
       }
     }
   }
@@ -72,11 +78,10 @@ void refuse_all_pairs(std::size_t count, const ShapeAt& shape_at, bool of_rows =
   }
   if (longest_with_one <= shortest) return;
 
-  std::vector<std::vector<index_t>> shapes;
-  shapes.reserve(count);
+  std::vector<std::vector<index_t>> shapes(count);
   for (std::size_t i = 0; i < count; ++i) {
     const auto& shape = shape_at(i);
-    shapes.emplace_back(shape.begin(), shape.end());
+    shapes[i] = std::vector<index_t>(shape.begin(), shape.end());
   }
   refuse_pairs_among(shapes, of_rows);
 }

@@ -65,7 +65,7 @@ struct byte_range {
   std::uintptr_t lowest;
   std::uintptr_t highest;
 
-  explicit byte_range(const layout& array)
+  LOSSFOLD_OUT_OF_LINE explicit byte_range(const layout& array)
       : lowest(array.address()), highest(lowest + static_cast<std::uintptr_t>(array.element_size - 1)) {
     for (int axis = 0; axis < array.shape.rank(); ++axis) {
       const index_t reach = array.strides[axis] * (array.shape[axis] - 1) * array.element_size;
@@ -74,14 +74,9 @@ struct byte_range {
   }
 };
 
-//! Whether a byte belongs to both arrays.
-LOSSFOLD_OUT_OF_LINE inline bool overlap(const layout& a, const layout& b) {
-  if (!a.has_elements() || !b.has_elements()) return false;
-  // Step up from the lowest byte of `a` and down from the highest of `b`. Can the two walks meet?
-  const byte_range of_a(a);
-  const byte_range of_b(b);
-  const auto gap = static_cast<index_t>(of_b.highest - of_a.lowest);
-  if (gap < 0 || static_cast<index_t>(of_a.highest - of_b.lowest) < 0) return false;
+//! Whether two arrays whose byte ranges intersect share a byte. Step up from the lowest byte of `a`, and down
+//! from the highest of `b`, which lie `gap` apart: can the two walks meet?
+LOSSFOLD_SELDOM_RUN inline bool walks_meet(const layout& a, const layout& b, index_t gap) {
   // Counting in the elements' common unit hides no overlap, and lets the search prune by divisibility.
   const index_t unit = std::gcd(std::gcd(a.element_size, b.element_size), gap + 1);
   offset_set walks;
@@ -93,6 +88,15 @@ LOSSFOLD_OUT_OF_LINE inline bool overlap(const layout& a, const layout& b) {
     }
   }
   return walks.may_contain(gap - (unit - 1));
+}
+
+//! Whether a byte belongs to both arrays.
+LOSSFOLD_OUT_OF_LINE inline bool overlap(const layout& a, const layout& b) {
+  if (!a.has_elements() || !b.has_elements()) return false;
+  const byte_range of_a(a);
+  const byte_range of_b(b);
+  const auto gap = static_cast<index_t>(of_b.highest - of_a.lowest);
+  return gap >= 0 && static_cast<index_t>(of_a.highest - of_b.lowest) >= 0 && walks_meet(a, b, gap);
 }
 
 //! Whether two of the array's indices name one element.
