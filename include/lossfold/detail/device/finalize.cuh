@@ -114,11 +114,12 @@ __global__ void __launch_bounds__(tuning::block_threads)
 //!                     - `sink`, of type `sink_type`, which combines states as a sink does (core/pass.hpp);
 //!                     - `target(output)`: an index for `write`, or -1 to leave this output unread;
 //!                     - `write(target, state)`.
-//! @tparam Parameters  The types of the remaining kernel parameters.
+//! @tparam Parameters  The types of the other kernel parameters. They are not `const __grid_constant__`, as
+//!                     GCC cannot take the address of a function with a const pack.
 template <class Outputs, class... Parameters>
 __global__ void __launch_bounds__(tuning::block_threads)
     finalize_outputs(const partials<typename Outputs::sink_type::state> splits, int lanes,
-                     const __grid_constant__ Parameters... parameters) {
+                     Parameters... parameters) {
   const Outputs outputs(parameters...);
   const int per_block = tuning::block_threads / lanes;
   const int lane = thread_index() / per_block;
