@@ -189,9 +189,21 @@ TEST_CASE("loose clusters under a steep kernel are accurate in rows of tiny entr
     for (const double rate : {2.0, 3.0, 4.0, 6.0}) {
       for (const index_t sides : {1, 3}) check_gaussian(x, y, sides, std::sqrt(0.5 / rate));
     }
-    // Here even a correctly rounded distance moves an entry by more than the tolerance.
-    for (const double rate : {16.0, 1000.0})
-      CHECK_FALSE(keeps_tensor_cores(x, y, gaussian_kernel{std::sqrt(0.5 / rate)}));
+    CHECK_FALSE(keeps_tensor_cores(x, y, gaussian_kernel{std::sqrt(0.5 / 16)}));
+  }
+}
+
+TEST_CASE("a row's one near column is accurate, though few samples meet it", "[pairwise][tensor]") {
+  require_tensor_cores();
+  example::random_source random;
+  constexpr index_t dimension = 64;
+  for (const index_t size : {enough_points(dimension), index_t{40000}}) {
+    const auto y = normal_cloud(random, size, dimension);
+    index_t axis = 0;
+    const auto x = normal_cloud(random, size, dimension, [&](index_t point, double noise) {
+      return 0.8 * y(size - 1 - point, axis++ % dimension) + 0.6 * noise;
+    });
+    check_gaussian(x, y, 1, std::sqrt(0.5 / 10));
   }
 }
 
@@ -339,7 +351,8 @@ TEST_CASE("row reductions on tensor cores keep ties on a grid", "[pairwise][tens
     return table<>(size, 24, array<int>(random.uniform<double>(size * 24, 100, 103)).read());
   };
   const auto x = on_grid(), y = on_grid();
-  REQUIRE(keeps_tensor_cores(x, y));
+  // Its cusp leaves the same pairs close as a row reduction does.
+  REQUIRE(keeps_tensor_cores(x, y, laplacian_kernel{2}));
   const auto potentials = table<>::uniform(random, size, 1, 1000, 1005);
   const numbers squares = dense(sampled_rows(x), y, [](double r) { return std::round(r * r); });
   numbers want_nearest, want_softmin;

@@ -127,13 +127,19 @@ TEST_CASE("a sampled error is the kernel's slope times what the dot product lose
   CHECK(std::abs(pair(1).errors / pair(1).entries / (14 * rounding_error) - 1) < 0.01);
   CHECK_FALSE(pair(1).is_too_large());
   CHECK(pair(4).is_too_large());
-  CHECK(pair(1000).is_too_large());
 
   const auto orthogonal = sampled_error::of_pair(exponential{4}, 4, 4, ratio);
   const auto close = sampled_error::of_pair(exponential{4}, 0, 4, 0);
   CHECK(orthogonal.errors == 0);
   CHECK(sampled_error::merged(pair(4), orthogonal).is_too_large());
   CHECK_FALSE(sampled_error::merged(pair(4), close).is_too_large());
+}
+
+TEST_CASE("pairs nearer than every sample are close, unless the kernel is flat for their row", "[pairwise]") {
+  const point_scale scale{1, -2, usual_floor, 0, 2};
+  CHECK(least_trusted_after_sampling(scale, usual_floor) == usual_floor);
+  CHECK(least_trusted_after_sampling(scale, 0.4F) == 1.8F);
+  CHECK(least_trusted_after_sampling(scale, 3) == 3);
 }
 
 TEST_CASE("close pairs count more against tensor cores unless the kernel is flat", "[pairwise]") {

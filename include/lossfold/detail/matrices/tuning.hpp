@@ -95,8 +95,9 @@ inline constexpr float other_cut_loss = 0.4F;
 
 //! The columns that a warp can queue for exact differences.
 inline constexpr int queued_columns = 256;
-//! A block's warps empty their queues after every so many columns.
-inline constexpr int queueing_columns = 1 << 14;
+//! A block's warps empty their queues together after every so many columns. A queue that fills sooner
+//! makes the other warps wait.
+inline constexpr int queueing_columns = 1 << 11;
 
 //! The points are centred on the mean of this many columns.
 inline constexpr int centre_samples = 64;
@@ -109,6 +110,9 @@ inline constexpr int steep_sample_weight = 3;
 constexpr index_t pair_samples(index_t dimension) {
   return (index_t{1} << 20) / (dimension < 16 ? 16 : least(dimension, 64));
 }
+
+//! Pairs below this fraction of the nearest sample's squared distance are too unlike it to be judged by it.
+inline constexpr float nearest_sample_fraction = 0.9F;
 
 //! A block whose samples have too large an error counts as this many close pairs, so an eighth of the
 //! `blocks` can veto tensor cores. A few outliers cannot: their rows are mostly close pairs, which are exact.

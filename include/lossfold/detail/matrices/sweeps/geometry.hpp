@@ -8,11 +8,12 @@ namespace lossfold::detail {
 
 //! Whether tensor cores suit a call's input. It stays in GPU memory, so that the host need not synchronize.
 struct tensor_status {
-  int close_samples;  //!< The weighted count of sampled pairs that are too close, or too inexact, for tensor
-                      //!< cores.
+  int objections;  //!< A weighted count of the samples that are too close, or too inexact, for tensor cores.
+  //! The greatest sum of entries that a block has sampled, as bits. The last says that its error is too
+  //! large.
+  unsigned heaviest_block;
   //! A sum on tensor cores was not finite, so it may be NaN where the exact one is infinite.
   int has_non_finite_sum;
-  //!< or NaN.
 };
 
 //! A call may launch a sweep on tensor cores and then an exact one. Each returns at once if its gate is shut.
@@ -22,8 +23,9 @@ struct sweep_gate {
 
   [[nodiscard]] LOSSFOLD_HD bool is_open() const {
     if (status == nullptr) return true;
-    const bool has_many_close_pairs = status->close_samples > tuning::matrices::most_close_samples;
-    return is_exact ? has_many_close_pairs || status->has_non_finite_sum != 0 : !has_many_close_pairs;
+    const bool is_refused =
+        status->objections > tuning::matrices::most_close_samples || status->heaviest_block % 2 != 0;
+    return is_exact ? is_refused || status->has_non_finite_sum != 0 : !is_refused;
   }
 };
 

@@ -4,6 +4,7 @@
 #include <lossfold/detail/matrices/sweeps/chunked_kernel.cuh>
 #include <lossfold/detail/matrices/sweeps/register_kernel.cuh>
 #include <lossfold/detail/matrices/sweeps/tensor/kernel.cuh>
+#include <lossfold/detail/matrices/sweeps/tensor/sampling.cuh>
 
 namespace lossfold::detail {
 

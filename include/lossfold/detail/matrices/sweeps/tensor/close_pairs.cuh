@@ -117,7 +117,7 @@ class close_pairs {
                                                                    int column) {
     const int last_row = static_cast<int>(points.rows.rows) - 1;
     values<float, patch_size> sums{};
-#pragma unroll 2
+#pragma unroll 8
     for (int axis = 0; axis < static_cast<int>(points.dimension()); ++axis) {
       const float coordinate = points.columns(column, axis);
       const float scale = points.scale(axis);

@@ -77,7 +77,7 @@ class expanded_distances {
     LOSSFOLD_UNROLL
     for (int r = 0; r < patch_size; ++r) {
       norms_[r] = packed.rows.norms[own.row(r)];
-      least_trusted_[r] = packed.least_trusted[own.row(r)];
+      least_trusted_[r] = least_trusted_after_sampling(*packed.scale, packed.least_trusted[own.row(r)]);
     }
     fetch_rows(0);
     fetch_columns(first, 0);

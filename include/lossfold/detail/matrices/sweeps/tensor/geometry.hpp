@@ -31,8 +31,9 @@ struct point_scale {
   float factor;  //!< A power of two that brings a typical coordinate near 32.
   float by_dot;  //!< Turns the dot product of two packed points into its term of the squared distance.
   float floor;   //!< A smaller squared distance may have lost digits to underflow in fp16.
-  float
-      harmless_error;  //!< An error in the squared distance that hardly changes the kernel function's value.
+  //! An error in the squared distance that hardly changes the kernel function's value.
+  float harmless_error;
+  float nearest_sample = 0;  //!< In a product, the least squared distance among the sampled pairs.
 };
 
 struct packed_points {

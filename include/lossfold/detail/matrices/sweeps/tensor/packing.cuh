@@ -1,13 +1,10 @@
-//! The three GPU kernels that prepare points for expanded distances. `survey_matrix` chooses a centre and a
-//! scale, `pack_points` applies them and splits each coordinate for tensor cores, and `sample_pairs`
-//! estimates how many pairs are close. The centre and the scale come from a sample: they decide how many
-//! pairs are trusted, but never a result's accuracy.
+//! The two GPU kernels that prepare points for expanded distances. `survey_matrix` chooses a centre and a
+//! scale, and `pack_points` applies them and splits each coordinate for tensor cores. The centre and the
+//! scale come from a sample: they decide how many pairs are trusted, but never a result's accuracy.
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>
 #include <lossfold/detail/matrices/binding.hpp>
-#include <lossfold/detail/matrices/random.hpp>
-#include <lossfold/detail/matrices/sweeps/geometry.hpp>
 #include <lossfold/detail/matrices/sweeps/tensor/mma.cuh>
 #include <lossfold/detail/matrices/sweeps/tensor/trust.hpp>
 
@@ -58,7 +55,9 @@ __global__ void __launch_bounds__(tuning::block_threads)
   const float harmless_error = backend::shared_memory::reduce<tuning::block_threads>(
       probe_harmless_error(matrix.kernel, packed.scale->floor, static_cast<int>(threadIdx.x)),
       [](float a, float b) { return fminf(a, b); });
-  if (threadIdx.x == 0) packed.scale->harmless_error = harmless_error;
+  if (threadIdx.x != 0) return;
+  packed.scale->harmless_error = harmless_error;
+  packed.scale->nearest_sample = stl::numeric_limits<float>::max();
 }
 
 //! A quad packs each point. `blockIdx.y` is 0 for the row points, and 1 for the column points.
@@ -105,53 +104,6 @@ __global__ void __launch_bounds__(tuning::block_threads)
       error.ratio(static_cast<float>(squares), packed.steps / packed.chunk_steps, dimension, cut_loss);
   packed.error_ratios[point] = error_ratio;
   packed.least_trusted[point] = least_trusted(scale, norm, error_ratio);
-}
-
-//! Whether tensor cores would put too large an error in the sum of the entries that a block's threads have
-//! drawn. The whole block must call it, and thread 0 gets the answer.
-template <class Matrix>
-LOSSFOLD_DEVICE bool is_sample_inexact(const Matrix& matrix, const packed_sets& packed, index_t row,
-                                       index_t column, float distance) {
-  const float error_ratio = distance >= packed.least_trusted[row] ? packed.error_ratios[row] : 0;
-  auto found = sampled_error::of_pair(matrix.kernel, distance,
-                                      packed.rows.norms[row] + packed.columns.norms[column], error_ratio);
-  // A sample would miss the diagonal, which is exact and may be most of a row's sum.
-  if (packed.rows.norms == packed.columns.norms)
-    found.entries += fabsf(matrix.kernel.at(0.0F)) / static_cast<float>(packed.columns.count);
-  __syncthreads();
-  return backend::shared_memory::reduce<tuning::block_threads>(found, sampled_error::merged).is_too_large();
-}
-
-//! Each thread draws one pair, and counts it if it is close. The diagonal, whose pairs a warp recomputes
-//! together, is exempt. For a product, a block also estimates the error of the whole result and of one row.
-template <class Matrix>
-__global__ void __launch_bounds__(tuning::block_threads)
-    sample_pairs(const __grid_constant__ Matrix matrix, const __grid_constant__ packed_sets packed,
-                 bool is_for_product, tensor_status* status) {
-  const auto& points = matrix.points;
-  const index_t draw = index_t{blockIdx.x} * tuning::block_threads + threadIdx.x;
-  const auto row = static_cast<index_t>(random_bits(0, draw) % points.rows.rows);
-  const auto column = static_cast<index_t>(random_bits(1, draw) % points.columns.rows);
-  const float distance = points.squared_distance(row, column);
-  if (row != column && (isnan(packed.rows.norms[row] + packed.columns.norms[column]) ||
-                        distance < packed.least_trusted[row])) {
-    // Not `row`, since close pairs are mostly those of outliers.
-    const auto typical = static_cast<index_t>(random_bits(2, draw) % points.rows.rows);
-    atomicAdd(&status->close_samples,
-              close_sample_weight(packed.rows.norms[typical], packed.least_trusted[typical]));
-  }
-  if (!is_for_product) return;
-
-  bool is_inexact = is_sample_inexact(matrix, packed, row, column, distance);
-  // A row of small entries hardly shows in the whole result, so one row is sampled by itself. If its least
-  // trusted distance is the floor, the kernel function tolerates all its errors.
-  const auto block_row = static_cast<index_t>(random_bits(3, blockIdx.x) % points.rows.rows);
-  if (packed.least_trusted[block_row] > packed.scale->floor) {
-    is_inexact |=
-        is_sample_inexact(matrix, packed, block_row, column, points.squared_distance(block_row, column));
-  }
-  if (threadIdx.x == 0 && is_inexact)
-    atomicAdd(&status->close_samples, tuning::matrices::inexact_sample_weight(static_cast<int>(gridDim.x)));
 }
 
 }  // namespace lossfold::detail

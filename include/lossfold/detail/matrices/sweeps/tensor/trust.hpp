@@ -70,6 +70,19 @@ LOSSFOLD_HD float least_trusted(const point_scale& scale, float row_norm, float 
   return ::fmaxf(least_trusted_fraction * (is_relieved ? row_norm - harmless_norm : row_norm), scale.floor);
 }
 
+//! Whether the kernel function is flat enough for every expanded distance of the row with this bound.
+LOSSFOLD_HD bool tolerates_all_errors(const point_scale& scale, float least_trusted_distance) {
+  return least_trusted_distance <= scale.floor;
+}
+
+//! A row's bound once the pairs are sampled. The sample says nothing about pairs that are nearer than all of
+//! its own. These are rare, so recomputing them is cheap, but under a steep kernel function they may be all
+//! of the row's sum.
+LOSSFOLD_HD float least_trusted_after_sampling(const point_scale& scale, float least_trusted_distance) {
+  if (tolerates_all_errors(scale, least_trusted_distance)) return least_trusted_distance;
+  return ::fmaxf(least_trusted_distance, tuning::matrices::nearest_sample_fraction * scale.nearest_sample);
+}
+
 //! The sum of some sampled entries of the matrix, and the sum of the errors that tensor cores would add to
 //! them. A trusted distance loses few digits, but a steep kernel function magnifies that loss. Whether it
 //! shows in a product depends on the row's other entries, which only a sample can tell.
@@ -94,13 +107,12 @@ struct sampled_error {
     return {a.entries + b.entries, a.errors + b.errors};
   }
 
-  //! Also true if every entry underflows, since the few that matter were then not sampled.
   [[nodiscard]] LOSSFOLD_HD bool is_too_large() const {
-    return errors >= tuning::matrices::most_entry_error * entries;
+    return errors > tuning::matrices::most_entry_error * entries;
   }
 };
 
-//! What a close pair adds to `tensor_status::close_samples`. The kernel function counts as flat if it at
+//! What a close pair adds to `tensor_status::objections`. The kernel function counts as flat if it at
 //! least halves the least trusted distance of a typical row point, whose squared norm is `norm`.
 LOSSFOLD_HD int close_sample_weight(float norm, float least_trusted_distance) {
   using namespace tuning::matrices;
