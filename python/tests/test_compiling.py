@@ -137,7 +137,7 @@ def test_nvrtc_compiles_a_linear_operand(variables, hessian_rows):
     )
     load = plans.device_compiler(source.device_source(kernel), None, 90)
     assert load("&facts")[1] == "facts"
-    for number, name in {0: "staged_method", 2: "thin_method", 3: "finalize_outputs"}.items():
+    for number, name in {0: "staged_method", 2: "thin_method", 3: "finalize_coefficients"}.items():
         assert (
             name in load(f"lossfold::detail::kernel_in<predictor_kernel_list<call::linear<0>>, {number}>")[1]
         )

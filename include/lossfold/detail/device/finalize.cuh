@@ -107,30 +107,23 @@ __global__ void __launch_bounds__(tuning::block_threads)
   finish_totals(Sink{reducer, ports.items}, totals);
 }
 
-//! Finishes many outputs, each of which was split among blocks. `lanes` threads, a power of two, share an
-//! output. Adjacent threads take adjacent outputs, so that their loads coalesce.
+//! The body of a kernel that finishes many outputs, each of which was split among blocks. `lanes` threads, a
+//! power of two, share an output. Adjacent threads take adjacent outputs, so that their loads coalesce.
 //!
-//! @tparam Outputs     Where the results go. It is initialized from the `parameters`, and has:
-//!                     - `sink`, of type `sink_type`, which combines states as a sink does (core/pass.hpp);
-//!                     - `target(output)`: an index for `write`, or -1 to leave this output unread;
-//!                     - `write(target, state)`.
-//! @tparam Parameters  The types of the other kernel parameters. They are not `const __grid_constant__`, as
-//!                     GCC cannot take the address of a function with a const pack.
-template <class Outputs, class... Parameters>
-__global__ void __launch_bounds__(tuning::block_threads)
-    finalize_outputs(const partials<typename Outputs::sink_type::state> splits, int lanes,
-                     Parameters... parameters) {
-  const Outputs outputs(parameters...);
+//! `target_of(output)` gives an index, or -1 to leave that output unread. `write(index, state)` stores it.
+template <class Sink, class TargetOf, class Write>
+LOSSFOLD_DEVICE void finish_outputs(const Sink& sink, const partials<typename Sink::state>& splits, int lanes,
+                                    const TargetOf& target_of, const Write& write) {
   const int per_block = tuning::block_threads / lanes;
   const int lane = thread_index() / per_block;
   const index_t output = index_t{blockIdx.x} * per_block + thread_index() % per_block;
-  const index_t target = output < splits.outputs ? outputs.target(output) : -1;
+  const index_t target = output < splits.outputs ? target_of(output) : -1;
   let_successor_start();
   wait_for_predecessor();
 
-  const auto own = target < 0 ? outputs.sink.identity() : splits.combined(outputs.sink, output, lane, lanes);
-  const auto state = reduce_lanes(outputs.sink, own, lane, lanes, per_block);
-  if (lane == 0 && target >= 0) outputs.write(target, state);
+  const auto own = target < 0 ? sink.identity() : splits.combined(sink, output, lane, lanes);
+  const auto state = reduce_lanes(sink, own, lane, lanes, per_block);
+  if (lane == 0 && target >= 0) write(target, state);
 }
 
 }  // namespace lossfold::detail

@@ -25,14 +25,14 @@ class LOSSFOLD_LOCAL kernel_table {
   launcher run;
   Traits traits;
 
-  LOSSFOLD_OUT_OF_LINE kernel_table(launcher launch, const Traits& of_pass, const sources& kernels)
+  LOSSFOLD_OUT_OF_LINE kernel_table(launcher launch, Traits of_pass, const sources& kernels)
       : kernel_table(launch, of_pass, kernels, make_indices<size>{}) {}
 
   const device_kernel& operator[](Id id) const { return kernels_[static_cast<int>(id)]; }
 
  private:
   template <int... Is>
-  kernel_table(launcher launch, const Traits& of_pass, const sources& kernels, indices<Is...> /*ids*/)
+  kernel_table(launcher launch, Traits of_pass, const sources& kernels, indices<Is...> /*ids*/)
       : run(launch), traits(of_pass), kernels_{device_kernel(kernels[Is], takes_shared_memory(Id{Is}))...} {}
 
   device_kernel kernels_[size];

@@ -172,28 +172,22 @@ __global__ void __launch_bounds__(tuning::block_threads, tile_shape<Pass>::axis_
   if (sink.has(role::total)) end_block(sink, total, block_totals);
 }
 
-//! Where `finalize_outputs` writes the outputs of `axis_kernel`.
+//! Combines the splits of `axis_kernel`, and writes its outputs.
 template <class Sink>
-struct axis_outputs {
-  using sink_type = Sink;
-  static constexpr int channels = Sink::channel_count;
-
-  Sink sink;
-  const axis_geometry& geometry;
-  const axis_strides* strides;
-
-  LOSSFOLD_DEVICE axis_outputs(const typename Sink::reducer_type& reducer,
-                               const values<port, channels>& ports, const axis_geometry& plan,
-                               const values<axis_strides, channels>& all_strides)
-      : sink{reducer, ports.items}, geometry(plan), strides(all_strides.items) {}
-
-  static LOSSFOLD_DEVICE index_t target(index_t output) { return output; }
-
-  LOSSFOLD_DEVICE void write(index_t output, const typename Sink::state& state) const {
+__global__ void __launch_bounds__(tuning::block_threads)
+    finalize_outputs(const __grid_constant__ typename Sink::reducer_type reducer,
+                     const __grid_constant__ values<port, Sink::channel_count> ports,
+                     const __grid_constant__ axis_geometry geometry,
+                     const __grid_constant__ values<axis_strides, Sink::channel_count> strides,
+                     const partials<typename Sink::state> splits, int lanes) {
+  const Sink sink{reducer, ports.items};
+  const auto write = [&](index_t output, const typename Sink::state& state) {
     const index_t across = take_digit(output, geometry.across.extent);
+    const index_t outer = output * geometry.outer_reduced;
     sink.finish(role::per_output, state,
-                offsets_at<channels>(geometry, strides, output * geometry.outer_reduced, across));
-  }
-};
+                offsets_at<Sink::channel_count>(geometry, strides.items, outer, across));
+  };
+  finish_outputs(sink, splits, lanes, [](index_t output) { return output; }, write);
+}
 
 }  // namespace lossfold::detail

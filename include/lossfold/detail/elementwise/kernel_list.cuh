@@ -27,9 +27,7 @@ struct elementwise_kernel_list {
     } else if constexpr (Id == id::axis && HasAxes) {
       return axis_kernel<Pass>;
     } else if constexpr (Id == id::finalize_outputs && HasAxes) {
-      return finalize_outputs<axis_outputs<sink>, typename sink::reducer_type,
-                              values<port, sink::channel_count>, axis_geometry,
-                              values<axis_strides, sink::channel_count>>;
+      return finalize_outputs<sink>;
     } else if constexpr (Id == id::finalize_totals) {
       return finalize_totals<sink>;
     } else {

@@ -62,7 +62,7 @@ LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const elementwis
   if (splits.states != nullptr) {
     const int lanes = tuning::finalize_lanes(geometry.splits(), tuning::block_threads);
     context.launch(code[id::finalize_outputs], {finalize_blocks(splits, lanes), start::early},
-                   {&splits, &lanes, pass.reducer, pass.ports.data(), &geometry, strides.data()});
+                   {pass.reducer, pass.ports.data(), &geometry, strides.data(), &splits, &lanes});
   }
   launch_totals(context, code[id::finalize_totals], pass, totals);
 }

@@ -8,7 +8,7 @@ namespace lossfold::detail {
 
 //! `staged`, `wide` and `thin` are `predictor_kernel` with each of its methods. `wide` is the staged method
 //! with the larger squares of the Hessian.
-enum class predictor_kernel_id { staged, wide, thin, finalize_outputs, finalize_totals, count };
+enum class predictor_kernel_id { staged, wide, thin, finalize_coefficients, finalize_totals, count };
 
 constexpr bool takes_shared_memory(predictor_kernel_id id) {
   return id == predictor_kernel_id::staged || id == predictor_kernel_id::wide;

@@ -2,7 +2,7 @@
 //!
 //! The grid is one wave, and strides over tiles of the matrix's rows. For each row it takes the dot product
 //! with the coefficients, runs the pass on that product, and adds the row, weighted by the derivatives, to
-//! the gradient and the Hessian. Each block leaves its sums in scratch, and `finalize_outputs` adds those up.
+//! the gradient and the Hessian. Each block leaves its sums in scratch, for `finalize_coefficients`.
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(tuning::block_threads, Method::min_blocks)
   if (pass.sink.has(role::total)) end_block(pass.sink, total, totals);
 }
 
-//! The part of a sink that `finalize_outputs` needs, for sums of doubles.
+//! The part of a sink that `finish_outputs` needs, for sums of doubles.
 struct double_sum {
   using backend_type = backend::shared_memory;
   using state = double;
@@ -53,23 +53,16 @@ struct double_sum {
   LOSSFOLD_DEVICE double operator()(double a, double b) const { return a + b; }
 };
 
-//! Where `finalize_outputs` writes the sums of the blocks' slots. `Argument` is the operand's `operand_of`.
+//! Adds up the blocks' slots, and writes the gradient and the Hessian. `Argument` is the operand's
+//! `operand_of`.
 template <class Argument>
-struct coefficient_slots {
-  using sink_type = double_sum;
-
-  double_sum sink;
-  const predictor_geometry& geometry;
-
-  LOSSFOLD_DEVICE explicit coefficient_slots(const predictor_geometry& plan) : geometry(plan) {}
-
-  LOSSFOLD_DEVICE index_t target(index_t slot) const {
-    return entry_in_slot(static_cast<int>(slot), geometry);
-  }
-
-  LOSSFOLD_DEVICE void write(index_t entry, double sum) const {
-    geometry.arrays.derivatives.put_entry<Argument>(entry, sum);
-  }
-};
+__global__ void __launch_bounds__(tuning::block_threads)
+    finalize_coefficients(const __grid_constant__ predictor_geometry geometry, const partials<double> sums,
+                          int lanes) {
+  finish_outputs(
+      double_sum{}, sums, lanes,
+      [&](index_t slot) { return entry_in_slot(static_cast<int>(slot), geometry); },
+      [&](index_t entry, double sum) { geometry.arrays.derivatives.put_entry<Argument>(entry, sum); });
+}
 
 }  // namespace lossfold::detail

@@ -24,8 +24,8 @@ struct predictor_kernel_list {
       return predictor_kernel<typename Linear::pass, staged_method<Linear, 2>>;
     } else if constexpr (Id == id::thin && Linear::reads_matrix) {
       return predictor_kernel<typename Linear::pass, thin_method<Linear>>;
-    } else if constexpr (Id == id::finalize_outputs && Linear::order > 0) {
-      return finalize_outputs<coefficient_slots<typename Linear::argument>, predictor_geometry>;
+    } else if constexpr (Id == id::finalize_coefficients && Linear::order > 0) {
+      return finalize_coefficients<typename Linear::argument>;
     } else if constexpr (Id == id::finalize_totals) {
       return finalize_totals<sink>;
     } else {

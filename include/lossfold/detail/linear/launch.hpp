@@ -74,8 +74,8 @@ LOSSFOLD_LOCAL inline void launch_predictor(device_context& context, const predi
       {pass.functor, pass.reducer, pass.ports.data(), pass.strides.data(), &geometry, &totals, &sums});
   if (slots > 0) {
     const int lanes = tuning::finalize_lanes(static_cast<int>(blocks), tuning::warp_threads);
-    context.launch(code[id::finalize_outputs], {finalize_blocks(sums, lanes), start::early},
-                   {&sums, &lanes, &geometry});
+    context.launch(code[id::finalize_coefficients], {finalize_blocks(sums, lanes), start::early},
+                   {&geometry, &sums, &lanes});
   }
   launch_totals(context, code[id::finalize_totals], pass, totals);
 }
