@@ -1,4 +1,4 @@
-//! Calls on kernel matrices, for NVRTC: their kernels, and the actions of the solvers and the trees.
+//! What NVRTC may have to compile for a kernel matrix: the sweeps, and the solvers' and the trees' steps.
 #pragma once
 
 #include <lossfold/detail/matrices/solvers/cholesky_steps.hpp>

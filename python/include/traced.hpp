@@ -1,7 +1,7 @@
 //! The operations that traced functors use and the library lacks.
 //!
-//! Each has `apply<R>(items...)`, where `R` is the compute type. A real is an `R` or a dual, an integer is an
-//! `index_t`, and a truth is a `bool`.
+//! Each operation has `apply<R>(items...)`, where `R` is the compute type. A real is an `R` or a dual, an
+//! integer is an `index_t`, and a condition is a `bool`.
 #pragma once
 
 #include <lossfold/detail/core/element.hpp>
@@ -10,7 +10,7 @@
 
 namespace lossfold::python {
 
-//! An operand that is used as a real number, whatever its array holds.
+//! Converts an integer operand to `R`, and leaves a real or a dual as it is.
 template <class R, class Number>
 LOSSFOLD_HD auto as_real(const Number& number) {
   if constexpr (detail::stl::is_integral_v<Number>) {
@@ -26,7 +26,7 @@ LOSSFOLD_HD index_t joined(detail::option_value upper, detail::option_value lowe
          static_cast<index_t>(lower.as<double>());
 }
 
-//! The operation on numbers, or on each element if there is a row among the arguments.
+//! Applies the operation to numbers, or lazily to each element if any argument is a row.
 template <class R, class Operation, class... Arguments>
 LOSSFOLD_HD auto apply(const Operation& operation, const Arguments&... arguments) {
   if constexpr ((detail::is_row<Arguments> || ...)) {
@@ -61,7 +61,7 @@ LOSSFOLD_UNARY(to_real, static_cast<R>(a));
 LOSSFOLD_UNARY(to_integer, static_cast<index_t>(a));
 LOSSFOLD_BINARY(first, a);
 
-//! What has no integer becomes the lowest, as it does in PyTorch on x86.
+//! NaN and values out of range become the lowest integer, as they do in PyTorch on x86.
 LOSSFOLD_UNARY(truncate,
                static_cast<index_t>(lossfold::select(
                    detail::is_less(detail::scalar::abs(value_of(a)), R(0x1p63)), value_of(a), R(-0x1p63))));
@@ -79,7 +79,7 @@ LOSSFOLD_BINARY(multiply, static_cast<index_t>(static_cast<bits>(a) * static_cas
 LOSSFOLD_BINARY(shift_left, static_cast<bits>(b) < 64 ? static_cast<index_t>(static_cast<bits>(a) << b) : 0);
 LOSSFOLD_BINARY(shift_right, a >> (static_cast<bits>(b) < 64 ? b : 63));
 
-// Of two integers, or of two truths.
+// Bitwise operations, on two integers or two bools.
 LOSSFOLD_BINARY(both, static_cast<A>(a& b));
 LOSSFOLD_BINARY(either, static_cast<A>(a | b));
 LOSSFOLD_BINARY(differ, static_cast<A>(a ^ b));
@@ -88,7 +88,7 @@ LOSSFOLD_UNARY(invert, static_cast<A>(a ^ static_cast<A>(-1)));
 LOSSFOLD_BINARY(divide, a / b);
 LOSSFOLD_BINARY(with_value, detail::with_value(a, value_of(b)));
 
-//! A compiler may fuse the product that gave `a` into `a - b`, which then is not zero for equal arguments.
+//! `a - b`, exactly zero if they are equal, even where the compiler contracts `a`'s product into an FMA.
 LOSSFOLD_BINARY(offset, detail::with_value(a - b, lossfold::select(value_of(a) == value_of(b), value_of(b),
                                                                    value_of(a)) -
                                                       value_of(b)));
@@ -96,7 +96,7 @@ LOSSFOLD_BINARY(offset, detail::with_value(a - b, lossfold::select(value_of(a) =
 #undef LOSSFOLD_UNARY
 #undef LOSSFOLD_BINARY
 
-//! A negative exponent truncates the reciprocal.
+//! An integer power, by repeated squaring. A negative exponent gives the truncated reciprocal.
 struct power {
   template <class R>
   static LOSSFOLD_HD index_t apply(index_t base, index_t exponent) {
@@ -110,7 +110,7 @@ struct power {
   }
 };
 
-//! So that the logarithm of an exact power is a whole number.
+//! Rounds a nearly whole number, so that `log2` and `log10` of an exact power are exact.
 struct snap {
   template <class R, class A>
   static LOSSFOLD_HD A apply(const A& a) {
@@ -121,8 +121,8 @@ struct snap {
   }
 };
 
-//! `p log(p)` of `log(p)`. Saturating turns a masked class's NaN into zero, and is free on a GPU. The
-//! derivative leaves out `p`, which sums to a constant over a softmax.
+//! Computes `p log(p)` from `log(p)`. Saturating turns a masked class's NaN into zero, and is free on a GPU.
+//! The derivative leaves out `p`, which sums to a constant over a softmax.
 struct times_exponential {
   template <class R, class A>
   static LOSSFOLD_HD A apply(const A& logarithm) {
@@ -144,7 +144,8 @@ LOSSFOLD_HD auto broadcast(const Value& value, [[maybe_unused]] const Like& like
   }
 }
 
-//! Of the softmax of `logits`, given their `split_logsumexp`. It is NaN if that is not finite.
+//! `sum(p log(p))` for the softmax `p` of `logits`. `total` is their `split_logsumexp`, and if that is not
+//! finite the result is NaN.
 template <class Row, class Total>
 LOSSFOLD_HD auto negative_entropy(const Row& logits, const Total& total) {
   using R = typename Row::context_type::compute_type;
@@ -152,7 +153,7 @@ LOSSFOLD_HD auto negative_entropy(const Row& logits, const Total& total) {
   return lossfold::sum(terms) + 0 * value_of(total.excess);
 }
 
-//! `max(row)`, with the derivative shared among equal elements. It takes three of a functor's reductions.
+//! `max(row)`, with the derivative shared among equal elements. It counts as three of a functor's reductions.
 template <class Row>
 LOSSFOLD_HD auto shared_max(const Row& row) {
   const auto greatest = lossfold::max(row);

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from reference import assert_close, assert_matches, counts, predictions
-from traced import focal, policy
+from reference import assert_close, assert_matches, counts, negative_binomial, predictions
+from traced import focal, focal_formula, policy
 
 INF = math.inf
 
@@ -246,8 +246,12 @@ def test_library_losses_of_elements_inside(device):
         count = lossfold.negative_binomial_nll_loss(eta + offset, size, y)
         return count + 0.1 * lossfold.huber_loss(eta, y, delta=delta, reduction="none") + focal(eta, y / 9)
 
+    def plain(eta, offset, size, y):
+        huber = F.huber_loss(eta, y, delta=0.5)
+        return (negative_binomial(eta + offset, size, y) + focal_formula(eta, y / 9)).mean() + 0.1 * huber
+
     tensors = [*(predictions(5, 6, device=device) for _ in range(3)), counts(5, 6, device=device)]
-    assert_matches(lossfold.loss(formula), lambda *t: formula(*t).mean(), tensors)
+    assert_matches(lossfold.loss(formula), plain, tensors)
 
 
 def test_library_losses_of_rows_inside(device):

@@ -33,7 +33,7 @@ def arguments(operands):
 
 
 def reference(function, operands):
-    """The value, and for tensors the gradients by x and y, with one row of the result for each."""
+    """The value, and for tensors the gradients by x and y, from running the function on real arrays."""
     if isinstance(operands["x"], np.ndarray):
         return [torch.from_numpy(function(**operands)).double()]
     leaves = {name: operands[name].clone().requires_grad_() for name in "xy"}
@@ -47,7 +47,7 @@ def is_close(a, b, tolerance):
 
 
 def trusted(program, operands, expected):
-    """Where errors of a few roundings in each step change little, and so change no comparison."""
+    """Masks of the results that barely change when each step is perturbed by a few roundings."""
     draw = np.random.default_rng(0)
 
     def blur(array):
@@ -57,7 +57,8 @@ def trusted(program, operands, expected):
         scale, shift = noise if isinstance(array, np.ndarray) else torch.from_numpy(noise)
         return array * (1 + scale) + shift / 8
 
-    blurred = [reference(program.compiled(blur), operands) for _ in range(6)]
+    noisy = program.compiled(blur)
+    blurred = [reference(noisy, operands) for _ in range(6)]
     return [
         torch.stack([is_close(each[i], exact, 1e-4) for each in blurred]).all(0)
         for i, exact in enumerate(expected)
@@ -84,7 +85,7 @@ def usable_programs(seed, operands, of_rows, allows_double):
 
 
 def compare(program, operands, expected, actual):
-    """Gives the share of the numbers that could be compared."""
+    """Asserts that the well-conditioned results agree, and returns their share of all results."""
     masks = trusted(program, operands, expected)
     for ours, theirs, counts in zip(actual, expected, masks, strict=True):
         assert is_close(ours.double().cpu().view_as(theirs), theirs, 1e-3)[counts].all(), "\n".join(

@@ -1,4 +1,4 @@
-"""Kernels: functions of the squared distance between two points, with their parameters' values."""
+"""Kernel functions: functions of the squared distance between two points, with their parameters' values."""
 
 import functools
 import math
@@ -18,16 +18,25 @@ from .._trace.traced import TracedLoss
 
 
 class Kernel:
-    """What `KernelMatrix` takes. Kernels add and multiply, with each other and with numbers.
+    """A kernel function with its parameters' values, for `KernelMatrix` and `GaussianProcess`.
 
-    Each parameter, and each number in a sum or a product, may be a tensor of one, which gets a gradient.
+    Get one from `gaussian_kernel` and its like, or from a function decorated with `kernel`. Kernels can be
+    added and multiplied, with each other and with numbers:
+
+    >>> 2.0 * gaussian_kernel(10.0) * periodic_kernel(1.0, period=1.0) + matern32_kernel(0.5)
+
+    Each parameter, and each number in a sum or a product, may be a one-element tensor, which gets a gradient.
+
+    Attributes:
+        parameters: Their values, from left to right in a sum or a product.
+        lengthscales: An array with one for each dimension of the points, or None.
     """
 
-    functor: Functor  # Of the parameters and then the squared distance.
+    functor: Functor  # Its operands are the parameters and then the squared distance.
     parameters: tuple[Array, ...]
     lengthscales: Array
-    positive: tuple[str, ...]  # The first parameters' names, or "" for one that may have any sign.
-    needs_a_line: bool  # Off one, it is not positive definite.
+    positive: tuple[str, ...]  # The names of the leading parameters that must be positive; "" skips one.
+    needs_a_line: bool  # Whether it is positive definite only for one-dimensional points.
     retrace: Callable[[Array], "Kernel"] | None  # See `for_points`.
 
     __array_ufunc__ = None  # So that NumPy leaves `number * kernel` to this class.
@@ -81,13 +90,13 @@ class Kernel:
         return Kernel(**{name: changes.get(name, getattr(self, name)) for name in _FIELDS})
 
     def for_points(self, points: Array) -> "Kernel":
-        """A traced kernel as its function is now, for the type of this tensor."""
+        """Retraces a traced kernel for the dtype of `points`, and with its variables' current values."""
         if self.retrace is None:
             return self
         return self.retrace(points).replace(lengthscales=self.lengthscales, retrace=None)
 
     def with_lengthscales(self, lengthscales: Array) -> "Kernel":
-        """The kernel with each coordinate's difference divided by its item of this array."""
+        """This kernel, with the difference in dimension `d` divided by `lengthscales[d]`."""
         if self.lengthscales is not None:
             raise ValueError(f"{self.functor.name} already has a lengthscale for each dimension")
         return self.replace(lengthscales=lengthscales)
@@ -97,9 +106,14 @@ _FIELDS = tuple(Kernel.__annotations__)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Kernel]:
-    """Makes a kernel of a function of the squared distance, which is traced as `loss` does.
+    """Makes a kernel function from a Python function of the squared distance, traced as for `loss`.
 
-    Its other parameters are keywords. Calling the result with their values gives the `Kernel`.
+    >>> @lossfold.kernel
+    ... def cauchy(squared_distance, *, width=1.0):
+    ...     return 1 / (1 + squared_distance / width)
+    >>> KernelMatrix(cauchy(width=0.5), x)
+
+    The function's other parameters must be keywords. Calling the result with their values gives a `Kernel`.
     """
     traced = TracedLoss(function, None, is_kernel=True)
     if len(traced.operands) != 1:
@@ -120,12 +134,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Kernel]:
 
 
 def _trace(traced: TracedLoss, keywords: list[Any], points: Array, element: str) -> Kernel:
-    """A parameter has the points' type, be it a number or a tensor."""
+    """Traces with every parameter in the points' type, whether it was given as a number or a tensor."""
     values = [*keywords, points]
     kinds = [
         kind if kind.origin == STATIC else Kind(TORCH, element) for kind in traced.tracer.kinds_of(values)
     ]
-    functor, arrays, numbers = traced.tracer.trace(values, (*kinds[:-1], Kind(TORCH, element, True)))
+    functor, arrays, numbers = traced.tracer.trace(values, (*kinds[:-1], Kind(TORCH, element, has_axes=True)))
     _check_parameter_count(len(functor.kinds) - 1)
     if element != "float64" and definition_of(functor.description).in_double:
         raise TraceError(f"{functor.name} computes in float64, so convert the points with `.double()`.")
@@ -206,7 +220,7 @@ def _one_number(parameter: Array, name: str) -> Array:
 
 def _built_in(name: str, **parameters: Array) -> Kernel:
     values = tuple(_one_number(value, f"{name}: {each}") for each, value in parameters.items())
-    return Kernel(_FUNCTORS[name], values, None, tuple(parameters))
+    return Kernel(_FUNCTORS[name], values, positive=tuple(parameters))
 
 
 def _stationary(name: str, lengthscale: Array, **others: Array) -> Kernel:
@@ -216,27 +230,31 @@ def _stationary(name: str, lengthscale: Array, **others: Array) -> Kernel:
 
 
 def gaussian_kernel(lengthscale: Array = 1.0) -> Kernel:
-    """`exp(-r² / 2)`, where `r` is the distance over the lengthscale, or over one for each dimension."""
+    """`exp(-r² / 2)`, where `r` is the distance divided by `lengthscale`.
+
+    Args:
+        lengthscale: A positive number, or an array with one for each dimension of the points.
+    """
     return _stationary("gaussian_kernel", lengthscale)
 
 
 def laplacian_kernel(lengthscale: Array = 1.0) -> Kernel:
-    """`exp(-r)`."""
+    """`exp(-r)`, with `r` and `lengthscale` as in `gaussian_kernel`."""
     return _stationary("laplacian_kernel", lengthscale)
 
 
 def matern32_kernel(lengthscale: Array = 1.0) -> Kernel:
-    """`(1 + s) exp(-s)` with `s = sqrt(3) r`."""
+    """Matérn 3/2: `(1 + s) exp(-s)` with `s = sqrt(3) r`, and `r` as in `gaussian_kernel`."""
     return _stationary("matern32_kernel", lengthscale)
 
 
 def matern52_kernel(lengthscale: Array = 1.0) -> Kernel:
-    """`(1 + s + s² / 3) exp(-s)` with `s = sqrt(5) r`."""
+    """Matérn 5/2: `(1 + s + s² / 3) exp(-s)` with `s = sqrt(5) r`, and `r` as in `gaussian_kernel`."""
     return _stationary("matern52_kernel", lengthscale)
 
 
 def rational_quadratic_kernel(lengthscale: Array = 1.0, alpha: Array = 1.0) -> Kernel:
-    """`(1 + r² / (2 alpha)) ** -alpha`."""
+    """`(1 + r² / (2 alpha)) ** -alpha`, with `r` as in `gaussian_kernel`."""
     return _stationary("rational_quadratic_kernel", lengthscale, alpha=alpha)
 
 

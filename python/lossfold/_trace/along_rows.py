@@ -11,7 +11,7 @@ from .._compile import graph
 from .._compile.elements import BOOL, INT64, is_integer, is_real
 from .._compile.graph import Node, Op, Role, known, node
 from . import elementwise
-from .dialect import Dialect, cast, lifted
+from .dialect import Dialect, as_node, cast
 from .elementwise import Meaning, call, div, power, sub
 from .errors import require
 
@@ -33,7 +33,7 @@ def is_last_axis(dim: Any) -> bool:
 
 def row_of(input: Any, dim: Any, what: str, dtype: Any = None) -> Node:
     """`input`, cast to any `dtype`. Raises, naming the function `what`, unless it is a row along `dim`."""
-    row = lifted(input)
+    row = as_node(input)
     require(
         row.role == Role.ROW,
         f"{what} needs a row, and this is one number. A `lossfold.loss` returns one element's loss, "
@@ -76,7 +76,7 @@ def _max_or_min(which: str, of_two: Meaning) -> Callable[..., Any]:
     def meaning(d: Dialect, input: Any, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
         if other is None and dim is None:
             return _extreme(Op.SHARED_EXTREME, which, input, None)
-        if dim is None and not (lifted(other).role == Role.NUMBER and is_integer(lifted(other).element)):
+        if dim is None and not (as_node(other).role == Role.NUMBER and is_integer(as_node(other).element)):
             return of_two(d, input, other)
         return Extreme(_extreme(Op.FIRST_EXTREME, which, input, other if dim is None else dim))
 
@@ -158,7 +158,7 @@ def _as_in_numpy(meaning: Meaning) -> Meaning:
 
 def _at(row: Node, index: Any) -> Node:
     require(row.role == Role.ROW and isinstance(index, Node | int), HOW_TO_INDEX)
-    position = lifted(index)
+    position = as_node(index)
     require(position.role != Role.ROW and position.element != BOOL, HOW_TO_INDEX)
     require(
         is_integer(position.element),

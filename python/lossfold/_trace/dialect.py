@@ -10,7 +10,7 @@ from .._compile.graph import Node, Op, Role
 from .errors import TraceError
 
 
-def lifted(given: Any) -> Node:
+def as_node(given: Any) -> Node:
     if isinstance(given, Node):
         return given
     if isinstance(given, int | float):
@@ -19,8 +19,8 @@ def lifted(given: Any) -> Node:
     raise TraceError(f"a formula takes arrays and numbers, not a {kind}.")
 
 
-def truth(given: Any) -> Node:
-    value = lifted(given)
+def as_bool(given: Any) -> Node:
+    value = as_node(given)
     return (
         value
         if value.element == BOOL
@@ -34,11 +34,11 @@ def _rounded(value: Node, element: str) -> Node:
 
 def cast(given: Any, element: str) -> Node:
     """A conversion that the user wrote. Unlike a promotion, it rounds to a narrower float."""
-    value = lifted(given)
+    value = as_node(given)
     if element not in elements.BITS:
         raise TraceError(f"a loss cannot compute in {element}. Convert to it beforehand.")
     if element == BOOL:
-        return truth(value)
+        return as_bool(value)
     if (
         is_real(element)
         and value.element != BOOL
@@ -84,18 +84,18 @@ class Dialect(NamedTuple):
         return found
 
     def promoted(self, *given: Any, is_array: bool = False) -> list[Node]:
-        values = [lifted(each) for each in given]
+        values = [as_node(each) for each in given]
         element = self.common(values, is_array)
         return [graph.convert(value, element) for value in values]
 
-    def counted(self, *given: Any) -> list[Node]:
+    def numeric(self, *given: Any) -> list[Node]:
         """Promoted for arithmetic: bools become the integers 0 and 1."""
         values = self.promoted(*given)
         return [graph.convert(value, INT64) for value in values] if values[0].element == BOOL else values
 
     def reals(self, *given: Any) -> list[Node]:
         """Promoted to a floating-point type."""
-        values = [lifted(each) for each in given]
+        values = [as_node(each) for each in given]
         element = self.common(values)
         if not is_real(element):
             element = FLOAT64 if all(value.role == Role.NUMBER for value in values) else self.default_real

@@ -13,7 +13,7 @@ from .._compile import graph
 from .._compile.elements import BOOL, INT64, is_integer, is_real, is_unsigned
 from .._compile.graph import Node, Op, Role, known, node
 from . import inputs
-from .dialect import Dialect, as_stored, cast, lifted, truth
+from .dialect import Dialect, as_bool, as_node, as_stored, cast
 from .errors import require
 
 Meaning = Callable[..., Node]
@@ -27,7 +27,7 @@ def _are_bools(values: list[Node]) -> bool:
 def _arithmetic(op: Op, on_bools: Op | None = None) -> Meaning:
     def meaning(d: Dialect, input: Any, other: Any) -> Node:
         values = d.promoted(input, other)
-        return node(on_bools, *values) if on_bools and _are_bools(values) else node(op, *d.counted(*values))
+        return node(on_bools, *values) if on_bools and _are_bools(values) else node(op, *d.numeric(*values))
 
     return meaning
 
@@ -44,40 +44,40 @@ def div(d: Dialect, input: Any, other: Any) -> Node:
 
 
 def neg(d: Dialect, input: Any) -> Node:
-    return node(Op.NEGATE, *d.counted(input))
+    return node(Op.NEGATE, *d.numeric(input))
 
 
 def absolute(_: Dialect, input: Any) -> Node:
-    value = lifted(input)
+    value = as_node(input)
     return value if value.element == BOOL or is_unsigned(value.element) else node(Op.ABS, value)
 
 
 def power(d: Dialect, input: Any, exponent: Any) -> Node:
     is_negative = isinstance(exponent, int) and exponent < 0
-    return node(Op.POWER, *(d.reals if is_negative else d.counted)(input, exponent))
+    return node(Op.POWER, *(d.reals if is_negative else d.numeric)(input, exponent))
 
 
 def _power_operator(d: Dialect, input: Any, exponent: Any) -> Node:
-    if d.is_numpy and lifted(input).element == BOOL and isinstance(exponent, int) and exponent == 2:
-        input = graph.convert(lifted(input), "int8")  # NumPy squares bools in int8.
+    if d.is_numpy and as_node(input).element == BOOL and isinstance(exponent, int) and exponent == 2:
+        input = graph.convert(as_node(input), "int8")  # NumPy squares bools in int8.
     return power(d, input, exponent)
 
 
 def _bitwise(op: Op) -> Meaning:
     def meaning(d: Dialect, input: Any, other: Any) -> Node:
         values = d.promoted(input, other)
-        return node(op, *(map(truth, values) if is_real(values[0].element) else values))
+        return node(op, *(map(as_bool, values) if is_real(values[0].element) else values))
 
     return meaning
 
 
 def _logical(op: Op) -> Meaning:
-    return lambda _, input, other: node(op, truth(input), truth(other))
+    return lambda _, input, other: node(op, as_bool(input), as_bool(other))
 
 
 def _shift(op: Op) -> Meaning:
     def meaning(d: Dialect, input: Any, other: Any) -> Node:
-        values = d.counted(input, other)
+        values = d.numeric(input, other)
         require(is_integer(values[0].element), "only integers can be shifted. Multiply by a power of two.")
         return node(op, *values)
 
@@ -85,16 +85,16 @@ def _shift(op: Op) -> Meaning:
 
 
 def bitwise_not(_: Dialect, input: Any) -> Node:
-    value = lifted(input)
-    return node(Op.INVERT, value if is_integer(value.element) else truth(value))
+    value = as_node(input)
+    return node(Op.INVERT, value if is_integer(value.element) else as_bool(value))
 
 
 def _comparison(test: Callable[[Any, Any], Any]) -> Meaning:
     def meaning(d: Dialect, input: Any, other: Any) -> Node:
-        values = [lifted(input), lifted(other)]
+        values = [as_node(input), as_node(other)]
         element = d.common(values)
         if all(value.role == Role.NUMBER for value in values):
-            return graph.compare(test, *d.counted(*values))
+            return graph.compare(test, *d.numeric(*values))
         is_exact = (
             d.is_numpy and is_integer(element) and element != "uint64"
         )  # NumPy never wraps a bound around.
@@ -122,12 +122,12 @@ def _infinity_test(test: Callable[[Any, Any], Any]) -> Meaning:
 
 
 def where(d: Dialect, condition: Any, input: Any, other: Any) -> Node:
-    test = truth(condition)
+    test = as_bool(condition)
     return node(Op.SELECT, test, *d.promoted(input, other, is_array=test.role > Role.NUMBER))
 
 
 def masked_fill(_: Dialect, input: Node, mask: Any, value: Any) -> Node:
-    return node(Op.SELECT, truth(mask), graph.convert(lifted(value), input.element), input)
+    return node(Op.SELECT, as_bool(mask), graph.convert(as_node(value), input.element), input)
 
 
 def _replaced_where(test: Callable[[Any, Any], Any], value: Node, limit: Node) -> Node:
@@ -156,7 +156,7 @@ def _clamp(d: Dialect, input: Any, min: Any, max: Any) -> Node:
         return shared
     if d.is_numpy or inputs.CLAMP_PASSES_AT_BOUND:
         return passed
-    if all(lifted(bound).role == Role.NUMBER for bound, *_ in given):
+    if all(as_node(bound).role == Role.NUMBER for bound, *_ in given):
         return stopped
     return (
         shared if len(limits) == 1 else node(Op.SELECT, graph.compare(operator.eq, *limits), passed, shared)
@@ -166,9 +166,9 @@ def _clamp(d: Dialect, input: Any, min: Any, max: Any) -> Node:
 def clamp(d: Dialect, input: Any, min: Any = None, max: Any = None) -> Node:
     """A Python integer beyond the array's type does not bound it, unless PyTorch wraps it around."""
     result = _clamp(d, input, min, max)
-    are_numbers = all(bound is None or lifted(bound).role == Role.NUMBER for bound in (min, max))
+    are_numbers = all(bound is None or as_node(bound).role == Role.NUMBER for bound in (min, max))
     if is_integer(result.element) and (d.is_numpy or (are_numbers and not inputs.CLAMP_WRAPS_BOUNDS)):
-        return graph.convert(_clamp(d, graph.convert(lifted(input), INT64), min, max), result.element)
+        return graph.convert(_clamp(d, graph.convert(as_node(input), INT64), min, max), result.element)
     return result
 
 
@@ -179,13 +179,13 @@ def _numpy_clip(
 
 
 def relu(d: Dialect, input: Any) -> Node:
-    (value,) = d.counted(input)
+    (value,) = d.numeric(input)
     return node(Op.SELECT, _compare_with(operator.le, value, 0), graph.constant(0, value.element), value)
 
 
 def sign(d: Dialect, input: Any) -> Node:
     """The sign of NaN is NaN in NumPy, and zero in PyTorch."""
-    value = lifted(input)
+    value = as_node(input)
     if value.element == BOOL:
         return value
     one, zero = graph.constant(1, value.element), graph.constant(0, value.element)
@@ -213,7 +213,7 @@ def _logarithm(base: float) -> Meaning:
 
 def reciprocal(d: Dialect, input: Any) -> Node:
     require(
-        not (d.is_numpy and is_integer(lifted(input).element)),
+        not (d.is_numpy and is_integer(as_node(input).element)),
         "NumPy's reciprocal of an integer is an integer, which is seldom meant. Write `1 / x`.",
     )
     return div(d, 1, input)
@@ -253,7 +253,7 @@ def bce_with_logits(d: Dialect, input: Any, target: Any, *, reduction: str = "me
     )
     x, y = d.reals(input, target)
     loss = add(d, mul(d, y, softplus(d, neg(d, x))), mul(d, sub(d, 1, y), softplus(d, x)))
-    follows_target = lifted(target).role > Role.SHARED and is_real(
+    follows_target = as_node(target).role > Role.SHARED and is_real(
         target.element
     )  # PyTorch returns its type.
     return graph.convert(loss, target.element) if follows_target else loss
@@ -350,7 +350,7 @@ MEANINGS: dict[str, Meaning] = {
     "logical_and": _logical(Op.AND),
     "logical_or": _logical(Op.OR),
     "logical_xor": _logical(Op.XOR),
-    "logical_not": lambda _, input: node(Op.INVERT, truth(input)),
+    "logical_not": lambda _, input: node(Op.INVERT, as_bool(input)),
     "isnan": isnan,
     "isinf": _infinity_test(operator.eq),
     "isfinite": _infinity_test(operator.lt),
@@ -386,8 +386,8 @@ MEANINGS: dict[str, Meaning] = {
     "psi": _unary("digamma"),
     "gammaln": _unary("lgamma"),
     "ndtr": lambda d, input: div(d, call(d, "erfc", mul(d, d.real(input), -math.sqrt(0.5))), 2),
-    "detach data": lambda _, input: node(Op.DETACH, lifted(input)),
-    "clone copy contiguous positive": lambda _, input: lifted(input),
+    "detach data": lambda _, input: node(Op.DETACH, as_node(input)),
+    "clone copy contiguous positive": lambda _, input: as_node(input),
     "to type_as": converted,
     "astype": astype,
     "full_like": full_like,

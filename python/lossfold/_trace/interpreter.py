@@ -8,7 +8,7 @@ from .._compile import elements, graph
 from .._compile.graph import Node, Op, Role, Slot, node
 from . import elementwise, library_losses, tape, vocabulary
 from .along_rows import Extreme
-from .dialect import Dialect, cast, lifted
+from .dialect import Dialect, as_node, cast
 from .elementwise import ElementType
 from .errors import Place, TraceError, require
 from .tape import Argument, Entry, Tape
@@ -133,7 +133,7 @@ class Interpreter:
     def _meaning(self, spelling: str, name: str, given: list[Any], named: dict[str, Any]) -> Any:
         """The call's result as a node, an `Extreme` or a `Reduced`."""
         if name in (tape.INPUT, tape.RETURN):
-            return lifted(given[0])
+            return as_node(given[0])
         dialect = {tape.NUMPY: self._numpy, tape.TORCH: self._torch}.get(spelling, self.dialect)
         try:
             if spelling == tape.LOSS:

@@ -1,4 +1,4 @@
-"""The meaning of one of the library's losses when a traced function calls it."""
+"""Builds the graph node for a library loss that a traced function calls."""
 
 import operator
 from typing import Any, NamedTuple
@@ -11,18 +11,21 @@ from .._compile.graph import Node, Op, Role, node
 from .._losses import elementwise as _elementwise
 from .._losses import rows as _rows
 from . import along_rows, elementwise, tape
-from .dialect import Dialect, lifted
+from .dialect import Dialect, as_node
 from .errors import require
 
 
 class Reduced(NamedTuple):
-    """A mean over the whole call on arrays, and so equal to this value only where it is used linearly."""
+    """One element's term of a loss that, on real arrays, would be a mean over all elements.
+
+    The outer call's mean makes the two equal, provided that the formula uses the value only linearly.
+    """
 
     value: Node
 
 
 class _StandIn:
-    """What a loss's description asks of an array."""
+    """Wraps a node with the `shape` and `dtype` that a library loss reads when it describes a call."""
 
     def __init__(self, value: Node) -> None:
         self.value = value
@@ -71,7 +74,7 @@ def _of_rows(d: Dialect, call: Call, arrays: list[Node], ignored: Any) -> Node:
         call.recipe.reduction != MEAN or CLASS_WEIGHTS not in functor.kinds,
         f"with class weights, {functor.name} divides its mean by other rows' weights. Pass reduction='none'.",
     )
-    is_ignored = graph.compare(operator.eq, arguments[-1], graph.convert(lifted(ignored), INT64))
+    is_ignored = graph.compare(operator.eq, arguments[-1], graph.convert(as_node(ignored), INT64))
     # As for one row in PyTorch, the mean of nothing is NaN.
     return elementwise.where(d, is_ignored, float("nan") if call.recipe.reduction == MEAN else 0, value)
 
@@ -84,7 +87,7 @@ def call_loss(d: Dialect, name: str, given: list[Any], keywords: dict[str, Any])
         "inside a traced function a loss takes no weight, mask, ignore_nan or group. Pass them to the outer "
         "call, or multiply by a weight and use `where`.",
     )
-    arrays = [array.value if isinstance(array, _StandIn) else lifted(array) for array in call.arrays]
+    arrays = [array.value if isinstance(array, _StandIn) else as_node(array) for array in call.arrays]
     if name == tape.TRACED:
         (value,) = arrays
     elif recipe.functor.of_rows():

@@ -1,7 +1,6 @@
-"""From a tape to a functor, and to the inputs and numbers that a call gives it."""
+"""Builds a `Program` from a tape: interprets it, checks and rewrites the graph, and caches the result."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -25,33 +24,37 @@ from .._compile.graph import Node, Op, Role
 from . import integers, rewrites
 from .errors import Place, TraceError, require, too_large
 from .interpreter import Interpreter
-from .tape import Tape
+from .tape import Tape, entries_of
 
 _MAX_OPERANDS = 12
 MAX_OPERATIONS = 500
-MAX_ROW_OPERATIONS = 200  # A row is computed anew wherever it is used, so each use counts.
+MAX_ROW_OPERATIONS = 200  # A row is lazy and is recomputed at each use, so each use counts.
 MAX_REDUCTIONS = 16
-_MAX_NUMBERS = 64  # They travel among a kernel's parameters, of which a GPU takes 4 KiB.
+_MAX_NUMBERS = 64  # The functor holds them, and a GPU kernel's arguments are limited to 4 KiB.
 
 _AS_INTEGER = {ELEMENT: INTEGER, OPTION: INTEGER_OPTION, PER_ROW: LABEL}
 _UNCOUNTED = (Op.CONVERT, Op.ROUND, Op.DETACH)
 
-Reader = Callable[[Sequence[Any]], float]
+Reader = Callable[[Sequence[Any]], float]  # Computes a number from a call's inputs.
 
 
 @dataclass(frozen=True)
 class Job:
+    """What a program is built from, and cached by."""
+
     name: str
     tape: Tape
-    operands: tuple[tuple[int, str], ...]  # The position among the inputs, and the kind, of each one given.
-    is_kernel: bool  # A kernel matrix's function has no state, so its numbers are operands too.
+    operands: tuple[tuple[int, str], ...]  # Each array argument's position among the inputs, and its kind.
+    is_kernel: bool  # A kernel function has no members, so its numbers become operands too.
     places: Sequence[Place] = field(compare=False)
 
 
 class Program(NamedTuple):
+    """A functor, and how to get its operands and options from a call's inputs."""
+
     functor: Functor
-    positions: tuple[int, ...]  # Of its operands, among the inputs.
-    numbers: tuple[Reader, ...]  # For its constructor. A kernel's are its first operands.
+    positions: tuple[int, ...]  # Where its operands are among the inputs.
+    numbers: tuple[Reader, ...]  # Its constructor's arguments, or a kernel function's first operands.
     switches_gradients_off: bool
 
 
@@ -60,7 +63,7 @@ class _TooManyNumbers(Exception):
 
 
 def most_operands(is_kernel: bool) -> int:
-    """A kernel's are its parameters and the squared distance."""
+    """A kernel function's operands are its parameters and the squared distance."""
     return _C.most_kernel_parameters + 1 if is_kernel else _MAX_OPERANDS
 
 
@@ -81,7 +84,7 @@ def _check_size(result: Node) -> None:
 
 
 def _halves(whole: Reader) -> list[Reader]:
-    """Two doubles that hold an integer exactly."""
+    """Splits a 64-bit integer into its upper and lower 32 bits, which doubles hold exactly."""
 
     def checked(inputs: Sequence[Any]) -> int:
         number = whole(inputs)
@@ -118,12 +121,12 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
 
     given = dict(job.operands)
     arrays = {each.detail: each.role for each in graph.in_order(result) if each.op == Op.ARRAY}
-    brought = {
+    captured = {
         position: ROW_OPTION if role == Role.ROW else OPTION
         for position, role in sorted(arrays.items())
         if position not in given
     }
-    operands = brought | given
+    operands = captured | given
     limit = most_operands(job.is_kernel)
     if len(operands) > limit:
         raise too_large(f"{limit} arrays, counting those that it reads")
@@ -151,7 +154,10 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
         raise TraceError(str(error)) from None
     functor = traced_functor(job.name, kinds, value.element, working == FLOAT64, steps)
     return Program(
-        functor, tuple(operands), tuple(numbers), not all(map(operator.itemgetter(-1), job.tape[-1]))
+        functor,
+        tuple(operands),
+        tuple(numbers),
+        not all(entry.has_gradients for entry in entries_of(job.tape)),
     )
 
 
@@ -162,7 +168,7 @@ def _cached(job: Job, fixed: tuple[Any, ...]) -> Program | None:
     except _TooManyNumbers:
         return None
     except TraceError as error:
-        # What is wrong with the whole formula is reported at its last operation.
+        # An error about the whole formula has no line of its own, so blame its last operation.
         is_placed = not job.places or error.place in job.places
         raise error if is_placed else TraceError(error.problem, job.places[-2]) from None
 
@@ -171,8 +177,8 @@ def program_of(job: Job, numbers: Callable[[], tuple[Any, ...]]) -> tuple[Progra
     """The program, and whether it holds for other values of the numbers.
 
     Args:
-        numbers: Gives the inputs, with None for those that are no numbers. A function with more numbers than
-            a functor has room for is compiled for their values.
+        numbers: Returns the inputs, with None for each that is not a number. A function with more numbers
+            than a functor has room for is compiled for their values.
     """
     if (program := _cached(job, ())) is not None:
         return program, True
@@ -190,4 +196,4 @@ def _type_at(job: Job, position: int) -> tuple[str, bool]:
 @constant_in_graphs
 def type_at(recorded: Tape, position: int, places: Sequence[Place]) -> tuple[str, bool]:
     """The element type of an entry's result, and whether that is a Python number."""
-    return _type_at(Job("", recorded, (), False, places), position)
+    return _type_at(Job("", recorded, (), is_kernel=False, places=places), position)

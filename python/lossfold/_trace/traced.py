@@ -1,4 +1,4 @@
-"""Losses that are written as Python functions."""
+"""The decorators `loss` and `row_loss`. They bind a call's arguments, and `tracer` makes the functor."""
 
 import copy
 import functools
@@ -28,6 +28,11 @@ from .vocabulary import KEYWORDS_OF_EVERY_LOSS
 
 
 class TracedLoss(Loss[...]):
+    """A loss made of a Python function. `per_row` is None for an elementwise one.
+
+    The function's operands are its parameters without a default before any `*`. The rest are its keywords.
+    """
+
     def __init__(
         self, function: Callable[..., Any], per_row: Sequence[str] | None, is_kernel: bool = False
     ) -> None:
@@ -45,7 +50,7 @@ class TracedLoss(Loss[...]):
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
         self._per_row, self._of_rows = per_row, per_row is not None
-        self._usual_keywords = (
+        self._default_keywords = (
             list(self._defaults.values()) if len(self._defaults) == len(self.keywords) else None
         )
 
@@ -77,14 +82,14 @@ class TracedLoss(Loss[...]):
         self._describe = self.describe_call
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "TracedLoss":
-        """The loss of a method then reads the copy of its object, as the method would."""
+        """Copies the function, so that a loss made of a bound method reads the copied object's attributes."""
         function = copy.deepcopy(self.function, memo)
         return self if function is self.function else TracedLoss(function, self._per_row)
 
     def bound(self, given: Sequence[Array], keywords: dict[str, Any]) -> list[Any]:
-        """The function's arguments as the tracer takes them. Its own are removed from `keywords`."""
-        if not keywords and len(given) == len(self.operands) and self._usual_keywords is not None:
-            return [*self._usual_keywords, *given]
+        """The function's arguments in the tracer's order. Removes the function's own from `keywords`."""
+        if not keywords and len(given) == len(self.operands) and self._default_keywords is not None:
+            return [*self._default_keywords, *given]
         if len(given) > len(self._positional):
             raise TypeError(f"{self.__name__} takes the operands {self.operands}, but got {len(given)}")
         values = dict(zip(self._positional, given, strict=False))
@@ -102,7 +107,7 @@ class TracedLoss(Loss[...]):
         axis = keywords.pop("axis", -1) if self._of_rows else -1
         if ROW_OPTION in functor.kinds:
             arrays = self._along_axis(arrays, functor.kinds, axis)
-        if not keywords and axis == -1 and reduction in REDUCTIONS:  # In half the time that `describe` takes.
+        if not keywords and axis == -1 and reduction in REDUCTIONS:  # Twice as fast as `describe`.
             return Call(Recipe(functor, numbers, reduction), tuple(arrays))
         return describe(functor, tuple(arrays), numbers, reduction, axis, **keywords)
 
@@ -119,11 +124,11 @@ class TracedLoss(Loss[...]):
         )
 
     def _along_axis(self, arrays: list[Array], kinds: tuple[str, ...], axis: int) -> list[Array]:
-        """A vector that is no operand is one row, which every row shares."""
+        """Lays each vector among the keywords and captured arrays along `axis`, so that all rows share it."""
         rows = [shape_of(array) for array, kind in zip(arrays, kinds, strict=True) if kind == ROW]
         rank = max([len(shape) for shape in rows])
         if not -rank <= axis < rank:
-            return arrays  # The call refuses it.
+            return arrays  # The launch reports the bad axis.
         after = rank - 1 - axis % rank
         length = max([shape[-1 - after] if len(shape) > after else 1 for shape in rows])
 
@@ -144,11 +149,19 @@ class TracedLoss(Loss[...]):
 
 
 def loss(function: Callable[..., Any]) -> Loss[...]:
-    """Makes a fused, differentiable loss of a function of one element of each operand, target last.
+    """Makes a fused, differentiable loss from a function of one element of each operand, target last.
 
-    Parameters with a default, or after `*`, are keywords. One may be a number or an array, and changes
-    without compiling; a bool, a string or None chooses a formula. The loss also takes `reduction`, and the
-    keywords that `Loss` lists. It follows the globals, closures and attributes that it reads.
+    >>> @lossfold.loss
+    ... def gamma_nll(log_mean, y, *, shape=1.0):
+    ...     return shape * (log_mean + y * torch.exp(-log_mean))
+    >>> gamma_nll(log_mean, y, shape=2.0, reduction="sum").backward()
+
+    Parameters with a default, or after `*`, are keywords. A keyword may be a number or an array, whose
+    value can change without recompiling, or a bool, a string or None, which chooses a formula. The loss
+    also takes `reduction` and the keywords that `Loss` lists. It sees changes to the globals, closure
+    variables and attributes that the function reads.
+
+    The function is traced at the first call, which raises a `TraceError` if it does something unsupported.
     """
     return TracedLoss(function, None)
 
@@ -158,7 +171,14 @@ def row_loss(function: Callable[..., Any], *, per_row: str | Sequence[str] = ())
 @overload
 def row_loss(*, per_row: str | Sequence[str] = ()) -> Callable[[Callable[..., Any]], Loss[...]]: ...
 def row_loss(function: Callable[..., Any] | None = None, *, per_row: str | Sequence[str] = ()) -> Any:
-    """As `loss`, for a function from one row of each operand to one number. The loss also takes `axis`.
+    """Like `loss`, but for a function that maps one row of each operand to one number.
+
+    >>> @lossfold.row_loss(per_row="label")
+    ... def nll(logits, label):
+    ...     return -logits.log_softmax(-1)[label]
+
+    The function reduces along `dim=-1`. A call's keyword `axis`, by default the last, says along which
+    axis of the arrays the rows lie.
 
     Args:
         per_row: The operands and keywords that have one number for each row, such as labels.

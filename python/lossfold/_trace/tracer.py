@@ -1,4 +1,4 @@
-"""Runs a function when it has to be, and gives what a call of it needs."""
+"""Turns a function and one call's arguments into a functor, and records the function only when it must."""
 
 import contextlib
 import math
@@ -19,26 +19,31 @@ from .tape import Tape
 
 
 class Parameter(NamedTuple):
+    """A parameter of the traced function."""
+
     name: str
-    kind: str  # Of an operand. A keyword is a OPTION, or a ROW_OPTION if it may be a row.
+    kind: str  # An operand kind of `_compile.call`. A keyword's is OPTION, or ROW_OPTION if it may be a row.
     is_positional: bool
 
 
 class Traced(NamedTuple):
+    """A functor, with its operands and its constructor's arguments for one call."""
+
     functor: Functor
     arrays: list[Array]
     numbers: tuple[float, ...]
 
 
 class _Runs(NamedTuple):
-    """For each tuple of `Kind`s, a program and the numbers that the function brought in."""
+    """The cached recordings, which are valid while `state` holds."""
 
     state: State
+    # By the arguments' `Kind`s and the default dtype: a program, and the numbers that it captured.
     known: dict[tuple[Any, ...], tuple[Program, list[Any]]]
 
 
 class Tracer:
-    """Its arguments are always those of all `parameters`, in their order: the keywords, then the operands."""
+    """Traces one function. `values` and `kinds` follow `parameters`: the keywords, then the operands."""
 
     def __init__(
         self, function: Callable[..., Any], name: str, parameters: Sequence[Parameter], is_kernel: bool
@@ -61,13 +66,13 @@ class Tracer:
 
             traced = None if inputs.ANY_OBJECT in kinds else self._trace_in_graph(values, kinds)
             return outside_the_graph(self.trace, values, kinds) if traced is None else traced
-        found, every = self._program(values, kinds)
+        found, all_inputs = self._program(values, kinds)
         if found.switches_gradients_off and inputs.is_in_forward_mode():
             raise NotImplementedError(
                 f"lossfold: {self._name} switches gradients off, which forward mode ignores. Use `detach`."
             )
-        numbers = tuple([float(read(every)) for read in found.numbers]) if found.numbers else ()
-        return Traced(found.functor, [every[position] for position in found.positions], numbers)
+        numbers = tuple([float(read(all_inputs)) for read in found.numbers]) if found.numbers else ()
+        return Traced(found.functor, [all_inputs[position] for position in found.positions], numbers)
 
     def _current_runs(self) -> _Runs:
         runs = self._runs
@@ -76,29 +81,30 @@ class Tracer:
         return runs
 
     def _program(self, values: list[Any], kinds: tuple[Kind, ...]) -> tuple[Program, list[Any]]:
-        """With its inputs."""
+        """The program for these arguments, and its inputs: the arguments, then what the function captured."""
         state, known = self._current_runs()
         key = kinds, inputs.default_type()
         if (run := known.get(key)) is not None:
-            return run[0], values + run[1]
+            found, captured = run
+            return found, values + captured
         is_opaque = state.is_opaque or inputs.ANY_OBJECT in kinds
-        recording = self._record(values, kinds, is_opaque, is_opaque or state.has_numbers)
+        recording = self._record(values, kinds, is_opaque, state.has_numbers)
         job = Job(self._name, recording.tape(), self._operands(kinds), self._is_kernel, recording.places)
         found, is_general = program.program_of(job, lambda: self._numbers(recording.inputs, job.operands))
-        brought = recording.inputs[len(values) :]
-        if is_general and not is_opaque and all(isinstance(each, Real) for each in brought):
-            known[key] = found, brought
+        captured = recording.inputs[len(values) :]
+        if is_general and not is_opaque and all(isinstance(each, Real) for each in captured):
+            known[key] = found, captured
         return found, recording.inputs
 
-    def _numbers(self, every: Sequence[Any], operands: Sequence[tuple[int, str]]) -> tuple[Any, ...]:
-        """The inputs that are numbers, and None for the others. A kernel's keywords stay operands."""
+    def _numbers(self, all_inputs: Sequence[Any], operands: Sequence[tuple[int, str]]) -> tuple[Any, ...]:
+        """The inputs that are numbers, with None for the rest. A kernel's keywords stay operands."""
         passed = dict(operands) if self._is_kernel else {}
         return tuple(
-            each if isinstance(each, Real) and i not in passed else None for i, each in enumerate(every)
+            each if isinstance(each, Real) and i not in passed else None for i, each in enumerate(all_inputs)
         )
 
     def _operands(self, kinds: tuple[Kind, ...]) -> tuple[tuple[int, str], ...]:
-        """The arguments that the functor takes. A keyword that is no array is none of them."""
+        """The position and kind of each argument that the functor takes: operands and array keywords."""
         return tuple(
             (position, OPTION if parameter.kind == ROW_OPTION and not kind.is_row else parameter.kind)
             for position, (parameter, kind) in enumerate(zip(self._parameters, kinds, strict=True))
@@ -106,12 +112,15 @@ class Tracer:
         )
 
     def _record(
-        self, values: list[Any], kinds: tuple[Kind, ...], is_opaque: bool, has_state: bool
+        self, values: list[Any], kinds: tuple[Kind, ...], is_opaque: bool, has_numbers: bool
     ) -> Recording:
         library = tape.TORCH if any(kind.origin == tape.TORCH for kind in kinds) else tape.NUMPY
-        # A run that is kept must see where the function itself switches gradients off.
+        # A recording that will be cached must show the function's own `no_grad`, not its caller's.
         with contextlib.nullcontext() if is_opaque else inputs.with_gradients():
-            recording = Recording(values, library, self._of_rows, has_state, is_opaque, self._is_kernel)
+            numbers_may_change = is_opaque or has_numbers
+            recording = Recording(
+                values, library, self._of_rows, numbers_may_change, is_opaque, self._is_kernel
+            )
             positional, named = [], {}
             for position, (parameter, kind) in enumerate(zip(self._parameters, kinds, strict=True)):
                 value = values[position]
@@ -129,7 +138,10 @@ class Tracer:
         return recording
 
     def _trace_in_graph(self, values: list[Any], kinds: tuple[Kind, ...]) -> Traced | None:
-        """torch.compile interprets this, and calls the functions below for real. None if it cannot."""
+        """Traces under torch.compile, which interprets this but runs the `constant_in_graphs` functions.
+
+        Returns None if the function has to be traced outside the graph.
+        """
         from .._torch.compiling import as_constant
 
         given = [
@@ -137,11 +149,11 @@ class Tracer:
             for value, kind in zip(values, kinds, strict=True)
         ]
         plain = tuple([tuple(kind) for kind in kinds]), str(inputs.device_of(values))
-        every = values
+        all_inputs = values
         is_opaque, has_numbers = _state_in_graph(self._key)
         fields = None
         if not is_opaque:
-            # Reading what the function reads makes the compiler watch it.
+            # Read the function's variables here too, so that torch.compile guards on them.
             guards = [] if self._runs is None else self._runs.state.guards
             current = [read() for read, _ in guards]
             seen = [
@@ -150,14 +162,14 @@ class Tracer:
             ]
             fields = _traced_for_graph(self._key, *plain, tuple(given), tuple(seen))
         if fields is None:
-            recording = self._record(values, kinds, is_opaque, is_opaque or has_numbers)
-            every = recording.inputs
-            numbers = tuple([as_constant(each) for each in every])
+            recording = self._record(values, kinds, is_opaque, has_numbers)
+            all_inputs = recording.inputs
+            numbers = tuple([as_constant(each) for each in all_inputs])
             fields = _recorded_for_graph(self._key, *plain, tuple(given), recording.tape(), numbers)
         if fields is None:
             return None
         functor, positions, numbers = fields
-        return Traced(Functor(*functor), [every[position] for position in positions], numbers)
+        return Traced(Functor(*functor), [all_inputs[position] for position in positions], numbers)
 
 
 def _kind_of_keyword(value: Any, declared: str) -> Kind:
@@ -167,7 +179,7 @@ def _kind_of_keyword(value: Any, declared: str) -> Kind:
         return inputs.ANY_OBJECT
     kind = inputs.kind_of(value)
     if declared == ROW_OPTION and kind.has_axes and math.prod(inputs.shape_of(value)) != 1:
-        return Kind(kind.origin, kind.element, True, True)
+        return Kind(kind.origin, kind.element, has_axes=True, is_row=True)
     return kind
 
 
@@ -178,16 +190,18 @@ def _input(position: int, parameter: Parameter, kind: Kind) -> tape.Argument:
     return tape.ARRAY, position, element, int(role_of(kind, kind.is_row or parameter.kind == ROW))
 
 
-# torch.compile can pass these functions only constants, and takes only such from them.
+# Under torch.compile the functions below can take and return only constants. So they find their tracer by a
+# key, and return a `Program` as the plain tuple (functor, positions, numbers).
 _BY_KEY: "weakref.WeakValueDictionary[str, Tracer]" = weakref.WeakValueDictionary()
 _Fields = tuple[tuple[Any, ...], tuple[int, ...], tuple[float, ...]]
 
 
-def _fields(found: Program, every: Sequence[Any]) -> _Fields:
-    return tuple(found.functor), found.positions, tuple(float(read(every)) for read in found.numbers)
+def _fields(found: Program, all_inputs: Sequence[Any]) -> _Fields:
+    return tuple(found.functor), found.positions, tuple(float(read(all_inputs)) for read in found.numbers)
 
 
 def _stand_ins(kinds: Sequence[Any], device: str, given: Sequence[Any]) -> tuple[list[Any], tuple[Kind, ...]]:
+    """Arguments to record with: the constants `given`, and an empty tensor for each array."""
     named = tuple(Kind(*kind) for kind in kinds)
     arrays = (tape.TORCH, tape.NUMPY)
     return [
@@ -206,20 +220,20 @@ def _state_in_graph(key: str) -> tuple[bool, bool]:
 def _traced_for_graph(
     key: str, kinds: Sequence[Any], device: str, given: Sequence[Any], _state: Any
 ) -> _Fields | None:
-    """None if the function brings in arrays, which the graph has to compute."""
-    found, every = _BY_KEY[key]._program(*_stand_ins(kinds, device, given))
-    return _fields(found, every) if max(found.positions) < len(given) else None
+    """None if the function captures arrays, which the graph has to compute. `_state` only adds guards."""
+    found, all_inputs = _BY_KEY[key]._program(*_stand_ins(kinds, device, given))
+    return _fields(found, all_inputs) if max(found.positions) < len(given) else None
 
 
 @constant_in_graphs
 def _recorded_for_graph(
     key: str, kinds: Sequence[Any], device: str, given: Sequence[Any], recorded: Tape, numbers: Sequence[Any]
 ) -> _Fields | None:
-    """None unless a real run makes the same calls: the compiler hides `isinstance` and autograd.Function."""
+    """None unless an eager run makes as many calls: the compiler hides `isinstance` and autograd.Function."""
     tracer = _BY_KEY[key]
     values, named = _stand_ins(kinds, device, given)
-    real = tracer._record(values, named, is_opaque=True, has_state=True)
-    if len(real.tape()[-1]) != len(recorded[-1]):
+    real = tracer._record(values, named, is_opaque=True, has_numbers=True)
+    if len(tape.entries_of(real.tape())) != len(tape.entries_of(recorded)):
         return None
-    job = Job(tracer._name, recorded, tracer._operands(named), False, real.places)
+    job = Job(tracer._name, recorded, tracer._operands(named), is_kernel=False, places=real.places)
     return _fields(program.program_of(job, lambda: tracer._numbers(numbers, ()))[0], numbers)
