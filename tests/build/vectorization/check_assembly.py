@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-FLAGS = ["-std=c++17", "-O2", f"-I{HERE.parents[1]}/include", "-S", "-o-"]
+FLAGS = ["-std=c++17", "-O2", f"-I{HERE.parents[2]}/include", "-S", "-o-"]
 
 AVX2 = r"\tvfn?m(?:add|sub)\d+p[sd]\t.*%ymm"
 AVX512 = r"\tvfn?m(?:add|sub)\d+p[sd]\t.*%zmm"
