@@ -10,7 +10,7 @@
 namespace lossfold::test {
 namespace {
 
-//! With code for the card, and with the sm_75 code of a build that names no architecture.
+//! Runs `test` on each card twice: with code for that card, and with nvcc's default, code for sm_75.
 void on_every_card(const std::function<void(simulated_machine&, const device_executor<>&)>& test) {
   for (const card& model : cards) {
     for (const int code : {model.architecture, 75}) {
@@ -95,7 +95,7 @@ void check_predictor(simulated_machine& machine, const device_executor<>& gpu, i
                                        {order, number_bytes, 8, number_bytes, true, false},
                                        {{&main, nullptr, &small_kernel, &small_kernel, &small_kernel}});
   machine.on_launch = [&](const simulated_launch& launch, void** arguments) {
-    // The Hessian's code reads only rows that are held.
+    // The Hessian's code can read rows only from shared memory.
     if (launch.kernel == &main && order == 2)
       CHECK(static_cast<const detail::predictor_geometry*>(arguments[4])->pitch > 0);
   };

@@ -1,5 +1,5 @@
-// Calls in contexts other than a whole GPU's first. These tests reset the GPU, so they are a program of their
-// own, and keep nothing from one to the next.
+// Calls after a reset, and in contexts other than the primary one. These tests reset the GPU, so they are a
+// program of their own, and keep nothing from one to the next.
 #include <optional>
 
 #include "rows/support.hpp"

@@ -175,13 +175,13 @@ TEST_CASE("a call that would wait is refused during a capture, which survives") 
   CHECK(out.read()[0] == 1);
 }
 
-// Not under compute-sanitizer, which makes launches wait.
+// This cannot pass under compute-sanitizer, which makes launches synchronous.
 TEST_CASE("an _into call returns while its stream is blocked", "[asynchronous]") {
   const owned_stream stream;
   const device_executor gpu{stream.handle};
   const array<> x(numbers(size, 0));
   const auto out = array<>::poisoned(1);
-  sum(gpu, poisson_nll{}, x, x);  // CUDA may wait while it loads a kernel.
+  sum(gpu, poisson_nll{}, x, x);  // CUDA may synchronize while it loads a kernel.
 
   struct gate {
     std::atomic<bool> open{false};

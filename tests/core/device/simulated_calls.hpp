@@ -9,13 +9,13 @@
 
 namespace lossfold::test {
 
-//! Floats that no one reads. Each `place` is far from the others.
+//! A view of floats that are never read. Arrays at different `place`s do not overlap.
 inline strided_view<float> unread_floats(std::uintptr_t place, const dims& shape) {
   // NOLINTNEXTLINE(*-int-to-ptr)
   return view(reinterpret_cast<float*>(simulated_machine::memory_start + ((place + 1) << 44U)), shape);
 }
 
-//! Where a kernel is needed whose limits do not matter.
+//! Stands in for any kernel whose resource limits do not matter.
 inline constexpr simulated_kernel small_kernel{8, 256};
 
 //! A row loss of some float operands, with a total, and a gradient by the first.

@@ -36,7 +36,7 @@ struct card {
   const char* name;
   int architecture;
   int multiprocessors;
-  int threads;  //!< Of a multiprocessor, as is the next.
+  int threads;  //!< Per SM, as is the next member.
   int shared_bytes;
   int block_shared_bytes;
   bool has_cooperative_launch = true;
@@ -66,7 +66,7 @@ struct simulated_launch {
   [[nodiscard]] long long blocks() const { return 1LL * grid.x * grid.y * grid.z; }
 };
 
-//! A machine with two GPUs of one kind, and one thread. The functions below work on the one that exists.
+//! A machine with two GPUs of one kind, and one thread. The functions below use its only instance.
 class simulated_machine {
  public:
   static constexpr std::uintptr_t memory_start = std::uintptr_t{1} << 62U;  //!< No host address is as high.
@@ -102,7 +102,7 @@ class simulated_machine {
     return primary;
   }
 
-  //! The context that a call of the runtime works in, which it starts if it must.
+  //! The context in which a runtime call works. Like the runtime, this creates it if necessary.
   CUctx_st& runtime_context() {
     if (stack.empty()) stack.push_back(&start_primary(chosen_device));
     if (stack.back()->id == 0) start_primary(stack.back()->device);
