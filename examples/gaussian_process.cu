@@ -3,6 +3,12 @@
 #include <cstddef>
 #include <vector>
 
+#if defined(__CUDACC__)
+#include <lossfold/lossfold.cuh>
+#else
+#include <lossfold/lossfold.hpp>
+#endif
+
 #include "support.hpp"
 
 namespace lf = lossfold;

@@ -4,6 +4,8 @@
 
 #if defined(__CUDACC__)
 #include <lossfold/hierarchical.cuh>
+#else
+#include <lossfold/lossfold.hpp>
 #endif
 
 #include "support.hpp"

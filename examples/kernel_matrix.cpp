@@ -1,4 +1,6 @@
 // The basic calls on a kernel matrix: a product, its derivatives, and reductions of rows.
+#include <lossfold/lossfold.hpp>
+
 #include "support.hpp"
 
 namespace lf = lossfold;

@@ -1,6 +1,12 @@
 // Kernel ridge regression. The matrix is never stored; for the GPU's 100,000 points it would take 40 GB.
 #include <cmath>
 
+#if defined(__CUDACC__)
+#include <lossfold/lossfold.cuh>
+#else
+#include <lossfold/lossfold.hpp>
+#endif
+
 #include "support.hpp"
 
 namespace lf = lossfold;

@@ -11,9 +11,9 @@
 #include <vector>
 
 #if defined(__CUDACC__)
-#include <lossfold/lossfold.cuh>
+#include <lossfold/core.cuh>
 #else
-#include <lossfold/lossfold.hpp>
+#include <lossfold/core.hpp>
 #endif
 
 namespace example {

@@ -72,6 +72,8 @@ endforeach()
 lossfold_join_by_folder(host_sources cpp)
 lossfold_add_suite(host ${host_sources})
 if(LOSSFOLD_SANITIZE)
+  # These two run for so long that optimising them saves time.
+  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/joined_matrices.cpp" PROPERTIES COMPILE_OPTIONS -O1)
   # GCC would merge the identical members of arrays of two sizes, and then warn that it reads past the smaller.
   set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/joined_core_large.cpp"
                               PROPERTIES COMPILE_OPTIONS "-O2;$<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>")

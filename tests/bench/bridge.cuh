@@ -5,7 +5,7 @@
 #include <exception>
 #include <vector>
 
-#include <lossfold/lossfold.cuh>
+#include <lossfold/core.cuh>
 
 namespace lf = lossfold;
 

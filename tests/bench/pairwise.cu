@@ -1,6 +1,8 @@
 //! Gaussian kernel matrices, for pairwise.py. The kernel is exp(-distance²).
 #include <cmath>
 
+#include <lossfold/lossfold.cuh>
+
 #include "bridge.cuh"
 
 namespace {

@@ -1,6 +1,8 @@
 //! A Gaussian process with a Matérn 5/2 kernel and a lengthscale for each dimension, for likelihood.py.
 #include <algorithm>
 
+#include <lossfold/lossfold.cuh>
+
 #include "bridge.cuh"
 
 namespace {

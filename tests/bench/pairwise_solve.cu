@@ -1,6 +1,8 @@
 //! Ridge regression with the kernel exp(-distance²), for pairwise.py.
 #include <cmath>
 
+#include <lossfold/lossfold.cuh>
+
 #include "bridge.cuh"
 
 namespace {

@@ -1,6 +1,8 @@
 //! The Poisson mean, on both backends.
 #include <cstdint>
 
+#include <lossfold/cub_backend.cuh>
+
 #include "bridge.cuh"
 
 using bf16 = __nv_bfloat16;

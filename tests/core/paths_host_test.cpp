@@ -3,6 +3,8 @@
 #include <cfenv>
 #include <cstdint>
 
+#include <lossfold/lossfold.hpp>
+
 #include "support/executors.hpp"
 
 namespace lossfold::test {

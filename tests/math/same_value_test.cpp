@@ -1,6 +1,12 @@
 // Asking for a derivative must not change a value. The reference is the functor itself, on plain numbers.
 #include <random>
 
+#if defined(__CUDACC__)
+#include <lossfold/lossfold.cuh>
+#else
+#include <lossfold/lossfold.hpp>
+#endif
+
 #include "rows/support.hpp"
 
 namespace lossfold::test {

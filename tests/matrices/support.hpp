@@ -4,6 +4,12 @@
 #include <cmath>
 #include <cstddef>
 
+#if defined(__CUDACC__)
+#include <lossfold/lossfold.cuh>
+#else
+#include <lossfold/lossfold.hpp>
+#endif
+
 #include "support/executors.hpp"
 
 namespace lossfold::test {

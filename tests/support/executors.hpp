@@ -12,6 +12,10 @@
 #include <type_traits>
 #include <vector>
 
+#if defined(__CUDACC__)
+#include <lossfold/cub_backend.cuh>
+#endif
+
 #include "support.hpp"
 #include "support/processor.hpp"
 

@@ -10,6 +10,12 @@
 #include <string>
 #include <vector>
 
+#if defined(__CUDACC__)
+#include <lossfold/lossfold.cuh>
+#else
+#include <lossfold/lossfold.hpp>
+#endif
+
 #include "support.hpp"
 
 namespace lf = lossfold;

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <lossfold/lossfold.cuh>
+#include <lossfold/core.cuh>
 
 namespace lf = lossfold;
 

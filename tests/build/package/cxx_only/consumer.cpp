@@ -1,7 +1,7 @@
 // A user's program that never sees nvcc and links no CUDA library.
 #include <cmath>
 #include <cstdio>
-#include <lossfold/lossfold.hpp>
+#include <lossfold/core.hpp>
 #include <vector>
 
 namespace lf = lossfold;

@@ -1,6 +1,6 @@
 // Built twice, under two names for ENTRY_POINT.
 #include <cstdint>
-#include <lossfold/lossfold.cuh>
+#include <lossfold/core.cuh>
 
 namespace lf = lossfold;
 
