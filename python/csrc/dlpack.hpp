@@ -37,7 +37,7 @@ struct dlpack_versioned {
 struct dlpack_exchange {
   std::uint32_t version[2];
   const void* unused[4];
-  int (*describe)(void* object, dlpack_array* found);  //!< If it fails, it has set Python's error.
+  int (*describe)(void* object, dlpack_array* found);  //!< On failure it sets Python's error.
 };
 
 }  // namespace lossfold::python

@@ -18,7 +18,7 @@ namespace {
 namespace py = pybind11;
 using detail::check;
 
-//! Null unless it is a capsule of that name.
+//! The capsule's pointer, or null unless it is a capsule with that name.
 void* pointer_in(py::handle capsule, const char* name) {
   return PyCapsule_IsValid(capsule.ptr(), name) != 0 ? PyCapsule_GetPointer(capsule.ptr(), name) : nullptr;
 }

@@ -1,4 +1,4 @@
-//! What other libraries' arrays need of the CUDA runtime and of DLPack.
+//! Python bindings of the CUDA runtime and DLPack, for the arrays of libraries other than PyTorch.
 #pragma once
 
 #include <pybind11/pybind11.h>

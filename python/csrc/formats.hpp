@@ -12,9 +12,10 @@ struct element_format {
   index_t bytes;
 };
 
-//! By NumPy's name for it. Throws if there is none.
+//! The format of the element type that NumPy calls `name`. Throws if there is none.
 element_format format_named(const std::string& name);
 
+//! What every library of CPU kernels calls to convert blocks of any format.
 extern const block_converters all_formats;
 
 }  // namespace lossfold::python

@@ -1,5 +1,5 @@
 //! Arrays whose element type is known only at run time, so that one CPU kernel reads any mix of types in
-//! place. Blocks of them are converted by the extension module, which spares each kernel that code.
+//! place. The extension module converts their blocks, so that no kernel has to compile the conversions.
 #pragma once
 
 #include <type_traits>
@@ -9,7 +9,7 @@
 
 namespace lossfold::python {
 
-//! The formats that need no conversion. The extension module numbers the others.
+//! The format code of an array of `T`, which needs no conversion. csrc/formats.cpp numbers the others.
 template <class T>
 inline constexpr unsigned char own_format = std::is_same_v<T, float> ? 0 : 1;
 

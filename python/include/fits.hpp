@@ -5,7 +5,7 @@
 
 namespace lossfold::python {
 
-//! Adds one more operand, the offset, to operand `Position`.
+//! Takes one more operand, the offset, and adds it to operand `Position`.
 template <int Position>
 struct offsetting : detail::adaptor {
   static constexpr int own_operands = 1;
@@ -23,7 +23,7 @@ template <int Direction>
 struct differentiating : detail::adaptor {
   template <class T, int Arity, class F, class Operands>
   static LOSSFOLD_HD T apply([[maybe_unused]] const F& f, [[maybe_unused]] const Operands& operands) {
-    T slope = 0;  // Without duals, only the weights are read.
+    T slope = 0;  // A pass without duals reads only the weights, so the value is unused.
     if constexpr (detail::is_dual<T>) {
       using curved = detail::full_dual<detail::value_t<T>, T::directions>;
       auto loss =
@@ -41,7 +41,7 @@ struct differentiating : detail::adaptor {
   }
 
  private:
-  //! An operand with room for second derivatives. An integer stays one.
+  //! The operand as a dual that also carries second derivatives. An integer is returned unchanged.
   template <class Curved, class Operand>
   static LOSSFOLD_HD auto raised(const Operand& operand) {
     if constexpr (detail::is_dual<Operand>) {

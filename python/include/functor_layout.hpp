@@ -35,28 +35,28 @@ struct functor_layout {
   template <class F>
   constexpr void locate(const detail::row_loss<F>* /*type*/, int offset) {
     using type = detail::row_loss<F>;
-    axis = offset + offsetof(type, axis);
-    locate(static_cast<const F*>(nullptr), offset + offsetof(type, of_row));
+    axis = offset + int{offsetof(type, axis)};
+    locate(static_cast<const F*>(nullptr), offset + int{offsetof(type, of_row)});
   }
 
   template <class Adaptor, class F>
   constexpr void locate(const detail::adapted<Adaptor, F>* /*type*/, int offset) {
     using type = detail::adapted<Adaptor, F>;
     if constexpr (detail::stl::is_same_v<Adaptor, detail::ignoring_target>) {
-      ignoring_target = offset + offsetof(type, how);
+      ignoring_target = offset + int{offsetof(type, how)};
     } else if constexpr (detail::stl::is_same_v<Adaptor, ignoring_nan_if>) {
-      ignores_nan = offset + offsetof(type, how) + offsetof(Adaptor, ignores);
+      ignores_nan = offset + int{offsetof(type, how)} + int{offsetof(Adaptor, ignores)};
     } else {
       static_assert(detail::stl::is_empty_v<Adaptor>, "an adaptor with state needs an offset");
     }
-    locate(static_cast<const F*>(nullptr), offset + offsetof(type, inner));
+    locate(static_cast<const F*>(nullptr), offset + int{offsetof(type, inner)});
   }
 
   template <class F, class... Operands>
   constexpr void locate(const partial_derivative<F, Operands...>* /*type*/, int offset) {
     using type = partial_derivative<F, Operands...>;
-    by = offset + offsetof(type, by);
-    locate(static_cast<const F*>(nullptr), offset + offsetof(type, f));
+    by = offset + int{offsetof(type, by)};
+    locate(static_cast<const F*>(nullptr), offset + int{offsetof(type, f)});
   }
 };
 

@@ -1,19 +1,19 @@
-//! Cross-entropy whose classes are split among ranks. Each rank sums up its classes in a few numbers for each
-//! row, and those of all ranks give the loss. No large number is added to a small one on the way, so an
-//! offset that the logits share cancels, and a confident row keeps its tiny loss.
+//! Cross-entropy whose classes are split among ranks. Each rank reduces its classes to four statistics for
+//! each row, and the statistics of all ranks give the loss. No large number is added to a small one on the
+//! way, so an offset that the logits share cancels, and a confident row keeps its tiny loss.
 #pragma once
 
 #include <lossfold/rows.hpp>
 
 namespace lossfold::python {
 
-//! Four statistics of one rank's final logits, each times a factor. A functor has one result, so its gradient
-//! by the factors is what gives the statistics. With their adjoints as the factors, its other gradients are
-//! those of the loss.
+//! The sum of four statistics of one rank's scaled and capped logits, each times a factor. A functor has only
+//! one result, so the forward pass gets the statistics as the gradient by the factors. The backward pass
+//! gives the statistics' upstream gradients as the factors, and so gets the loss's gradient by the logits.
 //!
 //! - `largest`: the largest logit, as a constant.
-//! - `others`: the logsumexp of all but the label's, less `largest`.
-//! - `logit`: the label's, or 0 if it is another rank's.
+//! - `others`: the logsumexp of all logits but the label's, minus `largest`.
+//! - `logit`: the label's logit, or 0 if another rank has that class.
 //! - `spread`: the weighted sum of the logits' distances below `largest`, or 0 unless the loss `smooths`.
 struct rank_statistics {
   static constexpr int reductions = 6;
@@ -39,7 +39,7 @@ struct rank_statistics {
 };
 
 //! The loss, from rows that hold each rank's statistics and its total class weight. `logit` and `weight` are
-//! the label's. The scale and the cap are in the statistics already, and are here to be checked.
+//! the label's. The statistics include the scale and the cap, which are passed only for their domain check.
 struct cross_entropy_of_ranks {
   static constexpr int reductions = 4;
   using domains = detail::cross_entropy_domains;
@@ -55,7 +55,7 @@ struct cross_entropy_of_ranks {
         lossfold::map(detail::row_below<typename Largest::context_type::compute_type>{top}, largest);
     const auto rest = lossfold::logsumexp(offsets + others);
     const auto own = detail::with_value(logit, detail::below(value_of(logit), top));
-    const auto log_total = lossfold::logaddexp(own, rest);  // Less `top`, as are `own` and `rest`.
+    const auto log_total = lossfold::logaddexp(own, rest);  // Relative to `top`, as are `own` and `rest`.
     const auto totals =
         lossfold::sums(weights, spread - lossfold::map(detail::weighted_logarithm{}, weights, offsets));
     return weight * detail::label_terms(smoothing, z_loss, lossfold::softplus(rest - own), top + log_total) +

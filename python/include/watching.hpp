@@ -1,4 +1,5 @@
-//! How the extension module gets a say between the tasks of a library of CPU kernels.
+//! Exports the hook that a library of CPU kernels calls between its tasks. The extension module checks for
+//! Ctrl-C there.
 #pragma once
 
 #include <lossfold/detail/host/parallel.hpp>

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from lossfold._compile.call import ELEMENT, OPTION
+from lossfold._compile.definitions import library_definitions
 from lossfold._compile.describe import with_option_operands
 from torch.nn import Parameter
 
@@ -306,6 +307,12 @@ def test_an_option_may_be_a_numpy_array():
     with pytest.raises(ValueError, match="wrt names 'delta', which must be"):
         lossfold.huber_loss.value_and_grad(x, y, delta=2.0, wrt="delta")
     assert lossfold.huber_loss(torch.tensor(x), torch.tensor(y), delta=delta, reduction="sum") == value
+
+
+def test_the_build_found_every_library_functor():
+    for each in library_definitions():
+        state = lossfold._C.construct(each.cpp_type, [1.0] * len(each.options))
+        assert len(state) >= 8 * len(each.options)
 
 
 def test_numbers_become_operands_on_request():

@@ -9,15 +9,14 @@ from numbers import Real
 from typing import Any
 
 from .. import _C
-from .._compile.call import NONE, OPTION, ROW, Array, Call, Recipe
+from .._compile.call import NONE, OPTION, Array, Call, Recipe
 from .._compile.call_types import NUMBER, LinearTypes
-from .._compile.definitions import ONE, library_functor
+from .._compile.internal_functors import IS_COMPLETE, ONE
 from .._compile.plans import HOST, make_plan
 from .labels import check_call
 from .linear import Linear
 from .views import DEFAULT_STREAM, View, in_stream_order, is_masked_array, view_of, without_masked_arrays
 
-_IS_COMPLETE = library_functor("ignore_nan", "python::is_complete", (ROW,))
 _COPY = Recipe(ONE, reduction=NONE, weighted=True)  # 1 times the weight.
 _plan = functools.lru_cache(maxsize=1024)(make_plan)
 
@@ -68,7 +67,7 @@ def _without_nan_rows(call: Call) -> Call:
     last = len(recipe.functor.kinds) - 1
     of_rows = recipe.functor.is_row(last)
     finding = Recipe(
-        _IS_COMPLETE if of_rows else ONE,
+        IS_COMPLETE if of_rows else ONE,
         reduction=NONE,
         masked=recipe.masked,
         ignore_nan=not of_rows,

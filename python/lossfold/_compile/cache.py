@@ -1,7 +1,7 @@
-"""Compiled kernels on disk, for every process of one user.
+"""The cache of compiled kernels on disk, which all processes of one user share.
 
-An entry is its contents, and then the SHA-256 of its name and contents. It is code that will run, so it is
-read only if no other user could have written it.
+An entry's file holds its contents, followed by the SHA-256 of its name and contents. An entry is code that
+will run, so it is read only if no other user could have written it.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ def _location() -> Path:
 
 
 def _is_private(descriptor: int) -> bool:
-    """Whether only this user and root can write to it."""
+    """Whether only this user and root can write to the file or folder."""
     status = os.fstat(descriptor)
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
@@ -39,7 +39,7 @@ def _checksum(name: str, contents: bytes) -> bytes:
 
 
 def _open_folder(path: Path) -> int | None:
-    """Its descriptor, if it is fit for use. Entries are reached by that, as a path could be redirected."""
+    """The folder's descriptor, or None if it is unsafe. Unlike a path, a descriptor cannot be redirected."""
     try:
         for each in (*reversed(path.parents), path):
             if not each.is_dir():
@@ -59,7 +59,7 @@ def _open_folder(path: Path) -> int | None:
 
 def _open(folder: int, name: str, mode: str) -> IO[Any]:
     def opener(path: str, flags: int) -> int:
-        return os.open(path, flags | os.O_NONBLOCK, 0o644, dir_fd=folder)  # A pipe would block.
+        return os.open(path, flags | os.O_NONBLOCK, 0o644, dir_fd=folder)  # Opening a pipe could block.
 
     return open(name, mode, opener=opener)
 
@@ -75,14 +75,14 @@ def _read(folder: int, name: str) -> bytes | None:
 
 
 def _write(folder: int, name: str, contents: bytes) -> None:
-    """All of it or nothing."""
+    """Writes the entry atomically. A failure is ignored, and leaves no file."""
     partial = f"{Path(name).stem}.part"
 
     def discard() -> None:
         with contextlib.suppress(OSError):
             os.unlink(partial, dir_fd=folder)
 
-    discard()  # What a writer left when it was killed.
+    discard()  # A writer that was killed may have left the file.
     try:
         with contextlib.suppress(OSError):
             with _open(folder, partial, "xb") as file:
@@ -102,7 +102,7 @@ def _take(lock: IO[Any]) -> None:
 
 @contextlib.contextmanager
 def _locked(folder: int, name: str) -> Iterator[bool]:
-    """Of those who want an entry at once, one builds it. Gives whether the folder allowed the lock."""
+    """Locks an entry, so that only one process or thread builds it. Yields whether locking succeeded."""
     lock = f"{Path(name).stem}.lock"
     waiting = f"waiting for another process or thread, which holds {_location() / lock} while it compiles"
     with contextlib.ExitStack() as held:
@@ -110,7 +110,7 @@ def _locked(folder: int, name: str) -> Iterator[bool]:
             file = held.enter_context(_open(folder, lock, "ab"))
             with saying_after(_QUIET_WAIT_SECONDS, waiting):
                 _take(file)
-            # Closing the file would not do, if a child that was forked meanwhile has it open too.
+            # Closing the file would not unlock it if a child that was forked meanwhile has it open too.
             held.callback(fcntl.flock, file, fcntl.LOCK_UN)
             is_locked = True
         except OSError:
@@ -119,7 +119,7 @@ def _locked(folder: int, name: str) -> Iterator[bool]:
 
 
 def cached(name: str, build: Callable[[], bytes]) -> bytes:
-    """The entry of that name. One that is missing or unfit is built, and stored if the folder allows."""
+    """The entry's contents. A missing, corrupt or unsafe entry is built, and stored if the folder allows."""
     folder = _open_folder(_location())
     if folder is None:
         return build()

@@ -64,7 +64,9 @@ def library_functor(
     precompiled: str = "",
     precompiles_mean: bool = False,
 ) -> Functor:
-    """Declares a functor that a C++ header defines. Call this at import, so that stored graphs find it.
+    """Declares a functor that a C++ header defines.
+
+    Call this at import, in a module that needs no PyTorch, so that the build and stored graphs find it.
 
     Args:
         name: The public name. Stored graphs hold `name`, `variant` and `options`, so never change those.
@@ -110,10 +112,6 @@ def library_definitions() -> list[Definition]:
 def description_with_option_operands(description: str) -> str:
     """Of the stateless form of a library functor, which takes the options as its first operands."""
     return _WITH_OPTION_OPERANDS[description]
-
-
-# 1 for each element. Its weighted sum is the divisor of a mean.
-ONE = library_functor("kept_weight", "detail::unit_loss", (ELEMENT,), precompiled="poisson")
 
 
 def traced_functor(

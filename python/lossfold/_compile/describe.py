@@ -39,7 +39,7 @@ _NUMBERS = (float, int, Real)  # The first two are much faster to test for.
 
 
 def are_numbers(options: tuple[Option, ...]) -> bool:
-    for option in options:  # A generator would add to the time of a small call.
+    for option in options:  # noqa: SIM110 (a generator would add to the time of a small call)
         if not isinstance(option, _NUMBERS):
             return False
     return True

@@ -1,4 +1,4 @@
-"""The two compilers: the system's for the CPU, and NVRTC. The package's build uses the first too."""
+"""Runs the system's C++ compiler for the CPU, and NVRTC for a GPU. The wheel's build uses the former too."""
 
 import functools
 import hashlib
@@ -16,7 +16,8 @@ from typing import Any
 
 PACKAGE = Path(__file__).parents[1]
 
-# The processor features that the wheel has kernels for, the fastest first. Those in double are for the last.
+# The sets of CPU features that the wheel has kernels for, the fastest first. Kernels that compute in double
+# are built for the last set only.
 _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 READY_TARGETS = (_AVX512, _AVX2) if platform.machine() == "x86_64" else ((),)
@@ -45,12 +46,12 @@ def digest(*parts: object) -> str:
 
 
 def ready_path(source: str, features: Sequence[str]) -> Path:
-    """Where the wheel has the library of that source, if it does."""
+    """Where the wheel would hold the shared library that was precompiled from this source."""
     return PACKAGE / "ready" / f"{digest(source, *features)}.so"
 
 
 def _stamp(path: str) -> tuple[str, int, int]:
-    """Tells one release of a file from another, sooner than asking it would."""
+    """Identifies a program's or a header's version, faster than running or parsing the file would."""
     status = os.stat(path)
     return os.path.realpath(path), status.st_size, status.st_mtime_ns
 
@@ -85,14 +86,16 @@ def cxx() -> list[str]:
 
 
 def host_identity() -> object:
+    """Everything besides its source that a cached CPU kernel depends on."""
     command = cxx()
     programs = [_stamp(found) for word in command if (found := shutil.which(word))]
     return command, programs, _HOST_FLAGS, platform.machine(), cpu_features(), _headers_digest()
 
 
 def _run_compiler(command: Sequence[str], source: str) -> tuple[int, str]:
-    """Its exit status and what it printed. An interruption ends it, and the programs that it started."""
-    # Another thread is never interrupted, so its compiler must stay where a terminal's Ctrl-C reaches it.
+    """Returns the exit status and the output. An interruption ends the compiler and its child processes."""
+    # Only the main thread gets KeyboardInterrupt. Another thread's compiler must stay in the terminal's
+    # process group, so that Ctrl-C reaches it directly.
     has_own_group = threading.current_thread() is threading.main_thread()
     with subprocess.Popen(
         command,
@@ -110,7 +113,7 @@ def _run_compiler(command: Sequence[str], source: str) -> tuple[int, str]:
 
 
 def compile_for_host(source: str, what: str, target: Sequence[str] = ("-march=native",)) -> bytes:
-    """A shared library."""
+    """The bytes of a shared library. `what` names the source in an error."""
     with tempfile.TemporaryDirectory(prefix="lossfold") as folder:
         library = Path(folder, "kernels.so")
         command = [
@@ -133,7 +136,7 @@ def compile_for_host(source: str, what: str, target: Sequence[str] = ("-march=na
 
 @functools.cache
 def _find_nvrtc() -> tuple[str, list[str]]:
-    """The library, and the folders of the headers that it needs."""
+    """The path of NVRTC's library, and the folders of the CUDA headers that the kernels include."""
     from cuda import pathfinder
 
     advice = "Install the CUDA Toolkit 13 and set CUDA_HOME, or run: pip install"
@@ -152,6 +155,7 @@ def _find_nvrtc() -> tuple[str, list[str]]:
 
 @functools.cache
 def device_identity() -> object:
+    """Everything besides its source and architecture that a cached GPU kernel depends on."""
     library, (cccl, runtime) = _find_nvrtc()
     files = (library, f"{cccl}/cuda/std/version", f"{runtime}/cuda_fp16.h")
     return [_stamp(file) for file in files], _headers_digest()
@@ -159,12 +163,12 @@ def device_identity() -> object:
 
 @functools.cache
 def _precompiled_headers(_process: int) -> "tempfile.TemporaryDirectory[str]":
-    """Parsing the headers is most of a kernel's time. NVRTC keeps them, in 100 MB, until the process ends."""
+    """Parsing headers is most of a compile. NVRTC keeps 100 MB of parsed ones here until the process ends."""
     return tempfile.TemporaryDirectory(prefix="lossfold")
 
 
 def _device_flags(architecture: int, version: tuple[int, int], supported: Sequence[int]) -> list[str]:
-    """For that version of NVRTC, which knows the `supported` architectures. Raises if it cannot serve."""
+    """NVRTC's flags. Raises if the GPU or NVRTC is too old, or if the architecture is not `supported`."""
     found = f"NVRTC {version[0]}.{version[1]}"
     advice = "Install a build of PyTorch, or a CUDA Toolkit, for a later CUDA"
     if architecture < _OLDEST_GPU:
@@ -185,14 +189,14 @@ def _device_flags(architecture: int, version: tuple[int, int], supported: Sequen
 
 @functools.cache
 def _start_nvrtc() -> None:
-    """Makes its first compilation a short one. During that, SIGINT or SIGTERM hangs or crashes a process."""
+    """Compiles an empty program, since SIGINT or SIGTERM in NVRTC's first compile hangs or crashes it."""
     from cuda.bindings import nvrtc
 
     empty = nvrtc.nvrtcCreateProgram(b"", b"empty.cu", 0, [], [])[1]
     nvrtc.nvrtcCompileProgram(empty, 1, [b"-minimal"])
     nvrtc.nvrtcDestroyProgram(empty)
     for each in (signal.SIGINT, signal.SIGTERM):
-        signal.siginterrupt(each, True)  # NVRTC puts Python's handlers back, but so that they end no wait.
+        signal.siginterrupt(each, True)  # NVRTC restores Python's handlers, but with SA_RESTART.
 
 
 def compile_for_device(source: str, expression: str, architecture: int, what: str) -> tuple[bytes, str]:

@@ -1,4 +1,4 @@
-"""Long waits that say what they are for, and hear Ctrl-C."""
+"""Long waits that print what they are waiting for, and that Ctrl-C can interrupt."""
 
 import atexit
 import contextlib
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
-# Some libraries change signals so that they do not end a wait. So a wait is made of steps this long.
+# Some libraries install signal handlers that restart a blocking call, so waits poll at this interval.
 POLL_SECONDS = 0.01
 
 
@@ -22,7 +22,7 @@ def say(message: str) -> None:
 
 @contextlib.contextmanager
 def saying_after(seconds: float, message: str) -> Iterator[None]:
-    """Says the message if the block lasts that long."""
+    """Prints the message if the block takes longer than `seconds`."""
     timer = threading.Timer(seconds, say, [message])
     timer.daemon = True
     timer.start()
@@ -39,7 +39,7 @@ def _wait_for(thread: threading.Thread) -> None:
 
 
 def _wait_at_exit(thread: threading.Thread) -> None:
-    """An exit destroys the libraries that the thread is running in. Dying of Ctrl-C does not."""
+    """A normal exit would unload the libraries that the thread runs in. An exit by Ctrl-C does not."""
     is_dying = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
     if thread.is_alive() and not is_dying:
         say("waiting for a compile to end")
@@ -47,7 +47,7 @@ def _wait_at_exit(thread: threading.Thread) -> None:
 
 
 def interruptibly(work: Callable[[], _Result]) -> _Result:
-    """For a compiler that cannot be stopped. It runs in another thread, which Ctrl-C abandons."""
+    """Runs work that cannot be stopped, such as NVRTC, in another thread, which Ctrl-C abandons."""
     outcome: Future[_Result] = Future()
 
     def run() -> None:

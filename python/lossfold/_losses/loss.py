@@ -107,7 +107,7 @@ class Loss(Generic[_P]):
             from .._torch.compiling import unbroken_under_transforms
 
             with unbroken_under_transforms():
-                return fold.fold(self._describe(*operands, **keywords))
+                return fold.fold_any(self._describe(*operands, **keywords))
         try:
             call = self._describe(*operands, **keywords)
         except TypeError as error:

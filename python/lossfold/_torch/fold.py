@@ -85,7 +85,8 @@ def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bo
     return needs_two_sums(recipe.functor.description, dtype == torch.float64, recipe.weighted, wanted)
 
 
-def _fold_any(call: Call) -> Tensor:
+def fold_any(call: Call) -> Tensor:
+    """The call's result, as a tensor that PyTorch can differentiate."""
     others = [array for array in call.arrays if type(array) is not Tensor]
     if others and any(isinstance(array, Linear) for array in others):
         raise TypeError(
@@ -96,9 +97,9 @@ def _fold_any(call: Call) -> Tensor:
         if is_dynamo_compiling():
             from .compiling import outside_the_graph
 
-            found: Tensor = outside_the_graph(foreign.call_with_tensors, _fold_any, call)
+            found: Tensor = outside_the_graph(foreign.call_with_tensors, fold_any, call)
             return found
-        return foreign.call_with_tensors(_fold_any, call)
+        return foreign.call_with_tensors(fold_any, call)
     call = prepared(call)
     recipe, arrays, group, class_group = call
     dtype = result_type(recipe, arrays)
@@ -124,14 +125,12 @@ def _fold_any(call: Call) -> Tensor:
 
 
 def fold(call: Call) -> Tensor:
-    """The call's result, as a tensor that PyTorch can differentiate."""
-    if is_dynamo_compiling():
-        return _fold_any(call)
+    """`fold_any`, with the fast path and the profiler's range, neither of which torch.compile can trace."""
     if profiler._is_profiler_enabled:
         with profiler.record_function(f"lossfold::{call.recipe.functor.name}"):
-            return _fold_any(call)
+            return fold_any(call)
     result = usual.try_usual(call)
-    return _fold_any(call) if result is None else result
+    return fold_any(call) if result is None else result
 
 
 def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:

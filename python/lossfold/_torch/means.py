@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._compile.call import CLASS_WEIGHTS, LABEL, Group, Recipe
-from .._compile.definitions import ONE
+from .._compile.internal_functors import ONE
 from .launch import Arrays, tensors_of
 from .ops import element_shape
 

@@ -6,38 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._compile.call import CLASS_WEIGHTS, LABEL, MEAN, NONE, OPTION, PER_ROW, ROW, Call, Group, Recipe
-from .._compile.definitions import library_functor
+from .._compile.call import CLASS_WEIGHTS, MEAN, NONE, OPTION, Call, Group, Recipe
 from .._compile.describe import CROSS_ENTROPY_DEFAULTS, with_option_operands
+from .._compile.internal_functors import (
+    CROSS_ENTROPY_OF_RANKS,
+    FACTOR_NAMES,
+    RANK_STATISTICS,
+    STATISTICS_OPERANDS,
+)
 from . import fused, means, ops
 from .launch import save_arrays, saved_arrays
 
-_FACTOR_NAMES = ("of_largest", "of_others", "of_logit", "of_spread")
-_STATISTICS_OPERANDS = {
-    **dict.fromkeys(("scale", "cap", "smooths"), OPTION),
-    **dict.fromkeys(("logits", "weights"), ROW),
-    "label": LABEL,
-    **dict.fromkeys(_FACTOR_NAMES, PER_ROW),
-}
-_LOSS_OPERANDS = {
-    **dict.fromkeys(("smoothing", "scale", "cap", "z_loss"), OPTION),
-    **dict.fromkeys(("largest", "others", "spread", "weights"), ROW),
-    **dict.fromkeys(("logit", "weight", "classes"), PER_ROW),
-}
-_STATISTICS = library_functor(
-    "cross_entropy",
-    "python::rank_statistics",
-    tuple(_STATISTICS_OPERANDS.values()),
-    variant={"stage": "one rank"},
-)
-_LOSS = library_functor(
-    "cross_entropy",
-    "detail::options_first<python::cross_entropy_of_ranks>",
-    tuple(_LOSS_OPERANDS.values()),
-    variant={"stage": "all ranks"},
-)
-_FACTORS = [list(_STATISTICS_OPERANDS).index(name) for name in _FACTOR_NAMES]
-_SHARED_OPTIONS = [list(_STATISTICS_OPERANDS).index(name) for name in ("scale", "cap")]
+_FACTORS = [list(STATISTICS_OPERANDS).index(name) for name in FACTOR_NAMES]
+_SHARED_OPTIONS = [list(STATISTICS_OPERANDS).index(name) for name in ("scale", "cap")]
 
 
 def _gradients(recipe: Recipe, operands: tuple[Any, ...], factors: Tensor, wanted: list[int]) -> list[Tensor]:
@@ -102,7 +83,7 @@ def split_cross_entropy(call: Call, dtype: torch.dtype) -> Tensor:
     local = labels - counts[: torch.distributed.get_rank(classes)].sum().long()
 
     smooths = float(isinstance(smoothing, Tensor) or smoothing != 0)
-    finding = Recipe(_STATISTICS, reduction=NONE, masked=True, axis=recipe.axis)
+    finding = Recipe(RANK_STATISTICS, reduction=NONE, masked=True, axis=recipe.axis)
     operands = (scale, cap, smooths, logits, weights, local, mask)
     statistics = _Statistics.apply(finding, means.widened(dtype), classes, *operands)
     padded = torch.nn.functional.pad(each_weight, (1, 1))
@@ -115,7 +96,7 @@ def split_cross_entropy(call: Call, dtype: torch.dtype) -> Tensor:
     checked = [option.detach() if isinstance(option, Tensor) else option for option in (scale, cap)]
     of_ranks = (largest.detach(), others, spread, rank_weights.view(-1, *[1] * len(rows)))
     row_weight = filters[:1] if recipe.weighted else ()
-    summing = recipe.summed().replace(functor=_LOSS, masked=True, axis=0, ignore_index=None)
+    summing = recipe.summed().replace(functor=CROSS_ENTROPY_OF_RANKS, masked=True, axis=0, ignore_index=None)
     total = fused.reduce(
         summing,
         (smoothing, *checked, z_loss, *of_ranks, logit, label_weight, counts.sum(), *row_weight, mask),
