@@ -203,7 +203,7 @@ def descriptions():
 
 
 def test_an_exported_graph_holds_descriptions_and_no_cpp():
-    entropy, gamma, huber, custom, traced = map(json.loads, descriptions())
+    entropy, _divisor, gamma, huber, custom, traced = map(json.loads, descriptions())
     library = {"version": 1, "variant": {}}
     assert gamma == {
         "version": 1,
