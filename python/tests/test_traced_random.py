@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from lossfold._compile import graph
+from lossfold._compile.definitions import definition_of
 from lossfold._trace import program as program_module
 from random_programs import Program, make_operands
 
@@ -115,6 +116,7 @@ def test_types_and_graphs(monkeypatch, seed, library, of_rows):
                 values, loss.tracer.kinds_of(values)
             )
             assert found.functor.result in str(program.function(**operands).dtype), "\n".join(program.lines)
+            assert definition_of(found.functor.description).functor == found.functor
 
             def of_graph(**arrays):
                 every = [*inputs[:2], *arrays.values(), *inputs[len(values) :]]  # noqa: B023
