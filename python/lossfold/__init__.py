@@ -86,7 +86,7 @@ if not TYPE_CHECKING:  # Type checkers take the public names from the imports ab
     __all__ = [
         name
         for name, item in globals().items()
-        if getattr(item, "__module__", "").startswith("lossfold.") and name[0] != "_"
+        if getattr(item, "__module__", "").partition(".")[0] == __name__ and name[0] != "_"
     ]
     for _name in __all__:
         globals()[_name].__module__ = __name__  # So that a pickle names no private module.
