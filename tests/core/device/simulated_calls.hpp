@@ -3,6 +3,7 @@
 
 #include <lossfold/detail/rows/launch.hpp>
 #include <lossfold/device_executor.hpp>
+#include <lossfold/lossfold.hpp>
 
 #include "core/device/simulated_cuda.hpp"
 #include "support/tensor.hpp"
