@@ -4,7 +4,6 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -50,35 +49,36 @@ class graph_references {
  public:
   LOSSFOLD_OUT_OF_LINE static void add(cudaGraph_t graph, const device_block& block) {
     free_released();
-    auto* const held = new reference{block, nullptr};
+    auto reference = std::make_unique<device_block>(block);
     cudaUserObject_t object = nullptr;
-    cudaError_t status = cudaUserObjectCreate(&object, held, release, 1, cudaUserObjectNoDestructorSync);
-    if (status != cudaSuccess) delete held;
-    check(status, "tying the workspace to a graph");
-    status = cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove);
+    check(cudaUserObjectCreate(&object, reference.get(), release, 1, cudaUserObjectNoDestructorSync),
+          "tying the workspace to a graph");
+    static_cast<void>(reference.release());  // NOLINT(bugprone-unused-return-value): `object` owns it
+    const cudaError_t status = cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove);
     if (status != cudaSuccess) cudaUserObjectRelease(object, 1);
     check(status, "tying the workspace to a graph");
   }
 
   LOSSFOLD_OUT_OF_LINE static void free_released() {
-    for (const reference* next = released.exchange(nullptr); next != nullptr;)
-      delete std::exchange(next, next->next);
+    std::vector<device_block> released;
+    const std::scoped_lock lock(shared().mutex_);
+    released.swap(shared().released_);
   }
 
  private:
-  struct reference {
-    device_block memory;
-    reference* next;
-  };
-
-  static void CUDART_CB release(void* object) {
-    auto* const held = static_cast<reference*>(object);
-    while (!released.compare_exchange_weak(held->next, held)) {
-    }
+  static graph_references& shared() {
+    static auto* const instance = new graph_references;  // Callbacks may outlive static destructors.
+    return *instance;
   }
 
-  //! A lock-free stack. It has no destructor, as callbacks may outlive static destructors.
-  static inline std::atomic<reference*> released{nullptr};
+  static void CUDART_CB release(void* reference) {
+    const std::unique_ptr<device_block> block(static_cast<device_block*>(reference));
+    const std::scoped_lock lock(shared().mutex_);
+    shared().released_.push_back(std::move(*block));
+  }
+
+  std::mutex mutex_;
+  std::vector<device_block> released_;
 };
 
 //! The graph that `stream` is being captured into, or null.
