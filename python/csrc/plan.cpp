@@ -133,7 +133,7 @@ struct result_space {
 };
 
 //! The layout of `array`, which has the result's shape or is None, with the reduced axes put back.
-layout aligned(const plan& call, const result_space& space, py::handle array, detail::label name) {
+layout aligned(const plan& call, const result_space& space, py::handle array, detail::array_name name) {
   const dims kept = space.shape(true);
   layout found =
       array.is_none() ? layout{name, nullptr, 0, 1, kept, kept} : layout_of(array, call.result, name);
@@ -161,7 +161,7 @@ std::shared_ptr<void> allocate_by(py::handle allocate, std::size_t bytes) {
 
 }  // namespace
 
-layout layout_of(py::handle array, element_format format, detail::label name) {
+layout layout_of(py::handle array, element_format format, detail::array_name name) {
   static PyObject* const stride = name_of("stride");
   layout found{name, nullptr, format.bytes, format.bytes, {}, {}};
   found.format = format.code;
@@ -208,14 +208,14 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
 
   // A GPU kernel takes a number by value. A CPU kernel takes it as an array with no axes, which is held here.
   std::array<double, most_inputs> numbers{};
-  const auto number = [&](double given, detail::label name) {
+  const auto number = [&](double given, detail::array_name name) {
     if (compiled->on_device()) return detail::layout_of(given, name);
     layout held = detail::layout_of(view(&(numbers.at(arrays.inputs.size()) = given), dims{}), name);
     held.format = own_format<double>;
     return held;
   };
   for (const slot& operand : operands) {
-    const detail::label name{"operand", static_cast<int>(arrays.inputs.size()) + 1};
+    const detail::array_name name{"operand", static_cast<int>(arrays.inputs.size()) + 1};
     const py::handle given = operand.position < 0 ? py::handle() : inputs[operand.position].ptr();
     layout found = !given                       ? number(1, name)
                    : PyFloat_Check(given.ptr()) ? number(PyFloat_AsDouble(given.ptr()), name)
@@ -231,12 +231,12 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
 
   const result_space space(*this, [&](std::size_t i) { return arrays.inputs[i].shape; });
   if (takes_upstream) {
-    const detail::label name{"the upstream gradient"};
+    const detail::array_name name{"the upstream gradient"};
     arrays.inputs.push_back(upstream.is_none() ? number(1, name) : aligned(*this, space, upstream, name));
   }
   arrays.outputs.push_back(aligned(*this, space, value, {"the result"}));
   for (const slot& gradient : gradients) {
-    const detail::label name{"the gradient of operand", gradient.operand};
+    const detail::array_name name{"the gradient of operand", gradient.operand};
     arrays.outputs.push_back(gradient.position < 0
                                  ? layout{name, nullptr, 0, 1, {}, {}}
                                  : layout_of(derivatives[gradient.position], gradient.format, name));

@@ -36,7 +36,7 @@ struct slot {
 void read_directly(const py::type& type);
 
 //! `array` is any object with a tensor's `data_ptr()`, `shape` and `stride()`.
-detail::layout layout_of(py::handle array, element_format format, detail::label name);
+detail::layout layout_of(py::handle array, element_format format, detail::array_name name);
 
 //! `allocate(bytes)` gives an array for a GPU's scratch, or is None.
 placement placement_of(std::uintptr_t stream_or_threads, py::handle allocate);

@@ -73,37 +73,37 @@ struct no_output {
 };
 
 template <class T>
-layout layout_of(const no_output<T>& output, label name) {
+layout layout_of(const no_output<T>& output, array_name name) {
   return {name, nullptr, 0, 1, output.shape, output.shape};
 }
 
 template <class View>
-layout layout_of(const per_row_view<View>& array, label name) {
+layout layout_of(const per_row_view<View>& array, array_name name) {
   layout described = layout_of(array.whole, name);
   described.per_row = true;
   return described;
 }
 
 template <class View, class Offsets>
-layout layout_of(const segments_view<View, Offsets>& array, label name) {
+layout layout_of(const segments_view<View, Offsets>& array, array_name name) {
   layout described = layout_of(array.whole, name);
   described.per_segment = true;
   return described;
 }
 
 template <class Matrix, class Coefficients>
-layout layout_of(const linear_view<Matrix, Coefficients>& product, label name) {
+layout layout_of(const linear_view<Matrix, Coefficients>& product, array_name name) {
   return layout_of(product.matrix, name);
 }
 
 template <int N, class View>
-layout layout_of(const parameters_view<N, View>& array, label name) {
+layout layout_of(const parameters_view<N, View>& array, array_name name) {
   return layout_of(array.whole, name);
 }
 
 //! Returns the layout of `array`, and adds its coefficients or offsets, if any, to the call's companions.
 template <class Array>
-layout describe_array([[maybe_unused]] call_arrays& call, const Array& array, label name) {
+layout describe_array([[maybe_unused]] call_arrays& call, const Array& array, array_name name) {
   if constexpr (is_linear_view<Array>) {
     call.companions.push_back(layout_of(array.coefficients, {"the coefficients of operand", name.operand}));
   } else if constexpr (is_segments<Array>) {
@@ -126,7 +126,8 @@ call_arrays describe_arrays(const Output& output, const Arguments&... arguments)
   [[maybe_unused]] int channel = 0;
   const auto describe = [&](const auto& argument) {
     using type = std::decay_t<decltype(argument)>;
-    const label name = is_gradient_scale<type> ? label{"the gradient scale"} : label{"operand", ++operand};
+    const array_name name =
+        is_gradient_scale<type> ? array_name{"the gradient scale"} : array_name{"operand", ++operand};
     call.inputs.push_back(describe_array(call, input_of(argument), name));
     if constexpr (derivative_order<type> > 0) {
       call.outputs[++channel] = describe_array(call, argument.gradient, {"the gradient of operand", operand});

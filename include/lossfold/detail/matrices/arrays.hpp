@@ -15,7 +15,7 @@ inline constexpr const char* right_name = "the right-hand side";
 inline constexpr const char* output_name = "the output";
 
 template <class T>
-layout layout_of(const matrix_ref<T>& array, label name) {
+layout layout_of(const matrix_ref<T>& array, array_name name) {
   return layout_of(view(array.data, {array.rows, array.columns}, {array.row_stride, array.column_stride}),
                    name);
 }

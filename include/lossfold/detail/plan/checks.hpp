@@ -15,14 +15,14 @@ using axis_set = unsigned;
 
 //! The arrays of a call. The shape to which its operands broadcast is called its space.
 struct call_arrays {
-  std::vector<layout> outputs;  //!< The value, then derivatives, whose labels name their operands.
+  std::vector<layout> outputs;  //!< The value, then derivatives, each named for its operand.
   std::vector<layout> inputs;   //!< The operands, then the gradient scale if there is one.
   std::size_t arity = 0;
   std::vector<layout> companions = {};  //!< The coefficients of `linear`, or the offsets of each `segments`.
 };
 
 //! Broadcasts `before`, the shape of the earlier operands, with one more `shape`, or else throws.
-inline dims broadcast_shape(const dims& before, const dims& shape, const label& name) {
+inline dims broadcast_shape(const dims& before, const dims& shape, const array_name& name) {
   dims space = shape.rank() > before.rank() ? shape : before;
   for (int axis = 0; axis < space.rank(); ++axis) {
     const index_t extent = aligned_extent(before, axis, space.rank());

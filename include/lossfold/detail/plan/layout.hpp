@@ -14,18 +14,18 @@
 namespace lossfold::detail {
 
 //! What error messages call an array, such as "the gradient of operand 2".
-struct label {
+struct array_name {
   const char* text = "";
   int operand = 0;  //!< Counted from 1, or 0 if the array belongs to no operand.
 
-  friend std::ostream& operator<<(std::ostream& out, const label& name) {
+  friend std::ostream& operator<<(std::ostream& out, const array_name& name) {
     out << name.text;
     return name.operand == 0 ? out : out << ' ' << name.operand;
   }
 };
 
 struct layout {
-  label name;
+  array_name name;
   const void* data = nullptr;
   index_t element_size = 0;  //!< 0 where there is no array: a plain number, or an output nobody asked for.
   index_t alignment = 1;
@@ -51,17 +51,17 @@ struct layout {
 };
 
 template <class T>
-layout layout_of(const strided_view<T>& array, label name) {
+layout layout_of(const strided_view<T>& array, array_name name) {
   return {name, array.data, sizeof(T), alignof(T), array.shape, array.strides};
 }
 
 template <class T>
-layout layout_of(const flat_view<T>& array, label name) {
+layout layout_of(const flat_view<T>& array, array_name name) {
   return {name, array.data, sizeof(T), alignof(T), dims{array.size}, dims{1}};
 }
 
 template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
-layout layout_of(Number number, label name) {
+layout layout_of(Number number, array_name name) {
   layout plain{name, nullptr, 0, 1, {}, {}, 0, static_cast<double>(number)};
   if constexpr (std::is_integral_v<Number>) plain.integer = static_cast<index_t>(number);
   return plain;
