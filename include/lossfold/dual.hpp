@@ -28,7 +28,7 @@ LOSSFOLD_HD T stop_gradient(const T& x) {
 template <class A, class B, class T = detail::stl::common_type_t<A, B>>
 LOSSFOLD_HD T select(bool condition, const A& a, const B& b) {
   using detail::scalar::choose;
-  // Not const: GCC would then keep a dual in memory, and not vectorise the loop around it.
+  // Not const: GCC would then keep a dual in memory, and not vectorize the loop around it.
   auto chosen = static_cast<T>(a);
   auto other = static_cast<T>(b);
   T result = choose(condition, detail::value_of(chosen), detail::value_of(other));

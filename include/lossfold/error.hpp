@@ -34,11 +34,9 @@ namespace detail {
 //! Refers to anything that a stream can print. Erasing the type compiles each `operator<<` only once.
 class message_part {
  public:
-  // NOLINTBEGIN(*-explicit-constructor)
   message_part(const char* text) : item_(text), print_(print_text) {}
   template <class T>
   message_part(const T& item) : item_(static_cast<const void*>(&item)), print_(print<T>) {}
-  // NOLINTEND(*-explicit-constructor)
 
   void print_to(std::ostream& out) const { print_(out, item_); }
 

@@ -48,8 +48,8 @@ LOSSFOLD_HD float widen_binary16(unsigned bits) {
   // The exponent's bias grows by 112, and by as much again for infinities and NaN.
   const unsigned normal = (magnitude << 13U) + (magnitude >= 0x7C00U ? 224U << 23U : 112U << 23U);
   const auto subnormal = same_bits<unsigned>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
-  const unsigned is_subnormal =
-      magnitude < 0x0400U ? ~0U : 0U;  // With `?:`, GCC would branch around the product.
+  // A mask, since with `?:` GCC would branch around the product.
+  const unsigned is_subnormal = magnitude < 0x0400U ? ~0U : 0U;
   return same_bits<float>((subnormal & is_subnormal) | (normal & ~is_subnormal) | (bits & 0x8000U) << 16U);
 }
 

@@ -39,13 +39,12 @@ class dims {
 
   //! From integers of any types, as in `{rows, cols}`.
   template <class... Integers, std::enable_if_t<(std::is_integral_v<Integers> && ...), int> = 0>
-  dims(Integers... items)  // NOLINT(*-explicit-constructor)
-      : dims(std::initializer_list<index_t>{static_cast<index_t>(items)...}) {}
+  dims(Integers... items) : dims(std::initializer_list<index_t>{static_cast<index_t>(items)...}) {}
 
   //! From a container of integers, for a rank that is known only at run time. Throws `std::invalid_argument`
   //! if it has more than `max_rank`.
   template <class Range, class = decltype(static_cast<index_t>(*std::begin(std::declval<const Range&>())))>
-  dims(const Range& items) {  // NOLINT(*-explicit-constructor)
+  dims(const Range& items) {
     if (std::size(items) > max_rank) {
       detail::reject(detail::shape_text(items), " has rank ", std::size(items), "; the most is ", max_rank);
     }

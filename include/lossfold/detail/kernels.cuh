@@ -18,6 +18,7 @@
 
 namespace lossfold::detail {
 
+//! Kernel number `Id` of a list. It is a variable, so that NVRTC takes it as a name expression.
 template <class List, int Id>
 inline constexpr auto kernel_in = List::template find<typename List::id{Id}>();
 

@@ -26,8 +26,8 @@ struct bce {
   }
 };
 
-//! Binary cross-entropy of a logit `x`: `pos_weight y softplus(-x) + (1 - y)
-//! softplus(x)`. It needs none of the clamps of `bce`. `pos_weight` is at least 0, and 1 by default.
+//! Binary cross-entropy of a logit `x`: `pos_weight y softplus(-x) + (1 - y) softplus(x)`. It needs none of
+//! the clamps of `bce`. `pos_weight` is at least 0, and 1 by default.
 class bce_with_logits {
  public:
   bce_with_logits() = default;

@@ -15,7 +15,7 @@ struct zero_inflated_poisson_nll {
   template <class T>
   LOSSFOLD_HD T operator()(T log_rate, T gate_logit, T count) const {
     using V = detail::value_t<T>;
-    // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
+    // Not const: GCC would then keep it in memory, and not vectorize the loop around it.
     auto nll = detail::without_last(
         detail::expand_poisson<link::log, constant::exact>(value_of(log_rate), value_of(count), -V(0)));
     return detail::chain_loss<4>(detail::inflate_zeros(nll, value_of(gate_logit), count == 0), log_rate,

@@ -36,7 +36,7 @@ LOSSFOLD_HD T log1p(const A& x) {
   return detail::chain_log(detail::scalar::log1p(v), 1 / (1 + v), T(x));
 }
 
-//! At zero the derivative is infinite, except that it is zero by an operand whose derivative of `x` is zero.
+//! At zero the derivative is infinite, but zero in a direction in which the derivative of `x` is zero.
 template <class A, class T = detail::real_t<A>>
 LOSSFOLD_HD T sqrt(const A& x) {
   const auto root = detail::scalar::sqrt(detail::plain<T>(x));

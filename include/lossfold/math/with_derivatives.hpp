@@ -15,8 +15,7 @@ struct derivative_list {
   V items[size];
 
   template <class... U>
-  LOSSFOLD_HD derivative_list(U... given)
-      : items{static_cast<V>(given)...} {  // NOLINT(*-explicit-constructor)
+  LOSSFOLD_HD derivative_list(U... given) : items{static_cast<V>(given)...} {
     static_assert(Order != 1 || sizeof...(U) == size,
                   "lossfold: with_derivatives needs one first derivative for each argument");
     static_assert(Order != 2 || sizeof...(U) == size,

@@ -213,7 +213,7 @@ LOSSFOLD_LOCAL solve_report predict(const Executor& executor, Means&& means,
                                 detail::input_matrix<T>(points, "the set of new points"), options);
 }
 
-//! Also writes the posterior variances, which do not include the noise. Without an exact factorisation, they
+//! Also writes the posterior variances, which do not include the noise. Without an exact factorization, they
 //! take one more solve for each 16 points.
 template <class Executor, class Means, class Variances, class Operator, class Points,
           class T = typename Operator::element_type>

@@ -101,7 +101,7 @@ struct estimate_options {
   std::function<void(int iteration, double residual)> progress{};
   //! As in `solve_options`. The call then makes no second attempt with a greater rank or in double.
   bool may_stop_short = false;
-  //! Up to this many points, the matrix is stored and factorised in double, and the results are exact.
+  //! Up to this many points, the matrix is stored and factorized in double, and the results are exact.
   //! Predictions do so up to three times as many, and any call up to five times if iterations are slow.
   index_t exact_points = 4096;
   //! Lets predictions treat a hierarchical matrix's products as exact. Otherwise they check their solves with

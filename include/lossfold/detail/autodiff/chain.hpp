@@ -16,7 +16,7 @@ struct expansion {
   V curvatures[K * (K + 1) / 2];
 };
 
-// Packs and recursion replace loops here: GCC leaves a long loop rolled, which blocks vectorisation.
+// Packs and recursion replace loops here: GCC leaves a long loop rolled, which blocks vectorization.
 template <int... Is>
 using position_list = stl::integer_sequence<int, Is...>;
 template <int K>

@@ -1,9 +1,9 @@
-//! A conditional expression that does not keep a host compiler from vectorising the loop around it.
+//! A conditional expression that does not keep a host compiler from vectorizing the loop around it.
 #pragma once
 
 #include <lossfold/config.hpp>
 
-// Defined for host code that is to be vectorised. Functions then compute both sides of a condition and choose
+// Defined for host code that is to be vectorized. Functions then compute both sides of a condition and choose
 // between the results, where on a GPU they would branch.
 #if defined(__GNUC__) && !defined(__CUDA_ARCH__) && !defined(LOSSFOLD_NO_VECTOR_MATH)
 #define LOSSFOLD_VECTOR_MATH 1

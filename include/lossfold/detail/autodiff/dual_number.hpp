@@ -83,12 +83,11 @@ struct dual : any_dual {
 
   //! A constant. Implicit, so that duals mix with literals.
   template <class U, stl::enable_if_t<stl::is_arithmetic_v<U>, int> = 0>
-  LOSSFOLD_HD constexpr dual(U constant)
-      : value(static_cast<V>(constant)) {}  // NOLINT(*-explicit-constructor)
+  LOSSFOLD_HD constexpr dual(U constant) : value(static_cast<V>(constant)) {}
 
   //! Narrowing is implicit, as in `T half = 0.5 * x`.
   template <class U, stl::enable_if_t<(sizeof(U) > sizeof(V)), int> = 0>
-  LOSSFOLD_HD dual(const dual<U, N, Order, Variables>& wider) {  // NOLINT(*-explicit-constructor)
+  LOSSFOLD_HD dual(const dual<U, N, Order, Variables>& wider) {
     *this = wider;
   }
 
@@ -119,7 +118,7 @@ struct dual : any_dual {
 
   //! Every function of <cmath> has an overload for long double, so a call to one ends at this message.
   template <class U, stl::enable_if_t<is_long_double<U>, int> = 0>
-  LOSSFOLD_HD operator U() const {  // NOLINT(*-explicit-constructor)
+  LOSSFOLD_HD operator U() const {
     return refuse_c_function<U>();
   }
 

@@ -1,4 +1,4 @@
-//! Helps to specialise `numeric_limits` and `common_type` for duals and rows, so that generic code in a
+//! Helps to specialize `numeric_limits` and `common_type` for duals and rows, so that generic code in a
 //! functor treats them as floats.
 #pragma once
 

@@ -9,7 +9,7 @@
 //!
 //! Its context has:
 //! - `check_reachable(layout)`: throws if the array is in memory that the executor cannot address.
-//! - `allocate<T>(count)`: uninitialised scratch, valid while the context lives.
+//! - `allocate<T>(count)`: uninitialized scratch, valid while the context lives.
 //! - `check_can_wait()`: throws if `fetch` is impossible, as it is during a graph capture.
 //! - `fetch(pointer)`: synchronizes with the work so far, and returns the value at `pointer`.
 //! - `code_for(context, tag)`, a free function for each feature's tag: compiles the pass that the tag names,

@@ -49,7 +49,7 @@ LOSSFOLD_HD void append_to_key(T* key, int& size, Item item) {
   }
 }
 
-//! An element's key: its operands as `T`s, without loss, by which `extremum_rule` recognises it. An integer
+//! An element's key: its operands as `T`s, without loss, by which `extremum_rule` recognizes it. An integer
 //! is split into three pieces of at most 22 bits, which a float holds exactly.
 template <class T, class Sources, int... Is, class... Items>
 LOSSFOLD_HD auto key_of(const Sources& sources, indexed_tuple<indices<Is...>, Items...> /*operands*/) {

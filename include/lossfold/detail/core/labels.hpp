@@ -15,10 +15,10 @@ namespace lossfold::detail {
 //! template parameter can be deduced, so probing never instantiates a functor's body.
 template <class Integer>
 struct integer_probe {
-  template <class U,
-            stl::enable_if_t<stl::is_void_v<Integer> ? stl::is_integral_v<U> : stl::is_same_v<U, Integer>,
-                             int> = 0>
-  LOSSFOLD_HD operator U() const {  // NOLINT(*-explicit-constructor)
+  template <
+      class U,
+      stl::enable_if_t<stl::is_void_v<Integer> ? stl::is_integral_v<U> : stl::is_same_v<U, Integer>, int> = 0>
+  LOSSFOLD_HD operator U() const {
     return 0;
   }
 };

@@ -113,13 +113,11 @@ struct kernel_source {
   const void* function = nullptr;
   const lazy_kernel* lazy = nullptr;
 
-  // NOLINTBEGIN(*-explicit-constructor)
   kernel_source(std::nullptr_t = nullptr) {}
   kernel_source(const void* handle) : function(handle) {}
   kernel_source(const lazy_kernel* kernel) : lazy(kernel) {}
   template <class... Parameters>
   kernel_source(void (*kernel)(Parameters...)) : function(reinterpret_cast<const void*>(kernel)) {}
-  // NOLINTEND(*-explicit-constructor)
 };
 
 //! A kernel, with its properties in each context.

@@ -11,7 +11,7 @@
 
 namespace lossfold::detail {
 
-//! Its launcher is `launch_shaped`, or else `launch_flat` or `launch_axis`, which need fewer kernels.
+//! The table's launcher is `launch_shaped`, or `launch_flat` or `launch_axis` if it has fewer kernels.
 using elementwise_kernels = kernel_table<elementwise_kernel_id, elementwise_traits, elementwise_pass_data>;
 
 //! The stream's counter for `is_last_block`. A capture gets none: a graph may run on any stream, and a second

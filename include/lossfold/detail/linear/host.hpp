@@ -61,10 +61,10 @@ class linear_loop {
   }
 
   void run_task(index_t task) {
-    one_axis_blocks<pass_type> stages(pass_, data_.strides.data());
+    one_axis_blocks<pass_type> blocks(pass_, data_.strides.data());
     row_panel<T> panel(arrays_);
     T products[host_block] = {};
-    stages.replace_source(Linear::position, products);
+    blocks.replace_source(Linear::position, products);
 
     const index_t last = share_begin(arrays_.rows, tasks_, task + 1);
     for (index_t first = share_begin(arrays_.rows, tasks_, task); first < last; first += panel.most_rows()) {
@@ -73,14 +73,14 @@ class linear_loop {
         multiply_rows(panel, typed<const typename Linear::matrix*>(arrays_.matrix), first, count,
                       coefficients_.data(), products);
       typename one_axis_blocks<pass_type>::results_type results;
-      stages.run(first, count, results);
+      blocks.run(first, count, results);
       double* const sums = sums_.data() + task * derivatives_;
       if constexpr (Linear::order > 0)
         add_gradient(panel, results.derivatives.parts[Linear::slope].items, arrays_.columns, sums);
       if constexpr (Linear::order > 1)
         add_hessian(panel, results.derivatives.parts[Linear::curvature].items, arrays_.derivatives, sums);
     }
-    totals_[task] = stages.total();
+    totals_[task] = blocks.total();
   }
 
   const pass_type& pass_;

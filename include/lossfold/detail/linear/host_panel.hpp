@@ -145,8 +145,8 @@ class row_panel {
   const T* rows_ = nullptr;
   index_t pitch_ = 0;
   int count_ = 0;
-  std::uintptr_t next_rows_ =
-      0;  //!< What to prefetch: the next rows if they are contiguous `T`s, else the copies.
+  //! What to prefetch: the next rows if they are contiguous `T`s, else the copies.
+  std::uintptr_t next_rows_ = 0;
 };
 
 template <class T, class Matrix>

@@ -13,7 +13,7 @@
 namespace lossfold::detail {
 
 //! A GPU evaluates the moderate form first, and branches to the others for the few arguments that it does not
-//! cover. On the host that branch would keep loops from being vectorised.
+//! cover. On the host that branch would keep loops from being vectorized.
 #if defined(__CUDA_ARCH__)
 inline constexpr bool tries_moderate_form = true;
 #else
@@ -136,8 +136,8 @@ class negative_binomial {
     return size_divergence() + lossfold::select(Moderate ? y_ != 0 : y_ > 0, positive_count, otherwise);
   }
 
-  //! A derivative of Stirling's error at r + 1, minus that at n + 1. The selection makes it exactly zero at y
-  //! = 0, where a fused multiply-add could leave a rounding error.
+  //! A derivative of Stirling's error at r + 1, minus that at n + 1. The selection makes it exactly zero at
+  //! `y = 0`, where a fused multiply-add could leave a rounding error.
   template <int Order>
   LOSSFOLD_HD V stirling_step() const {
     return lossfold::select(y_ == 0, 0, stirling_error<Order>(over_r1_) - stirling_error<Order>(over_n1_));
@@ -250,7 +250,7 @@ LOSSFOLD_HD expansion<V, 3> expand_negative_binomial(V log_mean, V log_size, V c
   if (tries_moderate_form && is_elementary)
     return elementary_negative_binomial(log_mean, log_size, count, scalar::exp(capped), tiny);
 
-  // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
+  // Not const: GCC would then keep it in memory, and not vectorize the loop around it.
   negative_binomial<V, false> general(log_mean, capped, count);
   expansion<V, 3> loss = general.expand();
   if (scalar::worth_computing(scalar::abs(log_size) > highest)) {

@@ -104,7 +104,7 @@ LOSSFOLD_HD T power_deviance(const Option& option, const T& x, const T& target, 
   const bool relative = Link == link::identity && is_steep<T>(mean.value, mean.log, power + 1);
   const bool relative_y = is_steep<T>(y, log_y, power);
   const V unit_y = select(relative_y, y, 1);
-  // Not const: GCC would then keep them in memory, and not vectorise the loop around them.
+  // Not const: GCC would then keep them in memory, and not vectorize the loop around them.
   T scaled_x = in_units(relative, mean.value, x);
   T scaled_y = in_units(relative_y, y, target);
 

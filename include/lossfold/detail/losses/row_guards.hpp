@@ -54,7 +54,7 @@ LOSSFOLD_HD auto scale_logits(const Logits& logits, const Factor& factor) {
   }
 }
 
-//! Clamps a loss to its true range, from 0 to `most`, which rounding may have left. The derivatives are
+//! Clamps a loss to its true range, from 0 to `most`, if rounding took it outside. The derivatives are
 //! unchanged, and NaN stays.
 template <class Number>
 LOSSFOLD_HD Number within_range(const Number& loss, value_t<Number> most) {

@@ -83,7 +83,7 @@ LOSSFOLD_HD expansion<V, K + 1> inflate_zeros_moderately(const expansion<V, K>& 
 
 template <class V>
 LOSSFOLD_HD expansion<V, 4> expand_inflated_negative_binomial(V log_mean, V log_size, V gate_logit, V count) {
-  // Not const: GCC would then keep it in memory, and not vectorise the loop around it.
+  // Not const: GCC would then keep it in memory, and not vectorize the loop around it.
   auto nll = expand_negative_binomial(log_mean, log_size, count);
   return inflate_zeros(nll, gate_logit, count == 0);
 }

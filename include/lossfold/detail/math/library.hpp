@@ -1,5 +1,5 @@
 //! The functions of <cmath> on floats and doubles. A GPU uses CUDA's math library. The host uses the versions
-//! in branch_free/, which vectorise, or the C library if LOSSFOLD_NO_VECTOR_MATH is defined.
+//! in branch_free/, which vectorize, or the C library if LOSSFOLD_NO_VECTOR_MATH is defined.
 #pragma once
 
 #if !defined(__CUDACC_RTC__)

@@ -31,7 +31,7 @@ LOSSFOLD_DEVICE float min_or_nan(float x, float y) {
 #endif
 
 //! The condition for rare work that has no effect unless `needed`. A GPU branches around the work. The host
-//! always does it, since a branch would keep its loop from being vectorised.
+//! always does it, since a branch would keep its loop from being vectorized.
 LOSSFOLD_HD bool worth_computing([[maybe_unused]] bool needed) {
 #if defined(__CUDA_ARCH__)
   return __builtin_expect(needed, false);

@@ -40,8 +40,8 @@ LOSSFOLD_HD V log_factorial_to_one(V y) {
   return (y * y - y) * horner(coefficients::log_factorial<V>(), y);
 }
 
-//! The error of Stirling's formula, `lgamma(z + 1) - (z log z - z + log(2 pi z) /
-//! 2)`, or its first or second derivative, at `z = 1 / u >= 1`.
+//! The error of Stirling's formula, `lgamma(z + 1) - (z log z - z + log(2 pi z) / 2)`, or its first or
+//! second derivative, at `z = 1 / u >= 1`.
 template <int Order, class V>
 LOSSFOLD_HD V stirling_error(V u) {
   const V x = scalar::is_float<V> ? u : u - V(0.5);

@@ -1,4 +1,4 @@
-//! Makes and recognises NaN and infinity in ways that survive -ffast-math.
+//! Makes and recognizes NaN and infinity in ways that survive -ffast-math.
 //!
 //! That flag lets a host compiler assume that neither occurs: it folds `x != x`, and a comparison with NaN
 //! may go either way. Arithmetic still propagates them, so the host tests their bits. nvcc's --use_fast_math
@@ -42,7 +42,7 @@ inline constexpr auto infinity_bits = static_cast<bits_t<V>>(is_float<V> ? 0x7f8
 template <class V>
 inline constexpr auto nan_bits = static_cast<bits_t<V>>(is_float<V> ? 0x7fc00000 : 0x7ff8000000000000);
 
-//! Hides `bits` from the optimiser. Under -ffast-math, Clang sees through a bit cast and discards code that
+//! Hides `bits` from the optimizer. Under -ffast-math, Clang sees through a bit cast and discards code that
 //! holds a constant NaN.
 template <class Bits>
 LOSSFOLD_HD Bits opaque(Bits bits) {

@@ -4,9 +4,9 @@
 //! - `for_each_item(executor, count, cost, action)` calls `action(item)` for each item below `count`, in one
 //!   thread. `cost` is about how many numbers an item reads, which tells the host how many threads to use.
 //! - `for_each_team(executor, count, cost, action)` calls `action(item, scratch)` in every thread of a
-//!   `team`. `scratch` is an uninitialised `Action::scratch` that the team shares.
+//!   `team`. `scratch` is an uninitialized `Action::scratch` that the team shares.
 //!
-//! Neither synchronizes the stream. A term is a lesser functor, `term(row, column)`, that gives one element
+//! Neither synchronizes the stream. A term is a simpler functor, `term(row, column)`, that gives one element
 //! of an array that is never stored. `assign` writes a term out, and `fold_columns` reduces it.
 //!
 //! The files named `*_steps.hpp` hold actions and terms, and compile under NVRTC.
@@ -18,16 +18,16 @@
 
 namespace lossfold::detail {
 
-//! The threads that share an item: a thread block on a GPU, one thread on the host. `meet` is their barrier.
+//! The threads that share an item: a thread block on a GPU, one thread on the host.
 struct team {
 #if defined(__CUDA_ARCH__)
   static LOSSFOLD_HD int lane() { return static_cast<int>(threadIdx.x); }
   static LOSSFOLD_HD int lanes() { return static_cast<int>(blockDim.x); }
-  static LOSSFOLD_HD void meet() { __syncthreads(); }
+  static LOSSFOLD_HD void synchronize() { __syncthreads(); }
 #else
   static LOSSFOLD_HD int lane() { return 0; }
   static LOSSFOLD_HD int lanes() { return 1; }
-  static LOSSFOLD_HD void meet() {}
+  static LOSSFOLD_HD void synchronize() {}
 #endif
 };
 
@@ -46,7 +46,7 @@ struct prefix_sums {
       for (index_t i = part * length; i < least(count, (part + 1) * length); ++i) total += items[i];
       totals[part] = total;
     }
-    team::meet();
+    team::synchronize();
     for (int part = team::lane(); part < parts; part += team::lanes()) {
       index_t before = 0;
       for (int earlier = 0; earlier < part; ++earlier) before += totals[earlier];

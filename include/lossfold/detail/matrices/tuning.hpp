@@ -61,7 +61,7 @@ constexpr thread_tile wide_register_tile(int dimension) {
 }
 inline constexpr thread_tile wide_chunked_tile{4, 8, 1};
 
-//! From this dimension on, tensor cores compute the distances. sweeps/tensor/trust.hpp explains what follows.
+//! From this dimension on, tensor cores compute the distances. For the next constants, see tensor/trust.hpp.
 inline constexpr int fewest_expanded_dimensions = 9;
 
 //! Tensor cores are not used for fewer or more rows or columns than this, for fewer multiply-adds, or for
@@ -111,7 +111,7 @@ constexpr index_t pair_samples(index_t dimension) {
   return (index_t{1} << 20) / (dimension < 16 ? 16 : least(dimension, 64));
 }
 
-//! Pairs below this fraction of the nearest sample's squared distance are too unlike it to be judged by it.
+//! A pair below this fraction of the least sampled squared distance is recomputed: no sample resembles it.
 inline constexpr float nearest_sample_fraction = 0.9F;
 
 //! A block whose samples have too large an error counts as this many close pairs, so an eighth of the

@@ -37,7 +37,6 @@ class offset_set {
     index_t limit;
   };
 
-  // NOLINTNEXTLINE(misc-no-recursion): one level a term
   LOSSFOLD_OUT_OF_LINE bool search(int terms, index_t offset, int& budget) const {
     if (terms == 0 || offset < 0) return offset == 0;
     const term& largest = terms_[terms - 1];

@@ -42,8 +42,8 @@ struct row_geometry {
   int element_pitch;
   stl::uint64_t together;   //!< One bit for each port whose rows a warp copies as one contiguous range.
   unsigned row_reciprocal;  //!< If those rows are padded, 2^32 divided by the packets of a row. Else zero.
-  bool overwrites_rows;     //!< Whether a gradient is written in place over a row,
-  bool overwrites_numbers;  //!< and whether an output is written over a per-row operand.
+  bool overwrites_rows;     //!< Whether a gradient is written in place over a row.
+  bool overwrites_numbers;  //!< Whether an output is written over a per-row operand.
   int ahead;                //!< The prefetch distance in rows, or zero for no prefetch.
 
   [[nodiscard]] LOSSFOLD_HD int lanes() const { return 1 << lane_bits; }

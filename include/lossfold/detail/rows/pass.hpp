@@ -1,7 +1,7 @@
 //! A pass (core/pass.hpp) whose elements are the rows of a row loss.
 //!
 //! Its channels are the value and the derivatives by numbers. After its sources come more ports, for the
-//! gradients by the row operands. An output with the role `per_output` is scratch, in doubles, for a later
+//! gradients by the row operands. An output with the role `per_output` is scratch in double, for a later
 //! pass.
 #pragma once
 

@@ -185,7 +185,7 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     }
   }
 
-  //! Whether the warp stores this gradient as one stretch. It waits in its operand's shared memory.
+  //! Whether the warp stores this gradient as one stretch, after staging it in its operand's shared memory.
   template <int Gradient, int Variable>
   [[nodiscard]] LOSSFOLD_DEVICE bool leaves_together() const {
     return sizeof(gradient_of<Gradient>) == sizeof(item_of<Variable>) && all_exist_ &&

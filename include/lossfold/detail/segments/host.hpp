@@ -93,9 +93,9 @@ class segment_loop<Segmented, indices<Sources...>> {
   }
 
   void run_task(index_t task) {
-    one_axis_blocks<pass_type> stages(pass_, strides_);
+    one_axis_blocks<pass_type> blocks(pass_, strides_);
     tuple<repeats_of<Sources>...> repeats{};
-    ((Segmented::template is_segmented<Sources>() ? stages.replace_source(Sources, at<Sources>(repeats).items)
+    ((Segmented::template is_segmented<Sources>() ? blocks.replace_source(Sources, at<Sources>(repeats).items)
                                                   : void()),
      ...);
 
@@ -120,11 +120,11 @@ class segment_loop<Segmented, indices<Sources...>> {
       // No block crosses the first or the last end, so the mask is one number for the whole block.
       const index_t edge = first < covered_from ? covered_from : (first < covered_to ? covered_to : last);
       const auto size = static_cast<int>(std::min({last, edge, first + host_block}) - first);
-      stages.source(Segmented::mask) =
+      blocks.source(Segmented::mask) =
           port_of(layout_of(first >= covered_from && first < covered_to, {}), role::skip, true);
       (repeat_source<Sources>(at<Sources>(repeats), open_end, first, size), ...);
       typename one_axis_blocks<pass_type>::results_type results;
-      stages.run(first, size, results);
+      blocks.run(first, size, results);
 
       typename sink_type::narrow_state states[host_block];
       for (int i = 0; i < size; ++i) states[i] = sink_.lift(results[i]);
@@ -136,7 +136,7 @@ class segment_loop<Segmented, indices<Sources...>> {
     }
     close_before(ends_before(task + 1));
     carries_[task] = carry;
-    totals_[task] = stages.total();
+    totals_[task] = blocks.total();
   }
 
   const pass_type& pass_;

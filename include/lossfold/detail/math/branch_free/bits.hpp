@@ -1,6 +1,6 @@
 //! Bit manipulation of floats and doubles, from which the host's math functions in this folder are built.
 //!
-//! Those functions have no branch, call no library and never set errno, so a loop around them vectorises.
+//! Those functions have no branch, call no library and never set errno, so a loop around them vectorizes.
 //! They need no fused multiply-add: where a product must be exact, its factors are cut to few bits. They
 //! round to an integer through the bits, where -ffast-math cannot simplify the rounding away.
 #pragma once

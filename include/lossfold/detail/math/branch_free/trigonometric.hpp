@@ -60,7 +60,7 @@ LOSSFOLD_HD V shifted_sine(V x, word_t<V> shift) {
   const V sine = rest * horner(coefficients::sin_over_x<V>(), rest * rest);
   const V cosine = horner(coefficients::cos<V>(), rest * rest);
   const word_t<V> quadrant = to_word(static_cast<V>(angle.whole) + shifter<V>) + shift;
-  const word_t<V> is_odd = -(quadrant & 1);  // As a mask: GCC would not vectorise the test of one bit.
+  const word_t<V> is_odd = -(quadrant & 1);  // As a mask: GCC would not vectorize the test of one bit.
   const V size = from_word<V>((to_word(cosine) & is_odd) | (to_word(sine) & ~is_odd));
   return choose(is_finite(x), times_sign(size, from_word<V>(quadrant << (8 * sizeof(V) - 2))), nan<V>());
 }

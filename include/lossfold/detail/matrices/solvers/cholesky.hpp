@@ -12,9 +12,8 @@
 
 namespace lossfold::detail {
 
-//! An upper bound on the rounds. Every round accepts a pivot. A round that runs out of proposals has cut the
-//! residual's trace about fourfold, so after half as many of those as `T` has bits, only rounding error is
-//! left.
+//! An upper bound on the rounds. Every round accepts a pivot. A round that runs out of proposals cuts the
+//! residual's trace about fourfold, so `digits / 2` such rounds leave only rounding error.
 template <class T>
 index_t cholesky_rounds(index_t rank) {
   return std::min(rank, ceil_div(rank, tuning::matrices::round_pivots) + std::numeric_limits<T>::digits / 2);

@@ -178,7 +178,7 @@ struct gather_rows {
   }
 };
 
-//! Accepts or rejects the proposals in turn, and factorises the accepted block. There is one item.
+//! Accepts or rejects the proposals in turn, and factorizes the accepted block. There is one item.
 template <class T>
 struct accept_pivots {
   cholesky_arrays<T> arrays;

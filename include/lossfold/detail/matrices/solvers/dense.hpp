@@ -1,4 +1,4 @@
-//! Dense Cholesky factorisation and triangular solves in double. Each recursively halves its columns until a
+//! Dense Cholesky factorization and triangular solves in double. Each recursively halves its columns until a
 //! small block is left, so that nearly all the work is matrix products. Here each right-hand side is a row.
 #pragma once
 
@@ -33,7 +33,6 @@ inline matrix_ref<double> trailing_part(const matrix_ref<double>& matrix, index_
 //! Replaces each row `b` of `sides` by the `x` with `lower x = b`. It reads nothing above `lower`'s diagonal.
 //! The caller may promise that `sides(i, k)` is zero where `i > k + diagonal`.
 template <class Executor>
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the columns.
 LOSSFOLD_LOCAL void solve_lower(const Executor& executor, matrix_ref<double> sides,
                                 const matrix_ref<double>& lower, index_t diagonal = dense_product::no_zeros) {
   constexpr int block = dense_block<Executor>;
@@ -65,7 +64,6 @@ LOSSFOLD_LOCAL void solve_transposed(const Executor& executor, const matrix_ref<
 //! Replaces the lower triangle of a symmetric matrix by its Cholesky factor `L`. `panel` may be just its
 //! first columns. If the matrix is not positive definite, an element of `L`'s diagonal is not positive.
 template <class Executor>
-// NOLINTNEXTLINE(misc-no-recursion): as above.
 LOSSFOLD_LOCAL void factor_lower(const Executor& executor, const matrix_ref<double>& panel) {
   constexpr int block = dense_block<Executor>;
   if (panel.columns == 0) return;

@@ -97,7 +97,7 @@ class host_product_tile {
     }
   }
 
-  //! The micro-kernel. Its vectors are explicit, since a compiler would vectorise a plain loop along the
+  //! The micro-kernel. Its vectors are explicit, since a compiler would vectorize a plain loop along the
   //! terms instead.
   template <int... Is>
   LOSSFOLD_IN_LOOP static void sum_terms(double (&sums)[block_columns][block_rows], const double* left,

@@ -63,10 +63,10 @@ struct product_tile {
     values<double, loads> left = fetch(product.left, first_row, first);
     values<double, loads> right = fetch(product.right, first_column, first);
     while (first < product.left.columns) {
-      team::meet();
+      team::synchronize();
       store(slabs.left, product.left, left);
       store(slabs.right, product.right, right);
-      team::meet();
+      team::synchronize();
       // The next slabs load while these are multiplied.
       first += depth;
       left = fetch(product.left, first_row, first);
@@ -137,7 +137,7 @@ struct factor_block {
   LOSSFOLD_HD void operator()(index_t /*item*/, scratch& columns) const {
     for_lower_items([&](int row, int column) { columns[column][row] = block(row, column); });
     for (int k = 0; k < block.rows; ++k) {
-      team::meet();
+      team::synchronize();
       for_lower_items([&](int row, int column) {
         if (column > k) columns[column][row] -= columns[k][row] * (columns[k][column] / columns[k][k]);
       });

@@ -23,8 +23,8 @@ struct project_slice {
   inverse_shift<T> weights;
   matrix_ref<const Right> right;
   row_slices slices;
-  matrix_ref<double>
-      partial_sums;  //!< A row for each element of the column-major result, and a column for each slice.
+  //! A row for each element of the column-major result, and a column for each slice.
+  matrix_ref<double> partial_sums;
 
   LOSSFOLD_HD void operator()(index_t item) const {
     const index_t slice = item % slices.count;

@@ -9,8 +9,8 @@ namespace lossfold::detail {
 //! Whether tensor cores suit a call's input. It stays in GPU memory, so that the host need not synchronize.
 struct tensor_status {
   int objections;  //!< A weighted count of the samples that are too close, or too inexact, for tensor cores.
-  //! The greatest sum of entries that a block has sampled, as bits. The last says that its error is too
-  //! large.
+  //! The greatest sum of entries that a thread block has sampled, as a float's bits. The lowest bit is
+  //! replaced by a flag, which is set if that block's error is too large.
   unsigned heaviest_block;
   //! A sum on tensor cores was not finite, so it may be NaN where the exact one is infinite.
   int has_non_finite_sum;

@@ -5,7 +5,7 @@
 //! - `row_items(row, group)` and `column_items(column, group)`, as a row task has;
 //! - `at(entry, row items, column items)`: the entry's weight;
 //! - `is_softmax`. If it is true, `at` returns a `softmax_term`, and `row_factor(row, group, largest
-//!   exponent, mass)` gives the factor that normalises a row's sums.
+//!   exponent, mass)` gives the factor that normalizes a row's sums.
 #pragma once
 
 #include <lossfold/detail/matrices/sweeps/softmax.hpp>
@@ -70,8 +70,8 @@ using summing_task =
     row_task<Matrix, stl::conditional_t<IsSoftmax, softmax_summation<T, Outputs>, reducer::sum>,
              stl::conditional_t<IsSoftmax, softmax_sums<T, T, Outputs>, values<T, Outputs>>>;
 
-//! The base of both tasks. A group is `Width` coordinates for one group of weights, and a row has `Outputs`
-//! sums.
+//! The base of the two tasks below. A group is `Width` coordinates for one group of weights, and a row has
+//! `Outputs` sums.
 template <class Matrix, class Weights, int Width, int Outputs, class T = typename Matrix::number>
 struct weighted_task : summing_task<Matrix, Outputs, Weights::is_softmax> {
   template <class Items>

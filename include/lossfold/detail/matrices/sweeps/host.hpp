@@ -56,7 +56,7 @@ class gathered_columns {
 };
 
 //! Reduces a few rows of one group over a range of columns. For each tile it computes the distances, the
-//! entries and the sums in separate plain loops, which the compiler vectorises.
+//! entries and the sums in separate plain loops, which the compiler vectorizes.
 template <class Task>
 class host_sweep {
   using number = typename Task::number;

@@ -1,6 +1,6 @@
 //! Sums that are weighted by a softmax along a row, as the derivatives of `logsumexp` are.
 //!
-//! It is an online softmax: one sweep finds the largest exponent, the normaliser (the "mass") and the
+//! It is an online softmax: one sweep finds the largest exponent, the normalizer (the "mass") and the
 //! weighted sums, and rescales them whenever the largest exponent grows. Weights computed from a stored
 //! logsumexp would not sum to 1, since the rounding error of a large logsumexp scales them all.
 #pragma once

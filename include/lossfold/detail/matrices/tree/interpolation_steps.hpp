@@ -34,7 +34,7 @@ struct place_proxies {
     const box<T>& bounds = tree.nodes[node].bounds;
     for (int axis = team::lane(); axis < representatives.columns; axis += team::lanes())
       spread(ticks[axis], bounds.low[axis], bounds.high[axis]);
-    team::meet();
+    team::synchronize();
     const index_t first = tree.representatives_of(node).first;
     for (int proxy = team::lane(); proxy < tree.proxies; proxy += team::lanes()) {
       for (int axis = 0, rest = proxy; axis < representatives.columns; ++axis, rest /= tree.order)
@@ -77,10 +77,10 @@ class basis_table {
       const point_range all = tree.representatives_of(child);
       for (int done = 0; done < all.count; done += chunk) {
         const point_range part{all.first + done, static_cast<int>(least(all.count - done, chunk))};
-        team::meet();
+        team::synchronize();
         for (int i = team::lane(); i < tree_axes * part.count; i += team::lanes())
           evaluate(tree, part.first, i % part.count, i / part.count);
-        team::meet();
+        team::synchronize();
         body(part);
       }
     }

@@ -27,7 +27,7 @@ LOSSFOLD_DEVICE sampled_error sum_samples(const Matrix& matrix, const packed_set
   return backend::shared_memory::reduce<tuning::block_threads>(found, sampled_error::merged);
 }
 
-//! Each thread draws one pair. The diagonal is exempt, since a warp recomputes its pairs together.
+//! Each thread draws one pair. One on the diagonal never counts as close: a warp recomputes those together.
 template <class Matrix>
 __global__ void __launch_bounds__(tuning::block_threads)
     sample_pairs(const __grid_constant__ Matrix matrix, const __grid_constant__ packed_sets packed,
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
   const float distance = points.squared_distance(row, column);
   if (row != column && (isnan(packed.rows.norms[row] + packed.columns.norms[column]) ||
                         distance < packed.least_trusted[row])) {
-    // Not `row`, since close pairs are mostly those of outliers.
+    // The weight comes from a random row, since the row of a close pair is usually an outlier.
     const auto typical = static_cast<index_t>(random_bits(2, draw) % points.rows.rows);
     atomicAdd(&status->objections,
               close_sample_weight(packed.rows.norms[typical], packed.least_trusted[typical]));

@@ -60,8 +60,7 @@ struct expansion_error {
   }
 };
 
-//! The least trusted squared distance from a row point. `error_ratio` is the point's
-//! `expansion_error::ratio`.
+//! The least trusted squared distance from a row point, whose `expansion_error::ratio` is `error_ratio`.
 LOSSFOLD_HD float least_trusted(const point_scale& scale, float row_norm, float error_ratio) {
   using namespace tuning::matrices;
   // Near points have about equal norms. Up to this squared norm, the kernel function tolerates all the error.
@@ -70,14 +69,13 @@ LOSSFOLD_HD float least_trusted(const point_scale& scale, float row_norm, float 
   return ::fmaxf(least_trusted_fraction * (is_relieved ? row_norm - harmless_norm : row_norm), scale.floor);
 }
 
-//! Whether the kernel function is flat enough for every expanded distance of the row with this bound.
+//! Whether the kernel function is so flat that it tolerates the errors of all a row's expanded distances.
 LOSSFOLD_HD bool tolerates_all_errors(const point_scale& scale, float least_trusted_distance) {
   return least_trusted_distance <= scale.floor;
 }
 
-//! A row's bound once the pairs are sampled. The sample says nothing about pairs that are nearer than all of
-//! its own. These are rare, so recomputing them is cheap, but under a steep kernel function they may be all
-//! of the row's sum.
+//! Raises a row's least trusted distance to about that of the nearest sampled pair. Nearer pairs are rare, so
+//! recomputing them is cheap, but under a steep kernel function they may be all of the row's sum.
 LOSSFOLD_HD float least_trusted_after_sampling(const point_scale& scale, float least_trusted_distance) {
   if (tolerates_all_errors(scale, least_trusted_distance)) return least_trusted_distance;
   return ::fmaxf(least_trusted_distance, tuning::matrices::nearest_sample_fraction * scale.nearest_sample);
