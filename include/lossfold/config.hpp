@@ -151,6 +151,12 @@ inline constexpr int max_rank = 8;
 
 namespace detail {
 
+template <int... Is>
+using indices = stl::integer_sequence<int, Is...>;
+
+template <int N>
+using make_indices = stl::make_integer_sequence<int, N>;
+
 template <class...>
 inline constexpr bool dependent_false = false;
 

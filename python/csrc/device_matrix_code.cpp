@@ -34,7 +34,7 @@ class kernel_catalogue {
     const bool has_formula = spelled.find("matrix_kernel") != std::string::npos;
     return kernels_
         .try_emplace(name, has_formula ? compile_ : compile_steps_,
-                     "lossfold::detail::named_kernel" + spelled.substr(spelled.find('<')) + "::address")
+                     "lossfold::detail::named_kernel" + spelled.substr(spelled.find('<')))
         .first->second.kernel;
   }
 

@@ -148,4 +148,4 @@ def test_nvrtc_compiles_the_gradients_of_a_long_kernel():
     ):
         matrix = f"bound_matrix<bound_kernel<{kernel}, float, {varied}>, float>"
         name = f"in_registers<{task}<{matrix}, {weights}, 1>, 3>"
-        assert "register_kernel" in load(f"named_kernel<{name}>::address")[1]
+        assert "register_kernel" in load(f"named_kernel<{name}>")[1]

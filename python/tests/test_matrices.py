@@ -300,4 +300,4 @@ def test_nvrtc_finds_kernels_by_their_names():
     ):
         text = source.matrix_device_source(kernel and kernel.functor)
         load = plans.device_compiler(text + "using namespace lossfold;\nusing namespace detail;\n", None, 90)
-        assert found in load(f"named_kernel<{name}>::address")[1]
+        assert found in load(f"named_kernel<{name}>")[1]

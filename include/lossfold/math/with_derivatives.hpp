@@ -30,8 +30,8 @@ using derivatives_for = derivative_list<value_t<T>, static_cast<int>(K), Order>;
 
 template <class T, int... Is, int... Js>
 LOSSFOLD_HD T chain_arrays(const T* arguments, value_t<T> value, const value_t<T>* first,
-                           [[maybe_unused]] const value_t<T>* second, position_list<Is...> /*slopes*/,
-                           position_list<Js...> /*curvatures*/) {
+                           [[maybe_unused]] const value_t<T>* second, indices<Is...> /*slopes*/,
+                           indices<Js...> /*curvatures*/) {
   return chain({value, {first[Is]...}, {second[Js]...}}, arguments[Is]...);
 }
 
@@ -45,7 +45,7 @@ template <class T, detail::stl::size_t K>
 LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value,
                                const detail::derivatives_for<T, K, 1>& first,
                                const detail::derivatives_for<T, K, 2>& second) {
-  return detail::chain_arrays(arguments, value, first.items, second.items, detail::slope_positions<K>{},
+  return detail::chain_arrays(arguments, value, first.items, second.items, detail::make_indices<K>{},
                               detail::curvature_positions<K>{});
 }
 
@@ -58,8 +58,8 @@ LOSSFOLD_HD T with_derivatives(const T (&arguments)[K], detail::value_t<T> value
                   "lossfold: with_hessian needs second derivatives; pass them to with_derivatives as its "
                   "fourth argument");
   }
-  return detail::chain_arrays(arguments, value, first.items, nullptr, detail::slope_positions<K>{},
-                              detail::position_list<>{});
+  return detail::chain_arrays(arguments, value, first.items, nullptr, detail::make_indices<K>{},
+                              detail::indices<>{});
 }
 
 }  // namespace lossfold

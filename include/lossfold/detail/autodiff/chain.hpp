@@ -17,12 +17,8 @@ struct expansion {
 };
 
 // Packs and recursion replace loops here: GCC leaves a long loop rolled, which blocks vectorization.
-template <int... Is>
-using position_list = stl::integer_sequence<int, Is...>;
 template <int K>
-using slope_positions = stl::make_integer_sequence<int, K>;
-template <int K>
-using curvature_positions = stl::make_integer_sequence<int, K*(K + 1) / 2>;
+using curvature_positions = make_indices<K*(K + 1) / 2>;
 
 //! The Hessian's row of `curvatures[position]`.
 LOSSFOLD_HD constexpr int row_at(int position) {

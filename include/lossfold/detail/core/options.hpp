@@ -57,15 +57,15 @@ LOSSFOLD_HD option_value checked_option(const char* name, double value) {
 }
 
 template <class V, int K, int... Is, int... Js>
-LOSSFOLD_HD expansion<V, K - 1> without_last(const expansion<V, K>& f, position_list<Is...> /*slopes*/,
-                                             position_list<Js...> /*curvatures*/) {
+LOSSFOLD_HD expansion<V, K - 1> without_last(const expansion<V, K>& f, indices<Is...> /*slopes*/,
+                                             indices<Js...> /*curvatures*/) {
   return {f.value, {f.slopes[Is]...}, {f.curvatures[Js]...}};
 }
 
 //! `f` without the derivatives by its last argument.
 template <class V, int K>
 LOSSFOLD_HD expansion<V, K - 1> without_last(const expansion<V, K>& f) {
-  return without_last(f, slope_positions<K - 1>{}, curvature_positions<K - 1>{});
+  return without_last(f, make_indices<K - 1>{}, curvature_positions<K - 1>{});
 }
 
 //! `chain_loss` for an expansion whose last argument is `option`. If that is a plain number, the derivatives

@@ -25,7 +25,7 @@ struct linear_rule {
   static constexpr int max_order = 2;
 };
 
-//! Base of the rules whose summary pass reduces the functor's result itself.
+//! Base of the rules whose summary pass reduces the functor's result itself. Alone, it stands for no rule.
 struct observes_result {
   static constexpr int max_order = 1;
 

@@ -29,9 +29,6 @@ struct predictor {
 template <class Element>
 inline constexpr bool is_predictor = is_instance_of<predictor, Element>;
 
-template <class Element>
-inline constexpr bool is_per_segment = is_instance_of<one_per_segment, Element>;
-
 //! The type of number behind an element type or one of the tags above.
 template <class Element>
 struct stored {

@@ -7,12 +7,6 @@
 
 namespace lossfold::detail {
 
-template <int... Is>
-using indices = stl::integer_sequence<int, Is...>;
-
-template <int N>
-using make_indices = stl::make_integer_sequence<int, N>;
-
 //! The greatest index, or -1 if there are none.
 template <int... Is>
 constexpr int greatest(indices<Is...> /*all*/) {

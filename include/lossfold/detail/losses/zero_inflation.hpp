@@ -20,8 +20,7 @@ LOSSFOLD_HD V scaled_softplus(V factor, V x) {
 //! zero, and the derivatives of `nll` are dropped even if they overflow.
 template <class V, int K, int... Is, int... Js>
 LOSSFOLD_HD expansion<V, K + 1> compose_with_gate(const expansion<V, 2>& mixture, const expansion<V, K>& nll,
-                                                  position_list<Is...> /*slopes*/,
-                                                  position_list<Js...> /*curvatures*/) {
+                                                  indices<Is...> /*slopes*/, indices<Js...> /*curvatures*/) {
   const V by_nll = mixture.slopes[0];
   const V by_nll_twice = mixture.curvatures[0];
   return {mixture.value,
@@ -56,7 +55,7 @@ LOSSFOLD_HD expansion<V, K + 1> inflate_zeros(const expansion<V, K>& nll, V g, b
 
   const V by_gate_twice = select(is_zero, by_gate * (posterior.complement - gate.probability), gate.slope());
   return compose_with_gate(expansion<V, 2>{value, {by_nll, by_gate}, {by_both, by_both, by_gate_twice}}, nll,
-                           slope_positions<K>{}, curvature_positions<K>{});
+                           make_indices<K>{}, curvature_positions<K>{});
 }
 
 //! The same for a moderate gate logit, whose odds cannot overflow.
@@ -78,7 +77,7 @@ LOSSFOLD_HD expansion<V, K + 1> inflate_zeros_moderately(const expansion<V, K>& 
   return compose_with_gate(
       expansion<V, 2>{
           logarithm + select(is_zero, 0, m), {by_nll, by_gate}, {by_both, by_both, by_gate_twice}},
-      nll, slope_positions<K>{}, curvature_positions<K>{});
+      nll, make_indices<K>{}, curvature_positions<K>{});
 }
 
 template <class V>

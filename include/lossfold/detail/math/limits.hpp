@@ -68,8 +68,7 @@ class wide_exp {
 
 template <int Spared, class V, int K, int... Is, int... Js>
 LOSSFOLD_HD expansion<V, K> select_each(bool condition, const expansion<V, K>& a, const expansion<V, K>& b,
-                                        position_list<Is...> /*slopes*/,
-                                        position_list<Js...> /*curvatures*/) {
+                                        indices<Is...> /*slopes*/, indices<Js...> /*curvatures*/) {
   return {Spared > 0 ? b.value : lossfold::select(condition, a.value, b.value),
           {(Spared > 1 + Is ? b.slopes[Is] : lossfold::select(condition, a.slopes[Is], b.slopes[Is]))...},
           {lossfold::select(condition, a.curvatures[Js], b.curvatures[Js])...}};
@@ -80,12 +79,12 @@ LOSSFOLD_HD expansion<V, K> select_each(bool condition, const expansion<V, K>& a
 template <int Spared = 0, class V, int K>
 LOSSFOLD_HD expansion<V, K> select_expansion(bool condition, const expansion<V, K>& a,
                                              const expansion<V, K>& b) {
-  return select_each<Spared>(condition, a, b, slope_positions<K>{}, curvature_positions<K>{});
+  return select_each<Spared>(condition, a, b, make_indices<K>{}, curvature_positions<K>{});
 }
 
 template <class V, int... Is, int... Js>
-LOSSFOLD_HD expansion<V, sizeof...(Is)> filled_with(V x, position_list<Is...> /*slopes*/,
-                                                    position_list<Js...> /*curvatures*/) {
+LOSSFOLD_HD expansion<V, sizeof...(Is)> filled_with(V x, indices<Is...> /*slopes*/,
+                                                    indices<Js...> /*curvatures*/) {
   return {x, {(static_cast<void>(Is), x)...}, {(static_cast<void>(Js), x)...}};
 }
 
@@ -94,7 +93,7 @@ LOSSFOLD_HD expansion<V, sizeof...(Is)> filled_with(V x, position_list<Is...> /*
 template <int Carried = 0, class V, int K>
 LOSSFOLD_HD expansion<V, K> nan_where(bool undefined, const expansion<V, K>& f) {
   return select_expansion<scalar::assumes_finite ? 0 : Carried>(
-      undefined, filled_with(scalar::nan<V>(), slope_positions<K>{}, curvature_positions<K>{}), f);
+      undefined, filled_with(scalar::nan<V>(), make_indices<K>{}, curvature_positions<K>{}), f);
 }
 
 //! `chain` for a loss: NaN in any argument makes the value and every derivative NaN.

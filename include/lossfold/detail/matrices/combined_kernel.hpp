@@ -50,9 +50,6 @@ struct kernel_part<Kernel, First, Count, indices<Is...>> {
   }
 };
 
-template <class T>
-inline constexpr bool is_point = is_instance_of<point, T>;
-
 enum class combination : bool { sum, product };
 
 //! A function of the squared distance if both parts are, and otherwise of the two points.
@@ -73,7 +70,7 @@ class combined_kernel : public library_kernel {
 
   template <class T, int Passed>
   static LOSSFOLD_HD constexpr bool takes_distance() {
-    if constexpr (is_point<T> || (Passed != 0 && Passed != count)) {
+    if constexpr (is_instance_of<point, T> || (Passed != 0 && Passed != count)) {
       return false;
     } else {
       return left_part<Passed>::template takes_distance<T>() &&

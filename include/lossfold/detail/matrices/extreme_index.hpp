@@ -11,9 +11,6 @@ struct indexed {
   index_t index;
 };
 
-template <class T>
-inline constexpr bool is_indexed = is_instance_of<indexed, T>;
-
 //! The base of the reducers that receive each value with its column, as an `indexed`.
 struct index_reducer {};
 
@@ -22,7 +19,8 @@ template <int Sign>
 struct extreme_index : index_reducer {
   template <class Candidate>
   LOSSFOLD_HD auto identity() const {
-    static_assert(is_indexed<Candidate>, "lossfold: argmin and argmax work only with reduce_rows_into");
+    static_assert(is_instance_of<indexed, Candidate>,
+                  "lossfold: argmin and argmax work only with reduce_rows_into");
     return Candidate{-Sign * scalar::infinity<decltype(Candidate::value)>(), -1};
   }
 

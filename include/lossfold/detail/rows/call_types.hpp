@@ -107,7 +107,7 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
       indices<Variables...> /*in order*/);
   using sources = type_list<source_t<argument<Is>, arrives_as<Is, typename Call::operands, number>>...>;
   using evaluator = stl::conditional_t<Call::directions == 0,
-                                       row_evaluator<F, Call, row_job::value, divides, observes_itself>,
+                                       row_evaluator<F, Call, row_job::value, divides, observes_result>,
                                        row_evaluator<F, Call, row_job::derivatives, divides, rule>>;
   static constexpr row_job summary_job =
       stl::is_same_v<rule, fixed_weights_rule<is_scaled<value>>> ? row_job::weight : row_job::value;

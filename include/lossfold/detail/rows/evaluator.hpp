@@ -181,14 +181,6 @@ using row_result_t = LOSSFOLD_TYPE_OF(Run::result(
     stl::declval<typename Run::template context<no_access<typename Call::compute_type, Call::arity>>&>(),
     typename Call::operands{}));
 
-//! Stands for the chain rule in a pass that has none.
-struct observes_itself {
-  template <class Result, class Key>
-  static LOSSFOLD_HD Result observe(const Result& result, const Key& /*key*/) {
-    return result;
-  }
-};
-
 //! Without derivatives, the value is what `Rule` observes of the row's result. With derivatives, `Rule` is
 //! the chain rule, and the sources are as for `derivative_evaluator`.
 template <class F, class Call, row_job Job, bool Divides, class Rule>
@@ -197,7 +189,7 @@ struct row_evaluator {
   using T = typename Call::compute_type;
   using functor_type = F;
   using operands = typename Call::operands;
-  using observer = stl::conditional_t<run::differentiates, observes_itself, Rule>;
+  using observer = stl::conditional_t<run::differentiates, observes_result, Rule>;
   using value_type = decltype(observer::observe(row_result_t<F, Call, Divides>{}, 0));
 
   static constexpr operand_mask rows = Call::rows;

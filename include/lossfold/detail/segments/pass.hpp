@@ -108,7 +108,7 @@ struct segment_pass {
   template <int Source>
   static LOSSFOLD_HD constexpr bool is_segmented() {
     if constexpr (Source < Signature::arity + Signature::scaled) {
-      return is_per_segment<typename Signature::template argument<Source>::element>;
+      return is_instance_of<one_per_segment, typename Signature::template argument<Source>::element>;
     } else {
       return OutputIsSegmented;
     }

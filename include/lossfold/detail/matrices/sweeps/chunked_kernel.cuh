@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
   const auto& points = task.matrix.points;
   thread_rows<Task, rows> own(task, geometry, chunk_lane_bits);
   const int lane = own.lane();
-  const int row_lane = static_cast<int>(threadIdx.x) / chunk_size;
+  const int row_lane = thread_index() / chunk_size;
   const index_t end = own.end_column();
   int run = 0;
   for (index_t first = own.first_column(); first < end; first += tile_columns) {
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(tuning::block_threads, chunked_tile_of<Task>.m
       row_chunk.store(lane, row_lane, xs);
       column_chunk.store(lane, row_lane, ys);
       if (is_scaled && row_lane == 0) scales[lane] = points.scale(first_axis + lane);
-      if (first_axis == 0 && static_cast<int>(threadIdx.x) < count) {
+      if (first_axis == 0 && thread_index() < count) {
         column_items[threadIdx.x].store(task.column_items(first + threadIdx.x, own.group()));
       }
       __syncthreads();

@@ -9,44 +9,24 @@
 namespace lossfold::detail {
 
 template <class Action>
-struct named_kernel {
-  static constexpr auto address = item_kernel<Action>;
-};
+inline constexpr auto named_kernel = item_kernel<Action>;
 template <class Task, int Dimension>
-struct named_kernel<in_registers<Task, Dimension>> {
-  static constexpr auto address = register_kernel<Task, Dimension>;
-};
+inline constexpr auto named_kernel<in_registers<Task, Dimension>> = register_kernel<Task, Dimension>;
 template <class Task>
-struct named_kernel<in_listed_blocks<Task>> {
-  static constexpr auto address = listed_kernel<Task>;
-};
+inline constexpr auto named_kernel<in_listed_blocks<Task>> = listed_kernel<Task>;
 template <class Action>
-struct named_kernel<in_teams<Action>> {
-  static constexpr auto address = team_kernel<Action>;
-};
+inline constexpr auto named_kernel<in_teams<Action>> = team_kernel<Action>;
 template <class Task>
-struct named_kernel<in_chunks<Task>> {
-  static constexpr auto address = chunked_kernel<Task>;
-};
+inline constexpr auto named_kernel<in_chunks<Task>> = chunked_kernel<Task>;
 template <class Task, class Distances>
-struct named_kernel<on_tensor_cores<Task, Distances>> {
-  static constexpr auto address = tensor_kernel<Task, Distances>;
-};
+inline constexpr auto named_kernel<on_tensor_cores<Task, Distances>> = tensor_kernel<Task, Distances>;
 template <class Task>
-struct named_kernel<joining_splits<Task>> {
-  static constexpr auto address = finalize_rows<Task>;
-};
+inline constexpr auto named_kernel<joining_splits<Task>> = finalize_rows<Task>;
 template <class Matrix>
-struct named_kernel<surveying<Matrix>> {
-  static constexpr auto address = survey_matrix<Matrix>;
-};
+inline constexpr auto named_kernel<surveying<Matrix>> = survey_matrix<Matrix>;
 template <class Points>
-struct named_kernel<packing<Points>> {
-  static constexpr auto address = pack_points<Points>;
-};
+inline constexpr auto named_kernel<packing<Points>> = pack_points<Points>;
 template <class Matrix>
-struct named_kernel<sampling<Matrix>> {
-  static constexpr auto address = sample_pairs<Matrix>;
-};
+inline constexpr auto named_kernel<sampling<Matrix>> = sample_pairs<Matrix>;
 
 }  // namespace lossfold::detail

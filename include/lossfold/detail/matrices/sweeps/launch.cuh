@@ -12,7 +12,7 @@ namespace lossfold::detail {
 template <class Backend, class Name>
 LOSSFOLD_LOCAL const device_kernel& find_kernel(const device_executor<Backend>& /*executor*/,
                                                 kernel_name<Name> /*name*/) {
-  static const device_kernel kernel(named_kernel<Name>::address);
+  static const device_kernel kernel(named_kernel<Name>);
   return kernel;
 }
 

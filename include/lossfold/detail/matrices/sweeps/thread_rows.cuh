@@ -60,7 +60,7 @@ class thread_rows<Task, Rows, Sums, indices<Rs...>> {
 
   [[nodiscard]] LOSSFOLD_DEVICE Sums& sums() { return sums_; }
   [[nodiscard]] LOSSFOLD_DEVICE int group() const { return group_; }
-  [[nodiscard]] LOSSFOLD_DEVICE int lane() const { return static_cast<int>(threadIdx.x) & (lanes_ - 1); }
+  [[nodiscard]] LOSSFOLD_DEVICE int lane() const { return thread_index() & (lanes_ - 1); }
   [[nodiscard]] LOSSFOLD_DEVICE index_t first_row() const { return first_row_; }
   [[nodiscard]] LOSSFOLD_DEVICE bool empty() const { return first_row_ >= task_.matrix.rows(); }
 
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
   if (!gate.is_open()) return;
   const index_t rows = task.matrix.rows();
   const index_t output = (index_t{blockIdx.x} * tuning::block_threads + threadIdx.x) / lanes;
-  const int lane = static_cast<int>(threadIdx.x) % lanes;
+  const int lane = thread_index() % lanes;
   const auto total = reduce_in_warp(partial_states.combined(task, output, lane, lanes), lanes, task);
   if (lane == 0 && output < partial_states.outputs) task.write(output % rows, output / rows, total);
 }

@@ -84,4 +84,19 @@ struct interpolated_tree {
   }
 };
 
+//! Binary search: the number of indices below `count` for which `holds` is true. They must come first.
+template <class Predicate>
+LOSSFOLD_HD index_t count_leading(index_t count, const Predicate& holds) {
+  index_t low = 0;
+  while (low < count) {
+    const index_t middle = low + (count - low) / 2;
+    if (holds(middle)) {
+      low = middle + 1;
+    } else {
+      count = middle;
+    }
+  }
+  return low;
+}
+
 }  // namespace lossfold::detail

@@ -80,15 +80,7 @@ struct keep_sampled {
   listed_block* kept;
 
   LOSSFOLD_HD void operator()(index_t node) const {
-    int first = 0;  // Becomes the first draw that is not before the node.
-    for (int end = draws; first < end;) {
-      const int middle = (first + end) / 2;
-      if (drawn[middle] < nodes[node].begin) {
-        first = middle + 1;
-      } else {
-        end = middle;
-      }
-    }
+    const index_t first = count_leading(draws, [&](index_t draw) { return drawn[draw] < nodes[node].begin; });
     kept[node] = all[node];
     if (first == draws || drawn[first] >= nodes[node].end) kept[node].rows = 0;
   }

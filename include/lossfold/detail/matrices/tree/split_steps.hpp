@@ -103,21 +103,6 @@ struct find_bounds {
   }
 };
 
-//! Binary search: the number of indices below `count` for which `holds` is true. They must come first.
-template <class Predicate>
-LOSSFOLD_HD index_t count_leading(index_t count, const Predicate& holds) {
-  index_t low = 0;
-  while (low < count) {
-    const index_t middle = low + (count - low) / 2;
-    if (holds(middle)) {
-      low = middle + 1;
-    } else {
-      count = middle;
-    }
-  }
-  return low;
-}
-
 //! Gives each point a sort key, so that a stable sort partitions every node at the middle of its longest
 //! edge. The key is the node's first position for the first child, and its last for the second. A node of
 //! coincident points is halved by position. A point in a leaf keeps its own position. An item is a point.

@@ -137,13 +137,13 @@ class expanded_distances {
     LOSSFOLD_UNROLL
     for (int i = 0; i < Steps * patch_size; ++i) {
       const int row = ::min(first_row_ + i % patch_size, packed_.rows.count - 1);
-      rows_[i / patch_size][i % patch_size] = *packed_at(packed_.rows, first_step + i / patch_size, row,
-                                                         static_cast<int>(threadIdx.x) % quad_lanes);
+      rows_[i / patch_size][i % patch_size] =
+          *packed_at(packed_.rows, first_step + i / patch_size, row, quad_lane());
     }
   }
 
   LOSSFOLD_DEVICE void fetch_columns(const column_tile& tile, int first_step) {
-    const int thread = static_cast<int>(threadIdx.x);
+    const int thread = thread_index();
     if (tile.first >= tile.end) return;
     LOSSFOLD_UNROLL
     for (int i = 0; i < Steps * tiles; ++i) {

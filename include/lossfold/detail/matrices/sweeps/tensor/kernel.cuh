@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(tuning::block_threads, Distances::fills_regist
   Distances distances(task.matrix.points, packed, own, tile, coordinates);
   close_pairs<Task> close(queues);
 
-  const int thread = static_cast<int>(threadIdx.x);
+  const int thread = thread_index();
   const bool stages_pair = thread < tensor_tile_columns / 2;
   column_pair fetched{};
   const auto fetch_pair = [&](const column_tile& next) {

@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(tuning::block_threads)
   }
   if (!is_for_product) return;
   const float harmless_error = backend::shared_memory::reduce<tuning::block_threads>(
-      probe_harmless_error(matrix.kernel, packed.scale->floor, static_cast<int>(threadIdx.x)),
+      probe_harmless_error(matrix.kernel, packed.scale->floor, thread_index()),
       [](float a, float b) { return fminf(a, b); });
   if (threadIdx.x != 0) return;
   packed.scale->harmless_error = harmless_error;

@@ -63,7 +63,7 @@ class patch_sums<wide_product_task<Matrix>> {
 
   //! Each warp fetches the weights of one fragment of columns.
   LOSSFOLD_DEVICE void fetch(const task& product, int group, const column_tile& tile) {
-    const int thread = static_cast<int>(threadIdx.x);
+    const int thread = thread_index();
     const int column =
         tile.first + thread / tuning::warp_threads * fragment_columns + thread % quad_lanes * 2;
     LOSSFOLD_UNROLL
@@ -128,7 +128,7 @@ class patch_sums<wide_product_task<Matrix>> {
       const fragment& own = sums_[r / 2][side / fragment_columns];
       const double sum =
           static_cast<double>(own.total.items[r % 2][side % 2]) + own.small.items[r % 2][side % 2];
-      sums[side] = side % fragment_columns / 2 == static_cast<int>(threadIdx.x) % quad_lanes ? sum : 0;
+      sums[side] = side % fragment_columns / 2 == quad_lane() ? sum : 0;
     }
     return sums;
   }

@@ -9,7 +9,7 @@ namespace lossfold::detail {
 using patch = values<values<float, patch_size>, patch_size>;
 using patch_flags = values<bool, patch_size>;  //!< One for each column.
 
-LOSSFOLD_DEVICE int quad_lane() { return static_cast<int>(threadIdx.x) % quad_lanes; }
+LOSSFOLD_DEVICE int quad_lane() { return thread_index() % quad_lanes; }
 
 //! The position in the tile of a thread's column `c` of patch `number`.
 LOSSFOLD_DEVICE int patch_column(int number, int c, int lane = quad_lane()) {
@@ -18,7 +18,7 @@ LOSSFOLD_DEVICE int patch_column(int number, int c, int lane = quad_lane()) {
 
 //! Where in shared memory a thread's part of a fragment is. `half` chooses one of the patch's two fragments.
 LOSSFOLD_DEVICE int fragment_slot(int number, int half) {
-  return (2 * number + half) * tuning::warp_threads + static_cast<int>(threadIdx.x) % tuning::warp_threads;
+  return (2 * number + half) * tuning::warp_threads + thread_index() % tuning::warp_threads;
 }
 
 //! The tile of columns that a block is working on. Indices fit in `int` here, which saves instructions.
