@@ -10,7 +10,6 @@
 #include <lossfold/detail/call/describe.hpp>
 #include <lossfold/detail/call/driver.hpp>
 #include <lossfold/detail/call/executor.hpp>
-#include <lossfold/detail/call/result.hpp>
 #include <lossfold/detail/call/submit.hpp>
 #include <lossfold/detail/core/call_types.hpp>
 #include <lossfold/detail/elementwise/call.hpp>

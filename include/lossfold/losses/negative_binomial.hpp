@@ -1,7 +1,7 @@
 //! The negative log-likelihood of an overdispersed count.
 #pragma once
 
-#include <lossfold/detail/core/usual_form.hpp>
+#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/losses/negative_binomial.hpp>
 
 namespace lossfold {

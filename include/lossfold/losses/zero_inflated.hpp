@@ -3,8 +3,8 @@
 //! is `-log(g + (1 - g) exp(-nll))`, and that of any other count `nll - log(1 - g)`.
 #pragma once
 
+#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/options.hpp>
-#include <lossfold/detail/core/usual_form.hpp>
 #include <lossfold/detail/losses/poisson.hpp>
 #include <lossfold/detail/losses/zero_inflation.hpp>
 

@@ -19,6 +19,14 @@ struct bulky_functor {};
 template <class Loss>
 inline constexpr bool is_long_loss = false;
 
+//! Lets a loss give the host's branch-free loops a formula without its rare cases. A specialization's `type`
+//! is an empty functor that equals `Loss` wherever `type::covers(operands)` is true. This is a trait and not
+//! a member, so that a class derived from `Loss` does not inherit it.
+template <class Loss>
+struct usual_form {
+  using type = void;
+};
+
 #if defined(__NVCC__) && defined(__CUDACC_EXTENDED_LAMBDA__)
 template <class F>
 inline constexpr bool is_device_lambda = __nv_is_extended_device_lambda_closure_type(F);

@@ -3,7 +3,6 @@
 
 #include <lossfold/detail/device/packet.cuh>
 #include <lossfold/detail/elementwise/geometry.hpp>
-#include <lossfold/detail/elementwise/tile_shape.hpp>
 
 namespace lossfold::detail {
 

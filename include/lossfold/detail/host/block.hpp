@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/pass.hpp>
-#include <lossfold/detail/core/usual_form.hpp>
 #include <lossfold/detail/host/dropping.hpp>
 #include <lossfold/detail/host/packing.hpp>
 #include <lossfold/detail/host/simd.hpp>

@@ -8,15 +8,13 @@
 
 #include <lossfold/config.hpp>
 #include <lossfold/detail/autodiff/choose.hpp>
-#include <lossfold/detail/math/constants.hpp>
 #include <lossfold/detail/math/special_values.hpp>
 
 #if defined(LOSSFOLD_VECTOR_MATH)
-#include <lossfold/detail/math/branch_free/error_function.hpp>
 #include <lossfold/detail/math/branch_free/exponential.hpp>
-#include <lossfold/detail/math/branch_free/gamma.hpp>
 #include <lossfold/detail/math/branch_free/logarithm.hpp>
 #include <lossfold/detail/math/branch_free/power.hpp>
+#include <lossfold/detail/math/branch_free/special_functions.hpp>
 #include <lossfold/detail/math/branch_free/trigonometric.hpp>
 #define LOSSFOLD_FLOAT_FUNCTION(name) branch_free::name
 #define LOSSFOLD_DOUBLE_FUNCTION(name) branch_free::name

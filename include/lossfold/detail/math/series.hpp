@@ -2,9 +2,9 @@
 #pragma once
 
 #include <lossfold/detail/math/coefficients.hpp>
-#include <lossfold/detail/math/constants.hpp>
 #include <lossfold/detail/math/horner.hpp>
 #include <lossfold/detail/math/scalar.hpp>
+#include <lossfold/detail/math/special_values.hpp>
 
 namespace lossfold::detail {
 

@@ -1,4 +1,4 @@
-//! Makes and recognizes NaN and infinity in ways that survive -ffast-math.
+//! The mathematical constants, and ways to make and recognize NaN and infinity that survive -ffast-math.
 //!
 //! That flag lets a host compiler assume that neither occurs: it folds `x != x`, and a comparison with NaN
 //! may go either way. Arithmetic still propagates them, so the host tests their bits. nvcc's --use_fast_math
@@ -15,7 +15,15 @@
 #define LOSSFOLD_READS_BITS 1
 #endif
 
-namespace lossfold::detail::scalar {
+namespace lossfold::detail {
+
+// NOLINTBEGIN(modernize-use-std-numbers): C++17 lacks them
+inline constexpr double pi = 3.14159265358979324;
+inline constexpr double ln_2 = 0.69314718055994531;
+inline constexpr double half_log_two_pi = 0.91893853320467274;
+// NOLINTEND(modernize-use-std-numbers)
+
+namespace scalar {
 
 template <class V>
 inline constexpr bool is_float = stl::is_same_v<V, float>;
@@ -110,6 +118,7 @@ LOSSFOLD_HD bool is_finite(const V& x) {
   }
 }
 
-}  // namespace lossfold::detail::scalar
+}  // namespace scalar
+}  // namespace lossfold::detail
 
 #undef LOSSFOLD_READS_BITS

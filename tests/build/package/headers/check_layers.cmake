@@ -47,7 +47,7 @@ set(layers
     "interop/")
 
 set(features "detail/(elementwise|rows|linear|segments|parameters)")
-set(gpu_names "\\.cuh$|geometry|kernel|launch|planner|tile_shape|tuning")
+set(gpu_names "\\.cuh$|geometry|kernel|launch|planner|tuning")
 
 function(report header problem)
   message("${header} ${problem}")
