@@ -7,7 +7,6 @@
 
 LOSSFOLD_BEGIN_HEADER
 
-#include <lossfold/detail/call/executor.hpp>
 #include <lossfold/detail/elementwise/host.hpp>
 #include <lossfold/detail/linear/host.hpp>
 #include <lossfold/detail/rows/host.hpp>

@@ -17,7 +17,6 @@
 
 LOSSFOLD_BEGIN_HEADER
 
-#include <lossfold/detail/user_code.hpp>
 #include <lossfold/math.hpp>
 #include <lossfold/values.hpp>
 

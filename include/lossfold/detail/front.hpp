@@ -6,13 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <lossfold/adaptors.hpp>
-#include <lossfold/detail/call/describe.hpp>
-#include <lossfold/detail/call/driver.hpp>
 #include <lossfold/detail/call/executor.hpp>
-#include <lossfold/detail/call/submit.hpp>
-#include <lossfold/detail/core/call_types.hpp>
-#include <lossfold/detail/elementwise/call.hpp>
 #include <lossfold/detail/linear/call.hpp>
 #include <lossfold/detail/parameters/call.hpp>
 #include <lossfold/detail/rows/call.hpp>

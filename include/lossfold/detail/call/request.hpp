@@ -4,7 +4,6 @@
 #include <type_traits>
 
 #include <lossfold/detail/call/operand.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 

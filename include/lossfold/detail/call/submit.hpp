@@ -3,7 +3,6 @@
 
 #include <type_traits>
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/values.hpp>
 #include <lossfold/view.hpp>

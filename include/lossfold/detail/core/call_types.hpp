@@ -2,10 +2,7 @@
 //! programs that use NVRTC both name their kernels through it. `linear` and `segments` wrap the same passes.
 #pragma once
 
-#include <lossfold/detail/core/element.hpp>
 #include <lossfold/detail/core/evaluators.hpp>
-#include <lossfold/detail/core/pass.hpp>
-#include <lossfold/detail/core/reducer_derivatives.hpp>
 #include <lossfold/detail/core/signature.hpp>
 
 namespace lossfold::detail {

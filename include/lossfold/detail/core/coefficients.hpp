@@ -2,7 +2,6 @@
 #pragma once
 
 #include <lossfold/detail/core/pass.hpp>
-#include <lossfold/math/with_derivatives.hpp>
 
 namespace lossfold::detail {
 

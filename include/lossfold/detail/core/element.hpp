@@ -6,7 +6,6 @@
 #include <cuda_fp16.h>
 #endif
 
-#include <lossfold/config.hpp>
 #include <lossfold/float16.hpp>
 
 namespace lossfold::detail {

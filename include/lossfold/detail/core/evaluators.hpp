@@ -12,11 +12,8 @@
 //! A row loss's evaluator (rows/evaluator.hpp) has no `channel_of`, and its `evaluate` also takes the row.
 #pragma once
 
-#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/pass.hpp>
 #include <lossfold/detail/core/reducer_derivatives.hpp>
-#include <lossfold/detail/math/limits.hpp>
-#include <lossfold/dual.hpp>
 
 namespace lossfold::detail {
 

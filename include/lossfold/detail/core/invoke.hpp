@@ -2,13 +2,10 @@
 //! that the loss takes, and the result to the compute type.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/adapted.hpp>
 #include <lossfold/detail/core/labels.hpp>
-#include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/detail/core/weights.hpp>
 #include <lossfold/math/evaluate.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 

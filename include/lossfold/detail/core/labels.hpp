@@ -3,11 +3,8 @@
 //! that does not fit gives NaN.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/tuple.hpp>
-#include <lossfold/dual.hpp>
 #include <lossfold/math/piecewise.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 

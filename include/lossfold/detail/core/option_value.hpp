@@ -1,7 +1,6 @@
 //! A number that a functor holds, such as the `delta` of Huber's loss, and the check of its domain.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/math/scalar.hpp>
 #include <lossfold/dual.hpp>
 

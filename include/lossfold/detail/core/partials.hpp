@@ -2,9 +2,7 @@
 //! combines those states here, in a fixed order, so that results are reproducible.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/accumulation.hpp>
-#include <lossfold/detail/core/tuple.hpp>
 
 namespace lossfold::detail {
 

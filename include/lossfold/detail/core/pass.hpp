@@ -10,11 +10,9 @@
 //! - accumulate the other channels with the sink, and finish them.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/detail/core/port.hpp>
-#include <lossfold/detail/core/tuple.hpp>
 
 namespace lossfold::detail {
 

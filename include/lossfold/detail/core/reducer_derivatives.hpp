@@ -10,8 +10,6 @@
 #pragma once
 
 #include <lossfold/detail/core/accumulation.hpp>
-#include <lossfold/dual.hpp>
-#include <lossfold/reducers.hpp>
 
 namespace lossfold::detail {
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
-#include <lossfold/detail/core/tuple.hpp>
 
 namespace lossfold::detail {
 

@@ -2,7 +2,6 @@
 //! indices are part of its type, so a function that takes one can deduce them as a pack.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {

@@ -1,9 +1,7 @@
 //! The results of functors inside adaptors, which carry a weight beside the value.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/math/piecewise.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 

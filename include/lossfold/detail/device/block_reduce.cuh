@@ -1,7 +1,6 @@
 //! Warp and block primitives for states of any size: shuffles, reductions and shared memory.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/device/tuning.hpp>
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750

@@ -10,7 +10,6 @@
 
 #include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/device/properties.hpp>
-#include <lossfold/detail/device/tuning.hpp>
 #include <lossfold/detail/device/workspace.hpp>
 
 namespace lossfold::detail {

@@ -1,7 +1,6 @@
 //! Asynchronous copies from global to shared memory.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/device/tuning.hpp>
 
 namespace lossfold::detail {

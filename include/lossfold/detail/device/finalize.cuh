@@ -8,7 +8,6 @@
 #include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/device/block_reduce.cuh>
 #include <lossfold/detail/device/tile.cuh>
-#include <lossfold/detail/device/tuning.hpp>
 
 namespace lossfold::detail {
 

@@ -3,7 +3,6 @@
 
 #include <string>
 
-#include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/detail/device/context.hpp>
 #include <lossfold/detail/plan/pass_data.hpp>
 

@@ -5,7 +5,6 @@
 
 #include <sstream>
 
-#include <lossfold/config.hpp>
 #include <lossfold/error.hpp>
 
 namespace lossfold::detail {

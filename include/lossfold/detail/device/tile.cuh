@@ -14,8 +14,6 @@
 //! - `reads_lines`: a constant, true if a warp's tiles are contiguous, so that it needs whole cache lines.
 #pragma once
 
-#include <lossfold/config.hpp>
-#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/pass.hpp>
 
 namespace lossfold::detail {

@@ -10,8 +10,6 @@
 #include <utility>
 
 #include <lossfold/detail/elementwise/flat_planner.hpp>
-#include <lossfold/detail/elementwise/geometry.hpp>
-#include <lossfold/detail/elementwise/loop_nest.hpp>
 
 namespace lossfold::detail {
 

@@ -1,7 +1,6 @@
 //! What the host and the elementwise kernels tell each other. A geometry maps threads to elements.
 #pragma once
 
-#include <lossfold/detail/core/adapted.hpp>
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/device/element_sizes.hpp>
 #include <lossfold/detail/elementwise/tuning.hpp>

@@ -3,17 +3,13 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <vector>
 
-#include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/elementwise/host_panels.hpp>
-#include <lossfold/detail/elementwise/host_planner.hpp>
 #include <lossfold/detail/elementwise/pass_data.hpp>
 #include <lossfold/detail/host/block.hpp>
 #include <lossfold/detail/host/context.hpp>
 #include <lossfold/detail/host/parallel.hpp>
-#include <lossfold/detail/host/simd.hpp>
 
 namespace lossfold::detail {
 

@@ -10,7 +10,6 @@
 #include <memory>
 #include <vector>
 
-#include <lossfold/detail/core/port.hpp>
 #include <lossfold/detail/elementwise/host_planner.hpp>
 #include <lossfold/detail/host/simd.hpp>
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <lossfold/detail/elementwise/axis_kernel.cuh>
-#include <lossfold/detail/elementwise/flat_kernel.cuh>
 #include <lossfold/detail/elementwise/short_axis_kernel.cuh>
 
 namespace lossfold::detail {

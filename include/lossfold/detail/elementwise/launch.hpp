@@ -5,7 +5,6 @@
 
 #include <lossfold/detail/device/launch.hpp>
 #include <lossfold/detail/elementwise/axis_planner.hpp>
-#include <lossfold/detail/elementwise/flat_planner.hpp>
 #include <lossfold/detail/elementwise/pass_data.hpp>
 #include <lossfold/detail/elementwise/short_axis_planner.hpp>
 

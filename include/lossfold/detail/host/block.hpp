@@ -7,13 +7,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <lossfold/detail/core/invoke.hpp>
-#include <lossfold/detail/core/pass.hpp>
 #include <lossfold/detail/host/dropping.hpp>
 #include <lossfold/detail/host/packing.hpp>
-#include <lossfold/detail/host/simd.hpp>
 #include <lossfold/detail/host/struct_of_arrays.hpp>
-#include <lossfold/detail/host/tuning.hpp>
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include <lossfold/detail/call/executor.hpp>
-#include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/plan/layout.hpp>
 

@@ -6,7 +6,6 @@
 
 #include <lossfold/adaptors.hpp>
 #include <lossfold/detail/core/evaluators.hpp>
-#include <lossfold/detail/core/reducer_derivatives.hpp>
 #include <lossfold/detail/host/simd.hpp>
 
 namespace lossfold::detail {

@@ -6,11 +6,7 @@
 
 #include <lossfold/detail/core/pass.hpp>
 #include <lossfold/detail/core/reducer_derivatives.hpp>
-#include <lossfold/detail/core/tuple.hpp>
-#include <lossfold/detail/core/weights.hpp>
 #include <lossfold/detail/host/simd.hpp>
-#include <lossfold/reducers.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 

@@ -1,7 +1,6 @@
 //! Evaluates polynomials by Horner's rule.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {

@@ -6,7 +6,6 @@
 #include <cmath>
 #endif
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/autodiff/choose.hpp>
 #include <lossfold/detail/math/special_values.hpp>
 

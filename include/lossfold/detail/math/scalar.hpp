@@ -6,9 +6,7 @@
 #include <cmath>
 #endif
 
-#include <lossfold/detail/autodiff/choose.hpp>
 #include <lossfold/detail/math/library.hpp>
-#include <lossfold/detail/math/special_values.hpp>
 
 namespace lossfold::detail::scalar {
 

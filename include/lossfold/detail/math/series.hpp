@@ -4,7 +4,6 @@
 #include <lossfold/detail/math/coefficients.hpp>
 #include <lossfold/detail/math/horner.hpp>
 #include <lossfold/detail/math/scalar.hpp>
-#include <lossfold/detail/math/special_values.hpp>
 
 namespace lossfold::detail {
 

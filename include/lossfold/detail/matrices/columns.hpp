@@ -2,7 +2,6 @@
 //! columns. The order of each reduction depends only on the shape, so results are reproducible.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <memory>

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <lossfold/detail/core/coefficients.hpp>
-#include <lossfold/detail/core/invoke.hpp>
 
 namespace lossfold::detail {
 

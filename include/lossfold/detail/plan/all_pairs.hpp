@@ -8,8 +8,6 @@
 #include <cstddef>
 #include <vector>
 
-#include <lossfold/config.hpp>
-#include <lossfold/error.hpp>
 #include <lossfold/view.hpp>
 
 namespace lossfold::detail {

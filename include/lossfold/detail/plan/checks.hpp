@@ -5,7 +5,6 @@
 #include <vector>
 
 #include <lossfold/detail/core/port.hpp>
-#include <lossfold/detail/plan/layout.hpp>
 #include <lossfold/detail/plan/overlap.hpp>
 
 namespace lossfold::detail {

@@ -8,7 +8,6 @@
 #include <ostream>
 #include <type_traits>
 
-#include <lossfold/error.hpp>
 #include <lossfold/view.hpp>
 
 namespace lossfold::detail {

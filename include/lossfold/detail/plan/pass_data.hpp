@@ -3,7 +3,6 @@
 
 #include <vector>
 
-#include <lossfold/detail/core/port.hpp>
 #include <lossfold/detail/plan/checks.hpp>
 
 namespace lossfold::detail {

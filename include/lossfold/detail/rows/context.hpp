@@ -21,7 +21,6 @@
 //! In code that runs for each element no dual is const, since GCC would keep it in memory and not vectorize.
 #pragma once
 
-#include <lossfold/detail/rows/formula.hpp>
 #include <lossfold/detail/rows/reducers.hpp>
 #include <lossfold/detail/rows/tape.hpp>
 

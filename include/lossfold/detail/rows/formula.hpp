@@ -8,10 +8,8 @@
 //!   index may be among `count` from `first` on. Elements that are not marked can skip the comparison.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/tuple.hpp>
 #include <lossfold/dual.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 

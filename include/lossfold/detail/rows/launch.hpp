@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include <lossfold/detail/device/launch.hpp>
-#include <lossfold/detail/rows/pass_data.hpp>
 #include <lossfold/detail/rows/planner.hpp>
 
 namespace lossfold::detail {

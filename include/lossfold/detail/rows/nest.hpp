@@ -1,7 +1,6 @@
 //! Where the rows of a pass lie in memory. Kernels and host loops both read these structures.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/values.hpp>
 
 namespace lossfold::detail {

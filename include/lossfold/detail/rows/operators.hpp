@@ -5,7 +5,6 @@
 #include <lossfold/detail/core/invoke.hpp>
 #include <lossfold/detail/rows/lazy_row.hpp>
 #include <lossfold/detail/rows/reducers.hpp>
-#include <lossfold/math.hpp>
 
 namespace lossfold::detail {
 

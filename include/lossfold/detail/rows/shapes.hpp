@@ -1,9 +1,7 @@
 //! Checks the shapes of a call on a row loss.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <vector>
 
 #include <lossfold/detail/plan/all_pairs.hpp>
 #include <lossfold/detail/plan/checks.hpp>

@@ -5,11 +5,8 @@
 #pragma once
 
 #include <lossfold/detail/device/barriers.cuh>
-#include <lossfold/detail/device/block_reduce.cuh>
 #include <lossfold/detail/rows/absorb.cuh>
-#include <lossfold/detail/rows/geometry.hpp>
 #include <lossfold/detail/rows/pass.hpp>
-#include <lossfold/detail/rows/reducers.hpp>
 #include <lossfold/detail/rows/staging.cuh>
 
 namespace lossfold::detail {

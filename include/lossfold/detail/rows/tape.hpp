@@ -1,9 +1,7 @@
 //! The tape, on which the first run of a row's functor saves each reduction for the replays (context.hpp).
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/dual.hpp>
-#include <lossfold/values.hpp>
 
 #if !defined(__CUDACC_RTC__)
 #include <cstdio>

@@ -6,7 +6,6 @@
 #include <type_traits>
 #include <vector>
 
-#include <lossfold/detail/core/partials.hpp>
 #include <lossfold/detail/host/context.hpp>
 #include <lossfold/detail/host/one_axis.hpp>
 #include <lossfold/detail/host/parallel.hpp>

@@ -5,7 +5,6 @@
 #include <lossfold/detail/math/branch_free/bits.hpp>
 #include <lossfold/detail/math/branch_free/coefficients.hpp>
 #include <lossfold/detail/math/horner.hpp>
-#include <lossfold/detail/math/special_values.hpp>
 
 #if defined(LOSSFOLD_VECTOR_MATH)
 namespace lossfold::detail::branch_free {

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <memory>
 
-#include <lossfold/detail/host/simd.hpp>
 #include <lossfold/detail/matrices/solvers/dense_steps.hpp>
 #include <lossfold/host_executor.hpp>
 

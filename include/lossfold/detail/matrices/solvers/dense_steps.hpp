@@ -2,7 +2,6 @@
 #pragma once
 
 #include <lossfold/detail/matrices/actions.hpp>
-#include <lossfold/math.hpp>
 
 namespace lossfold::detail {
 

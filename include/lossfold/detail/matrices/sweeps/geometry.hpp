@@ -1,7 +1,6 @@
 //! The launch geometry that the planner passes to the sweeps' GPU kernels.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/matrices/tuning.hpp>
 
 namespace lossfold::detail {

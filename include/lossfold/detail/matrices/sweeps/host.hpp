@@ -4,12 +4,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <limits>
 #include <vector>
 
-#include <lossfold/detail/core/partials.hpp>
-#include <lossfold/detail/host/parallel.hpp>
-#include <lossfold/detail/host/simd.hpp>
 #include <lossfold/detail/matrices/sweeps/block_list.hpp>
 #include <lossfold/detail/matrices/sweeps/row_tasks.hpp>
 #include <lossfold/detail/matrices/tuning.hpp>

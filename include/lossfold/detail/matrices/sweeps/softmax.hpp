@@ -5,7 +5,6 @@
 //! logsumexp would not sum to 1, since the rounding error of a large logsumexp scales them all.
 #pragma once
 
-#include <lossfold/detail/math/limits.hpp>
 #include <lossfold/detail/matrices/sweeps/row_tasks.hpp>
 
 namespace lossfold::detail {

@@ -1,11 +1,9 @@
 //! Wrappers of a user's functor, from which the PyTorch layer builds weighted means and second derivatives.
 #pragma once
 
-#include <lossfold/config.hpp>
 #include <lossfold/detail/core/mixed_derivative.hpp>
 #include <lossfold/detail/torch/kernels/compiled_call.hpp>
 #include <lossfold/math.hpp>
-#include <lossfold/values.hpp>
 
 namespace lossfold::detail::pytorch {
 

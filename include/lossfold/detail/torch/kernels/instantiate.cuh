@@ -8,7 +8,6 @@
 #include <type_traits>
 #include <utility>
 
-#include <lossfold/detail/torch/kernels/compiled_call.hpp>
 #include <lossfold/detail/torch/kernels/functors.cuh>
 #include <lossfold/detail/torch/kernels/rescale_kernel.cuh>
 #include <lossfold/device_executor.cuh>
