@@ -23,7 +23,7 @@ struct linear_rule {
   static constexpr int max_order = 2;
 };
 
-//! Base of the rules whose summary pass reduces the functor's result itself. Alone, it stands for no rule.
+//! Base of the rules whose summary pass reduces the functor's result itself, and a row pass's default rule.
 struct observes_result {
   static constexpr int max_order = 1;
 

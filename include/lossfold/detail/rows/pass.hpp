@@ -1,8 +1,8 @@
 //! A pass (core/pass.hpp) whose elements are the rows of a row loss.
 //!
 //! Its channels are the value and the derivatives by numbers. After its sources come more ports, for the
-//! gradients by the row operands. An output with the role `per_output` is scratch in double, for a later
-//! pass.
+//! gradients by the row operands. An output whose role is `per_output` is scratch of doubles, which a later
+//! pass reduces.
 #pragma once
 
 #include <lossfold/detail/core/pass.hpp>
