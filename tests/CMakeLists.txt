@@ -24,6 +24,7 @@ function(lossfold_join_by_folder list extension)
     string(APPEND "joined_${folder}" "#include \"${source}\"\n")
   endforeach()
   list(REMOVE_DUPLICATES folders)
+  list(REVERSE folders) # The slowest, rows, must not start last.
   foreach(folder IN LISTS folders)
     file(CONFIGURE OUTPUT "${folder}.${extension}" CONTENT "${${folder}}" @ONLY)
   endforeach()

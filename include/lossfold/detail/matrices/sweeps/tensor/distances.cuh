@@ -213,7 +213,8 @@ class expanded_distances {
     if constexpr (Steps == 1) {
       constexpr float fraction = tuning::matrices::least_trusted_pair_fraction;
       // Written without the sum of the norms, which would then stay in registers for every patch.
-      least = fminf(least, fraction * norms_[r] + fraction * column_norm + packed_.scale->floor);
+      const float of_pair = fraction * norms_[r] + fraction * column_norm + packed_.scale->floor;
+      least = fminf(least, least_trusted_after_sampling(*packed_.scale, of_pair));
     }
     return distance >= least;
   }
