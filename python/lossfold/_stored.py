@@ -9,12 +9,13 @@ None of the stored C++ is compiled, except for a `CustomLoss`'s expression. It i
 descriptions, so C++ names are free to change. python/tests/stored has files of each release.
 """
 
+import copy
 import functools
 import inspect
 import re
 import sys
 from collections.abc import Callable
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import math
@@ -35,7 +36,7 @@ if TYPE_CHECKING or HAS_TORCH:
 
     from ._matrices.kernel_matrix import KernelMatrix
     from ._matrices.process import Likelihood
-    from ._torch import ops
+    from ._torch import fused, ops
     from ._torch.linear_sweep import linear_sweep
     from ._torch.module import LossModule, ModuleBase
 
@@ -179,23 +180,46 @@ def _functor(name: str, cpp_type: str, letters: str, source: str) -> Functor:
 # Pickles
 
 
-class _Functor:
+# The next three classes stand for 0.2's named tuples, and their `__new__` returns today's object. Pickle's
+# protocols 0 and 1 call `tuple.__new__` instead, and so leave an instance of the class itself.
+
+
+class _Functor(tuple[str, ...]):
     def __new__(cls, *fields: str) -> Any:
         return _functor(*fields)
 
 
-class _Kernel:
-    """0.2's named tuple."""
-
+class _Kernel(Kernel, tuple[Any, ...]):  # type: ignore[misc]
     def __new__(cls, *fields: Any) -> Any:
         return Kernel(*fields)
 
+    def __getattribute__(self, name: str) -> Any:
+        if name not in Kernel.__annotations__:
+            return super().__getattribute__(name)
+        functor, *others = self
+        return getattr(Kernel(_functor(*functor), *others), name)
 
-class _Likelihood:
-    """0.2's named tuple, which had no gradients."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy.copy, (self.replace(),)
 
-    def __new__(cls, *fields: Any) -> Any:
-        return Likelihood._make((*fields, None, None))
+
+if TYPE_CHECKING or HAS_TORCH:
+
+    class _Likelihood(Likelihood):
+        gradient = gradient_errors = None  # type: ignore[assignment]
+
+        def __new__(cls, *fields: Any) -> Any:
+            return Likelihood._make((*fields, None, None))
+
+        def __repr__(self) -> str:
+            return repr(_Likelihood(*self))
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return Likelihood, (*self, None, None)
+
+
+class _Hierarchy:
+    tolerance: float
 
 
 def _open_custom_loss(loss: CustomLoss, state: dict[str, Any]) -> None:
@@ -215,7 +239,7 @@ def _upgraded_module(module: Any, state: dict[str, Any]) -> dict[str, Any]:
 
 def _upgraded_matrix(matrix: Any, state: dict[str, Any]) -> dict[str, Any]:
     attributes = dict(state)
-    hierarchy = attributes.pop("_hierarchy")
+    hierarchy: _Hierarchy | None = attributes.pop("_hierarchy")
     return with_record(attributes, tolerance=hierarchy and hierarchy.tolerance, takes_tensors=True, labels={})
 
 
@@ -233,8 +257,8 @@ def register_old_modules(public: dict[str, Any]) -> None:
         public,
         Functor=_Functor,
         Kernel=_Kernel,
-        Likelihood=_Likelihood,
-        Hierarchy=SimpleNamespace,
+        Likelihood=_Likelihood if HAS_TORCH else None,
+        Hierarchy=_Hierarchy,
         Linear=Linear,
         TracedLoss=row_loss,
     )
@@ -261,7 +285,7 @@ _CALL_OF_0_2 = (
 
 
 def _from_0_1(operands: list["Tensor"], weight: Array, mask: Array, *others: Any) -> tuple[Any, ...]:
-    """The arguments of today's operators."""
+    """The call's recipe, its arrays and its result's type."""
     name, link, constant, eps, total_weight, ignore_nan, reduction, dims, dtype = others
     arrays = [tensor for tensor in (*operands, weight, mask) if tensor is not None]
     device = next((tensor for tensor in arrays if not tensor.is_cpu), arrays[0]).device
@@ -285,7 +309,7 @@ def _from_0_1(operands: list["Tensor"], weight: Array, mask: Array, *others: Any
             masked=mask is not None,
             ignore_nan=ignore_nan,
         )
-    return ops.packed(recipe, tuple(tensor.to(device) for tensor in arrays), dtype)
+    return recipe, tuple(tensor.to(device) for tensor in arrays), dtype
 
 
 def _final_logits(scale: Any, cap: Any, logits: Any) -> Any:
@@ -350,7 +374,7 @@ def _from_0_2(
 
 def _loss_backward(upstream: "Tensor", wanted: list[bool], *old: Any) -> Any:
     positions = [position for position, is_wanted in enumerate(wanted) if is_wanted]
-    return ops.gradients(upstream, positions, *_from_0_1(*old))
+    return ops.gradients(upstream, positions, *ops.packed(*_from_0_1(*old)))
 
 
 def _linear_sweep(
@@ -383,7 +407,7 @@ CustomLoss.__setstate__ = _open_custom_loss  # type: ignore[attr-defined]
 if HAS_TORCH:
     upgraded.register(ModuleBase, _upgraded_module)
     upgraded.register(KernelMatrix, _upgraded_matrix)
-    _define("loss", f"({_CALL_OF_0_1}) -> Tensor", lambda *old: ops.reduce(*_from_0_1(*old)))
+    _define("loss", f"({_CALL_OF_0_1}) -> Tensor", lambda *old: fused.reduce(*_from_0_1(*old)))
     _define("loss_backward", f"(Tensor upstream, bool[] wanted, {_CALL_OF_0_1}) -> Tensor[]", _loss_backward)
     _define("reduce", f"({_CALL_OF_0_2}) -> Tensor", lambda *old: ops.reduce(*_from_0_2(*old)))
     _define(

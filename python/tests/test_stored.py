@@ -15,6 +15,7 @@ import pandas
 import pytest
 import torch
 from lossfold._compile.definitions import definition_of
+from torch.autograd import forward_ad
 
 STORED = Path(__file__).parent / "stored"
 sys.path.insert(0, str(STORED))
@@ -126,6 +127,31 @@ def test_a_likelihood_of_0_2_opens():
     fields = pickle.dumps((1.5, 0.1, 7, 0.01, True), 2)[2:-1]
     stored = pickle.loads(b"clossfold._torch.process\nLikelihood\n" + fields + pickle.NEWOBJ + pickle.STOP)
     assert stored == lossfold.Likelihood(1.5, 0.1, 7, 0.01, True, None, None)
+
+
+def test_what_0_2_pickled_as_text_opens():
+    """The file has a tuple of objects in protocol 0, which does not call a named tuple's `__new__`."""
+    kernel, matrix, transposed, likelihood = opened("0.2/protocol_0.pickle")
+    rows, columns = torch.tensor([0.0, 1.0]), torch.tensor([0.0, 1.0, 3.0])
+    entries = torch.exp(-((rows[:, None] - columns) ** 2) / (2 * 0.5**2))
+    for each in (kernel, copy.deepcopy(kernel), pickle.loads(pickle.dumps(kernel, 0))):
+        assert isinstance(each, lossfold.Kernel) and each.parameters == (0.5,)
+        assert (2 * each + each).parameters == (2, 0.5, 0.5)
+        torch.testing.assert_close(lossfold.KernelMatrix(each, rows, columns).sum(), entries.sum(1))
+    torch.testing.assert_close(matrix.sum(), entries.sum(1))
+    assert transposed.shape == (3, 2) and transposed._hierarchy.tolerance == 1e-3
+    expected = lossfold.Likelihood(1.5, 0.1, 7, 0.01, True, None, None)
+    assert isinstance(likelihood, lossfold.Likelihood) and likelihood.gradient is None
+    assert repr(likelihood) == repr(expected) and pickle.loads(pickle.dumps(likelihood)) == expected
+    assert_pins_nothing_private((kernel, matrix, transposed, likelihood))
+
+
+def test_a_graph_of_0_1_has_forward_mode():
+    x, y, tangent = torch.randn(3, 4)
+    options = None, None, "poisson", 0, 0, 0.0, 1.0, False, 0, None, torch.float32
+    with forward_ad.dual_level():
+        found = torch.ops.lossfold.loss([forward_ad.make_dual(x, tangent), y], *options)
+        torch.testing.assert_close(forward_ad.unpack_dual(found).tangent, tangent * (x.exp() - y))
 
 
 def test_the_backward_operator_of_0_1():
