@@ -65,16 +65,7 @@ class BuildExtension(build_ext):
             )
             target = Path(self.get_ext_fullpath(extension.name))
             target.parent.mkdir(parents=True, exist_ok=True)
-            flags = (
-                "-std=c++17",
-                "-O2",
-                "-DNDEBUG",
-                "-fPIC",
-                "-fvisibility=hidden",
-                "-shared",
-                "-s",
-                f"-I{HEADERS}",
-            )
+            flags = *toolchain.LIBRARY_FLAGS, f"-I{HEADERS}"
             # As one file, since parsing the headers is half of each one's time.
             files = (f"-include{file}" for file in sorted(HERE.glob("csrc/*.cpp")))
             command = [*toolchain.cxx(), *flags, *(f"-isystem{folder}" for folder in system), *files]

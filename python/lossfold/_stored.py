@@ -53,6 +53,7 @@ _KINDS = {
 _REDUCTIONS = (call.NONE, call.MEAN, call.SUM)
 _LINKS = ("log", "identity", "softplus")
 _CONSTANTS = ("none", "stirling", "exact", "deviance")
+_COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 # The expressions in 0.2's traced functors, with {} for each variable. Each gives a step's operation, its
 # element type or else that of its last argument, and its detail.
@@ -62,12 +63,7 @@ _EXPRESSIONS: dict[str, tuple[str, str | None, str | None]] = {
     "{} * {}": ("multiply", None, None),
     "{} / {}": ("divide", None, None),
     "-{}": ("negate", None, None),
-    "{} == {}": ("compare", BOOL, "eq"),
-    "{} != {}": ("compare", BOOL, "ne"),
-    "{} < {}": ("compare", BOOL, "lt"),
-    "{} <= {}": ("compare", BOOL, "le"),
-    "{} > {}": ("compare", BOOL, "gt"),
-    "{} >= {}": ("compare", BOOL, "ge"),
+    **{f"{{}} {symbol} {{}}": ("compare", BOOL, name) for symbol, name in _COMPARISONS.items()},
     "{} && {}": ("and", BOOL, None),
     "{} || {}": ("or", BOOL, None),
     "!{}": ("invert", BOOL, None),
@@ -124,12 +120,8 @@ def _steps_of(source: str) -> list[Step]:
             case "log_softmax({}, {})", _:
                 return add("log_softmax", None, first)
             case "mean({})", _:
-                return add(
-                    "divide",
-                    None,
-                    add("sum", None, first),
-                    add("convert", FLOAT32, add("size", INT64, first)),
-                )
+                total, size = add("sum", None, first), add("size", INT64, first)
+                return add("divide", None, total, add("convert", FLOAT32, size))
             case "-{}", "int64":
                 return add("subtract", None, add("constant", INT64, detail=0), first)
             case "{} != {}", "bool":
@@ -154,7 +146,7 @@ def _library_functor(name: str, kinds: tuple[str, ...], **variant: Any) -> Funct
     """The library's functor with that name and those operands, whose variant agrees with the one given."""
     for each in definitions.library_definitions():
         is_named = (each.functor.name, each.functor.kinds) == (name, kinds)
-        if is_named and all(variant.get(key, own) == own for key, own in each.variant):
+        if is_named and all(variant.get(key, own) == own for key, own in each.variant.items()):
             return each.functor
     raise ValueError(f"no earlier release of lossfold had the stored loss {name!r}")
 

@@ -146,15 +146,8 @@ class Operands:
             linear = LinearTypes(
                 self.linear_position, self.elements[-1], len(elements) > len(self._call.arrays)
             )
-        return _plan(
-            self._call.recipe,
-            elements,
-            result,
-            self._device,
-            wanted,
-            linear=linear,
-            hessian_rows=hessian_rows,
-        )
+        recipe = self._call.recipe
+        return _plan(recipe, elements, result, self._device, wanted, linear=linear, hessian_rows=hessian_rows)
 
     def in_stream_order(self, outputs: Sequence[View]) -> contextlib.AbstractContextManager[None]:
         """The context in which to call `run` and `copy`."""

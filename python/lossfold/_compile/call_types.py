@@ -6,7 +6,7 @@ general ones: they convert blocks of any element type, and take a weight and a m
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .call import ELEMENT, INTEGER_KINDS, ROW, Functor, Recipe, constant_in_graphs
 from .definitions import EXPRESSION, TRACED, definition_of, library_definitions
@@ -78,31 +78,21 @@ def _needs_double(functor: Functor, elements: tuple[str, ...]) -> bool:
 
 
 def types_of(
-    recipe: Recipe,
-    elements: tuple[str, ...],
-    result: str,
-    variables: tuple[int, ...] = (),
-    *,
-    takes_upstream: bool = False,
-    is_partial: bool = False,
-    linear: LinearTypes | None = None,
-    hessian_rows: int | None = None,
+    recipe: Recipe, elements: tuple[str, ...], result: str, variables: tuple[int, ...] = (), **fields: Any
 ) -> CallTypes:
+    """`fields` are the ones that a recipe does not decide, such as `is_partial`."""
     return CallTypes(
         recipe.functor,
         elements,
         result,
-        in_double=is_partial or result == "float64" or _needs_double(recipe.functor, elements),
+        in_double=fields.get("is_partial") or result == "float64" or _needs_double(recipe.functor, elements),
         variables=variables,
-        takes_upstream=takes_upstream,
         weighted=recipe.weighted,
         masked=recipe.masked,
         ignores_nan=recipe.ignore_nan,
         ignores_label=recipe.ignore_index is not None,
         divides_by_weight=recipe.divides_by_weight(),
-        is_partial=is_partial,
-        linear=linear,
-        hessian_rows=hessian_rows,
+        **fields,
     )
 
 

@@ -16,7 +16,7 @@ else is looked up in a table or parsed as a number.
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import emitter
@@ -36,8 +36,9 @@ class Definition(NamedTuple):
     origin: str  # LIBRARY, TRACED, EXPRESSION or COMBINATION.
     cpp_type: str  # Relative to the namespace lossfold. For a combination, the operator between its parts.
     cpp_source: str = ""  # Defines the type, unless a header does.
-    variant: tuple[tuple[str, Any], ...] = ()  # A library functor's, as pairs.
+    variant: Mapping[str, Any] = {}  # A library functor's.
     options: tuple[str, ...] = ()  # The names of a library functor's constructor arguments.
+    stateless: str = ""  # The description of its form that takes those options as its first operands.
     in_double: bool = False  # Whether a traced function computes in double, whatever its result's type.
     subtracts: bool = False  # This field and the next two are the keywords of `library_functor`.
     precompiled: str = ""
@@ -46,7 +47,6 @@ class Definition(NamedTuple):
 
 
 _LIBRARY: dict[str, Definition] = {}  # By description.
-_WITH_OPTION_OPERANDS: dict[str, str] = {}  # From one description to another.
 
 
 def _described(**fields: Any) -> str:
@@ -80,38 +80,23 @@ def library_functor(
         precompiled: The wheel holds its CPU kernels, in one shared library with the others of this group.
         precompiles_mean: Those kernels include a mean that drops elements, in float.
     """
-    identity = {"library": name, "variant": variant or {}}
-    functor = Functor(name, _described(**identity, options=options), kinds)
-    plain = _LIBRARY[functor.description] = Definition(
-        functor,
-        LIBRARY,
-        cpp_type,
-        variant=tuple((variant or {}).items()),
-        options=options,
-        subtracts=subtracts,
-        precompiled=precompiled,
-        precompiles_mean=precompiles_mean,
+    variant = variant or {}
+    functor = Functor(name, _described(library=name, variant=variant, options=options), kinds)
+    stateless = _described(library=name, variant=variant, option_operands=options)
+    shared = Definition(functor, LIBRARY, cpp_type, variant=variant, subtracts=subtracts)
+    _LIBRARY[functor.description] = shared._replace(
+        options=options, stateless=stateless, precompiled=precompiled, precompiles_mean=precompiles_mean
     )
     if options:
-        description = _described(**identity, option_operands=options)
-        _WITH_OPTION_OPERANDS[functor.description] = description
-        _LIBRARY[description] = Definition(
-            Functor(name, description, (OPTION,) * len(options) + kinds),
-            LIBRARY,
-            f"detail::options_first<{cpp_type}>",
-            variant=plain.variant,
-            subtracts=subtracts,
+        _LIBRARY[stateless] = shared._replace(
+            functor=Functor(name, stateless, (OPTION,) * len(options) + kinds),
+            cpp_type=f"detail::options_first<{cpp_type}>",
         )
     return functor
 
 
 def library_definitions() -> list[Definition]:
     return list(_LIBRARY.values())
-
-
-def description_with_option_operands(description: str) -> str:
-    """Of the stateless form of a library functor, which takes the options as its first operands."""
-    return _WITH_OPTION_OPERANDS[description]
 
 
 def traced_functor(

@@ -28,7 +28,7 @@ from .call import (
     constant_in_graphs,
     one_of,
 )
-from .definitions import LIBRARY, definition_of, description_with_option_operands
+from .definitions import LIBRARY, definition_of
 
 Option: TypeAlias = Any  # A number, a tensor or another library's array.
 
@@ -139,15 +139,16 @@ def _as_float(number: Real) -> float:
 
 
 @functools.lru_cache(maxsize=1024)
-def _check_options(description: str, numbers: tuple[float, ...]) -> None:
-    """Raises what the functor's constructor raises."""
-    _C.construct(definition_of(description).cpp_type, numbers)
+def _check_options(description: str, numbers: tuple[float, ...]) -> str:
+    """Raises what the functor's constructor raises. Returns the description of its stateless form."""
+    definition = definition_of(description)
+    _C.construct(definition.cpp_type, numbers)
+    return definition.stateless
 
 
 @constant_in_graphs
 def _checked_description(description: str, *numbers: float) -> str:
-    _check_options(description, numbers)
-    return description_with_option_operands(description)
+    return _check_options(description, numbers)
 
 
 def _options_as_operands(

@@ -23,10 +23,8 @@ _LONG_COMPILE_SECONDS = 10.0
 
 
 def _explaining_a_long_compile(name: str) -> AbstractContextManager[None]:
-    return saying_after(
-        _LONG_COMPILE_SECONDS,
-        f"the compiler is still at work on {name}. A long formula can take minutes, the first time.",
-    )
+    message = f"the compiler is still at work on {name}. A long formula can take minutes, the first time."
+    return saying_after(_LONG_COMPILE_SECONDS, message)
 
 
 def _loaded_from_memory(library: bytes) -> str:
@@ -94,7 +92,6 @@ def _code(types: CallTypes, device: int) -> tuple[CallTypes, _C.Code]:
     return kernel, _C.load_host_code(_host_library(source.host_source(library), name), library.index(kernel))
 
 
-@functools.cache
 def rescaler(gradient: str, upstream: str, device: int) -> _C.Rescaler:
     text, kernel = source.rescale_source(gradient, upstream)
     return _C.Rescaler(device, device_compiler(text, None, _C.architecture(device)), kernel)
@@ -162,14 +159,8 @@ def _operand_slots(recipe: Recipe, elements: tuple[str, ...], kernel: CallTypes)
         positions.append(arity + recipe.weighted if recipe.masked else _ABSENT)
     if kernel.has_offset():
         positions.append(len(elements) - 1)
-    return [
-        _C.Slot(
-            position,
-            "float64" if position == _ABSENT or elements[position] == NUMBER else elements[position],
-            per_row=kernel.is_per_row(i),
-        )
-        for i, position in enumerate(positions)
-    ]
+    formats = ["float64" if at == _ABSENT or elements[at] == NUMBER else elements[at] for at in positions]
+    return [_C.Slot(at, formats[i], per_row=kernel.is_per_row(i)) for i, at in enumerate(positions)]
 
 
 def _derivative_slots(kernel: CallTypes, wanted: tuple[int, ...], elements: tuple[str, ...]) -> list[_C.Slot]:
@@ -206,9 +197,8 @@ def make_plan(
         by: One or two positions. The value is then the partial derivative by those arrays.
     """
     functor = recipe.functor
-    if len(elements) != len(functor.kinds) + recipe.weighted + recipe.masked + bool(
-        linear and linear.has_offset
-    ):
+    has_offset = linear is not None and linear.has_offset
+    if len(elements) != len(functor.kinds) + recipe.weighted + recipe.masked + has_offset:
         raise ValueError(f"{functor.name} was given {len(elements)} arrays, which do not match its operands")
     # The type of each array's gradient.
     gradients = tuple(

@@ -37,11 +37,8 @@ def _template_arguments(types: CallTypes) -> str:
     """Of `compile_for_host` and `device_call`."""
 
     def stored(element: str, per_row: bool) -> str:
-        return (
-            f"detail::one_per_row<{_SPELLING[element]}>"
-            if per_row and element != NUMBER
-            else _SPELLING[element]
-        )
+        spelled = _SPELLING[element]
+        return f"detail::one_per_row<{spelled}>" if per_row and element != NUMBER else spelled
 
     def operand(position: int, element: str) -> str:
         spelled, gradient = stored(element, types.is_per_row(position)), _SPELLING[element]

@@ -21,7 +21,8 @@ PACKAGE = Path(__file__).parents[1]
 _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 READY_TARGETS = (_AVX512, _AVX2) if platform.machine() == "x86_64" else ((),)
-_HOST_FLAGS = ("-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fopenmp", "-shared")
+LIBRARY_FLAGS = ("-std=c++17", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-shared", "-s")
+_HOST_FLAGS = (*LIBRARY_FLAGS, "-fopenmp")
 _OLDEST_GPU = 75
 _OLDEST_NVRTC = (12, 6)
 _FIRST_NVRTC_WITH_PCH = (12, 8)
@@ -116,19 +117,8 @@ def compile_for_host(source: str, what: str, target: Sequence[str] = ("-march=na
     """The bytes of a shared library. `what` names the source in an error."""
     with tempfile.TemporaryDirectory(prefix="lossfold") as folder:
         library = Path(folder, "kernels.so")
-        command = [
-            *cxx(),
-            *_HOST_FLAGS,
-            *target,
-            *_own_includes(),
-            "-s",
-            "-o",
-            str(library),
-            "-x",
-            "c++",
-            "-",
-        ]
-        status, printed = _run_compiler(command, source)
+        flags = *_HOST_FLAGS, *target, *_own_includes()
+        status, printed = _run_compiler([*cxx(), *flags, "-o", str(library), "-x", "c++", "-"], source)
         if status != 0:
             raise CompileError(f"compiling {what} failed:\n{printed}")
         return library.read_bytes()

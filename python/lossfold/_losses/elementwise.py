@@ -172,11 +172,7 @@ _GAMMA = {
 def gamma_deviance_loss(
     input: Array, target: Array, *, link: Link = "log", reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
-    """The gamma unit deviance of a positive target.
-
-    Args:
-        link: The mean is `exp(input)` for "log", `input` for "identity", or `softplus(input)`.
-    """
+    """The gamma unit deviance of a positive target. `link` turns `input` into the mean."""
     return describe(_GAMMA[one_of(link, LINKS, "link")], (input, target), (), reduction, **keywords)
 
 
@@ -343,11 +339,6 @@ def kl_divergence_loss(
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """`target * (log(target) - input)`, as PyTorch's `kl_div`.
-
-    Args:
-        input: A log-probability.
-        target: A probability, or its logarithm if `log_target`.
-    """
+    """PyTorch's `kl_div`: `target * (log(target) - input)`. With `log_target` the target is a logarithm."""
     functor = _KL_DIVERGENCE["log" if log_target else "identity"]
     return describe(functor, (input, target), (), reduction, **keywords)

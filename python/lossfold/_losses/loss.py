@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
 
 from .._arrays import evaluate, hessian
 from .._arrays.labels import LabelMismatch
@@ -26,11 +26,26 @@ else:
     from contextlib import nullcontext as enable_grad
 
 _P = ParamSpec("_P")
+_Result = TypeVar("_Result")
 _Wrt: TypeAlias = int | str | Sequence[int | str] | None
 
 
 def needs_torch(what: str) -> ImportError:
     return ImportError(f"{what} needs PyTorch, which is not installed; a loss's value_and_grad does not")
+
+
+def eagerly(method: Callable[_P, _Result]) -> Callable[_P, _Result]:
+    """Makes torch.compile break its graph at this method, and run it eagerly."""
+
+    @functools.wraps(method)
+    def call(*arguments: _P.args, **keywords: _P.kwargs) -> _Result:
+        if not is_dynamo_compiling():
+            return method(*arguments, **keywords)
+        from .._torch.compiling import outside_the_graph
+
+        return cast("_Result", outside_the_graph(method, *arguments, **keywords))
+
+    return call if HAS_TORCH else method
 
 
 def _with_shared_keywords(function: Callable[..., Call]) -> inspect.Signature:
@@ -141,6 +156,7 @@ class Loss(Generic[_P]):
                     advice = "Write lossfold.linear(X, beta, offset)."
                 raise TypeError(f"{self.__name__} has no keyword {name!r}. {advice}") from None
 
+    @eagerly
     def value_and_grad(
         self, /, *operands: Any, wrt: _Wrt = None, **keywords: Any
     ) -> tuple[Array, tuple[Array, ...]]:
@@ -154,26 +170,19 @@ class Loss(Generic[_P]):
         Returns:
             The value, and a tuple of gradients. If the value has axes, the gradients are those of its sum.
         """
-        if HAS_TORCH and is_dynamo_compiling():
-            from .._torch.compiling import outside_the_graph
-
-            found: tuple[Array, tuple[Array, ...]] = outside_the_graph(
-                self.value_and_grad, *operands, wrt=wrt, **keywords
-            )
-            return found
         call = self._describe_for_derivatives(operands, keywords)
         wanted = _variables(call, wrt, keywords)
         in_order = tuple(sorted(wanted))
         has_tensors = HAS_TORCH and any(isinstance(array, Tensor) for array in call.arrays)
         has_linear = any(isinstance(array, Linear) for array in call.arrays)
+        runner = fold if has_tensors and not has_linear else evaluate
         try:
-            value, gradients = (fold if has_tensors and not has_linear else evaluate).value_and_grad(
-                call, in_order
-            )
+            value, gradients = runner.value_and_grad(call, in_order)
         except LabelMismatch as error:
             raise self._naming_arguments(error, operands, keywords) from None
         return value, tuple(gradients[in_order.index(position)] for position in wanted)
 
+    @eagerly
     def value_grad_and_hessian(
         self, /, *operands: Any, wrt: _Wrt = None, **keywords: Any
     ) -> tuple[Array, Array, Array]:
@@ -189,18 +198,10 @@ class Loss(Generic[_P]):
         Returns:
             The value, the gradient as one vector, and the Hessian as a square matrix.
         """
-        if HAS_TORCH and is_dynamo_compiling():
-            from .._torch.compiling import outside_the_graph
-
-            found: tuple[Array, Array, Array] = outside_the_graph(
-                self.value_grad_and_hessian, *operands, wrt=wrt, **keywords
-            )
-            return found
         call = self._describe_for_derivatives(*self._with_variable_numbers(operands, keywords))
+        wanted = _variables(call, wrt, keywords)
         try:
-            return hessian.value_grad_and_hessian(
-                call, _variables(call, wrt, keywords), is_chosen=wrt is not None
-            )
+            return hessian.value_grad_and_hessian(call, wanted, is_chosen=wrt is not None)
         except LabelMismatch as error:
             raise self._naming_arguments(error, operands, keywords) from None
 

@@ -16,15 +16,8 @@ from .hierarchy import Hierarchy, sort_by_key
 from .kernels import Kernel
 
 _NO_PROCESS = _C.Process()
+_NO_OPTIONS = _C.Options(0, 0, 0, 0, 0, None)  # For an operation that solves nothing.
 _SIDES_AT_ONCE = 8  # The most right-hand sides that one sweep for the points' gradient takes.
-
-
-def _only_tolerance(tolerance: float) -> _C.Options:
-    """The options of an operation that solves nothing."""
-    return _C.Options(tolerance, 0, 0, 0, 0, None)
-
-
-_NO_OPTIONS = _only_tolerance(0)
 
 
 class KernelGradient(NamedTuple):
@@ -48,7 +41,7 @@ class Matrix(NamedTuple):
         """The trees and blocks of a hierarchical matrix, rebuilt if they are stale. None for an exact one."""
         if self.hierarchy is None:
             return None
-        options = _only_tolerance(self.hierarchy.tolerance)
+        options = _C.Options(self.hierarchy.tolerance, 0, 0, 0, 0, None)  # Only the tolerance is read.
         return self.hierarchy.parts(
             self.kernel,
             self.rows,

@@ -1,9 +1,8 @@
 """`KernelMatrix`, which checks and converts its arguments, and calls the functions in `autograd`."""
 
 import copy
-import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,28 +12,11 @@ from .._arrays.labels import Axis, axis_of, check_paired, check_same_features
 from .._C import Operation
 from .._compile.call import Array
 from .._compile.versions import split_state, with_record
+from .._losses.loss import eagerly
 from .arrays import as_tensor, has_tensor
 from .autograd import LogSumExp, Product, Solve, matrix_of
 from .hierarchy import Hierarchy
 from .kernels import Kernel
-
-_P = ParamSpec("_P")
-_Result = TypeVar("_Result")
-
-
-def eagerly(method: Callable[_P, _Result]) -> Callable[_P, _Result]:
-    """Makes torch.compile break its graph at this method, and run it eagerly."""
-
-    @functools.wraps(method)
-    def call(*arguments: _P.args, **keywords: _P.kwargs) -> _Result:
-        if not torch.compiler.is_dynamo_compiling():
-            return method(*arguments, **keywords)
-        from .._torch.compiling import outside_the_graph
-
-        result: _Result = outside_the_graph(method, *arguments, **keywords)
-        return result
-
-    return call
 
 
 class KernelMatrix:
@@ -262,12 +244,9 @@ class KernelMatrix:
             )
         if self._column_labels:
             check_paired(self._column_labels, axis_of(offsets, 0, "the offsets"))
-        size = len(self.columns)
-        return (
-            self.rows.new_zeros(()).expand(size)
-            if offsets is None
-            else self.check(offsets, "the offsets", size)
-        )
+        if offsets is None:
+            return self.rows.new_zeros(()).expand(len(self.columns))
+        return self.check(offsets, "the offsets", len(self.columns))
 
     @eagerly
     def _index(self, operation: Operation, offsets: Array) -> Tensor:

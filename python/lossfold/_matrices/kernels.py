@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -17,6 +18,7 @@ from .._trace.tape import TORCH
 from .._trace.traced import TracedLoss
 
 
+@dataclass(eq=False)
 class Kernel:
     """A kernel function with its parameters' values, for `KernelMatrix` and `GaussianProcess`.
 
@@ -34,24 +36,12 @@ class Kernel:
 
     functor: Functor  # Its operands are the parameters and then the squared distance.
     parameters: tuple[Array, ...]
-    lengthscales: Array
-    positive: tuple[str, ...]  # The names of the leading parameters that must be positive; "" skips one.
-    needs_a_line: bool  # Whether it is positive definite only for one-dimensional points.
-    retrace: Callable[[Array], "Kernel"] | None  # See `for_points`.
+    lengthscales: Array = None
+    positive: tuple[str, ...] = ()  # The names of the leading parameters that must be positive; "" skips one.
+    needs_a_line: bool = False  # Whether it is positive definite only for one-dimensional points.
+    retrace: Callable[[Array], "Kernel"] | None = None  # See `for_points`.
 
     __array_ufunc__ = None  # So that NumPy leaves `number * kernel` to this class.
-
-    def __init__(
-        self,
-        functor: Functor,
-        parameters: tuple[Array, ...],
-        lengthscales: Array = None,
-        positive: tuple[str, ...] = (),
-        needs_a_line: bool = False,
-        retrace: Callable[[Array], "Kernel"] | None = None,
-    ) -> None:
-        self.functor, self.parameters, self.lengthscales = functor, parameters, lengthscales
-        self.positive, self.needs_a_line, self.retrace = positive, needs_a_line, retrace
 
     def __getstate__(self) -> dict[str, Any]:
         """A traced kernel is stored as its formula, without the Python function."""
@@ -207,9 +197,9 @@ _CONSTANT = _FUNCTORS["constant_kernel"]
 
 
 def _size(parameter: Array) -> int:
-    return (
-        len(parameter) if isinstance(parameter, list | tuple) else math.prod(getattr(parameter, "shape", ()))
-    )
+    if isinstance(parameter, list | tuple):
+        return len(parameter)
+    return math.prod(getattr(parameter, "shape", ()))
 
 
 def _one_number(parameter: Array, name: str) -> Array:

@@ -10,10 +10,11 @@ from .. import _C
 from .._arrays.labels import axis_of, check_paired
 from .._C import Operation
 from .._compile.call import Array
+from .._losses.loss import eagerly
 from .arrays import has_tensor
 from .autograd import input_gradients, matrix_of, save_matrix, saved_matrix
 from .calls import number
-from .kernel_matrix import KernelMatrix, eagerly
+from .kernel_matrix import KernelMatrix
 from .kernels import Kernel
 from .solving import warn_unless_converged
 
@@ -53,11 +54,8 @@ class _Likelihood(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         matrix, (by_scalars, by_parameters) = saved_matrix(ctx)
-        return (
-            by_scalars * upstream[0],
-            None,
-            *input_gradients(ctx, matrix.split(by_parameters * upstream[0])),
-        )
+        by_kernel = matrix.split(by_parameters * upstream[0])
+        return by_scalars * upstream[0], None, *input_gradients(ctx, by_kernel)
 
 
 class _Prediction(torch.autograd.Function):
@@ -85,16 +83,11 @@ class GaussianProcess:
 
     Small problems are factorized in float64, and their results are exact up to rounding to the points' type.
     Larger ones use preconditioned conjugate gradients. A solve that fails raises a `SolveError`. Arrays are
-    as for `KernelMatrix`. Predictions are NumPy arrays unless some of the data are tensors.
+    and the kernel are as for `KernelMatrix`. Predictions are NumPy arrays unless some data are tensors.
 
     Args:
-        kernel: The covariance function, such as `gaussian_kernel(0.5)`.
-        points: Has shape (count, dimension), or (count,) for points on a line.
-        targets: The value observed at each point.
         noise: The variance of the observation noise. Like `variance` and `mean`, it is a number, or a tensor
             of one element that can be learned.
-        variance: Scales the kernel.
-        mean: The prior mean.
         point_noise: A further, known noise variance for each target.
         hierarchical: If given, products are those of `KernelMatrix.hierarchical` with this tolerance.
         tolerance: The solves' relative residual, in the norm of the preconditioner's inverse. A mean is then
@@ -205,13 +198,8 @@ class GaussianProcess:
     def _by_parameter(self, found: _C.Gradient) -> ByParameter:
         by_kernel = torch.tensor(found.by_parameters, dtype=torch.float64)
         lengthscales, parameters = matrix_of(*self._matrix.inputs()).split(by_kernel)
-        return ByParameter(
-            found.by_variance,
-            found.by_noise,
-            found.by_mean,
-            tuple(parameters.tolist()),
-            tuple(lengthscales.tolist()),
-        )
+        scalars = found.by_variance, found.by_noise, found.by_mean
+        return ByParameter(*scalars, tuple(parameters.tolist()), tuple(lengthscales.tolist()))
 
     def _run(self, operation: Operation, *arrays: Tensor) -> _C.Fit:
         variance, noise, mean = map(number, self._scalars, ("the variance", "the noise", "the mean"))

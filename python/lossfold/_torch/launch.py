@@ -71,16 +71,8 @@ def launcher_for(
     takes_upstream: bool = False,
     by: tuple[int, ...] = (),
 ) -> Launcher:
-    number = number_of(device)
-    plan = plans.make_plan(
-        recipe,
-        tuple(map(element_name, types)),
-        element_name(dtype),
-        number,
-        wanted,
-        takes_upstream=takes_upstream,
-        by=by,
-    )
+    elements, result, number = tuple(map(element_name, types)), element_name(dtype), number_of(device)
+    plan = plans.make_plan(recipe, elements, result, number, wanted, takes_upstream=takes_upstream, by=by)
     return Launcher(plan, device, dtype)
 
 

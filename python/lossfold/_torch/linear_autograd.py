@@ -21,15 +21,9 @@ class Sweep(NamedTuple):
 
     def run(self, inputs: Arrays, differentiates: bool, upstream: Tensor | None = None) -> list[Tensor]:
         wanted = [differentiates and is_wanted for is_wanted in self.wanted]
+        layer, tensors = inputs[:LAYER], list(inputs[LAYER:])
         results: list[Tensor] = linear_sweep(
-            *inputs[:LAYER],
-            upstream,
-            wanted,
-            self.chunk,
-            self.product,
-            self.position,
-            list(inputs[LAYER:]),
-            *self.call,
+            *layer, upstream, wanted, self.chunk, self.product, self.position, tensors, *self.call
         )
         return results
 

@@ -20,7 +20,7 @@ def link_of(functor: Functor) -> str | None:
     """The link of the library's Poisson-multinomial loss, or None for any other functor."""
     if functor.name != "poisson_multinomial_loss":
         return None
-    return dict(definition_of(functor.description).variant).get("link")
+    return definition_of(functor.description).variant.get("link")
 
 
 def of_each_row(

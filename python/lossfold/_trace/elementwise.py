@@ -95,9 +95,8 @@ def _comparison(test: Callable[[Any, Any], Any]) -> Meaning:
         element = d.common(values)
         if all(value.role == Role.NUMBER for value in values):
             return graph.compare(test, *d.numeric(*values))
-        is_exact = (
-            d.is_numpy and is_integer(element) and element != "uint64"
-        )  # NumPy never wraps a bound around.
+        # NumPy never wraps a bound around.
+        is_exact = d.is_numpy and is_integer(element) and element != "uint64"
         if element == BOOL or is_exact:
             element = INT64
         return graph.compare(test, *(as_stored(value, element) for value in values))
@@ -253,9 +252,8 @@ def bce_with_logits(d: Dialect, input: Any, target: Any, *, reduction: str = "me
     )
     x, y = d.reals(input, target)
     loss = add(d, mul(d, y, softplus(d, neg(d, x))), mul(d, sub(d, 1, y), softplus(d, x)))
-    follows_target = as_node(target).role > Role.SHARED and is_real(
-        target.element
-    )  # PyTorch returns its type.
+    # PyTorch returns the target's type.
+    follows_target = as_node(target).role > Role.SHARED and is_real(target.element)
     return graph.convert(loss, target.element) if follows_target else loss
 
 

@@ -116,9 +116,8 @@ def lower(result: Node) -> Node:
         elif bits == 64:
             check(node(Op.SUM, node(Op.ABS, row)) if value.op == Op.ARRAY else node(Op.ABS, found))
         if value.op == Op.AT:
-            excesses[graph.is_nan(found)] = (
-                None  # An index out of range gives NaN, which no integer can hold.
-            )
+            # An index out of range gives NaN, which no integer can hold.
+            excesses[graph.is_nan(found)] = None
         return graph.convert(found, value.element)
 
     def rule(value: Node) -> Node:

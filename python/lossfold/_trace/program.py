@@ -153,12 +153,8 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
     except OverflowError as error:
         raise TraceError(str(error)) from None
     functor = traced_functor(job.name, kinds, value.element, working == FLOAT64, steps)
-    return Program(
-        functor,
-        tuple(operands),
-        tuple(numbers),
-        not all(entry.has_gradients for entry in entries_of(job.tape)),
-    )
+    switches_gradients_off = not all(entry.has_gradients for entry in entries_of(job.tape))
+    return Program(functor, tuple(operands), tuple(numbers), switches_gradients_off)
 
 
 @functools.lru_cache(maxsize=1024)

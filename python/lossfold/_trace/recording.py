@@ -172,15 +172,8 @@ class Recording:
             number = as_constant(number)
         self.inputs.append(number)
         small = int(number) if -_SMALL <= number <= _SMALL and number == int(number) else None
-        is_numpys = kind.origin == inputs.NUMPY_NUMBER
-        return (
-            tape.NUMBER,
-            len(self.inputs) - 1,
-            inputs.element_name(kind.element),
-            int(role),
-            is_numpys,
-            small,
-        )
+        element, is_numpys = inputs.element_name(kind.element), kind.origin == inputs.NUMPY_NUMBER
+        return tape.NUMBER, len(self.inputs) - 1, element, int(role), is_numpys, small
 
     def _array(self, array: Any) -> Argument:
         kind = inputs.kind_of(array)
@@ -343,8 +336,10 @@ class Value:
             return record(tape.METHOD, name, (self,), {})
         if name == "shape":
             return _Shape(self)
-        if name in ("dtype", "device") and self._recording is not None:
-            return self._dtype() if name == "dtype" else inputs.device_of(self._recording.inputs)
+        if name == "dtype" and self._recording is not None:
+            return inputs.dtype_named(self._type()[0], self._recording.library)
+        if name == "device" and self._recording is not None:
+            return inputs.device_of(self._recording.inputs)
         if not vocabulary.knows(name):
             raise vocabulary.unsupported(tape.METHOD, name)
         return lambda *given, **keywords: record(tape.METHOD, name, (self, *given), keywords)
@@ -352,10 +347,6 @@ class Value:
     def _type(self) -> tuple[str, bool]:
         assert self._recording is not None
         return program.type_at(self._recording.tape(), self._position, tuple(self._recording.places))
-
-    def _dtype(self) -> Any:
-        assert self._recording is not None
-        return inputs.dtype_named(self._type()[0], self._recording.library)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 
 from .._compile import graph
-from .._compile.elements import FLOAT32, FLOAT64, is_integer, is_real
+from .._compile.elements import FLOAT64, is_integer, is_real
 from .._compile.graph import Node, Op, Role, function, known, node
 
 _LEAST_LOGARITHM = -1e30  # Its exponential is zero, and its product with an exponent is finite.
@@ -46,7 +46,6 @@ def in_one_precision(result: Node, working: str) -> Node:
             return value.arguments[0]
         return node(value.op, *value.arguments, element=working, role=value.role, detail=value.detail)
 
-    assert working in (FLOAT32, FLOAT64)
     return graph.rewritten(result, rule)
 
 
@@ -166,20 +165,13 @@ def _stable(value: Node) -> Node:
         return _stable_difference(*parts) or value
     if value.op == Op.DIVIDE:
         return _stable_quotient(*parts) or value
-    if value.op == Op.FUNCTION and value.detail in ("log", "log1p"):
+    name = value.detail if value.op == Op.FUNCTION else None
+    if name in ("log", "log1p"):
         return _stable_logarithm(value)
-    if (
-        value.op == Op.FUNCTION
-        and value.detail == "xlogy"
-        and (logarithm := _logarithm(parts[1])) is not None
-    ):
+    if name == "xlogy" and (logarithm := _logarithm(parts[1])) is not None:
         is_zero = graph.compare(operator.eq, parts[0], graph.constant(0, value.element))
         return node(Op.MULTIPLY, parts[0], node(Op.SELECT, is_zero, _bounded(logarithm), logarithm))
-    if (
-        value.op == Op.FUNCTION
-        and value.detail == "sqrt"
-        and (logit := _argument_of(parts[0], "sigmoid")) is not None
-    ):
+    if name == "sqrt" and _argument_of(parts[0], "sigmoid") is not None:
         return _stable(node(Op.POWER, parts[0], graph.constant(0.5, value.element)))
     if value.op == Op.POWER and (logit := _argument_of(parts[0], "sigmoid")) is not None:
         return function("exp", node(Op.MULTIPLY, parts[1], _bounded(_log_sigmoid(logit))))

@@ -115,13 +115,8 @@ class TracedLoss(Loss[...]):
         self, operands: Sequence[Any], keywords: dict[str, Any]
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         count = len(self.operands)
-        return (
-            (*map(as_variable, operands[:count]), *operands[count:]),
-            {
-                name: as_variable(value) if name in self.operands else value
-                for name, value in keywords.items()
-            },
-        )
+        named = {name: as_variable(value) for name, value in keywords.items() if name in self.operands}
+        return (*map(as_variable, operands[:count]), *operands[count:]), keywords | named
 
     def _along_axis(self, arrays: list[Array], kinds: tuple[str, ...], axis: int) -> list[Array]:
         """Lays each vector among the keywords and captured arrays along `axis`, so that all rows share it."""

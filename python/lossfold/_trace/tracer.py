@@ -50,6 +50,9 @@ class Tracer:
     ) -> None:
         self._function, self._name, self._parameters, self._is_kernel = function, name, parameters, is_kernel
         self._keywords = [each.kind for each in parameters if each.kind in (OPTION, ROW_OPTION)]
+        # Operands come before the keywords that may be given by position.
+        in_call_order = *parameters[len(self._keywords) :], *parameters[: len(self._keywords)]
+        self._positional = [each.name for each in in_call_order if each.is_positional]
         self._of_rows = any(each.kind == ROW for each in parameters)
         self._runs: _Runs | None = None
         self._key = uuid.uuid4().hex
@@ -121,19 +124,13 @@ class Tracer:
             recording = Recording(
                 values, library, self._of_rows, numbers_may_change, is_opaque, self._is_kernel
             )
-            positional, named = [], {}
+            named = {}
             for position, (parameter, kind) in enumerate(zip(self._parameters, kinds, strict=True)):
                 value = values[position]
                 if kind.origin != STATIC:
                     value = recording.input(_input(position, parameter, kind))
                 named[parameter.name] = value
-            # Operands come before the keywords that may be given by position.
-            for parameter in (
-                *self._parameters[len(self._keywords) :],
-                *self._parameters[: len(self._keywords)],
-            ):
-                if parameter.is_positional:
-                    positional.append(named.pop(parameter.name))
+            positional = [named.pop(name) for name in self._positional]
             recording.finish(self._function(*positional, **named), self._name)
         return recording
 
