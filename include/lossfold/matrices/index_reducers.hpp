@@ -4,9 +4,7 @@
 #include <lossfold/detail/matrices/extreme_index.hpp>
 #include <lossfold/reducers.hpp>
 
-namespace lossfold {
-
-namespace reducer {
+namespace lossfold::reducer {
 
 //! The index of the least value, or the first on a tie. NaN counts as least. An empty row gives -1.
 struct argmin : detail::extreme_index<-1> {};
@@ -14,5 +12,4 @@ struct argmin : detail::extreme_index<-1> {};
 //! The index of the greatest value, or the first on a tie. NaN counts as greatest. An empty row gives -1.
 struct argmax : detail::extreme_index<1> {};
 
-}  // namespace reducer
-}  // namespace lossfold
+}  // namespace lossfold::reducer
