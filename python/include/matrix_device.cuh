@@ -11,5 +11,6 @@
 #include <lossfold/detail/matrices/tree/sample_steps.hpp>
 #include <lossfold/detail/matrices/tree/split_steps.hpp>
 #include <lossfold/detail/matrices/tree/vector_steps.hpp>
+#include <lossfold/matrices/index_reducers.hpp>
 
 #include "matrix_kernel.hpp"

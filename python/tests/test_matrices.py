@@ -2,6 +2,9 @@
 
 import math
 import pickle
+import re
+import subprocess
+from pathlib import Path
 
 import lossfold
 import pytest
@@ -301,3 +304,15 @@ def test_nvrtc_finds_kernels_by_their_names():
         text = source.matrix_device_source(kernel and kernel.functor)
         load = plans.device_compiler(text + "using namespace lossfold;\nusing namespace detail;\n", None, 90)
         assert found in load(f"named_kernel<{name}>")[1]
+
+
+def test_nvrtc_knows_every_type_that_the_extension_can_ask_for():
+    """The extension asks for a GPU kernel by the `typeid` of a `kernel_name`, whose text is in its file."""
+    mangled = re.findall(rb"\0(N8lossfold6detail11kernel_nameI\w+)", Path(lossfold._C.__file__).read_bytes())
+    names = (
+        subprocess.check_output(["c++filt", "--types"], input=b"\n".join(set(mangled))).decode().splitlines()
+    )
+    assert any("argmin" in name for name in names)
+    checks = "".join(f"static_assert(sizeof({name}) > 0);\n" for name in names)
+    text = source.matrix_device_source(None) + checks + "using namespace lossfold::detail;\n"
+    assert "item_kernel" in plans.device_compiler(text, None, 90)("named_kernel<finish_columns<float>>")[1]

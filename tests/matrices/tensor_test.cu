@@ -180,7 +180,7 @@ TEST_CASE("loose clusters under a steep kernel are accurate in rows of tiny entr
     const auto clusters = [&] {
       index_t axis = 0;
       return normal_cloud(random, enough_points(dimension), dimension, [&](index_t point, double item) {
-        const double offset = std::sqrt(axis++ % dimension == 0 ? 0.5 : 0.5 / dimension);
+        const double offset = std::sqrt(axis++ % dimension == 0 ? 0.5 : 0.5 / static_cast<double>(dimension));
         return item + (detail::scramble(point) % 2 == 0 ? offset : -offset);
       });
     };
