@@ -226,7 +226,7 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
 
   if (coefficients) {
     arrays.companions.push_back(layout_of(inputs[coefficients->position], coefficients->format,
-                                          {"the coefficients of operand", coefficients->operand}));
+                                          {"the coefficient vector of operand", coefficients->operand}));
   }
 
   const result_space space(*this, [&](std::size_t i) { return arrays.inputs[i].shape; });

@@ -109,6 +109,11 @@ def process(*data, **keywords):
             "index of the right",
             lambda: pickle.loads(pickle.dumps(KernelMatrix(KERNEL, Y))) @ SORTED,
         ),
+        (
+            "index of linear's matrix",
+            "index of",
+            lambda: poisson.value_and_grad(pickle.loads(pickle.dumps(linear(TABLE, np.ones(2)))), SORTED),
+        ),
         ("index of the points", "index of the targets", lambda: process(TABLE, SORTED)),
         ("index of the targets", "index of point_noise", lambda: process([0, 1, 2], Y, point_noise=SORTED)),
         ("columns of the points", "columns of the new points", lambda: process(TABLE, Y).predict(SWAPPED)),
@@ -161,3 +166,10 @@ def test_xarrays_coordinates_and_dimensions():
             poisson(grid, other)
     x = grid.to_numpy()
     assert poisson(grid, grid.isel(x=0)).item() == pytest.approx((np.exp(x) - x * x[0]).mean())
+
+
+def test_a_sum_with_a_linear_operand_points_to_its_offset():
+    product = linear(TABLE, np.ones(2))
+    for add in (lambda: product + Y, lambda: 1 + product):
+        with pytest.raises(TypeError, match="offset="):
+            add()

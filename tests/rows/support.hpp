@@ -117,8 +117,8 @@ inline void check_gradient(const numbers& got, const numbers& want, double relat
   double largest = 0;
   for (const double item : want) largest = std::max(largest, std::abs(item));
   for (std::size_t i = 0; i < got.size(); ++i) {
-    INFO("item " << i << " is " << got[i] << ", not " << want[i]);
-    REQUIRE(is_within(got[i], want[i], relative * largest));
+    if (!is_within(got[i], want[i], relative * largest))
+      FAIL("item " << i << " is " << got[i] << ", not " << want[i]);
   }
 }
 

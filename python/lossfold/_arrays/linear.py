@@ -1,7 +1,7 @@
 """The operand `matrix @ coefficients + offset` of a fit."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from .._compile.call import Array
 from .array_like import as_array
@@ -16,7 +16,19 @@ class Linear:
     labelled_axes: tuple[Axis | None, ...] = ()  # Of the product, if the matrix or the offset has labels.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return linear, (self.matrix, self.coefficients, self.offset)
+        axes = [axis and axis._asdict() for axis in self.labelled_axes]
+        return linear, (self.matrix, self.coefficients, self.offset), {"labelled_axes": axes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        axes = tuple(axis and Axis(**axis) for axis in state.get("labelled_axes", ()))
+        vars(self).update(state, labelled_axes=axes)
+
+    def __add__(self, other: object) -> NoReturn:
+        raise TypeError(
+            "the product is never stored; write linear(matrix, coefficients, offset=...) to add to it"
+        )
+
+    __radd__ = __add__
 
 
 def linear(matrix: Array, coefficients: Array, offset: Array = None) -> Linear:

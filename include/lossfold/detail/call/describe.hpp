@@ -105,7 +105,8 @@ layout layout_of(const parameters_view<N, View>& array, array_name name) {
 template <class Array>
 layout describe_array([[maybe_unused]] call_arrays& call, const Array& array, array_name name) {
   if constexpr (is_linear_view<Array>) {
-    call.companions.push_back(layout_of(array.coefficients, {"the coefficients of operand", name.operand}));
+    call.companions.push_back(
+        layout_of(array.coefficients, {"the coefficient vector of operand", name.operand}));
   } else if constexpr (is_segments<Array>) {
     call.companions.push_back(layout_of(array.offsets, {"the array of offsets"}));
     call.companions.back().is_signed = std::is_signed_v<typename decltype(array.offsets)::element_type>;
