@@ -7,7 +7,7 @@ else()
   list(FILTER headers EXCLUDE REGEX "^interop/nccl")
 endif()
 if(NOT CUDAToolkit_FOUND)
-  list(FILTER headers EXCLUDE REGEX "^detail/device/|device_executor|launch|\\.cuh$")
+  list(FILTER headers EXCLUDE REGEX "^detail/device/|device_executor|/axis_planner|launch|\\.cuh$")
 endif()
 # These include PyTorch's headers. The Python package and its tests compile them.
 list(FILTER headers EXCLUDE REGEX "^(interop/torch\\.cuh|detail/torch/[^/]+)$")
