@@ -10,6 +10,7 @@
 LOSSFOLD_BEGIN_HEADER
 
 #include <lossfold/detail/call/request.hpp>
+#include <lossfold/reducers.hpp>
 
 namespace lossfold {
 
@@ -47,6 +48,18 @@ auto with_full_hessian(const Input& x, Gradient&& gradient, Hessian&& hessian) {
   return detail::differentiated<Input, decltype(detail::as_output(gradient)),
                                 decltype(detail::as_output(hessian)), 2>{x, detail::as_output(gradient),
                                                                          detail::as_output(hessian)};
+}
+
+//! Marks an output or a derivative that the call adds to, and does not overwrite. The addition is in at least
+//! the compute type, and its sum is rounded once to the array's type. It uses no atomics, so calls that add
+//! to one array must not run at the same time.
+template <class Output>
+auto accumulate(Output&& output) {
+  using element = detail::in_memory_t<typename decltype(detail::as_output(output))::element_type>;
+  static_assert(
+      detail::is_element<detail::item_t<element>> || std::is_same_v<element, partial>,
+      "lossfold: accumulate takes an array of numbers, of lossfold::values or of lossfold::partial");
+  return detail::as_accumulating(detail::as_output(output));
 }
 
 //! Multiplies a call's derivatives, but not its value, by `scale`, before they are summed or rounded to 16

@@ -37,6 +37,12 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
 #ifdef CONST_OUTPUT  // lossfold: an output must be writable
   lf::sum_into(cpu, x, loss, x, x);
 #endif
+#ifdef ACCUMULATED_OPERAND  // lossfold: accumulate marks a loss's output or derivative
+  lf::sum(cpu, loss, lf::accumulate(out), x);
+#endif
+#ifdef ACCUMULATED_COMPLEX  // lossfold: accumulate takes an array of numbers
+  lf::accumulate(std::vector<std::complex<float>>(1));
+#endif
 #ifdef INTEGER_OUTPUT  // lossfold: the output's element type cannot hold the result
   lf::sum_into(cpu, std::vector<int>(1), loss, x, x);
 #endif

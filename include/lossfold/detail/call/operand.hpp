@@ -5,7 +5,7 @@
 #include <iterator>
 #include <type_traits>
 
-#include <lossfold/detail/core/element.hpp>
+#include <lossfold/detail/core/accumulating.hpp>
 #include <lossfold/dual.hpp>
 #include <lossfold/view.hpp>
 
@@ -127,7 +127,11 @@ template <class T>
 auto as_input(T& x) {
   using operand = decltype(as_operand(x));
   if constexpr (is_view<operand>) {
-    static_assert(is_element<std::remove_const_t<typename operand::element_type>>,
+    using element = std::remove_const_t<typename operand::element_type>;
+    static_assert(
+        !accumulates<element>,
+        "lossfold: accumulate marks a loss's output or derivative, as in with_grad(x, accumulate(dx))");
+    static_assert(is_element<in_memory_t<element>>,
                   "lossfold: an input's elements must be float, double, float16, bfloat16, __half, "
                   "__nv_bfloat16, bool or integers");
   }
@@ -151,6 +155,24 @@ auto as_output(T& x) {
   static_assert(!std::is_const_v<typename operand::element_type>,
                 "lossfold: an output must be writable, but its elements are const");
   return as_operand(x);
+}
+
+//! The same view of an output, with `accumulating` elements.
+template <class View>
+auto as_accumulating(const View& output) {
+  using element = accumulating<in_memory_t<typename View::element_type>>;
+  if constexpr (is_flat_view<View>) {
+    return view(reinterpret_cast<element*>(output.data), output.size);
+  } else if constexpr (is_strided_view<View>) {
+    return view(reinterpret_cast<element*>(output.data), output.shape, output.strides);
+  } else {
+    using whole = decltype(as_accumulating(output.whole));
+    if constexpr (is_segments<View>) {
+      return segments_view<whole, decltype(output.offsets)>{as_accumulating(output.whole), output.offsets};
+    } else {
+      return per_row_view<whole>{as_accumulating(output.whole)};
+    }
+  }
 }
 
 }  // namespace lossfold::detail

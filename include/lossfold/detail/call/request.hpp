@@ -10,7 +10,8 @@ namespace lossfold::detail {
 //! An input with the arrays that receive its derivatives. `hessian` is used only if `Order` is 2.
 template <class Input, class Gradient, class Hessian, int Order>
 struct differentiated {
-  static_assert(is_real<typename Gradient::element_type> && is_real<typename Hessian::element_type>,
+  static_assert(is_real<in_memory_t<typename Gradient::element_type>> &&
+                    is_real<in_memory_t<typename Hessian::element_type>>,
                 "lossfold: a derivative's elements must be float, double, float16, bfloat16, __half or "
                 "__nv_bfloat16");
   static_assert(!has_coefficients<Input> || !(is_segments<Gradient> || is_segments<Hessian>),
@@ -65,7 +66,7 @@ template <class T, class = void>
 inline constexpr bool holds_doubles = false;
 template <class View>
 inline constexpr bool holds_doubles<View, std::void_t<typename View::element_type>> =
-    std::is_same_v<item_t<typename View::element_type>, double>;
+    std::is_same_v<item_t<in_memory_t<typename View::element_type>>, double>;
 template <class Input, class Gradient, class Hessian, int Order>
 inline constexpr bool holds_doubles<differentiated<Input, Gradient, Hessian, Order>> =
     holds_doubles<Gradient> || holds_doubles<Hessian>;

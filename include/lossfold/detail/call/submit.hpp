@@ -3,8 +3,7 @@
 
 #include <type_traits>
 
-#include <lossfold/detail/core/element.hpp>
-#include <lossfold/values.hpp>
+#include <lossfold/detail/core/accumulating.hpp>
 #include <lossfold/view.hpp>
 
 namespace lossfold::detail {
@@ -22,7 +21,7 @@ auto place_result([[maybe_unused]] Context& context, [[maybe_unused]] const Outp
     context.check_can_wait();
     return view(context.template allocate<result>(1), 1);
   } else {
-    static_assert(can_hold<typename Output::element_type, Answer>,
+    static_assert(can_hold<in_memory_t<typename Output::element_type>, Answer>,
                   "lossfold: the output's element type cannot hold the result; a number needs float, double, "
                   "float16, bfloat16, __half or __nv_bfloat16");
     return output;

@@ -27,7 +27,7 @@ struct coefficient_outputs {
   LOSSFOLD_HD void put_hessian(index_t row, index_t column, double derivative) const {
     const auto matrix = typed<typename Argument::hessian*>(hessian);
     put(matrix, row * hessian_strides[0] + column * hessian_strides[1], derivative);
-    put(matrix, column * hessian_strides[0] + row * hessian_strides[1], derivative);
+    if (row != column) put(matrix, column * hessian_strides[0] + row * hessian_strides[1], derivative);
   }
 
   template <class Argument>

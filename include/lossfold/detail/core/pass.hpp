@@ -10,6 +10,7 @@
 //! - accumulate the other channels with the sink, and finish them.
 #pragma once
 
+#include <lossfold/detail/core/accumulating.hpp>
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/core/element.hpp>
 #include <lossfold/detail/core/port.hpp>

@@ -91,6 +91,19 @@ LOSSFOLD_DEVICE void store_packet(void* address, const Packet& items) {
   }
 }
 
+//! Writes adjacent answers to an aligned destination, as `put` (core/pass.hpp) writes one.
+template <bool EvictFirst, class T, class Answer, int Slots>
+LOSSFOLD_DEVICE void put_packet(T* destination, const values<Answer, Slots>& answers) {
+  using packet_type = packet<in_memory_t<T>, Slots>;
+  if constexpr (accumulates<T>) {
+    const auto before =
+        same_bits<values<in_memory_t<T>, Slots>>(load_packet<packet_type, EvictFirst>(destination));
+    store_packet<EvictFirst>(destination, packet_type::converted(added_to(before, answers)));
+  } else {
+    store_packet<EvictFirst>(destination, packet_type::converted(answers));
+  }
+}
+
 //! Whether a pass streams its packets, so that they do not evict its partial results from L2. A pass with
 //! derivatives mostly stores, and keeps the default policy. Stores must use the same policy as loads, or they
 //! fill the cache and slow the pass.
@@ -165,12 +178,11 @@ struct packet_cursor : scalar_cursor<Place> {
   template <class Destination, class Answer>
   LOSSFOLD_DEVICE void store(int array, const Destination& destination, int step,
                              const values<Answer, slots>& answers) const {
-    using element = stl::remove_pointer_t<Destination>;
+    using element = in_memory_t<stl::remove_pointer_t<Destination>>;
     if constexpr (is_real<element>) {
-      if (!this->splits_packets()) {
-        element* first = destination + this->origin(array) + step * this->step_stride(array);
-        return store_packet<EvictFirst>(first, packet<element, slots>::converted(answers));
-      }
+      if (!this->splits_packets())
+        return put_packet<EvictFirst>(destination + this->origin(array) + step * this->step_stride(array),
+                                      answers);
     }
     if constexpr (Place::may_split || !is_real<element>)
       scalar_cursor<Place>::store(array, destination, step, answers);

@@ -62,6 +62,12 @@ class odometer {
   int vector_digit_ = max_rank;
 };
 
+template <class Destinations>
+inline constexpr values<bool, 1> which_accumulate{};
+template <class... Destinations>
+inline constexpr values<bool, sizeof...(Destinations)> which_accumulate<type_list<Destinations...>>{
+    {accumulates<Destinations>...}};
+
 template <class Pass>
 class elementwise_loop {
  public:
@@ -105,7 +111,8 @@ class elementwise_loop {
     const index_t last = share_begin(plan_.jobs(), plan_.tasks, task + 1);
     odometer<arrays> kept(nest_, plan_, plan_.kept);
     odometer<arrays> reduced(nest_, plan_, plan_.reduced);
-    panel_set panels(nest_, plan_, sink_.ports, sink_.template stores<0>());
+    panel_set panels(nest_, plan_, sink_.ports, sink_.template stores<0>(),
+                     which_accumulate<typename sink_type::destination_types>.items);
     kept.seek(first % plan_.kept.size);
     state total = sink_.identity();
     for (index_t job = first; job < last; ++job, kept.next()) {

@@ -22,8 +22,9 @@ class panel {
   //! The elements from one block to the next. The padding keeps the blocks out of each other's cache sets.
   static constexpr int pitch = host_block + 16;
 
-  panel(int index, void* data, const loop_nest::array& array, const host_plan& plan)
+  panel(int index, void* data, const loop_nest::array& array, const host_plan& plan, bool is_added_to)
       : index_(index),
+        is_read_(!array.stored || is_added_to),
         is_stored_(array.stored),
         element_size_(array.element_size),
         along_(array.strides[plan.vector_axis] * element_size_),
@@ -35,36 +36,37 @@ class panel {
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] void* data() const { return blocks_.get(); }
 
-  //! Holds `blocks` blocks of `size` elements, from `offset` on. A source's blocks are read now.
+  //! Holds `blocks` blocks of `size` elements, from `offset` on. They are read now, unless the pass
+  //! overwrites them.
   void open(index_t offset, int blocks, int size) {
     first_ = array_ + offset * element_size_;
     count_ = blocks;
     size_ = size;
-    if (!is_stored_) copy();
+    if (is_read_) copy(false);
   }
 
   //! Writes a destination's blocks back to its array.
   void close() const {
-    if (is_stored_) copy();
+    if (is_stored_) copy(true);
   }
 
  private:
-  LOSSFOLD_OUT_OF_LINE void copy() const {
+  LOSSFOLD_OUT_OF_LINE void copy(bool stores) const {
     switch (element_size_) {
       case 1:
-        return copy_elements<1>();
+        return copy_elements<1>(stores);
       case 2:
-        return copy_elements<2>();
+        return copy_elements<2>(stores);
       case 4:
-        return copy_elements<4>();
+        return copy_elements<4>(stores);
       default:
-        return copy_elements<8>();
+        return copy_elements<8>(stores);
     }
   }
 
   template <index_t Size>
-  void copy_elements() const {
-    if (is_stored_) return copy_elements<Size, true>();
+  void copy_elements(bool stores) const {
+    if (stores) return copy_elements<Size, true>();
     copy_elements<Size, false>();
   }
 
@@ -89,6 +91,7 @@ class panel {
   }
 
   int index_;
+  bool is_read_;
   bool is_stored_;
   index_t element_size_;
   index_t along_;  // The array's strides, in bytes.
@@ -103,8 +106,9 @@ class panel {
 //! A panel for each transposed array of a pass, and ports in which those arrays point to their panels.
 class panel_set {
  public:
+  //! `accumulates` says for each channel whether the pass adds to its destination.
   LOSSFOLD_OUT_OF_LINE panel_set(const loop_nest& nest, const host_plan& plan, const port* ports,
-                                 bool stores_value)
+                                 bool stores_value, const bool* accumulates)
       : ports_(ports) {
     if (plan.cross_axis < 0) return;
     redirected_.assign(ports, ports + nest.arrays.size());
@@ -112,8 +116,9 @@ class panel_set {
     for (std::size_t i = stores_value ? 0 : 1; i < nest.arrays.size(); ++i) {
       const bool has_planes = nest.arrays[i].stored && ports[i].whole != 0;
       if (has_planes || !is_transposed(nest.arrays[i], plan.vector_axis, plan.cross_axis)) continue;
+      const bool is_added_to = nest.arrays[i].stored && accumulates[i];
       redirected_[i].data =
-          panels_.emplace_back(static_cast<int>(i), ports[i].data, nest.arrays[i], plan).data();
+          panels_.emplace_back(static_cast<int>(i), ports[i].data, nest.arrays[i], plan, is_added_to).data();
     }
   }
 

@@ -166,8 +166,8 @@ struct parameter_writer {
                                         scaled(sum));
     } else if (term > 0) {
       derivatives.put_entry<Argument>(term - 1, scaled(sum));
-    } else if constexpr (stl::is_same_v<Result, partial>) {
-      *value = {sum, sums->weight};
+    } else if constexpr (stl::is_same_v<in_memory_t<Result>, partial>) {
+      put(value, 0, partial{sum, sums->weight});
     } else {
       put(value, 0, is_mean ? sum / sums->weight : sum);
     }
