@@ -9,14 +9,6 @@ namespace lossfold {
 //! `value_of(x)` is the float or double in `x`, without its derivatives. `with_derivatives` is the way back.
 using detail::value_of;
 
-//! Deduces `values{0.5 * x, y}` as duals of floats. The first item is a dual of doubles, to which the others
-//! would not convert implicitly.
-template <int N, int Order, int Variables, class... Rest,
-          detail::stl::enable_if_t<
-              (detail::stl::is_same_v<Rest, detail::dual<float, N, Order, Variables>> || ...), int> = 0>
-values(detail::dual<double, N, Order, Variables>, Rest...)
-    -> values<detail::dual<float, N, Order, Variables>, 1 + static_cast<int>(sizeof...(Rest))>;
-
 //! `x` as a constant: the same value and type, with derivatives of zero.
 template <class T>
 LOSSFOLD_HD T stop_gradient(const T& x) {

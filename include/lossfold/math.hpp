@@ -13,6 +13,7 @@ LOSSFOLD_BEGIN_HEADER
 #include <lossfold/math/logistic.hpp>
 #include <lossfold/math/normal.hpp>
 #include <lossfold/math/piecewise.hpp>
+#include <lossfold/math/rounding.hpp>
 #include <lossfold/math/trigonometric.hpp>
 #include <lossfold/math/with_derivatives.hpp>
 

@@ -3,7 +3,8 @@
 //! All take these arguments:
 //! - `executor`: a `device_executor` or a `host_executor`.
 //! - `f`: a functor with a const call operator that has one parameter for each operand, or `rows(f)`. Either
-//!   may be inside the adaptors of adaptors.hpp.
+//!   may be inside the adaptors of adaptors.hpp. If it returns `lossfold::values`, each result is reduced,
+//!   an output's elements are `values` too, and derivatives are those of the first result.
 //! - `operands`: views, spans, vectors, mdspans or numbers, which broadcast as in NumPy. The wrappers of
 //!   operands.hpp ask for derivatives.
 //!

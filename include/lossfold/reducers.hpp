@@ -10,6 +10,9 @@
 //! `lift` may return a narrower type than `identity`, such as float for double. Each thread then combines a
 //! few dozen results at a time in that type, so `combine` must take it too, and casts them to the state.
 //!
+//! If the functor returns `lossfold::values` and the reducer takes numbers, each result is reduced by itself,
+//! and the answer is `values` too. A reducer whose `lift` or state takes the `values` gets them whole.
+//!
 //! Derivatives pass only through the library's reducers.
 #pragma once
 
@@ -165,6 +168,14 @@ struct logsumexp : detail::exponential_summation {
 //! The sum and the kept weight, as a `lossfold::partial`. Derivatives are those of the sum.
 struct partial : detail::weighted_summation {
   LOSSFOLD_HD lossfold::partial finish(const state<double>& total) const { return {total.sum, total.weight}; }
+
+  template <int N>
+  LOSSFOLD_HD values<lossfold::partial, N> finish(const state<values<double, N>>& totals) const {
+    values<lossfold::partial, N> each{};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < N; ++i) each[i] = {totals.sum[i], totals.weight};
+    return each;
+  }
 };
 
 //! Several sums in one pass, then `final_step(sums)`. The functor returns `lossfold::values<T, N>`, and

@@ -1,4 +1,4 @@
-//! `values`, a small array for host and device code. It holds the terms of several sums, a vector of
+//! `values`, a small array for host and device code. It holds a functor's several results, a vector of
 //! parameters, or a functor's partial derivatives.
 #pragma once
 
@@ -8,7 +8,7 @@ LOSSFOLD_BEGIN_HEADER
 
 namespace lossfold {
 
-//! `N` numbers of one type. `lossfold::values{a, b, c}` deduces both.
+//! `N` numbers of one type. `lossfold::values{a, b, c}` deduces both; mixed items get their common type.
 template <class T, int N>
 struct values {
   T items[N];
@@ -44,8 +44,37 @@ struct values {
   }
 };
 
+namespace detail {
+
+//! Stands for `T` in the type that is deduced for items of several types.
+template <class T>
+struct converted_to;
+
+template <bool AreAlike, class First, class... Rest>
+struct deduced_item {
+  using type = First;
+};
+template <class First, class... Rest>
+struct deduced_item<false, First, Rest...> {
+  using type = converted_to<stl::common_type_t<First, Rest...>>;
+};
+
+template <class First, class... Rest>
+using deduced_item_t = typename deduced_item<(stl::is_same_v<First, Rest> && ...), First, Rest...>::type;
+
+}  // namespace detail
+
+//! A `values<T, N>` that converts its items, since an aggregate's braces refuse to make a float of a bool.
+template <class T, int N>
+struct values<detail::converted_to<T>, N> : values<T, N> {
+  values() = default;
+
+  template <class... Items, detail::stl::enable_if_t<sizeof...(Items) == N, int> = 0>
+  LOSSFOLD_HD constexpr values(const Items&... mixed) : values<T, N>{{static_cast<T>(mixed)...}} {}
+};
+
 template <class T, class... Rest>
-values(T, Rest...) -> values<T, 1 + static_cast<int>(sizeof...(Rest))>;
+values(T, Rest...) -> values<detail::deduced_item_t<T, Rest...>, 1 + static_cast<int>(sizeof...(Rest))>;
 
 namespace detail {
 
@@ -59,6 +88,8 @@ struct rebind<values<T, N>, Number> {
   using type = values<Number, N>;
   using item = T;
 };
+template <class T, int N, class Number>
+struct rebind<values<converted_to<T>, N>, Number> : rebind<values<T, N>, Number> {};
 
 //! `Number` if `T` is a number, or `values<Number, N>` if `T` is `values` of `N` items.
 template <class T, class Number>
@@ -73,6 +104,10 @@ template <class T>
 inline constexpr int item_count = 0;
 template <class T, int N>
 inline constexpr int item_count<values<T, N>> = N;
+
+//! The number of results in a `T`, which is `values` or one number.
+template <class T>
+inline constexpr int result_count = item_count<T> > 0 ? item_count<T> : 1;
 
 }  // namespace detail
 }  // namespace lossfold

@@ -7,7 +7,8 @@
 namespace lossfold {
 
 //! Applies `f` to each row along `axis`, which counts from the last axis if it is negative. An array reaches
-//! `f` as a lazy row, and a `per_row` operand or a plain number as one number. `f` returns one number.
+//! `f` as a lazy row, and a `per_row` operand or a plain number as one number. `f` returns one number, or
+//! several as `lossfold::values`.
 //!
 //! The rows are the call's elements: an output has extent 1 along `axis`, and a mean divides by the count of
 //! the kept rows. `f` runs several times for each row, in several threads, so it must have no side effects.

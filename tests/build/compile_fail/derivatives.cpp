@@ -72,8 +72,8 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
 #ifdef SCALE_WITHOUT_GRADIENT  // lossfold: grad_scale scales derivatives
   lf::sum(cpu, square, x, lf::grad_scale(2));
 #endif
-#ifdef SEVERAL_RESULTS  // lossfold: derivatives need one number as the result
-  lf::sum(cpu, moments, lf::with_grad(x, dx));
+#ifdef NUMBERS_FOR_SEVERAL_RESULTS  // lossfold: the output's element type cannot hold the result
+  lf::sum_into(cpu, d2x, moments, lf::with_grad(x, dx));
 #endif
 #ifdef PLAIN_FINAL_STEP  // lossfold: to be differentiated, the final step must be a template
   const auto plain_ratio = [](const lf::values<double, 2>& sums) { return sums[0] / sums[1]; };

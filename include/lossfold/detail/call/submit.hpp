@@ -21,9 +21,10 @@ auto place_result([[maybe_unused]] Context& context, [[maybe_unused]] const Outp
     context.check_can_wait();
     return view(context.template allocate<result>(1), 1);
   } else {
-    static_assert(can_hold<in_memory_t<typename Output::element_type>, Answer>,
-                  "lossfold: the output's element type cannot hold the result; a number needs float, double, "
-                  "float16, bfloat16, __half or __nv_bfloat16");
+    static_assert(
+        can_hold<in_memory_t<typename Output::element_type>, Answer>,
+        "lossfold: the output's element type cannot hold the result; a number needs float, double, "
+        "float16, bfloat16, __half or __nv_bfloat16, and N results need lossfold::values<T, N> of those");
     return output;
   }
 }

@@ -18,6 +18,9 @@ constexpr auto resolve([[maybe_unused]] const Request& request) {
     return weighted_mean{};
   } else if constexpr (stl::is_same_v<Request, as_mean> || stl::is_same_v<Request, unreduced>) {
     return scaled_sum{};
+  } else if constexpr (needs_each_result<Request, unweighted_t<Value>>()) {
+    return each_result<Request, item_count<unweighted_t<Value>>>{
+        resolve<item_t<unweighted_t<Value>>>(request)};
   } else {
     static_assert(is_reducer<Request, Value>(),
                   "lossfold: a reducer needs the const members identity() and combine(a, b)");

@@ -7,6 +7,7 @@
 #endif
 
 #include <lossfold/float16.hpp>
+#include <lossfold/values.hpp>
 
 namespace lossfold::detail {
 
@@ -42,6 +43,8 @@ inline constexpr bool is_element = is_real<T> || (stl::is_integral_v<T> && sizeo
 template <class Element, class Answer>
 inline constexpr bool can_hold =
     stl::is_floating_point_v<Answer> ? is_real<Element> : stl::is_constructible_v<Element, Answer>;
+template <class Element, class Answer, int N>
+inline constexpr bool can_hold<values<Element, N>, values<Answer, N>> = can_hold<Element, Answer>;
 
 // On the host, the toolkit's conversions branch, which stops vectorization, so the library's are used. A GPU
 // has conversion instructions, but widens a bfloat16 faster by a shift, which merges with unpacking the word.
@@ -76,7 +79,12 @@ LOSSFOLD_HD Narrow to_16_bits(Real x) {
 //! Converts with a single rounding. It works even if macros disable the toolkit's half operators.
 template <class To, class From>
 LOSSFOLD_HD To convert(const From& x) {
-  if constexpr (is_16_bit_float<From>) {
+  if constexpr (item_count<To> > 0 && item_count<To> == item_count<From>) {
+    To converted{};
+    LOSSFOLD_UNROLL
+    for (int i = 0; i < item_count<To>; ++i) converted[i] = convert<item_t<To>>(x[i]);
+    return converted;
+  } else if constexpr (is_16_bit_float<From>) {
     return convert<To>(to_float(x));
   } else if constexpr (is_16_bit_float<To>) {
     return to_16_bits<To>(static_cast<stl::conditional_t<stl::is_same_v<From, float>, float, double>>(x));

@@ -65,14 +65,14 @@ struct summary_evaluator {
   using functor_type = F;
   using operands = Operands;
   using value_type =
-      decltype(Rule::observe(result_t<F, T, Operands::size, Operands>{}, operand_key<T, Operands>{}));
+      decltype(observed_by<Rule>(result_t<F, T, Operands::size, Operands>{}, operand_key<T, Operands>{}));
   template <int Operand>
   static constexpr int channel_of = 0;
 
   template <class Functor, class Reducer, class Sources>
   static LOSSFOLD_HD channels<value_type, T, 0> evaluate(const Functor& f, const Reducer& /*reducer*/,
                                                          const Sources& sources) {
-    return {Rule::observe(invoke_in<T, Operands::size>(f, sources), key_of<T>(sources, Operands{}))};
+    return {observed_by<Rule>(invoke_in<T, Operands::size>(f, sources), key_of<T>(sources, Operands{}))};
   }
 };
 
@@ -126,7 +126,9 @@ LOSSFOLD_HD auto last_sources(const Sources& sources, indices<Is...> /*count*/) 
 template <class Rule, class Result, class Key, class Sources>
 LOSSFOLD_HD auto share_of(const Result& result, [[maybe_unused]] const Key& key,
                           [[maybe_unused]] const Sources& sources) {
-  if constexpr (Rule::summary_size == 0) {
+  if constexpr (sees_first_result<Rule, Result>) {
+    return share_of<Rule>(first_result(result), key, sources);
+  } else if constexpr (Rule::summary_size == 0) {
     return without_weight(result);
   } else {
     return Rule::linearize(result, key, last_sources(sources, make_indices<Rule::summary_size>{}).items);

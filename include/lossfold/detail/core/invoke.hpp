@@ -117,6 +117,8 @@ LOSSFOLD_HD auto promote(const Result& result) {
   if constexpr (stl::is_arithmetic_v<item_t<Result>>) {
     using item = stl::conditional_t<stl::is_same_v<item_t<Result>, double>, stl::common_type_t<T, double>, T>;
     return static_cast<rebind_t<Result, item>>(result);
+  } else if constexpr (item_count<Result> > 0) {
+    return static_cast<rebind_t<Result, item_t<Result>>>(result);
   } else {
     return result;
   }
@@ -137,12 +139,14 @@ LOSSFOLD_HD auto call_loss([[maybe_unused]] const F& f, [[maybe_unused]] const A
     return T();
   } else if constexpr (is_device_lambda<F>) {
     // The result is cast to `T`, since nvcc's host pass must agree on its type without seeing it.
+    static_assert(item_count<own_call<F, Arguments...>> == 0,
+                  "lossfold: a __device__ lambda cannot return several results; make it __host__ __device__");
     return labels::nan_if_cut(static_cast<T>(user::call(f, arguments...)), arguments...);
   } else if constexpr (uses_own_gradient<F, Arguments...>()) {
     auto result = lossfold::evaluate(f, arguments...);
+    using promoted = rebind_t<decltype(result), stl::common_type_t<T, item_t<decltype(result)>>>;
     return labels_in<gradient_member, F, Arguments...>::nan_if_cut(
-        labels::nan_if_cut(static_cast<stl::common_type_t<T, decltype(result)>>(result), arguments...),
-        arguments...);
+        labels::nan_if_cut(static_cast<promoted>(result), arguments...), arguments...);
   } else {
     static_assert(!stl::is_void_v<own_call<F, Arguments...>>, "lossfold: the functor must return its result");
     return labels::nan_if_cut(promote<T>(user::call(f, arguments...)), arguments...);

@@ -35,8 +35,8 @@ LOSSFOLD_HD void put(T* destination, index_t offset, const Answer& answer) {
   destination[offset] = convert<T>(answer);
 }
 
-template <class T, int N>
-LOSSFOLD_HD void put(const planes<T>& destination, index_t offset, const values<double, N>& answer) {
+template <class T, class Item, int N>
+LOSSFOLD_HD void put(const planes<T>& destination, index_t offset, const values<Item, N>& answer) {
   LOSSFOLD_UNROLL
   for (int i = 0; i < N; ++i) put(destination.data, offset + i * destination.pitch, answer[i]);
 }

@@ -7,9 +7,11 @@
 //! - `observe(result, key)`: what the summary pass reduces for an element. For `key`, see `key_of`.
 //! - The members of a reducer, whose `finish` returns the summary.
 //! - `linearize(result, key, summary)`: a dual whose tangents are the element's share of the derivatives.
+//!
+//! Of a functor's several results a rule gets only the first, unless it `sees_every_result`.
 #pragma once
 
-#include <lossfold/detail/core/accumulation.hpp>
+#include <lossfold/detail/core/each_result.hpp>
 
 namespace lossfold::detail {
 
@@ -241,6 +243,24 @@ struct final_step_rule : reducer::sum, observes_result {
   }
 };
 
+template <class Rule>
+inline constexpr bool sees_every_result = stl::is_same_v<Rule, observes_result>;
+template <class FinalStep, int N>
+inline constexpr bool sees_every_result<final_step_rule<FinalStep, N>> = true;
+
+template <class Rule, class Result>
+inline constexpr bool sees_first_result = item_count<unweighted_t<Result>> > 0 && !sees_every_result<Rule>;
+
+//! What the summary pass of `Rule` reduces for an element.
+template <class Rule, class Result, class Key>
+LOSSFOLD_HD auto observed_by(const Result& result, const Key& key) {
+  if constexpr (sees_first_result<Rule, Result>) {
+    return Rule::observe(first_result(result), key);
+  } else {
+    return Rule::observe(result, key);
+  }
+}
+
 template <class Reducer>
 inline constexpr bool is_sum_then = is_instance_of<reducer::sum_then, Reducer>;
 
@@ -250,11 +270,13 @@ template <class T, class Value, int Arity, bool FreeWeights, class Reducer>
 constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
   using stl::is_same_v;
   constexpr int terms = item_count<unweighted_t<Value>>;
-  static_assert(is_sum_then<Reducer> ? terms > 0 : stl::is_arithmetic_v<unweighted_t<Value>>,
-                "lossfold: derivatives need one number as the result: return a T, or return "
-                "lossfold::values and combine their sums with lossfold::reducer::sum_then");
+  static_assert(stl::is_arithmetic_v<item_t<unweighted_t<Value>>> && (terms > 0 || !is_sum_then<Reducer>),
+                "lossfold: derivatives need numbers as the result: return a T or lossfold::values, and for "
+                "lossfold::reducer::sum_then the latter");
   if constexpr (is_linear<Reducer>) {
     return linear_rule{};
+  } else if constexpr (is_each_result<Reducer>) {
+    return chain_rule_for<T, Value, Arity, FreeWeights>(reducer.of_one);
   } else if constexpr (is_same_v<Reducer, weighted_mean>) {
     return stl::conditional_t<FreeWeights, free_weights_rule, fixed_weights_rule<is_scaled<Value>>>{};
   } else if constexpr (is_same_v<Reducer, reducer::logsumexp>) {

@@ -75,9 +75,10 @@ using item_at_t = stl::decay_t<decltype(at<I>(stl::declval<Items>()))>;
 template <class... Ts>
 struct type_list {
   static constexpr int size = sizeof...(Ts);
+  using as_tuple = tuple<Ts...>;
 
   template <int I>
-  using item = item_at_t<I, tuple<Ts...>>;
+  using item = item_at_t<I, as_tuple>;
 };
 
 //! `List` with `Count` copies of `T` appended.

@@ -51,6 +51,24 @@ LOSSFOLD_HD auto weight_of(const Result& result) {
   }
 }
 
+//! The results at the positions `Is` of a functor that has several, as `Picked`, with their weight.
+template <class Picked, int... Is, class Results>
+LOSSFOLD_HD auto picked_results(const Results& results) {
+  if constexpr (is_scaled<Results>) {
+    return scaled_value<Picked, decltype(results.factor)>{picked_results<Picked, Is...>(results.unscaled),
+                                                          results.factor};
+  } else if constexpr (is_weighted<Results>) {
+    return weighted_value<Picked, decltype(results.weight)>{Picked{results.value[Is]...}, results.weight};
+  } else {
+    return Picked{results[Is]...};
+  }
+}
+
+template <class Results>
+LOSSFOLD_HD auto first_result(const Results& results) {
+  return picked_results<item_t<unweighted_t<Results>>, 0>(results);
+}
+
 //! `result`, with weight 1 if it has none.
 template <class T, class Result>
 LOSSFOLD_HD auto as_weighted(const Result& result) {

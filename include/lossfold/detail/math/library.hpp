@@ -13,6 +13,7 @@
 #include <lossfold/detail/math/branch_free/exponential.hpp>
 #include <lossfold/detail/math/branch_free/logarithm.hpp>
 #include <lossfold/detail/math/branch_free/power.hpp>
+#include <lossfold/detail/math/branch_free/rounding.hpp>
 #include <lossfold/detail/math/branch_free/special_functions.hpp>
 #include <lossfold/detail/math/branch_free/trigonometric.hpp>
 #define LOSSFOLD_FLOAT_FUNCTION(name) branch_free::name
@@ -32,16 +33,20 @@
 namespace lossfold::detail::scalar {
 
 LOSSFOLD_UNARY_FUNCTION(atan)
+LOSSFOLD_UNARY_FUNCTION(ceil)
 LOSSFOLD_UNARY_FUNCTION(cos)
 LOSSFOLD_UNARY_FUNCTION(erf)
 LOSSFOLD_UNARY_FUNCTION(erfc)
 LOSSFOLD_UNARY_FUNCTION(exp)
 LOSSFOLD_UNARY_FUNCTION(expm1)
+LOSSFOLD_UNARY_FUNCTION(floor)
 LOSSFOLD_UNARY_FUNCTION(log)
 LOSSFOLD_UNARY_FUNCTION(log1p)
 LOSSFOLD_UNARY_FUNCTION(log2)
+LOSSFOLD_UNARY_FUNCTION(round)
 LOSSFOLD_UNARY_FUNCTION(sin)
 LOSSFOLD_UNARY_FUNCTION(tanh)
+LOSSFOLD_UNARY_FUNCTION(trunc)
 LOSSFOLD_BINARY_FUNCTION(atan2)
 LOSSFOLD_BINARY_FUNCTION(pow)
 

@@ -24,7 +24,7 @@ template <class RowCode, class Code>
 struct row_stage {
   const RowCode* rows = nullptr;
   std::vector<const Code*> reducers;
-  int value_planes = 1;  //!< 2 if the value's scratch has a plane of weights too.
+  int value_planes = 1;  //!< Of the value's scratch: see `value_planes` in pass.hpp.
 };
 
 //! The layout of the scratch in which each task sums a gradient into a row of its own. The tasks follow
@@ -91,7 +91,6 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
       } else if (array.part == role::per_output) {
         const int planes = i == 0 ? code.value_planes : 1;
         array.where = scratch[i] = allocate_planes(context, shapes.rows, planes, sizeof(double));
-        if (planes == 1) array.where.plane_pitch = 0;
       }
       arrays.insert(is_row ? arrays.end() : arrays.begin() + channels++, array);
     }
@@ -104,7 +103,8 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
     if (roles[i] != role::per_output) continue;
     call_arrays reduction{{call.outputs[i]}, {scratch[i].plane(0)}, 1};
     reduction.outputs[0].name = {};
-    if (i == 0 && code.value_planes == 2) reduction.inputs.push_back(scratch[i].plane(1));
+    for (int plane = 1; i == 0 && plane < code.value_planes; ++plane)
+      reduction.inputs.push_back(scratch[i].plane(plane));
     run_elementwise(context, *code.reducers[i],
                     {stage.functor, i == 0 ? stage.reducer : &plain_sum, reduction}, scratch[i].shape);
   }

@@ -46,12 +46,12 @@ constexpr bool check_row_functor() {
 //! The elementwise pass that reduces what a pass over rows left in scratch. Sums stay in double.
 template <class Backend, class Reducer, class Value, class Result>
 struct scratch_pass {
-  static constexpr bool is_sum = stl::is_base_of_v<reducer::sum, Reducer> || stl::is_same_v<Reducer, discard>;
-  static constexpr int planes = is_weighted<Value> && !is_sum ? 2 : 1;
-  using number = stl::conditional_t<is_sum || stl::is_base_of_v<weighted_summation, Reducer>, double,
-                                    unweighted_t<Value>>;
-  using evaluator = value_evaluator<from_scratch, number,
-                                    stl::conditional_t<planes == 2, tuple<number, number>, tuple<number>>>;
+  using layout = value_planes<Reducer, Value>;
+  static constexpr int planes = layout::count;
+  using number = stl::conditional_t<layout::is_sum || stl::is_base_of_v<weighted_summation, Reducer>, double,
+                                    item_t<unweighted_t<Value>>>;
+  using evaluator = value_evaluator<from_scratch<rebind_t<unweighted_t<Value>, number>>, number,
+                                    typename extended<type_list<>, number, planes>::type::as_tuple>;
   using type = pass<evaluator, typename extended<type_list<>, const double*, planes>::type,
                     sink<Backend, Reducer, typename evaluator::value_type, number, type_list<Result>>>;
 };
@@ -91,8 +91,8 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
     if constexpr (Call::directions == 0) {
       return linear_rule{};
     } else {
-      static_assert(!stl::is_same_v<reducer, lossfold::reducer::min> &&
-                        !stl::is_same_v<reducer, lossfold::reducer::max>,
+      static_assert(!stl::is_same_v<Request, lossfold::reducer::min> &&
+                        !stl::is_same_v<Request, lossfold::reducer::max>,
                     "lossfold: a row loss has no gradient under reducer::min or reducer::max");
       return chain_rule_for<number, value, 1, has_free_weights>(chosen);
     }

@@ -100,6 +100,9 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   template <class Context>
   using labels = labels_of<call_operator, loss, tuple<argument_t<Is, constant<Context>, Context>...>>;
 
+  template <class Context>
+  using returned = stl::decay_t<own_call<loss, argument_t<Is, constant<Context>, Context>...>>;
+
   //! Whether the functor can be run in a `Context`. If not, a static_assert says what to change.
   template <class Context>
   static LOSSFOLD_HD constexpr bool check() {
@@ -109,29 +112,30 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
                   "lossfold: a row's functor needs a const call operator with a template parameter for each "
                   "array, and a number for each per_row operand (weighted and masked each take one more)");
     if constexpr (labels<Context>::are_integers && callable) {
-      constexpr bool is_reduced =
-          stl::is_invocable_r_v<number, const loss&, argument_t<Is, constant<Context>, Context>...>;
-      static_assert(
-          is_reduced,
-          "lossfold: a row's functor must return one number; reduce the row, as with lossfold::sum");
+      constexpr bool is_reduced = stl::is_convertible_v<item_t<returned<Context>>, number>;
+      static_assert(is_reduced,
+                    "lossfold: a row's functor must return one number, or lossfold::values of numbers; "
+                    "reduce the row, as with lossfold::sum");
       return is_reduced;
     } else {
       return false;
     }
   }
 
+  //! The row's `number`, or `values` of them.
   template <class Context, class Sources>
-  static LOSSFOLD_HD number value([[maybe_unused]] const loss& of_row, [[maybe_unused]] Context& run,
-                                  [[maybe_unused]] const Sources& sources) {
+  static LOSSFOLD_HD auto value([[maybe_unused]] const loss& of_row, [[maybe_unused]] Context& run,
+                                [[maybe_unused]] const Sources& sources) {
     if constexpr (Job == row_job::weight || !check<Context>()) {
-      return 0;
+      return number(0);
     } else {
+      using results = rebind_t<returned<Context>, number>;
       const auto result = user::call(of_row, argument<Is, constant<Context>>(run, sources)...);
       if constexpr (labels<Context>::may_cut) {
-        return labels<Context>::nan_if_cut(static_cast<number>(result),
+        return labels<Context>::nan_if_cut(static_cast<results>(result),
                                            argument<Is, constant<Context>>(run, sources)...);
       } else {
-        return static_cast<number>(result);  // Through `nan_if_cut`, nvcc's loops on short rows are slower.
+        return static_cast<results>(result);  // Through `nan_if_cut`, nvcc's loops on short rows are slower.
       }
     }
   }
@@ -140,7 +144,8 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   template <class Context, class Sources>
   static LOSSFOLD_HD auto result(const F& f, Context& run, const Sources& sources) {
     const loss& of_row = innermost(f).of_row;
-    weighted_value<number, number> row{value(of_row, run, sources), 1};
+    using results = LOSSFOLD_TYPE_OF(value(of_row, run, sources));
+    weighted_value<results, number> row{value(of_row, run, sources), 1};
     if constexpr (has_mean_weight<Context>)
       row.weight = mean_weight(of_row, argument<Is, T>(run, sources)...);
 
@@ -150,7 +155,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     if constexpr (is_scaled<unit_type> && Call::has_free_weights) {
       return apply_weight(row, unit.factor);
     } else if constexpr (is_scaled<unit_type>) {
-      return scaled_value<number, number>{row, unit.factor};
+      return scaled_value<results, number>{row, unit.factor};
     } else if constexpr (is_weighted<unit_type> || has_mean_weight<Context>) {
       return row;
     } else {
@@ -190,7 +195,7 @@ struct row_evaluator {
   using functor_type = F;
   using operands = typename Call::operands;
   using observer = stl::conditional_t<run::differentiates, observes_result, Rule>;
-  using value_type = decltype(observer::observe(row_result_t<F, Call, Divides>{}, 0));
+  using value_type = decltype(observed_by<observer>(row_result_t<F, Call, Divides>{}, 0));
 
   static constexpr operand_mask rows = Call::rows;
   static constexpr bool reads_rows = Job != row_job::weight;
@@ -214,7 +219,7 @@ struct row_evaluator {
     context first(row, tape, false);
     const auto result = run::result(f, first, sources);
     if constexpr (!run::differentiates) {
-      return {observer::observe(result, 0)};
+      return {observed_by<observer>(result, 0)};
     } else {
       const typename run::number share = share_of<Rule>(result, 0, sources);
       const T factor = derivative_factor<T, (Call::scaled ? Call::arity : -1)>(reducer, sources);

@@ -11,6 +11,15 @@
 
 namespace lossfold::detail {
 
+//! The scratch of a `Value` has a plane for each result, and then one for the weight if `Reducer` needs it.
+template <class Reducer, class Value>
+struct value_planes {
+  static constexpr bool is_sum = stl::is_base_of_v<reducer::sum, Reducer> || stl::is_same_v<Reducer, discard>;
+  static constexpr bool has_weight = is_weighted<Value> && !is_sum;
+  static constexpr int results = result_count<unweighted_t<Value>>;
+  static constexpr int count = results + int{has_weight};
+};
+
 //! `Gradients` is a `type_list` with a pointer type for each gradient by a row operand.
 template <class Evaluator, class Sources, class Sink, class Gradients>
 struct row_pass : pass<Evaluator, Sources, Sink> {
@@ -54,9 +63,15 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
       const auto scratch = typed<planes<double>>(sink.ports[Channel]);
       if constexpr (Channel == 0) {
         const auto [value, factor] = as_scaled<T>(found.value);
-        scratch.data[row[0]] = static_cast<double>(value.value) * factor;
-        if (scratch.pitch != 0)
-          scratch.data[row[0] + scratch.pitch] = static_cast<double>(value.weight) * factor;
+        using layout = value_planes<typename Sink::reducer_type, decltype(found.value)>;
+        const auto scaled = static_cast<rebind_t<decltype(value.value), double>>(value.value) * factor;
+        if constexpr (item_count<decltype(value.value)> > 0) {
+          put(scratch, row[0], scaled);
+        } else {
+          scratch.data[row[0]] = scaled;
+        }
+        if constexpr (layout::has_weight)
+          scratch.data[row[0] + layout::results * scratch.pitch] = static_cast<double>(value.weight) * factor;
       } else {
         scratch.data[row[Channel]] = found.derivatives[Channel - 1];
       }
@@ -87,16 +102,23 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
   }
 };
 
-//! The functor of a pass that reduces scratch. It returns the stored value, with its weight if there is one.
+//! The functor of a pass that reduces scratch. It returns the stored `Results`, a number or `values`, with
+//! their weight if there is a plane for it.
+template <class Results>
 struct from_scratch {
-  template <class T>
-  LOSSFOLD_HD T operator()(T value) const {
-    return value;
+  template <class... Planes>
+  LOSSFOLD_HD auto operator()(Planes... stored) const {
+    return joined(values{stored...}, make_indices<result_count<Results>>{});
   }
 
-  template <class T>
-  LOSSFOLD_HD weighted_value<T, T> operator()(T value, T weight) const {
-    return {value, weight};
+ private:
+  template <class T, int Planes, int... Is>
+  static LOSSFOLD_HD auto joined(const values<T, Planes>& stored, indices<Is...> /*results*/) {
+    if constexpr (Planes > sizeof...(Is)) {
+      return weighted_value<Results, T>{Results{stored[Is]...}, stored[Planes - 1]};
+    } else {
+      return Results{stored[Is]...};
+    }
   }
 };
 

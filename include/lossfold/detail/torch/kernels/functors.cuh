@@ -7,6 +7,19 @@
 
 namespace lossfold::detail::pytorch {
 
+//! `result`, unless it holds several.
+template <class Result>
+LOSSFOLD_HD auto only_result(const Result& result) {
+  static_assert(item_count<Result> == 0,
+                "lossfold: a PyTorch operation has one result; return one number from the functor, or write "
+                "the loss for the Python package, which takes several");
+  if constexpr (item_count<Result> == 0) {
+    return result;
+  } else {
+    return result[0];
+  }
+}
+
 //! What an element adds to the numerator of the adaptor `f`'s mean. Unlike `f`, this is a plain functor.
 template <class F>
 struct summand {
@@ -15,7 +28,7 @@ struct summand {
   template <class T, class... Rest>
   LOSSFOLD_HD T operator()(T first, Rest... rest) const {
     constexpr int arity = 1 + sizeof...(Rest);
-    return without_weight(detail::invoke<arity>(f, values<T, arity>{{first, rest...}}));
+    return only_result(without_weight(detail::invoke<arity>(f, values<T, arity>{{first, rest...}})));
   }
 };
 

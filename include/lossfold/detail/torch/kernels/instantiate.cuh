@@ -72,6 +72,11 @@ class LOSSFOLD_LOCAL instantiation {
   template <std::size_t... Is>
   static void run(const request& call, std::index_sequence<Is...> /*positions*/) {
     auto f = Make(call.state);
+    using types = signature<operand_of<Elements>...>;
+    if constexpr (check_functor<decltype(f), types>()) {
+      using results = unweighted_t<typename call_types<decltype(f), scaled_sum, types>::value>;
+      static_assert(sizeof(decltype(only_result(results{}))) > 0);
+    }
     [[maybe_unused]] const no_output<number> no_value{call.output.shape};
     if constexpr (Job == job::along) {
       sum_or_mean(
