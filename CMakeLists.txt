@@ -1,8 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 
-# The version is written once, in the Python package.
-file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/python/lossfold/__init__.py" lossfold_version REGEX "^__version__ = ")
-string(REGEX MATCH "[0-9.]+" lossfold_version "${lossfold_version}")
+file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/include/lossfold/config.hpp" lossfold_version REGEX "^#define LOSSFOLD_VERSION_")
+string(REGEX MATCHALL "[0-9]+" lossfold_version "${lossfold_version}")
+list(JOIN lossfold_version . lossfold_version)
 project(lossfold VERSION ${lossfold_version} DESCRIPTION "Fused loss reductions for CUDA and C++17" LANGUAGES CXX)
 
 option(LOSSFOLD_BUILD_TESTS "Build the tests (needs Catch2 3, and gets it if missing)" OFF)

@@ -134,38 +134,44 @@ struct computing_in : adaptor {
 
 //! Multiplies `f` by a weight, which is one more operand after those of `f`. A weight of zero drops the
 //! element, though `f` is still called on it.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
-detail::adapted<detail::weighting, F> weighted(const F& f) {
+LOSSFOLD_HD detail::adapted<detail::weighting, F> weighted(const F& f) {
   return {{}, f};
 }
 
 //! Takes a mask after the operands of `f`, and drops the elements where it is zero, without calling `f`.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
-detail::adapted<detail::masking, F> masked(const F& f) {
+LOSSFOLD_HD detail::adapted<detail::masking, F> masked(const F& f) {
   return {{}, f};
 }
 
 //! Drops the elements whose target, the loss's last operand, is NaN, without calling `f` on them.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
-detail::adapted<detail::ignoring_nan, F> ignore_nan(const F& f) {
+LOSSFOLD_HD detail::adapted<detail::ignoring_nan, F> ignore_nan(const F& f) {
   return {{}, f};
 }
 
 //! Drops the elements whose target, the loss's last operand, equals `ignored`, without calling `f` on them.
 //! An integer target is compared exactly, and any other in the compute type.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
-detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, double ignored) {
+LOSSFOLD_HD detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, double ignored) {
   return {detail::ignoring_target(ignored), f};
 }
 
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class F, class Integer, detail::stl::enable_if_t<detail::stl::is_integral_v<Integer>, int> = 0>
-detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, Integer ignored) {
+LOSSFOLD_HD detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, Integer ignored) {
   return {detail::ignoring_target(ignored), f};
 }
 
 //! Makes `f` compute in `T`, float or double, whatever the arrays hold. A returned result is a `T` too.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class T, class F>
-detail::adapted<detail::computing_in<T>, F> compute(const F& f) {
+LOSSFOLD_HD detail::adapted<detail::computing_in<T>, F> compute(const F& f) {
   return {{}, f};
 }
 

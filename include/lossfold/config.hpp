@@ -1,6 +1,16 @@
-//! `LOSSFOLD_HD`, `index_t` and `max_rank`, and the internal macros and helpers that let one header serve
-//! nvcc, NVRTC and a plain C++17 compiler.
+//! The version, `LOSSFOLD_HD`, `index_t` and `max_rank`, and the internal macros and helpers that let one
+//! header serve nvcc, NVRTC and a plain C++17 compiler.
 #pragma once
+
+// NOLINTBEGIN(*-macro-to-enum, *-macro-usage): they are for `#if`. CMake reads the version from here.
+#define LOSSFOLD_VERSION_MAJOR 0
+#define LOSSFOLD_VERSION_MINOR 3
+#define LOSSFOLD_VERSION_PATCH 0
+
+//! The version as one number, such as 10203 for 1.2.3.
+#define LOSSFOLD_VERSION \
+  (LOSSFOLD_VERSION_MAJOR * 10000 + LOSSFOLD_VERSION_MINOR * 100 + LOSSFOLD_VERSION_PATCH)
+// NOLINTEND(*-macro-to-enum, *-macro-usage)
 
 // `stl` is `cuda::std`, which device code and NVRTC can use. Without the CUDA Toolkit it is `std`.
 #if __has_include(<cuda/std/type_traits>)

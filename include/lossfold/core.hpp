@@ -12,5 +12,6 @@ LOSSFOLD_BEGIN_HEADER
 #include <lossfold/math.hpp>
 #include <lossfold/reduce.hpp>
 #include <lossfold/rows.hpp>
+#include <lossfold/thread_scope.hpp>
 
 LOSSFOLD_END_HEADER

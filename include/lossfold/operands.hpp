@@ -9,6 +9,7 @@
 
 LOSSFOLD_BEGIN_HEADER
 
+#include <lossfold/detail/call/member.hpp>
 #include <lossfold/detail/call/request.hpp>
 #include <lossfold/reducers.hpp>
 
@@ -72,13 +73,21 @@ auto grad_scale(Scale&& scale) {
   return detail::gradient_scale<decltype(detail::as_input(scale))>{detail::as_input(scale)};
 }
 
+//! A strided view of one member of each struct in `array`, as in `field(points, &float4::y)`. It can be an
+//! operand or an output. A member that is itself an array adds a last axis.
+template <class Array, class Member, class Struct>
+auto field(Array&& array, Member Struct::* member) {
+  return detail::view_of_member(detail::as_plain_view(array), member);
+}
+
 //! Marks an operand of a row loss that has one number for each row, such as a label. `array` has the other
 //! operands' shape without the rows' axis, and so does the gradient by it. An output or a gradient scale of
 //! that shape may be marked too.
 template <class Array>
 auto per_row(Array&& array) {
   using operand = decltype(detail::as_operand(array));
-  if constexpr (detail::is_flat_view<operand> || detail::is_strided_view<operand>) {
+  if constexpr (detail::is_flat_view<operand> || detail::is_strided_view<operand> ||
+                detail::is_iterator_view<operand>) {
     return detail::per_row_view<operand>{detail::as_operand(array)};
   } else {
     return detail::as_operand(array);

@@ -1,8 +1,10 @@
 //! Views, which describe an array by a pointer and a shape. They own nothing and copy nothing.
 //!
-//! The memory must be addressable by the executor that the view is used with. The call checks that.
+//! The memory must be addressable by the executor that the view is used with. The call checks that. The host
+//! can index and print a view of memory that it can read.
 #pragma once
 
+#include <atomic>
 #include <initializer_list>
 #include <limits>
 #include <sstream>
@@ -28,6 +30,15 @@ LOSSFOLD_OUT_OF_LINE std::string shape_text(const Range& items) {
   for (const auto item : items) text << std::exchange(separator, ", ") << static_cast<index_t>(item);
   text << ")";
   return text.str();
+}
+
+//! Tells device memory from host memory. The first `device_executor` installs it, so that a program that
+//! never uses a GPU neither links nor starts the CUDA runtime.
+inline std::atomic<bool (*)(const void*)> is_device_memory{nullptr};
+
+inline bool is_known_device_memory(const void* address) {
+  const auto probe = is_device_memory.load(std::memory_order_relaxed);
+  return probe != nullptr && probe(address);
 }
 
 }  // namespace detail
@@ -78,6 +89,11 @@ struct flat_view {
   using element_type = T;
   T* data;
   index_t size;
+
+  //! Does not check `index`, as a span does not.
+  LOSSFOLD_HD T& operator[](index_t index) const { return data[index]; }
+  [[nodiscard]] LOSSFOLD_HD T* begin() const { return data; }
+  [[nodiscard]] LOSSFOLD_HD T* end() const { return data + size; }
 };
 
 //! An array whose elements are at `data + index[0] * strides[0] + index[1] * strides[1] + ...`.
@@ -87,6 +103,23 @@ struct strided_view {
   T* data;
   dims shape;
   dims strides;
+
+  //! The element at one index for each axis. Throws `std::invalid_argument` if there is no such element.
+  template <class... Integers>
+  T& operator()(Integers... indices) const {
+    const dims index{indices...};
+    bool exists = index.rank() == shape.rank();
+    index_t offset = 0;
+    for (int axis = 0; exists && axis < index.rank(); ++axis) {
+      exists = index[axis] >= 0 && index[axis] < shape[axis];
+      offset += exists ? index[axis] * strides[axis] : 0;
+    }
+    if (!exists) detail::reject("a view of shape ", shape, " has no element ", index);
+    return data[offset];
+  }
+
+  //! The same, for a view with one axis.
+  T& operator[](index_t index) const { return (*this)(index); }
 };
 
 namespace detail {
@@ -124,6 +157,32 @@ inline dims row_major_strides(const dims& shape) {
   return strides;
 }
 
+//! Prints the part of `array` from `axis` on that starts at `offset`. If it `abridges`, it prints only the
+//! first and last few items along each axis.
+template <class T>
+void print_axes(std::ostream& out, const strided_view<T>& array, int axis, index_t offset, bool abridges) {
+  constexpr index_t edge = 3;
+  if (axis == array.shape.rank()) {
+    // 16-bit floats print as floats, and bytes as numbers.
+    out << +static_cast<std::conditional_t<std::is_class_v<T>, float, std::remove_cv_t<T>>>(
+        array.data[offset]);
+    return;
+  }
+  out << '[';
+  for (index_t i = 0; i < array.shape[axis]; ++i) {
+    if (i > 0) out << ", ";
+    if (abridges && i == edge && array.shape[axis] > 2 * edge) {
+      out << "..., ";
+      i = array.shape[axis] - edge;
+    }
+    print_axes(out, array, axis + 1, offset + i * array.strides[axis], abridges);
+  }
+  out << ']';
+}
+
+template <class T>
+using if_printable = std::enable_if_t<std::is_constructible_v<float, T&>>;
+
 }  // namespace detail
 
 //! A view of `size` contiguous elements.
@@ -142,6 +201,22 @@ strided_view<T> view(T* data, const dims& shape) {
 template <class T>
 strided_view<T> view(T* data, const dims& shape, const dims& strides) {
   return {data, shape, strides};
+}
+
+//! Prints nested lists, such as `[[1, 2], [3, 4]]`. Beyond 1,000 elements it prints the ends of each axis. Of
+//! GPU memory it prints the shape, once the program has made a device executor.
+template <class T, class = detail::if_printable<T>>
+std::ostream& operator<<(std::ostream& out, const strided_view<T>& array) {
+  const index_t count = detail::element_count(array.shape);
+  if (count == 0) return out << "[]";
+  if (detail::is_known_device_memory(array.data)) return out << "[shape " << array.shape << " in GPU memory]";
+  detail::print_axes(out, array, 0, 0, count > 1000);
+  return out;
+}
+
+template <class T, class = detail::if_printable<T>>
+std::ostream& operator<<(std::ostream& out, const flat_view<T>& array) {
+  return out << view(array.data, dims{array.size});
 }
 
 }  // namespace lossfold

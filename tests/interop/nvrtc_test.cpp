@@ -115,7 +115,7 @@ TEST_CASE("NVRTC compiles every kernel") {
                   check_compiles(source, kernels));
 }
 
-TEST_CASE("NVRTC compiles every loss, with its constructor and two derivatives") {
+TEST_CASE("NVRTC compiles every loss, with its constructor and two derivatives in a thread") {
   const std::vector<std::pair<std::string, int>> losses{
       {"poisson_nll{}", 2},
       {"poisson_nll<link::identity, constant::stirling>(1e-6)", 2},
@@ -138,22 +138,19 @@ TEST_CASE("NVRTC compiles every loss, with its constructor and two derivatives")
       {"kl_divergence{}", 2},
       {"soft_margin{}", 2}};
   std::string source = R"(
-    #include <lossfold/detail/core/invoke.hpp>
     #include <lossfold/losses.hpp>
+    #include <lossfold/thread_scope.hpp>
     using namespace lossfold;
-    template <class T, int Arity, class F>
-    void apply(const F& f, T* data) {
-      using number = detail::dual<T, 1, 2>;
-      values<number, Arity> operands;
-      for (int i = 0; i < Arity; ++i) operands[i] = detail::variable<number>(data[i], 0);
-      const number result = detail::invoke<Arity>(f, operands);
-      data[0] = result.value + result.tangents[0].first + result.tangents[0].second;
+    template <class T, class F, int... Is>
+    void apply(const F& f, T* data, detail::indices<Is...>) {
+      const auto [value, slope, curvature] = value_and_hessian<0>(f, data[Is]...).items;
+      data[0] = value + slope + curvature;
     }
     template <class T>
     __global__ void every_loss(T* data) {
   )";
   for (const auto& [loss, arity] : losses)
-    source += "apply<T, " + std::to_string(arity) + ">(" + loss + ", data);\n";
+    source += "apply(" + loss + ", data, detail::make_indices<" + std::to_string(arity) + ">{});\n";
   check_compiles(source + "}", {"every_loss<float>", "every_loss<double>"});
 }
 

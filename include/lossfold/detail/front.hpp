@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <lossfold/detail/call/executor.hpp>
+#include <lossfold/detail/call/iterators.hpp>
 #include <lossfold/detail/linear/call.hpp>
 #include <lossfold/detail/parameters/call.hpp>
 #include <lossfold/detail/rows/call.hpp>
@@ -79,7 +80,9 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
                           !call::has_doubles &&
                           (holds_doubles<Output> || ... || holds_doubles<decltype(as_argument(operands))>);
 
-  // The first four cases rewrite the call, and submit it again.
+  constexpr bool has_iterators = (has_iterator<decltype(as_argument(operands))> || ...);
+
+  // The first six cases rewrite the call, and submit it again.
   if constexpr (widens) {
     return detail::submit(executor, output, request, compute<double>(f), operands...);
   } else if constexpr (compiles<own_dispatch, innermost_t<F>>) {
@@ -92,6 +95,11 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
   } else if constexpr (segmented && !HasSegmentMask) {
     return submit_with_segment_mask(executor, output, request, f, tuple_of(as_argument(operands)...),
                                     make_indices<call::arity>{});
+  } else if constexpr (has_iterators && of_rows) {
+    return submit_with_copies(executor, output, request, f, as_argument(operands)...);
+  } else if constexpr (has_iterators && !holds_iterators<F>) {
+    return detail::submit<HasSegmentMask>(executor, output, request,
+                                          with_iterators(f, as_argument(operands)...), operands...);
   } else if constexpr (!is_sound<F, call>()) {
     return 0.0F;  // A static_assert has fired; this keeps it the only error.
   } else {

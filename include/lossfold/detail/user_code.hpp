@@ -1,4 +1,4 @@
-//! Every call from the library into a user's functor or reducer goes through this file.
+//! Every call from the library into a user's functor, iterator or reducer goes through this file.
 //!
 //! When device code calls a host function, nvcc only warns, and drops the call. Here that is an error, but
 //! only for calls that a kernel can reach, since the host executor's functors need no `LOSSFOLD_HD`. nvcc
@@ -53,6 +53,12 @@ LOSSFOLD_MAY_CALL_DEVICE
 template <class F, class... Arguments>
 LOSSFOLD_HD auto mean_weight(const F& f, const Arguments&... arguments) {
   return LOSSFOLD_CALL(f, .mean_weight(arguments...));
+}
+
+LOSSFOLD_MAY_CALL_DEVICE
+template <class Value, class Iterator>
+LOSSFOLD_HD Value dereference(const Iterator& iterator, index_t offset) {
+  return LOSSFOLD_CALL(iterator, [offset]);
 }
 
 template <class Reducer>

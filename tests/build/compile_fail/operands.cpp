@@ -1,4 +1,5 @@
 #include <complex>
+#include <list>
 #include <lossfold/lossfold.hpp>
 #include <vector>
 
@@ -42,6 +43,24 @@ void calls(const lf::host_executor& cpu, const std::vector<float>& x, std::vecto
 #endif
 #ifdef ACCUMULATED_COMPLEX  // lossfold: accumulate takes an array of numbers
   lf::accumulate(std::vector<std::complex<float>>(1));
+#endif
+#ifdef ITERATOR_AS_OUTPUT  // lossfold: an output must be in memory
+  lf::transform_into(cpu, lf::view(out.rbegin(), 1), loss, x, x);
+#endif
+#ifdef ITERATOR_WITH_STRIDES  // lossfold: only a pointer or a vector's iterator takes strides
+  lf::view(x.rbegin(), {2}, {2});
+#endif
+#ifdef ITERATOR_AS_PARAMETERS  // take plain arrays, not numbers or iterators
+  lf::parameters<2>(lf::view(x.rbegin(), 2));
+#endif
+#ifdef LIST_ITERATOR  // lossfold: a view needs a random-access iterator
+  lf::view(std::list<float>().begin(), 0);
+#endif
+#ifdef THREAD_SCOPE_ON_ARRAYS  // lossfold: value_and_grad takes numbers
+  static_cast<void>(lf::value_and_grad<0>(loss, x, x));
+#endif
+#ifdef THREAD_SCOPE_POSITION  // lossfold: name each argument to differentiate by once
+  static_cast<void>(lf::value_and_grad<2>(loss, x[0], x[0]));
 #endif
 #ifdef INTEGER_OUTPUT  // lossfold: the output's element type cannot hold the result
   lf::sum_into(cpu, std::vector<int>(1), loss, x, x);

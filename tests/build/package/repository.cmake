@@ -4,7 +4,6 @@ cmake_minimum_required(VERSION 3.25)
 
 file(REMOVE_RECURSE "${REPOSITORY}")
 file(COPY "${SOURCE}/CMakeLists.txt" "${SOURCE}/cmake" "${SOURCE}/include" DESTINATION "${REPOSITORY}")
-file(COPY "${SOURCE}/python/lossfold/__init__.py" DESTINATION "${REPOSITORY}/python/lossfold")
 
 # A git hook that runs the tests sets these to the developer's own repository.
 foreach(variable GIT_DIR GIT_INDEX_FILE GIT_WORK_TREE)

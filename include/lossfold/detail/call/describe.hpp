@@ -24,6 +24,13 @@ struct argument_traits<View<T>> {
   static constexpr bool flat = is_flat_view<View<T>>;
 };
 
+template <class Iterator, class Shape>
+struct argument_traits<iterator_view<Iterator, Shape>> {
+  using element = iterated<Iterator>;
+  using type = operand_of<element>;
+  static constexpr bool flat = std::is_same_v<Shape, index_t>;
+};
+
 template <class View>
 struct argument_traits<per_row_view<View>> {
   using element = one_per_row<typename argument_traits<View>::element>;
@@ -75,6 +82,14 @@ struct no_output {
 template <class T>
 layout layout_of(const no_output<T>& output, array_name name) {
   return {name, nullptr, 0, 1, output.shape, output.shape};
+}
+
+template <class Iterator, class Shape>
+layout layout_of(const iterator_view<Iterator, Shape>& array, array_name name) {
+  typename iterator_view<Iterator, Shape>::element_type* const nowhere = nullptr;
+  layout described = layout_of(view(nowhere, array.shape), name);
+  described.is_iterator = true;
+  return described;
 }
 
 template <class View>

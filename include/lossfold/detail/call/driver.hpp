@@ -51,7 +51,7 @@ template <class Context>
 void check_reachable(const Context& context, const call_arrays& call) {
   for (const auto* arrays : {&call.inputs, &call.outputs, &call.companions}) {
     for (const layout& array : *arrays) {
-      if (array.has_elements()) context.check_reachable(array);
+      if (array.has_memory()) context.check_reachable(array);
     }
   }
 }

@@ -17,14 +17,8 @@
 //!   that feature's `pass_data`. On a GPU it only enqueues the work.
 #pragma once
 
-#include <atomic>
-
 namespace lossfold::detail {
 
 struct executor_base {};
-
-//! Tells device memory from host memory. The first `device_executor` installs it, so that a program that
-//! never uses a GPU neither links nor starts the CUDA runtime.
-inline std::atomic<bool (*)(const void*)> is_device_memory{nullptr};
 
 }  // namespace lossfold::detail

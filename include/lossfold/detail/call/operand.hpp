@@ -7,7 +7,7 @@
 
 #include <lossfold/detail/core/accumulating.hpp>
 #include <lossfold/dual.hpp>
-#include <lossfold/view.hpp>
+#include <lossfold/iterators.hpp>
 
 namespace lossfold::detail {
 
@@ -105,7 +105,7 @@ auto view_of_mdspan(const Mdspan& array) {
 template <class T>
 auto as_operand(T& x) {
   using plain = std::remove_cv_t<T>;
-  if constexpr (is_view<plain> || has_coefficients<plain> ||
+  if constexpr (is_view<plain> || is_iterator_view<plain> || has_coefficients<plain> ||
                 (is_element<plain> && std::is_integral_v<plain>)) {
     return x;
   } else if constexpr (is_element<plain>) {
@@ -119,21 +119,21 @@ auto as_operand(T& x) {
   } else {
     static_assert(dependent_false<T>,
                   "lossfold: an operand must be a view, a span, an mdspan, a vector or a number; wrap a "
-                  "pointer as lossfold::view(pointer, size)");
+                  "pointer or an iterator as lossfold::view(first, size)");
   }
 }
 
 template <class T>
 auto as_input(T& x) {
   using operand = decltype(as_operand(x));
-  if constexpr (is_view<operand>) {
+  if constexpr (is_view<operand> || is_iterator_view<operand>) {
     using element = std::remove_const_t<typename operand::element_type>;
     static_assert(
         !accumulates<element>,
         "lossfold: accumulate marks a loss's output or derivative, as in with_grad(x, accumulate(dx))");
     static_assert(is_element<in_memory_t<element>>,
                   "lossfold: an input's elements must be float, double, float16, bfloat16, __half, "
-                  "__nv_bfloat16, bool or integers");
+                  "__nv_bfloat16, bool or integers; for a member of a struct, use lossfold::field");
   }
   return as_operand(x);
 }
@@ -142,14 +142,17 @@ auto as_input(T& x) {
 template <class T>
 auto as_plain_view(T& x) {
   using operand = decltype(as_operand(x));
-  static_assert(is_flat_view<operand> || is_strided_view<operand>,
-                "lossfold: parameters, linear and segments take plain arrays");
+  static_assert(
+      is_flat_view<operand> || is_strided_view<operand>,
+      "lossfold: parameters, linear, segments and field take plain arrays, not numbers or iterators");
   return as_operand(x);
 }
 
 template <class T>
 auto as_output(T& x) {
   using operand = decltype(as_operand(x));
+  static_assert(!is_iterator_view<operand>,
+                "lossfold: an output must be in memory; this iterator can only be an operand");
   static_assert(is_view<operand>,
                 "lossfold: an output must be an array; for one value pass lossfold::view(pointer, 1)");
   static_assert(!std::is_const_v<typename operand::element_type>,

@@ -58,6 +58,17 @@ const auto& input_of(const Argument& argument) {
   }
 }
 
+//! `request`, with `input` in place of its own.
+template <class Old, class Gradient, class Hessian, int Order, class Input>
+auto with_input(const differentiated<Old, Gradient, Hessian, Order>& request, const Input& input) {
+  return differentiated<Input, Gradient, Hessian, Order>{input, request.gradient, request.hessian};
+}
+
+template <class Old, class Input>
+auto with_input(const gradient_scale<Old>& /*request*/, const Input& input) {
+  return gradient_scale<Input>{input};
+}
+
 template <class Argument>
 using input_t = std::decay_t<decltype(input_of(std::declval<Argument>()))>;
 

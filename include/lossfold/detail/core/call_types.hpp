@@ -28,11 +28,13 @@ constexpr auto resolve([[maybe_unused]] const Request& request) {
   }
 }
 
-//! The type of a pass's source, a pointer or a number, for an argument that reaches the evaluator as a `T`.
+//! The type of a pass's source, for an argument that reaches the evaluator as a `T`: a pointer, `iterated`,
+//! or a number.
 template <class Argument, class T>
-using source_t =
-    stl::conditional_t<is_predictor<typename Argument::element>, const T*,
-                       stl::conditional_t<Argument::is_array, const typename Argument::number*, T>>;
+using source_t = stl::conditional_t<
+    is_predictor<typename Argument::element>, const T*,
+    stl::conditional_t<is_iterated<typename Argument::element>, typename Argument::element,
+                       stl::conditional_t<Argument::is_array, const typename Argument::number*, T>>>;
 
 //! `F` is the functor with its adaptors, and `Request` a reducer or a placeholder for one.
 template <class F, class Request, class Signature, class = typename Signature::variables,

@@ -13,6 +13,7 @@
 #include <lossfold/detail/core/accumulating.hpp>
 #include <lossfold/detail/core/accumulation.hpp>
 #include <lossfold/detail/core/element.hpp>
+#include <lossfold/detail/core/iterators.hpp>
 #include <lossfold/detail/core/port.hpp>
 
 namespace lossfold::detail {
@@ -152,8 +153,8 @@ using arrives_as =
     stl::conditional_t<(I < Operands::size), item_at_t<(I < Operands::size ? I : 0), Operands>, T>;
 
 //! `Evaluator` (evaluators.hpp) computes an element's channels from one value of each source. `Sources` is a
-//! `type_list` with a pointer or number type for each. A pass only refers to the functor, the reducer and the
-//! ports, so that in a kernel they stay in the kernel's parameters.
+//! `type_list` with a pointer, `iterated` or number type for each. A pass only refers to the functor, the
+//! reducer and the ports, so that in a kernel they stay in the kernel's parameters.
 template <class Evaluator, class Sources, class Sink>
 struct pass {
   using evaluator = Evaluator;
@@ -174,7 +175,18 @@ struct pass {
 
   template <int I>
   [[nodiscard]] LOSSFOLD_HD auto source() const {
-    return typed<typename Sources::template item<I>>(sink.ports[Sink::channel_count + I]);
+    return source<I>(sink.ports);
+  }
+
+  //! The same, from a copy of the ports in which some point elsewhere.
+  template <int I>
+  [[nodiscard]] LOSSFOLD_HD auto source([[maybe_unused]] const port* ports) const {
+    using type = typename Sources::template item<I>;
+    if constexpr (is_iterated<type>) {
+      return type{&at<I>(f.how.iterators), 0};
+    } else {
+      return typed<type>(ports[Sink::channel_count + I]);
+    }
   }
 
   //! Evaluates one element, given an `item` of each source.

@@ -2,7 +2,7 @@
 //! the functor accepts them.
 #pragma once
 
-#include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/core/iterators.hpp>
 
 namespace lossfold::detail {
 
@@ -38,6 +38,8 @@ template <class Element>
 struct stored<one_per_row<Element>> : stored<Element> {};
 template <class Element>
 struct stored<one_per_segment<Element>> : stored<Element> {};
+template <class Iterator>
+struct stored<iterated<Iterator>> : stored<typename iterated<Iterator>::value_type> {};
 template <class Matrix, class Coefficient>
 struct stored<predictor<Matrix, Coefficient>>
     : stored<stl::conditional_t<stl::is_same_v<Matrix, double> || stl::is_same_v<Coefficient, double>, double,

@@ -1,7 +1,7 @@
 //! The sizes of a pass's elements, from which each kernel chooses its tile.
 #pragma once
 
-#include <lossfold/detail/core/tuple.hpp>
+#include <lossfold/detail/core/iterators.hpp>
 
 namespace lossfold::detail {
 
@@ -10,6 +10,10 @@ template <class Source>
 inline constexpr int element_bytes = 0;
 template <class T>
 inline constexpr int element_bytes<T*> = sizeof(T);
+//! An iterator counts as a float, unless it gives doubles, so that it leaves arrays of floats their packets.
+template <class Iterator>
+inline constexpr int element_bytes<iterated<Iterator>> =
+    stl::is_same_v<typename iterated<Iterator>::value_type, double> ? sizeof(double) : sizeof(float);
 
 template <class Sources, class Destinations>
 struct sizes_of_arrays;

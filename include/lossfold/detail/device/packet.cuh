@@ -148,10 +148,7 @@ struct packet_cursor : scalar_cursor<Place> {
     }
   }
 
-  template <class Number>
-  static LOSSFOLD_DEVICE constant_tile<Number> load(int /*array*/, Number number) {
-    return {number};
-  }
+  using scalar_cursor<Place>::load;  // For numbers and iterators.
 
   template <class T>
   LOSSFOLD_DEVICE tile<T> load(int array, const T* data) const {

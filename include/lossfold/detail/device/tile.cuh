@@ -45,6 +45,11 @@ LOSSFOLD_DEVICE T load_element(const T* item) {
   }
 }
 
+template <bool WholeLine, class Iterator>
+LOSSFOLD_DEVICE auto load_element(const iterated<Iterator>& item) {
+  return *item;
+}
+
 //! Moves a tile one element at a time, for any alignment and stride.
 template <class Place>
 struct scalar_cursor : Place {
@@ -61,6 +66,16 @@ struct scalar_cursor : Place {
 
   template <class T>
   LOSSFOLD_DEVICE tile<T> load(int array, const T* data) const {
+    return load_elements<T>(array, data);
+  }
+
+  template <class Iterator>
+  LOSSFOLD_DEVICE auto load(int array, iterated<Iterator> data) const {
+    return load_elements<typename iterated<Iterator>::value_type>(array, data);
+  }
+
+  template <class T, class Pointer>
+  LOSSFOLD_DEVICE tile<T> load_elements(int array, Pointer data) const {
     tile<T> loaded{};
     if (this->is_uniform(array)) {
       const T only = *data;
@@ -68,11 +83,11 @@ struct scalar_cursor : Place {
       for (int i = 0; i < steps * slots; ++i) loaded.items[i / slots][i % slots] = only;
       return loaded;
     }
-    const T* first = data + this->origin(array);
+    Pointer first = data + this->origin(array);
     LOSSFOLD_UNROLL
     for (int step = 0; step < steps; ++step, first += this->step_stride(array)) {
       if (!this->has(step, 0)) break;
-      const T* item = first;
+      Pointer item = first;
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot, item += this->slot_stride(array)) {
         if (this->has(step, slot)) loaded.items[step][slot] = load_element<Place::reads_lines>(item);

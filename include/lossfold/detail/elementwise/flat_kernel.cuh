@@ -88,7 +88,8 @@ __global__ void __launch_bounds__(tuning::block_threads)
   }
 
   const int own = guarded_place::own_offset();
-  if constexpr (packed_place::slots > tuning::most_guarded_slots) {
+  if constexpr (packed_place::slots > tuning::most_guarded_slots ||
+                holds_iterators<typename Pass::functor_type>) {
 #pragma unroll 1
     for (; tile < (geometry.size - geometry.head) / tile_size; tile += gridDim.x) {
       const index_t first = geometry.head + tile * tile_size + own;

@@ -18,7 +18,9 @@ inline bool starts_packet(const loop_nest::array& array, index_t first, int slot
 inline flat_geometry plan_flat(const loop_nest& nest, tuning::tile shape) {
   const index_t size = nest.extents[0];
   const index_t tile = index_t{tuning::block_threads} * shape.steps * shape.slots;
-  const auto moves = [](const loop_nest::array& array) { return array.per_element && array.strides[0] != 0; };
+  const auto moves = [](const loop_nest::array& array) {
+    return array.per_element && !array.is_iterator && array.strides[0] != 0;
+  };
 
   // After the head, the last array starts a cache line. Packets need the others aligned there too.
   index_t head = 0;
@@ -27,7 +29,8 @@ inline flat_geometry plan_flat(const loop_nest& nest, tuning::tile shape) {
       head = static_cast<index_t>((0 - array.address) % tuning::cache_line_bytes) / array.element_size;
   }
   if (size - head < tile) return {size, 0, 0, ceil_div(size, tile)};
-  bool packets = true;
+  // Iterators are read one element at a time. Alone, they take the scalar path, whose accesses coalesce.
+  bool packets = std::any_of(nest.arrays.begin(), nest.arrays.end(), moves);
   for (const loop_nest::array& array : nest.arrays) {
     packets = packets && (!moves(array) || starts_packet(array, head, shape.slots));
   }

@@ -133,7 +133,7 @@ constexpr int find_column_source() {
   constexpr int operand = column_operand_of<innermost_t<typename Pass::functor_type>>;
   if constexpr (operand >= 0 && operand < Pass::source_count &&
                 stl::is_same_v<typename Pass::compute_type, float>) {
-    return element_bytes<typename Pass::source_types::template item<operand>> != 0 ? operand : -1;
+    return stl::is_pointer_v<typename Pass::source_types::template item<operand>> ? operand : -1;
   } else {
     return -1;
   }

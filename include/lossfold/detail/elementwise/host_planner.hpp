@@ -44,8 +44,8 @@ struct host_plan {
 inline bool is_transposed(const loop_nest::array& array, int along, int across) {
   const auto bytes = [&](int axis) { return std::abs(array.strides[axis]) * array.element_size; };
   const bool is_number = array.element_size <= 8 && (array.element_size & (array.element_size - 1)) == 0;
-  return array.per_element && is_number && bytes(along) >= host_cache_line && bytes(across) > 0 &&
-         bytes(across) < host_cache_line;
+  return array.per_element && !array.is_iterator && is_number && bytes(along) >= host_cache_line &&
+         bytes(across) > 0 && bytes(across) < host_cache_line;
 }
 
 //! Chooses the vector axis, which should be long, and a cross axis if one helps.

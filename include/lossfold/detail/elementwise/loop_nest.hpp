@@ -19,6 +19,7 @@ struct loop_nest {
     index_t strides[max_rank] = {};
     bool per_element = false;  //!< Whether it is read or stored at every element.
     bool stored = false;
+    bool is_iterator = false;  //!< If so, it has no address.
   };
 
   int rank = 0;                    //!< At least 1. Axis 0 is the innermost, with the smallest strides.
@@ -92,7 +93,8 @@ inline loop_nest make_loop_nest(const call_arrays& call, const dims& space, cons
              source.element_size,
              {},
              is_output ? pass.roles[i] == role::store : source.is_array(),
-             is_output && pass.roles[i] == role::store};
+             is_output && pass.roles[i] == role::store,
+             source.is_iterator};
     for (int axis = 0; axis < nest.rank; ++axis)
       array.strides[axis] = aligned_stride(source, axis, nest.rank);
   }

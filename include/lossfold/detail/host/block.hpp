@@ -50,6 +50,13 @@ LOSSFOLD_IN_LOOP inline const T* load_block(Source source, [[maybe_unused]] inde
   return copy;
 }
 
+template <class T, class Iterator>
+LOSSFOLD_IN_LOOP inline const T* load_block(iterated<Iterator> source, index_t offset, index_t stride,
+                                            int size, T* copy) {
+  for (int i = 0; i < size; ++i) copy[i] = convert<T>(source[offset + i * stride]);
+  return copy;
+}
+
 //! Writes `item_at(0)` to `item_at(size - 1)`. The compiler adds a vectorized loop for stride 1.
 template <class Destination, class ItemAt>
 LOSSFOLD_IN_LOOP inline void store_block(Destination destination, index_t offset, index_t stride, int size,
@@ -131,8 +138,8 @@ class block_evaluator<Pass, indices<Sources...>> {
   }
 
   template <int I>
-  LOSSFOLD_IN_LOOP static auto source(const place_type& place) {
-    return typed<typename Pass::source_types::template item<I>>(place.ports[first_source + I]);
+  LOSSFOLD_IN_LOOP auto source(const place_type& place) const {
+    return pass_.template source<I>(place.ports);
   }
 
   template <class Items>

@@ -17,8 +17,7 @@ class host_context {
   explicit host_context(int thread_limit) : thread_limit_(thread_limit) {}
 
   static void check_reachable(const layout& array) {
-    const auto probe = is_device_memory.load(std::memory_order_relaxed);
-    if (probe != nullptr && probe(array.data)) {
+    if (is_known_device_memory(array.data)) {
       reject(array.name, " is in GPU memory, which a host_executor cannot reach; use a device_executor");
     }
   }

@@ -29,6 +29,8 @@ layout absent_output() {
 //! A checked view of rank 1 or 2. A vector becomes one column.
 template <class View>
 matrix_ref<typename View::element_type> as_matrix(const View& array, const char* name) {
+  static_assert(!is_iterator_view<View>,
+                "lossfold: a kernel matrix's arrays must be in memory, not iterators");
   static_assert(!accumulates<typename View::element_type>,
                 "lossfold: a kernel matrix's calls cannot accumulate");
   const layout described = layout_of(array, {name});

@@ -92,6 +92,8 @@ LOSSFOLD_LOCAL auto submit_with_parameters(const Executor& executor, const Outpu
     using scale =
         std::conditional_t<call::scaled,
                            source_t<typename call::template argument<sizeof...(All) - 1>, double>, double>;
+    static_assert(!is_iterated<scale>,
+                  "lossfold: with parameters, grad_scale takes a number or an array, not an iterator");
     const parameter_writer<argument, count, bound::terms, result_type, scale> writer{
         sums, std::is_same_v<Request, as_mean>,
         static_cast<result_type*>(const_cast<void*>(arrays.outputs[0].data)), derivatives,

@@ -36,7 +36,8 @@ struct layout {
   index_t integer = 0;       //!< The exact value of a plain number that is an integer.
   unsigned char format = 0;  //!< See `port::format`.
   bool per_segment = false;
-  bool is_signed = false;  //!< For the offsets of `segments`: whether their type is signed.
+  bool is_signed = false;    //!< For the offsets of `segments`: whether their type is signed.
+  bool is_iterator = false;  //!< If so, it has a shape and strides, but no address.
 
   [[nodiscard]] layout plane(int i) const {
     return {name,         static_cast<const char*>(data) + i * plane_pitch * element_size,
@@ -46,6 +47,7 @@ struct layout {
 
   [[nodiscard]] bool is_array() const { return element_size != 0; }
   [[nodiscard]] bool has_elements() const { return is_array() && element_count(shape) != 0; }
+  [[nodiscard]] bool has_memory() const { return !is_iterator && has_elements(); }
   [[nodiscard]] std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(data); }
 };
 
@@ -76,7 +78,8 @@ LOSSFOLD_OUT_OF_LINE inline void check_layout(const layout& array) {
     if (extent < 0) reject(array.name, " has a negative size: shape ", array.shape);
   }
   if (!array.has_elements()) return;
-  if (array.data == nullptr) reject(array.name, " is a null pointer, but has shape ", array.shape);
+  if (array.data == nullptr && !array.is_iterator)
+    reject(array.name, " is a null pointer, but has shape ", array.shape);
   if (array.address() % array.alignment != 0) {
     reject(array.name, " is at ", array.data, ", which is not aligned to its element type");
   }

@@ -91,7 +91,7 @@ LOSSFOLD_SELDOM_RUN inline bool walks_meet(const layout& a, const layout& b, ind
 
 //! Whether a byte belongs to both arrays.
 LOSSFOLD_OUT_OF_LINE inline bool overlap(const layout& a, const layout& b) {
-  if (!a.has_elements() || !b.has_elements()) return false;
+  if (!a.has_memory() || !b.has_memory()) return false;
   const byte_range of_a(a);
   const byte_range of_b(b);
   const auto gap = static_cast<index_t>(of_b.highest - of_a.lowest);

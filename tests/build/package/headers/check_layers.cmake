@@ -8,7 +8,7 @@ cmake_minimum_required(VERSION 3.25)
 # A header is in the layer that matches the longest start of its path.
 set(layers
     # What the features share.
-    "(config|float16|values|error|view)\\.hpp"
+    "(config|float16|values|error|view|iterators)\\.hpp"
     "detail/user_code\\.hpp"
     "detail/autodiff/"
     "dual\\.hpp"
@@ -16,7 +16,7 @@ set(layers
     "math(/|\\.hpp)"
     "reducers\\.hpp"
     "detail/core/"
-    "adaptors\\.hpp"
+    "(adaptors|thread_scope)\\.hpp"
     "detail/plan/"
     "detail/call/"
     "detail/(device|host)/"
