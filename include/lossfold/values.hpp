@@ -50,17 +50,12 @@ namespace detail {
 template <class T>
 struct converted_to;
 
-template <bool AreAlike, class First, class... Rest>
+// The test is no template argument, since nvcc would repeat it in the host's code, where GCC rejects it.
+template <class First, class... Rest>
 struct deduced_item {
-  using type = First;
+  using common = stl::common_type_t<First, Rest...>;
+  using type = stl::conditional_t<(stl::is_same_v<First, Rest> && ...), First, converted_to<common>>;
 };
-template <class First, class... Rest>
-struct deduced_item<false, First, Rest...> {
-  using type = converted_to<stl::common_type_t<First, Rest...>>;
-};
-
-template <class First, class... Rest>
-using deduced_item_t = typename deduced_item<(stl::is_same_v<First, Rest> && ...), First, Rest...>::type;
 
 }  // namespace detail
 
@@ -74,7 +69,8 @@ struct values<detail::converted_to<T>, N> : values<T, N> {
 };
 
 template <class T, class... Rest>
-values(T, Rest...) -> values<detail::deduced_item_t<T, Rest...>, 1 + static_cast<int>(sizeof...(Rest))>;
+values(T, Rest...)
+    -> values<typename detail::deduced_item<T, Rest...>::type, 1 + static_cast<int>(sizeof...(Rest))>;
 
 namespace detail {
 
