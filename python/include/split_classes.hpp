@@ -24,7 +24,8 @@ struct rank_statistics {
     return detail::with_final_logits(logits, scale, cap, [&](const auto& z) {
       const bool has_label = label >= 0 && label < z.size();
       const auto logit = z[label];
-      const auto others = detail::logsumexp_of_others(z, label);
+      const auto others = lossfold::split_logsumexp(
+          lossfold::select(lossfold::index(z) == label, -detail::scalar::infinity<T>(), z));
       const auto largest = has_label ? detail::raised(others.largest, value_of(logit)) : others.largest;
       auto total = detail::optional_term(of_others, detail::below(others.largest, largest) + others.excess) +
                    detail::optional_term(of_logit, lossfold::select(has_label, logit, 0)) +

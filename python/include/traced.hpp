@@ -121,13 +121,13 @@ struct snap {
   }
 };
 
-//! Computes `p log(p)` from `log(p)`. Saturating turns a masked class's NaN into zero, and is free on a GPU.
+//! Computes `p log(p)` from `log(p)`. It is zero for a masked class.
 //! The derivative leaves out `p`, which sums to a constant over a softmax.
 struct times_exponential {
   template <class R, class A>
   static LOSSFOLD_HD A apply(const A& logarithm) {
     const R power = detail::quick_exp(value_of(logarithm));
-    const R product = -detail::saturated(power * -value_of(logarithm));
+    const R product = power * detail::raised(detail::stl::numeric_limits<R>::lowest(), value_of(logarithm));
     return detail::chain({product, {product}, {}}, logarithm);
   }
 };

@@ -51,6 +51,8 @@ _KINDS = {
     "i": call.LABEL,
 }
 _REDUCTIONS = (call.NONE, call.MEAN, call.SUM)
+# The options that losses have gained since 0.2, after their others, with the values that they had then.
+_ADDED_OPTIONS = {"entropy": (1.0,), "log_probability": (1.0,), "jensen_shannon": (0.5,)}
 _LINKS = ("log", "identity", "softplus")
 _CONSTANTS = ("none", "stirling", "exact", "deviance")
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
@@ -358,7 +360,7 @@ def _from_0_2(
         functor, options = traced.functor, traced.options
     else:
         functor = _functor(name, cpp_type, letters, source)
-        options = () if cpp_type == "cross_entropy<false>" else options
+        options = () if cpp_type == "cross_entropy<false>" else (*options, *_ADDED_OPTIONS.get(cpp_type, ()))
     return ops.packed(
         Recipe(functor, tuple(options), _REDUCTIONS[reduction], tuple(dims), *other_fields), arrays, dtype
     )

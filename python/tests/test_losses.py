@@ -178,9 +178,9 @@ def divergence(x, y):
     return (y.softmax(-1) * (y.log_softmax(-1) - x.log_softmax(-1))).sum(-1)
 
 
-def jensen_shannon(x, y):
-    middle = (x.softmax(-1) + y.softmax(-1)).log()
-    return (divergence(middle, x) + divergence(middle, y)) / 2
+def jensen_shannon(x, y, beta):
+    middle = ((1 - beta) * x.softmax(-1) + beta * y.softmax(-1)).log()
+    return (1 - beta) * divergence(middle, x) + beta * divergence(middle, y)
 
 
 # Of two arrays between 0 and 1: the keywords, and the mean by another route.
@@ -202,7 +202,10 @@ OTHERS = {
     "tweedie_deviance_loss": ({"power": 1.3}, lambda x, y: tweedie(x, y, 1.3).mean()),
     "forward_kl": ({"temperature": 0.2}, lambda x, y: divergence(5 * x, 5 * y).mean()),
     "reverse_kl": ({"temperature": 0.2}, lambda x, y: divergence(5 * y, 5 * x).mean()),
-    "jensen_shannon": ({"temperature": 0.2}, lambda x, y: jensen_shannon(5 * x, 5 * y).mean()),
+    "jensen_shannon": (
+        {"temperature": 0.2, "beta": 0.3},
+        lambda x, y: jensen_shannon(5 * x, 5 * y, 0.3).mean(),
+    ),
     "cosine_distance": ({}, lambda x, y: 1 - F.cosine_similarity(x, y).mean()),
     "pearson_distance": (
         {"axis": 0},
@@ -241,6 +244,26 @@ def test_the_remaining_losses(device):
     assert_matches(
         lossfold.entropy, lambda x: torch.distributions.Categorical(logits=x).entropy().mean(), [x]
     )
+    assert_matches(
+        partial(lossfold.log_probability, temperature=0.7),
+        lambda x, y: -F.cross_entropy(x / 0.7, y),
+        [x, labels],
+    )
+    assert_matches(
+        partial(lossfold.entropy, temperature=3),
+        lambda x: torch.distributions.Categorical(logits=x / 3).entropy().mean(),
+        [x],
+    )
+
+
+@pytest.mark.slow
+def test_the_ends_of_jensen_shannons_beta_are_the_kl_divergences(device):
+    x, y = torch.rand(2, 7, 33, device=device).unbind()
+    inputs = [x.requires_grad_(), y]
+    assert_matches(partial(lossfold.jensen_shannon, beta=0), lambda x, y: divergence(x, y).mean(), inputs)
+    assert_matches(partial(lossfold.jensen_shannon, beta=1), lambda x, y: divergence(y, x).mean(), inputs)
+    with pytest.raises(ValueError, match="beta"):
+        lossfold.jensen_shannon(x, y, beta=1.5)
 
 
 def test_cross_entropys_further_options(device):

@@ -239,7 +239,7 @@ def test_an_exported_graph_holds_descriptions_and_no_cpp():
     }
     assert huber == {**library, "library": "huber_loss", "option_operands": ["delta"]}
     assert custom == {"version": 1, "expression": "x * y", "arguments": ["x", "y"]}
-    assert entropy == {**library, "library": "entropy", "options": []}
+    assert entropy == {**library, "library": "entropy", "options": ["temperature"]}
     assert [step["detail"] for step in traced["steps"] if step["op"] == "loss"] == [huber]
     assert not any(mark in text for text in descriptions() for mark in ("::", ";", "#"))
 

@@ -88,7 +88,7 @@ TEST_CASE("cross-entropy's options match the definition, for labels and for prob
   exact_row one_hot(classes);
   one_hot[5] = 1;
   for (const cross_entropy_options& options :
-       {cross_entropy_options{}, {0.1, 0.7, 0, 0.01}, {0.25, 2, 3, 0.1}}) {
+       {cross_entropy_options{}, {0.1, 0.7, 0, 0.01}, {0.25, 2, 3, 0.1}, {0, 9, 64, 0}, {0, 1, 1e4, 0}}) {
     check_definition(
         [&](const exact_row& x) {
           return entropy_definition(options, x, exact(weights), one_hot, weights[5]);
@@ -131,14 +131,17 @@ TEST_CASE("with class weights a mean divides by the labels' weights") {
 }
 
 TEST_CASE("a label's log-probability and the entropy match their definitions") {
-  check_definition([](const exact_row& x) { return exact_log_softmax(x)[7]; }, log_probability{}, 7);
-  check_definition(
-      [](const exact_row& x) {
-        long double total = 0;
-        for (const long double item : exact_log_softmax(x)) total -= std::exp(item) * item;
-        return total;
-      },
-      entropy{});
+  for (const double temperature : {1.0, 0.7}) {
+    check_definition([&](const exact_row& x) { return exact_log_softmax(x, temperature)[7]; },
+                     log_probability{temperature}, 7);
+    check_definition(
+        [&](const exact_row& x) {
+          long double total = 0;
+          for (const long double item : exact_log_softmax(x, temperature)) total -= std::exp(item) * item;
+          return total;
+        },
+        entropy{temperature});
+  }
   check_row(of_one_row(entropy{}, {-inf, 3, 3}), std::log(2.0), {0, 0, 0});
 }
 
@@ -155,15 +158,18 @@ TEST_CASE("the divergences match their definitions, and survive classes of no pr
                    forward_kl{1.5}, teacher);
   check_definition([&](const exact_row& x) { return exact_kl(exact_log_softmax(x, 1.5), log_q); },
                    reverse_kl{1.5}, teacher);
-  check_definition(
-      [&](const exact_row& x) {
-        const exact_row log_p = exact_log_softmax(x, 1.5);
-        exact_row log_m;
-        for (index_t i = 0; i < classes; ++i)
-          log_m.push_back(std::log((std::exp(log_p[i]) + std::exp(log_q[i])) / 2));
-        return (exact_kl(log_p, log_m) + exact_kl(log_q, log_m)) / 2;
-      },
-      jensen_shannon{1.5}, teacher);
+  for (const double beta : {0.5, 0.1}) {
+    check_definition(
+        [&](const exact_row& x) {
+          const exact_row log_p = exact_log_softmax(x, 1.5);
+          exact_row log_m;
+          for (index_t i = 0; i < classes; ++i)
+            log_m.push_back(std::log((1 - beta) * std::exp(log_p[i]) + beta * std::exp(log_q[i])));
+          return (1 - beta) * exact_kl(log_p, log_m) + beta * exact_kl(log_q, log_m);
+        },
+        jensen_shannon{1.5, beta}, teacher);
+  }
+  CHECK_REJECTED("beta must be finite and strictly between 0 and 1", jensen_shannon{1, 0});
 
   for (const double low : {-130.0, -inf}) {
     check_row(of_one_row(jensen_shannon{}, {1, 0, low}, array<>{0, 2, low - 10}), 0.208125615,

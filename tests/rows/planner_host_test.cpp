@@ -34,14 +34,15 @@ TEST_CASE("every plan of the row kernel covers its rows and fits the GPU, and ev
           const detail::row_geometry plan = planner.best();
           const bool is_grid = plan.kind == detail::team_kind::grid;
           INFO(count << " rows of " << length << " along axis " << axis);
-          const index_t held = index_t{plan.staged} / plan.teams() * plan.blocks;
-          REQUIRE((plan.kind == detail::team_kind::interleaved ||
-                   plan.chunks * held >= length + plan.alignment - 1));
+          const index_t reached = plan.kind == detail::team_kind::solo
+                                      ? plan.staged / plan.teams()
+                                      : index_t{plan.steps} * traits.slots * plan.lanes() * plan.blocks;
+          REQUIRE((plan.kind == detail::team_kind::interleaved || reached >= length + plan.alignment - 1));
           REQUIRE(planner.shared_bytes(plan) <= limits.staging_bytes);
           REQUIRE(planner.grid(plan) % plan.blocks == 0);
           REQUIRE((is_grid ? planner.grid(plan) <= limits.resident_blocks : plan.blocks <= cluster_blocks));
           if (count <= 5 && length > 1 << 24) REQUIRE(planner.grid(plan) > limits.resident_blocks * 3 / 4);
-          seen.insert({plan.kind, plan.chunks > 1});
+          seen.insert({plan.kind, plan.held < plan.steps});
         }
       }
     }

@@ -1,35 +1,11 @@
 //! Row losses of one categorical distribution, which is given by its logits.
 #pragma once
 
-#include <lossfold/detail/losses/row_guards.hpp>
+#include <lossfold/detail/losses/soft_cap.hpp>
+#include <lossfold/detail/losses/tempered.hpp>
 
 namespace lossfold {
 namespace detail {
-
-//! A label's logit, and the logsumexp of the other logits. The loss is the softplus of their difference.
-//! `logsumexp(logits) - logit` would cancel, and lose the loss and the gradient of a confident row.
-template <class Number>
-struct label_odds {
-  Number logit;
-  Number others;
-  Number loss;  //!< `-log_softmax(logits)[label]`
-};
-
-//! The `split_logsumexp` of all logits but the label's.
-template <class Logits, class Label>
-LOSSFOLD_HD auto logsumexp_of_others(const Logits& logits, Label label) {
-  using T = typename Logits::context_type::compute_type;
-  return lossfold::split_logsumexp(
-      lossfold::select(lossfold::index(logits) == label, -scalar::infinity<T>(), logits));
-}
-
-template <class Logits, class Label>
-LOSSFOLD_HD auto odds_of(const Logits& logits, Label label) {
-  const auto logit = logits[label];
-  const auto others = logsumexp_of_others(logits, label);
-  return label_odds<stl::remove_const_t<decltype(logit)>>{
-      logit, others.excess + others.largest, lossfold::softplus((others.largest - logit) + others.excess)};
-}
 
 //! Stands in for class weights where a call has none.
 struct equal_weights {
@@ -39,16 +15,28 @@ struct equal_weights {
   }
 };
 
-//! `-p log p`, of `log p`. The gradient leaves out the term `-p`, which contributes zero through a softmax.
-struct entropy_term {
-  template <class T>
-  LOSSFOLD_HD T operator()(T log_p) const {
-    return lossfold::select(is_masked(log_p), 0, -quick_exp(log_p) * log_p);
-  }
+struct log_probability_formula {
+  static constexpr int reductions = 2;
 
-  template <class T>
-  LOSSFOLD_HD values<T, 1> gradient(T log_p) const {
-    return {(*this)(log_p)};
+  template <class Factor, class Logits, class Label>
+  static LOSSFOLD_HD auto of(const Factor& inverse, const Logits& logits, Label label) {
+    return lossfold::sweep(lossfold::softmax_of(scale_logits(logits, inverse)), lossfold::log_p_at(label))
+        .template get<1>();
+  }
+};
+
+struct entropy_formula {
+  static constexpr int reductions = 2;
+
+  template <class Factor, class Logits>
+  static LOSSFOLD_HD auto of(const Factor& inverse, const Logits& logits) {
+    using T = typename Logits::context_type::compute_type;
+    const auto [p] = lossfold::sweep(lossfold::softmax_of(scale_logits(logits, inverse), lossfold::log_p()));
+    const auto total = 0 - p.mean[0];
+    // No term is negative, so only the upper bound needs a clamp. Rows far below it skip the logarithm.
+    const auto classes = static_cast<T>(logits.size());
+    if (quick_exp(value_of(total)) <= classes * T(0.999)) return total;
+    return within_range(total, rounded_down(lossfold::log(lossfold::max(classes, 1))));
   }
 };
 
@@ -68,15 +56,6 @@ LOSSFOLD_HD Number label_terms(const Smoothing& smoothing, const ZLoss& z_loss, 
   return (1 - smoothing) * loss + z_penalty(z_loss, log_total);
 }
 
-//! Returns `use(logits)` for the logits after scaling and, unless `cap` is zero, soft capping. The two cases
-//! have different types, hence the callback.
-template <class Logits, class Scale, class Cap, class Use>
-LOSSFOLD_HD auto with_final_logits(const Logits& logits, const Scale& scale, const Cap& cap, const Use& use) {
-  const auto scaled = scale_logits(logits, scale);
-  if (cap != 0) return use(cap * lossfold::tanh(scale_logits(scaled, 1 / cap)));
-  return use(scaled);
-}
-
 }  // namespace detail
 
 //! `logit_scale` is positive, `label_smoothing` is from 0 to 1, and the others are at least 0.
@@ -93,7 +72,7 @@ struct cross_entropy_options {
 template <bool HasOptions = false>
 class cross_entropy {
  public:
-  static constexpr int reductions = HasOptions ? 12 : 4;
+  static constexpr int reductions = HasOptions ? 6 : 4;
 
   cross_entropy() = default;
 
@@ -152,14 +131,13 @@ class cross_entropy {
     }
   }
 
-  //! The sum of the weights, and the weighted sum of `row`.
-  template <class Row, class Weights>
-  static LOSSFOLD_HD auto weighted_sum(const Row& row, [[maybe_unused]] const Weights& weights) {
+  //! The sweep's part for the sum of the log-probabilities, each times its class's weight.
+  template <class Weights>
+  static LOSSFOLD_HD auto all_log_p([[maybe_unused]] const Weights& weights) {
     if constexpr (detail::is_row<Weights>) {
-      return lossfold::sums(weights, lossfold::map(detail::weighted_logarithm{}, weights, row));
+      return lossfold::log_p(weights);
     } else {
-      const auto total = lossfold::sum(row);
-      return values{decltype(total)(row.size()), total};
+      return lossfold::log_p();
     }
   }
 
@@ -169,19 +147,16 @@ class cross_entropy {
   static LOSSFOLD_HD auto of_final([[maybe_unused]] const Smoothing& smoothing,
                                    [[maybe_unused]] const ZLoss& z_loss, const Logits& logits,
                                    const Weights& class_weights, Label label) {
-    const auto odds = detail::odds_of(logits, label);
-    auto weight = decltype(odds.loss)(class_weights[label]);
+    const auto weight = class_weights[label];
     if constexpr (HasOptions) {
       using T = typename Logits::context_type::compute_type;
-      const auto loss = weight * detail::label_terms(smoothing, z_loss, odds.loss,
-                                                     lossfold::logaddexp(odds.logit, odds.others));
-      if (!detail::is_dual<Smoothing> && smoothing == 0) return loss;
-      const auto spread = weighted_sum(logits - odds.logit, class_weights);
-      const auto uniform =
-          lossfold::select(detail::is_finite(odds.loss), spread[0] * odds.loss - spread[1], odds.loss);
-      return loss + detail::optional_term(smoothing / static_cast<T>(logits.size()), uniform);
+      const auto [p, of_label, of_all] =
+          lossfold::sweep(lossfold::softmax_of(logits), lossfold::log_p_at(label), all_log_p(class_weights));
+      return weight * detail::label_terms(smoothing, z_loss, 0 - of_label, p.logsumexp) -
+             detail::optional_term(smoothing / static_cast<T>(logits.size()), of_all);
     } else {
-      return weight * odds.loss;
+      return weight *
+             (0 - lossfold::sweep(lossfold::softmax_of(logits), lossfold::log_p_at(label)).template get<1>());
     }
   }
 
@@ -191,21 +166,19 @@ class cross_entropy {
   static LOSSFOLD_HD auto of_final([[maybe_unused]] const Smoothing& smoothing,
                                    [[maybe_unused]] const ZLoss& z_loss, const Logits& logits,
                                    const Weights& class_weights, const Target& probabilities) {
-    const auto total = lossfold::split_logsumexp(logits);
     const auto against = [&](const auto& target) {
-      const auto log_p = lossfold::log_softmax(logits, total);
       if constexpr (detail::is_row<Weights>) {
-        return -lossfold::sum(lossfold::map(detail::weighted_logarithm{}, target * class_weights, log_p));
+        return lossfold::sweep(lossfold::softmax_of(logits), lossfold::log_p(target * class_weights));
       } else {
-        return -lossfold::sum(lossfold::map(detail::weighted_logarithm{}, target, log_p));
+        return lossfold::sweep(lossfold::softmax_of(logits), lossfold::log_p(target));
       }
     };
     if constexpr (HasOptions) {
-      const auto floor = smoothing / static_cast<decltype(total.largest)>(logits.size());
-      return against(probabilities * (1 - smoothing) + floor) +
-             detail::z_penalty(z_loss, total.excess + total.largest);
+      const auto even = smoothing / static_cast<typename Logits::context_type::compute_type>(logits.size());
+      const auto [p, total] = against(probabilities * (1 - smoothing) + even);
+      return detail::z_penalty(z_loss, p.logsumexp) - total;
     } else {
-      return against(probabilities);
+      return 0 - against(probabilities).template get<1>();
     }
   }
 
@@ -217,29 +190,11 @@ class cross_entropy {
 
 cross_entropy(const cross_entropy_options&) -> cross_entropy<true>;
 
-//! `log_softmax(logits)[label]`. It takes `(logits, label)`.
-struct log_probability {
-  static constexpr int reductions = 2;
+//! `log_softmax(logits / temperature)[label]`. It takes `(logits, label)`. The constructor takes the
+//! temperature, which is positive and 1 by default.
+using log_probability = detail::tempered<detail::log_probability_formula>;
 
-  template <class Logits, class Label>
-  LOSSFOLD_HD auto operator()(Logits logits, Label label) const {
-    return -detail::odds_of(logits, label).loss;
-  }
-};
-
-//! The entropy of `softmax(logits)`, in nats.
-struct entropy {
-  static constexpr int reductions = 2;
-
-  template <class Logits>
-  LOSSFOLD_HD auto operator()(Logits logits) const {
-    using T = typename Logits::context_type::compute_type;
-    const auto total = lossfold::sum(lossfold::map(detail::entropy_term{}, lossfold::log_softmax(logits)));
-    // No term is negative, so only the upper bound needs a clamp. Rows far below it skip the logarithm.
-    const auto classes = static_cast<T>(logits.size());
-    if (detail::quick_exp(value_of(total)) <= classes * T(0.999)) return total;
-    return detail::within_range(total, detail::rounded_down(lossfold::log(lossfold::max(classes, 1))));
-  }
-};
+//! The entropy of `softmax(logits / temperature)`, in nats.
+using entropy = detail::tempered<detail::entropy_formula>;
 
 }  // namespace lossfold

@@ -4,16 +4,46 @@
 #pragma once
 
 #include <lossfold/detail/losses/divergence.hpp>
+#include <lossfold/detail/losses/tempered.hpp>
 
 namespace lossfold {
 
 //! KL(teacher || student), the loss of distillation.
-using forward_kl = detail::divergence<detail::kl_term>;
+using forward_kl = detail::tempered<detail::kl_formula<false>>;
 
 //! KL(student || teacher).
-using reverse_kl = detail::divergence<detail::reverse_kl_term>;
+using reverse_kl = detail::tempered<detail::kl_formula<true>>;
 
-//! (KL(student || m) + KL(teacher || m)) / 2, where m is the mean of the two distributions.
-using jensen_shannon = detail::divergence<detail::jensen_shannon_term>;
+//! `(1 - beta) KL(student || m) + beta KL(teacher || m)`, where `m = (1 - beta) student + beta teacher`.
+//! `beta` lies strictly between 0 and 1. Divided by `beta`, the loss tends to `forward_kl` as `beta` tends
+//! to 0; divided by `1 - beta`, it tends to `reverse_kl` as `beta` tends to 1.
+class jensen_shannon {
+ public:
+  static constexpr int reductions = 3;
+
+  jensen_shannon() = default;
+  LOSSFOLD_HD explicit jensen_shannon(double temperature, double beta = 0.5)
+      : inverse_(1 / detail::checked_option<domains, 0>("the temperature", temperature).as<double>()),
+        beta_(detail::checked_option<domains, 1>("jensen_shannon's beta", beta)) {}
+
+  template <class Student, class Teacher>
+  LOSSFOLD_HD auto operator()(Student student, Teacher teacher) const {
+    using T = typename Student::context_type::compute_type;
+    return detail::jensen_shannon_of(inverse_.as<T>(), beta_.as<T>(), student, teacher);
+  }
+
+ private:
+  friend class detail::options_first<jensen_shannon>;
+  using domains = detail::type_list<detail::domain::positive, detail::domain::inside_zero_to_one>;
+
+  template <class Temperature, class Beta, class Student, class Teacher>
+  static LOSSFOLD_HD auto of(const Temperature& temperature, const Beta& beta, const Student& student,
+                             const Teacher& teacher) {
+    return detail::jensen_shannon_of(1 / temperature, beta, student, teacher);
+  }
+
+  detail::option_value inverse_{1};
+  detail::option_value beta_{0.5};
+};
 
 }  // namespace lossfold

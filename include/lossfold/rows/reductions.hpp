@@ -1,15 +1,23 @@
 //! Reductions of a row to a number, which later formulas may use, and the softmax functions. Each reduction
-//! is one sweep over the row, and propagates NaN.
+//! is a `sweep` of its own, and propagates NaN.
 #pragma once
 
 #include <lossfold/rows/elementwise.hpp>
+#include <lossfold/rows/sweep.hpp>
 
 namespace lossfold {
 
 //! The sums of several rows, as `values`, from one sweep.
 template <class Context, class... Formulas>
 LOSSFOLD_HD auto sums(const detail::lazy_row<Context, Formulas>&... rows) {
-  return detail::context_of(rows...)->sums(detail::make_indices<sizeof...(Formulas)>{}, rows.formula...);
+  using number = typename Context::number;
+  constexpr int none = detail::no_softmax;
+  const auto found = detail::context_of(rows...)->sweep(
+      detail::tuple_of(detail::sum_item<number, none, none, none>(rows.formula, detail::tuple<>{})...));
+  values<number, sizeof...(Formulas)> totals;
+  LOSSFOLD_UNROLL
+  for (int i = 0; i < int{sizeof...(Formulas)}; ++i) totals[i] = found[i].number;
+  return totals;
 }
 
 template <class Context, class Formula>
@@ -25,7 +33,7 @@ LOSSFOLD_HD auto mean(const detail::lazy_row<Context, Formula>& row) {
 //! The greatest element. If several are equal, the first gets the derivative.
 template <class Context, class Formula>
 LOSSFOLD_HD auto max(const detail::lazy_row<Context, Formula>& row) {
-  return row.context->greatest(row.formula);
+  return lossfold::sweep(lossfold::max_of(row)).template get<0>().value;
 }
 
 //! The least element. If several are equal, the first gets the derivative.
@@ -34,12 +42,26 @@ LOSSFOLD_HD auto min(const detail::lazy_row<Context, Formula>& row) {
   return -lossfold::max(-row);
 }
 
+//! The index of the first greatest element, or of the first NaN. It is -1 for an empty row.
+template <class Context, class Formula>
+LOSSFOLD_HD index_t argmax(const detail::lazy_row<Context, Formula>& row) {
+  return lossfold::sweep(lossfold::max_of(row)).template get<0>().index;
+}
+
+//! The index of the first least element, or of the first NaN. It is -1 for an empty row.
+template <class Context, class Formula>
+LOSSFOLD_HD index_t argmin(const detail::lazy_row<Context, Formula>& row) {
+  return lossfold::argmax(-row);
+}
+
 //! `logsumexp(row)` as the sum of two members. `largest` is the greatest element, as a constant, and `excess`
 //! has the derivatives of the whole. Subtract `largest` from a logit first: an offset that all logits share
 //! then cancels exactly.
 template <class Context, class Formula>
 LOSSFOLD_HD auto split_logsumexp(const detail::lazy_row<Context, Formula>& row) {
-  return row.context->logsumexp(row.formula);
+  using number = typename Context::number;
+  const auto found = row.context->sweep(detail::tuple_of(detail::softmax_item<number, 0>(row.formula)));
+  return detail::split_sum<number>{found[0].saved[1], found[0].number};
 }
 
 //! `log(sum(exp(row)))`, in one sweep and without overflow.
@@ -92,6 +114,8 @@ LOSSFOLD_HD auto softmax(const detail::lazy_row<Context, Formula>& row) {
     return number;                                                                                    \
   }
 
+LOSSFOLD_NEEDS_A_ROW(argmax)
+LOSSFOLD_NEEDS_A_ROW(argmin)
 LOSSFOLD_NEEDS_A_ROW(index)
 LOSSFOLD_NEEDS_A_ROW(log_softmax)
 LOSSFOLD_NEEDS_A_ROW(logsumexp)
@@ -99,6 +123,7 @@ LOSSFOLD_NEEDS_A_ROW(max)
 LOSSFOLD_NEEDS_A_ROW(mean)
 LOSSFOLD_NEEDS_A_ROW(min)
 LOSSFOLD_NEEDS_A_ROW(softmax)
+LOSSFOLD_NEEDS_A_ROW(softmax_of)
 LOSSFOLD_NEEDS_A_ROW(split_logsumexp)
 LOSSFOLD_NEEDS_A_ROW(sum)
 

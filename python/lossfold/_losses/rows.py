@@ -163,7 +163,7 @@ def poisson_multinomial_loss(
     )
 
 
-_LOG_PROBABILITY = library_functor("log_probability", "log_probability", (ROW, LABEL))
+_LOG_PROBABILITY = library_functor("log_probability", "log_probability", (ROW, LABEL), ("temperature",))
 
 
 @Loss
@@ -171,24 +171,31 @@ def log_probability(
     logits: Array,
     label: Array,
     *,
+    temperature: Option = 1.0,
     ignore_index: int = -100,
     axis: int = -1,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """`log_softmax(logits)[label]`. Rows whose label is `ignore_index` are dropped."""
-    return describe(
-        _LOG_PROBABILITY, (logits, label), (), reduction, axis, operator.index(ignore_index), **keywords
-    )
+    """`log_softmax(logits / temperature)[label]`. Rows whose label is `ignore_index` are dropped."""
+    ignored = operator.index(ignore_index)
+    return describe(_LOG_PROBABILITY, (logits, label), (temperature,), reduction, axis, ignored, **keywords)
 
 
-_ENTROPY = library_functor("entropy", "entropy", (ROW,))
+_ENTROPY = library_functor("entropy", "entropy", (ROW,), ("temperature",))
 
 
 @Loss
-def entropy(logits: Array, *, axis: int = -1, reduction: str = "mean", **keywords: Unpack[Keywords]) -> Call:
-    """The entropy of `softmax(logits)`, in nats."""
-    return describe(_ENTROPY, (logits,), (), reduction, axis, **keywords)
+def entropy(
+    logits: Array,
+    *,
+    temperature: Option = 1.0,
+    axis: int = -1,
+    reduction: str = "mean",
+    **keywords: Unpack[Keywords],
+) -> Call:
+    """The entropy of `softmax(logits / temperature)`, in nats."""
+    return describe(_ENTROPY, (logits,), (temperature,), reduction, axis, **keywords)
 
 
 _FORWARD_KL = library_functor("forward_kl", "forward_kl", (ROW, ROW), ("temperature",))
@@ -225,7 +232,7 @@ def reverse_kl(
     return describe(_REVERSE_KL, (student, teacher), (temperature,), reduction, axis, **keywords)
 
 
-_JENSEN_SHANNON = library_functor("jensen_shannon", "jensen_shannon", (ROW, ROW), ("temperature",))
+_JENSEN_SHANNON = library_functor("jensen_shannon", "jensen_shannon", (ROW, ROW), ("temperature", "beta"))
 
 
 @Loss
@@ -234,12 +241,20 @@ def jensen_shannon(
     teacher: Array,
     *,
     temperature: Option = 1.0,
+    beta: Option = 0.5,
     axis: int = -1,
     reduction: str = "mean",
     **keywords: Unpack[Keywords],
 ) -> Call:
-    """The Jensen-Shannon divergence of two distributions, each `softmax(logits / temperature)`."""
-    return describe(_JENSEN_SHANNON, (student, teacher), (temperature,), reduction, axis, **keywords)
+    """`(1 - beta) KL(student || m) + beta KL(teacher || m)`, for `m = (1 - beta) student + beta teacher`.
+
+    Each distribution is `softmax(logits / temperature)`. As trainers expect, the number 0 for `beta` gives
+    `forward_kl`, and the number 1 `reverse_kl`.
+    """
+    if are_numbers((beta,)) and (beta == 0 or beta == 1):
+        functor = _FORWARD_KL if beta == 0 else _REVERSE_KL
+        return describe(functor, (student, teacher), (temperature,), reduction, axis, **keywords)
+    return describe(_JENSEN_SHANNON, (student, teacher), (temperature, beta), reduction, axis, **keywords)
 
 
 _COSINE_DISTANCE = library_functor("cosine_distance", "cosine_distance", (ROW, ROW), ("eps",))

@@ -59,7 +59,7 @@ TEST_CASE("every card runs a row loss of any number of operands", "[cards]") {
             INFO(operands << " operands of " << count << " rows of " << length << ", way " << way);
             const detail::row_geometry plan = loss.run(gpu, count, length, way % 2, way >= 2);
             const index_t held = index_t{plan.staged} / plan.teams() * plan.blocks;
-            REQUIRE((plan.kind == detail::team_kind::interleaved || plan.chunks * held >= length));
+            REQUIRE((plan.kind == detail::team_kind::interleaved || held * plan.steps >= length * plan.held));
             // Interleaved teams can sum a gradient over rows only if compiled for many operands.
             REQUIRE((plan.kind != detail::team_kind::interleaved || way < 2 || operands > 8));
           }
@@ -69,7 +69,7 @@ TEST_CASE("every card runs a row loss of any number of operands", "[cards]") {
   });
 }
 
-TEST_CASE("a vocabulary's row is read once, and a strided one is shared, whatever the code's age",
+TEST_CASE("a vocabulary's row is read about once, and a strided one is shared, whatever the code's age",
           "[cards]") {
   on_every_card([](simulated_machine& machine, const device_executor<>& gpu) {
     const simulated_row_loss loss;
@@ -77,7 +77,8 @@ TEST_CASE("a vocabulary's row is read once, and a strided one is shared, whateve
     CHECK(plan.kind == (machine.code >= 90 ? detail::team_kind::cluster : detail::team_kind::grid));
     // The RTX 5090's largest cluster is just too small, but so few rows are then read at once that they stay
     // cached.
-    CHECK((plan.chunks == 1 || plan.blocks == detail::tuning::most_cluster_blocks));
+    CHECK((plan.steps <= plan.held * detail::tuning::most_row_overflow ||
+           plan.blocks == detail::tuning::most_cluster_blocks));
     CHECK(machine.launches[0].blocks() >= 2 * machine.gpu.multiprocessors);
     CHECK(loss.run(gpu, 64, 8192, 0).lanes() == 32);
   });

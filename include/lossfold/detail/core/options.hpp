@@ -44,6 +44,14 @@ struct zero_to_one {
   }
 };
 
+struct inside_zero_to_one {
+  static constexpr const char* words = "strictly between 0 and 1";
+  template <class V>
+  static LOSSFOLD_HD bool holds(V x) {
+    return (x > 0) & (x < 1);
+  }
+};
+
 //! A switch, given as 0 or 1.
 using flag = zero_to_one;
 

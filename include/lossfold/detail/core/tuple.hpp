@@ -63,6 +63,19 @@ LOSSFOLD_HD T& at(tuple_leaf<I, T>& leaf) {
   return leaf.item;
 }
 
+LOSSFOLD_HD tuple<> joined() { return {}; }
+
+//! The items of all the tuples, in one.
+template <class First>
+LOSSFOLD_HD First joined(const First& only) {
+  return only;
+}
+template <int... Is, class... As, int... Js, class... Bs, class... Rest>
+LOSSFOLD_HD auto joined([[maybe_unused]] const indexed_tuple<indices<Is...>, As...>& a,
+                        [[maybe_unused]] const indexed_tuple<indices<Js...>, Bs...>& b, const Rest&... rest) {
+  return joined(tuple<As..., Bs...>{{at<Is>(a)}..., {at<Js>(b)}...}, rest...);
+}
+
 template <int I, class T, int N>
 LOSSFOLD_HD const T& at(const values<T, N>& items) {
   return items[I];

@@ -57,4 +57,12 @@ LOSSFOLD_DEVICE void wait_for_copies() {
 #endif
 }
 
+//! Closes a group of this thread's copies, and waits until only the last `Pending` groups may be unfinished.
+template <int Pending>
+LOSSFOLD_DEVICE void commit_copies() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+}
+
 }  // namespace lossfold::detail

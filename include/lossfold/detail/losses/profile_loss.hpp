@@ -36,7 +36,7 @@ struct count_log_rate {
 
 template <link Link>
 struct profile_loss {
-  static constexpr int reductions = 6;
+  static constexpr int reductions = 7;
 
   using domains = type_list<domain::at_least_zero, domain::at_least_zero, domain::flag>;
 
@@ -84,26 +84,27 @@ struct profile_loss {
     }
   }
 
-  //! `count * log(rate / total rate)` for each position.
-  template <class Logs, class Total, class Counts>
-  static LOSSFOLD_HD auto shape_terms(const Logs& log_rates, const Total& total, const Counts& counts) {
-    const auto masked = -scalar::infinity<decltype(total.largest)>();
-    const auto log_fractions =
-        lossfold::select(is_masked(total.excess), masked, lossfold::log_softmax(log_rates, total));
-    return lossfold::map(weighted_logarithm{}, counts, log_fractions);
+  //! The sweep that gives the total rate, the total count, and the sum of `count * log(rate / total rate)`.
+  template <class Logs, class Counts>
+  static LOSSFOLD_HD auto shape_sweep(const Logs& log_rates, const Counts& counts) {
+    auto [total, count, shape] =
+        lossfold::sweep(lossfold::softmax_of(log_rates), counts, lossfold::log_p(counts));
+    // If all rates are zero there is no softmax, and every count has the logarithm of zero.
+    const auto without_rates = lossfold::evaluate(weighted_logarithm{}, count, value_of(total.excess));
+    return tuple_of(total, count, lossfold::select(is_masked(total.excess), without_rates, shape));
   }
 
   //! A `weight` of zero drops the Poisson term even if it overflows.
   template <class Weight, class Rates, class Counts>
   static LOSSFOLD_HD auto of_rates(const Weight& weight, const Rates& given, const Counts& counts) {
     if constexpr (Link == link::log) {
-      const auto total = lossfold::split_logsumexp(given);
-      const auto log_rate = total.excess + total.largest;
-      const auto both = lossfold::sums(counts, shape_terms(given, total, counts));
-      // exp(log_rate) would magnify the rounding error of a large logarithm.
+      const auto found = shape_sweep(given, counts);
+      const auto& total = at<0>(found);
+      // exp(logsumexp) would magnify the rounding error of a large logarithm.
       const auto rate = lossfold::exp(total.excess) * scalar::exp(total.largest);
-      return optional_term(weight, rate - lossfold::evaluate(weighted_logarithm{}, both[0], log_rate)) -
-             both[1];
+      return optional_term(weight,
+                           rate - lossfold::evaluate(weighted_logarithm{}, at<1>(found), total.logsumexp)) -
+             at<2>(found);
     } else {
       const auto all = lossfold::sums(given, counts,
                                       lossfold::map(count_log_rate<Link == link::softplus>{}, counts, given));
@@ -112,8 +113,7 @@ struct profile_loss {
       // One sweep is enough unless that difference cancels, as it does when one position has all the counts.
       if (16 * value_of(shape) < scalar::abs(value_of(count_log))) {
         const auto logs = lossfold::log(lossfold::stop_gradient(given));
-        const auto terms = shape_terms(logs, lossfold::split_logsumexp(logs), counts);
-        shape = with_value(shape, -value_of(lossfold::sum(lossfold::stop_gradient(terms))));
+        shape = with_value(shape, -value_of(at<2>(shape_sweep(logs, lossfold::stop_gradient(counts)))));
       }
       return optional_term(weight, all[0] - count_log) + shape;
     }

@@ -7,15 +7,6 @@
 
 namespace lossfold::detail {
 
-template <class T>
-LOSSFOLD_HD bool is_masked(const T& logarithm) {
-  if constexpr (scalar::assumes_finite) {
-    return !is_finite(logarithm) & is_less(value_of(logarithm), value_t<T>(0));
-  } else {
-    return value_of(logarithm) == -scalar::infinity<value_t<T>>();
-  }
-}
-
 //! `weight * logarithm`, but zero for a masked class of weight zero.
 struct weighted_logarithm {
   template <class T>

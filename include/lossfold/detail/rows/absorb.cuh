@@ -1,12 +1,13 @@
-//! Adds the terms of a packet, or of one element, to a GPU thread's state of a reduction over a row.
+//! Adds the terms of a packet, or of one element, to a GPU thread's state of a sweep over a row.
 #pragma once
 
+#include <lossfold/detail/rows/formula.hpp>
 #include <lossfold/detail/rows/reducers.hpp>
 
 namespace lossfold::detail {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-//! `row_exponentials` as a knockout tournament for the maximum. The losers of the comparisons are exactly the
+//! A lone softmax, as a knockout tournament for the maximum. The losers of the comparisons are exactly the
 //! terms whose exponentials are summed, so no term is tested for being the maximum.
 template <int Count>
 LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& state,
@@ -32,27 +33,25 @@ LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& stat
 }
 #endif
 
-//! `Reducer` is a row reducer (reducers.hpp). `first` is the position of the first term in the row.
+//! `Reducer` is a `row_reducer`. `first` is the position of the first term in the row.
 template <class Reducer, class State, class Term, int Count>
-LOSSFOLD_DEVICE State absorb(State state, const Term (&terms)[Count], row_position first) {
+LOSSFOLD_DEVICE State absorb(const State& state, const Term (&terms)[Count], row_position first) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  if constexpr (stl::is_same_v<Reducer, row_exponentials> && stl::is_same_v<Term, values<float, 1>>) {
+  if constexpr (Reducer::anchor_count == 1 && stl::is_same_v<State, values<float, 3>>) {
     return absorb_by_knockout(state, terms);
   } else
 #endif
   {
-    auto anchor = state[0];
-    if constexpr (Reducer::anchored) {
-      LOSSFOLD_UNROLL
-      for (const Term& term : terms) anchor = raised(anchor, term[0]);
-      state = Reducer::rebase(state, anchor);
-    }
+    auto anchors = Reducer::anchors_of(state);
+    LOSSFOLD_UNROLL
+    for (const Term& term : terms) anchors = Reducer::higher(anchors, Reducer::logits_of(term));
     // A chain, not a tree, so that each term's last multiplication and its addition fuse into an FMA.
-    State packet = Reducer::lift(terms[0], anchor, first);
+    State packet = Reducer::lift(terms[0], anchors, 0);
     LOSSFOLD_UNROLL
     for (int i = 1; i < Count; ++i)
-      packet = Reducer::merge(packet, Reducer::lift(terms[i], anchor, {first.first, first.offset + i}));
-    return Reducer::merge(state, packet);
+      packet = Reducer::template merge<true>(packet, Reducer::lift(terms[i], anchors, i));
+    return Reducer::merge(Reducer::rebase(state, anchors),
+                          Reducer::place(packet, first.first + first.offset));
   }
 }
 

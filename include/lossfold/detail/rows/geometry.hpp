@@ -24,15 +24,16 @@ enum class team_kind : unsigned char {
   grid,     //!< Blocks of a cooperative launch, which exchange states through global memory.
 };
 
-//! A row is cut into packets that start at aligned addresses, so it may begin inside its first packet. A
-//! chunk is what a team holds at a time: `steps` packets for each thread. A row of one chunk is read once.
+//! A row is cut into packets that start at aligned addresses, so it may begin inside its first packet.
+//! Each thread gets `steps` packets, and holds `held` of them at a time. If those are all, the row is read
+//! once.
 struct row_geometry {
   row_nest nest;
   team_kind kind;
   int lane_bits;  //!< A team has `1 << lane_bits` threads in each of its `blocks`.
   int blocks;
   int steps;
-  int chunks;
+  int held;
   int staged;        //!< The elements of each array that a block holds.
   int aligned_port;  //!< The array whose address decides where packets start.
   int alignment;     //!< Packets start at multiples of this many elements of that array.

@@ -27,30 +27,31 @@ using row_block_of = struct_of_arrays<T, row_block>;
 template <class Reducer, class TermAt>
 LOSSFOLD_IN_LOOP inline auto reduce_terms(const TermAt& term_at, index_t first, int size) {
   using term = decltype(term_at(0));
-  using state = row_state_t<Reducer, term>;
   using T = item_t<term>;
-  if (size <= 0) return Reducer::template identity<state>();
+  using state = typename Reducer::template state<T>;
+  if (size <= 0) return Reducer::template identity<T>();
   row_block_of<state> states;
-  if constexpr (Reducer::anchored) {
+  const auto lowest = Reducer::anchors_of(Reducer::template identity<T>());
+  if constexpr (Reducer::anchor_count > 0) {
+    using anchors = typename Reducer::template anchors<T>;
     row_block_of<term> terms;
-    row_block_of<T>& bounds = states.parts[0];
-    const T lowest = Reducer::template identity<state>()[0];
+    row_block_of<anchors> bounds;
     LOSSFOLD_FUNCTOR_LOOP
     for (int i = 0; i < size; ++i) {
       term found = term_at(i);
       terms.set(i, found);
-      bounds.set(i, raised(lowest, found[0]));
+      bounds.set(i, Reducer::higher(lowest, Reducer::logits_of(found)));
     }
-    fold_in_place([](T a, T b) { return raised(a, b); }, bounds, size, 1);
-    const T anchor = bounds[0];
+    fold_in_place([](const anchors& a, const anchors& b) { return Reducer::higher(a, b); }, bounds, size, 1);
+    const anchors highest = bounds[0];
     LOSSFOLD_FUNCTOR_LOOP
-    for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(terms[i], anchor, {first, i}));
+    for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(terms[i], highest, i));
   } else {
     LOSSFOLD_FUNCTOR_LOOP
-    for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(term_at(i), T(0), {first, i}));
+    for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(term_at(i), lowest, i));
   }
   fold_in_place(row_merge<Reducer>{}, states, size, 1);
-  return states[0];
+  return Reducer::place(states[0], first);
 }
 
 //! The host's access to a row (context.hpp). Each part of a replay is one block.
@@ -81,10 +82,9 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   template <class Reducer, class Formula, class Term>
   auto reduce(const Formula& /*formula*/, const Term& term) {
-    using state = row_state_t<Reducer, decltype(term(typename Pass::element{}))>;
+    using state = typename Reducer::template state<T>;
     using wide = rebind_t<state, double>;
-    const wide nothing = static_cast<wide>(Reducer::template identity<state>());
-    const row_combine<Reducer> combine;
+    const wide nothing = static_cast<wide>(Reducer::template identity<T>());
     wide total = nothing;
     std::vector<wide> chunks(size() > host_row_chunk ? ceil_div(size(), host_row_chunk) : 0, nothing);
     for_each_block([&](host_row& part, index_t first) {
@@ -97,9 +97,9 @@ class host_row<Pass, indices<Is...>, indices<Gradients...>> {
             part.size_));
       });
       wide& sum = chunks.empty() ? total : chunks[first / host_row_chunk];
-      sum = first % host_row_chunk == 0 ? found : combine(sum, found);
+      sum = first % host_row_chunk == 0 ? found : Reducer::combine(sum, found);
     });
-    for (const wide& chunk : chunks) total = combine(total, chunk);
+    for (const wide& chunk : chunks) total = Reducer::combine(total, chunk);
     return static_cast<state>(total);
   }
 

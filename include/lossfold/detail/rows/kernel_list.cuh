@@ -8,15 +8,8 @@
 
 namespace lossfold::detail {
 
-template <class... Gradients>
-constexpr bool any_accumulates(type_list<Gradients...> /*destinations*/) {
-  return (accumulates<Gradients> || ...);
-}
-
 template <class Pass>
 struct row_kernel_list {
-  static_assert(!any_accumulates(typename Pass::gradient_types{}),
-                "lossfold: on a GPU, the gradient by a row operand cannot accumulate");
   using id = row_kernel_id;
   static constexpr row_traits traits = row_traits_of<Pass>;
 

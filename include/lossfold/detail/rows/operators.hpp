@@ -3,8 +3,8 @@
 #pragma once
 
 #include <lossfold/detail/core/invoke.hpp>
+#include <lossfold/detail/rows/exponentials.hpp>
 #include <lossfold/detail/rows/lazy_row.hpp>
-#include <lossfold/detail/rows/reducers.hpp>
 
 namespace lossfold::detail {
 

@@ -62,6 +62,7 @@ class row_planner {
 
  private:
   static constexpr int threads = tuning::block_threads;
+  static constexpr index_t most_block_elements = 1 << 29;  //!< The kernel counts them in 32 bits.
 
   [[nodiscard]] int steps_in(int bytes) const { return std::max(bytes, 0) / traits_.step_bytes(); }
 
@@ -71,7 +72,8 @@ class row_planner {
 
   //! The prefetch distance. Blocks start in order, so another block will soon begin the row this far ahead.
   [[nodiscard]] int rows_ahead(const row_geometry& plan) const {
-    if ((plan.kind != team_kind::block && plan.kind != team_kind::cluster) || plan.chunks > 1) return 0;
+    if ((plan.kind != team_kind::block && plan.kind != team_kind::cluster) || plan.steps > 2 * plan.held)
+      return 0;
     const index_t turns = ceil_div(std::max<index_t>(plan.nest.rows, 1), grid(plan) / plan.blocks);
     return static_cast<int>(tuning::prefetched_row_share * limits_.resident_blocks /
                             static_cast<double>(plan.blocks * turns));
@@ -106,17 +108,18 @@ class row_planner {
   [[nodiscard]] row_geometry team(team_kind kind, int lanes, int blocks) const {
     const index_t team_threads = index_t{lanes} * blocks;
     const index_t packets = share(team_threads);
-    const index_t chunks = packets <= most_steps_ ? 1 : ceil_div(packets, usual_steps_);
+    if (kind != team_kind::interleaved && packets * lanes * traits_.slots > most_block_elements)
+      reject("a row of ", pass_.nest.length, " elements is too long for this GPU");
     row_geometry plan{};
     plan.nest = pass_.nest;
     plan.kind = kind;
     while (plan.lanes() < lanes) ++plan.lane_bits;
     plan.blocks = blocks;
-    plan.steps = static_cast<int>(ceil_div(packets, chunks));
-    plan.chunks = static_cast<int>(chunks);
+    plan.steps = static_cast<int>(std::min(packets, most_block_elements));
+    plan.held = std::min(plan.steps, most_steps_);
     plan.aligned_port = main_;
     plan.alignment = alignment_for(team_threads);
-    plan.staged = threads * plan.steps * traits_.slots;
+    plan.staged = threads * plan.held * traits_.slots;
     return plan;
   }
 
@@ -141,7 +144,7 @@ class row_planner {
   //! Returns nothing if a row is too long for one thread.
   [[nodiscard]] std::optional<row_geometry> solo(bool is_strided) const {
     const row_nest& nest = pass_.nest;
-    row_geometry plan{nest, team_kind::solo, 0, 1, 0, 1, 0, main_, 1, 1, threads, 0, 0, false, false, 0};
+    row_geometry plan{nest, team_kind::solo, 0, 1, 1, 1, 0, main_, 1, 1, threads, 0, 0, false, false, 0};
     for (std::size_t i = 0; i < std::min<std::size_t>(pass_.arrays.size(), 64); ++i)
       plan.together |= stl::uint64_t{is_contiguous(i)} << i;
     if (!is_contiguous(main_)) plan.together = 0;
@@ -214,12 +217,13 @@ class row_planner {
   [[nodiscard]] row_geometry choose_blocks() const {
     int blocks = 1;
     const auto team_threads = [&] { return index_t{blocks} * threads; };
+    const auto tolerable_steps = static_cast<int>(most_steps_ * tuning::most_row_overflow);
     while (blocks < limits_.cluster_blocks &&
-           share(team_threads()) > (fills_gpu(team_threads()) ? most_steps_ : usual_steps_))
-      blocks *= 2;
+           share(team_threads()) > (fills_gpu(team_threads()) ? tolerable_steps : usual_steps_))
+      ++blocks;
 
     // Rows that are too few or too long for a block or a cluster are spread over the whole GPU.
-    const index_t longest = index_t{usual_steps_} * tuning::most_row_chunks;
+    constexpr index_t longest = tuning::most_row_steps;
     const index_t packets = share(team_threads());
     if (!limits_.cooperates) {
       if (packets > longest && can_interleave()) return unheld();
@@ -232,7 +236,7 @@ class row_planner {
           static_cast<int>(std::min(limits_.resident_blocks / teams, ceil_div(share(threads), usual_steps_)));
       if (spread > blocks) return team(team_kind::grid, threads, spread);
     }
-    if (const auto plan = packets > most_steps_ ? in_place_of_cluster() : std::nullopt) return *plan;
+    if (const auto plan = packets > tolerable_steps ? in_place_of_cluster() : std::nullopt) return *plan;
     return team(blocks == 1 ? team_kind::block : team_kind::cluster, threads, blocks);
   }
 

@@ -1,163 +1,112 @@
-//! The row reducers, with which every executor reduces the terms of one row.
+//! The row reducer, with which every executor reduces the terms of one row.
 //!
-//! A term is `values`: a formula's value, and then its derivatives by its captures. A row reducer has:
-//! - `extra`: how many more numbers its state has than a term.
-//! - `anchored`: whether terms are relative to an anchor, a bound on their values, as in a stable softmax.
-//!   The anchor is then `state[0]`, and `rebase(state, anchor)` moves a state to a higher one.
-//! - `identity<State>()`: the state of no terms.
-//! - `lift(term, anchor, position)`: the state of one term.
-//! - `merge(a, b)`: two states with the same anchor, combined.
+//! It lays the terms and the states of a sweep's reductions (reductions.hpp) end to end, so an executor sees
+//! one array of numbers for each. States are merged only if their anchors are the same.
 #pragma once
 
-#include <lossfold/detail/rows/formula.hpp>
-#include <lossfold/math.hpp>
+#include <lossfold/detail/core/tuple.hpp>
+#include <lossfold/detail/rows/reductions.hpp>
 
 namespace lossfold::detail {
 
-//! `exp(x)`, where a subnormal result may be flushed to zero. In float on a GPU it is two instructions, with
-//! the error of one more rounding of `x`.
-template <class V>
-LOSSFOLD_HD V quick_exp(V x) {
-#if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) return scalar::fast_exp2(x * 1.44269504088896341F);
-#endif
-  return scalar::exp_or_zero(x);
-}
+//! `Reductions` is a `type_list`, with the softmaxes first.
+template <class Reductions, class = make_indices<Reductions::size>>
+struct row_reducer;
 
-//! `x - bound`, for `x <= bound`. It is exactly zero where they are equal, even if both are infinite.
-template <class V>
-LOSSFOLD_HD V below(V x, V bound) {
-#if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) return fminf(__fsub_rn(x, bound), 0);
-#endif
-  return lossfold::select(x >= bound, 0, x - bound);
-}
+template <class... Reductions, int... Is>
+struct row_reducer<type_list<Reductions...>, indices<Is...>> {
+  static constexpr int anchor_count = (int{Reductions::is_softmax} + ...);
+  template <int I>
+  static constexpr int term_start = ((Is < I ? Reductions::term_size : 0) + ...);
+  template <int I>
+  static constexpr int state_start = ((Is < I ? Reductions::state_size : 0) + ...);
 
-//! The larger number, or the first if the second is NaN.
-template <class V>
-LOSSFOLD_HD V raised(V bound, V x) {
-#if defined(__CUDA_ARCH__)
-  return fmax(bound, x);
-#else
-  return lossfold::select(is_less(bound, x), x, bound);
-#endif
-}
+  template <class V>
+  using term = values<V, term_start<sizeof...(Is)>>;
+  template <class V>
+  using state = values<V, state_start<sizeof...(Is)>>;
+  template <class V>
+  using anchors = values<V, (anchor_count > 0 ? anchor_count : 1)>;
 
-//! Returns `share`, which is between 0 and 1, but 0 for NaN.
-template <class V>
-LOSSFOLD_HD V saturated(V share) {
-#if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) return __saturatef(share);
-#endif
-  return raised(V(0), share);
-}
-
-struct row_sum {
-  static constexpr int extra = 0;
-  static constexpr bool anchored = false;
-
-  template <class State>
-  static LOSSFOLD_HD State identity() {
-    return {};
-  }
-
-  template <class Term, class V>
-  static LOSSFOLD_HD Term lift(const Term& term, V /*anchor*/, row_position /*position*/) {
-    return term;
-  }
-
-  template <class State>
-  static LOSSFOLD_HD State merge(const State& a, const State& b) {
-    return a + b;
-  }
-};
-
-//! The reducer of `logsumexp`. Its state is the largest value, the number of terms that equal it, the sum of
-//! `exp(value - largest)` over the other terms, and the derivatives weighted by those exponentials. The
-//! largest terms are counted apart, so that they cannot round away the others' sum.
-struct row_exponentials {
-  static constexpr int extra = 2;
-  static constexpr bool anchored = true;
-
-  //! The anchor starts finite, so that a term of minus infinity minus the anchor is not NaN.
-  template <class State>
-  static LOSSFOLD_HD State identity() {
-    return {{stl::numeric_limits<item_t<State>>::lowest()}};
-  }
-
-  template <class V, int N>
-  static LOSSFOLD_HD values<V, N + extra> lift(const values<V, N>& term, V anchor,
-                                               row_position /*position*/) {
-    const bool leads = is_equal(term[0], anchor);
-    const V power = quick_exp(term[0] - anchor);
-    values<V, N + extra> state{
-        {anchor, lossfold::select(leads, V(1), -V(0)), lossfold::select(leads, -V(0), power)}};
-    LOSSFOLD_UNROLL
-    for (int i = 1; i < N; ++i)
-      state[extra + i] = lossfold::select(is_zero(power), 0, lossfold::select(leads, 1, power) * term[i]);
-    return state;
-  }
-
-  template <class State>
-  static LOSSFOLD_HD State merge(const State& a, const State& b) {
-    State sum = a + b;
-    sum[0] = a[0];
-    return sum;
-  }
-
-  template <class V, int N>
-  static LOSSFOLD_HD values<V, N> rebase(const values<V, N>& state, V anchor) {
-    const bool stays = state[0] == anchor;
-    const V factor = stays ? 1 : quick_exp(state[0] - anchor);
-    values<V, N> moved = state * factor;
-    moved[0] = anchor;
-    moved[1] = stays ? state[1] : 0;
-    moved[2] = (stays ? state[2] : state[1] + state[2]) * factor;
-    return moved;
-  }
-};
-
-//! Finds the first greatest value, or the first NaN. Its state is that value, its index in two parts that a
-//! float holds exactly, and its derivatives.
-struct row_greatest {
-  static constexpr int extra = 2;
-  static constexpr bool anchored = false;
-  static constexpr int low_bits = 22;
-
-  template <class State>
-  static LOSSFOLD_HD State identity() {
-    return {{-scalar::infinity<item_t<State>>(), 1 << 30}};
-  }
-
-  template <class V, int N>
-  static LOSSFOLD_HD values<V, N + extra> lift(const values<V, N>& term, V /*anchor*/,
-                                               row_position position) {
-    constexpr int low_mask = (1 << low_bits) - 1;
-    const int low = static_cast<int>(position.first & low_mask) + position.offset;
-    const int high = static_cast<int>(position.first >> low_bits) + (low >> low_bits);
-    values<V, N + extra> state{{term[0], static_cast<V>(high), static_cast<V>(low & low_mask)}};
-    LOSSFOLD_UNROLL
-    for (int i = 1; i < N; ++i) state[extra + i] = term[i];
-    return state;
+  //! The state of no terms.
+  template <class V>
+  static LOSSFOLD_HD state<V> identity() {
+    state<V> empty{};
+    (Reductions::identity(empty.items + state_start<Is>), ...);
+    return empty;
   }
 
   template <class V>
-  static LOSSFOLD_HD index_t index(V high, V low) {
-    return (static_cast<index_t>(high) << low_bits) + static_cast<index_t>(low);
+  static LOSSFOLD_HD anchors<V> anchors_of(const state<V>& sums) {
+    anchors<V> found{};
+    ((Reductions::is_softmax ? found[Is] = sums[state_start<Is>] : 0), ...);
+    return found;
   }
 
-  template <class V, int N>
-  static LOSSFOLD_HD values<V, N> merge(values<V, N> a, const values<V, N>& b) {
-    const bool a_nan = lossfold::isnan(a[0]);
-    const bool b_nan = lossfold::isnan(b[0]);
-    const bool is_earlier = lossfold::select(b[1] == a[1], b[2] - a[2], b[1] - a[1]) < 0;
-    // Integer arithmetic, since `&&` and `||` would branch.
-    const int order =
-        2 * (int{b_nan} - int{a_nan}) + (int{b[0] > a[0]} - int{b[0] < a[0]}) * int{!a_nan} * int{!b_nan};
-    const bool b_wins = 2 * order + int{is_earlier} > 0;
+  //! The anchors that a term needs at least.
+  template <class V>
+  static LOSSFOLD_HD anchors<V> logits_of(const term<V>& numbers) {
+    anchors<V> found{};
+    ((Reductions::is_softmax ? found[Is] = numbers[term_start<Is>] : 0), ...);
+    return found;
+  }
+
+  //! The higher of each pair of anchors. A NaN in `b` is passed over.
+  template <class V>
+  static LOSSFOLD_HD anchors<V> higher(anchors<V> a, const anchors<V>& b) {
     LOSSFOLD_UNROLL
-    for (int i = 0; i < N; ++i) a[i] = lossfold::select(b_wins, b[i], a[i]);
+    for (int k = 0; k < anchor_count; ++k) a[k] = raised(a[k], b[k]);
     return a;
+  }
+
+  //! The same state, relative to higher anchors.
+  template <bool IsSeed = false, class V>
+  static LOSSFOLD_HD state<V> rebase(state<V> sums, [[maybe_unused]] const anchors<V>& to) {
+    if constexpr (anchor_count > 0) {
+      anchor_move<V> moves[anchor_count];
+      (move_anchor<Reductions, Is>(sums.items + state_start<Is>, to, moves), ...);
+      (Reductions::template move<IsSeed>(sums.items + state_start<Is>, moves), ...);
+    }
+    return sums;
+  }
+
+  //! The state of one term. It knows its `slot` in a run of terms, but not yet the run's `place`.
+  template <class V>
+  static LOSSFOLD_HD state<V> lift(const term<V>& numbers, const anchors<V>& to, int slot) {
+    state<V> sums{};
+    (Reductions::seed(numbers.items + term_start<Is>, slot, sums.items + state_start<Is>), ...);
+    return rebase<true>(sums, to);
+  }
+
+  //! The state of a run of terms whose slot 0 has the index `first`.
+  template <class V>
+  static LOSSFOLD_HD state<V> place(state<V> sums, index_t first) {
+    (Reductions::place(sums.items + state_start<Is>, first), ...);
+    return sums;
+  }
+
+  //! `InOrder` promises that the terms of `b` follow those of `a` in the row.
+  template <bool InOrder = false, class V>
+  static LOSSFOLD_HD state<V> merge(state<V> a, const state<V>& b) {
+    (Reductions::template merge<InOrder>(a.items + state_start<Is>, b.items + state_start<Is>), ...);
+    return a;
+  }
+
+  //! Merges two states whose anchors may differ.
+  template <class V>
+  static LOSSFOLD_HD state<V> combine(const state<V>& a, const state<V>& b) {
+    const anchors<V> both = higher(anchors_of(a), anchors_of(b));
+    return merge(rebase(a, both), rebase(b, both));
+  }
+
+ private:
+  template <class Reduction, int I, class V>
+  static LOSSFOLD_HD void move_anchor([[maybe_unused]] V* own, [[maybe_unused]] const anchors<V>& to,
+                                      [[maybe_unused]] anchor_move<V>* moves) {
+    if constexpr (Reduction::is_softmax) {
+      moves[I] = Reduction::move_to(own, to[I]);
+      own[0] = to[I];
+    }
   }
 };
 
@@ -169,22 +118,7 @@ struct row_merge {
   }
 };
 
-//! Combines two states whose anchors may differ.
-template <class Reducer>
-struct row_combine {
-  template <class State>
-  LOSSFOLD_HD State operator()(const State& a, const State& b) const {
-    if constexpr (Reducer::anchored) {
-      if (is_equal(a[0], b[0])) return Reducer::merge(a, b);
-      const auto anchor = raised(a[0], b[0]);
-      return Reducer::merge(Reducer::rebase(a, anchor), Reducer::rebase(b, anchor));
-    } else {
-      return Reducer::merge(a, b);
-    }
-  }
-};
-
 template <class Reducer, class Term>
-using row_state_t = values<item_t<Term>, item_count<Term> + Reducer::extra>;
+using row_state_t = typename Reducer::template state<item_t<Term>>;
 
 }  // namespace lossfold::detail

@@ -51,7 +51,7 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
   template <class Reducer, class Formula, class Term>
   LOSSFOLD_DEVICE auto reduce(const Formula& /*formula*/, const Term& term) {
     using term_type = decltype(term(typename Pass::element{}));
-    auto total = Reducer::template identity<row_state_t<Reducer, term_type>>();
+    auto total = Reducer::template identity<T>();
 #pragma unroll 2
     for (int i = 0; i < length(); ++i) {
       const term_type terms[] = {term(at<Formula::operands>(i))};
@@ -188,8 +188,8 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
   //! Whether the warp stores this gradient as one stretch, after staging it in its operand's shared memory.
   template <int Gradient, int Variable>
   [[nodiscard]] LOSSFOLD_DEVICE bool leaves_together() const {
-    return sizeof(gradient_of<Gradient>) == sizeof(item_of<Variable>) && all_exist_ &&
-           moves_together(Pass::gradient_port(Gradient));
+    return sizeof(gradient_of<Gradient>) == sizeof(item_of<Variable>) &&
+           !accumulates<gradient_of<Gradient>> && all_exist_ && moves_together(Pass::gradient_port(Gradient));
   }
 
   template <int Gradient, int Variable>

@@ -62,63 +62,83 @@ LOSSFOLD_DEVICE bool is_aligned(const void* address) {
   return reinterpret_cast<stl::uintptr_t>(address) % sizeof(Packet) == 0;
 }
 
-//! A thread's packets of one chunk, of `Slots` elements each. Packet `step` starts at element
+//! A thread's packets of a row, of `Slots` elements each. Packet `step` starts at element
 //! `first + step * stride` of the row. Offsets count from `first`, and those in `[begin, end)` exist.
 template <int Slots>
-struct chunk_place {
+struct row_share {
   index_t first;
   int stride;
   int begin;
   int end;
 
   [[nodiscard]] LOSSFOLD_DEVICE bool is_full(int offset) const {
-    return offset >= begin && offset + Slots <= end;
+    return static_cast<unsigned>(offset - begin) < static_cast<unsigned>(::max(end - begin - Slots + 1, 0));
   }
-  //! How many offsets, from `begin` on, could start a full packet.
-  [[nodiscard]] LOSSFOLD_DEVICE unsigned full_starts() const { return ::max(end - begin - Slots + 1, 0); }
   [[nodiscard]] LOSSFOLD_DEVICE bool has(int offset) const { return offset >= begin && offset < end; }
 
-  //! Starts to copy the packets of an array whose element `first` is at `from`. Full packets go first, since
-  //! partial ones are copied synchronously. Their missing elements become zero.
+  //! Whether an array, whose element `first` is at `from`, can move in vectorized accesses.
   template <class T>
-  LOSSFOLD_DEVICE void load(const T* from, index_t along, packet<T, Slots>* staged) const {
+  static LOSSFOLD_DEVICE bool is_in_packets(const T* from, index_t along) {
+    return along == 1 && is_aligned<packet<in_memory_t<T>, Slots>>(from);
+  }
+
+  //! Starts to copy the packets before offset `stop`. Full packets go first, since partial ones are copied
+  //! synchronously.
+  template <class T>
+  LOSSFOLD_DEVICE void load(const T* from, index_t along, int stop, packet<T, Slots>* staged) const {
     using packet_type = packet<T, Slots>;
-    const bool in_packets = along == 1 && is_aligned<packet_type>(from);
+    const bool in_packets = is_in_packets(from, along);
     if (in_packets) {
       int offset = begin > 0 ? stride : 0;
       packet_type* to = begin > 0 ? staged + tuning::block_threads : staged;
       if constexpr (copies_asynchronously) {
 #pragma unroll 4
-        for (; offset + Slots <= end; offset += stride, to += tuning::block_threads)
+        for (; offset + Slots <= stop; offset += stride, to += tuning::block_threads)
           start_copy(to, reinterpret_cast<const packet_type*>(from + offset));
       } else {
-        const int count = ::max(end - Slots - offset + stride, 0) / stride;
+        const int count = ::max(stop - Slots - offset + stride, 0) / stride;
         copy_in_batches(
             count, [&](int i) { return to + i * tuning::block_threads; },
             [&](int i) { return reinterpret_cast<const packet_type*>(from + (offset + i * stride)); });
         offset += count * stride;
       }
-      if (begin <= 0 && offset >= end) return;
+      if (begin <= 0 && offset >= stop) return;
     }
 #pragma unroll 1
-    for (int offset = 0; offset < end;
-         offset += stride, staged += tuning::block_threads, from += stride * along) {
-      const bool full = is_full(offset);
-      if (in_packets && full) continue;
-      if constexpr (copies_asynchronously && sizeof(T) >= sizeof(unsigned)) {
-        if (full) {
-          LOSSFOLD_UNROLL
-          for (int slot = 0; slot < Slots; ++slot) start_copy(&staged->words[slot], from + slot * along);
-          continue;
-        }
-      }
-      values<T, Slots> items{};
-      LOSSFOLD_UNROLL
-      for (int slot = 0; slot < Slots; ++slot) {
-        if (has(offset + slot)) items[slot] = from[slot * along];
-      }
-      *staged = same_bits<packet_type>(items);
+    for (int offset = 0; offset < stop; offset += stride, staged += tuning::block_threads) {
+      if (!in_packets || !is_full(offset)) load_elements(from, along, offset, staged);
     }
+  }
+
+  //! Starts to copy the packet at `offset`.
+  template <class T>
+  LOSSFOLD_DEVICE void load_one(const T* from, index_t along, int offset, packet<T, Slots>* staged) const {
+    if (is_in_packets(from, along) && is_full(offset)) {
+      start_copy(staged, reinterpret_cast<const packet<T, Slots>*>(from + offset));
+    } else {
+      load_elements(from, along, offset, staged);
+    }
+  }
+
+ private:
+  //! Copies a packet element by element. Its missing elements become zero.
+  template <class T>
+  LOSSFOLD_DEVICE void load_elements(const T* from, index_t along, int offset,
+                                     packet<T, Slots>* staged) const {
+    from += offset * along;
+    if constexpr (copies_asynchronously && sizeof(T) >= sizeof(unsigned)) {
+      if (is_full(offset)) {
+        LOSSFOLD_UNROLL
+        for (int slot = 0; slot < Slots; ++slot, from += along) start_copy(&staged->words[slot], from);
+        return;
+      }
+    }
+    values<T, Slots> items{};
+    LOSSFOLD_UNROLL
+    for (int slot = 0; slot < Slots; ++slot, from += along) {
+      if (has(offset + slot)) items[slot] = *from;
+    }
+    *staged = same_bits<packet<T, Slots>>(items);
   }
 };
 

@@ -40,7 +40,7 @@ class interleaved_team {
         return exchange(words, is_last ? number() : thread_index() ^ offset);
       });
       if (is_last) return other;
-      state = row_combine<Reducer>{}(state, other);
+      state = Reducer::combine(state, other);
     }
   }
 
@@ -111,9 +111,9 @@ class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
   template <class Reducer, class Formula, class Term>
   LOSSFOLD_DEVICE auto reduce(const Formula& /*formula*/, const Term& term) {
     using term_type = decltype(term(typename Pass::element{}));
-    using state = row_state_t<Reducer, term_type>;
+    using state = typename Reducer::template state<T>;
     using wide = rebind_t<state, double>;
-    const auto identity = Reducer::template identity<state>();
+    const auto identity = Reducer::template identity<T>();
     auto total = static_cast<wide>(identity);
     index_t first = index_t{team_.lane()} * batch;
 #pragma unroll 1
@@ -133,7 +133,7 @@ class strided_row<Pass, indices<Is...>, indices<Gradients...>> {
         const term_type terms[] = {term(at<Formula::operands>(first))};
         run = absorb<Reducer>(run, terms, {first, 0});
       }
-      total = row_combine<Reducer>{}(total, static_cast<wide>(run));
+      total = Reducer::combine(total, static_cast<wide>(run));
     }
     return team_.template all_reduce<Reducer>(static_cast<state>(total));
   }

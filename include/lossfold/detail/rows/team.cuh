@@ -33,24 +33,34 @@ class row_team {
   template <class Reducer, class State>
   LOSSFOLD_DEVICE State all_reduce(State state) {
     static_assert(sizeof(State) <= tuning::most_row_state_bytes,
-                  "lossfold: too many sums in one sweep; split the call of sums");
-    const row_combine<Reducer> combine;
-    if (is(team_kind::warp)) {
-      const int lanes = geometry_.lanes();
-      const unsigned members = members_of(lanes);
-      state = with_one_anchor<Reducer>(state, lanes, members);
-      return shuffle_from(reduce_in_warp(state, lanes, row_merge<Reducer>{}, members),
-                          thread_index() & -lanes, members);
-    }
+                  "lossfold: too many reductions in one sweep; split the call of sweep or sums");
+    const bool in_warp = is(team_kind::warp);
+    const int lanes = in_warp ? geometry_.lanes() : tuning::warp_threads;
+    const unsigned members = members_of(lanes);
 
-    state = with_one_anchor<Reducer>(state, tuning::warp_threads, ~0U);
-    __shared__ shared_states<State, 1> result;
-    state = reduce_block<Backend>(state, combine);
-    if (is(team_kind::grid)) {
-      state = across_grid(state, Reducer::template identity<State>(), combine);
-    } else if (is(team_kind::cluster) && thread_index() < tuning::warp_threads) {
-      state = across_cluster(state, combine);
+    // With common anchors, each step of a reduction is a plain sum.
+    if constexpr (Reducer::anchor_count > 0) {
+      auto anchors = highest(Reducer::anchors_of(state), lanes, members);
+      if (!in_warp) anchors = highest_in_block<Reducer>(anchors);
+      state = Reducer::rebase(state, anchors);
     }
+    const row_merge<Reducer> merge;
+    if (in_warp)
+      return shuffle_from(reduce_in_warp(state, lanes, merge, members), thread_index() & -lanes, members);
+    state = reduce_block<Backend>(state, merge);
+
+    // The first warp gets the blocks' states, and reduces them in the same way.
+    if (!is(team_kind::block)) {
+      if (is(team_kind::grid)) state = across_grid<Reducer>(state);
+      if (thread_index() < tuning::warp_threads) {
+        if (is(team_kind::cluster)) state = across_cluster<Reducer>(state);
+        if constexpr (Reducer::anchor_count > 0)
+          state = Reducer::rebase(state, highest(Reducer::anchors_of(state), tuning::warp_threads, ~0U));
+        state = reduce_in_warp(
+            state, is(team_kind::grid) ? tuning::warp_threads : tuning::most_cluster_blocks, merge);
+      }
+    }
+    __shared__ shared_states<State, 1> result;
     // The barrier in the next block reduction separates the read below from the next write.
     if (thread_index() == 0) result[0] = state;
     __syncthreads();
@@ -81,15 +91,11 @@ class row_team {
     return ~0U >> (tuning::warp_threads - lanes) << (thread_index() & (tuning::warp_threads - lanes));
   }
 
-  //! Rebases the lanes' states to their common maximum, so that each step of the shuffle tree is a plain sum.
-  template <class Reducer, class State>
-  static LOSSFOLD_DEVICE State with_one_anchor(const State& state, [[maybe_unused]] int lanes,
-                                               [[maybe_unused]] unsigned members) {
-    if constexpr (Reducer::anchored) {
-      return Reducer::rebase(state, highest(state[0], lanes, members));
-    } else {
-      return state;
-    }
+  template <class V, int Count>
+  static LOSSFOLD_DEVICE values<V, Count> highest(values<V, Count> anchors, int lanes, unsigned members) {
+    LOSSFOLD_UNROLL
+    for (V& anchor : anchors.items) anchor = highest(anchor, lanes, members);
+    return anchors;
   }
 
   template <class V>
@@ -109,12 +115,25 @@ class row_team {
     return anchor;
   }
 
-  // Both exchanges below are double-buffered. A buffer is written again only after the next exchange, by
-  // which time all its readers are done with it.
+  //! Takes each warp's anchors. The barrier in the block reduction that follows protects the next write.
+  template <class Reducer, class Anchors>
+  static LOSSFOLD_DEVICE Anchors highest_in_block(Anchors anchors) {
+    constexpr int warps = tuning::block_threads / tuning::warp_threads;
+    __shared__ __align__(tuning::packet_bytes) Anchors of_warps[warps];
+    if (thread_index() % tuning::warp_threads == 0) of_warps[thread_index() / tuning::warp_threads] = anchors;
+    __syncthreads();
+    LOSSFOLD_UNROLL
+    for (const Anchors& other : of_warps) anchors = Reducer::higher(anchors, other);
+    return anchors;
+  }
 
-  //! The first warp must call it. Only thread 0's state and result count.
-  template <class State, class Combine>
-  LOSSFOLD_DEVICE State across_cluster(const State& own, const Combine& combine) {
+  // Both exchanges below take thread 0's state, and spread all the blocks' states over the first warp. They
+  // are double-buffered: a buffer is written again only after the next exchange, by which time all its
+  // readers are done with it.
+
+  //! The first warp must call it.
+  template <class Reducer, class State>
+  LOSSFOLD_DEVICE State across_cluster(const State& own) {
     __shared__ shared_states<State, 2 * tuning::most_cluster_blocks> inboxes;
     State* const inbox = &inboxes[static_cast<int>(phase_ & 1U) * tuning::most_cluster_blocks];
     phase_barrier& arrivals = barrier(static_cast<int>(phase_ & 1U));
@@ -125,21 +144,23 @@ class row_team {
       return word;
     });
     arrivals.wait_as_warp(phase_++ / 2);
-    return reduce_in_warp(inbox[thread_index() & (geometry_.blocks - 1)], geometry_.blocks, combine);
+    return thread_index() < geometry_.blocks ? inbox[thread_index()]
+                                             : Reducer::template identity<item_t<State>>();
   }
 
-  //! The whole block must call it. Only thread 0's state and result count.
-  template <class State, class Combine>
-  LOSSFOLD_DEVICE State across_grid(const State& own, State total, const Combine& combine) {
+  //! The whole block must call it.
+  template <class Reducer, class State>
+  LOSSFOLD_DEVICE State across_grid(const State& own) {
     const index_t box = (2 * index_t{group_} + (phase_ & 1U)) * geometry_.blocks;
     auto* const posted = reinterpret_cast<State*>(scratch_.states + box * tuning::most_row_state_bytes);
     if (thread_index() == 0) posted[rank()] = own;
     synchronize_blocks(scratch_.arrivals + group_, ++phase_ * geometry_.blocks);
+    State total = Reducer::template identity<item_t<State>>();
     if (thread_index() >= tuning::warp_threads) return total;
 #pragma unroll 1
     for (int i = thread_index(); i < geometry_.blocks; i += tuning::warp_threads)
-      total = combine(total, posted[i]);
-    return reduce_in_warp(total, tuning::warp_threads, combine);
+      total = Reducer::combine(total, posted[i]);
+    return total;
   }
 
   const row_geometry& geometry_;

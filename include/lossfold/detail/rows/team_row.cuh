@@ -1,7 +1,9 @@
-//! The `Row` (kernel.cuh) that a warp or blocks share, and hold in shared memory a chunk at a time.
+//! The `Row` (kernel.cuh) that a warp or blocks share, and hold in shared memory.
 //!
-//! Each thread copies and reads only its own packets, so a sweep needs no barrier. A row of several chunks is
-//! loaded again in every sweep. A part, in the access concept, is one packet.
+//! Each thread copies and reads only its own packets, so a sweep needs no barrier. If a thread has more
+//! packets than it can hold, its shared memory is a ring: each packet that it has used makes room for a later
+//! one. A sweep therefore ends with the last packets held, and the next sweep runs in the other direction.
+//! Only the rest is read again, and it is likely to be in L2. A part, in the access concept, is one packet.
 #pragma once
 
 #include <lossfold/detail/rows/absorb.cuh>
@@ -24,8 +26,9 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   LOSSFOLD_DEVICE team_row(const row_place<Pass>& place, team_type& team, bool /*exists*/, bool kept)
       : place_(place), team_(team) {
     if (geometry().alignment > 1) (find_head<Is>(), ...);
-    chunk_ = place_of(0);
-    if (kept) hold<all_rows>(0);
+    share_ = find_share();
+    offset_ = -share_.stride;
+    if (kept) (load<Is>(), ...);
     if (geometry().ahead > 0 && team_.lane() == 0) prefetch_row(place_.task + geometry().ahead);
   }
 
@@ -38,33 +41,30 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   template <class Reducer, class Formula, class Term>
   LOSSFOLD_DEVICE auto reduce(const Formula& formula, const Term& term) {
-    using term_type = decltype(term(typename Pass::element{}));
-    using state = row_state_t<Reducer, term_type>;
-    state total{};
-    for_each_chunk<Formula::operands>([&](bool is_first_chunk) {
-      auto own = Reducer::template identity<state>();
-      const auto is_marked = [&](int offset) { return formula.marks({chunk_.first, offset}, slots); };
-      const int tail = for_each_full_packet([&](int offset, int step) {
-        if (is_marked(offset)) return;
-        unpack<Formula::operands>(offset, step);
-        term_type terms[slots];
-        LOSSFOLD_UNROLL
-        for (int slot = 0; slot < slots; ++slot) terms[slot] = term(unmarked(part_[slot]));
-        own = absorb<Reducer>(own, terms, {chunk_.first, offset});
-      });
-      const bool only_tail = chunk_.begin == 0 && !formula.marks({chunk_.first, 0}, chunk_.end);
-      for_each_packet(only_tail ? tail : 0, [&](int offset, int step) {
-        if (chunk_.is_full(offset) && !is_marked(offset)) return;
+    using term_type = typename Reducer::template term<T>;
+    auto total = Reducer::template identity<T>();
+    const int count = turn_around();
+    // Summing in runs bounds the rounding error of a long row.
 #pragma unroll 1
-        for (int slot = ::max(chunk_.begin - offset, 0); slot < ::min(chunk_.end - offset, slots); ++slot) {
-          const row_position position{chunk_.first, offset + slot};
-          const term_type terms[] = {
-              term(typename Pass::element{{{item_at<Is, Formula::operands>(step, slot)...}}, position})};
-          own = absorb<Reducer>(own, terms, position);
+    for (int done = 0; done < count; done += tuning::row_run) {
+      auto run = Reducer::template identity<T>();
+      for_next_packets<all_rows>(::min(count - done, tuning::row_run), [&] {
+        if (share_.is_full(offset_) && !formula.marks({share_.first, offset_}, slots)) {
+          unpack<Formula::operands>();
+          term_type terms[slots];
+          LOSSFOLD_UNROLL
+          for (int slot = 0; slot < slots; ++slot) terms[slot] = term(unmarked(part_[slot]));
+          run = absorb<Reducer>(run, terms, {share_.first, offset_});
+          return;
+        }
+#pragma unroll 1
+        for (int slot = ::max(share_.begin - offset_, 0); slot < ::min(share_.end - offset_, slots); ++slot) {
+          const term_type terms[] = {term(element_at<Formula::operands>(slot))};
+          run = absorb<Reducer>(run, terms, {share_.first, offset_ + slot});
         }
       });
-      total = is_first_chunk ? own : row_combine<Reducer>{}(total, own);
-    });
+      total = done == 0 ? run : Reducer::combine(total, run);
+    }
     return team_.template all_reduce<Reducer>(total);
   }
 
@@ -79,14 +79,20 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   template <class Formula, class Slopes>
   LOSSFOLD_DEVICE void add(const Formula& formula, const Slopes& slopes) {
+    typename Pass::slopes shares[slots];
+    LOSSFOLD_UNROLL
+    for (int slot = 0; slot < slots; ++slot) shares[slot] = slopes(unmarked(part_[slot]));
     if (formula.marks(part_[0].position, slots)) {
-      LOSSFOLD_UNROLL
-      for (int slot = 0; slot < slots; ++slot) gradients_[slot] = gradients_[slot] + slopes(part_[slot]);
-    } else {
-      LOSSFOLD_UNROLL
-      for (int slot = 0; slot < slots; ++slot)
-        gradients_[slot] = gradients_[slot] + slopes(unmarked(part_[slot]));
+#pragma unroll 1
+      for (int marked = 0; marked < slots; ++marked) {
+        if (!formula.marks({share_.first, offset_ + marked}, 1)) continue;
+        const auto found = slopes(element_at<Formula::operands>(marked));
+        LOSSFOLD_UNROLL
+        for (int slot = 0; slot < slots; ++slot) shares[slot] = slot == marked ? found : shares[slot];
+      }
     }
+    LOSSFOLD_UNROLL
+    for (int slot = 0; slot < slots; ++slot) gradients_[slot] = gradients_[slot] + shares[slot];
   }
 
   LOSSFOLD_DEVICE void clear_gradients() {
@@ -107,15 +113,15 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   [[nodiscard]] LOSSFOLD_DEVICE const row_geometry& geometry() const { return place_.geometry; }
 
+  //! Packet `index` of the block's shared memory for operand `I`.
   template <int I>
-  [[nodiscard]] LOSSFOLD_DEVICE packet<item_of<I>, slots>* staged(int step) const {
-    return staging_at<Pass, I, packet<item_of<I>, slots>>(geometry()) +
-           (step * tuning::block_threads + thread_index());
+  [[nodiscard]] LOSSFOLD_DEVICE packet<item_of<I>, slots>* staged(int index) const {
+    return staging_at<Pass, I, packet<item_of<I>, slots>>(geometry()) + index;
   }
 
   template <class Item>
-  [[nodiscard]] LOSSFOLD_DEVICE Item* chunk_of(int array) const {
-    return place_.template start_of<Item>(array) + chunk_.first * place_.strides[array].along;
+  [[nodiscard]] LOSSFOLD_DEVICE Item* share_of(int array) const {
+    return place_.template start_of<Item>(array) + share_.first * place_.strides[array].along;
   }
 
   static LOSSFOLD_DEVICE typename Pass::element unmarked(typename Pass::element element) {
@@ -133,11 +139,10 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     }
   }
 
-  [[nodiscard]] LOSSFOLD_DEVICE chunk_place<slots> place_of(int chunk) const {
+  [[nodiscard]] LOSSFOLD_DEVICE row_share<slots> find_share() const {
     const int stride = slots << geometry().lane_bits;
     const int span = geometry().steps * stride;
-    const index_t first =
-        (index_t{chunk} * geometry().blocks + team_.rank()) * span + (team_.lane() * slots - head_);
+    const index_t first = index_t{team_.rank()} * span + (team_.lane() * slots - head_);
     const index_t left = size() - first;
     return {first, stride, first < 0 ? static_cast<int>(-first) : 0,
             left < 0 ? 0 : static_cast<int>(least(left, span))};
@@ -149,7 +154,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     const Pass& pass = place_.pass;
     const auto offsets = geometry().nest.template offsets_at<Pass::port_count>(row, place_.strides);
     if (Pass::evaluator::keeps(pass.f, pass.numbers(offsets, typename Pass::source_indices{})))
-      (prefetch<Is>(offsets[Pass::source_port(Is)] + chunk_.first), ...);
+      (prefetch<Is>(offsets[Pass::source_port(Is)] + share_.first), ...);
   }
 
   template <int I>
@@ -157,80 +162,97 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     if constexpr (Pass::template is_row<I>) {
       const auto* first = place_.pass.template source<I>() + offset;
       if (place_.strides[Pass::source_port(I)].along == 1)
-        prefetch_range(first + chunk_.begin, first + chunk_.end);
+        prefetch_range(first + share_.begin, first + share_.end);
     }
   }
 
-  //! Makes a chunk current, and starts to copy those of its `Operands` that are not held yet.
-  template <operand_mask Operands>
-  LOSSFOLD_DEVICE void hold(int chunk) {
-    if (chunk != current_) {
-      current_ = chunk;
-      chunk_ = place_of(chunk);
-      held_ = 0;
-    }
-    (load<Is, Operands>(), ...);
-    held_ |= Operands;
-  }
-
-  template <int I, operand_mask Operands>
+  template <int I>
   LOSSFOLD_DEVICE void load() const {
+    if constexpr (Pass::template is_row<I>) {
+      constexpr int array = Pass::source_port(I);
+      share_.load(share_of<const item_of<I>>(array), place_.strides[array].along,
+                  ::min(share_.end, geometry().held * share_.stride), staged<I>(thread_index()));
+    }
+  }
+
+  //! Starts to replace the current packet by the one at `offset`.
+  template <int I, operand_mask Operands>
+  LOSSFOLD_DEVICE void replace([[maybe_unused]] int offset) const {
     if constexpr (Pass::template is_row<I, Operands>) {
       constexpr int array = Pass::source_port(I);
-      if ((held_ >> I & 1U) == 0)
-        chunk_.load(chunk_of<const item_of<I>>(array), place_.strides[array].along, staged<I>(0));
+      share_.load_one(share_of<const item_of<I>>(array), place_.strides[array].along, offset,
+                      staged<I>(index_));
     }
   }
 
-  //! Starts with the chunk that is held. So sweeps alternate in direction, and find the next chunks in L2.
+  LOSSFOLD_DEVICE void advance() {
+    offset_ += direction_ * share_.stride;
+    index_ += direction_ * tuning::block_threads;
+  }
+
+  LOSSFOLD_DEVICE void wrap_around() {
+    const int ring = geometry().held * tuning::block_threads;
+    if (static_cast<unsigned>(index_) >= static_cast<unsigned>(ring)) index_ -= direction_ * ring;
+  }
+
+  //! Starts a sweep at the packet where the last one ended. Returns the number of this thread's packets.
+  LOSSFOLD_DEVICE int turn_around() {
+    direction_ = -direction_;
+    advance();
+    wrap_around();
+    wait_for_copies();
+    return (share_.end + share_.stride - 1) / slots >> geometry().lane_bits;
+  }
+
+  //! Calls `visit()` with each of the next `count` packets as the current one.
   template <operand_mask Operands, class Visit>
-  LOSSFOLD_DEVICE void for_each_chunk(const Visit& visit) {
-    const int direction = current_ == 0 ? 1 : -1;
+  LOSSFOLD_DEVICE void for_next_packets(int count, const Visit& visit) {
 #pragma unroll 1
-    for (int i = 0; i < geometry().chunks; ++i) {
-      hold<Operands>(i == 0 ? current_ : current_ + direction);
-      wait_for_copies();
-      visit(i == 0);
+    for (; count > 0; --count) {
+      visit();
+      if (geometry().held == geometry().steps) {
+        advance();
+        continue;
+      }
+      const int later = offset_ + geometry().held * direction_ * share_.stride;
+      if (static_cast<unsigned>(later) < static_cast<unsigned>(share_.end))
+        (replace<Is, Operands>(later), ...);
+      if (geometry().held > tuning::pending_packets) {
+        commit_copies<tuning::pending_packets>();
+      } else {
+        wait_for_copies();
+      }
+      advance();
+      wrap_around();
     }
-  }
-
-  template <class Visit>
-  LOSSFOLD_DEVICE void for_each_packet(int step, const Visit& visit) const {
-#pragma unroll 1
-    for (int offset = step * chunk_.stride; offset < chunk_.end; offset += chunk_.stride, ++step)
-      visit(offset, step);
-  }
-
-  //! Returns the step after the last full packet.
-  template <class Visit>
-  LOSSFOLD_DEVICE int for_each_full_packet(const Visit& visit) const {
-    int step = chunk_.begin > 0 ? 1 : 0;
-#pragma unroll 1
-    for (int offset = step * chunk_.stride; offset <= chunk_.end - slots; offset += chunk_.stride, ++step)
-      visit(offset, step);
-    return step;
   }
 
   template <int I, operand_mask Operands>
-  [[nodiscard]] LOSSFOLD_DEVICE T item_at([[maybe_unused]] int step, [[maybe_unused]] int slot) const {
+  [[nodiscard]] LOSSFOLD_DEVICE T item_at([[maybe_unused]] int slot) const {
     if constexpr (Pass::template is_row<I, Operands>) {
-      return convert<T>(reinterpret_cast<const item_of<I>*>(staged<I>(step))[slot]);
+      return convert<T>(reinterpret_cast<const item_of<I>*>(staged<I>(index_))[slot]);
     } else {
       return 0;
     }
   }
 
+  //! One element of the current packet. Unlike `part_`, it may be chosen at run time.
   template <operand_mask Operands>
-  LOSSFOLD_DEVICE void unpack(int offset, [[maybe_unused]] int step) {
+  [[nodiscard]] LOSSFOLD_DEVICE typename Pass::element element_at(int slot) const {
+    return {{{item_at<Is, Operands>(slot)...}}, {share_.first, offset_ + slot}};
+  }
+
+  template <operand_mask Operands>
+  LOSSFOLD_DEVICE void unpack() {
     LOSSFOLD_UNROLL
-    for (int slot = 0; slot < slots; ++slot) part_[slot] = {{}, {chunk_.first, offset + slot}};
-    (unpack_operand<Is, Operands>(step), ...);
+    for (int slot = 0; slot < slots; ++slot) part_[slot] = {{}, {share_.first, offset_ + slot}};
+    (unpack_operand<Is, Operands>(), ...);
   }
 
   template <int I, operand_mask Operands>
-  LOSSFOLD_DEVICE void unpack_operand([[maybe_unused]] int step) {
+  LOSSFOLD_DEVICE void unpack_operand() {
     if constexpr (Pass::template is_row<I, Operands>) {
-      const auto items = *staged<I>(step);
+      const auto items = *staged<I>(index_);
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot) part_[slot].items[I] = convert<T>(items[slot]);
     }
@@ -240,50 +262,45 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   LOSSFOLD_DEVICE void write_gradients(T zero, const Run& run) {
     // Another thread may still have to read, through `at`, an element that this one is about to overwrite.
     if (geometry().overwrites_rows) team_.synchronize();
-    for_each_chunk<Operands>([&](bool /*is_first_chunk*/) {
-      const auto targets = tuple_of(chunk_of<gradient_of<Gradients>>(Pass::gradient_port(Gradients))...);
-      const unsigned starts[] = {
-          (stores_packets<Gradients>(detail::at<Gradients>(targets)) ? chunk_.full_starts() : 0)...};
-      for_each_packet(0, [&](int offset, int step) {
-        unpack<Operands>(offset, step);
-        LOSSFOLD_UNROLL
-        for (int slot = 0; slot < slots; ++slot) gradients_[slot] = {{repeat<T, Gradients>(zero)...}};
-        run(*this);
-        (store<Gradients>(detail::at<Gradients>(targets),
-                          static_cast<unsigned>(offset - chunk_.begin) < starts[Gradients], offset),
-         ...);
-      });
+    const auto targets = tuple_of(share_of<gradient_of<Gradients>>(Pass::gradient_port(Gradients))...);
+    const bool in_packets[] = {stores_packets<Gradients>(detail::at<Gradients>(targets))...};
+    for_next_packets<Operands>(turn_around(), [&] {
+      unpack<Operands>();
+      LOSSFOLD_UNROLL
+      for (int slot = 0; slot < slots; ++slot) gradients_[slot] = {{repeat<T, Gradients>(zero)...}};
+      run(*this);
+      (store<Gradients>(detail::at<Gradients>(targets), in_packets[Gradients] && share_.is_full(offset_)),
+       ...);
     });
   }
 
   template <int Gradient>
   [[nodiscard]] LOSSFOLD_DEVICE bool stores_packets(const gradient_of<Gradient>* target) const {
     constexpr int array = Pass::gradient_port(Gradient);
-    return place_.part(array) == role::store && place_.strides[array].along == 1 &&
-           is_aligned<packet<gradient_of<Gradient>, slots>>(target);
+    return place_.part(array) == role::store && share_.is_in_packets(target, place_.strides[array].along);
   }
 
   template <int Gradient>
-  LOSSFOLD_DEVICE void store(gradient_of<Gradient>* target, bool as_packet, int offset) const {
+  LOSSFOLD_DEVICE void store(gradient_of<Gradient>* target, bool as_packet) const {
     constexpr int array = Pass::gradient_port(Gradient);
     values<T, slots> slopes;
     LOSSFOLD_UNROLL
     for (int slot = 0; slot < slots; ++slot) slopes[slot] = gradients_[slot][Gradient];
-    const auto items = packet<gradient_of<Gradient>, slots>::converted(slopes);
 
     if (as_packet) {
-      store_packet<true>(target + offset, items);
+      put_packet<true>(target + offset_, slopes);
     } else if (place_.part(array) == role::store) {
       const index_t along = place_.strides[array].along;
-      target += offset * along;
+      target += offset_ * along;
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot, target += along) {
-        if (chunk_.has(offset + slot)) *target = items[slot];
+        if (share_.has(offset_ + slot)) put(target, 0, slopes[slot]);
       }
     } else if (place_.part(array) == role::per_output) {
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot) {
-        if (chunk_.has(offset + slot)) place_.add_to_task(array, chunk_.first + offset + slot, slopes[slot]);
+        if (share_.has(offset_ + slot))
+          place_.add_to_task(array, share_.first + offset_ + slot, slopes[slot]);
       }
     }
   }
@@ -291,9 +308,11 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   row_place<Pass> place_;
   team_type& team_;
   int head_ = 0;  //!< The elements between the start of the first packet and the start of the row.
-  int current_ = 0;
-  operand_mask held_ = 0;
-  chunk_place<slots> chunk_{};
+  row_share<slots> share_{};
+  // The current packet, in the row and in shared memory. At first it is one before the start.
+  int offset_ = 0;
+  int index_ = thread_index() - tuning::block_threads;
+  int direction_ = -1;
   typename Pass::element part_[slots] = {};
   typename Pass::slopes gradients_[slots] = {};
 };

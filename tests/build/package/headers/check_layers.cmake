@@ -27,7 +27,7 @@ set(layers
     "detail/segments/"
     "detail/parameters/"
     # The losses, which no feature knows.
-    "rows/(elementwise|reductions)\\.hpp|losses/(constant|link)\\.hpp"
+    "rows/(elementwise|sweep|reductions)\\.hpp|losses/(constant|link)\\.hpp"
     "detail/losses/"
     "(losses|rows)(/|\\.hpp)"
     # The executors and the calls.
