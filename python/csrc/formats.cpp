@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <iterator>
 
+#include "../include/results.hpp"
+
 namespace lossfold::python {
 namespace {
 
@@ -27,7 +29,8 @@ void store_as(any_pointer to, index_t offset, index_t stride, int size, const T*
                           [from](int i) LOSSFOLD_IN_LOOP { return from[i]; });
     });
   } else {
-    detail::reject("a result needs a floating-point array");
+    Element* const items = static_cast<Element*>(to.data) + offset;
+    for (int i = 0; i < size; ++i) items[i * stride] = as_element<Element>(from[i]);
   }
 }
 

@@ -20,21 +20,22 @@ py::bytes construct_library_loss(const std::string& type, const option_list& opt
 
 plan make_plan(const std::shared_ptr<code>& compiled, const std::string& loss,
                std::optional<index_t> ignore_index, bool ignore_nan, const std::vector<int>& by,
-               const std::vector<slot>& operands, const std::vector<slot>& gradients,
+               const std::vector<slot>& operands, const std::vector<slot>& channels,
                const std::string& result, bool takes_upstream, detail::reduction kind,
                const std::vector<int>& dims, bool keepdim, std::optional<int> axis,
-               const std::optional<slot>& coefficients) {
+               const std::optional<slot>& coefficients, bool has_planes) {
   return {compiled,
           write_functor(compiled->functor(), {loss, axis, ignore_index, ignore_nan, by}),
           operands,
-          gradients,
+          channels,
           format_named(result),
           takes_upstream,
           kind,
           dims,
           keepdim,
           axis,
-          coefficients};
+          coefficients,
+          has_planes};
 }
 
 int architecture(int device) {
@@ -66,15 +67,16 @@ void bind(py::module_& module) {
   module.def("refuse_all_pairs", detail::refuse_pairs_among);
   module.def("read_directly", read_directly);
   py::class_<slot>(module, "Slot")
-      .def(py::init([](int position, const std::string& element, bool per_row, int operand) {
-             return slot{position, format_named(element), per_row, operand};
+      .def(py::init([](int position, const std::string& element, bool per_row, int operand, bool is_reduced) {
+             return slot{position, format_named(element), per_row, operand, is_reduced};
            }),
-           "position"_a, "element"_a, "per_row"_a = false, "operand"_a = 0);
+           "position"_a, "element"_a, "per_row"_a = false, "operand"_a = 0, "is_reduced"_a = false);
   py::class_<plan>(module, "Plan")
       .def(py::init(&make_plan), "code"_a, py::kw_only(), "loss"_a, "ignore_index"_a, "ignore_nan"_a, "by"_a,
-           "operands"_a, "gradients"_a, "result"_a, "takes_upstream"_a, "kind"_a, "dims"_a, "keepdim"_a,
-           "axis"_a, "coefficients"_a)
+           "operands"_a, "channels"_a, "result"_a, "takes_upstream"_a, "kind"_a, "dims"_a, "keepdim"_a,
+           "axis"_a, "coefficients"_a, "has_planes"_a)
       .def("result_shape", &plan::result_shape)
+      .def("element_shape", &plan::element_shape)
       .def("run", &plan::run);
 
   bind_foreign(module);

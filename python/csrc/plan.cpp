@@ -12,7 +12,7 @@ namespace {
 using detail::extent_list;
 using detail::layout;
 
-constexpr std::size_t most_inputs = 16;
+constexpr std::size_t most_inputs = 32;
 
 //! Set by `read_directly`.
 struct {
@@ -133,10 +133,10 @@ struct result_space {
 };
 
 //! The layout of `array`, which has the result's shape or is None, with the reduced axes put back.
-layout aligned(const plan& call, const result_space& space, py::handle array, detail::array_name name) {
+layout aligned(const plan& call, const result_space& space, py::handle array, element_format format,
+               detail::array_name name) {
   const dims kept = space.shape(true);
-  layout found =
-      array.is_none() ? layout{name, nullptr, 0, 1, kept, kept} : layout_of(array, call.result, name);
+  layout found = array.is_none() ? layout{name, nullptr, 0, 1, kept, kept} : layout_of(array, format, name);
   found.per_row = call.axis.has_value();
   if (array.is_none()) return found;
   if (const dims expected = space.shape(call.keeps_reduced); found.shape != expected)
@@ -146,6 +146,31 @@ layout aligned(const plan& call, const result_space& space, py::handle array, de
   found.shape = found.strides = kept;
   for (int axis = 0, own = 0; axis < kept.rank(); ++axis)
     found.strides[axis] = space.is_reduced(axis) ? 0 : strides[own++];
+  return found;
+}
+
+result_space space_of(const plan& call, const py::tuple& inputs) {
+  return {call, [&](std::size_t i) {
+            const int position = call.operands[i].position;
+            return position < 0 || PyFloat_Check(inputs[position].ptr()) ? dims{}
+                                                                         : shape_of(inputs[position]);
+          }};
+}
+
+py::tuple as_tuple(const dims& shape) {
+  py::list extents;
+  for (const index_t extent : shape) extents.append(extent);
+  return extents;
+}
+
+layout layout_of_channel(const plan& call, const result_space& space, const slot& channel,
+                         const py::tuple& outputs) {
+  const detail::array_name name{channel.operand == 0 ? "a result" : "the gradient of operand",
+                                channel.operand};
+  if (channel.position < 0) return {name, nullptr, 0, 1, {}, {}};
+  if (channel.is_reduced) return aligned(call, space, outputs[channel.position], channel.format, name);
+  layout found = layout_of(outputs[channel.position], channel.format, name);
+  found.per_row = channel.per_row;
   return found;
 }
 
@@ -190,21 +215,19 @@ void read_directly(const py::type& type) {
 }
 
 py::tuple plan::result_shape(const py::tuple& inputs) const {
-  const result_space space(*this, [&](std::size_t i) {
-    const int position = operands[i].position;
-    return position < 0 || PyFloat_Check(inputs[position].ptr()) ? dims{} : shape_of(inputs[position]);
-  });
-  py::list shape;
-  for (const index_t extent : space.shape(keeps_reduced)) shape.append(extent);
-  return shape;
+  return as_tuple(space_of(*this, inputs).shape(keeps_reduced));
 }
 
-void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& derivatives, py::handle upstream,
+py::tuple plan::element_shape(const py::tuple& inputs) const {
+  return as_tuple(space_of(*this, inputs).whole);
+}
+
+void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& outputs, py::handle upstream,
                std::uintptr_t stream_or_threads, py::handle allocate) const {
   detail::call_arrays arrays;
   arrays.arity = operands.size();
   arrays.inputs.reserve(operands.size() + 4);
-  arrays.outputs.reserve(1 + gradients.size());
+  arrays.outputs.reserve(1 + channels.size());
 
   // A GPU kernel takes a number by value. A CPU kernel takes it as an array with no axes, which is held here.
   std::array<double, most_inputs> numbers{};
@@ -232,15 +255,13 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& deriv
   const result_space space(*this, [&](std::size_t i) { return arrays.inputs[i].shape; });
   if (takes_upstream) {
     const detail::array_name name{"the upstream gradient"};
-    arrays.inputs.push_back(upstream.is_none() ? number(1, name) : aligned(*this, space, upstream, name));
+    arrays.inputs.push_back(upstream.is_none() ? number(1, name)
+                                               : aligned(*this, space, upstream, result, name));
   }
-  arrays.outputs.push_back(aligned(*this, space, value, {"the result"}));
-  for (const slot& gradient : gradients) {
-    const detail::array_name name{"the gradient of operand", gradient.operand};
-    arrays.outputs.push_back(gradient.position < 0
-                                 ? layout{name, nullptr, 0, 1, {}, {}}
-                                 : layout_of(derivatives[gradient.position], gradient.format, name));
-  }
+  arrays.outputs.push_back(aligned(*this, space, value, result, {"the result"}));
+  if (has_planes) arrays.outputs[0].plane_pitch = detail::element_count(arrays.outputs[0].shape);
+  for (const slot& channel : channels)
+    arrays.outputs.push_back(layout_of_channel(*this, space, channel, outputs));
 
   placement where = placement_of(stream_or_threads, allocate);
   // Every reducer and chain rule that the package compiles is an empty type, so one object serves for all.

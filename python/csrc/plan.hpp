@@ -21,14 +21,15 @@ struct too_many_axes : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
-//! One of a kernel's operands or gradients.
+//! One of a kernel's operands, gradients, or results other than means.
 struct slot {
   //! Among the arrays that Python passes. If it is negative, an input is the number 1, and an output is
   //! skipped.
   int position;
   element_format format;
   bool per_row;
-  int operand;  //!< The operand that a gradient or coefficients belong to, counted from 1.
+  int operand;  //!< The operand that a gradient or coefficients belong to, counted from 1. 0 for a result.
+  bool is_reduced;  //!< Whether a result has the value's shape, and not that of the elements.
 };
 
 //! Makes plans read arrays of exactly this type through DLPack's C functions, which are ten times as fast as
@@ -45,20 +46,23 @@ struct plan {
   std::shared_ptr<const code> compiled;
   std::vector<std::byte> functor;
   std::vector<slot> operands;
-  std::vector<slot> gradients;
-  element_format result;  //!< Also the format of the upstream gradient.
+  std::vector<slot> channels;  //!< The outputs after the value: gradients, and then results.
+  element_format result;       //!< Also the format of the upstream gradient.
   bool takes_upstream;
   detail::reduction kind;
   std::vector<int> reduced;  //!< Axes of the unreduced result; empty for all.
   bool keeps_reduced;
   std::optional<int> axis;           //!< Of a row loss's rows.
   std::optional<slot> coefficients;  //!< Of a `linear` operand, whose slot in `operands` is its matrix.
+  bool has_planes;  //!< Whether the value is the first of several means, which lie back to back.
 
   [[nodiscard]] py::tuple result_shape(const py::tuple& inputs) const;
+  //! The shape of a result that is not reduced.
+  [[nodiscard]] py::tuple element_shape(const py::tuple& inputs) const;
 
   //! An input may be a float in place of an array. `value` and `upstream` have the result's shape, or are
   //! None.
-  void run(const py::tuple& inputs, py::handle value, const py::tuple& derivatives, py::handle upstream,
+  void run(const py::tuple& inputs, py::handle value, const py::tuple& outputs, py::handle upstream,
            std::uintptr_t stream_or_threads, py::handle allocate) const;
 };
 

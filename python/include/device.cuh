@@ -11,10 +11,18 @@ namespace lossfold::python {
 
 template <class F, class Request, class Signature, class Result>
 class device_call {
-  using types = typename detail::types_of<F, Request, Signature>::type;
+  using types = typename types_of<F, Request, Signature, Result>::type;
   static constexpr bool of_rows = detail::is_row_loss<detail::innermost_t<F>>;
   static constexpr bool has_predictor = Signature::predictors::size() > 0;
-  static constexpr int gradients = of_rows ? Signature::directions : 0;
+
+  //! The outputs after the value that may need scratch.
+  static constexpr int gradients() {
+    if constexpr (of_rows) {
+      return types::gradients::size;
+    } else {
+      return 0;
+    }
+  }
 
   template <int I>
   static auto* find_pass() {
@@ -40,7 +48,7 @@ class device_call {
   using linear = detail::predictor_pass_of<pass<I>, Call>;
 
   static constexpr call_facts facts() {
-    return facts(detail::make_indices<(of_rows ? first_gradient_scratch + gradients : 2)>{});
+    return facts(detail::make_indices<(of_rows ? first_gradient_scratch + gradients() : 2)>{});
   }
 
  private:
@@ -63,7 +71,7 @@ class device_call {
         has_predictor,
         types::rule::summary_size,
         sizeof(typename types::number),
-        gradients,
+        gradients(),
         {detail::value_scratch<sink<main_stage>>::planes, detail::value_scratch<sink<summary_stage>>::planes},
         {facts_of<Is>()...}};
   }

@@ -14,7 +14,7 @@ inline constexpr int main_stage = 0;
 inline constexpr int summary_stage = 1;
 inline constexpr int first_value_scratch = 2;
 inline constexpr int first_gradient_scratch = 4;
-inline constexpr int most_passes = 20;
+inline constexpr int most_passes = 36;
 
 struct pass_facts {
   detail::elementwise_traits elements;

@@ -8,6 +8,7 @@
 #include <lossfold/rows.hpp>
 
 #include "fits.hpp"
+#include "results.hpp"
 #include "split_classes.hpp"
 #include "traced.hpp"
 

@@ -25,7 +25,7 @@ using host_call = compiled_call<detail::host_pass_code<detail::elementwise_pass_
 
 template <class F, class Request, class Signature, class Result>
 host_call compile_for_host() {
-  using types = typename detail::types_of<F, Request, Signature>::type;
+  using types = typename types_of<F, Request, Signature, Result>::type;
   constexpr functor_layout functor = functor_layout::of<F>();
   const detail::host_context context(1);
   if constexpr (detail::is_row_loss<detail::innermost_t<F>>) {

@@ -110,6 +110,55 @@ struct power {
   }
 };
 
+//! The quotient rounded down, and the remainders that go with that quotient and with the truncated one.
+template <class Number>
+struct division {
+  Number floored;
+  Number remainder;  //!< Has the divisor's sign.
+  Number fmod;       //!< Has the dividend's sign.
+};
+
+//! A divisor of zero gives zeros, and the one quotient that overflows wraps around.
+LOSSFOLD_HD division<index_t> divided(index_t a, index_t b) {
+  if (b == 0 || b == -1) return {multiply::apply<void>(a, b), 0, 0};
+  const index_t rest = a % b;
+  const bool borrows = rest != 0 && (rest < 0) != (b < 0);
+  return {a / b - (borrows ? 1 : 0), borrows ? rest + b : rest, rest};
+}
+
+//! The quotient comes from the exact remainder, as in Python: `floor(1 / 0.1)` would be one too large.
+template <class R>
+LOSSFOLD_HD division<R> divided(R a, R b) {
+  const R rest = sizeof(R) == sizeof(float) ? ::fmodf(a, b) : ::fmod(double{a}, double{b});
+  const bool borrows = rest != 0 && (rest < 0) != (b < 0);
+  const R floored = detail::scalar::rint((a - rest) / b - (borrows ? 1 : 0));
+  return {b == 0 ? a / b : (floored == 0 ? 0 * (a / b) : floored), borrows ? rest + b : rest, rest};
+}
+
+struct floor_divide {
+  template <class R, class A, class B>
+  static LOSSFOLD_HD auto apply(const A& a, const B& b) {
+    return divided(value_of(a), value_of(b)).floored;
+  }
+};
+
+//! `a - b * quotient`, where the quotient is a constant that is rounded down if `Floors`, else truncated.
+template <bool Floors>
+struct remainder {
+  template <class R, class A, class B>
+  static LOSSFOLD_HD auto apply(const A& a, const B& b) {
+    using T = detail::stl::common_type_t<A, B>;
+    const auto found = divided(value_of(a), value_of(b));
+    const auto rest = Floors ? found.remainder : found.fmod;
+    if constexpr (detail::is_dual<T>) {
+      const R quotient = Floors ? found.floored : lossfold::trunc(value_of(a) / value_of(b));
+      return detail::chain({rest, {1, -quotient}, {}}, T(a), T(b));
+    } else {
+      return rest;
+    }
+  }
+};
+
 //! Rounds a nearly whole number, so that `log2` and `log10` of an exact power are exact.
 struct snap {
   template <class R, class A>

@@ -26,7 +26,9 @@ class Kind:
     none: ClassVar[Kind]
 
 class Slot:
-    def __init__(self, position: int, element: str, per_row: bool = ..., operand: int = ...) -> None: ...
+    def __init__(
+        self, position: int, element: str, per_row: bool = ..., operand: int = ..., is_reduced: bool = ...
+    ) -> None: ...
 
 class Plan:
     def __init__(
@@ -38,7 +40,7 @@ class Plan:
         ignore_nan: bool,
         by: Sequence[int],
         operands: Sequence[Slot],
-        gradients: Sequence[Slot],
+        channels: Sequence[Slot],
         result: str,
         takes_upstream: bool,
         kind: Kind,
@@ -46,13 +48,15 @@ class Plan:
         keepdim: bool,
         axis: int | None,
         coefficients: Slot | None,
+        has_planes: bool,
     ) -> None: ...
     def result_shape(self, inputs: tuple[Any, ...], /) -> tuple[int, ...]: ...
+    def element_shape(self, inputs: tuple[Any, ...], /) -> tuple[int, ...]: ...
     def run(
         self,
         inputs: tuple[Any, ...],
         value: Any,
-        gradients: tuple[Any, ...],
+        outputs: tuple[Any, ...],
         upstream: Any,
         stream_or_threads: int,
         allocate: Callable[[int], Any] | None,

@@ -28,6 +28,9 @@ _OPERATIONS = {
     Op.OFFSET: operator.sub,
     Op.MULTIPLY: operator.mul,
     Op.DIVIDE: operator.truediv,
+    Op.FLOOR_DIVIDE: lambda a, b: a.div(b, rounding_mode="floor"),
+    Op.REMAINDER: torch.remainder,
+    Op.FMOD: torch.fmod,
     Op.NEGATE: operator.neg,
     Op.POWER: operator.pow,
     Op.ABS: abs,
@@ -58,6 +61,8 @@ def _compute(node, arguments):
             return _with_value(arguments[0], arguments[0].to(getattr(torch, node.detail)))
         case Op.COMPARE:
             return node.detail(*arguments)
+        case Op.FUNCTION if node.detail == "rint":
+            return arguments[0].round()
         case Op.FUNCTION:
             library = next(each for each in (torch, torch.special, F) if hasattr(each, node.detail))
             return getattr(library, node.detail)(*arguments)

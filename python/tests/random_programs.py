@@ -18,7 +18,7 @@ BOTH = """
 {m} + ({a} > {b}); {i} & {j}; {i} | 6; 5 ^ {i}; ~{i}; ~{m}; {m} & ({a} > {n}); {m} | {i}; {m} ^ ({a} < {b})
 {i} << 3; {i} >> ({j} & 7); {i} - {j}; {i} * {j}; {i} - 20000000; {i} + count; {i} == 20000001; {m} * {m}
 {x} * (1 - gain); {x} * state.scale; {a} += {b}; {a} -= {n}; {a} *= {b}; {x} /= 4; {i} &= {j}
-{m} |= {a} > {b}; {v} = {a}; {i} <<= 1; {x} **= 2
+{m} |= {a} > {b}; {v} = {a}; {i} <<= 1; {x} **= 2; {i} // 3; {i} % -4; {i} // (({j} & 3) + 1); {x} % 0.75
 """
 TORCH = """
 {x}.exp(); {x}.expm1(); {x}.exp2(); ({a} * {a} + 1).log(); {x}.abs().log1p(); ({x}.abs() + 1).log2()
@@ -42,6 +42,8 @@ F.relu({a}, inplace=True); {a}.masked_fill_({m}, 1); {x}.neg_(); with torch.no_g
 with torch.no_grad(): {x} += 1; with torch.no_grad(): {v} = {x}.float()
 with torch.no_grad(), torch.enable_grad(): {v} = {x} * {y}
 with torch.set_grad_enabled(False): {v} = {x}.tanh()
+{a}.floor(); torch.ceil({x}); {x}.trunc_(); {a}.round(); {x}.frac(); torch.fmod({a}, 3)
+torch.div({a}, -2, rounding_mode="trunc"); {x}.div(0.75, rounding_mode="floor"); {x}.round(decimals=1)
 """
 NUMPY = """
 np.exp({x}); np.expm1({x}); np.log({x} * {x} + 1); np.log1p(np.fabs({x})); np.sqrt(abs({x}) + 1)
@@ -52,7 +54,7 @@ np.logical_not({a}); np.equal({a}, {b}); np.invert({i}); np.right_shift({i}, 1);
 np.add({a}, {b}); np.true_divide({a}, 4); {a}.copy(); {a}.astype(np.float32); {a}.astype(float)
 {a}.astype(int); {i}.astype(np.int8); {i}.astype("uint8"); {a}.astype(bool); {a}.astype({b}.dtype)
 {x}.astype(np.float16).astype(np.float32); np.ones_like({a}); np.full_like({a}, 2.7); np.float64(0.3) * {a}
-{a} + np.int8(3); {a}.clip(0, 1)
+{a} + np.int8(3); {a}.clip(0, 1); np.floor({x}); np.ceil({x}); np.rint({x}); {x}.round(); np.fmod({a}, 3)
 """
 TORCH_ROWS = """
 {s}.sum(-1, keepdim=True); {r}.mean(-1, keepdim=True); {s}.amax(-1, keepdim=True)

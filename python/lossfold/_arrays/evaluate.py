@@ -1,6 +1,7 @@
 """Computes a loss and its gradients on other libraries' arrays, and returns arrays of the same library."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 import math
@@ -9,8 +10,10 @@ from numbers import Real
 from typing import Any
 
 from .. import _C
-from .._compile.call import NONE, OPTION, Array, Call, Recipe
+from .._compile import results
+from .._compile.call import MEAN, NONE, OPTION, Array, Call, Recipe
 from .._compile.call_types import NUMBER, LinearTypes
+from .._compile.elements import BITS, FLOAT32, FLOAT64, REALS
 from .._compile.internal_functors import IS_COMPLETE, ONE
 from .._compile.plans import HOST, make_plan
 from .labels import check_call
@@ -27,13 +30,13 @@ class DeviceArray:
     def __init__(self, shape: tuple[int, ...], element: str, device: int, stream: int | None) -> None:
         if element == "bfloat16":
             raise TypeError("the CUDA array interface has no bfloat16 for the gradient; pass float32 arrays")
-        size = int(element.removeprefix("float")) // 8
+        size = max(BITS[element] // 8, 1)
         self._memory = _C.DeviceMemory(device, math.prod(shape) * size)
         self.shape = shape
         self.__cuda_array_interface__ = {
             "version": 3,
             "shape": shape,
-            "typestr": f"<f{size}",
+            "typestr": f"<{element[0]}{size}",
             "data": (self._memory.data_ptr(), False),
             "strides": None,
             "stream": stream,
@@ -87,6 +90,8 @@ def _without_linear(call: Call) -> tuple[tuple[Array, ...], int | None]:
         return call.arrays, None
     if len(places) > 1 or call.recipe.functor.of_rows():
         raise NotImplementedError("a call takes one linear operand, and only for an elementwise loss")
+    if call.recipe.reductions:
+        raise NotImplementedError("a loss with several results takes no linear operand; pass X @ beta")
     product = call.arrays[places[0]]
     factors = (product.matrix, product.coefficients)
     if any(isinstance(part, Real) for part in factors) or any(
@@ -139,7 +144,8 @@ class Operands:
         own = [functor.result] if functor.result else [element for element, kind in pairs if kind != OPTION]
         return "float64" if "float64" in (*own, *self.elements[len(self._call.arrays) :]) else "float32"
 
-    def plan(self, result: str, wanted: tuple[int, ...], hessian_rows: int | None = None) -> _C.Plan:
+    def plan(self, result: str, wanted: tuple[int, ...], **others: Any) -> _C.Plan:
+        """`others` are keywords of `make_plan`."""
         elements, linear = self.elements, None
         if self.linear_position is not None:
             elements = elements[:-1]
@@ -147,14 +153,14 @@ class Operands:
                 self.linear_position, self.elements[-1], len(elements) > len(self._call.arrays)
             )
         recipe = self._call.recipe
-        return _plan(recipe, elements, result, self._device, wanted, linear=linear, hessian_rows=hessian_rows)
+        return _plan(recipe, elements, result, self._device, wanted, linear=linear, **others)
 
     def in_stream_order(self, outputs: Sequence[View]) -> contextlib.AbstractContextManager[None]:
         """The context in which to call `run` and `copy`."""
         return in_stream_order([*self._views, *outputs], self._stream)
 
-    def run(self, plan: _C.Plan, value: View, derivatives: Sequence[View]) -> None:
-        plan.run(self.inputs, value, tuple(derivatives), None, self._stream, None)
+    def run(self, plan: _C.Plan, value: View | None, outputs: Sequence[View]) -> None:
+        plan.run(self.inputs, value, tuple(outputs), None, self._stream, None)
 
     def copy(self, source: View, destination: View) -> None:
         """Copies with a kernel of lossfold's, since not every library's arrays support assignment."""
@@ -162,8 +168,46 @@ class Operands:
         plan.run((source, source), destination, (), None, self._stream, None)
 
 
+def _results_and_grad(operands: Operands, recipe: Recipe, wanted: tuple[int, ...]) -> tuple[Any, Any]:
+    elements = tuple(
+        FLOAT32 if each in REALS and each != FLOAT64 else each
+        for each in results.result_elements(recipe, FLOAT64)
+    )
+    of_means = results.element_of_means(recipe, elements)
+    loss = results.likely_loss(recipe, wanted, range(len(elements))) or 0
+    plan = operands.plan(of_means, wanted, results=elements, differentiated=loss)
+    reduced, whole = plan.result_shape(operands.inputs), plan.element_shape(operands.inputs)
+    found = tuple(
+        operands.allocate(whole if reduction == NONE else reduced, element)
+        for reduction, element in zip(recipe.reductions, elements, strict=True)
+    )
+    gradients = tuple(operands.allocate(operands.inputs[i].shape, operands.inputs[i].element) for i in wanted)
+    pairs = list(zip(recipe.reductions, map(view_of, found), strict=True))
+    means = [view for reduction, view in pairs if reduction == MEAN]
+    outputs = [*map(view_of, gradients), *(view for reduction, view in pairs if reduction != MEAN)]
+
+    # The kernel writes the means side by side, and not every library's arrays can be indexed.
+    planes = []
+    if means:
+        both = view_of(operands.allocate((len(means), *reduced), of_means))
+        pitch = math.prod(reduced) * BITS[of_means] // 8
+        planes = [
+            dataclasses.replace(
+                both, address=both.address + i * pitch, shape=reduced, strides=both.strides[1:]
+            )
+            for i in range(len(means))
+        ]
+    with operands.in_stream_order([*outputs, *planes, *means]):
+        operands.run(plan, planes[0] if planes else None, outputs)
+        for plane, mean in zip(planes, means, strict=True):
+            operands.copy(plane, mean)
+    return found, gradients
+
+
 def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Array, tuple[Array, ...]]:
     operands = Operands(call)
+    if call.recipe.reductions:
+        return _results_and_grad(operands, call.recipe, wanted)
     result = operands.result_type()
     plan = operands.plan(result, wanted)
     value = operands.allocate(plan.result_shape(operands.inputs), result)

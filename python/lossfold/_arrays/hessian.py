@@ -47,6 +47,8 @@ def _check(call: Call, wanted: tuple[int, ...]) -> None:
         raise NotImplementedError(
             f"value_grad_and_hessian needs an elementwise loss, but {name} is a row loss"
         )
+    if call.recipe.reductions:
+        raise NotImplementedError(f"a Hessian is of one result, but {name} returns a tuple")
     if call.recipe.reduction == NONE or call.recipe.dims or call.recipe.keepdim:
         raise ValueError("a Hessian needs one number: the reduction 'sum' or 'mean', without dim or keepdim")
     if not wanted or not all(_can_be_fitted(call.arrays[position]) for position in wanted):

@@ -48,6 +48,7 @@ class Functor(NamedTuple):
     description: str  # Versioned JSON that defines the formula, and that exported graphs hold.
     kinds: tuple[str, ...]  # Of its operands.
     result: str = ""  # The element type of a traced function's result. Otherwise the operands decide it.
+    results: tuple[str, ...] = ()  # In place of `result`, for a function that returns a tuple.
 
     def of_rows(self) -> bool:
         """Whether this is a row loss."""
@@ -77,6 +78,8 @@ class Recipe(NamedTuple):
     ignore_nan: bool = False
     axis: int = -1  # The axis along which a row loss's rows lie.
     ignore_index: int | None = None  # Rows with this label are dropped.
+    # One for each of the functor's `results`. `reduction` is then their `main_reduction`.
+    reductions: tuple[str, ...] = ()
 
     def replace(self, **changes: Any) -> "Recipe":
         """Like `_replace`, whose result torch.compile cannot carry across a graph break."""
@@ -92,11 +95,14 @@ class Recipe(NamedTuple):
         return self.reduction == MEAN and self.filters()
 
     def unreduced(self) -> "Recipe":
-        return self.replace(reduction=NONE, dims=(), keepdim=False)
+        return self.replace(reduction=NONE, dims=(), keepdim=False, reductions=(NONE,) * len(self.reductions))
 
     def summed(self) -> "Recipe":
-        """The recipe with a sum in place of a mean."""
-        return self.replace(reduction=SUM) if self.reduction == MEAN else self
+        """The recipe with a sum in place of each mean."""
+        if self.reduction != MEAN:
+            return self
+        sums = tuple([SUM if each == MEAN else each for each in self.reductions])
+        return self.replace(reduction=SUM, reductions=sums)
 
 
 _RECIPE_FIELDS = Recipe._fields
@@ -129,7 +135,12 @@ class Keywords(TypedDict, total=False):
     group: Group
 
 
-def one_of(value: str, choices: Sequence[str], argument: str) -> str:
+def main_reduction(reductions: Sequence[str]) -> str:
+    """The one among several results' reductions that decides what a call has to reduce, and to divide by."""
+    return MEAN if MEAN in reductions else SUM if SUM in reductions else NONE
+
+
+def one_of(value: Any, choices: Sequence[str], argument: str) -> str:
     """The choice that equals `value`, as a plain string even if `value` is an enum's member."""
     if value not in choices:
         raise ValueError(f"{value} is not a valid value for {argument}; expected one of {', '.join(choices)}")

@@ -26,6 +26,14 @@ class LinearTypes(NamedTuple):
     has_offset: bool = False  # The offset is one more operand, after the mask.
 
 
+class OtherResult(NamedTuple):
+    """A result that is no mean, and so has a channel of its own: see python/include/results.hpp."""
+
+    position: int  # Among the functor's results.
+    element: str
+    is_sum: bool
+
+
 class CallTypes(NamedTuple):
     """Everything about a call that its kernels are compiled for."""
 
@@ -45,6 +53,9 @@ class CallTypes(NamedTuple):
     # The operand whose rows of the Hessian are computed, in double. A linear operand's rows are an output
     # after its gradient. For a single number the value is the derivative by it, so the gradients are its row.
     hessian_rows: int | None = None
+    # For a functor with several results: the positions of the means, whose type is `result`, and the rest.
+    means: tuple[int, ...] = ()
+    others: tuple[OtherResult, ...] = ()
 
     def has_offset(self) -> bool:
         return self.linear is not None and self.linear.has_offset
@@ -81,11 +92,12 @@ def types_of(
     recipe: Recipe, elements: tuple[str, ...], result: str, variables: tuple[int, ...] = (), **fields: Any
 ) -> CallTypes:
     """`fields` are the ones that a recipe does not decide, such as `is_partial`."""
+    is_wide = result == "float64" and not recipe.reductions  # A mean of bools may be a double, too.
     return CallTypes(
         recipe.functor,
         elements,
         result,
-        in_double=fields.get("is_partial") or result == "float64" or _needs_double(recipe.functor, elements),
+        in_double=fields.get("is_partial") or is_wide or _needs_double(recipe.functor, elements),
         variables=variables,
         weighted=recipe.weighted,
         masked=recipe.masked,
@@ -97,9 +109,11 @@ def types_of(
 
 
 def _general_kernels(functor: Functor) -> list[CallTypes]:
-    """The functor's general CPU kernels. There are none with integer operands, and for most row losses."""
+    """The functor's general CPU kernels. There are none with integers, several results, or most rows."""
     definition = definition_of(functor.description)
     if (functor.of_rows() and not definition.precompiled) or set(functor.kinds) & set(INTEGER_KINDS):
+        return []
+    if functor.results:
         return []
     arity = len(functor.kinds)
     value = CallTypes(
@@ -155,8 +169,9 @@ def host_kernel(wanted: CallTypes) -> tuple[CallTypes, list[CallTypes]]:
         return kernel, general if definition.origin == EXPRESSION else [kernel]
     kernel = wanted._replace(
         elements=tuple(own if wanted.is_integer(i) else ANY for i, own in enumerate(wanted.elements)),
-        result=ANY,
-        takes_upstream=bool(wanted.variables),
+        result=wanted.result if wanted.functor.results else ANY,
+        others=tuple(each._replace(element=ANY, is_sum=False) for each in wanted.others),
+        takes_upstream=bool(wanted.variables) and not wanted.functor.results,
         linear=wanted.linear and wanted.linear._replace(coefficients=ANY),
     )
     return kernel, [kernel]

@@ -6,9 +6,11 @@ has no C++ of lossfold's. Its other keys depend on the sort of functor:
 | Functor | Keys |
 |---|---|
 | The library's | "library", its public name; "variant", such as its link; and its options' names |
-| A traced function | "traced", its name; its operands' "kinds"; its "result" type; "in_double"; its "steps" |
+| A traced function | "traced", its name; its operands' "kinds"; its "result"; "in_double"; its "steps" |
 | A `CustomLoss` | The user's "expression", and its "arguments" |
 | Two kernel functions | Their descriptions, under "sum" or "product" |
+
+A traced function's "result" is an element type, or a list of them if it returns a tuple.
 
 A description may come from a file. So only a `CustomLoss`'s expression enters C++ source as text, and all
 else is looked up in a table or parsed as a number.
@@ -21,11 +23,12 @@ from typing import Any, NamedTuple
 
 from . import emitter
 from .call import ELEMENT, KINDS, OPTION, Functor
-from .elements import REALS
+from .elements import CPP_TYPES, REALS
 from .graph import Step
 from .versions import VERSION, check_version
 
 LIBRARY, TRACED, EXPRESSION, COMBINATION = "library", "traced", "expression", "combination"
+MAX_RESULTS = 16
 _OPERATORS = {"sum": "+", "product": "*"}
 
 
@@ -44,6 +47,7 @@ class Definition(NamedTuple):
     precompiled: str = ""
     precompiles_mean: bool = False
     parts: tuple[Functor, ...] = ()  # Of a combination.
+    steps: Sequence[Step] = ()  # Of a traced function.
 
 
 _LIBRARY: dict[str, Definition] = {}  # By description.
@@ -100,11 +104,13 @@ def library_definitions() -> list[Definition]:
 
 
 def traced_functor(
-    name: str, kinds: tuple[str, ...], result: str, in_double: bool, steps: Sequence[Step]
+    name: str, kinds: tuple[str, ...], result: str | Sequence[str], in_double: bool, steps: Sequence[Step]
 ) -> Functor:
     fields = [{key: item for key, item in step._asdict().items() if item not in (None, ())} for step in steps]
     description = _described(traced=name, kinds=kinds, result=result, in_double=in_double, steps=fields)
-    return Functor(name, description, kinds, result)
+    if isinstance(result, str):
+        return Functor(name, description, kinds, result)
+    return Functor(name, description, kinds, results=tuple(result))
 
 
 def expression_functor(expression: str, arguments: Sequence[str]) -> Functor:
@@ -133,12 +139,16 @@ def _library_definition(fields: dict[str, Any]) -> Definition:
 
 def _traced_definition(fields: dict[str, Any]) -> Definition:
     kinds, result, in_double = tuple(fields["kinds"]), fields["result"], bool(fields["in_double"])
-    if not kinds or not set(kinds) <= set(KINDS) or result not in REALS:
-        raise ValueError(f"a traced function cannot have the operands {kinds} and the result {result!r}")
     steps = [Step(**step) for step in fields["steps"]]
+    if steps[-1].op == "results":
+        fits = 0 < len(steps[-1].arguments) == len(result) <= MAX_RESULTS and set(result) <= set(CPP_TYPES)
+    else:
+        fits = result in REALS
+    if not kinds or not set(kinds) <= set(KINDS) or not fits:
+        raise ValueError(f"a traced function cannot have the operands {kinds} and the result {result!r}")
     source = emitter.emit(steps, kinds, in_double, lambda loss: _library_definition(loss).cpp_type)
     functor = traced_functor(str(fields["traced"]), kinds, result, in_double, steps)
-    return Definition(functor, TRACED, emitter.STRUCT, source, in_double=in_double)
+    return Definition(functor, TRACED, emitter.STRUCT, source, in_double=in_double, steps=steps)
 
 
 def _expression_definition(fields: dict[str, Any]) -> Definition:

@@ -26,6 +26,7 @@ from .call import (
     Group,
     Recipe,
     constant_in_graphs,
+    main_reduction,
     one_of,
 )
 from .definitions import LIBRARY, definition_of
@@ -46,15 +47,23 @@ def are_numbers(options: tuple[Option, ...]) -> bool:
 
 
 def _axes(dim: Any) -> tuple[int, ...]:
-    is_one = not isinstance(dim, Sequence) and getattr(dim, "ndim", 0) == 0
+    is_one = isinstance(dim, int) or (not isinstance(dim, Sequence) and getattr(dim, "ndim", 0) == 0)
     return tuple(operator.index(axis) for axis in ((dim,) if is_one else dim))
+
+
+def reductions_for(name: str, count: int, reduction: Any) -> tuple[str, ...]:
+    """A reduction for each of a function's `count` results, given one for all or one for each."""
+    given = reduction if isinstance(reduction, tuple | list) else [reduction] * count
+    if len(given) != count:
+        raise ValueError(f"{name} has {count} results, but reduction has {len(given)}; give one, or one each")
+    return tuple([one_of(each, REDUCTIONS, "reduction") for each in given])
 
 
 def describe(
     functor: Functor,
     operands: tuple[Array, ...],
     options: tuple[Option, ...] = (),
-    reduction: str = MEAN,
+    reduction: str | Sequence[str] = MEAN,
     axis: int = -1,
     ignore_index: int | None = None,
     /,
@@ -74,7 +83,8 @@ def describe(
             _check_option_shapes(functor, operands, options, axis)
             functor, operands = _options_as_operands(functor, operands, options)
             options = ()
-    reduction = one_of(reduction, REDUCTIONS, "reduction")
+    reductions = reductions_for(functor.name, len(functor.results), reduction) if functor.results else ()
+    reduction = main_reduction(reductions) if reductions else one_of(reduction, REDUCTIONS, "reduction")
     if reduction == NONE and (dim is not None or group is not None):
         raise ValueError("dim and group need the reduction 'sum' or 'mean', not 'none'")
     if weight is not None:
@@ -92,6 +102,7 @@ def describe(
         ignore_nan=bool(ignore_nan),
         axis=operator.index(axis),
         ignore_index=ignore_index,
+        reductions=reductions,
     )
     return Call(recipe, operands, group)
 

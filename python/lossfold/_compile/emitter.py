@@ -36,6 +36,9 @@ _OF_ANY = {
     Op.SIZE: "{}.size()",
     Op.INDEX: "lossfold::index({})",
     Op.BROADCAST: "python::broadcast<R>({}, {})",
+    Op.FLOOR_DIVIDE: _own("floor_divide", 2),
+    Op.REMAINDER: _own("remainder<true>", 2),
+    Op.FMOD: _own("remainder<false>", 2),
 }
 _OF_REALS = {
     Op.ADD: "{} + {}",
@@ -174,6 +177,8 @@ class _Body:
                 return _applied(f"detail::mapped<{self._type_of_loss(step.detail)}>", len(step.arguments))
             case Op.ROW_LOSS:
                 return f"{self._type_of_loss(step.detail)}{{{{}}}}({listed})"
+            case Op.RESULTS:
+                return f"lossfold::values{{{{{listed}}}}}"
         return _OF_ANY.get(op) or (_OF_REALS if is_real(step.element) else _OF_INTEGERS)[op]
 
 
@@ -192,7 +197,7 @@ def emit(
         # T needs a default, since it cannot be deduced if all operands are integers.
         templates = f"class T = {'double' if in_double else 'float'}"
         parameters = [f"{'index_t' if kind in INTEGER_KINDS else 'T'} a{i}" for i, kind in enumerate(kinds)]
-        real, returns = "detail::value_t<T>", "T"
+        real, returns = "detail::value_t<T>", "auto" if steps[-1].op == "results" else "T"
     statements = "".join(f"    auto {name} = {expression};\n" for expression, name in body.variables.items())
     return f"""\
 namespace lossfold {{

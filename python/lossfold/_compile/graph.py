@@ -43,6 +43,9 @@ class Op(Enum):
     SUBTRACT = auto()
     MULTIPLY = auto()
     DIVIDE = auto()  # A flag that asks for a correctly rounded quotient.
+    FLOOR_DIVIDE = auto()  # As Python's `//`. The derivatives are zero.
+    REMAINDER = auto()  # As Python's `%`, with the divisor's sign.
+    FMOD = auto()  # As C's, with the dividend's sign.
     NEGATE = auto()
     POWER = auto()
     ABS = auto()
@@ -74,12 +77,18 @@ class Op(Enum):
     LOSS = auto()  # The description of one of the library's elementwise losses.
     ROW_LOSS = auto()  # The description of one of the library's row losses.
 
+    RESULTS = auto()  # The root of a graph with several results, which are its arguments, as reals.
+
+
+DIVISIONS = (Op.FLOOR_DIVIDE, Op.REMAINDER, Op.FMOD)
+ROUNDINGS = ("ceil", "floor", "rint", "trunc")
 
 # The functions of lossfold/math.hpp that Op.FUNCTION may name.
 FUNCTIONS = frozenset(
     {
         *("atan", "atan2", "cos", "digamma", "erf", "erfc", "exp", "expm1", "lgamma", "log", "log1p"),
         *("log_ndtr", "logaddexp", "sigmoid", "sin", "softplus", "sqrt", "tanh", "trigamma", "xlogy"),
+        *ROUNDINGS,
     }
 )
 
@@ -91,6 +100,8 @@ _IN_PYTHON: dict[Op, Callable[..., Any]] = {
     Op.SUBTRACT: operator.sub,
     Op.MULTIPLY: operator.mul,
     Op.DIVIDE: operator.truediv,
+    Op.FLOOR_DIVIDE: operator.floordiv,
+    Op.REMAINDER: operator.mod,
     Op.NEGATE: operator.neg,
     Op.POWER: operator.pow,
     Op.ABS: abs,

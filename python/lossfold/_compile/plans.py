@@ -10,10 +10,11 @@ from contextlib import AbstractContextManager
 from .. import _C
 from . import source, toolchain
 from .cache import cached
-from .call import LABEL, MEAN, NONE, OPTION_KINDS, Functor, Recipe
-from .call_types import NUMBER, CallTypes, LinearTypes, host_kernel, types_of
+from .call import LABEL, MEAN, NONE, OPTION_KINDS, SUM, Functor, Recipe
+from .call_types import NUMBER, CallTypes, LinearTypes, OtherResult, host_kernel, types_of
 from .definitions import LIBRARY, definition_of
 from .elements import CPP_TYPES, INTEGERS, REALS
+from .results import reordered
 from .waits import interruptibly, say, saying_after
 
 HOST = -1  # The device number of the CPU.
@@ -177,6 +178,21 @@ def _derivative_slots(kernel: CallTypes, wanted: tuple[int, ...], elements: tupl
     return slots
 
 
+def _with_first(
+    recipe: Recipe, results: tuple[str, ...], first: int
+) -> tuple[Recipe, tuple[int, ...], tuple[OtherResult, ...]]:
+    """The recipe with a functor that has that result first, and where it has the means and the others."""
+    order = (first, *(each for each in range(len(results)) if each != first))
+    placed = [(order.index(i), reduction) for i, reduction in enumerate(recipe.reductions)]
+    means = tuple(position for position, reduction in placed if reduction == MEAN)
+    others = tuple(
+        OtherResult(position, element, reduction == SUM)
+        for (position, reduction), element in zip(placed, results, strict=True)
+        if reduction != MEAN
+    )
+    return recipe.replace(functor=reordered(recipe.functor, order)), means, others
+
+
 def make_plan(
     recipe: Recipe,
     elements: tuple[str, ...],
@@ -188,6 +204,8 @@ def make_plan(
     by: tuple[int, ...] = (),
     linear: LinearTypes | None = None,
     hessian_rows: int | None = None,
+    results: tuple[str, ...] = (),
+    differentiated: int = 0,
 ) -> _C.Plan:
     """The plan for a value and the `wanted` gradients. `CallTypes` explains the other keywords.
 
@@ -195,11 +213,18 @@ def make_plan(
         elements: The types of the call's arrays. A linear operand's array is its matrix, and the plan takes
             its coefficients after all these arrays.
         by: One or two positions. The value is then the partial derivative by those arrays.
+        results: The type of each result, if the functor has several. The plan then takes the first of the
+            means as its value; they lie back to back, and have the type `result`. It takes the arrays of
+            the other results after those of the gradients.
+        differentiated: The result whose gradients are written.
     """
     functor = recipe.functor
     has_offset = linear is not None and linear.has_offset
     if len(elements) != len(functor.kinds) + recipe.weighted + recipe.masked + has_offset:
         raise ValueError(f"{functor.name} was given {len(elements)} arrays, which do not match its operands")
+    if not len(functor.results) == len(recipe.reductions) == len(results):
+        raise ValueError(f"{functor.name} needs a reduction and a type for each of its results")
+    recipe, means, others = _with_first(recipe, results, differentiated) if results else (recipe, (), ())
     # The type of each array's gradient.
     gradients = tuple(
         linear.coefficients if linear and i == linear.position else each for i, each in enumerate(elements)
@@ -219,8 +244,14 @@ def make_plan(
         is_partial=bool(by),
         linear=linear,
         hessian_rows=hessian_rows,
+        means=means,
+        others=others,
     )
     kernel, code = _code(exact, device)
+    result_slots = [
+        _C.Slot(len(wanted) + i, each.element, per_row=functor.of_rows(), is_reduced=each.is_sum)
+        for i, each in enumerate(others)
+    ]
     kind = _C.Kind.none if recipe.reduction == NONE else _C.Kind.any
     return _C.Plan(
         code,
@@ -229,7 +260,7 @@ def make_plan(
         ignore_nan=recipe.ignore_nan,
         by=by,
         operands=_operand_slots(recipe, elements, kernel),
-        gradients=_derivative_slots(kernel, wanted, gradients),
+        channels=_derivative_slots(kernel, wanted, gradients) + result_slots,
         result=result,
         takes_upstream=kernel.takes_upstream,
         kind=_C.Kind.mean_by_count if recipe.reduction == MEAN and not kernel.divides_by_weight else kind,
@@ -237,4 +268,5 @@ def make_plan(
         keepdim=recipe.keepdim,
         axis=recipe.axis if functor.of_rows() else None,
         coefficients=linear and _C.Slot(len(elements), linear.coefficients, operand=linear.position + 1),
+        has_planes=bool(means),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .call import Functor
-from .call_types import ANY, NUMBER, CallTypes
+from .call_types import ANY, NUMBER, CallTypes, OtherResult
 from .definitions import COMBINATION, LIBRARY, definition_of, library_definitions
 from .elements import CPP_TYPES, REALS
 
@@ -33,6 +33,23 @@ def _functor_type(types: CallTypes) -> str:
     return f"partial_derivative<{spelled}, {operands}>"
 
 
+def _result_type(types: CallTypes) -> str:
+    if not types.functor.results:
+        return _SPELLING[types.result]
+
+    def element(result: OtherResult) -> str:
+        is_plain = result.element in (*REALS, ANY) and not result.is_sum
+        return _SPELLING[result.element] if is_plain else f"scalar_element<{_SPELLING[result.element]}>"
+
+    means, others = (
+        f"detail::indices<{', '.join(map(str, positions))}>"
+        for positions in (types.means, [each.position for each in types.others])
+    )
+    return (
+        f"several_results<{', '.join([means, _SPELLING[types.result], others, *map(element, types.others)])}>"
+    )
+
+
 def _template_arguments(types: CallTypes) -> str:
     """Of `compile_for_host` and `device_call`."""
 
@@ -55,7 +72,7 @@ def _template_arguments(types: CallTypes) -> str:
         arguments.append(f"detail::scale_of<{stored(types.result, types.functor.of_rows())}>")
     request = "detail::as_mean" if types.divides_by_weight else "detail::scaled_sum"
     signature = f"detail::signature<{', '.join(arguments)}>"
-    return f"{_functor_type(types)}, {request}, {signature}, {_SPELLING[types.result]}"
+    return f"{_functor_type(types)}, {request}, {signature}, {_result_type(types)}"
 
 
 def host_source(kernels: Sequence[CallTypes]) -> str:

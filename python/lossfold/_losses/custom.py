@@ -1,5 +1,6 @@
 """A loss from a C++ expression."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Sequence
@@ -17,11 +18,24 @@ _INTEGER = r"(?<![\w.])(?<![\d.][eE][-+])\d+[uUlL]*(?![\w.])"
 _INTEGERS_IN_BRACKETS = re.compile(rf"(?<![\w>])\((?:[-+*\s]|{_INTEGER})+\)")
 # This must not match `x * 1 / 2`, whose dividend is the real number `x * 1`.
 _INTEGER_QUOTIENT = re.compile(rf"(?:^|[^*/-])-?{_INTEGER}(?:\*-?{_INTEGER})*/-?{_INTEGER}")
+_SEVERAL_RESULTS = re.compile(r"\s*(?:(?:\w+::)*values\s*[<{]|\{)")
+_HAS_ONE_RESULT = (
+    "a CustomLoss has one result; for several, return a tuple from a function under @lossfold.loss"
+)
+
+
+def _is_in_plain_brackets(before: str) -> bool:
+    """Whether the text ends inside the round bracket that it opens with, and not in a template's."""
+    inside = before.lstrip()
+    depths = itertools.accumulate((letter == "(") - (letter == ")") for letter in inside)
+    return inside.startswith("(") and all(depths) and not re.search(r"<[^>]*$", re.sub(r"\s<", "", inside))
 
 
 def _check_for_traps(expression: str) -> None:
     """Reports what is valid C++ but does not mean what it would in a formula."""
     code = _COMMENTS.sub(" ", expression).rstrip("; \t\n")
+    if _SEVERAL_RESULTS.match(code):
+        raise ValueError(_HAS_ONE_RESULT)
     depth = 0
     for position, letter in enumerate(code):
         depth += (letter in "([{") - (letter in ")]}")
@@ -31,6 +45,8 @@ def _check_for_traps(expression: str) -> None:
             )
         if depth == 0 and letter == "," and "<" not in code[:position]:
             raise ValueError(f"{code[:position].strip()!r} would be dropped, as it is followed by a ','")
+        if depth == 1 and letter == "," and _is_in_plain_brackets(code[:position]):
+            raise ValueError(_HAS_ONE_RESULT)
     code = re.sub(r"\s+", "", code)
     while (simpler := _INTEGERS_IN_BRACKETS.sub("1", code)) != code:
         code = simpler
@@ -56,6 +72,8 @@ class CustomLoss(Loss[...]):
     """
 
     def __init__(self, expression: str, arguments: Sequence[str]) -> None:
+        if isinstance(expression, tuple | list):
+            raise TypeError(_HAS_ONE_RESULT)
         if isinstance(arguments, str):
             raise TypeError(f"arguments must be a list of names, not the string {arguments!r}")
         if not 1 <= len(arguments) <= _MAX_ARGUMENTS:

@@ -107,6 +107,8 @@ def linear_loss(
     position = [array is logits for array in call.arrays].index(True)
     if not call.recipe.functor.is_row(position):
         raise NotImplementedError("lossfold: linear_loss needs a loss whose first operand is a whole row")
+    if call.recipe.reductions:
+        raise NotImplementedError(f"lossfold: linear_loss takes one result, but {loss.__name__} has several")
     if call.class_group is not None:
         raise NotImplementedError("lossfold: linear_loss takes no class_group")
     if not all(isinstance(array, Tensor | int | float) for array in call.arrays):

@@ -84,7 +84,8 @@ class Loss(Generic[_P]):
     loss they refer to the shape without its `axis`, and so apply to whole rows.
 
     Args:
-        reduction: "mean", "sum", or "none" for each element's loss.
+        reduction: "mean", "sum", or "none" for each element's loss. A traced function that returns a tuple
+            gives a tuple, and may have a reduction for each of its results.
         weight: Multiplies each element's loss. A mean divides by the sum of the kept weights.
         mask: Elements where it is zero are dropped, whatever they hold.
         ignore_nan: Drops the elements whose target is NaN.
@@ -122,16 +123,18 @@ class Loss(Generic[_P]):
             from .._torch.compiling import unbroken_under_transforms
 
             with unbroken_under_transforms():
-                return fold.fold_any(self._describe(*operands, **keywords))
+                in_graph: Tensor = fold.fold_any(self._describe(*operands, **keywords))
+            return in_graph
         try:
             call = self._describe(*operands, **keywords)
         except TypeError as error:
             self._blame_keyword(error, keywords)
             raise
         try:
-            return fold.fold(call)
+            found: Tensor = fold.fold(call)
         except LabelMismatch as error:
             raise self._naming_arguments(error, operands, keywords) from None
+        return found
 
     def _naming_arguments(
         self, error: LabelMismatch, operands: Sequence[Any], keywords: dict[str, Any]
@@ -169,6 +172,7 @@ class Loss(Generic[_P]):
 
         Returns:
             The value, and a tuple of gradients. If the value has axes, the gradients are those of its sum.
+            Several results come as a tuple, and the gradients are those of the first that has any.
         """
         call = self._describe_for_derivatives(operands, keywords)
         wanted = _variables(call, wrt, keywords)

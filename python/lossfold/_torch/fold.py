@@ -1,6 +1,7 @@
 """The entry point for a call on tensors: it checks them, finds the result's type, and picks the route."""
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,9 +9,11 @@ from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
 from .._arrays.linear import Linear
-from .._compile.call import LABEL, MEAN, OPTION, Call, Recipe
+from .._compile import results
+from .._compile.call import LABEL, MEAN, NONE, OPTION, Call, Recipe
 from .._compile.call_types import needs_two_sums
-from . import foreign, fused, launch, means, ops, sharded, split_classes, usual
+from .._compile.elements import FLOAT32, FLOAT64, REALS
+from . import foreign, fused, launch, means, ops, several, sharded, split_classes, transforms, usual
 from .launch import Arrays
 
 
@@ -30,10 +33,24 @@ def _deciding_types(recipe: Recipe, arrays: Arrays) -> list[torch.dtype]:
     return [tensor.dtype if tensor.is_floating_point() else torch.get_default_dtype() for tensor in deciding]
 
 
+def _is_autocast(arrays: Arrays) -> bool:
+    return torch.is_autocast_enabled("cuda" if launch.tensors_of(arrays)[0].is_cuda else "cpu")
+
+
+def _widened(element: str) -> str:
+    return FLOAT32 if element in REALS and element != FLOAT64 else element
+
+
+def result_elements(recipe: Recipe, arrays: Arrays) -> several.Elements:
+    """As `result_type`, for each of several results."""
+    elements = results.result_elements(recipe, launch.element_name(torch.get_default_dtype()))
+    return tuple([_widened(each) for each in elements]) if _is_autocast(arrays) else elements
+
+
 def result_type(recipe: Recipe, arrays: Arrays) -> torch.dtype:
     """The type that PyTorch's own loss, or the traced function, returns. Autocast widens it to float32."""
     dtypes = _deciding_types(recipe, arrays)
-    if torch.is_autocast_enabled("cuda" if launch.tensors_of(arrays)[0].is_cuda else "cpu"):
+    if _is_autocast(arrays):
         dtypes.append(torch.float32)
     return functools.reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
 
@@ -85,8 +102,43 @@ def _lacks_mean_kernel(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> bo
     return needs_two_sums(recipe.functor.description, dtype == torch.float64, recipe.weighted, wanted)
 
 
-def fold_any(call: Call) -> Tensor:
-    """The call's result, as a tensor that PyTorch can differentiate."""
+def _one_of_several(recipe: Recipe, arrays: Arrays, element: str, is_sharded: bool) -> Tensor:
+    """One result by itself, for a transform or a DTensor. `recipe` is from `results.of_one`."""
+    route = sharded.on_shards if is_sharded else fused.reduce
+    dtype = getattr(torch, element)
+    if element in REALS:
+        return route(recipe, arrays, dtype)
+    each = route(recipe.unreduced(), arrays, getattr(torch, recipe.functor.result))
+    return transforms.reduce_elements(recipe, each.detach().to(dtype), None)
+
+
+def _fold_several(call: Call, is_sharded: bool) -> tuple[Tensor, ...]:
+    recipe, arrays, group, _ = call
+    elements = result_elements(recipe, arrays)
+    if is_sharded or fused.is_transformed():
+        ones = [results.of_one(recipe, i) for i in range(len(elements))]
+        return tuple([_one_of_several(one, arrays, elements[i], is_sharded) for i, one in enumerate(ones)])
+    weight = arrays[len(recipe.functor.kinds)] if recipe.weighted else None
+    learns_divisor = recipe.reduction == MEAN and isinstance(weight, Tensor) and weight.requires_grad
+    if group is None and not learns_divisor:
+        return several.reduce(recipe, arrays, elements)
+
+    # The means are quotients of sums, which autograd differentiates and ranks add up.
+    wide = tuple(
+        [each if recipe.reductions[i] == NONE else _widened(each) for i, each in enumerate(elements)]
+    )
+    found = list(several.reduce(recipe.summed(), arrays, wide))
+    of_means = getattr(torch, results.element_of_means(recipe, elements))
+    kept = fused.reduce(*means.divisor_call(recipe, arrays), of_means) if recipe.reduction == MEAN else None
+    for i, reduction in enumerate(recipe.reductions):
+        if reduction != NONE:
+            total = means.finish(found[i], kept if reduction == MEAN else None, group)
+            found[i] = total.to(getattr(torch, elements[i]))
+    return tuple(found)
+
+
+def fold_any(call: Call) -> Any:
+    """The call's result, as a tensor that PyTorch can differentiate, or its results as a tuple of them."""
     others = [array for array in call.arrays if type(array) is not Tensor]
     if others and any(isinstance(array, Linear) for array in others):
         raise TypeError(
@@ -97,34 +149,35 @@ def fold_any(call: Call) -> Tensor:
         if is_dynamo_compiling():
             from .compiling import outside_the_graph
 
-            found: Tensor = outside_the_graph(foreign.call_with_tensors, fold_any, call)
-            return found
+            return outside_the_graph(foreign.call_with_tensors, fold_any, call)
         return foreign.call_with_tensors(fold_any, call)
     call = prepared(call)
     recipe, arrays, group, class_group = call
-    dtype = result_type(recipe, arrays)
     has_group = group is not None or class_group is not None
     if has_group and fused.is_transformed():
         raise NotImplementedError(
             "lossfold: a process group does not work under torch.func or in forward mode"
         )
-    if others and any(sharded.is_dtensor(array) for array in others):
-        if has_group:
-            raise ValueError("a DTensor knows its ranks, so it takes no process group")
+    is_sharded = len(others) > 0 and any(sharded.is_dtensor(array) for array in others)
+    if is_sharded and has_group:
+        raise ValueError("a DTensor knows its ranks, so it takes no process group")
+    if recipe.reductions:
+        return _fold_several(call, is_sharded)
+    dtype = result_type(recipe, arrays)
+    if is_sharded:
         return sharded.on_shards(recipe, arrays, dtype)
     if class_group is not None:
         return split_classes.split_cross_entropy(call, dtype)
 
     if group is None and not (recipe.divides_by_weight() and _lacks_mean_kernel(recipe, arrays, dtype)):
-        result: Tensor = fused.reduce(recipe, arrays, dtype)
-        return result
+        return fused.reduce(recipe, arrays, dtype)
     wide = means.widened(dtype)
     total = fused.reduce(recipe.summed(), arrays, wide)
     kept = fused.reduce(*means.divisor_call(recipe, arrays), wide) if recipe.reduction == MEAN else None
     return means.finish(total, kept, group).to(dtype)
 
 
-def fold(call: Call) -> Tensor:
+def fold(call: Call) -> Any:
     """`fold_any`, with the fast path and the profiler's range, neither of which torch.compile can trace."""
     if profiler._is_profiler_enabled:
         with profiler.record_function(f"lossfold::{call.recipe.functor.name}"):
@@ -133,7 +186,13 @@ def fold(call: Call) -> Tensor:
     return fold_any(call) if result is None else result
 
 
-def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
+def _gradients(value: Tensor, variables: list[Tensor]) -> tuple[Tensor, ...]:
+    if not (variables and value.requires_grad):
+        return tuple(torch.zeros_like(each) for each in variables)
+    return torch.autograd.grad(value, variables, torch.ones_like(value), materialize_grads=True)
+
+
+def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Any, tuple[Tensor, ...]]:
     if any(foreign.is_foreign(array) for array in call.arrays):
         return foreign.call_with_tensors(lambda call: value_and_grad(call, wanted), call)
     for position in wanted:
@@ -145,7 +204,8 @@ def value_and_grad(call: Call, wanted: tuple[int, ...]) -> tuple[Tensor, tuple[T
     )
     with torch.enable_grad():
         value = fold(call._replace(arrays=arrays))
-    gradients = (
-        torch.autograd.grad(value, [arrays[i] for i in wanted], torch.ones_like(value)) if wanted else ()
-    )
-    return value.detach(), gradients
+    variables = [arrays[i] for i in wanted]
+    if not call.recipe.reductions:
+        return value.detach(), _gradients(value, variables)
+    loss = results.likely_loss(call.recipe, wanted, range(len(value))) or 0
+    return tuple(each.detach() for each in value), _gradients(value[loss], variables)

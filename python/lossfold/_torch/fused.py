@@ -1,6 +1,6 @@
 """A loss as one node of the autograd graph, whose first derivatives all come from one kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -38,15 +38,36 @@ def is_ordinary(tensor: Any) -> bool:
     return type(tensor) in _ORDINARY and is_in_memory(tensor)
 
 
-def _differentiable_gradients(
-    recipe: Recipe, arrays: Arrays, dtype: torch.dtype, wanted: tuple[int, ...], upstream: Tensor
+def may_be_early(recipe: Recipe, arrays: Arrays, wanted: tuple[int, ...]) -> bool:
+    """Whether the forward pass may compute the gradients too, from the same read.
+
+    The result must be one number. Not under saved-tensor hooks, such as checkpointing's, which would miss
+    the gradients. Nor in float16, where they would underflow before the loss scale reached them.
+    """
+    return (
+        recipe.reduction != NONE
+        and not recipe.dims
+        and _saved_tensor_hooks(False) is None
+        and torch.float16 not in [arrays[i].dtype for i in wanted]
+    )
+
+
+def is_plain_backward(upstream: Tensor) -> bool:
+    """Whether nothing differentiates or transforms this backward pass."""
+    return is_dynamo_compiling() or not (torch.is_grad_enabled() or is_transformed() or _is_batched(upstream))
+
+
+def differentiable_gradients(
+    terms: Sequence[tuple[Recipe, Tensor]], arrays: Arrays, wanted: tuple[int, ...]
 ) -> tuple[Tensor, ...]:
+    """The gradients of calls on the same arrays, added up. Each term is a call and its upstream gradient."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Views, so that an operand which depends on another is not counted twice.
         arrays = tuple(array.view_as(array) if i in wanted else array for i, array in enumerate(arrays))
-        value = transforms.composed(recipe, arrays, dtype)
-    return torch.autograd.grad(value, [arrays[i] for i in wanted], upstream, create_graph=create_graph)
+        values = [transforms.composed(recipe, arrays, upstream.dtype) for recipe, upstream in terms]
+    upstreams = [upstream for _, upstream in terms]
+    return torch.autograd.grad(values, [arrays[i] for i in wanted], upstreams, create_graph=create_graph)
 
 
 class Step(NamedTuple):
@@ -76,20 +97,13 @@ class _Fused(torch.autograd.Function):
             with torch._C._AutoDispatchBelowAutograd():
                 return ops.reduce(*ops.packed(recipe, arrays, dtype))
 
-        # If the result is one number, the gradients are computed now, from the same read, and kept in
-        # `early`. Not under saved-tensor hooks, such as checkpointing's, which would miss them. Nor in
-        # float16, where they would underflow before the loss scale reached them.
-        if _saved_tensor_hooks(False) is None:
-            if usual is not None:
-                ctx.early = gradients = tuple([torch.empty_like(arrays[i]) for i in wanted])
-                return usual.total(arrays, gradients)
-            if (
-                recipe.reduction != NONE
-                and not recipe.dims
-                and torch.float16 not in [arrays[i].dtype for i in wanted]
-            ):
-                value, ctx.early = launch.evaluate(recipe, arrays, dtype, wanted)
-                return value
+        # A usual call passes the other tests of `may_be_early`.
+        if usual is not None and _saved_tensor_hooks(False) is None:
+            ctx.early = gradients = tuple([torch.empty_like(arrays[i]) for i in wanted])
+            return usual.total(arrays, gradients)
+        if may_be_early(recipe, arrays, wanted):
+            value, ctx.early = launch.evaluate(recipe, arrays, dtype, wanted)
+            return value
         return launch.evaluate(recipe, arrays, dtype)[0]
 
     @staticmethod
@@ -100,9 +114,7 @@ class _Fused(torch.autograd.Function):
             arrays = tuple(
                 [a if a is not None else number for a, number in zip(arrays, numbers, strict=True)]
             )
-        is_plain = is_dynamo_compiling() or not (
-            torch.is_grad_enabled() or is_transformed() or _is_batched(upstream)
-        )
+        is_plain = is_plain_backward(upstream)
         is_direct = is_direct and is_unwatched() and is_plain and is_ordinary(upstream)
         if is_direct and ctx.early is not None:
             # Autograd takes ownership of them, so a second backward pass recomputes the same bits.
@@ -114,7 +126,7 @@ class _Fused(torch.autograd.Function):
         elif is_plain:
             gradients = ops.gradients(upstream, list(wanted), *ops.packed(recipe, arrays, dtype))
         else:
-            gradients = _differentiable_gradients(recipe, arrays, dtype, wanted, upstream)
+            gradients = differentiable_gradients([(recipe, upstream)], arrays, wanted)
         results: list[Tensor | None] = [None] * (1 + len(arrays))
         for i, position in enumerate(wanted):
             results[1 + position] = gradients[i]

@@ -46,7 +46,7 @@ class Launcher:
 
     def __init__(self, plan: _C.Plan, device: torch.device, dtype: torch.dtype) -> None:
         self.run = plan.run
-        self.result_shape = plan.result_shape
+        self.result_shape, self.element_shape = plan.result_shape, plan.element_shape
         self.new = functools.partial(torch.empty, dtype=dtype, device=device)
         # torch.compile's allocator takes a third of the dispatcher's time, on the current device only.
         empty = _empty_strided_cuda if device.type == "cuda" else _empty_strided_cpu

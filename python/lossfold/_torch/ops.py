@@ -110,12 +110,16 @@ def _evaluate(call: Sequence[Any], **options: Any) -> tuple[Any, tuple[Tensor, .
     return launch.evaluate(recipe, tuple(map(launch.readable, arrays)), dtype, **options)
 
 
-def _fake_value(*call: Any) -> Tensor:
-    recipe, arrays, dtype = unpacked(*call)
+def empty_value(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
+    """An uninitialized tensor with the shape and the strides of the call's result."""
     elements = launch.new_elements(arrays, tuple(element_shape(recipe, arrays)), dtype)
     if recipe.reduction == NONE:
         return elements
     return elements.new_empty(elements.sum(recipe.dims, recipe.keepdim).shape)
+
+
+def _fake_value(*call: Any) -> Tensor:
+    return empty_value(*unpacked(*call))
 
 
 def _gradients(upstream: Tensor, wanted: list[int], *call: Any) -> list[Tensor]:

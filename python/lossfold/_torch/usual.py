@@ -30,6 +30,7 @@ def _step(
 ) -> fused.Step | None:
     if (
         recipe.reduction == NONE
+        or recipe.reductions
         or recipe.dims
         or recipe.keepdim
         or recipe.filters()

@@ -177,6 +177,14 @@ def getitem(d: Dialect, input: Node, index: Any) -> Node:
     if input.role != Role.ROW and all(part is None for part in parts):
         return input  # `x[..., None]` changes nothing: a number already broadcasts along a row.
     require(len(parts) == 1, HOW_TO_INDEX)
+    picked = input.arguments[0] if input.op == Op.DETACH else input
+    if (
+        picked.op == Op.AT
+        and isinstance(index, tuple)
+        and index[0] is Ellipsis
+        and known(parts[0]) in (0, -1)
+    ):
+        return input  # `[..., 0]` drops the axis of extent 1 that `gather` leaves.
     position = _at(input, parts[0]).arguments[1]
     if position.op == Op.CONSTANT:
         return _at(input, node(Op.ADD, position, size(d, input)) if position.detail < 0 else position)

@@ -294,7 +294,7 @@ def _reshaped(_: Dialect, input: Node, dim: Any = -1) -> Node:
     return input
 
 
-def _reflected(meaning: Meaning) -> Meaning:
+def reflected(meaning: Meaning) -> Meaning:
     return lambda d, input, other: meaning(d, other, input)
 
 
@@ -323,13 +323,13 @@ MEANINGS: dict[str, Meaning] = {
     **{name: _conversion(element) for name, element in _CONVERSIONS.items()},
     "add __add__ __radd__": add,
     "sub subtract __sub__": sub,
-    "rsub __rsub__": _reflected(sub),
+    "rsub __rsub__": reflected(sub),
     "mul multiply __mul__ __rmul__": mul,
-    "div divide true_divide __truediv__": div,
-    "__rdiv__ __rtruediv__": _reflected(div),
+    "true_divide __truediv__": div,
+    "__rdiv__ __rtruediv__": reflected(div),
     "pow __pow__": _power_operator,
     "power": power,
-    "__rpow__": _reflected(power),
+    "__rpow__": reflected(power),
     "neg negative": neg,
     "abs absolute": absolute,
     "fabs": lambda d, input: node(Op.ABS, d.real(input)),

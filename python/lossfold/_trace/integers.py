@@ -29,6 +29,27 @@ def _is_short(row: Node) -> bool:
     return row.op == Op.CONVERT and _keeps_value(row) and elements.BITS[row.arguments[0].element] <= 16
 
 
+def _is_small(value: Node) -> bool:
+    """Whether a float holds this integer or bool exactly, and the sum of a few hundred of them too."""
+    if value.op in (Op.SELECT, Op.DETACH) or (value.op == Op.CONVERT and _keeps_value(value)):
+        return elements.BITS[value.element] <= 8 or all(map(_is_small, value.arguments))
+    return elements.BITS[value.element] <= 8 or _is_constant_within(value, _SMALL_TERM)
+
+
+def as_exact_real(result: Node) -> Node:
+    """One of several results as a real that equals it, or else is NaN. Kernels return only reals."""
+    if is_real(result.element):
+        return result
+    if _is_small(result):
+        return graph.convert(result, FLOAT32)
+    # A row's result is added to no other in float, so a count need not make the whole loss compute in double.
+    counted = result.arguments[0] if result.op == Op.DETACH else result
+    carrier = FLOAT32 if counted.op == Op.SUM and _is_small(counted.arguments[0]) else FLOAT64
+    real = node(Op.CONVERT, result, element=carrier, role=Role.SCALAR)
+    is_exact = graph.compare(operator.lt, node(Op.ABS, real), graph.constant(_EXACT_BELOW[carrier], carrier))
+    return node(Op.SELECT, is_exact, real, graph.constant(math.nan, carrier))
+
+
 def _real_array(array: Node, element: str) -> Node:
     """The integer array read as reals. Kernels convert elements as they load them."""
     return node(Op.ARRAY, element=element, role=array.role, detail=array.detail)
@@ -93,7 +114,8 @@ def _is_unsigned(row: Node) -> bool:
 def lower(result: Node) -> Node:
     """Leaves only the integer operations that the emitter has.
 
-    Rows are loaded and reduced as reals. Where that would round a row's integers, the loss is NaN.
+    Rows are loaded and reduced as reals. Where that would round a row's integers, the loss is NaN. So it
+    is where an integer is divided by zero.
     """
     excesses: dict[Node, None] = {}  # The conditions for that NaN, as an ordered set.
 
@@ -138,15 +160,25 @@ def lower(result: Node) -> Node:
             test = operator.lt if value.op == Op.MINIMUM else operator.gt
             return node(Op.SELECT, graph.compare(test, *parts), *parts)
         zero = graph.constant(0, value.element)
+        if value.op in graph.DIVISIONS and not (parts[1].op == Op.CONSTANT and parts[1].detail != 0):
+            by_zero = graph.compare(operator.eq, parts[1], zero)
+            if by_zero.role == Role.ROW:
+                count = node(Op.SUM, graph.convert(by_zero, FLOAT32))
+                by_zero = graph.compare(operator.gt, count, graph.constant(0, FLOAT32))
+            excesses[by_zero] = None
         if value.op in (Op.NEGATE, Op.ABS) and is_integer(value.element):
             negated = node(Op.SUBTRACT, zero, *parts)
             is_negative = graph.compare(operator.lt, parts[0], zero)
             return negated if value.op == Op.NEGATE else node(Op.SELECT, is_negative, negated, *parts)
         return value
 
-    lowered = graph.rewritten(result, rule)
-    for excess in excesses:
-        # A product, so that the gradients are NaN too.
-        factors = (graph.constant(number, lowered.element) for number in (math.nan, 1))
-        lowered = node(Op.MULTIPLY, lowered, node(Op.SELECT, excess, *factors))
-    return lowered
+    def checked(value: Node) -> Node:
+        if value.op == Op.RESULTS:
+            return value.with_arguments([checked(each) for each in value.arguments])
+        for excess in excesses:
+            # A product, so that the gradients are NaN too.
+            factors = (graph.constant(number, value.element) for number in (math.nan, 1))
+            value = node(Op.MULTIPLY, value, node(Op.SELECT, excess, *factors))
+        return value
+
+    return checked(graph.rewritten(result, rule))

@@ -15,7 +15,17 @@ from .tape import Argument, Entry, Tape
 
 _VIEWS = ("data", "detach", "squeeze", "unsqueeze")
 # The calls through which a mean over all elements can pass: the mean of a sum is the sum of the means.
-_ADDITIVE = ("add", "sub", "neg", "__radd__", "__rsub__", "clone", tape.RETURN, *elementwise.MAY_RETURN_INPUT)
+_ADDITIVE = (
+    "add",
+    "sub",
+    "neg",
+    "__radd__",
+    "__rsub__",
+    "clone",
+    tape.RETURN,
+    tape.RESULTS,
+    *elementwise.MAY_RETURN_INPUT,
+)
 _RENAMED_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -134,6 +144,8 @@ class Interpreter:
         """The call's result as a node, an `Extreme` or a `Reduced`."""
         if name in (tape.INPUT, tape.RETURN):
             return as_node(given[0])
+        if name == tape.RESULTS:
+            return node(Op.RESULTS, *map(as_node, given))
         dialect = {tape.NUMPY: self._numpy, tape.TORCH: self._torch}.get(spelling, self.dialect)
         try:
             if spelling == tape.LOSS:

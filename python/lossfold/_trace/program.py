@@ -20,7 +20,7 @@ from .._compile.call import (
 )
 from .._compile.definitions import traced_functor
 from .._compile.elements import FLOAT32, FLOAT64, is_integer, is_real
-from .._compile.graph import Node, Op, Role
+from .._compile.graph import Node, Op, Role, node
 from . import integers, rewrites
 from .errors import Place, TraceError, require, too_large
 from .interpreter import Interpreter
@@ -33,7 +33,7 @@ MAX_REDUCTIONS = 16
 _MAX_NUMBERS = 64  # The functor holds them, and a GPU kernel's arguments are limited to 4 KiB.
 
 _AS_INTEGER = {ELEMENT: INTEGER, OPTION: INTEGER_OPTION, PER_ROW: LABEL}
-_UNCOUNTED = (Op.CONVERT, Op.ROUND, Op.DETACH)
+_UNCOUNTED = (Op.CONVERT, Op.ROUND, Op.DETACH, Op.RESULTS)
 
 Reader = Callable[[Sequence[Any]], float]  # Computes a number from a call's inputs.
 
@@ -110,12 +110,24 @@ def _lowered(result: Node) -> tuple[Node, str]:
     return result, working
 
 
+def _as_returned(value: Node, default_real: str) -> tuple[Node, str | tuple[str, ...]]:
+    """The function's result, or its `Op.RESULTS`, as the reals that a kernel returns, and their types."""
+    if value.op != Op.RESULTS:
+        is_kept = is_real(value.element) and value.role > Role.NUMBER
+        value = value if is_kept else graph.convert(value, default_real)
+        return value, value.element
+    results = [
+        _as_returned(each, default_real)[0] if is_real(each.element) else each for each in value.arguments
+    ]
+    root = node(Op.RESULTS, *map(integers.as_exact_real, results), element=FLOAT32, role=Role.SCALAR)
+    return root, tuple(each.element for each in results)
+
+
 def _build(job: Job, fixed: Sequence[Any]) -> Program:
     interpreter = Interpreter(job.tape, job.places, fixed)
     value = interpreter.value_at(-1)
     require(value.role != Role.ROW, f"{job.name} returns a row. Reduce it to one number, as with `.sum(-1)`.")
-    if not is_real(value.element) or value.role == Role.NUMBER:
-        value = graph.convert(value, interpreter.dialect.default_real)
+    value, returned = _as_returned(value, interpreter.dialect.default_real)
     result = rewrites.small_powers(value)
     _check_size(result)
 
@@ -152,7 +164,7 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
         steps = graph.flattened(result, tuple(operands), numbers_are_operands=job.is_kernel)
     except OverflowError as error:
         raise TraceError(str(error)) from None
-    functor = traced_functor(job.name, kinds, value.element, working == FLOAT64, steps)
+    functor = traced_functor(job.name, kinds, returned, working == FLOAT64, steps)
     switches_gradients_off = not all(entry.has_gradients for entry in entries_of(job.tape))
     return Program(functor, tuple(operands), tuple(numbers), switches_gradients_off)
 

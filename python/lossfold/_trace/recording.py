@@ -10,6 +10,8 @@ from numbers import Real
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+from .._compile.definitions import MAX_RESULTS
+from .._compile.describe import reductions_for
 from .._compile.graph import Role
 from .._losses.loss import Loss
 from . import bytecode, inputs, program, tape, vocabulary
@@ -103,9 +105,18 @@ class Recording:
         return self._append((spelling, name, tuple(arguments), named, has_gradients))
 
     def finish(self, result: Any, name: str) -> None:
-        if not (type(result) is Value or isinstance(result, Real) or inputs.is_array(result)):
-            raise TraceError(f"{name} must return one value, not a {type(result).__name__}.")
-        self.call(tape.OPERATOR, tape.RETURN, (result,), {})
+        are_several = isinstance(result, tuple | list) and not self._is_kernel
+        for each in result if are_several else (result,):
+            if not (type(each) is Value or isinstance(each, Real) or inputs.is_array(each)):
+                allowed = "one value" if self._is_kernel else "one value or a flat tuple of values"
+                raise TraceError(f"{name} must return {allowed}, not a {type(each).__name__}.")
+        if are_several:
+            require(0 < len(result) <= MAX_RESULTS, f"{name} may return 1 to {MAX_RESULTS} results.")
+            self._append(
+                (tape.OPERATOR, tape.RESULTS, tuple([self._argument(each) for each in result]), (), True)
+            )
+        else:
+            self.call(tape.OPERATOR, tape.RETURN, (result,), {})
         for captured in self._captured:
             require(
                 inputs.version_of(captured.array) == captured.version,
@@ -216,7 +227,7 @@ def _record_known(spelling: str, name: str, given: Sequence[Any], keywords: dict
     return record(spelling, name, given, keywords)
 
 
-def _record_loss(loss: Loss[...], given: Sequence[Any], keywords: dict[str, Any]) -> "Value":
+def _record_loss(loss: Loss[...], given: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """A library loss becomes one entry. A traced loss's function is inlined."""
     function = getattr(loss, "function", None)
     if function is None:
@@ -229,7 +240,11 @@ def _record_loss(loss: Loss[...], given: Sequence[Any], keywords: dict[str, Any]
     result = function(
         *[copied(each) for each in given], **{name: copied(keywords[name]) for name in keywords}
     )
-    return record(tape.LOSS, tape.TRACED, (result,), shared)
+    if not isinstance(result, tuple | list):
+        return record(tape.LOSS, tape.TRACED, (result,), shared)
+    reductions = reductions_for(loss.__name__, len(result), shared.get("reduction", "mean"))
+    each = [{**shared, "reduction": reduction} for reduction in reductions]
+    return tuple([record(tape.LOSS, tape.TRACED, (value,), each[i]) for i, value in enumerate(result)])
 
 
 def _unary(name: str) -> Callable[["Value"], "Value"]:
@@ -276,6 +291,8 @@ class Value:
     __sub__, __rsub__, __isub__ = _arithmetic("sub")
     __mul__, __rmul__, __imul__ = _arithmetic("mul")
     __truediv__, __rtruediv__, __itruediv__ = _arithmetic("div")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floor_divide")
+    __mod__, __rmod__, __imod__ = _arithmetic("remainder")
     __pow__, __rpow__, __ipow__ = _arithmetic("pow")
     __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
     __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
@@ -308,9 +325,6 @@ class Value:
     )
     __len__ = _refusal(
         "a row has no `len` and cannot be looped over. Write `row.size(-1)`, or `row.sum(-1)`."
-    )
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refusal(
-        "// and % are not supported in a loss. Compute them beforehand, and pass the result as an operand."
     )
     __matmul__ = __rmatmul__ = _refusal("@ is not supported in a loss. For two rows write `(a * b).sum(-1)`.")
     __setitem__ = _refusal("elements cannot be assigned to. Write `x = where(condition, new, x)`.")

@@ -50,14 +50,16 @@ def in_one_precision(result: Node, working: str) -> Node:
 
 
 def exact_quotients(result: Node) -> Node:
-    """Marks the divisions of rows that feed a comparison or a cast to an integer as correctly rounded.
+    """Marks the divisions of rows that feed a comparison or a rounding to an integer as correctly rounded.
 
     Others multiply by a reciprocal, whose last bit could change such an outcome.
     """
     deciding = [
         each
         for each in graph.in_order(result)
-        if each.op == Op.COMPARE or (each.op == Op.CONVERT and is_integer(each.element))
+        if each.op in (Op.COMPARE, *graph.DIVISIONS)
+        or (each.op == Op.CONVERT and is_integer(each.element))
+        or (each.op == Op.FUNCTION and each.detail in graph.ROUNDINGS)
     ]
     exact = set(graph.in_order(*deciding, enters=lambda each: each.role == Role.ROW))
     replaced: dict[Node, Node] = {}
@@ -193,7 +195,7 @@ def _through_detach(rule: Callable[[Node], Node]) -> Callable[[Node], Node]:
         parts = value.arguments
         if value.op == Op.DETACH:
             return parts[0] if parts[0].op == Op.DETACH or parts[0].on_host else value
-        if not is_real(value.element):
+        if not is_real(value.element) or value.op == Op.RESULTS:
             return value
         is_constant = [part.op == Op.DETACH or part.on_host or not is_real(part.element) for part in parts]
         if not (all(is_constant) and any(part.op == Op.DETACH for part in parts)):

@@ -22,6 +22,7 @@ Argument: TypeAlias = tuple[Any, ...]
 
 # The names of pseudo-calls: an input, the function's result, and the result of a traced loss that it called.
 INPUT, RETURN, TRACED = "<input>", "<return>", "<traced>"
+RESULTS = "<results>"  # In place of RETURN, if the function returns a tuple.
 
 
 class Entry(NamedTuple):

@@ -107,8 +107,8 @@ class TracedLoss(Loss[...]):
         axis = keywords.pop("axis", -1) if self._of_rows else -1
         if ROW_OPTION in functor.kinds:
             arrays = self._along_axis(arrays, functor.kinds, axis)
-        if not keywords and axis == -1 and reduction in REDUCTIONS:  # Twice as fast as `describe`.
-            return Call(Recipe(functor, numbers, reduction), tuple(arrays))
+        if not keywords and axis == -1 and reduction in REDUCTIONS and not functor.results:
+            return Call(Recipe(functor, numbers, reduction), tuple(arrays))  # Twice as fast as `describe`.
         return describe(functor, tuple(arrays), numbers, reduction, axis, **keywords)
 
     def _with_variable_numbers(
@@ -156,6 +156,9 @@ def loss(function: Callable[..., Any]) -> Loss[...]:
     also takes `reduction` and the keywords that `Loss` lists. It sees changes to the globals, closure
     variables and attributes that the function reads.
 
+    The function may return a tuple, such as a loss and its metrics. So does the loss then, from one pass,
+    and `reduction` may be a tuple too.
+
     The function is traced at the first call, which raises a `TraceError` if it does something unsupported.
     """
     return TracedLoss(function, None)
@@ -166,7 +169,7 @@ def row_loss(function: Callable[..., Any], *, per_row: str | Sequence[str] = ())
 @overload
 def row_loss(*, per_row: str | Sequence[str] = ()) -> Callable[[Callable[..., Any]], Loss[...]]: ...
 def row_loss(function: Callable[..., Any] | None = None, *, per_row: str | Sequence[str] = ()) -> Any:
-    """Like `loss`, but for a function that maps one row of each operand to one number.
+    """Like `loss`, but for a function that maps one row of each operand to one number, or a tuple.
 
     >>> @lossfold.row_loss(per_row="label")
     ... def nll(logits, label):

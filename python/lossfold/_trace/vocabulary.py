@@ -1,14 +1,14 @@
 """Looks up the `Meaning` of a recorded call by its name and its spelling."""
 
 from .._compile.call import Keywords
-from . import along_rows, elementwise, tape
+from . import along_rows, elementwise, rounding, tape
 from .along_rows import HOW_TO_INDEX as HOW_TO_INDEX
 from .elementwise import Meaning
 from .errors import TraceError
 
 _MEANINGS = {
     name: meaning
-    for table in (elementwise.MEANINGS, along_rows.MEANINGS)
+    for table in (elementwise.MEANINGS, rounding.MEANINGS, along_rows.MEANINGS)
     for names, meaning in table.items()
     for name in names.split()
 }
@@ -20,7 +20,9 @@ KEYWORDS_OF_EVERY_LOSS = ("reduction", "axis", *Keywords.__annotations__)
 CHANGES_CAPTURED_ARRAY = "an array from outside the formula cannot be changed in place. Write `a = a + x`."
 
 # The methods that NumPy's arrays have too.
-NUMPY_METHODS = frozenset(["astype", "clip", "copy", "max", "mean", "min", "squeeze", "std", "sum", "var"])
+NUMPY_METHODS = frozenset(
+    ["astype", "clip", "copy", "max", "mean", "min", "round", "squeeze", "std", "sum", "var"]
+)
 
 
 def plain_name(name: str) -> tuple[str, bool]:

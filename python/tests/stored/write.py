@@ -123,6 +123,11 @@ def array_options(x, counts, share):
     ]
 
 
+def several_results(x, counts):
+    loss = lf.loss(lambda x, y: (x.round() == y, (x - y) ** 2, x % 0.75 + x.floor() * y // 2))
+    return loss(x, counts, reduction=("mean", "sum", "none"))
+
+
 @lf.kernel
 def cauchy(d, *, width=1.0, height=1.0):
     return height / (1 + d / width**2)
@@ -160,6 +165,7 @@ if is_before_0_3:
     GRAPHS["split_classes"] = Calls(split_classes_of_0_2), (x, share, labels)
 else:
     GRAPHS["array_options"] = Calls(array_options), (x, counts, share)
+    GRAPHS["several_results"] = Calls(several_results), (x, counts)
     count_losses = (
         functools.partial(lf.NegativeBinomialNLLLoss(dim=-1), 0.5),
         functools.partial(lf.ZINBNLLLoss("sum"), 0.5, 0.1),

@@ -29,7 +29,7 @@ struct port {
 
 //! Base of element types that stand for whichever type a port's `format` names at run time. Each has a member
 //! type `pointer`, which is constructed from the port, and overloads `put`, `load_block` and `store_block`.
-//! Only the host executor supports them.
+//! A GPU supports them only as the destinations of channels, through `put`.
 struct late_element {};
 
 //! A destination for `values`: item `i` goes to the array that starts at `data + i * pitch`.
