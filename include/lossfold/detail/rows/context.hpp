@@ -53,7 +53,7 @@ class row_context {
       if (replaying_) {
         const tape_entry<T> entries[] = {tape_[first + Is]...};
         if (((!is_greatest<typename Items::reduction> && entries[Is].adjoint.active) || ...)) {
-          add(all_of(at<Is>(items).factor...),
+          add(detail::all_of(at<Is>(items).factor...),
               [&](const auto& element) { return sweep_slopes<Variables>(items, entries, element); });
         }
         (add_at_greatest(at<Is>(items), entries[Is]), ...);
@@ -64,7 +64,7 @@ class row_context {
     // The labels' loads start first, so that the sweep hides their latency.
     using reducer = row_reducer<type_list<typename Items::reduction...>>;
     const auto picked = tuple_of(pick_label(at<Is>(items))...);
-    const auto state = reduce<reducer>(all_of(at<Is>(items).formula...), [&](const auto& element) {
+    const auto state = reduce<reducer>(detail::all_of(at<Is>(items).formula...), [&](const auto& element) {
       typename reducer::template term<T> term;
       (write_item(at<Is>(items), element, term.items + reducer::template term_start<Is>), ...);
       return term;
