@@ -72,7 +72,7 @@ struct cross_entropy_options {
 template <bool HasOptions = false>
 class cross_entropy {
  public:
-  static constexpr int reductions = HasOptions ? 6 : 4;
+  static constexpr int reductions = HasOptions ? 8 : 4;
 
   cross_entropy() = default;
 
