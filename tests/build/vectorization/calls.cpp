@@ -39,8 +39,9 @@ float vector_masked_gradient(floats x, floats dx, floats y, lf::flat_view<bool> 
   return lf::mean(cpu, lf::masked(lf::poisson_nll{}), lf::with_grad(x, dx), y, keep);
 }
 
-float vector_cross_entropy(lf::strided_view<float> logits, lf::flat_view<int> labels) {
-  return lf::sum(cpu, lf::rows(lf::cross_entropy{}), logits, lf::per_row(labels));
+float vector_cross_entropy_gradient(lf::strided_view<float> x, lf::strided_view<float> dx,
+                                    lf::flat_view<int> labels) {
+  return lf::sum(cpu, lf::rows(lf::cross_entropy{}), lf::with_grad(x, dx), lf::per_row(labels));
 }
 
 float vector_kernel_product(lf::strided_view<float> points, floats v, floats out) {

@@ -1,8 +1,8 @@
 """Compiles calls.cpp for each compiler and vector unit, and checks which calls were vectorised.
 
 A call is vectorised if the code that it reaches calls none of the C library's math functions, and has
-full-width fused multiply-adds. The `vector_` calls must be. The `scalar_` ones must not, which shows that
-the check can fail.
+full-width fused multiply-adds, as must each of a row's loops that has scalar ones. The `vector_` calls must
+be. The `scalar_` ones must not, which shows that the check can fail.
 """
 
 import re
@@ -27,6 +27,8 @@ BUILDS = [
 LIBRARY_MATH = re.compile(
     r"(?:exp2?|expm1|log(?:2|10|1p)?|pow|[lt]gamma|erfc?|a?(?:sin|cos|tan)h?|sincos|fma|ldexp|frexp)f?(?:_r)?"
 )
+SCALAR_FMA = r"\t(?:vfn?m(?:add|sub)\d+s[sd]|fn?m(?:add|sub))\t"
+ROW_LOOPS = re.compile(r"_ZN8lossfold6detail\d+(?:run_vectorized|run_with_avx2).*host_row.*")
 
 # Fewer than in an exponential's polynomial, and more than in the loops that add up a functor's results.
 LEAST_PACKED_FMAS = 5
@@ -53,7 +55,11 @@ def check_call(call: str, definitions: dict[str, str], packed_fma: str) -> bool:
     code = "".join(definitions.get(symbol, "") for symbol in symbols)
     packed = len(re.findall(packed_fma, code))
     library = sorted(filter(LIBRARY_MATH.fullmatch, symbols))
-    vectorised = not library and packed >= LEAST_PACKED_FMAS
+    has_scalar_loop = any(
+        len(re.findall(SCALAR_FMA, loops)) >= LEAST_PACKED_FMAS > len(re.findall(packed_fma, loops))
+        for loops in (definitions[symbol] for symbol in symbols if ROW_LOOPS.fullmatch(symbol))
+    )
+    vectorised = not library and not has_scalar_loop and packed >= LEAST_PACKED_FMAS
     passed = call in definitions and vectorised == call.startswith("vector_")
     print(f"  {'ok' if passed else 'FAILED':6} {call}: {packed} packed FMAs", *library)
     return passed

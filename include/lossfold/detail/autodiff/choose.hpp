@@ -27,4 +27,7 @@ LOSSFOLD_HD V choose(bool condition, V a, V b) {
   return condition ? a : b;
 }
 
+//! `a || b`, of which GCC would also make a branch.
+LOSSFOLD_HD bool either(bool a, bool b) { return choose(a, true, b); }
+
 }  // namespace lossfold::detail::scalar

@@ -25,7 +25,7 @@ struct tangent {
   bool curved = false;  //!< The second derivative may be nonzero.
 
   friend LOSSFOLD_HD tangent operator+(const tangent& a, const tangent& b) {
-    return {a.active || b.active, a.first + b.first, a.second + b.second, a.curved || b.curved};
+    return {scalar::either(a.active, b.active), a.first + b.first, a.second + b.second, a.curved || b.curved};
   }
 
   friend LOSSFOLD_HD tangent operator*(const tangent& t, V factor) {

@@ -170,7 +170,11 @@ struct softmax_reduction : basic_reduction<1 + 2 * (1 + Captures)> {
   static LOSSFOLD_HD softmax_pulls<V> pulls_at(const tape_entry<V>& entry, V logit) {
     const V excess = lossfold::select(is_masked(entry.saved[0]), 0, entry.saved[0]);
     const V offset = below(logit, entry.saved[1]);
-    return {offset - excess, quick_exp_of_difference(offset, excess), entry.adjoint, {}};
+    // Member by member, since GCC may not vectorize a loop that copies a whole structure.
+    return {offset - excess,
+            quick_exp_of_difference(offset, excess),
+            {entry.adjoint.active, entry.adjoint.first},
+            {}};
   }
 };
 
@@ -327,13 +331,13 @@ struct label_reduction : basic_reduction<0> {
   //! `is_label` is 1 at the class, and 0 elsewhere.
   template <class V>
   static LOSSFOLD_HD tangent<V> pull(const tape_entry<V>& entry, V is_label, softmax_pulls<V>* softmaxes) {
-    tangent<V> adjoint = entry.adjoint;
+    tangent<V> adjoint{entry.adjoint.active, entry.adjoint.first};
     adjoint.first =
         lossfold::select(adjoint.active & lossfold::isnan(entry.saved[0]), entry.saved[0], adjoint.first);
     softmax_pulls<V>& own = softmaxes[Softmax];
     const bool here = is_label != 0;
     own.times_p = own.times_p + tangent<V>{adjoint.active, lossfold::select(here, -V(0), -adjoint.first)};
-    own.direct = own.direct + tangent<V>{adjoint.active && here,
+    own.direct = own.direct + tangent<V>{scalar::choose(adjoint.active, here, false),
                                          lossfold::select(here, adjoint.first * entry.saved[1], -V(0))};
     return {};
   }
