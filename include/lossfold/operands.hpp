@@ -94,6 +94,17 @@ auto per_row(Array&& array) {
   }
 }
 
+//! Marks an operand of a row loss whose rows have a length of their own, of at most 1024, such as a teacher's
+//! top-k values or indices. Along the other axes it broadcasts as usual. See `gather`.
+template <class Array>
+auto short_rows(Array&& array) {
+  using operand = decltype(detail::as_operand(array));
+  static_assert(
+      detail::is_flat_view<operand> || detail::is_strided_view<operand> || detail::is_iterator_view<operand>,
+      "lossfold: short_rows takes a plain array; put with_grad around it");
+  return detail::short_rows_view<operand>{detail::as_operand(array)};
+}
+
 //! An operand of `N` numbers, from 1 to 64, that reach the functor at every element as one
 //! `lossfold::values<T, N>`. They are read when the call runs, so a captured graph sees new values.
 template <int N, class Array>

@@ -75,6 +75,8 @@ TEST_CASE("NVRTC compiles every kernel") {
     using labelled = row_call_types<decltype(rows(cross_entropy{})), as_mean,
                                     signature<operand_of<float, float>, operand_of<one_per_row<int>>>>;
     using row_pass_type = labelled::main_pass<backend::cub, float*>;
+    using top_k = signature<operand_of<float, float>, operand_of<in_short_rows<float>, float>, operand_of<in_short_rows<int>>>;
+    using gather_pass = row_call_types<decltype(rows(top_k_kl{})), scaled_sum, top_k>::main_pass<backend::cub, float*>;
 
     using fitted = signature<operand_of<predictor<__half, float>, float, float>, operand_of<int>>;
     using linear_pass = predictor_pass_of<call_types<mse, scaled_sum, fitted>::main_pass<backend::cub, float*>, fitted>;
@@ -108,6 +110,8 @@ TEST_CASE("NVRTC compiles every kernel") {
   };
   add("elementwise_kernel_list<value_pass>", detail::elementwise_kernel_id::count);
   add("row_kernel_list<row_pass_type>", detail::row_kernel_id::count);
+  kernels.push_back(detail::kernel_expression("row_kernel_list<gather_pass>",
+                                              static_cast<int>(detail::row_kernel_id::team)));
   add("predictor_kernel_list<linear_pass>", detail::predictor_kernel_id::count);
   add("segment_kernel_list<segment_pass<ragged_pass, ragged, true>>", detail::segment_kernel_id::count);
   check_all_named(find_in_headers("include/lossfold",

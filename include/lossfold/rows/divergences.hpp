@@ -14,6 +14,12 @@ using forward_kl = detail::tempered<detail::kl_formula<false>>;
 //! KL(student || teacher).
 using reverse_kl = detail::tempered<detail::kl_formula<true>>;
 
+//! KL(teacher || student) for a teacher that gives only k classes. The operands are `(student,
+//! short_rows(values), short_rows(indices))`. The teacher is the softmax of its k values, which may therefore
+//! be logits or log-probabilities, and the student is the softmax over all classes. A value of -inf is
+//! padding.
+using top_k_kl = detail::tempered<detail::top_k_kl_formula>;
+
 //! `(1 - beta) KL(student || m) + beta KL(teacher || m)`, where `m = (1 - beta) student + beta teacher`.
 //! `beta` lies strictly between 0 and 1. Divided by `beta`, the loss tends to `forward_kl` as `beta` tends
 //! to 0; divided by `1 - beta`, it tends to `reverse_kl` as `beta` tends to 1.

@@ -16,7 +16,7 @@ LOSSFOLD_HD auto map(const F& f, const Arguments&... arguments) {
 //! The integers 0, 1, 2, ..., as a row of the length of `row`.
 template <class Context, class Formula>
 LOSSFOLD_HD auto index(const detail::lazy_row<Context, Formula>& row) {
-  return detail::lazy_row<Context, detail::index_formula>{row.context, {{}, row.size()}};
+  return detail::lazy_row<Context, detail::index_formula<Formula::lengths>>{row.context, {{}, row.size()}};
 }
 
 template <class Condition, class A, class B, detail::if_any_row<Condition, A, B> = 0>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lossfold/adaptors.hpp>
+#include <lossfold/rows/gather.hpp>
 #include <lossfold/rows/reductions.hpp>
 
 namespace lossfold {

@@ -65,6 +65,18 @@ void calls(const lf::host_executor& cpu, std::vector<float>& x, const std::vecto
   const auto times = [](auto v, int label) { return v * label; };
   lf::sum(cpu, lf::rows([=](auto row) { return lf::sum(lf::map(times, row, 1.9)); }), x);
 #endif
+#ifdef SHORT_WITH_WHOLE  // lossfold: a short row and a whole row have different lengths
+  lf::sum(cpu, lf::rows([](auto row, auto few) { return lf::sum(row * few); }), x, lf::short_rows(x));
+#endif
+#ifdef INDICES_NOT_SHORT  // lossfold: gather's indices must be an operand, passed as lossfold::short_rows
+  lf::sum(cpu, lf::rows([](auto row, auto at) { return lf::sum(lf::gather(row, at)); }), x, labels);
+#endif
+#ifdef TWO_GATHERS  // lossfold: rows that are gathered by different indices cannot be in one expression
+  const auto margin = [](auto row, auto a, auto b) {
+    return lf::sum(lf::gather(row, a) - lf::gather(row, b));
+  };
+  lf::sum(cpu, lf::rows(margin), x, lf::short_rows(labels), lf::short_rows(labels));
+#endif
 #ifdef REAL_INDEX  // lossfold: a row's index must be an integer
   lf::sum(cpu, lf::rows([](auto row) { return row[1.9]; }), x);
 #endif

@@ -38,6 +38,13 @@ struct argument_traits<per_row_view<View>> {
   static constexpr bool flat = false;
 };
 
+template <class View>
+struct argument_traits<short_rows_view<View>> {
+  using element = in_short_rows<typename argument_traits<View>::element>;
+  using type = operand_of<element>;
+  static constexpr bool flat = false;
+};
+
 template <class View, class Offsets>
 struct argument_traits<segments_view<View, Offsets>> {
   using element = one_per_segment<typename argument_traits<View>::element>;
@@ -96,6 +103,13 @@ template <class View>
 layout layout_of(const per_row_view<View>& array, array_name name) {
   layout described = layout_of(array.whole, name);
   described.per_row = true;
+  return described;
+}
+
+template <class View>
+layout layout_of(const short_rows_view<View>& array, array_name name) {
+  layout described = layout_of(array.whole, name);
+  described.is_short = true;
   return described;
 }
 

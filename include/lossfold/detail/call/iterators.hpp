@@ -13,6 +13,8 @@ template <class Argument>
 inline constexpr bool has_iterator = is_iterator_view<input_t<Argument>>;
 template <class View>
 inline constexpr bool has_iterator<per_row_view<View>> = has_iterator<View>;
+template <class View>
+inline constexpr bool has_iterator<short_rows_view<View>> = has_iterator<View>;
 template <class Input>
 inline constexpr bool has_iterator<gradient_scale<Input>> = has_iterator<Input>;
 template <class Input, class Gradient, class Hessian, int Order>
@@ -59,8 +61,7 @@ LOSSFOLD_LOCAL auto in_scratch([[maybe_unused]] const Executor& executor, [[mayb
   } else if constexpr (is_request<Argument>) {
     return with_input(argument, in_scratch(executor, context, argument.input));
   } else {
-    const auto whole = in_scratch(executor, context, argument.whole);
-    return per_row_view<std::remove_const_t<decltype(whole)>>{whole};
+    return with_whole(argument, in_scratch(executor, context, argument.whole));
   }
 }
 

@@ -17,12 +17,24 @@ inline constexpr bool is_flat_view = is_instance_of<flat_view, T>;
 template <class T>
 inline constexpr bool is_strided_view = is_instance_of<strided_view, T>;
 
-//! This and the next three are what `per_row`, `segments`, `linear` and `parameters` return.
+//! This and the next four are what `per_row`, `short_rows`, `segments`, `linear` and `parameters` return.
 template <class View>
 struct per_row_view {
   using element_type = typename View::element_type;
   View whole;
 };
+
+template <class View>
+struct short_rows_view {
+  using element_type = typename View::element_type;
+  View whole;
+};
+
+//! The same mark, `per_row` or `short_rows`, on another view.
+template <template <class> class Marked, class View, class Other>
+Marked<Other> with_whole(const Marked<View>& /*marked*/, const Other& whole) {
+  return {whole};
+}
 
 template <class View, class Offsets>
 struct segments_view {
@@ -59,8 +71,8 @@ inline constexpr bool has_coefficients = is_linear_view<T> || is_parameters<T>;
 
 //! The views that can be outputs as well as inputs.
 template <class T>
-inline constexpr bool is_view =
-    is_segments<T> || is_flat_view<T> || is_strided_view<T> || is_instance_of<per_row_view, T>;
+inline constexpr bool is_view = is_segments<T> || is_flat_view<T> || is_strided_view<T> ||
+                                is_instance_of<per_row_view, T> || is_instance_of<short_rows_view, T>;
 
 // Other libraries' types are detected by their members, so that their headers need not be included.
 
@@ -168,13 +180,11 @@ auto as_accumulating(const View& output) {
     return view(reinterpret_cast<element*>(output.data), output.size);
   } else if constexpr (is_strided_view<View>) {
     return view(reinterpret_cast<element*>(output.data), output.shape, output.strides);
-  } else {
+  } else if constexpr (is_segments<View>) {
     using whole = decltype(as_accumulating(output.whole));
-    if constexpr (is_segments<View>) {
-      return segments_view<whole, decltype(output.offsets)>{as_accumulating(output.whole), output.offsets};
-    } else {
-      return per_row_view<whole>{as_accumulating(output.whole)};
-    }
+    return segments_view<whole, decltype(output.offsets)>{as_accumulating(output.whole), output.offsets};
+  } else {
+    return with_whole(output, as_accumulating(output.whole));
   }
 }
 

@@ -6,13 +6,17 @@
 
 namespace lossfold::detail {
 
-//! The next four tags stand in place of an operand's element type. This one is a number, passed by value.
+//! The next five tags stand in place of an operand's element type. This one is a number, passed by value.
 template <class Number>
 struct plain_number {};
 
 //! An array that is marked `per_row`.
 template <class Element>
 struct one_per_row {};
+
+//! An array that is marked `short_rows`.
+template <class Element>
+struct in_short_rows {};
 
 //! An array that is marked `segments`.
 template <class Element>
@@ -37,6 +41,8 @@ struct stored {
 template <class Element>
 struct stored<one_per_row<Element>> : stored<Element> {};
 template <class Element>
+struct stored<in_short_rows<Element>> : stored<Element> {};
+template <class Element>
 struct stored<one_per_segment<Element>> : stored<Element> {};
 template <class Iterator>
 struct stored<iterated<Iterator>> : stored<typename iterated<Iterator>::value_type> {};
@@ -57,6 +63,7 @@ struct operand_of {
   using number = typename stored<Element>::type;
   static constexpr bool is_array = stored<Element>::is_array;
   static constexpr bool is_row = stl::is_same_v<Element, number>;  //!< Whether a row loss gets it as a row.
+  static constexpr bool is_short = is_instance_of<in_short_rows, Element>;
   using gradient = Gradient;
   //! If only another operand asks for a Hessian, this one has a Hessian channel too, whose role is `skip`.
   using hessian = stl::conditional_t<stl::is_void_v<Hessian>, Gradient, Hessian>;

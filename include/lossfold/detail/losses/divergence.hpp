@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lossfold/detail/losses/row_guards.hpp>
+#include <lossfold/rows/gather.hpp>
 
 namespace lossfold::detail {
 
@@ -20,6 +21,32 @@ struct kl_formula {
                           lossfold::softmax_of(scale_logits(teacher, inverse), lossfold::log_ratio<0>()));
       return within_range(q.mean[0], scalar::infinity<decltype(q.largest)>());
     }
+  }
+};
+
+//! KL(teacher || student) among the teacher's classes, minus the logarithm of the student's mass on them. In
+//! this form the short sweep needs nothing of the whole row, so on a GPU it runs while that is being loaded.
+struct top_k_kl_formula {
+  static constexpr int reductions = 4;
+
+  template <class Factor, class Student, class Teacher, class Indices>
+  static LOSSFOLD_HD auto of(const Factor& inverse, const Student& student, const Teacher& teacher,
+                             const Indices& indices) {
+    using T = typename Student::context_type::compute_type;
+    const T infinity = scalar::infinity<T>();
+    const auto s = scale_logits(student, inverse);
+    const auto chosen = lossfold::select(teacher == -infinity, -infinity, lossfold::gather(s, indices));
+    const auto [p, q] =
+        lossfold::sweep(lossfold::softmax_of(chosen),
+                        lossfold::softmax_of(scale_logits(teacher, inverse), lossfold::log_ratio<0>()));
+    const auto all = lossfold::split_logsumexp(s);
+    const auto loss = q.mean[0] + ((all.excess - p.excess) + offset_from(all.largest, p.largest));
+
+    // Only repeated indices can make the loss negative by more than a rounding error.
+    T value = value_of(loss);
+    if (value < 0 && value > -64 * stl::numeric_limits<T>::epsilon()) value = 0;
+    if (is_masked(p.excess) && is_finite(all.excess + q.excess)) value = infinity;
+    return with_value(loss, value);
   }
 };
 

@@ -83,15 +83,13 @@ inline void check_overlaps(const call_arrays& call, role value) {
 }
 
 //! Throws if a derivative has its operand's size, but a shape that would sum it over the wrong axes.
-inline void check_derivative_shapes(const call_arrays& call, const dims& space) {
-  for (const layout& output : call.outputs) {
-    if (output.name.operand == 0 || !output.has_elements()) continue;
-    const dims& own = call.inputs[output.name.operand - 1].shape;
-    if (element_count(own) == element_count(output.shape) &&
-        reduced_axes(own, space) != reduced_axes(output.shape, space)) {
-      reject(output.name, " has shape ", output.shape,
-             ", which has its operand's size but lines up with other axes; give it the shape ", own);
-    }
+inline void check_derivative_shape(const call_arrays& call, const layout& output, const dims& space) {
+  if (output.name.operand == 0 || !output.has_elements()) return;
+  const dims& own = call.inputs[output.name.operand - 1].shape;
+  if (element_count(own) == element_count(output.shape) &&
+      reduced_axes(own, space) != reduced_axes(output.shape, space)) {
+    reject(output.name, " has shape ", output.shape,
+           ", which has its operand's size but lines up with other axes; give it the shape ", own);
   }
 }
 
@@ -105,6 +103,7 @@ inline void refuse_per_row(const call_arrays& call) {
   for (const auto* side : {&call.inputs, &call.outputs}) {
     for (const layout& array : *side) {
       if (array.per_row) reject(array.name, " is per_row, but the functor is not lossfold::rows(f)");
+      if (array.is_short) reject(array.name, " is short_rows, but the functor is not lossfold::rows(f)");
     }
   }
 }
@@ -119,14 +118,16 @@ inline dims check_operands(const call_arrays& call) {
   return space;
 }
 
-inline void check_outputs(const call_arrays& call, const dims& space) {
-  for (const layout& output : call.outputs) {
-    if (!broadcasts_to(output.shape, space)) {
-      reject(output.name, " has shape ", output.shape, ", but the operands have shape ", space,
-             "; counted from the last axis, each of its extents must be theirs or 1");
-    }
+inline void check_output_shape(const call_arrays& call, const layout& output, const dims& space) {
+  if (!broadcasts_to(output.shape, space)) {
+    reject(output.name, " has shape ", output.shape, ", but the operands have shape ", space,
+           "; counted from the last axis, each of its extents must be theirs or 1");
   }
-  check_derivative_shapes(call, space);
+  check_derivative_shape(call, output, space);
+}
+
+inline void check_outputs(const call_arrays& call, const dims& space) {
+  for (const layout& output : call.outputs) check_output_shape(call, output, space);
   check_overlaps(call, role_of(call.outputs[0], space));
 }
 

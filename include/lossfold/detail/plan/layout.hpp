@@ -38,6 +38,7 @@ struct layout {
   bool per_segment = false;
   bool is_signed = false;    //!< For the offsets of `segments`: whether their type is signed.
   bool is_iterator = false;  //!< If so, it has a shape and strides, but no address.
+  bool is_short = false;     //!< Whether it is marked `short_rows`.
 
   [[nodiscard]] layout plane(int i) const {
     return {name,         static_cast<const char*>(data) + i * plane_pitch * element_size,

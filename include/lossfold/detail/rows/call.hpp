@@ -55,9 +55,11 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
   std::vector<axis_set> passes;
   for (std::size_t i = 0; i < count; ++i) {
     const bool is_row = is_row_gradient(call, call.outputs[i]);
-    roles[i] = role_of(call.outputs[i], is_row ? shapes.space : shapes.rows);
-    if (!is_row || roles[i] == role::skip || roles[i] == role::store) continue;
-    roles[i] = role::per_output;
+    const bool is_short = is_short_gradient(call, call.outputs[i]);
+    roles[i] =
+        role_of(call.outputs[i], is_row ? shapes.space : (is_short ? shapes.short_space() : shapes.rows));
+    if ((is_row || is_short) && roles[i] == role::total) roles[i] = role::per_output;
+    if (!is_row || roles[i] != role::per_output) continue;
     summed[i] = reduced_axes(call.outputs[i].shape, shapes.space) & ~(1U << shapes.axis);
     if (std::find(passes.begin(), passes.end(), summed[i]) == passes.end()) passes.push_back(summed[i]);
   }
@@ -67,8 +69,7 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
   for (const axis_set axes : passes) {
     std::vector<row_array> arrays;
     arrays.reserve(call.inputs.size() + count);
-    for (const layout& input : call.inputs)
-      arrays.push_back({input, role::skip, input.name.operand != 0 && input.is_array() && !input.per_row});
+    for (const layout& input : call.inputs) arrays.push_back({input, role::skip, has_whole_rows(input)});
     const std::vector<int> order = order_axes(arrays, shapes.rows, axes);
     // Rows that are summed into one output are divided among `splits` tasks, as many as the scratch allows.
     const index_t length = shapes.space[shapes.axis];
@@ -78,10 +79,12 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
     const index_t splits =
         std::min(std::max<index_t>(row_scratch_numbers / std::max<index_t>(kept * length, 1), 1), repeats);
 
-    // Give scratch to the reduced outputs. The ports are channels, sources, then gradients by rows.
+    // Give scratch to the reduced outputs, and put the arrays in the order of the ports (pass.hpp).
     auto channels = std::ptrdiff_t{0};
+    auto shorts = std::ptrdiff_t{0};
     for (std::size_t i = 0; i < count; ++i) {
       const bool is_row = is_row_gradient(call, call.outputs[i]);
+      const bool is_short = is_short_gradient(call, call.outputs[i]);
       const bool is_due = is_row && roles[i] == role::per_output ? summed[i] == axes : axes == passes.back();
       row_array array{is_due ? call.outputs[i] : layout{}, is_due ? roles[i] : role::skip, is_row};
       if (array.part == role::per_output && is_row) {
@@ -90,9 +93,15 @@ LOSSFOLD_LOCAL void run_rows(Context& context, const row_stage<RowCode, Code>& c
         array.where = {{}, scratch[i].data, 0, 1, {}, {}};
       } else if (array.part == role::per_output) {
         const int planes = i == 0 ? code.value_planes : 1;
-        array.where = scratch[i] = allocate_planes(context, shapes.rows, planes, sizeof(double));
+        array.where = scratch[i] =
+            allocate_planes(context, is_short ? shapes.short_space() : shapes.rows, planes, sizeof(double));
       }
-      arrays.insert(is_row ? arrays.end() : arrays.begin() + channels++, array);
+      if (is_short) {
+        arrays.push_back(array);
+        ++shorts;
+      } else {
+        arrays.insert(is_row ? arrays.end() - shorts : arrays.begin() + channels++, array);
+      }
     }
     code.rows->run(context, *code.rows, {stage, std::move(arrays), shapes, order, kept * splits});
   }
@@ -135,7 +144,8 @@ struct row_compiler {
 
   template <class Types, class Pass, class Context>
   static LOSSFOLD_LOCAL auto compile(const Context& context) {
-    constexpr bool has_gradients = Pass::gradient_count + Pass::sink_type::derivative_count > 0;
+    constexpr bool has_gradients =
+        Pass::gradient_count + Pass::short_gradient_types::size + Pass::sink_type::derivative_count > 0;
     return compile_stage<Pass>(context,
                                std::conditional_t<has_gradients, typename Types::gradients, type_list<>>{});
   }

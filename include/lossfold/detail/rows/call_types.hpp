@@ -7,8 +7,8 @@
 
 namespace lossfold::detail {
 
-//! A `signature`, with its operands sorted into rows and numbers. A `per_row` array counts as a number, and a
-//! variable is an operand with a derivative.
+//! A `signature`, with its operands sorted into rows, short rows and numbers. A `per_row` array counts as a
+//! number, and a variable is an operand with a derivative.
 template <class F, class Signature, class = make_indices<Signature::arity>>
 struct row_signature;
 
@@ -19,17 +19,28 @@ struct row_signature<F, Signature, indices<Is...>> : Signature {
   using compute_type = compute_t<F, Signature>;
 
   static constexpr operand_mask rows = mask_of<positions_of<operand<Is>::is_row...>>;
+  static constexpr operand_mask short_rows = mask_of<positions_of<operand<Is>::is_short...>>;
+  template <int I>
+  static constexpr bool is_number = !operand<I>::is_row && !operand<I>::is_short;
+
   using row_variables = positions_of<(operand<Is>::order > 0 && operand<Is>::is_row)...>;
-  using number_variables = positions_of<(operand<Is>::order > 0 && !operand<Is>::is_row)...>;
+  using short_variables = positions_of<(operand<Is>::order > 0 && operand<Is>::is_short)...>;
+  using array_variables =
+      positions_of<(operand<Is>::order > 0 && !is_number<Is>)...>;  //!< Both of the above.
+  using number_variables = positions_of<(operand<Is>::order > 0 && is_number<Is>)...>;
   using operands = tuple<stl::conditional_t<stl::is_integral_v<typename operand<Is>::number> &&
-                                                !operand<Is>::is_row && operand<Is>::order == 0,
+                                                is_number<Is> && operand<Is>::order == 0,
                                             typename operand<Is>::number, compute_type>...>;
+  //! The operands that `gather` can take as indices.
+  using index_operands = positions_of<(operand<Is>::is_short && is_index<typename operand<Is>::number>)...>;
 
   static constexpr int own = Signature::arity - adaptor_operands<F>;  //!< The loss's own operands.
   static constexpr bool has_free_weights = Signature::last_variable >= own;
 
-  static_assert(own > 0 && rows != 0, "lossfold: a row loss needs at least one array that is not per_row");
-  static_assert(own <= 0 || rows >> (own > 0 ? own - int{adaptors_of<F>::reads_target} : 0) == 0,
+  static_assert(own > 0 && rows != 0,
+                "lossfold: a row loss needs at least one array that is not per_row or short_rows");
+  static_assert(own <= 0 ||
+                    (rows | short_rows) >> (own > 0 ? own - int{adaptors_of<F>::reads_target} : 0) == 0,
                 "lossfold: adaptors drop or weight whole rows, so a weight, a mask, or a target that one "
                 "inspects must be lossfold::per_row(array)");
   static_assert(Signature::order < 2, "lossfold: a row loss has no Hessian; use with_grad");
@@ -105,6 +116,9 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
   template <int... Variables>
   static type_list<typename argument<Variables>::gradient...> gradients_of(
       indices<Variables...> /*in order*/);
+  template <int... Variables>
+  static type_list<typename argument<Variables>::gradient*...> pointers_to(
+      indices<Variables...> /*in order*/);
   using sources = type_list<source_t<argument<Is>, arrives_as<Is, typename Call::operands, number>>...>;
   using evaluator = stl::conditional_t<Call::directions == 0,
                                        row_evaluator<F, Call, row_job::value, divides, observes_result>,
@@ -119,7 +133,8 @@ struct row_call_types<F, Request, Signature, Call, indices<Rows...>, indices<Num
   using main_pass = row_pass<
       evaluator, typename extended<sources, const number*, rule::summary_size>::type,
       sink<Backend, reducer, value, number, type_list<Result, typename argument<Numbers>::gradient*...>>,
-      type_list<typename argument<Rows>::gradient*...>>;
+      type_list<typename argument<Rows>::gradient*...>,
+      decltype(pointers_to(typename Call::short_variables{}))>;
 
   template <class Backend, class Evaluator = row_evaluator<F, Call, summary_job, divides, rule>>
   using summary_pass =

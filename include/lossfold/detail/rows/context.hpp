@@ -16,7 +16,8 @@
 //! - `covers(index)`, within a replay: must be true if the part has that index, and may be true otherwise.
 //! - `clear_gradients()`: stores zero gradients for the whole row.
 //!
-//! `formula` only tells the access which operands to load, and which indices are marked (formula.hpp).
+//! `formula` only tells the access which operands to load, and which indices are marked (formula.hpp). A call
+//! with short rows wraps its access in a `gathering_row` (gather.hpp), which also takes short formulas.
 #pragma once
 
 #include <lossfold/detail/rows/sweep.hpp>
@@ -38,10 +39,23 @@ class row_context {
       : row_(row), tape_(slots), replaying_(replaying) {}
 
   LOSSFOLD_CALLS_EITHER_SIDE
-  template <class = void>
+  template <class Formula>
   [[nodiscard]] LOSSFOLD_HD index_t size() const {
-    return row_.size();
+    if constexpr (is_short_formula<Formula>) {
+      return row_.short_size();
+    } else {
+      return row_.size();
+    }
   }
+
+  //! Must come before any sweep of a row that is gathered by operand `Indices`.
+  template <int Indices>
+  LOSSFOLD_HD void gather_by() {
+    if (!replaying_) row_.template gather_by<Indices>();
+  }
+
+  //! 1, or NaN if a gather has met an index that is out of range.
+  [[nodiscard]] LOSSFOLD_HD compute_type validity() const { return row_.validity(); }
 
   //! The result of each of the `sweep_item`s, from one sweep. The softmaxes must come first.
   template <int... Is, class... Items>
@@ -88,7 +102,7 @@ class row_context {
     if constexpr (replays) {
       if (replaying_) {
         const tape_entry<T> entry = tape_[slot];
-        add_at(formula, entry.adjoint, index, !exists(index));
+        add_at(formula, entry.adjoint, index, !exists<Formula>(index));
         return entry.saved[0];
       }
     }
@@ -115,7 +129,10 @@ class row_context {
 
   LOSSFOLD_HD int take_slots(int wanted) { return (used_ += wanted) - wanted; }
 
-  [[nodiscard]] LOSSFOLD_HD bool exists(index_t index) const { return index >= 0 && index < size(); }
+  template <class Formula>
+  [[nodiscard]] LOSSFOLD_HD bool exists(index_t index) const {
+    return index >= 0 && index < size<Formula>();
+  }
 
   //! The formula's term at `index`, or NaNs if that is out of range.
   LOSSFOLD_CALLS_EITHER_SIDE
@@ -124,7 +141,12 @@ class row_context {
     values<T, 1 + directions<Formula>> term;
     LOSSFOLD_UNROLL
     for (T& item : term.items) item = scalar::nan<T>();
-    if (exists(index)) write_term<Number>(formula, row_.template at<Formula::operands>(index), term.items);
+    if (!exists<Formula>(index)) return term;
+    if constexpr (is_short_formula<Formula>) {
+      write_term<Number>(formula, row_.template short_at<Formula>(static_cast<int>(index)), term.items);
+    } else {
+      write_term<Number>(formula, row_.template at<Formula::operands>(index), term.items);
+    }
     return term;
   }
 
@@ -178,7 +200,7 @@ class row_context {
   LOSSFOLD_CALLS_EITHER_SIDE
   template <class Formula>
   LOSSFOLD_HD void add_at(const Formula& formula, const tangent<T>& adjoint, index_t index, bool undefined) {
-    if (!adjoint.active || !(undefined || row_.covers(index))) return;
+    if (!adjoint.active || !(undefined || is_short_formula<Formula> || row_.covers(index))) return;
     const T elsewhere = undefined ? scalar::nan<T>() : -T(0);
     const T weight = adjoint.first + elsewhere;
     add(formula, [&](const auto& element) {

@@ -34,7 +34,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
   using number = stl::conditional_t<differentiates, dual<T, slots + Call::number_variables::size(), 1>, T>;
   template <class Access>
   using context = row_context<Access, number, slots,
-                              stl::conditional_t<differentiates, typename Call::row_variables, indices<>>>;
+                              stl::conditional_t<differentiates, typename Call::array_variables, indices<>>>;
 
   //! Number operand `I`: a dual if it is differentiated, an integer if it is one, and otherwise a `Constant`.
   template <int I, class Constant, class Sources>
@@ -51,8 +51,11 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
 
   template <int I, class Constant, class Context, class Sources>
   static LOSSFOLD_HD auto argument([[maybe_unused]] Context& run, [[maybe_unused]] const Sources& sources) {
-    if constexpr ((Call::rows >> I & 1U) != 0) {
-      return lazy_row<Context, operand_formula<I, typename Call::template operand<I>::number>>{&run, {}};
+    if constexpr (!Call::template is_number<I>) {
+      using operand = typename Call::template operand<I>;
+      using formula =
+          operand_formula<I, typename operand::number, operand::is_row ? whole_length : short_length>;
+      return lazy_row<Context, formula>{&run, {}};
     } else {
       return number_at<I, Constant>(sources);
     }
@@ -148,6 +151,8 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
     weighted_value<results, number> row{value(of_row, run, sources), 1};
     if constexpr (has_mean_weight<Context>)
       row.weight = mean_weight(of_row, argument<Is, T>(run, sources)...);
+    if constexpr (Call::short_rows != 0 && Job != row_job::weight)
+      row.value = row.value * number(run.validity());
 
     using weight = stl::conditional_t<Call::has_free_weights, number, T>;
     [[maybe_unused]] const auto unit = adaptors_weight<weight>(f, sources, make_indices<Call::arity>{});
@@ -176,8 +181,19 @@ struct no_access {
 
   template <class Reducer, class Formula, class Term>
   LOSSFOLD_HD static auto reduce(const Formula& /*formula*/, const Term& term) {
-    return row_state_t<Reducer, decltype(term(row_element<T, Arity>{}))>{};
+    return row_state_t<Reducer, decltype(term(short_element<T, Arity>{}))>{};
   }
+
+  LOSSFOLD_HD static index_t short_size() { return 0; }
+  LOSSFOLD_HD static T validity() { return 1; }
+
+  template <class Formula>
+  LOSSFOLD_HD static short_element<T, Arity> short_at(int /*index*/) {
+    return {};
+  }
+
+  template <int Indices>
+  LOSSFOLD_HD static void gather_by() {}
 };
 
 template <class F, class Call, bool Divides, class Run = row_run<F, Call, row_job::value, Divides>>
@@ -198,8 +214,11 @@ struct row_evaluator {
   using value_type = decltype(observed_by<observer>(row_result_t<F, Call, Divides>{}, 0));
 
   static constexpr operand_mask rows = Call::rows;
+  static constexpr operand_mask short_rows = Call::short_rows;
   static constexpr bool reads_rows = Job != row_job::weight;
   using row_variables = stl::conditional_t<run::differentiates, typename Call::row_variables, indices<>>;
+  using short_variables = stl::conditional_t<run::differentiates, typename Call::short_variables, indices<>>;
+  using index_operands = typename Call::index_operands;
   static constexpr int number_variables =
       run::differentiates ? static_cast<int>(Call::number_variables::size()) : 0;
 
@@ -231,7 +250,7 @@ struct row_evaluator {
           return found;
         }
       }
-      if constexpr (row_variables::size() > 0) {
+      if constexpr (Call::array_variables::size() > 0) {
         LOSSFOLD_UNROLL
         for (int i = 0; i < run::slots; ++i) tape.entries[i].adjoint = share.tangents[i] * factor;
         row.replay([&](Access& part) {

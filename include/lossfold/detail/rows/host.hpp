@@ -8,6 +8,7 @@
 #include <lossfold/detail/host/block.hpp>
 #include <lossfold/detail/host/context.hpp>
 #include <lossfold/detail/host/parallel.hpp>
+#include <lossfold/detail/rows/host_gather.hpp>
 #include <lossfold/detail/rows/pass.hpp>
 #include <lossfold/detail/rows/pass_data.hpp>
 #include <lossfold/detail/rows/reducers.hpp>
@@ -211,10 +212,12 @@ typename Pass::sink_type::element run_row(const typename host_row<Pass>::place& 
   host_row<Pass> row(where);
   const auto numbers = pass.numbers(where.offsets, typename Pass::source_indices{});
   typename Pass::sink_type::element found{};
-  if (evaluator::keeps(pass.f, numbers)) {
-    found = evaluator::evaluate(pass.f, pass.sink.reducer, numbers, row);
+  const bool kept = evaluator::keeps(pass.f, numbers);
+  auto&& access = with_short_rows<Pass>(where, row, kept);
+  if (kept) {
+    found = evaluator::evaluate(pass.f, pass.sink.reducer, numbers, access);
   } else {
-    row.clear_gradients();
+    access.clear_gradients();
   }
   pass.write(where.offsets, found);
   return found;

@@ -17,6 +17,7 @@
 #pragma once
 
 #include <lossfold/detail/device/finalize.cuh>
+#include <lossfold/detail/rows/gather.cuh>
 #include <lossfold/detail/rows/geometry.hpp>
 #include <lossfold/detail/rows/pass.hpp>
 
@@ -59,12 +60,14 @@ __global__ void __launch_bounds__(tuning::block_threads, Row::min_blocks)
       if (exists) numbers = pass.numbers(offsets, typename Pass::source_indices{});
       const bool kept = exists && evaluator::keeps(f, numbers);
 
-      Row row({pass, geometry, strides.items, offsets, task, skipped == 0}, team, exists, kept);
+      const row_place<Pass> place{pass, geometry, strides.items, offsets, task, skipped == 0};
+      Row row(place, team, exists, kept);
+      auto&& access = with_short_rows(place, row, team, kept, make_indices<Pass::arity>{});
       typename Pass::sink_type::element found{};
       if (kept) {
-        found = evaluator::evaluate(f, reducer, numbers, row);
+        found = evaluator::evaluate(f, reducer, numbers, access);
       } else if (exists) {
-        row.clear_gradients();
+        access.clear_gradients();
       }
       if (exists && geometry.overwrites_numbers) team.synchronize();
       row.finish();

@@ -13,7 +13,7 @@ struct lazy_row {
   Context* context;
   Formula formula;
 
-  [[nodiscard]] LOSSFOLD_HD index_t size() const { return context->size(); }
+  [[nodiscard]] LOSSFOLD_HD index_t size() const { return context->template size<Formula>(); }
 
   //! The element at `index`, or NaN if that is out of range.
   template <class Integer>
@@ -35,9 +35,19 @@ inline constexpr bool is_row = is_instance_of<lazy_row, T>;
 
 template <class T>
 inline constexpr bool is_integer_array = false;
-template <class Context, int I, class Stored>
-inline constexpr bool is_integer_array<lazy_row<Context, operand_formula<I, Stored>>> =
+template <class Context, int I, class Stored, length_mask Length>
+inline constexpr bool is_integer_array<lazy_row<Context, operand_formula<I, Stored, Length>>> =
     stl::is_integral_v<Stored>;
+
+template <class Stored>
+inline constexpr bool is_index = stl::is_integral_v<Stored> && !stl::is_same_v<Stored, bool>;
+
+//! The number of the operand, if `T` is one that `gather` can take as indices, and otherwise -1.
+template <class T>
+inline constexpr int index_operand = -1;
+template <class Context, int I, class Stored>
+inline constexpr int index_operand<lazy_row<Context, operand_formula<I, Stored, short_length>>> =
+    is_index<Stored> ? I : -1;
 
 //! Base of the functors that `rows` makes.
 struct row_loss_base {};

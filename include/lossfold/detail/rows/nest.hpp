@@ -5,6 +5,9 @@
 
 namespace lossfold::detail {
 
+//! The limit on the length of `short_rows`.
+inline constexpr int most_short_length = 1024;
+
 //! One array's strides, in elements.
 struct row_strides {
   index_t along;             //!< From one element of a row to the next.
@@ -17,7 +20,8 @@ struct row_nest {
   index_t length;
   index_t rows;
   index_t tasks;
-  int rank;  //!< The number of axes across the rows, at least 1. The first moves fastest.
+  int rank;          //!< The number of axes across the rows, at least 1. The first moves fastest.
+  int short_length;  //!< Of the operands that are marked `short_rows`, or 0.
   index_t extents[max_rank];
 
   //! The offset of the row's first element in each array.

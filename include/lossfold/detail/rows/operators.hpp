@@ -133,9 +133,10 @@ LOSSFOLD_HD auto operator/(const lazy_row<Context, Formula>& row, const Number& 
 }
 
 //! `index(row) == label` has a formula of its own, which compares 32 bits for each element instead of 64.
-template <class Context, class Integer, stl::enable_if_t<stl::is_integral_v<Integer>, int> = 0>
-LOSSFOLD_HD auto operator==(const lazy_row<Context, index_formula>& row, const Integer& index) {
-  return lazy_row<Context, index_test_formula>{row.context, {{}, static_cast<index_t>(index)}};
+template <class Context, length_mask Length, class Integer,
+          stl::enable_if_t<stl::is_integral_v<Integer>, int> = 0>
+LOSSFOLD_HD auto operator==(const lazy_row<Context, index_formula<Length>>& row, const Integer& index) {
+  return lazy_row<Context, index_test_formula<Length>>{row.context, {{}, static_cast<index_t>(index)}};
 }
 
 struct row_select {

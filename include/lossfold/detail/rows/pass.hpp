@@ -1,8 +1,8 @@
 //! A pass (core/pass.hpp) whose elements are the rows of a row loss.
 //!
 //! Its channels are the value and the derivatives by numbers. After its sources come more ports, for the
-//! gradients by the row operands. An output whose role is `per_output` is scratch of doubles, which a later
-//! pass reduces.
+//! gradients by whole rows and then for those by short rows. An output whose role is `per_output` is scratch
+//! of doubles, which a later pass reduces.
 #pragma once
 
 #include <lossfold/detail/core/pass.hpp>
@@ -20,15 +20,17 @@ struct value_planes {
   static constexpr int count = results + int{has_weight};
 };
 
-//! `Gradients` is a `type_list` with a pointer type for each gradient by a row operand.
-template <class Evaluator, class Sources, class Sink, class Gradients>
+//! `Gradients` is a `type_list` with a pointer type for each gradient by whole rows, and `ShortGradients` for
+//! each by short rows.
+template <class Evaluator, class Sources, class Sink, class Gradients, class ShortGradients = type_list<>>
 struct row_pass : pass<Evaluator, Sources, Sink> {
   using base = pass<Evaluator, Sources, Sink>;
   using gradient_types = Gradients;
+  using short_gradient_types = ShortGradients;
   using T = typename Sink::compute_type;
   static constexpr int arity = Evaluator::operands::size;
   static constexpr int gradient_count = Gradients::size;
-  static constexpr int port_count = base::array_count + gradient_count;
+  static constexpr int port_count = base::array_count + gradient_count + ShortGradients::size;
   using offsets = values<index_t, port_count>;
   using element = row_element<T, arity>;
   using slopes = values<T, (gradient_count > 0 ? gradient_count : 1)>;
@@ -38,6 +40,9 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
 
   template <int I, operand_mask Wanted = ~0U>
   static constexpr bool is_row = I < arity && ((Evaluator::rows & Wanted) >> I & 1U) != 0;
+
+  template <int I, operand_mask Wanted = ~0U>
+  static constexpr bool is_short = I < arity && ((Evaluator::short_rows & Wanted) >> I & 1U) != 0;
 
   //! A tuple with this row's value of each source that is a number, and zero for each source that is a row.
   template <int... Is>
@@ -83,7 +88,7 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
   template <int I>
   LOSSFOLD_HD auto number([[maybe_unused]] const offsets& row) const {
     using item = typename base::template item<I>;
-    if constexpr (is_row<I>) {
+    if constexpr (is_row<I> || is_short<I>) {
       return item(0);
     } else if constexpr (stl::is_pointer_v<typename Sources::template item<I>>) {
       return convert<item>(this->template source<I>()[row[source_port(I)]]);

@@ -17,7 +17,7 @@ namespace lossfold::detail {
 struct row_array {
   layout where;
   role part;
-  bool is_row;  //!< Whether it is a row operand, or the gradient by one.
+  bool is_row;  //!< Whether it is an operand with whole rows, or the gradient by one.
 };
 
 //! Sorts the axes across the rows by their strides, the smallest first. The axes that a gradient is `summed`
@@ -52,7 +52,7 @@ struct row_pass_data : pass_data {
   row_pass_data(const stage_data& stage, std::vector<row_array> all, const row_shapes& shapes,
                 const std::vector<int>& order, index_t tasks)
       : pass_data(stage),
-        nest{shapes.space[shapes.axis], element_count(shapes.rows), tasks, 0, {1}},
+        nest{shapes.space[shapes.axis], element_count(shapes.rows), tasks, 0, shapes.short_length, {1}},
         arrays(std::move(all)) {
     const auto stride = [&](std::size_t i, int axis) {
       return arrays[i].where.has_elements() ? aligned_stride(arrays[i].where, axis, shapes.space.rank()) : 0;
@@ -82,7 +82,7 @@ struct row_pass_data : pass_data {
                        [&](const row_array& array) { return array.part == wanted && array.is_row; });
   }
 
-  //! Whether an output is also an input. It checks the gradients by rows if `of_rows`, else the channels.
+  //! Whether an output is also an input. `of_rows` checks the gradients by whole rows, and false the rest.
   [[nodiscard]] bool overwrites(bool of_rows) const {
     bool found = false;
     for (const row_array& output : arrays) {

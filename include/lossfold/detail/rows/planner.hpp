@@ -39,7 +39,7 @@ class row_planner {
   }
 
   [[nodiscard]] row_geometry best() const {
-    row_geometry plan = choose();
+    row_geometry plan = for_short_rows(choose());
     plan.overwrites_rows = pass_.overwrites(true);
     plan.overwrites_numbers = pass_.overwrites(false);
     plan.ahead = rows_ahead(plan);
@@ -202,6 +202,17 @@ class row_planner {
     if (share(lanes) <= (fills_gpu(lanes) ? most_steps_ : usual_steps_))
       return team(team_kind::warp, lanes, 1);
     return choose_blocks();
+  }
+
+  //! The same plan, or one with more lanes if they would each get too much of a short row.
+  [[nodiscard]] row_geometry for_short_rows(const row_geometry& plan) const {
+    static_assert(most_short_length <= threads * tuning::most_gathered_per_thread);
+    int lanes = plan.lanes();
+    while (lanes * tuning::most_gathered_per_thread < pass_.nest.short_length) lanes *= 2;
+    if (lanes == plan.lanes()) return plan;
+    if (plan.kind == team_kind::interleaved || most_steps_ == 0) return interleaved(lanes);
+    return lanes <= tuning::warp_threads ? team(team_kind::warp, lanes, 1)
+                                         : team(team_kind::block, threads, 1);
   }
 
   //! Where clusters are missing or small, a `grid` team holds the row, so that it is read only once.

@@ -39,7 +39,7 @@ struct row_reducer<type_list<Reductions...>, indices<Is...>> {
   template <class V>
   static LOSSFOLD_HD anchors<V> anchors_of(const state<V>& sums) {
     anchors<V> found{};
-    ((Reductions::is_softmax ? found[Is] = sums[state_start<Is>] : 0), ...);
+    (static_cast<void>(Reductions::is_softmax ? found[Is] = sums[state_start<Is>] : 0), ...);
     return found;
   }
 
@@ -47,7 +47,7 @@ struct row_reducer<type_list<Reductions...>, indices<Is...>> {
   template <class V>
   static LOSSFOLD_HD anchors<V> logits_of(const term<V>& numbers) {
     anchors<V> found{};
-    ((Reductions::is_softmax ? found[Is] = numbers[term_start<Is>] : 0), ...);
+    (static_cast<void>(Reductions::is_softmax ? found[Is] = numbers[term_start<Is>] : 0), ...);
     return found;
   }
 

@@ -82,6 +82,12 @@ class solo_row<Pass, indices<Is...>, indices<Gradients...>, indices<Variables...
     __syncwarp();
   }
 
+  //! Where a replay stores the first element of a gradient, and its stride there.
+  template <int Gradient>
+  [[nodiscard]] LOSSFOLD_DEVICE auto gradient_target() const {
+    return target_of<Gradient, ((Gradients == Gradient ? Variables : 0) + ...)>();
+  }
+
  private:
   using T = typename Pass::compute_type;
   static constexpr int slots = row_tile<Pass>::slots;

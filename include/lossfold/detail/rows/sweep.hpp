@@ -81,7 +81,8 @@ template <class Number, int Softmax, class Softmaxes>
 LOSSFOLD_HD auto label_item(index_t label, const Softmaxes& softmaxes) {
   using formula = decltype(logits_of<Softmax>(softmaxes));
   using reduction = label_reduction<Softmax, capture_directions<Number, formula::captures>>;
-  return sweep_item<reduction, formula, index_test_formula>{logits_of<Softmax>(softmaxes), {{}, label}};
+  return sweep_item<reduction, formula, index_test_formula<formula::lengths>>{logits_of<Softmax>(softmaxes),
+                                                                              {{}, label}};
 }
 
 //! Its gradient is at one element only, so the context adds it, and `pull` has nothing to do.

@@ -30,12 +30,13 @@ class row_team {
     return static_cast<int>(blockIdx.x) - group_ * geometry_.blocks;
   }
 
-  template <class Reducer, class State>
+  //! If `InWarp`, a team of several warps reduces within each of them only.
+  template <class Reducer, bool InWarp = false, class State>
   LOSSFOLD_DEVICE State all_reduce(State state) {
     static_assert(sizeof(State) <= tuning::most_row_state_bytes,
                   "lossfold: too many reductions in one sweep; split the call of sweep or sums");
-    const bool in_warp = is(team_kind::warp);
-    const int lanes = in_warp ? geometry_.lanes() : tuning::warp_threads;
+    const bool in_warp = InWarp || is(team_kind::warp);
+    const int lanes = is(team_kind::warp) ? geometry_.lanes() : tuning::warp_threads;
     const unsigned members = members_of(lanes);
 
     // With common anchors, each step of a reduction is a plain sum.

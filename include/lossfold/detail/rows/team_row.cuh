@@ -101,6 +101,12 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   static LOSSFOLD_DEVICE void finish() { wait_for_copies(); }
 
+  //! Whether a thread of this block stores the gradients at a valid `index`.
+  [[nodiscard]] LOSSFOLD_DEVICE bool is_in_block(index_t index) const {
+    const index_t offset = index - (share_.first - team_.lane() * slots);
+    return offset >= 0 && offset < geometry().steps * share_.stride;
+  }
+
  private:
   using T = typename Pass::compute_type;
   static constexpr int slots = row_tile<Pass>::slots;

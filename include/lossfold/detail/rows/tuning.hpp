@@ -47,6 +47,9 @@ inline constexpr double most_row_overflow = 1.25;
 //! Without full-size clusters, up to this many blocks of a cooperative launch hold a row, to read it once.
 inline constexpr int most_holding_blocks = 16;
 
+//! A team has enough lanes that each holds the gradients of at most this many gathered elements.
+inline constexpr int most_gathered_per_thread = 8;
+
 //! The largest state that one reduction over a row may have.
 inline constexpr int most_row_state_bytes = 512;
 
