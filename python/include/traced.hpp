@@ -170,17 +170,6 @@ struct snap {
   }
 };
 
-//! Computes `p log(p)` from `log(p)`. It is zero for a masked class.
-//! The derivative leaves out `p`, which sums to a constant over a softmax.
-struct times_exponential {
-  template <class R, class A>
-  static LOSSFOLD_HD A apply(const A& logarithm) {
-    const R power = detail::quick_exp(value_of(logarithm));
-    const R product = power * detail::raised(detail::stl::numeric_limits<R>::lowest(), value_of(logarithm));
-    return detail::chain({product, {product}, {}}, logarithm);
-  }
-};
-
 }  // namespace op
 
 //! `value` at each position of `like`, if that is a row.
@@ -193,27 +182,23 @@ LOSSFOLD_HD auto broadcast(const Value& value, [[maybe_unused]] const Like& like
   }
 }
 
-//! `sum(p log(p))` for the softmax `p` of `logits`. `total` is their `split_logsumexp`, and if that is not
-//! finite the result is NaN.
-template <class Row, class Total>
-LOSSFOLD_HD auto negative_entropy(const Row& logits, const Total& total) {
-  using R = typename Row::context_type::compute_type;
-  const auto terms = python::apply<R>(op::times_exponential{}, lossfold::log_softmax(logits, total));
-  return lossfold::sum(terms) + 0 * value_of(total.excess);
+//! A `sum` over `row` that involves a softmax, which is NaN for an empty row.
+template <class Row, class Number>
+LOSSFOLD_HD Number zero_if_empty(const Row& row, const Number& sum) {
+  return detail::with_value(sum, lossfold::select(row.size() == 0, 0, value_of(sum)));
 }
 
-//! `max(row)`, with the derivative shared among equal elements. It counts as three of a functor's reductions.
-template <class Row>
-LOSSFOLD_HD auto shared_max(const Row& row) {
-  const auto greatest = lossfold::max(row);
-  if constexpr (detail::is_dual<detail::stl::remove_const_t<decltype(greatest)>>) {
+//! The `extreme` of `row`, with its derivative shared among equal elements. That takes two reductions.
+template <class Row, class Number>
+LOSSFOLD_HD Number shared_among_ties([[maybe_unused]] const Row& row, const Number& extreme) {
+  if constexpr (detail::is_dual<Number>) {
     using R = typename Row::context_type::compute_type;
-    const auto ties = row == greatest.value;
+    const auto ties = row == extreme.value;
     const auto found = lossfold::sums(lossfold::select(ties, row, R(0)), lossfold::select(ties, R(1), R(0)));
     const R count = found[1].value;
-    return lossfold::select(count > 1, detail::with_value(found[0] / count, greatest.value), greatest);
+    return lossfold::select(count > 1, detail::with_value(found[0] / count, extreme.value), extreme);
   } else {
-    return greatest;
+    return extreme;
   }
 }
 

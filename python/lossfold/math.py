@@ -105,6 +105,8 @@ sum = _reduction("sum")
 mean = _reduction("mean")
 amax = _reduction("amax")
 amin = _reduction("amin")
+argmax = _reduction("argmax")
+argmin = _reduction("argmin")
 logsumexp = _reduction("logsumexp")
 norm = _reduction("norm")  # Euclidean. At zero its gradient is zero.
 

@@ -1,4 +1,4 @@
-"""Computes the graph that the emitter is given with PyTorch, so that many programs need no compiler."""
+"""Computes a traced function's graph with PyTorch, so that many programs need no compiler."""
 
 import operator
 
@@ -16,6 +16,13 @@ def _at(row, index):
 
 def _with_value(a, b):
     return b.detach() + (a - a.detach()).nan_to_num(0)
+
+
+def _softmax_sum(factor=1, weight=None, plus=None, minus=None):
+    term = factor if weight is None else factor * weight.softmax(-1)
+    if plus is not None:
+        term = term * (plus.log_softmax(-1) - (0 if minus is None else minus.log_softmax(-1)))
+    return term.sum(-1, keepdim=True)
 
 
 _OPERATIONS = {
@@ -48,7 +55,7 @@ _OPERATIONS = {
     Op.SUM: lambda row: row.sum(-1, keepdim=True),
     Op.LOGSUMEXP: lambda row: row.logsumexp(-1, keepdim=True),
     Op.LOG_SOFTMAX: lambda row: row.log_softmax(-1),
-    Op.NEGATIVE_ENTROPY: lambda row: (row.softmax(-1) * row.log_softmax(-1)).sum(-1, keepdim=True),
+    Op.LOG_P_AT: lambda row, label: _at(row.log_softmax(-1), label),
     Op.AT: _at,
 }
 
@@ -70,6 +77,10 @@ def _compute(node, arguments):
             return getattr(arguments[0], node.detail)(-1, keepdim=True).values
         case Op.SHARED_EXTREME:
             return getattr(arguments[0], f"a{node.detail}")(-1, keepdim=True)
+        case Op.ARG_EXTREME:
+            return getattr(arguments[0], f"arg{node.detail}")(-1, keepdim=True)
+        case Op.SOFTMAX_SUM:
+            return _softmax_sum(**dict(zip(node.detail, arguments, strict=True)))
     return _OPERATIONS[node.op](*arguments)
 
 

@@ -64,11 +64,13 @@ TORCH_ROWS = """
 torch.std({r}, -1, correction=0, keepdim=True); {r}.exp().sum(-1, keepdim=True).log(); {s}.gather(-1, label)
 {s}[..., -1][..., None]; {s}[..., 2].unsqueeze(-1); {a} / {r}.size(-1); {a} * ({r}.shape[-1] - 1)
 {r}.clamp(max=0.5).amax(-1, keepdim=True); ({s} > 0).sum(-1, keepdim=True) - 1
+{s}.argmax(-1, keepdim=True); {s}.min(-1, keepdim=True).indices; {r}.gather(-1, {r}.argmin(-1, keepdim=True))
 """
 NUMPY_ROWS = """
 {s}.sum(-1, keepdims=True); np.mean({s}, axis=-1, keepdims=True); np.max({s}, -1, keepdims=True)
 {s}.min(-1, keepdims=True); np.var({s}, -1, keepdims=True); {r}.std(axis=-1, keepdims=True)
 np.std({r}, -1, ddof=1, keepdims=True); np.linalg.norm({r}, axis=-1, keepdims=True); {s}[..., -2][..., None]
+np.argmax({s}, axis=-1, keepdims=True); {s}.argmin(-1, keepdims=True)
 """
 NUMBERS = (0, 1, 2, -1, 3, 0.5, 0.1, -1.5, 2.0, True)
 OPERANDS = ("x", "y", "big", "small", "flag")

@@ -10,7 +10,7 @@ import lossfold.math as lm
 import numpy as np
 import pytest
 import torch
-from lossfold._compile import graph
+from lossfold._compile import graph, scheduler
 from lossfold._compile.definitions import definition_of
 from lossfold._trace import program as program_module
 from random_programs import Program, make_operands
@@ -102,7 +102,7 @@ def test_types_and_graphs(monkeypatch, seed, library, of_rows):
     flattened, emitted = graph.flattened, []
 
     def watched(result, *rest, **keywords):
-        emitted.append(result)
+        emitted.append(scheduler.schedule(result)[-1].nodes[-1])
         return flattened(result, *rest, **keywords)
 
     monkeypatch.setattr(graph, "flattened", watched)

@@ -1,24 +1,27 @@
-"""Writes the steps of a traced function as a C++ functor, with one statement for each step.
+"""Writes the steps of a traced function as a C++ functor, in the order that `scheduler` gives.
 
 python/include/traced.hpp has the operations that the C++ library lacks. The steps may come from a file, so
 none of their text enters the source: names are looked up in tables, and numbers are parsed and printed again.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .call import INTEGER_KINDS, ROW
+from . import graph, shortcuts
+from .call import INTEGER_KINDS, ROW, ROW_KINDS
 from .elements import BITS, BOOL, CPP_TYPES, REALS, is_integer, is_real
-from .graph import FUNCTIONS, REDUCTIONS, Op, Step
+from .graph import FUNCTIONS, Node, Op, Role, Step, node
+from .riders import Summand
+from .scheduler import Stage, part_of, schedule
 
 STRUCT = "traced_loss"  # The functor's type, in the namespace lossfold.
 
 _MAX_OPTIONS = 256  # As many as fit in the 4 KiB of a GPU kernel's arguments.
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _FUNCTIONS = {name: f"lossfold::{name}" for name in FUNCTIONS}
-_FIRST_EXTREMES = {"max": "lossfold::max({})", "min": "lossfold::min({})"}
-_SHARED_EXTREMES = {"max": "python::shared_max({})", "min": "-python::shared_max(-{})"}
+_EXTREMES = {"max": "lossfold::max_of", "min": "lossfold::min_of"}
 
 
 def _applied(operation: str, count: int) -> str:
@@ -54,7 +57,6 @@ _OF_REALS = {
     Op.WITH_VALUE: _own("with_value", 2),
     Op.SNAP: _own("snap", 1),
     Op.OFFSET: _own("offset", 2),
-    Op.SUM: "lossfold::sum({})",
     Op.AT: "{}[{}]",
 }
 _OF_INTEGERS = {
@@ -69,7 +71,18 @@ _OF_INTEGERS = {
     Op.SHIFT_LEFT: _own("shift_left", 2),
     Op.SHIFT_RIGHT: _own("shift_right", 2),
 }
-_REDUCTIONS_OF_SHARED_EXTREME = 3
+# Likewise, given the result of the operation's part of a sweep, and then its first argument.
+_OF_PARTS = {
+    Op.SUM: "{0}",
+    Op.LOG_P_AT: "{0}",
+    Op.SOFTMAX_SUM: "python::zero_if_empty({1}, {0})",
+    Op.LOGSUMEXP: "{0}.logsumexp",
+    Op.LOG_SOFTMAX: "lossfold::log_softmax({1}, {0})",
+    Op.FIRST_EXTREME: "{0}.value",
+    Op.SHARED_EXTREME: "python::shared_among_ties({1}, {0}.value)",
+    Op.ARG_EXTREME: "{0}.index",
+}
+_REDUCTIONS_OF_TIES = 2
 
 
 def _index(given: Any, count: int) -> int:
@@ -78,16 +91,23 @@ def _index(given: Any, count: int) -> int:
     return given
 
 
-def _constant(step: Step) -> str:
-    if step.element == BOOL:
-        return "true" if step.detail else "false"
-    if is_integer(step.element):
-        whole = _index(step.detail + 2**63, 2**64) - 2**63
+def _constant(value: Node) -> str:
+    number = value.detail
+    if value.element == BOOL:
+        return "true" if number else "false"
+    if is_integer(value.element):
+        whole = _index(number + 2**63, 2**64) - 2**63
         return f"index_t({whole + 1}LL - 1)" if whole == -(2**63) else f"index_t({whole}LL)"
-    number = float.fromhex(step.detail)
     if math.isfinite(number):
-        return f"R({number.hex()})"
+        return f"R({float(number).hex()})"
     return f"{'-' if number < 0 else ''}detail::scalar::{'nan' if math.isnan(number) else 'infinity'}<R>()"
+
+
+def _option(value: Node) -> str:
+    first = value.detail
+    if is_integer(value.element):
+        return f"python::joined(numbers[{first}], numbers[{first + 1}])"
+    return f"numbers[{first}].as<R>()" + (" != 0" if value.element == BOOL else "")
 
 
 def _conversion(before: str, after: str) -> str:
@@ -96,17 +116,51 @@ def _conversion(before: str, after: str) -> str:
     return _own("truncate", 1) if is_real(before) else _own("to_integer", 1) if before == BOOL else "{}"
 
 
-class _Body:
-    """The statements of the call operator. Steps with the same C++ expression share one variable."""
+def _node_of(step: Step, arguments: list[Node], kinds: Sequence[str]) -> Node:
+    if step.op == "negative_entropy":
+        return shortcuts.expectation(arguments[0], node(Op.LOG_SOFTMAX, *arguments))
+    op, detail, role = Op[step.op.upper()], step.detail, None
+    if step.element not in CPP_TYPES or op in (Op.SOFTMAX_SUM, Op.LOG_P_AT):
+        raise TypeError(f"no stored step is {step}")
+    if op in graph.SWEPT and [each.role for each in arguments] != [Role.ROW]:
+        raise TypeError(f"{op.name} takes one row")
+    match op:
+        case Op.CONSTANT:
+            role, detail = Role.NUMBER, float.fromhex(detail) if is_real(step.element) else detail
+        case Op.NUMBER:
+            role, detail = Role.NUMBER, _index(detail, _MAX_OPTIONS)
+        case Op.ARRAY:
+            role = Role.ROW if kinds[_index(detail, len(kinds))] in ROW_KINDS else Role.SCALAR
+        case Op.SIZE:
+            role = Role.NUMBER
+        case Op.COMPARE:
+            detail = {name: getattr(operator, name) for name in _COMPARISONS}[detail]
+    return node(op, *arguments, element=step.element, role=role, detail=detail)
 
-    def __init__(self, steps: Sequence[Step], operand_count: int, type_of_loss: Callable[[Any], str]) -> None:
+
+def graph_of(steps: Sequence[Step], kinds: Sequence[str]) -> Node:
+    """The steps as nodes. An array, a number and a library loss keep the `detail` of their step."""
+    nodes: list[Node] = []
+    for step in steps:
+        nodes.append(_node_of(step, [nodes[_index(each, len(nodes))] for each in step.arguments], kinds))
+    return nodes[-1]
+
+
+class _Body:
+    """The statements of the call operator. Nodes with the same C++ expression share one variable."""
+
+    def __init__(self, stages: Sequence[Stage], type_of_loss: Callable[[Any], str]) -> None:
         self.variables: dict[str, str] = {}  # By their expressions.
         self.reductions: dict[str, str] = {}  # How many row reductions each variable takes, in C++.
-        self.option_count = 0
-        self.results: list[str] = []  # The variable of each step.
-        self._steps, self._operand_count, self._type_of_loss = steps, operand_count, type_of_loss
-        for step in steps:
-            self.results.append(self._variable(self._expression(Op[step.op.upper()], step)))
+        self._names: dict[Node, str] = {}  # The variable of each node.
+        self._swept: dict[Node, str] = {}  # The result of each part of a sweep, as an expression.
+        self._type_of_loss = type_of_loss
+        for parts, nodes in stages:
+            if parts:
+                self._sweep(parts)
+            for each in nodes:
+                self._names[each] = self._variable(self._expression(each))
+        self.result = self._names[stages[-1].nodes[-1]]
 
     def _variable(self, expression: str, reductions: object = None) -> str:
         name = self.variables.setdefault(expression, f"v{len(self.variables)}")
@@ -114,80 +168,96 @@ class _Body:
             self.reductions[name] = str(reductions)
         return name
 
-    def _option(self, step: Step) -> str:
-        first = _index(step.detail, _MAX_OPTIONS)
-        self.option_count = max(self.option_count, first + 1 + is_integer(step.element))
-        if is_integer(step.element):
-            return f"python::joined(numbers[{first}], numbers[{first + 1}])"
-        return f"numbers[{first}].as<R>()" + (" != 0" if step.element == BOOL else "")
+    def _sweep(self, parts: list[Node]) -> None:
+        """Calls `lossfold::sweep`. A sum that a softmax weights is an argument of that softmax's part."""
+        softmaxes = [part.arguments[0] for part in parts if part.op == Op.LOGSUMEXP]
+        hosts = {
+            part: node(Op.LOGSUMEXP, weight)
+            for part in parts
+            if part.op == Op.SOFTMAX_SUM and (weight := Summand.of(part).weight)
+        }
+        riders = {
+            part: [each for each in hosts if hosts[each] is part] for part in parts if part not in hosts
+        }
+        listed = ", ".join(self._part(part, softmaxes, riders[part]) for part in riders)
+        sweep = self._variable(f"lossfold::sweep({listed})", len(parts))
+        for position, part in enumerate(riders):
+            self._swept[part] = found = self._variable(f"{sweep}.template get<{position}>()")
+            self._swept |= {rider: f"{found}.mean[{i}]" for i, rider in enumerate(riders[part])}
 
-    def _expression(self, op: Op, step: Step) -> str:
-        cpp_type = CPP_TYPES[step.element]
+    def _part(self, part: Node, softmaxes: list[Node], riders: Sequence[Node] = ()) -> str:
+        first, *rest = (self._names[each] for each in part.arguments)
+        match part.op:
+            case Op.LOGSUMEXP:
+                listed = "".join(f", {self._part(rider, softmaxes)}" for rider in riders)
+                return f"lossfold::softmax_of({first}{listed})"
+            case Op.FIRST_EXTREME:
+                return f"{_EXTREMES[part.detail]}({first})"
+            case Op.LOG_P_AT:
+                return f"lossfold::log_p_at<{softmaxes.index(part.arguments[0])}>({rest[0]})"
+            case Op.SOFTMAX_SUM:
+                factor, _, plus, minus = Summand.of(part)
+                if minus is not None:
+                    return f"lossfold::log_ratio<{softmaxes.index(minus)}>()"
+                if plus is not None:
+                    return f"lossfold::log_p<{softmaxes.index(plus)}>({first if factor else ''})"
+        return first
+
+    def _expression(self, value: Node) -> str:
+        op = value.op
         if op == Op.CONSTANT:
-            return _constant(step)
+            return _constant(value)
         if op == Op.NUMBER:
-            return self._option(step)
+            return _option(value)
         if op == Op.ARRAY:
-            operand = f"a{_index(step.detail, self._operand_count)}"
-            return f"python::as_real<R>({operand})" if is_real(step.element) else f"index_t({operand})"
-        arguments = [self.results[_index(each, len(self.results))] for each in step.arguments]
-        if op in (Op.LOGSUMEXP, Op.LOG_SOFTMAX, Op.NEGATIVE_ENTROPY):
-            return self._of_softmax(op, *arguments)
-        template = self._format(op, step)
-        if template.replace("{{}}", "").count("{}") != len(arguments):
-            raise TypeError(f"{op.name} does not take {len(arguments)} arguments")
-        expression = template.format(*arguments)
+            operand = f"a{value.detail}"
+            return f"python::as_real<R>({operand})" if is_real(value.element) else f"index_t({operand})"
+        arguments = [self._names[each] for each in value.arguments]
+        if op in graph.SWEPT:
+            expression = _OF_PARTS[op].format(self._swept[part_of(value)], arguments[0])
+        else:
+            template = self._format(value)
+            if template.replace("{{}}", "").count("{}") != len(arguments):
+                raise TypeError(f"{op.name} does not take {len(arguments)} arguments")
+            expression = template.format(*arguments)
         if op == Op.ROW_LOSS:
-            self._variable(expression, f"detail::reductions_of<{self._type_of_loss(step.detail)}>")
-        elif op in REDUCTIONS:
-            self._variable(expression, _REDUCTIONS_OF_SHARED_EXTREME if op == Op.SHARED_EXTREME else 1)
+            self._variable(expression, f"detail::reductions_of<{self._type_of_loss(value.detail)}>")
+        elif op in (Op.AT, Op.SHARED_EXTREME):
+            self._variable(expression, 1 if op == Op.AT else _REDUCTIONS_OF_TIES)
         # Integers are computed in 64 bits, so a narrower type wraps around after each step.
-        wraps = is_integer(step.element) and BITS[step.element] < 64 and op != Op.SELECT
-        return _own(f"wrap<{cpp_type}>", 1).format(expression) if wraps else expression
+        wraps = is_integer(value.element) and BITS[value.element] < 64 and op != Op.SELECT
+        return _own(f"wrap<{CPP_TYPES[value.element]}>", 1).format(expression) if wraps else expression
 
-    def _of_softmax(self, op: Op, row: str) -> str:
-        """These three operations share one reduction of their row."""
-        total = self._variable(f"lossfold::split_logsumexp({row})", 1)
-        if op == Op.LOGSUMEXP:
-            return f"{total}.excess + {total}.largest"
-        if op == Op.LOG_SOFTMAX:
-            return f"lossfold::log_softmax({row}, {total})"
-        expression = f"python::negative_entropy({row}, {total})"
-        self._variable(expression, 1)
-        return expression
-
-    def _format(self, op: Op, step: Step) -> str:
-        listed = ", ".join(["{}"] * len(step.arguments))
-        match op:
+    def _format(self, value: Node) -> str:
+        listed = ", ".join(["{}"] * len(value.arguments))
+        match value.op:
             case Op.CONVERT:
-                return _conversion(self._steps[step.arguments[0]].element, step.element)
+                return _conversion(value.arguments[0].element, value.element)
             case Op.ROUND:
-                return _own(f"round_to<{REALS[step.detail]}>", 1)
+                return _own(f"round_to<{REALS[value.detail]}>", 1)
             case Op.COMPARE:
-                return f"{{}} {_COMPARISONS[step.detail]} {{}}"
-            case Op.DIVIDE if step.detail:
+                return f"{{}} {_COMPARISONS[value.detail.__name__]} {{}}"
+            case Op.DIVIDE if value.detail:
                 return _own("divide", 2)
             case Op.FUNCTION:
-                return f"{_FUNCTIONS[step.detail]}({listed})"
-            case Op.FIRST_EXTREME:
-                return _FIRST_EXTREMES[step.detail]
-            case Op.SHARED_EXTREME:
-                return _SHARED_EXTREMES[step.detail]
+                return f"{_FUNCTIONS[value.detail]}({listed})"
             case Op.LOSS:
-                return _applied(f"detail::mapped<{self._type_of_loss(step.detail)}>", len(step.arguments))
+                return _applied(f"detail::mapped<{self._type_of_loss(value.detail)}>", len(value.arguments))
             case Op.ROW_LOSS:
-                return f"{self._type_of_loss(step.detail)}{{{{}}}}({listed})"
+                return f"{self._type_of_loss(value.detail)}{{{{}}}}({listed})"
             case Op.RESULTS:
                 return f"lossfold::values{{{{{listed}}}}}"
-        return _OF_ANY.get(op) or (_OF_REALS if is_real(step.element) else _OF_INTEGERS)[op]
+        return _OF_ANY.get(value.op) or (_OF_REALS if is_real(value.element) else _OF_INTEGERS)[value.op]
 
 
 def emit(
     steps: Sequence[Step], kinds: Sequence[str], in_double: bool, type_of_loss: Callable[[Any], str]
 ) -> str:
     """The source of the functor. `type_of_loss` gives the C++ type of a library loss that a step calls."""
-    body = _Body(steps, len(kinds), type_of_loss)
-    members = f"  detail::option_value numbers[{body.option_count}];\n" if body.option_count else ""
+    body = _Body(schedule(graph_of(steps, kinds)), type_of_loss)
+    # A number that the result does not need is still one of the constructor's arguments.
+    options = [step.detail + 1 + is_integer(step.element) for step in steps if step.op == "number"]
+    members = f"  detail::option_value numbers[{max(options)}];\n" if options else ""
     if ROW in kinds:
         members += f"  static constexpr int reductions = {' + '.join(body.reductions.values()) or 1};\n"
         templates = ", ".join(f"class A{i}" for i in range(len(kinds)))
@@ -205,7 +275,7 @@ struct {STRUCT} {{
 {members}  template <{templates}>
   LOSSFOLD_HD {returns} operator()({", ".join(parameters)}) const {{
     using R = {real};
-{statements}    return {body.results[-1]};
+{statements}    return {body.result};
   }}
 }};
 }}"""

@@ -1,7 +1,8 @@
 """The typed graph of a formula, which is independent of the library that it was written with, and of C++.
 
 The arguments of a node already have the type that it computes in: conversions are nodes too. The tracer
-builds and rewrites `Node`s. The finished graph is flattened into `Step`s, which are stored and emitted.
+builds and rewrites `Node`s. The finished graph is flattened into `Step`s, which are stored. The
+emitter makes nodes of them again, for the scheduler.
 """
 
 import json
@@ -69,15 +70,19 @@ class Op(Enum):
     SUM = auto()
     FIRST_EXTREME = auto()  # The word "max" or "min". The first of equal elements gets the derivative.
     SHARED_EXTREME = auto()  # The word "max" or "min". Equal elements share the derivative.
+    ARG_EXTREME = auto()  # The word "max" or "min". Gives the index of the first such element, or first NaN.
     LOGSUMEXP = auto()
     LOG_SOFTMAX = auto()
-    NEGATIVE_ENTROPY = auto()  # Sums `p * log(p)` over the softmax `p` of its argument.
     AT = auto()  # Reads the element at an index, or gives NaN if the index is out of range.
 
     LOSS = auto()  # The description of one of the library's elementwise losses.
     ROW_LOSS = auto()  # The description of one of the library's row losses.
 
     RESULTS = auto()  # The root of a graph with several results, which are its arguments, as reals.
+
+    # Only the scheduler makes these, so they are never stored.
+    SOFTMAX_SUM = auto()  # The fields of a `riders.Summand` that its arguments are.
+    LOG_P_AT = auto()  # As AT, of the `log_softmax` of its first argument.
 
 
 DIVISIONS = (Op.FLOOR_DIVIDE, Op.REMAINDER, Op.FMOD)
@@ -92,7 +97,12 @@ FUNCTIONS = frozenset(
     }
 )
 
-REDUCTIONS = frozenset({Op.SUM, Op.FIRST_EXTREME, Op.SHARED_EXTREME, Op.LOGSUMEXP, Op.AT, Op.ROW_LOSS})
+# The operations that wait for a sweep of a row, and those that make one number of a row.
+_EXTREMES = (Op.FIRST_EXTREME, Op.SHARED_EXTREME, Op.ARG_EXTREME)
+SWEPT = frozenset({Op.SUM, *_EXTREMES, Op.LOGSUMEXP, Op.LOG_SOFTMAX, Op.SOFTMAX_SUM, Op.LOG_P_AT})
+REDUCTIONS = (SWEPT - {Op.LOG_SOFTMAX}) | {Op.AT, Op.ROW_LOSS}
+
+LEAST_LOGARITHM = -1e30  # Its exponential is zero, and its product with an exponent is finite.
 
 # Python computes these operations if all their arguments are Python's numbers, and so keeps all digits.
 _IN_PYTHON: dict[Op, Callable[..., Any]] = {
@@ -116,6 +126,7 @@ _IN_PYTHON: dict[Op, Callable[..., Any]] = {
 class Slot(NamedTuple):
     position: int  # Among the call's inputs.
     value: int | None  # Given only for a small whole number, for which the formula may be specialized.
+    first_equal: int  # The position of the first number that the function read with the same value.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,6 +186,11 @@ def known(value: Any) -> Any:
 
 def function(name: str, *arguments: Node) -> Node:
     return node(Op.FUNCTION, *arguments, detail=name)
+
+
+def argument_of(value: Node, name: str) -> Node | None:
+    """The argument, if `value` is a call of that function."""
+    return value.arguments[0] if value.op == Op.FUNCTION and value.detail == name else None
 
 
 def compare(test: Callable[[Any, Any], Any], a: Node, b: Node) -> Node:

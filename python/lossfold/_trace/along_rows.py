@@ -22,9 +22,10 @@ HOW_TO_INDEX = (
 
 
 class Extreme(NamedTuple):
-    """The result of `max` or `min` with a `dim`. PyTorch's also has indices, which are not supported."""
+    """The result of `max` or `min` with a `dim`."""
 
     values: Node
+    indices: Node
 
 
 def is_last_axis(dim: Any) -> bool:
@@ -72,13 +73,23 @@ def _shared_extreme(which: str) -> Meaning:
     return lambda _, input, dim=None, keepdim=False: _extreme(Op.SHARED_EXTREME, which, input, dim)
 
 
+def _index_of_extreme(which: str) -> Meaning:
+    def meaning(_: Dialect, input: Any, dim: Any = None, keepdim: bool = False) -> Node:
+        row = row_of(input, dim, f"arg{which}")
+        row = graph.convert(row, "uint8") if row.element == BOOL else row
+        return node(Op.ARG_EXTREME, row, element=INT64, detail=which)
+
+    return meaning
+
+
 def _max_or_min(which: str, of_two: Meaning) -> Callable[..., Any]:
     def meaning(d: Dialect, input: Any, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
         if other is None and dim is None:
             return _extreme(Op.SHARED_EXTREME, which, input, None)
         if dim is None and not (as_node(other).role == Role.NUMBER and is_integer(as_node(other).element)):
             return of_two(d, input, other)
-        return Extreme(_extreme(Op.FIRST_EXTREME, which, input, other if dim is None else dim))
+        dim = other if dim is None else dim
+        return Extreme(_extreme(Op.FIRST_EXTREME, which, input, dim), _index_of_extreme(which)(d, input, dim))
 
     return meaning
 
@@ -206,6 +217,8 @@ MEANINGS: dict[str, Meaning] = {
     "amin numpy.min": _shared_extreme("min"),
     "max": _max_or_min("max", elementwise.maximum),
     "min": _max_or_min("min", elementwise.minimum),
+    "argmax": _index_of_extreme("max"),
+    "argmin": _index_of_extreme("min"),
     "logsumexp": logsumexp,
     "log_softmax": log_softmax,
     "softmax": lambda d, *given, **keywords: call(d, "exp", log_softmax(d, *given, **keywords)),

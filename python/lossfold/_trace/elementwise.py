@@ -257,6 +257,18 @@ def bce_with_logits(d: Dialect, input: Any, target: Any, *, reduction: str = "me
     return graph.convert(loss, target.element) if follows_target else loss
 
 
+def kl_div(
+    d: Dialect, input: Any, target: Any, *, reduction: str = "mean", log_target: bool = False, **others: Any
+) -> Node:
+    require(
+        reduction == "none" and all(other is None for other in others.values()),
+        "kl_div is supported with reduction='none' alone. Follow it with `.sum(-1)`.",
+    )
+    if log_target:
+        return mul(d, call(d, "exp", target), sub(d, target, input))
+    return sub(d, call(d, "xlogy", target, target), mul(d, target, input))
+
+
 class ElementType(str):
     """A `dtype` among a call's arguments."""
 
@@ -381,6 +393,7 @@ MEANINGS: dict[str, Meaning] = {
     "logit": logit,
     "softplus": softplus,
     "binary_cross_entropy_with_logits": bce_with_logits,
+    "kl_div": kl_div,
     "psi": _unary("digamma"),
     "gammaln": _unary("lgamma"),
     "ndtr": lambda d, input: div(d, call(d, "erfc", mul(d, d.real(input), -math.sqrt(0.5))), 2),

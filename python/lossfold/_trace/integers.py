@@ -42,9 +42,10 @@ def as_exact_real(result: Node) -> Node:
         return result
     if _is_small(result):
         return graph.convert(result, FLOAT32)
-    # A row's result is added to no other in float, so a count need not make the whole loss compute in double.
+    # A row's result is added to no other in float, so a count or an index needs no loss in double.
     counted = result.arguments[0] if result.op == Op.DETACH else result
-    carrier = FLOAT32 if counted.op == Op.SUM and _is_small(counted.arguments[0]) else FLOAT64
+    is_count = counted.op == Op.SUM and _is_small(counted.arguments[0])
+    carrier = FLOAT32 if is_count or counted.op == Op.ARG_EXTREME else FLOAT64
     real = node(Op.CONVERT, result, element=carrier, role=Role.SCALAR)
     is_exact = graph.compare(operator.lt, node(Op.ABS, real), graph.constant(_EXACT_BELOW[carrier], carrier))
     return node(Op.SELECT, is_exact, real, graph.constant(math.nan, carrier))
@@ -128,6 +129,10 @@ def lower(result: Node) -> Node:
         bits = elements.BITS[source.arguments[0].element if _is_short(source) else source.element]
         carrier = FLOAT32 if bits <= (1 if value.op == Op.SUM else 16) else FLOAT64
         row = _real_array(value, carrier) if value.op == Op.ARRAY else graph.convert(source, carrier)
+        if value.op == Op.ARG_EXTREME:
+            if bits == 64:
+                check(node(Op.ABS, node(Op.FIRST_EXTREME, row, detail=value.detail)))
+            return value.with_arguments([row])
         found = (
             row
             if value.op == Op.ARRAY
@@ -144,7 +149,11 @@ def lower(result: Node) -> Node:
 
     def rule(value: Node) -> Node:
         parts = value.arguments
-        if value.on_host or is_real(value.element):
+        if (
+            value.on_host
+            or is_real(value.element)
+            or (value.op == Op.ARG_EXTREME and is_real(parts[0].element))
+        ):
             return value
         if value.op == Op.DETACH:
             return parts[0]

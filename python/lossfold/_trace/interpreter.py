@@ -36,7 +36,7 @@ class _Array:
     value: Node | None
     problem: str = ""  # Why it cannot be used, if it has no value.
     is_reduced: bool = False  # See `library_losses.Reduced`.
-    is_extreme: bool = False  # The pair (values, indices) from `max` or `min` along a `dim`.
+    indices: Node | None = None  # Only in the pair (values, indices) from `max` or `min` along a `dim`.
     aliases: list["_Array"] = field(default_factory=list)  # This array and all its views.
 
     def __post_init__(self) -> None:
@@ -100,14 +100,14 @@ class Interpreter:
             return tuple(self._decoded(part) for part in parts)
         return ElementType(parts[0]) if tag == tape.ELEMENT else parts[0]
 
-    def _number(self, position: int, element: str, role: int, is_numpys: bool, small: int | None) -> Node:
+    def _number(self, position: int, element: str, role: int, is_numpys: bool, *rest: Any) -> Node:
         if is_numpys and self.dialect.is_numpy:
             role = Role.SHARED
         if role == Role.NUMBER:
             element = elements.of_number(elements.converted(0, element))
         if position < len(self._fixed) and self._fixed[position] is not None:
             return graph.constant(self._fixed[position], element, Role(role))
-        return node(Op.NUMBER, element=element, role=Role(role), detail=Slot(position, small))
+        return node(Op.NUMBER, element=element, role=Role(role), detail=Slot(position, *rest))
 
     def _run(self, entry: Entry) -> _Array:
         name, is_in_place = vocabulary.plain_name(entry.name)
@@ -117,13 +117,14 @@ class Interpreter:
         first: _Array | None = used[0]
         given = [self._decoded(argument) for argument in entry.arguments]
         named = {keyword: self._decoded(argument) for keyword, argument in entry.keywords}
-        if name in ("values", "indices") or (first is not None and first.is_extreme and name == "getitem"):
-            return self._part_of_extreme(first, name == "values" or graph.known(given[-1]) == 0)
+        if name in ("values", "indices") or (first is not None and first.indices and name == "getitem"):
+            return self._part_of_extreme(first, graph.known(given[-1]) if name == "getitem" else name)
         is_in_place |= bool(named.pop("inplace", False))
 
         found = self._meaning(entry.spelling, name, given, named)
         if isinstance(found, Extreme):
-            return _Array(found.values if has_gradients else node(Op.DETACH, found.values), is_extreme=True)
+            values = found.values if has_gradients else node(Op.DETACH, found.values)
+            return _Array(values, indices=found.indices)
         is_reduced = self._stays_reduced(name, used, [*given, *named.values()])
         if isinstance(found, library_losses.Reduced):
             found, is_reduced = found.value, True
@@ -172,15 +173,13 @@ class Interpreter:
         return not any(isinstance(part, Node) and part.role > Role.SHARED for part in parts)
 
     @staticmethod
-    def _part_of_extreme(extreme: _Array | None, is_values: bool) -> _Array:
-        require(
-            extreme is not None and extreme.is_extreme, "only `max` and `min` along a `dim` have these parts."
-        )
-        if extreme is not None and is_values:
+    def _part_of_extreme(extreme: _Array | None, part: Any) -> _Array:
+        if extreme is None or extreme.indices is None:
+            raise TraceError("only `max` and `min` along a `dim` have these parts.")
+        if part in ("values", 0, -2):
             return _Array(extreme.value, aliases=extreme.aliases)
-        return _Array(
-            None, "the indices of `max` and `min` are not supported. Compare the row with their value."
-        )
+        require(part in ("indices", 1, -1), "`max` and `min` along a `dim` give a pair. Write `.values`.")
+        return _Array(extreme.indices)
 
     @staticmethod
     def _stays_reduced(name: str, used: list[_Array | None], given: list[Any]) -> bool:

@@ -100,14 +100,7 @@ def _lowered(result: Node) -> tuple[Node, str]:
     result = integers.lower(integers.prefer_reals(result))
     working = FLOAT64 if rewrites.needs_double(result) else FLOAT32
     result = rewrites.exact_quotients(rewrites.in_one_precision(result, working))
-    for rewrite in (
-        rewrites.stable_forms,
-        rewrites.entropies,
-        rewrites.without_masked_classes,
-        rewrites.plain_extremes,
-    ):
-        result = rewrite(result)
-    return result, working
+    return rewrites.without_masked_classes(rewrites.stable_forms(result)), working
 
 
 def _as_returned(value: Node, default_real: str) -> tuple[Node, str | tuple[str, ...]]:
@@ -128,7 +121,7 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
     value = interpreter.value_at(-1)
     require(value.role != Role.ROW, f"{job.name} returns a row. Reduce it to one number, as with `.sum(-1)`.")
     value, returned = _as_returned(value, interpreter.dialect.default_real)
-    result = rewrites.small_powers(value)
+    result = rewrites.shared_rows(rewrites.small_powers(value))
     _check_size(result)
 
     given = dict(job.operands)

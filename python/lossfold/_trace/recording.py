@@ -86,6 +86,7 @@ class Recording:
         self._is_kernel = is_kernel
         self._entries: list[tuple[Any, ...]] = []
         self._captured: list[_Captured] = []
+        self._numbers: dict[float, int] = {}  # The position among the inputs of the first with each value.
         self._adopted: list[tuple[Value, Value]] = []  # Each deferred value, with its recorded twin.
         self._sees_grad_mode = inputs.grad_is_enabled()
         self._inspections: dict[int, _Inspection] = {}  # The latest one, by the id of its frame.
@@ -184,7 +185,10 @@ class Recording:
         self.inputs.append(number)
         small = int(number) if -_SMALL <= number <= _SMALL and number == int(number) else None
         element, is_numpys = inputs.element_name(kind.element), kind.origin == inputs.NUMPY_NUMBER
-        return tape.NUMBER, len(self.inputs) - 1, element, int(role), is_numpys, small
+        position = len(self.inputs) - 1
+        is_plain = type(number) in (int, float) and number != 0  # The two zeros are equal, but not the same.
+        first_equal = self._numbers.setdefault(number, position) if is_plain else position
+        return tape.NUMBER, position, element, int(role), is_numpys, small, first_equal
 
     def _array(self, array: Any) -> Argument:
         kind = inputs.kind_of(array)

@@ -6,9 +6,7 @@ from collections.abc import Callable
 
 from .._compile import graph
 from .._compile.elements import FLOAT64, is_integer, is_real
-from .._compile.graph import Node, Op, Role, function, known, node
-
-_LEAST_LOGARITHM = -1e30  # Its exponential is zero, and its product with an exponent is finite.
+from .._compile.graph import Node, Op, Role, Slot, argument_of, function, known, node
 
 
 def small_powers(result: Node) -> Node:
@@ -20,6 +18,22 @@ def small_powers(result: Node) -> Node:
         base, exponent = value.arguments
         square = node(Op.MULTIPLY, base, base)
         return {2: square, 3: node(Op.MULTIPLY, square, base)}.get(exponent.detail, value)
+
+    return graph.rewritten(result, rule)
+
+
+def shared_rows(result: Node) -> Node:
+    """Makes one node of a row that is spelt twice, such as `z / self.tau`, whose number is read twice."""
+    forms: dict[Node, Node] = {}  # Each node, with equal numbers made one.
+    rows: dict[Node, Node] = {}  # The first row of each form.
+
+    def rule(value: Node) -> Node:
+        if value.op == Op.NUMBER:
+            slot = Slot(value.detail.first_equal, None, value.detail.first_equal)
+            forms[value] = node(Op.NUMBER, element=value.element, role=value.role, detail=slot)
+        else:
+            forms[value] = value.with_arguments([forms[argument] for argument in value.arguments])
+        return rows.setdefault(forms[value], value) if value.role == Role.ROW else value
 
     return graph.rewritten(result, rule)
 
@@ -72,11 +86,6 @@ def exact_quotients(result: Node) -> Node:
     return replaced[result]
 
 
-def _argument_of(value: Node, name: str) -> Node | None:
-    """The argument, if `value` is a call of that function."""
-    return value.arguments[0] if value.op == Op.FUNCTION and value.detail == name else None
-
-
 def _added_to_one(value: Node) -> Node | None:
     """`x`, if `value` is `1 + x` or `x + 1`."""
     if value.op == Op.ADD:
@@ -97,14 +106,14 @@ def _log_sigmoid(logit: Node) -> Node:
 def _logarithm(value: Node) -> Node | None:
     """`log(value)` in a form that cannot overflow, if `value` is built of exponentials; else None."""
     parts = value.arguments
-    if (exponent := _argument_of(value, "exp")) is not None:
+    if (exponent := argument_of(value, "exp")) is not None:
         return exponent
-    if (logit := _argument_of(value, "sigmoid")) is not None:
+    if (logit := argument_of(value, "sigmoid")) is not None:
         return _log_sigmoid(logit)
     if value.op == Op.CONVERT and parts[0].op == Op.SIZE:
         return function("log", value)
     if (other := _added_to_one(value)) is not None:
-        return None if (exponent := _argument_of(other, "exp")) is None else function("softplus", exponent)
+        return None if (exponent := argument_of(other, "exp")) is None else function("softplus", exponent)
     if value.op not in (Op.AT, Op.SUM, Op.DETACH, Op.ADD, Op.MULTIPLY, Op.DIVIDE):
         return None
     if (first := _logarithm(parts[0])) is None:
@@ -123,11 +132,9 @@ def _logarithm(value: Node) -> Node | None:
 def _stable_logarithm(value: Node) -> Node:
     argument = value.arguments[0]
     if value.detail == "log1p":
-        if argument.op == Op.NEGATE and (logit := _argument_of(argument.arguments[0], "sigmoid")) is not None:
+        if argument.op == Op.NEGATE and (logit := argument_of(argument.arguments[0], "sigmoid")) is not None:
             return _log_sigmoid(_negated(logit))
-        return (
-            value if (exponent := _argument_of(argument, "exp")) is None else function("softplus", exponent)
-        )
+        return value if (exponent := argument_of(argument, "exp")) is None else function("softplus", exponent)
     if (found := _logarithm(argument)) is not None:
         return found
     return value if (small := _added_to_one(argument)) is None else function("log1p", small)
@@ -135,9 +142,9 @@ def _stable_logarithm(value: Node) -> Node:
 
 def _stable_difference(a: Node, b: Node) -> Node | None:
     """A form of `a - b` that does not cancel, if one is known."""
-    if known(a) == 1 and (logit := _argument_of(b, "sigmoid")) is not None:
+    if known(a) == 1 and (logit := argument_of(b, "sigmoid")) is not None:
         return function("sigmoid", _negated(logit))
-    if known(b) == 1 and (exponent := _argument_of(a, "exp")) is not None:
+    if known(b) == 1 and (exponent := argument_of(a, "exp")) is not None:
         return function("expm1", exponent)
     if b.op == Op.LOGSUMEXP and a is b.arguments[0]:
         return node(Op.LOG_SOFTMAX, a)
@@ -148,11 +155,11 @@ def _stable_difference(a: Node, b: Node) -> Node | None:
 
 def _stable_quotient(a: Node, b: Node) -> Node | None:
     """`a / b` as a softmax or a sigmoid, if it is one."""
-    exponent = _argument_of(a, "exp")
+    exponent = argument_of(a, "exp")
     if exponent is not None and b.op == Op.SUM and b.arguments[0] is a:
         return function("exp", node(Op.LOG_SOFTMAX, exponent))
     odds = _added_to_one(b)
-    if odds is not None and (logit := _argument_of(odds, "exp")) is not None and (a is odds or known(a) == 1):
+    if odds is not None and (logit := argument_of(odds, "exp")) is not None and (a is odds or known(a) == 1):
         return function("sigmoid", logit if a is odds else _negated(logit))
     return None
 
@@ -173,19 +180,19 @@ def _stable(value: Node) -> Node:
     if name == "xlogy" and (logarithm := _logarithm(parts[1])) is not None:
         is_zero = graph.compare(operator.eq, parts[0], graph.constant(0, value.element))
         return node(Op.MULTIPLY, parts[0], node(Op.SELECT, is_zero, _bounded(logarithm), logarithm))
-    if name == "sqrt" and _argument_of(parts[0], "sigmoid") is not None:
+    if name == "sqrt" and argument_of(parts[0], "sigmoid") is not None:
         return _stable(node(Op.POWER, parts[0], graph.constant(0.5, value.element)))
-    if value.op == Op.POWER and (logit := _argument_of(parts[0], "sigmoid")) is not None:
+    if value.op == Op.POWER and (logit := argument_of(parts[0], "sigmoid")) is not None:
         return function("exp", node(Op.MULTIPLY, parts[1], _bounded(_log_sigmoid(logit))))
     if value.op == Op.POWER and parts[1].op == Op.CONSTANT and parts[1].detail == 0.5:
         return function("sqrt", parts[0])
-    if value.op == Op.SELECT and all(_argument_of(part, "sigmoid") for part in parts[1:]):
+    if value.op == Op.SELECT and all(argument_of(part, "sigmoid") for part in parts[1:]):
         return function("sigmoid", node(Op.SELECT, parts[0], *(part.arguments[0] for part in parts[1:])))
     return value
 
 
 def _bounded(logarithm: Node) -> Node:
-    return node(Op.MAXIMUM, logarithm, graph.constant(_LEAST_LOGARITHM, logarithm.element))
+    return node(Op.MAXIMUM, logarithm, graph.constant(graph.LEAST_LOGARITHM, logarithm.element))
 
 
 def _through_detach(rule: Callable[[Node], Node]) -> Callable[[Node], Node]:
@@ -211,33 +218,13 @@ def stable_forms(result: Node) -> Node:
     return graph.rewritten(result, _through_detach(_stable))
 
 
-def _has_constant_slope(logits: Node) -> bool:
-    if logits.op in (Op.MULTIPLY, Op.DIVIDE) and logits.arguments[1].on_host:
-        logits = logits.arguments[0]
-    return logits.op == Op.ARRAY
-
-
-def entropies(result: Node) -> Node:
-    """Turns `sum(softmax(x) * log_softmax(x))` into one operation, which skips masked classes at no cost."""
-
-    def rule(value: Node) -> Node:
-        if value.op == Op.SUM and (product := value.arguments[0]).op == Op.MULTIPLY:
-            for weight, term in (product.arguments, product.arguments[::-1]):
-                is_entropy = term.op == Op.LOG_SOFTMAX and _argument_of(weight, "exp") is term
-                if is_entropy and _has_constant_slope(term.arguments[0]):
-                    return node(Op.NEGATIVE_ENTROPY, *term.arguments, role=Role.SCALAR)
-        return value
-
-    return graph.rewritten(result, rule)
-
-
 def without_masked_classes(result: Node) -> Node:
     """Makes `softmax(x) * term` zero for a masked class, whose logit is -inf, whatever `term` holds."""
     weights: dict[Node, Node] = {}  # Maps each multiple of a softmax to that softmax's logarithm.
 
     def rule(value: Node) -> Node:
         parts = value.arguments
-        exponent = _argument_of(value, "exp")
+        exponent = argument_of(value, "exp")
         if exponent is not None and exponent.op == Op.LOG_SOFTMAX:
             weights[value] = exponent
         elif value.op in (Op.NEGATE, Op.DETACH, Op.ROUND, Op.DIVIDE) and parts[0] in weights:
@@ -249,17 +236,6 @@ def without_masked_classes(result: Node) -> Node:
                 is_masked = graph.compare(operator.eq, logarithm, graph.constant(-math.inf, value.element))
                 value = node(Op.SELECT, is_masked, graph.constant(0, value.element), value)
             weights[value] = logarithm
-        return value
-
-    return graph.rewritten(result, rule)
-
-
-def plain_extremes(result: Node) -> Node:
-    """Spares a detached `max` or `min` the sweep that shares its derivative among ties."""
-
-    def rule(value: Node) -> Node:
-        if value.op == Op.DETACH and (extreme := value.arguments[0]).op == Op.SHARED_EXTREME:
-            return node(Op.DETACH, node(Op.FIRST_EXTREME, *extreme.arguments, detail=extreme.detail))
         return value
 
     return graph.rewritten(result, rule)

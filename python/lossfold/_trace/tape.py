@@ -12,7 +12,7 @@ OPERATOR, METHOD, TORCH, NUMPY, MATH, LOSS = "operator", "method", "torch", "num
 # An argument is a tuple of one of these tags and the fields that its comment lists.
 RESULT = "result"  # The position on the tape of the call that returned it.
 ARRAY = "array"  # Its position among the inputs, its element type, and its `Role`.
-NUMBER = "number"  # As for ARRAY, then whether it is a NumPy scalar, and its value if it is a small integer.
+NUMBER = "number"  # As for ARRAY, then whether it is a NumPy scalar, and the last two fields of a `Slot`.
 CONSTANT = "constant"  # An integer, or a float as hexadecimal text, so that NaN equals itself.
 ELEMENT = "element"  # The name of an element type.
 SEQUENCE = "sequence"  # Any number of arguments.

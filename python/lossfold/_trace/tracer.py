@@ -183,7 +183,7 @@ def _kind_of_keyword(value: Any, declared: str) -> Kind:
 def _input(position: int, parameter: Parameter, kind: Kind) -> tape.Argument:
     element = inputs.element_name(kind.element)
     if kind.origin in (PYTHON, NUMPY_NUMBER) and parameter.kind != ROW:
-        return tape.NUMBER, position, element, int(Role.NUMBER), kind.origin == NUMPY_NUMBER, None
+        return tape.NUMBER, position, element, int(Role.NUMBER), kind.origin == NUMPY_NUMBER, None, position
     return tape.ARRAY, position, element, int(role_of(kind, kind.is_row or parameter.kind == ROW))
 
 

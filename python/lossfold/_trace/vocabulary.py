@@ -21,7 +21,21 @@ CHANGES_CAPTURED_ARRAY = "an array from outside the formula cannot be changed in
 
 # The methods that NumPy's arrays have too.
 NUMPY_METHODS = frozenset(
-    ["astype", "clip", "copy", "max", "mean", "min", "round", "squeeze", "std", "sum", "var"]
+    [
+        "argmax",
+        "argmin",
+        "astype",
+        "clip",
+        "copy",
+        "max",
+        "mean",
+        "min",
+        "round",
+        "squeeze",
+        "std",
+        "sum",
+        "var",
+    ]
 )
 
 
