@@ -72,6 +72,18 @@ endforeach()
 
 lossfold_join_by_folder(host_sources cpp)
 lossfold_add_suite(host ${host_sources})
+
+# Each of the host's loops is compiled for AVX2 and for older CPUs, and a test runs only one of the two. Answering
+# the library's question at compile time lets the compiler drop the other. The examples keep both.
+include(CheckCXXSourceRuns)
+if(NOT CMAKE_CROSSCOMPILING)
+  check_cxx_source_runs([[int main() { return !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")); }]]
+                        LOSSFOLD_CPU_HAS_AVX2)
+endif()
+if(LOSSFOLD_CPU_HAS_AVX2)
+  target_compile_options(lossfold_host_tests PRIVATE "-D__builtin_cpu_supports(feature)=true")
+endif()
+
 if(LOSSFOLD_SANITIZE)
   # These two run for so long that optimising them saves time.
   set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/joined_matrices.cpp" PROPERTIES COMPILE_OPTIONS -O1)

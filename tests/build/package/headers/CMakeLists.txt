@@ -12,27 +12,51 @@ endif()
 # These include PyTorch's headers. The Python package and its tests compile them.
 list(FILTER headers EXCLUDE REGEX "^(interop/torch\\.cuh|detail/torch/[^/]+)$")
 
-# The standard headers that config.hpp includes are most of a header's time.
-file(CONFIGURE OUTPUT standard.hpp CONTENT [[
-#if __has_include(<cuda/std/type_traits>)
-#include <cuda/std/limits>
-#include <cuda/std/utility>
-#endif
-]])
-add_test(NAME header/precompile COMMAND ${lossfold_cxx} -std=c++17 -x c++-header standard.hpp -o standard.hpp.gch)
-set_tests_properties(header/precompile PROPERTIES FIXTURES_SETUP standard_headers)
+# Most of a header's time goes to the few that nearly all include, so those are precompiled, smallest first. A header
+# gets the last that it includes anyway, directly or not. So it sees nothing that it would not see alone.
+set(foundations config.hpp detail/math/scalar.hpp math.hpp error.hpp detail/core/accumulation.hpp detail/plan/checks.hpp
+                host_executor.hpp)
+foreach(header IN LISTS headers)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${include_dir}/${header}")
+  file(READ "${include_dir}/${header}" text)
+  # Only the includes at the top count, and only those that no condition guards.
+  string(REGEX REPLACE "\n#if[^\n]*(\n#include[^\n]*)*\n#endif" "" text "${text}")
+  string(REGEX REPLACE "\n(#if|namespace).*" "" text "${text}")
+  string(REGEX MATCHALL "\n#include <lossfold/[^>]+" includes "${text}")
+  foreach(include IN LISTS includes)
+    string(REPLACE "\n#include <lossfold/" "" include "${include}")
+    list(APPEND "includers_of_${include}" "${header}")
+  endforeach()
+endforeach()
+
+foreach(foundation IN LISTS foundations)
+  string(MAKE_C_IDENTIFIER "${foundation}" stem)
+  file(CONFIGURE OUTPUT ${stem}.hpp CONTENT "#include <lossfold/${foundation}>\n")
+  add_test(NAME header/precompile/${foundation}
+           COMMAND ${lossfold_cxx} -std=c++17 -x c++-header ${stem}.hpp -o ${stem}.hpp.gch)
+  set_tests_properties(header/precompile/${foundation} PROPERTIES FIXTURES_SETUP foundations)
+
+  set(pending ${includers_of_${foundation}})
+  while(pending)
+    list(POP_FRONT pending header)
+    if(NOT "${foundation_of_${header}}" STREQUAL "-include;${stem}.hpp")
+      set("foundation_of_${header}" -include ${stem}.hpp)
+      list(APPEND pending ${includers_of_${header}})
+    endif()
+  endwhile()
+endforeach()
 
 foreach(header IN LISTS headers)
   string(MAKE_C_IDENTIFIER "${header}" stem)
   if(header MATCHES "\\.hpp$")
-    set(compile ${lossfold_cxx} -fsyntax-only -include standard.hpp -x c++)
+    set(compile ${lossfold_cxx} -fsyntax-only ${foundation_of_${header}} -x c++)
   else()
     # The device pass alone: nvcc's front end still checks the host code.
     set(compile ${lossfold_nvcc} -ptx -o /dev/null -x cu)
   endif()
   file(CONFIGURE OUTPUT ${stem}.in CONTENT "#include <lossfold/${header}>\n")
   add_test(NAME header/c++17/${header} COMMAND ${compile} ${nccl_flags} -std=c++17 ${stem}.in)
-  set_tests_properties(header/c++17/${header} PROPERTIES FIXTURES_REQUIRED standard_headers)
+  set_tests_properties(header/c++17/${header} PROPERTIES FIXTURES_REQUIRED foundations)
   cmake_path(GET header EXTENSION LAST_ONLY kind)
   string(APPEND all${kind} "#include <lossfold/${header}>\n")
 endforeach()
