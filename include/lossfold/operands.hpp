@@ -20,7 +20,7 @@ namespace lossfold {
 //!
 //! Like every output, `gradient` is summed down to its own shape. It may be the same array as `x`, and must
 //! overlap nothing else.
-template <class Input, class Gradient>
+template <class Input, class Gradient, std::enable_if_t<!detail::is_head<std::decay_t<Input>>, int> = 0>
 auto with_grad(Input&& x, Gradient&& gradient) {
   using output = decltype(detail::as_output(gradient));
   return detail::differentiated<decltype(detail::as_input(x)), output, output, 1>{
@@ -31,6 +31,7 @@ auto with_grad(Input&& x, Gradient&& gradient) {
 //! mean whose weights are not differentiated.
 template <class Input, class Gradient, class Hessian>
 auto with_hessian(Input&& x, Gradient&& gradient, Hessian&& hessian) {
+  static_assert(!detail::is_head<std::decay_t<Input>>, "lossfold: a head has no Hessian; use with_grad");
   static_assert(!detail::has_coefficients<std::decay_t<Input>>,
                 "lossfold: parameters and linear have a whole Hessian; use with_full_hessian");
   return detail::differentiated<decltype(detail::as_input(x)), decltype(detail::as_output(gradient)),
@@ -115,7 +116,8 @@ auto parameters(Array&& array) {
 }
 
 //! An operand whose element `i` is row `i` of `matrix` times the vector `coefficients`. The product is never
-//! stored. Derivatives are by the coefficients, and come from the same read of the matrix.
+//! stored. Derivatives are by the coefficients, and come from the same read of the matrix. For a matrix of
+//! coefficients, see heads.hpp.
 template <class Matrix, class Coefficients>
 auto linear(Matrix&& matrix, Coefficients&& coefficients) {
   const auto rows = detail::as_plain_view(matrix);

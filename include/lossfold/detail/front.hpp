@@ -70,12 +70,16 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
   constexpr bool of_rows = is_row_loss<innermost_t<F>>;
   constexpr bool has_predictor = call::predictors::size() > 0;
   constexpr bool segmented = (is_segments<Output> || ... || has_segments<decltype(as_argument(operands))>);
-  static_assert(!of_rows || (vectors::size() == 0 && !has_predictor && !segmented),
-                "lossfold: parameters, linear and segments need an elementwise loss, not a row loss");
+  constexpr bool has_heads = (is_head<decltype(as_argument(operands))> || ...);
+  constexpr bool is_fit = vectors::size() > 0 || has_predictor || segmented;
+  static_assert(!of_rows || !is_fit,
+                "lossfold: parameters, linear and segments need an elementwise loss, not a row loss; for a "
+                "matrix of weights, write linear(products, hidden, weight)");
+  static_assert(!has_heads || !is_fit,
+                "lossfold: a call with a head takes no parameters, no segments, and no linear of a vector");
   static_assert(vectors::size() <= 1 && call::predictors::size() + segmented <= 1,
                 "lossfold: a call takes one parameters, and either one linear or segments");
   // A solver magnifies the rounding errors of a fit's sums. So a fit that writes doubles computes in them.
-  constexpr bool is_fit = vectors::size() > 0 || has_predictor || segmented;
   constexpr bool widens = is_fit && std::is_void_v<typename adaptors_of<F>::compute_type> &&
                           !call::has_doubles &&
                           (holds_doubles<Output> || ... || holds_doubles<decltype(as_argument(operands))>);
@@ -95,13 +99,16 @@ LOSSFOLD_LOCAL auto submit(const Executor& executor, const Output& output, const
   } else if constexpr (segmented && !HasSegmentMask) {
     return submit_with_segment_mask(executor, output, request, f, tuple_of(as_argument(operands)...),
                                     make_indices<call::arity>{});
-  } else if constexpr (has_iterators && of_rows) {
+  } else if constexpr (has_iterators && (of_rows || has_heads)) {
     return submit_with_copies(executor, output, request, f, as_argument(operands)...);
   } else if constexpr (has_iterators && !holds_iterators<F>) {
     return detail::submit<HasSegmentMask>(executor, output, request,
                                           with_iterators(f, as_argument(operands)...), operands...);
   } else if constexpr (!is_sound<F, call>()) {
     return 0.0F;  // A static_assert has fired; this keeps it the only error.
+  } else if constexpr (has_heads) {
+    // heads.hpp declares this, so only programs with heads parse their driver.
+    return submit_with_heads(executor, output, request, f, as_argument(operands)...);
   } else {
     // Open the executor's context, and find room for a result that is returned.
     using types = typename types_of<F, Request, call>::type;

@@ -10,7 +10,8 @@
 //! Its context has:
 //! - `check_reachable(layout)`: throws if the array is in memory that the executor cannot address.
 //! - `allocate<T>(count)`: uninitialized scratch, valid while the context lives.
-//! - `check_can_wait()`: throws if `fetch` is impossible, as it is during a graph capture.
+//! - `can_wait()`: whether `fetch` is possible, which it is not during a graph capture. `check_can_wait()`
+//!   throws if not.
 //! - `fetch(pointer)`: synchronizes with the work so far, and returns the value at `pointer`.
 //! - `code_for(context, tag)`, a free function for each feature's tag: compiles the pass that the tag names,
 //!   and returns a pointer to `code` that lives for ever. `code.run(context, code, data)` runs the pass on

@@ -69,6 +69,12 @@ inline constexpr bool is_parameters<parameters_view<N, View>> = true;
 template <class T>
 inline constexpr bool has_coefficients = is_linear_view<T> || is_parameters<T>;
 
+//! Base of what `linear` returns for a matrix product: see heads/head_view.hpp.
+struct head_base {};
+
+template <class T>
+inline constexpr bool is_head = std::is_base_of_v<head_base, T>;
+
 //! The views that can be outputs as well as inputs.
 template <class T>
 inline constexpr bool is_view = is_segments<T> || is_flat_view<T> || is_strided_view<T> ||
@@ -117,7 +123,7 @@ auto view_of_mdspan(const Mdspan& array) {
 template <class T>
 auto as_operand(T& x) {
   using plain = std::remove_cv_t<T>;
-  if constexpr (is_view<plain> || is_iterator_view<plain> || has_coefficients<plain> ||
+  if constexpr (is_view<plain> || is_iterator_view<plain> || has_coefficients<plain> || is_head<plain> ||
                 (is_element<plain> && std::is_integral_v<plain>)) {
     return x;
   } else if constexpr (is_element<plain>) {

@@ -56,8 +56,10 @@ class LOSSFOLD_LOCAL device_context {
   }
 
   //! Synchronizing a stream that is being captured would invalidate the caller's capture.
+  [[nodiscard]] bool can_wait() const { return capturing_graph(stream_) == nullptr; }
+
   void check_can_wait() const {
-    if (capturing_graph(stream_) != nullptr) {
+    if (!can_wait()) {
       reject("the stream is being captured, so a call cannot wait for its result; use the _into form");
     }
   }

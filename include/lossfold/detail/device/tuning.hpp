@@ -44,4 +44,7 @@ constexpr int finalize_lanes(int splits, int most) {
 //! The workspace that an executor starts with.
 inline constexpr index_t initial_workspace_bytes = index_t{512} << 10;
 
+//! From this size on, one of the workspace's allocations counts as large.
+inline constexpr index_t large_workspace_bytes = index_t{16} << 20;
+
 }  // namespace lossfold::detail::tuning

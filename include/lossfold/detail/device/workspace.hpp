@@ -157,12 +157,22 @@ class workspace {
     blocks_.push_back({std::move(memory), bytes});
   }
 
+  //! Geometric growth bounds the memory that outgrown allocations waste. A large one counts as outgrown only
+  //! for a larger request, so that it does not make the next one large too.
+  [[nodiscard]] index_t next_size(index_t bytes) const {
+    index_t size = bytes;
+    for (const block& held : blocks_) {
+      if (held.bytes < std::max(bytes, tuning::large_workspace_bytes))
+        size = std::max(size, held.bytes / 2 * 3);
+    }
+    return size;
+  }
+
   LOSSFOLD_OUT_OF_LINE void* take(index_t bytes, cudaStream_t stream) {
     constexpr index_t alignment = 256;
     bytes = ceil_div(std::max<index_t>(bytes, 1), alignment) * alignment;
     for (; block_ < blocks_.size() && used_ + bytes > blocks_[block_].bytes; ++block_) used_ = 0;
-    // Geometric growth bounds the memory that outgrown allocations waste.
-    if (block_ == blocks_.size()) grow(std::max(bytes, blocks_.empty() ? 0 : blocks_.back().bytes / 2 * 3));
+    if (block_ == blocks_.size()) grow(next_size(bytes));
     const block& current = blocks_[block_];
     if (cudaGraph_t graph = allocator_ ? nullptr : capturing_graph(stream))
       graph_references::add(graph, current.memory);

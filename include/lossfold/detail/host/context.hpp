@@ -22,6 +22,7 @@ class host_context {
     }
   }
 
+  static bool can_wait() { return true; }
   static void check_can_wait() {}
 
   template <class T>

@@ -26,6 +26,7 @@ set(layers
     "detail/linear/"
     "detail/segments/"
     "detail/parameters/"
+    "detail/heads/"
     # The losses, which no feature knows.
     "rows/(elementwise|sweep|reductions)\\.hpp|losses/(constant|link)\\.hpp"
     "detail/losses/"
@@ -34,7 +35,7 @@ set(layers
     "(host|device)_executor\\.hpp|cub_backend\\.cuh"
     "detail/[a-z_]+\\.(hpp|cuh)"
     "device_executor\\.cuh|(operands|reduce)\\.hpp"
-    "core\\."
+    "(core|heads)\\."
     # Kernel matrices.
     "detail/matrices/|matrices/(point|kernels|kernel_algebra|index_reducers|matrix|solve_options)\\.hpp"
     "detail/matrices/sweeps/"
@@ -46,7 +47,7 @@ set(layers
     "hierarchical\\.cuh|detail/torch/"
     "interop/")
 
-set(features "detail/(elementwise|rows|linear|segments|parameters)")
+set(features "detail/(elementwise|rows|linear|segments|parameters|heads)")
 set(gpu_names "\\.cuh$|geometry|kernel|launch|planner|tuning")
 
 function(report header problem)
