@@ -50,8 +50,8 @@ class row_context {
 
   //! Must come before any sweep of a row that is gathered by operand `Indices`.
   template <int Indices>
-  LOSSFOLD_HD void gather_by() {
-    if (!replaying_) row_.template gather_by<Indices>();
+  LOSSFOLD_HD void gather_by(bool wraps) {
+    if (!replaying_) row_.template gather_by<Indices>(wraps);
   }
 
   //! 1, or NaN if a gather has met an index that is out of range.

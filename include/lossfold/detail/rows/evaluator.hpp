@@ -193,7 +193,7 @@ struct no_access {
   }
 
   template <int Indices>
-  LOSSFOLD_HD static void gather_by() {}
+  LOSSFOLD_HD static void gather_by(bool /*wraps*/) {}
 };
 
 template <class F, class Call, bool Divides, class Run = row_run<F, Call, row_job::value, Divides>>

@@ -75,25 +75,30 @@ class gathering_row<Pass, Row, Crew, indices<Is...>, indices<Indices...>, indice
     return row_->template at<Operands>(index);
   }
 
-  //! The element at a valid position of a short formula. Whole rows are zero at an index out of range.
+  //! The element at a valid position of a short formula. If any index is out of range, no whole row is read.
   template <class Formula>
   [[nodiscard]] LOSSFOLD_HD short_element<T, Pass::arity> short_at(int position) const {
     short_element<T, Pass::arity> element{};
     if constexpr (Formula::gathered_by != 0) {
       const index_t index = index_at<operand_in(Formula::gathered_by)>(position);
-      if (exists(index)) element = {at<Formula::operands>(index), index};
+      if (is_valid_) element = {at<Formula::operands>(index), index};
     }
     return with_short_items<Formula::operands>(element, position);
   }
 
+  //! Checks the indices. A negative one is valid if it `wraps`, and may then repeat a positive one.
   template <int I>
-  LOSSFOLD_HD void gather_by() {
-    if (is_used_[I]) return;
-    is_used_[I] = true;
+  LOSSFOLD_HD void gather_by(bool wraps) {
+    constexpr int outside = 2 * most_short_length;  // More than the count of negative indices can be.
     using counter = row_reducer<type_list<sum_reduction<no_softmax, no_softmax, no_softmax, false, 0>>>;
-    const auto outside = reduce_short<counter>(
-        [&](int position) { return values<T, 1>{{T(exists(index_at<I>(position)) ? 0 : 1)}}; });
-    is_valid_ = is_valid_ && outside[0] == 0;
+    const T count = reduce_short<counter>([&](int position) {
+      const index_t index = stored_index<I>(position);
+      const bool is_inside = index >= (wraps ? -size() : 0) && index < size();
+      return values<T, 1>{{static_cast<T>(is_inside ? int{index < 0} : outside)}};
+    })[0];
+    is_used_[I] = true;
+    is_valid_ = is_valid_ && count < outside;
+    may_repeat_[I] = may_repeat_[I] || count > 0;
   }
 
   LOSSFOLD_CALLS_EITHER_SIDE
@@ -199,8 +204,6 @@ class gathering_row<Pass, Row, Crew, indices<Is...>, indices<Indices...>, indice
     return place_.offsets[array] + index * place_.strides[array].along;
   }
 
-  [[nodiscard]] LOSSFOLD_HD bool exists(index_t index) const { return index >= 0 && index < size(); }
-
   //! What every gradient starts from.
   [[nodiscard]] LOSSFOLD_HD T start() const { return is_valid_ ? -T(0) : scalar::nan<T>(); }
 
@@ -210,8 +213,14 @@ class gathering_row<Pass, Row, Crew, indices<Is...>, indices<Indices...>, indice
   }
 
   template <int I>
-  [[nodiscard]] LOSSFOLD_HD index_t index_at(int position) const {
+  [[nodiscard]] LOSSFOLD_HD index_t stored_index(int position) const {
     return static_cast<index_t>(short_item<I>(position));
+  }
+
+  template <int I>
+  [[nodiscard]] LOSSFOLD_HD index_t index_at(int position) const {
+    const index_t index = stored_index<I>(position);
+    return index < 0 ? index + size() : index;
   }
 
   template <operand_mask Operands, class Element>
@@ -235,7 +244,7 @@ class gathering_row<Pass, Row, Crew, indices<Is...>, indices<Indices...>, indice
   LOSSFOLD_CALLS_EITHER_SIDE
   template <int I>
   LOSSFOLD_HD void find_repeats() {
-    may_repeat_[I] = crew_.may_repeat([&](int position) { return index_at<I>(position); }, short_size());
+    may_repeat_[I] = crew_.may_repeat([&](int position) { return stored_index<I>(position); }, short_size());
   }
 
   LOSSFOLD_CALLS_EITHER_SIDE

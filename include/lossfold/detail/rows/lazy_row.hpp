@@ -49,6 +49,20 @@ template <class Context, int I, class Stored>
 inline constexpr int index_operand<lazy_row<Context, operand_formula<I, Stored, short_length>>> =
     is_index<Stored> ? I : -1;
 
+//! `lossfold::gather`. If `Wraps`, a negative index counts from the row's end, as in Python.
+template <bool Wraps, class Context, class Formula, class Indices>
+LOSSFOLD_HD auto gathered(const lazy_row<Context, Formula>& row, const Indices& /*indices*/) {
+  constexpr int operand = index_operand<Indices>;
+  static_assert(
+      operand >= 0,
+      "lossfold: gather's indices must be an operand, passed as lossfold::short_rows(integers); for "
+      "one index, write row[index]");
+  static_assert(!is_short_formula<Formula>, "lossfold: gather takes a whole row, not a short one");
+  if constexpr (operand >= 0) row.context->template gather_by<operand>(Wraps);
+  return lazy_row<Context, gathered_formula<Formula, (operand >= 0 ? operand : 0)>>{row.context,
+                                                                                    {{}, row.formula}};
+}
+
 //! Base of the functors that `rows` makes.
 struct row_loss_base {};
 
