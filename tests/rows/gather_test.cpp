@@ -38,7 +38,10 @@ void check_gathers(const Executor& executor, unsigned seed, const gather_case& t
     numbers items = random.input_at<double>(where, 0, static_cast<double>(trial.length)).before;
     visit_indices({trial.rows, trial.k}, [&](const extents& i) {
       double& item = items[where.offset(shape(i[0], i[1]))];
-      item = i[0] == 1 ? -7 : std::floor(crowds && item > 2 ? trial.length - 1 - std::fmod(item, 2) : item);
+      item = i[0] == 1
+                 ? -7
+                 : std::floor(crowds && item > 2 ? static_cast<double>(trial.length - 1) - std::fmod(item, 2)
+                                                 : item);
       if (i[0] != 1) item = std::max(item, 0.0);
     });
     return std::pair{where, items};
@@ -159,7 +162,8 @@ TEST_CASE("a top-k KL's gradient in bf16 is rounded once, also when it is added 
       const auto dx = random.input_at<bf16>(dense_at({3, length}, 1), 0, 1e-3);
       const auto t = random.input_at<float>(dense_at({k}), -2, 2);
       numbers indices;
-      for (index_t j = 0; j < k; ++j) indices.push_back(static_cast<double>(j * (length - 1) / (k - 1)));
+      for (index_t j = 0; j < k; ++j)
+        indices.push_back(std::floor(static_cast<double>(j * (length - 1)) / (k - 1)));
       const numbers teacher(t.before.begin(), t.before.begin() + k);
       const double value = sum(executor, rows(top_k_kl{2}), with_grad(x.operand(), accumulate(dx.operand())),
                                short_rows(t.operand()), short_rows(labels(indices)));

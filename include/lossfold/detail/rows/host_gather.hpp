@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <lossfold/detail/host/simd.hpp>
 #include <lossfold/detail/rows/gather.hpp>
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
