@@ -237,6 +237,18 @@ TEST_CASE("a transform of a head writes each element, from a weight in any layou
   CHECK(squares.read() == numbers(6, 0));
 }
 
+TEST_CASE("a head can be gathered by short rows") {
+  const array<> hidden{1, 2, 3};
+  const array<> weight{0, 1, -1};
+  const array<> values{0, 0, 5, -inf, 0, -inf};
+  const array<int> indices{0, 1, 2, 0, 1, 1};
+  const auto head = linear(plain_products{}, hidden.as({3, 1}), weight.as({3, 1})).in_chunks_of(2);
+  const double total = sum(make_executor(), rows(top_k_kl{}), head, short_rows(values.as({3, 2})),
+                           short_rows(indices.as({3, 2})));
+  const auto logsumexp = [](double x) { return std::log(1 + 2 * std::cosh(x)); };
+  check_close(total, (logsumexp(1) - 0.5 - std::log(2.0)) + (logsumexp(2) + 2) + (logsumexp(3) - 3), 2e-6);
+}
+
 TEST_CASE("a call with a head refuses bad arrays before it writes anything") {
   const auto executor = make_executor();
   const classification<float> problem(4, 2, 3);

@@ -34,8 +34,8 @@ auto input_on([[maybe_unused]] const Input& input, [[maybe_unused]] const any_ma
     return input;
   } else {
     using element = const typename Input::element_type;
-    if constexpr (is_instance_of<per_row_view, Input>) {
-      return per_row_view<strided_view<element>>{view_like<Input, element>(array)};
+    if constexpr (is_instance_of<per_row_view, Input> || is_instance_of<short_rows_view, Input>) {
+      return with_whole(input, view_like<Input, element>(array));
     } else {
       return view_of<element>(array);
     }
