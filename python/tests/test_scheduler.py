@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import row_formulas
 import torch
+import torch.nn.functional as F
 from lossfold._compile import call_types, emitter, graph, scheduler, source, toolchain
 from lossfold._compile.definitions import definition_of
 from lossfold._compile.graph import Op
@@ -133,6 +134,25 @@ def test_random_sums_of_products(seed):
     assert in_one_sweep > 50
 
 
+def with_library_losses(z, t, label, *, tau):
+    hard = lossfold.cross_entropy(z, label, reduction="none") + 0.1 * z.logsumexp(-1) ** 2
+    options = {"temperature": tau, "reduction": "none"}
+    soft = lossfold.forward_kl(z, t, **options) * tau**2 + 0.5 * lossfold.reverse_kl(z, t, **options)
+    return (
+        hard
+        + soft
+        + lossfold.entropy(z, reduction="none")
+        - 3 * lossfold.log_probability(z, label, **options)
+    )
+
+
+def test_library_losses_share_the_sweep():
+    found = sweeps_of(
+        lambda z, t, label: with_library_losses(z, t, label, tau=row_formulas.SETTINGS.temperature)
+    )
+    assert found == [["entropy", "label", "label", "ratio", "ratio", "softmax", "softmax", "softmax"]]
+
+
 def test_a_sweep_is_split_before_its_state_outgrows_a_gpus():
     def formula(z, t, label):
         gain = label * 0.5
@@ -216,20 +236,21 @@ def test_sums_over_no_classes_are_zero(device):
 
 
 def test_three_softmaxes_at_a_learned_temperature(device):
-    def formula(z, t, label, *, tau):
-        return -at(z.log_softmax(-1), label) + kl(z / tau, t / tau) * tau**2 + 0.1 * z.logsumexp(-1) ** 2
+    loss = lossfold.row_loss(with_library_losses, per_row="label")
+    label = torch.tensor([0, 7, 2499], device=device)
 
-    loss = lossfold.row_loss(formula, per_row="label")
+    def ours(z, t, tau):
+        return loss(*(F.pad(row, (0, 100), value=-INF) for row in (z, t)), label, tau=tau)
+
+    def plain(z, t, tau):
+        hard = F.cross_entropy(z, label, reduction="none") + 0.1 * z.logsumexp(-1) ** 2
+        soft = kl(z / tau, t / tau) * tau**2 + 0.5 * kl(t / tau, z / tau)
+        return (hard + soft + entropy(z) + 3 * F.cross_entropy(z / tau, label, reduction="none")).mean()
+
     z, t = torch.randn(3, 2500, device=device, requires_grad=True), torch.randn(3, 2500, device=device)
-    label, tau = (
-        torch.tensor([0, 7, 2499], device=device),
-        torch.tensor(1.5, device=device, requires_grad=True),
-    )
-    assert_matches(
-        lambda z, t, tau: loss(z, t, label, tau=tau),
-        lambda z, t, tau: formula(z, t, label, tau=tau).mean(),
-        [z, t, tau],
-    )
+    tau = torch.tensor(1.5, device=device, requires_grad=True)
+    assert_matches(ours, plain, [z, t, tau])
+    assert ours(z, t, -tau).isnan()
 
 
 def test_indices_of_extremes(device):

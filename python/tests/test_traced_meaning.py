@@ -258,11 +258,15 @@ def test_library_losses_of_rows_inside(device):
     def formula(z, teacher, label, *, temperature):
         hard = lossfold.cross_entropy(z, label, reduction="none")
         soft = lossfold.forward_kl(z, teacher, temperature=temperature, reduction="none")
+        hard = hard + lossfold.cosine_distance(z - z.mean(-1), teacher, reduction="none")
         return hard + soft * temperature + lossfold.mse_loss(z, teacher, dim=-1)
 
     def plain(z, teacher, label, t):
         soft = F.kl_div((z / t).log_softmax(-1), (teacher / t).softmax(-1), reduction="none").sum(-1)
-        return (F.cross_entropy(z, label, reduction="none") + soft * t + ((z - teacher) ** 2).mean(-1)).mean()
+        angle = 1 - F.cosine_similarity(z - z.mean(-1, keepdim=True), teacher, dim=-1)
+        return (
+            F.cross_entropy(z, label, reduction="none") + angle + soft * t + ((z - teacher) ** 2).mean(-1)
+        ).mean()
 
     loss = lossfold.row_loss(formula, per_row="label")
     tensors = [predictions(3, 9, device=device), torch.randn(3, 9, device=device)]

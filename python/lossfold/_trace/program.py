@@ -23,6 +23,7 @@ from .._compile.elements import FLOAT32, FLOAT64, is_integer, is_real
 from .._compile.graph import Node, Op, Role, node
 from . import integers, rewrites
 from .errors import Place, TraceError, require, too_large
+from .inlined_losses import inlined
 from .interpreter import Interpreter
 from .tape import Tape, entries_of
 
@@ -99,7 +100,8 @@ def _lowered(result: Node) -> tuple[Node, str]:
     """The graph that is emitted, and the type that it computes in."""
     result = integers.lower(integers.prefer_reals(result))
     working = FLOAT64 if rewrites.needs_double(result) else FLOAT32
-    result = rewrites.exact_quotients(rewrites.in_one_precision(result, working))
+    result = inlined(rewrites.in_one_precision(result, working))
+    result = rewrites.exact_quotients(rewrites.shared_rows(result))
     return rewrites.without_masked_classes(rewrites.stable_forms(result)), working
 
 
@@ -121,7 +123,7 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
     value = interpreter.value_at(-1)
     require(value.role != Role.ROW, f"{job.name} returns a row. Reduce it to one number, as with `.sum(-1)`.")
     value, returned = _as_returned(value, interpreter.dialect.default_real)
-    result = rewrites.shared_rows(rewrites.small_powers(value))
+    result = rewrites.small_powers(value)
     _check_size(result)
 
     given = dict(job.operands)
