@@ -38,16 +38,18 @@ inline bool may_start_threads() {
 using task_watcher = void (*)(bool is_idle);
 LOSSFOLD_LOCAL inline std::atomic<task_watcher> watcher_of_tasks{nullptr};
 
-//! Calls `body(task)` for each task, in any order. `work` is the number of elements in all tasks, and a
-//! `thread_limit` of 0 leaves the limit to OpenMP. After an exception no further task starts, and the
-//! exception is rethrown.
-template <class Body>
-void parallel_for([[maybe_unused]] int thread_limit, index_t tasks, [[maybe_unused]] index_t work,
-                  const Body& body) {
+//! Calls the body that its first argument points to.
+using task_runner = void (*)(const void* body, index_t task);
+
+//! `parallel_for` without the body's type, so that a file compiles it once. Each file has its own, since only
+//! some of a program's files may be built with OpenMP.
+LOSSFOLD_OUT_OF_LINE static inline void run_tasks([[maybe_unused]] int thread_limit, index_t tasks,
+                                                  [[maybe_unused]] index_t work, task_runner runner,
+                                                  const void* body) {
   const task_watcher watch = watcher_of_tasks.load(std::memory_order_relaxed);
   const auto run = [&](index_t task) {
     if (watch != nullptr) watch(false);
-    body(task);
+    runner(body, task);
   };
 #if defined(_OPENMP)
   const index_t limit = thread_limit == 0 ? omp_get_max_threads() : thread_limit;
@@ -83,6 +85,16 @@ void parallel_for([[maybe_unused]] int thread_limit, index_t tasks, [[maybe_unus
   }
 #endif
   for (index_t task = 0; task < tasks; ++task) run(task);
+}
+
+//! Calls `body(task)` for each task, in any order. `work` is the number of elements in all tasks, and a
+//! `thread_limit` of 0 leaves the limit to OpenMP. After an exception no further task starts, and the
+//! exception is rethrown.
+template <class Body>
+void parallel_for(int thread_limit, index_t tasks, index_t work, const Body& body) {
+  run_tasks(
+      thread_limit, tasks, work,
+      [](const void* erased, index_t task) { (*static_cast<const Body*>(erased))(task); }, &body);
 }
 
 }  // namespace lossfold::detail
