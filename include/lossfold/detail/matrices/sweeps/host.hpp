@@ -11,6 +11,13 @@
 #include <lossfold/detail/matrices/tuning.hpp>
 #include <lossfold/host_executor.hpp>
 
+// GCC's sanitizers spend most of a sweep on the temporaries of small functions, which inlining removes.
+#if defined(__SANITIZE_ADDRESS__) && defined(__OPTIMIZE__) && !defined(__clang__)
+#define LOSSFOLD_SWEEP_LOOPS __attribute__((flatten, optimize("O2")))
+#else
+#define LOSSFOLD_SWEEP_LOOPS LOSSFOLD_IN_LOOP
+#endif
+
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
@@ -70,7 +77,7 @@ class host_sweep {
 
   //! Combines the columns from `first` to `end` into `totals`, which has one state for each row.
   template <class Columns>
-  LOSSFOLD_IN_LOOP void run(index_t first, index_t end, const Columns& columns, state* totals) {
+  LOSSFOLD_SWEEP_LOOPS void run(index_t first, index_t end, const Columns& columns, state* totals) {
     for (; first < end; first += tile_columns) {
       const int count = static_cast<int>(std::min<index_t>(tile_columns, end - first));
       for (int j = 0; j < count; ++j) items_[j] = columns.items(first + j);
@@ -209,3 +216,5 @@ void sweep_blocks(const host_executor& executor, const Task& task, const block_l
 
 }  // namespace lossfold::detail
 LOSSFOLD_END_FUNCTOR_LOOPS
+
+#undef LOSSFOLD_SWEEP_LOOPS
