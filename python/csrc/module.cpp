@@ -9,6 +9,7 @@
 #include "foreign.hpp"
 #include "matrix.hpp"
 #include "plan.hpp"
+#include "streams.hpp"
 
 namespace lossfold::python {
 namespace {
@@ -77,6 +78,21 @@ void bind(py::module_& module) {
            "axis"_a, "coefficients"_a, "has_planes"_a)
       .def("result_shape", &plan::result_shape)
       .def("element_shape", &plan::element_shape)
+      .def_property_readonly("reductions",
+                             [](const plan& call) { return call.compiled->functor().reductions; })
+      .def("on_shard",
+           [](const plan& call, const std::array<std::uintptr_t, 4>& addresses, index_t rows, int senders,
+              int width) {
+             const auto [bounds, received, written, results] = addresses;
+             return call.with({{},
+                               as_pointer<const index_t*>(bounds),
+                               as_pointer(received),
+                               as_pointer(written),
+                               as_pointer(results),
+                               rows,
+                               senders,
+                               width});
+           })
       .def("run", &plan::run);
 
   bind_foreign(module);

@@ -1,6 +1,7 @@
 #include "plan.hpp"
 
 #include <array>
+#include <cstring>
 #include <string>
 
 #include "dlpack.hpp"
@@ -220,6 +221,12 @@ py::tuple plan::result_shape(const py::tuple& inputs) const {
 
 py::tuple plan::element_shape(const py::tuple& inputs) const {
   return as_tuple(space_of(*this, inputs).whole);
+}
+
+plan plan::with(const on_shard& arrays) const {
+  plan bound = *this;
+  std::memcpy(&bound.functor.at(compiled->functor().shard), &arrays, sizeof(arrays));
+  return bound;
 }
 
 void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& outputs, py::handle upstream,

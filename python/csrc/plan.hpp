@@ -60,6 +60,9 @@ struct plan {
   //! The shape of a result that is not reduced.
   [[nodiscard]] py::tuple element_shape(const py::tuple& inputs) const;
 
+  //! This plan, for one run on these arrays: see include/split_classes.hpp.
+  [[nodiscard]] plan with(const on_shard& arrays) const;
+
   //! An input may be a float in place of an array. `value` and `upstream` have the result's shape, or are
   //! None.
   void run(const py::tuple& inputs, py::handle value, const py::tuple& outputs, py::handle upstream,

@@ -17,6 +17,8 @@ struct functor_layout {
   int ignoring_target = -1;  //!< A `detail::ignoring_target`.
   int ignores_nan = -1;      //!< A `bool`.
   int by = -1;               //!< Two `int`s: the operands of a partial derivative.
+  int shard = -1;            //!< An `on_shard`.
+  int reductions = 0;        //!< No offset, but the most reductions that a row loss takes.
 
   template <class F>
   static constexpr functor_layout of() {
@@ -36,6 +38,7 @@ struct functor_layout {
   constexpr void locate(const detail::row_loss<F>* /*type*/, int offset) {
     using type = detail::row_loss<F>;
     axis = offset + int{offsetof(type, axis)};
+    reductions = detail::reductions_of<F>;
     locate(static_cast<const F*>(nullptr), offset + int{offsetof(type, of_row)});
   }
 
@@ -46,6 +49,8 @@ struct functor_layout {
       ignoring_target = offset + int{offsetof(type, how)};
     } else if constexpr (detail::stl::is_same_v<Adaptor, ignoring_nan_if>) {
       ignores_nan = offset + int{offsetof(type, how)} + int{offsetof(Adaptor, ignores)};
+    } else if constexpr (detail::stl::is_same_v<Adaptor, on_shard>) {
+      shard = offset + int{offsetof(type, how)};
     } else {
       static_assert(detail::stl::is_empty_v<Adaptor>, "an adaptor with state needs an offset");
     }

@@ -112,7 +112,7 @@ class Call(NamedTuple):
     recipe: Recipe
     arrays: tuple[Array, ...]  # The functor's operands, then the weight and the mask if the recipe has them.
     group: Group = None  # The ranks among which the elements or rows are split.
-    class_group: Group = None  # The ranks among which cross-entropy's classes are split.
+    class_group: Group = None  # The ranks among which a row's classes are split.
 
     def mask(self) -> Array:
         return self.arrays[-1] if self.recipe.masked else None
@@ -133,6 +133,7 @@ class Keywords(TypedDict, total=False):
     dim: Dim
     keepdim: bool
     group: Group
+    class_group: Group
 
 
 def main_reduction(reductions: Sequence[str]) -> str:

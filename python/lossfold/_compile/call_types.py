@@ -34,6 +34,16 @@ class OtherResult(NamedTuple):
     is_sum: bool
 
 
+class ShardTypes(NamedTuple):
+    """A kernel for rows that are split among ranks: see python/include/split_classes.hpp.
+
+    The row's number is one more operand, after the mask.
+    """
+
+    variables: tuple[int, ...]  # The operands whose gradients this kernel or a later one writes.
+    used: tuple[int, ...] = ()  # The results that it differentiates. Without any, it writes records.
+
+
 class CallTypes(NamedTuple):
     """Everything about a call that its kernels are compiled for."""
 
@@ -56,6 +66,7 @@ class CallTypes(NamedTuple):
     # For a functor with several results: the positions of the means, whose type is `result`, and the rest.
     means: tuple[int, ...] = ()
     others: tuple[OtherResult, ...] = ()
+    shard: ShardTypes | None = None
 
     def has_offset(self) -> bool:
         return self.linear is not None and self.linear.has_offset
@@ -72,6 +83,8 @@ class CallTypes(NamedTuple):
 
     def is_integer(self, position: int) -> bool:
         """Whether the functor takes that array's elements as integers."""
+        if self.shard is not None and position == len(self.elements) - 1:
+            return True
         return position < len(self.functor.kinds) and self.functor.kinds[position] in INTEGER_KINDS
 
 
@@ -150,6 +163,7 @@ def _first_serving(wanted: CallTypes, kernels: Sequence[CallTypes]) -> CallTypes
             and kernel.divides_by_weight == wanted.divides_by_weight
             and wanted.linear is None
             and wanted.hessian_rows is None
+            and wanted.shard is None
             and kernel.in_double >= wanted.in_double
             and kernel.weighted >= wanted.weighted
             and set(kernel.variables) >= set(wanted.variables)
@@ -171,7 +185,7 @@ def host_kernel(wanted: CallTypes) -> tuple[CallTypes, list[CallTypes]]:
         elements=tuple(own if wanted.is_integer(i) else ANY for i, own in enumerate(wanted.elements)),
         result=wanted.result if wanted.functor.results else ANY,
         others=tuple(each._replace(element=ANY, is_sum=False) for each in wanted.others),
-        takes_upstream=bool(wanted.variables) and not wanted.functor.results,
+        takes_upstream=bool(wanted.variables) and not (wanted.functor.results or wanted.shard),
         linear=wanted.linear and wanted.linear._replace(coefficients=ANY),
     )
     return kernel, [kernel]

@@ -43,9 +43,10 @@ class Definition(NamedTuple):
     options: tuple[str, ...] = ()  # The names of a library functor's constructor arguments.
     stateless: str = ""  # The description of its form that takes those options as its first operands.
     in_double: bool = False  # Whether a traced function computes in double, whatever its result's type.
-    subtracts: bool = False  # This field and the next two are the keywords of `library_functor`.
+    subtracts: bool = False  # This field and the next three are the keywords of `library_functor`.
     precompiled: str = ""
     precompiles_mean: bool = False
+    sweeps: int = 0
     parts: tuple[Functor, ...] = ()  # Of a combination.
     steps: Sequence[Step] = ()  # Of a traced function.
 
@@ -67,6 +68,7 @@ def library_functor(
     subtracts: bool = False,
     precompiled: str = "",
     precompiles_mean: bool = False,
+    sweeps: int = 0,
 ) -> Functor:
     """Declares a functor that a C++ header defines.
 
@@ -83,11 +85,12 @@ def library_functor(
             would show, so a target of 32- or 64-bit integers then makes it compute in double.
         precompiled: The wheel holds its CPU kernels, in one shared library with the others of this group.
         precompiles_mean: Those kernels include a mean that drops elements, in float.
+        sweeps: The most that a row loss ever takes, one after another. Without it there is no `class_group`.
     """
     variant = variant or {}
     functor = Functor(name, _described(library=name, variant=variant, options=options), kinds)
     stateless = _described(library=name, variant=variant, option_operands=options)
-    shared = Definition(functor, LIBRARY, cpp_type, variant=variant, subtracts=subtracts)
+    shared = Definition(functor, LIBRARY, cpp_type, variant=variant, subtracts=subtracts, sweeps=sweeps)
     _LIBRARY[functor.description] = shared._replace(
         options=options, stateless=stateless, precompiled=precompiled, precompiles_mean=precompiles_mean
     )

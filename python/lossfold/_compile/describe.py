@@ -33,8 +33,6 @@ from .definitions import LIBRARY, definition_of
 
 Option: TypeAlias = Any  # A number, a tensor or another library's array.
 
-CROSS_ENTROPY_DEFAULTS = (0.0, 1.0, 0.0, 0.0)  # Of label_smoothing, logit_scale, soft_cap and z_loss.
-
 _VALID_FOR_EVERY_OPTION = 1.0
 _NUMBERS = (float, int, Real)  # The first two are much faster to test for.
 
@@ -74,6 +72,7 @@ def describe(
     dim: Dim = None,
     keepdim: bool = False,
     group: Group = None,
+    class_group: Group = None,
 ) -> Call:
     """The call of `functor` on `operands`. The keywords are the ones that every loss takes."""
     if options:
@@ -87,6 +86,8 @@ def describe(
     reduction = main_reduction(reductions) if reductions else one_of(reduction, REDUCTIONS, "reduction")
     if reduction == NONE and (dim is not None or group is not None):
         raise ValueError("dim and group need the reduction 'sum' or 'mean', not 'none'")
+    if class_group is not None and not functor.of_rows():
+        raise ValueError(f"{functor.name} is no row loss, so it takes group and not class_group")
     if weight is not None:
         operands = (*operands, weight)
     if mask is not None:
@@ -104,7 +105,7 @@ def describe(
         ignore_index=ignore_index,
         reductions=reductions,
     )
-    return Call(recipe, operands, group)
+    return Call(recipe, operands, group, class_group)
 
 
 def _has_shape(array: Array) -> bool:

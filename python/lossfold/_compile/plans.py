@@ -11,7 +11,7 @@ from .. import _C
 from . import source, toolchain
 from .cache import cached
 from .call import LABEL, MEAN, NONE, OPTION_KINDS, SUM, Functor, Recipe
-from .call_types import NUMBER, CallTypes, LinearTypes, OtherResult, host_kernel, types_of
+from .call_types import NUMBER, CallTypes, LinearTypes, OtherResult, ShardTypes, host_kernel, types_of
 from .definitions import LIBRARY, definition_of
 from .elements import CPP_TYPES, INTEGERS, REALS
 from .results import reordered
@@ -158,7 +158,7 @@ def _operand_slots(recipe: Recipe, elements: tuple[str, ...], kernel: CallTypes)
         positions.append(arity if recipe.weighted else _ABSENT)
     if kernel.masked:
         positions.append(arity + recipe.weighted if recipe.masked else _ABSENT)
-    if kernel.has_offset():
+    if kernel.has_offset() or kernel.shard:
         positions.append(len(elements) - 1)
     formats = ["float64" if at == _ABSENT or elements[at] == NUMBER else elements[at] for at in positions]
     return [_C.Slot(at, formats[i], per_row=kernel.is_per_row(i)) for i, at in enumerate(positions)]
@@ -206,6 +206,7 @@ def make_plan(
     hessian_rows: int | None = None,
     results: tuple[str, ...] = (),
     differentiated: int = 0,
+    shard: ShardTypes | None = None,
 ) -> _C.Plan:
     """The plan for a value and the `wanted` gradients. `CallTypes` explains the other keywords.
 
@@ -219,10 +220,10 @@ def make_plan(
         differentiated: The result whose gradients are written.
     """
     functor = recipe.functor
-    has_offset = linear is not None and linear.has_offset
-    if len(elements) != len(functor.kinds) + recipe.weighted + recipe.masked + has_offset:
+    has_last = shard is not None or (linear is not None and linear.has_offset)
+    if len(elements) != len(functor.kinds) + recipe.weighted + recipe.masked + has_last:
         raise ValueError(f"{functor.name} was given {len(elements)} arrays, which do not match its operands")
-    if not len(functor.results) == len(recipe.reductions) == len(results):
+    if shard is None and not len(functor.results) == len(recipe.reductions) == len(results):
         raise ValueError(f"{functor.name} needs a reduction and a type for each of its results")
     recipe, means, others = _with_first(recipe, results, differentiated) if results else (recipe, (), ())
     # The type of each array's gradient.
@@ -246,6 +247,7 @@ def make_plan(
         hessian_rows=hessian_rows,
         means=means,
         others=others,
+        shard=shard,
     )
     kernel, code = _code(exact, device)
     result_slots = [

@@ -24,6 +24,7 @@ def _functor_type(types: CallTypes) -> str:
         ("detail::masking", types.masked),
         (f"detail::computing_in<{'double' if types.in_double else 'float'}>", not types.is_partial),
         (f"offsetting<{types.linear and types.linear.position}>", types.has_offset()),
+        ("on_shard", types.shard is not None),
     ):
         if applies:
             spelled = f"detail::adapted<{adaptor}, {spelled}>"
@@ -33,8 +34,18 @@ def _functor_type(types: CallTypes) -> str:
     return f"partial_derivative<{spelled}, {operands}>"
 
 
+def _request(types: CallTypes) -> str:
+    if types.shard is None:
+        return "detail::as_mean" if types.divides_by_weight else "detail::scaled_sum"
+    variables, used = types.shard
+    if used:
+        return f"shard_request<shard_gradients<{', '.join(map(str, used))}>>"
+    numbers = "".join(f", {position}" for position in variables if types.is_per_row(position))
+    return f"shard_request<shard_records<{'true' if variables else 'false'}{numbers}>>"
+
+
 def _result_type(types: CallTypes) -> str:
-    if not types.functor.results:
+    if not (types.means or types.others):
         return _SPELLING[types.result]
 
     def element(result: OtherResult) -> str:
@@ -70,9 +81,8 @@ def _template_arguments(types: CallTypes) -> str:
     arguments = [operand(position, element) for position, element in enumerate(types.elements)]
     if types.takes_upstream:
         arguments.append(f"detail::scale_of<{stored(types.result, types.functor.of_rows())}>")
-    request = "detail::as_mean" if types.divides_by_weight else "detail::scaled_sum"
     signature = f"detail::signature<{', '.join(arguments)}>"
-    return f"{_functor_type(types)}, {request}, {signature}, {_result_type(types)}"
+    return f"{_functor_type(types)}, {_request(types)}, {signature}, {_result_type(types)}"
 
 
 def host_source(kernels: Sequence[CallTypes]) -> str:

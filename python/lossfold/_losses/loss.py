@@ -92,6 +92,8 @@ class Loss(Generic[_P]):
         dim: The axes to reduce; by default, all.
         keepdim: Keeps those axes, with extent 1.
         group: Reduces over the ranks of this process group too, with gradients scaled for DDP.
+        class_group: For a row loss, a process group whose ranks each hold a part of every row, in the ranks'
+            order. Labels index the whole row.
     """
 
     __name__: str

@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING, Any
 from .._arrays.array_like import as_array
 from .._arrays.labels import with_trailing_axes
 from .._arrays.views import shape_of
-from .._compile.call import CLASS_WEIGHTS, LABEL, LINKS, ROW, Array, Call, Group, Keywords, Link, one_of
+from .._compile.call import CLASS_WEIGHTS, LABEL, LINKS, ROW, Array, Call, Keywords, Link, one_of
 from .._compile.definitions import library_functor
-from .._compile.describe import CROSS_ENTROPY_DEFAULTS, Option, are_numbers, describe
+from .._compile.describe import Option, are_numbers, describe
 from .elementwise import legacy_reduction
 from .loss import Loss
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_CROSS_ENTROPY_DEFAULTS = (0.0, 1.0, 0.0, 0.0)  # Of label_smoothing, logit_scale, soft_cap and z_loss.
 
 # With the default options it is `cross_entropy<false>`, whose kernels have none of the options' code.
 _CROSS_ENTROPY = {
@@ -29,6 +31,7 @@ _CROSS_ENTROPY = {
         (ROW, CLASS_WEIGHTS, target) if has_weights else (ROW, target),
         ("label_smoothing", "logit_scale", "soft_cap", "z_loss") if has_options else (),
         variant={"has_options": has_options, "has_weights": has_weights, "target": target},
+        sweeps=1,
     )
     for has_options in (False, True)
     for has_weights in (False, True)
@@ -52,7 +55,6 @@ def cross_entropy(
     z_loss: Option = 0.0,
     axis: int | None = None,
     sample_weight: Array = None,
-    class_group: Group = None,
     **keywords: Any,
 ) -> Call:
     """`torch.nn.functional.cross_entropy`, with its gradient from the same read of the logits.
@@ -68,8 +70,6 @@ def cross_entropy(
         z_loss: Adds this times the square of the logsumexp of the scaled and capped logits.
         axis: The axis of the classes. The default is PyTorch's, the second.
         sample_weight: One for each row. The other losses call this `weight`.
-        class_group: A process group whose ranks each hold some of the classes, in the ranks' order. `input`
-            and `weight` have this rank's classes, and `target` indexes the classes of all ranks.
     """
     labelled_target = target
     if not hasattr(target, "reshape"):  # pandas' objects have no `reshape`, and other names for types.
@@ -96,8 +96,8 @@ def cross_entropy(
         raise TypeError(
             f"a target of the input's shape must be floating-point probabilities, not {target.dtype}"
         )
-    if not has_labels and (ignore_index >= 0 or class_group is not None):
-        raise ValueError("ignore_index and class_group need labels, not probabilities")
+    if not has_labels and ignore_index >= 0:
+        raise ValueError("ignore_index needs labels, not probabilities")
 
     operands: tuple[Array, ...] = (input, labelled_target)
     if weight is not None:
@@ -108,8 +108,8 @@ def cross_entropy(
         after = len(shape) - along - 1
         operands = (input, with_trailing_axes(weight, after) if after else weight, labelled_target)
     options = (label_smoothing, logit_scale, 0 if soft_cap is None else soft_cap, z_loss)
-    has_options = not (are_numbers(options) and options == CROSS_ENTROPY_DEFAULTS)
-    call = describe(
+    has_options = not (are_numbers(options) and options == _CROSS_ENTROPY_DEFAULTS)
+    return describe(
         _CROSS_ENTROPY[has_options, weight is not None, LABEL if has_labels else ROW],
         operands,
         options if has_options else (),
@@ -119,7 +119,6 @@ def cross_entropy(
         weight=sample_weight,
         **keywords,
     )
-    return call if class_group is None else Call(call.recipe, call.arrays, call.group, class_group)
 
 
 _MULTINOMIAL = {
@@ -130,6 +129,7 @@ _MULTINOMIAL = {
         ("total_weight", "eps", "per_position"),
         variant={"link": link},
         precompiled="multinomial",
+        sweeps=1 if link == "log" else 2,
     )
     for link in LINKS
 }
@@ -163,7 +163,9 @@ def poisson_multinomial_loss(
     )
 
 
-_LOG_PROBABILITY = library_functor("log_probability", "log_probability", (ROW, LABEL), ("temperature",))
+_LOG_PROBABILITY = library_functor(
+    "log_probability", "log_probability", (ROW, LABEL), ("temperature",), sweeps=1
+)
 
 
 @Loss
@@ -182,7 +184,7 @@ def log_probability(
     return describe(_LOG_PROBABILITY, (logits, label), (temperature,), reduction, axis, ignored, **keywords)
 
 
-_ENTROPY = library_functor("entropy", "entropy", (ROW,), ("temperature",))
+_ENTROPY = library_functor("entropy", "entropy", (ROW,), ("temperature",), sweeps=1)
 
 
 @Loss
@@ -198,7 +200,7 @@ def entropy(
     return describe(_ENTROPY, (logits,), (temperature,), reduction, axis, **keywords)
 
 
-_FORWARD_KL = library_functor("forward_kl", "forward_kl", (ROW, ROW), ("temperature",))
+_FORWARD_KL = library_functor("forward_kl", "forward_kl", (ROW, ROW), ("temperature",), sweeps=1)
 
 
 @Loss
@@ -215,7 +217,7 @@ def forward_kl(
     return describe(_FORWARD_KL, (student, teacher), (temperature,), reduction, axis, **keywords)
 
 
-_REVERSE_KL = library_functor("reverse_kl", "reverse_kl", (ROW, ROW), ("temperature",))
+_REVERSE_KL = library_functor("reverse_kl", "reverse_kl", (ROW, ROW), ("temperature",), sweeps=1)
 
 
 @Loss
@@ -232,7 +234,9 @@ def reverse_kl(
     return describe(_REVERSE_KL, (student, teacher), (temperature,), reduction, axis, **keywords)
 
 
-_JENSEN_SHANNON = library_functor("jensen_shannon", "jensen_shannon", (ROW, ROW), ("temperature", "beta"))
+_JENSEN_SHANNON = library_functor(
+    "jensen_shannon", "jensen_shannon", (ROW, ROW), ("temperature", "beta"), sweeps=2
+)
 
 
 @Loss
@@ -257,7 +261,7 @@ def jensen_shannon(
     return describe(_JENSEN_SHANNON, (student, teacher), (temperature, beta), reduction, axis, **keywords)
 
 
-_COSINE_DISTANCE = library_functor("cosine_distance", "cosine_distance", (ROW, ROW), ("eps",))
+_COSINE_DISTANCE = library_functor("cosine_distance", "cosine_distance", (ROW, ROW), ("eps",), sweeps=2)
 
 
 @Loss
@@ -275,7 +279,7 @@ def cosine_distance(
 
 
 _PEARSON_DISTANCE = library_functor(
-    "pearson_distance", "pearson_distance", (ROW, ROW), ("eps",), subtracts=True
+    "pearson_distance", "pearson_distance", (ROW, ROW), ("eps",), subtracts=True, sweeps=4
 )
 
 

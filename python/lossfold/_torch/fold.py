@@ -91,6 +91,8 @@ def prepared(call: Call) -> Call:
         if recipe.functor.is_row(last):
             rank = max(array.dim() for i, array in enumerate(call.arrays) if recipe.functor.is_row(i))
             missing = missing[(None,) * (rank - missing.dim())].any(recipe.axis)
+            if call.class_group is not None:
+                missing = means.sum_over_ranks(missing.int(), call.class_group) != 0
         call = call.with_mask(means.both(call.mask(), ~missing), ignore_nan=False)
     return call
 
@@ -115,6 +117,8 @@ def _one_of_several(recipe: Recipe, arrays: Arrays, element: str, is_sharded: bo
 def _fold_several(call: Call, is_sharded: bool) -> tuple[Tensor, ...]:
     recipe, arrays, group, _ = call
     elements = result_elements(recipe, arrays)
+    if call.class_group is not None:
+        return split_classes.reduce(call, [getattr(torch, each) for each in elements])
     if is_sharded or fused.is_transformed():
         ones = [results.of_one(recipe, i) for i in range(len(elements))]
         return tuple([_one_of_several(one, arrays, elements[i], is_sharded) for i, one in enumerate(ones)])
@@ -167,7 +171,7 @@ def fold_any(call: Call) -> Any:
     if is_sharded:
         return sharded.on_shards(recipe, arrays, dtype)
     if class_group is not None:
-        return split_classes.split_cross_entropy(call, dtype)
+        return split_classes.reduce(call, [dtype])[0]
 
     if group is None and not (recipe.divides_by_weight() and _lacks_mean_kernel(recipe, arrays, dtype)):
         return fused.reduce(recipe, arrays, dtype)

@@ -56,25 +56,24 @@ def sum_over_ranks(local: Tensor, group: Group) -> Tensor:
     return total.clone()  # torch.compile loses the gradient of an output that was changed in place.
 
 
-class SumOverRanks(torch.autograd.Function):
-    """An all-reduce whose backward pass only multiplies the local gradient by `factor`."""
+class _SumOverRanks(torch.autograd.Function):
+    """Each rank holds a part of the gradient, and DDP averages the parts, though they should be added."""
 
     @staticmethod
-    def forward(ctx: Any, local: Tensor, group: Group, factor: int) -> Tensor:
-        ctx.factor = factor
+    def forward(ctx: Any, local: Tensor, group: Group) -> Tensor:
+        ctx.ranks = torch.distributed.get_world_size(group)
         return sum_over_ranks(local, group)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        return upstream * ctx.factor, None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return upstream * ctx.ranks, None
 
 
 def finish(total: Tensor, kept: Tensor | None, group: Group) -> Tensor:
     """`total / kept`, or `total` alone, over all the ranks of `group`."""
     if group is not None:
         local = torch.stack([total] if kept is None else [total, kept]).double()
-        # Each rank holds a part of the gradient, and DDP averages the parts, though they should be added.
-        shared = SumOverRanks.apply(local, group, torch.distributed.get_world_size(group))
+        shared = _SumOverRanks.apply(local, group)
         total, kept = shared[0], None if kept is None else shared[1]
     if kept is None:
         return total
