@@ -1,7 +1,6 @@
-"""Times row losses, with their gradients, beside a copy, PyTorch and Liger on one GPU."""
+"""Times row losses, with their gradients, beside a copy and PyTorch on one GPU."""
 
 import json
-import math
 import re
 import statistics
 import time
@@ -20,7 +19,7 @@ from workloads import Inputs
 
 BATCHES = 5
 CHECKED_ELEMENTS = 1 << 25
-COLUMNS = ("lossfold", "floor", "compile", "Liger", "eager")
+COLUMNS = ("lossfold", "floor", "compile", "eager")
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,6 @@ class RowWork:
     entry: str
     draw: Callable[[], Inputs]
     formula: Callable[..., Tensor]
-    liger: Callable[..., Tensor] | None = None
 
 
 def logits(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
@@ -52,49 +50,18 @@ def cross_entropy(x: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(wide(x), labels)
 
 
-def policy(x: Tensor, action: Tensor, advantage: Tensor) -> Tensor:
-    log_p = wide(x).log_softmax(-1)
-    taken = log_p.gather(-1, action[:, None])[:, 0]
-    return (0.01 * (log_p.exp() * log_p).sum(-1) - advantage * taken).mean()
-
-
-def distillation(student: Tensor, teacher: Tensor) -> Tensor:
-    log_p, log_q = ((wide(x) / 2).log_softmax(-1) for x in (student, teacher))
-    return (log_q.exp() * (log_q - log_p)).sum(-1).mean()
-
-
-def jensen_shannon(student: Tensor, teacher: Tensor) -> Tensor:
-    log_p, log_q = (wide(x).log_softmax(-1) for x in (student, teacher))
-    log_m = torch.logaddexp(log_p, log_q) - math.log(2)
-    return (log_p.exp() * (log_p - log_m) + log_q.exp() * (log_q - log_m)).sum(-1).mean() / 2
-
-
 def cosine(x: Tensor, y: Tensor) -> Tensor:
     return (1 - F.cosine_similarity(x, y)).mean()
 
 
-def liger(name: str, *tensors: Tensor) -> Tensor:
-    loss: Tensor = getattr(import_module("liger_kernel.transformers.functional"), name)(*tensors)
+def liger(name: str, *tensors: Tensor, **options: object) -> Tensor:
+    loss: Tensor = getattr(import_module("liger_kernel.transformers.functional"), name)(*tensors, **options)
     return loss
 
 
-def liger_jensen_shannon(student: Tensor, teacher: Tensor) -> Tensor:
-    return liger("liger_jsd", wide(student).log_softmax(-1), wide(teacher).log_softmax(-1))
-
-
 def table() -> list[RowWork]:
-    bf16, f32, vocabulary = torch.bfloat16, torch.float32, (4096, 128256)
+    f32 = torch.float32
     return [
-        *(
-            RowWork(
-                f"cross-entropy, bf16 {shape}",
-                "cross_entropy_bf16",
-                partial(labelled, shape, bf16),
-                cross_entropy,
-                partial(liger, "liger_cross_entropy"),
-            )
-            for shape in ((32768, 32000), (8192, 128256), (4096, 262144), (16384, 50257))
-        ),
         *(
             RowWork(
                 f"cross-entropy, f32 {shape}",
@@ -103,20 +70,6 @@ def table() -> list[RowWork]:
                 cross_entropy,
             )
             for shape in ((1 << 23, 10), (1 << 17, 1000), (8, 21, 1024, 1024))
-        ),
-        RowWork(
-            f"policy gradient with entropy, bf16 {vocabulary}",
-            "policy",
-            lambda: (*labelled(vocabulary, bf16), torch.randn(vocabulary[0], device="cuda")),
-            policy,
-        ),
-        RowWork("distillation, the same", "distillation", partial(pair, vocabulary, bf16), distillation),
-        RowWork(
-            "Jensen-Shannon, the same",
-            "jensen_shannon",
-            partial(pair, vocabulary, bf16),
-            jensen_shannon,
-            liger_jensen_shannon,
         ),
         RowWork("cosine, f32 (131072, 768)", "cosine", partial(pair, (1 << 17, 768), f32), cosine),
     ]
@@ -179,14 +132,8 @@ def measure(library: Library, work: RowWork, *, peers: bool, counts_labels: bool
     workspace = library.run(work.entry, inputs + outputs)
     if peers:
         torch.compiler.reset()
-        formulas = {
-            "compile": torch.compile(work.formula, dynamic=False),
-            "eager": work.formula,
-            "Liger": work.liger,
-        }
-        for name, formula in formulas.items():
-            if formula is not None:
-                times[name] = milliseconds(partial(torch_step, formula, [0], inputs), 2)
+        for name, formula in ("compile", torch.compile(work.formula, dynamic=False)), ("eager", work.formula):
+            times[name] = milliseconds(partial(torch_step, formula, [0], inputs), 2)
     cells = [f"{times[column]:.3f}" if column in times else "" for column in COLUMNS]
     print(
         table_row(

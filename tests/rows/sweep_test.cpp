@@ -94,6 +94,50 @@ TEST_CASE("a sweep gives every part and its derivatives, whether a row is held o
   }
 }
 
+struct scored {
+  template <class Logits>
+  LOSSFOLD_HD auto operator()(Logits z, int label) const {
+    const auto [p, of_label, top] =
+        lf::sweep(lf::softmax_of(z, lf::log_p()), lf::log_p_at(label), lf::max_of(z));
+    return lf::values{-of_label, -p.mean[0], top.index == label};  // The loss, the entropy and a hit.
+  }
+};
+
+//! On the small GPUs the longest rows pass through rings of several packets.
+TEST_CASE("one sweep gives a loss and its metrics, and adds to a gradient") {
+  for (const auto& executor : row_executors()) {
+    for (const index_t width : {3, 500, 7001, 70001}) {
+      CAPTURE(width);
+      const index_t count = default_executor::on_device ? 27 : 2;
+      layout_source random(1);
+      const numbers logits = random.input_at<float>({{}, {}, 0, count * width}, -3, 3).before;
+      numbers classes;
+      numbers want(3);
+      numbers gradient;
+      for (index_t row = 0; row < count; ++row) {
+        const auto first = logits.begin() + row * width;
+        const exact_row log_p = exact_log_softmax({first, first + width});
+        const index_t top = std::max_element(first, first + width) - first;
+        const index_t label = row % 2 == 0 ? top : (top + 1) % width;
+        classes.push_back(static_cast<double>(label));
+        want[0] -= static_cast<double>(log_p[label]);
+        want[2] += label == top ? 1 : 0;
+        for (index_t i = 0; i < width; ++i) {
+          want[1] -= static_cast<double>(std::exp(log_p[i]) * log_p[i]);
+          gradient.push_back(static_cast<double>(std::exp(log_p[i])) + (i == label ? -1 : 0) + 1e-5);
+        }
+      }
+      const array<> z(logits);
+      const array<> dz(numbers(logits.size(), 1e-5));
+      const auto got =
+          sum(executor, rows(scored{}), with_grad(z.as({count, width}), accumulate(dz.as({count, width}))),
+              per_row(array<int>(classes)));
+      check_close(numbers{got[0], got[1], got[2]}, want, 1e-5);
+      check_close(dz.read(), gradient, 1e-5);
+    }
+  }
+}
+
 //! The mean of `teacher - student` under the teacher, which is NaN for a class that both mask.
 struct plain_rider {
   template <class Student, class Teacher>

@@ -77,6 +77,17 @@ void calls(const lf::host_executor& cpu, std::vector<float>& x, const std::vecto
   };
   lf::sum(cpu, lf::rows(margin), x, lf::short_rows(labels), lf::short_rows(labels));
 #endif
+#ifdef NO_SUCH_SOFTMAX  // lossfold: this sweep has no softmax of that number
+  lf::sum(cpu,
+          lf::rows([](auto row) { return lf::sweep(lf::softmax_of(row), lf::log_p<1>()).template get<1>(); }),
+          x);
+#endif
+#ifdef RATIO_WITHOUT_WEIGHT  // lossfold: log_ratio rides on a softmax
+  lf::sum(cpu, lf::rows([](auto row) {
+            return lf::sweep(lf::softmax_of(row), lf::log_ratio<0>()).template get<1>();
+          }),
+          x);
+#endif
 #ifdef REAL_INDEX  // lossfold: a row's index must be an integer
   lf::sum(cpu, lf::rows([](auto row) { return row[1.9]; }), x);
 #endif

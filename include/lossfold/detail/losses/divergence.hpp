@@ -50,25 +50,27 @@ struct top_k_kl_formula {
   }
 };
 
-//! `(1 - beta) p log(p / m) + beta q log(q / m)`, for `m = (1 - beta) p + beta q`, given `log p` and `log q`.
-//! Its derivative by `log p` is its first half, and that by `log q` its second. That by `beta` leaves out
-//! `p - q`, which sums to zero.
+//! `(1 - beta) p log(p / m) + beta q log(q / m)`, for `m = (1 - beta) p + beta q`, where `log p` is `s -
+//! s_excess` and `log q` is `t - t_excess`. Its derivative by `log p` is its first half, and that by `log q`
+//! its second. That by `beta` leaves out `p - q`, which sums to zero.
 struct jensen_shannon_term {
   template <class T>
-  LOSSFOLD_HD T operator()(T log_p, T log_q, T beta) const {
-    const values<T, 3> halves = gradient(log_p, log_q, beta);
-    return halves[0] + halves[1];
+  LOSSFOLD_HD T operator()(T s, T t, T s_excess, T t_excess, T beta) const {
+    const values<T, 5> slopes = gradient(s, t, s_excess, t_excess, beta);
+    return slopes[0] + slopes[1];
   }
 
   template <class T>
-  LOSSFOLD_HD values<T, 3> gradient(T log_p, T log_q, T beta) const {
+  LOSSFOLD_HD values<T, 5> gradient(T s, T t, T s_excess, T t_excess, T beta) const {
     constexpr T tiny = stl::numeric_limits<T>::min();  // Avoids the logarithm of zero.
-    const T p = quick_exp(log_p);
-    const T q = quick_exp(log_q);
+    const T p = probability_of(s, s_excess);
+    const T q = probability_of(t, t_excess);
     const T inverse = scalar::fast_reciprocal((1 - beta) * p + (beta * q + tiny));
     const T of_p = p * scalar::fast_log2_of_normal(p * inverse + tiny);
     const T of_q = q * scalar::fast_log2_of_normal(q * inverse + tiny);
-    return {of_p * ((1 - beta) * T(ln_2)), of_q * (beta * T(ln_2)), (of_q - of_p) * T(ln_2)};
+    const T by_p = of_p * ((1 - beta) * T(ln_2));
+    const T by_q = of_q * (beta * T(ln_2));
+    return {by_p, by_q, -by_p, -by_q, (of_q - of_p) * T(ln_2)};
   }
 };
 
@@ -80,8 +82,9 @@ LOSSFOLD_HD auto jensen_shannon_of(const Factor& inverse, const Beta& beta, cons
   const auto s = scale_logits(student, inverse);
   const auto t = scale_logits(teacher, inverse);
   const auto [p, q] = lossfold::sweep(lossfold::softmax_of(s), lossfold::softmax_of(t));
-  const auto total = lossfold::sum(
-      lossfold::map(jensen_shannon_term{}, lossfold::log_softmax(s, p), lossfold::log_softmax(t, q), beta));
+  const auto total =
+      lossfold::sum(lossfold::map(jensen_shannon_term{}, lossfold::map(row_below<T>{p.largest}, s),
+                                  lossfold::map(row_below<T>{q.largest}, t), p.excess, q.excess, beta));
 
   // The bound is the entropy of beta, so it is at least `4 log(2) beta (1 - beta)`. Rows below that skip it.
   const T b = value_of(beta);

@@ -1,12 +1,12 @@
 //! Adds the terms of a packet, or of one element, to a GPU thread's state of a sweep over a row.
 #pragma once
 
+#include <lossfold/detail/math/limits.hpp>
 #include <lossfold/detail/rows/formula.hpp>
 #include <lossfold/detail/rows/reducers.hpp>
 
 namespace lossfold::detail {
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 //! A lone softmax, as a knockout tournament for the maximum. The losers of the comparisons are exactly the
 //! terms whose exponentials are summed, so no term is tested for being the maximum.
 template <int Count>
@@ -16,10 +16,10 @@ LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& stat
   float losers[Count];
   LOSSFOLD_UNROLL
   for (int i = 1; i < Count; ++i) {
-    losers[i] = scalar::min_or_nan(top, terms[i][0]);
+    losers[i] = at_most(top, terms[i][0]);
     top = fmaxf(top, terms[i][0]);
   }
-  losers[0] = scalar::min_or_nan(top, state[0]);
+  losers[0] = at_most(top, state[0]);
   const float anchor = fmaxf(top, state[0]);
   const float bound = fminf(anchor, stl::numeric_limits<float>::max());
 
@@ -31,27 +31,47 @@ LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& stat
   return {{anchor, rises ? 1 : state[1],
            rises ? fmaf(state[1] + state[2], last, others) : state[2] + (last + others)}};
 }
+
+//! The tournament needs a minimum that keeps a NaN on either side.
+template <class Reducer, class State>
+inline constexpr bool takes_knockout =
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    Reducer::anchor_count == 1 && stl::is_same_v<State, values<float, 3>>;
+#else
+    false;
 #endif
 
-//! `Reducer` is a `row_reducer`. `first` is the position of the first term in the row.
 template <class Reducer, class State, class Term, int Count>
+LOSSFOLD_DEVICE auto anchors_after(const State& state, const Term (&terms)[Count]) {
+  auto anchors = Reducer::anchors_of(state);
+  LOSSFOLD_UNROLL
+  for (const Term& term : terms) anchors = Reducer::higher(anchors, Reducer::logits_of(term));
+  return anchors;
+}
+
+//! Whether `absorb` may be told that the anchors `AreFinite`, which spares it instructions.
+template <class Reducer, class State, class Term, int Count>
+LOSSFOLD_DEVICE bool stays_finite([[maybe_unused]] const State& state,
+                                  [[maybe_unused]] const Term (&terms)[Count]) {
+  bool all = true;
+  if constexpr (!takes_knockout<Reducer, State>) {
+    const auto anchors = anchors_after<Reducer>(state, terms);
+    LOSSFOLD_UNROLL
+    for (int k = 0; k < Reducer::anchor_count; ++k) all &= is_finite(anchors[k]);
+  }
+  return all;
+}
+
+//! `Reducer` is a `row_reducer`. `first` is the position of the first term in the row.
+template <class Reducer, bool AreFinite = false, class State, class Term, int Count>
 LOSSFOLD_DEVICE State absorb(const State& state, const Term (&terms)[Count], row_position first) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  if constexpr (Reducer::anchor_count == 1 && stl::is_same_v<State, values<float, 3>>) {
+  if constexpr (takes_knockout<Reducer, State>) {
     return absorb_by_knockout(state, terms);
-  } else
-#endif
-  {
-    auto anchors = Reducer::anchors_of(state);
-    LOSSFOLD_UNROLL
-    for (const Term& term : terms) anchors = Reducer::higher(anchors, Reducer::logits_of(term));
-    // A chain, not a tree, so that each term's last multiplication and its addition fuse into an FMA.
-    State packet = Reducer::lift(terms[0], anchors, 0);
-    LOSSFOLD_UNROLL
-    for (int i = 1; i < Count; ++i)
-      packet = Reducer::template merge<true>(packet, Reducer::lift(terms[i], anchors, i));
-    return Reducer::merge(Reducer::rebase(state, anchors),
-                          Reducer::place(packet, first.first + first.offset));
+  } else {
+    const auto anchors = anchors_after<Reducer>(state, terms);
+    return Reducer::merge(
+        Reducer::template rebase<AreFinite>(state, anchors),
+        Reducer::place(Reducer::template lift_all<AreFinite>(terms, anchors), first.first + first.offset));
   }
 }
 

@@ -35,18 +35,28 @@ LOSSFOLD_HD V quick_exp_of_product(V x, V y) {
   return scalar::exp_or_zero(x * y);
 }
 
-//! `x - y`, but zero where they are equal and infinite. A product in `x` is rounded first, and not fused into
-//! the subtraction: every sweep must see the very numbers whose maximum was taken.
+//! `x - y`. A product in `x` is rounded first, and not fused into the subtraction: every sweep must see the
+//! very numbers whose maximum was taken.
 template <class V>
-LOSSFOLD_HD V offset_from(V x, V y) {
+LOSSFOLD_HD V offset_from_finite(V x, V y) {
 #if defined(__CUDA_ARCH__)
   if constexpr (scalar::is_float<V>) {
-    return x == y ? 0 : __fsub_rn(x, y);
+    return __fsub_rn(x, y);
   } else {
-    return x == y ? 0 : __dsub_rn(x, y);
+    return __dsub_rn(x, y);
   }
 #else
   return lossfold::select(is_equal(x, y), 0, x - y);
+#endif
+}
+
+//! The same, but zero where they are equal and infinite.
+template <class V>
+LOSSFOLD_HD V offset_from(V x, V y) {
+#if defined(__CUDA_ARCH__)
+  return x == y ? 0 : offset_from_finite(x, y);
+#else
+  return offset_from_finite(x, y);
 #endif
 }
 
@@ -54,7 +64,7 @@ LOSSFOLD_HD V offset_from(V x, V y) {
 template <class V>
 LOSSFOLD_HD V below(V x, V bound) {
 #if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) return fminf(__fsub_rn(x, bound), 0);
+  if constexpr (scalar::is_float<V>) return fminf(offset_from_finite(x, bound), 0);
 #endif
   return offset_from(x, bound);
 }
@@ -77,6 +87,18 @@ LOSSFOLD_HD bool is_masked(const T& logarithm) {
   } else {
     return value_of(logarithm) == -scalar::infinity<value_t<T>>();
   }
+}
+
+//! A softmax's `excess` as it is subtracted from logits: zero if all classes are masked.
+template <class V>
+LOSSFOLD_HD V finite_excess(V excess) {
+  return lossfold::select(is_masked(excess), 0, excess);
+}
+
+//! The probability of a logit that is `offset` from the largest. Whoever calls this shares the replay's own.
+template <class V>
+LOSSFOLD_HD V probability_of(V offset, V excess) {
+  return quick_exp_of_difference(offset, finite_excess(excess));
 }
 
 }  // namespace lossfold::detail

@@ -231,7 +231,7 @@ class row_planner {
     const auto tolerable_steps = static_cast<int>(most_steps_ * tuning::most_row_overflow);
     while (blocks < limits_.cluster_blocks &&
            share(team_threads()) > (fills_gpu(team_threads()) ? tolerable_steps : usual_steps_))
-      ++blocks;
+      blocks += blocks < tuning::most_packed_cluster_blocks ? 1 : blocks;  // Other sizes leave SMs idle.
 
     // Rows that are too few or too long for a block or a cluster are spread over the whole GPU.
     constexpr index_t longest = tuning::most_row_steps;

@@ -59,23 +59,35 @@ struct row_reducer<type_list<Reductions...>, indices<Is...>> {
     return a;
   }
 
-  //! The same state, relative to higher anchors.
-  template <bool IsSeed = false, class V>
+  //! The same state, relative to higher anchors. `AreFinite` promises that those are.
+  template <bool AreFinite = false, state_of Source = state_of::any_terms, class V>
   static LOSSFOLD_HD state<V> rebase(state<V> sums, [[maybe_unused]] const anchors<V>& to) {
     if constexpr (anchor_count > 0) {
       anchor_move<V> moves[anchor_count];
-      (move_anchor<Reductions, Is>(sums.items + state_start<Is>, to, moves), ...);
-      (Reductions::template move<IsSeed>(sums.items + state_start<Is>, moves), ...);
+      (move_anchor<Reductions, Is, AreFinite>(sums.items + state_start<Is>, to, moves), ...);
+      (Reductions::template move<Source>(sums.items + state_start<Is>, moves), ...);
     }
     return sums;
   }
 
   //! The state of one term. It knows its `slot` in a run of terms, but not yet the run's `place`.
-  template <class V>
+  template <state_of Source = state_of::one_term, class V>
   static LOSSFOLD_HD state<V> lift(const term<V>& numbers, const anchors<V>& to, int slot) {
     state<V> sums{};
     (Reductions::seed(numbers.items + term_start<Is>, slot, sums.items + state_start<Is>), ...);
-    return rebase<true>(sums, to);
+    return rebase<Source == state_of::uncounted_term, Source>(sums, to);
+  }
+
+  //! The same for a whole run. It is a chain, not a tree, so that a term's last multiplication and its
+  //! addition fuse into an FMA.
+  template <bool AreFinite, class V, int Count>
+  static LOSSFOLD_HD state<V> lift_all(const term<V> (&terms)[Count], const anchors<V>& to) {
+    constexpr state_of source = AreFinite ? state_of::uncounted_term : state_of::one_term;
+    state<V> sums = lift<source>(terms[0], to, 0);
+    LOSSFOLD_UNROLL
+    for (int i = 1; i < Count; ++i) sums = merge<true>(sums, lift<source>(terms[i], to, i));
+    if constexpr (AreFinite) (Reductions::count(sums.items + state_start<Is>, Count), ...);
+    return sums;
   }
 
   //! The state of a run of terms whose slot 0 has the index `first`.
@@ -100,11 +112,11 @@ struct row_reducer<type_list<Reductions...>, indices<Is...>> {
   }
 
  private:
-  template <class Reduction, int I, class V>
+  template <class Reduction, int I, bool IsFinite, class V>
   static LOSSFOLD_HD void move_anchor([[maybe_unused]] V* own, [[maybe_unused]] const anchors<V>& to,
                                       [[maybe_unused]] anchor_move<V>* moves) {
     if constexpr (Reduction::is_softmax) {
-      moves[I] = Reduction::move_to(own, to[I]);
+      moves[I] = Reduction::template move_to<IsFinite>(own, to[I]);
       own[0] = to[I];
     }
   }

@@ -7,7 +7,8 @@
 //! - `term_size`, `state_size`: how many numbers it has in the sweep's term, and in its state.
 //! - `identity(state)`: writes the state of no terms, over zeros.
 //! - `seed(term, slot, state)`: writes the state of one term, whose own logits are the anchors.
-//! - `move<IsSeed>(state, moves)`: makes a state relative to higher anchors.
+//! - `move<Source>(state, moves)`: makes a `state_of` that source relative to higher anchors.
+//! - `count(state, terms)`: completes the merged states of so many uncounted terms.
 //! - `merge<InOrder>(state, other)`: adds a state with the same anchors. `InOrder` promises that `other`
 //!   comes later in the row.
 //! - `place(state, first)`: turns the slots that `seed` was given into indices, given that of slot 0.
@@ -24,6 +25,10 @@ namespace lossfold::detail {
 
 //! Stands in place of a softmax's number.
 inline constexpr int no_softmax = -1;
+
+//! What is known of a state that moves. An uncounted term has finite anchors, and its state lacks a constant
+//! that `count` adds once for a whole run of terms.
+enum class state_of { any_terms, one_term, uncounted_term };
 
 //! How one anchor moves.
 template <class V>
@@ -80,7 +85,7 @@ struct basic_reduction {
   template <class V>
   static LOSSFOLD_HD void seed(const V* /*term*/, int /*slot*/, V* /*state*/) {}
 
-  template <bool IsSeed, class V>
+  template <state_of Source, class V>
   static LOSSFOLD_HD void move(V* /*state*/, const anchor_move<V>* /*moves*/) {}
 
   template <bool InOrder, class V>
@@ -88,6 +93,9 @@ struct basic_reduction {
     LOSSFOLD_UNROLL
     for (int i = 0; i < Size; ++i) state[i] += other[i];
   }
+
+  template <class V>
+  static LOSSFOLD_HD void count(V* /*state*/, int /*terms*/) {}
 
   template <class V>
   static LOSSFOLD_HD void place(V* /*state*/, index_t /*first*/) {}
@@ -128,17 +136,23 @@ struct softmax_reduction : basic_reduction<1 + 2 * (1 + Captures)> {
     }
   }
 
-  template <class V>
+  template <bool IsFinite, class V>
   static LOSSFOLD_HD anchor_move<V> move_to(const V* state, V anchor) {
-    const V shift = offset_from(state[0], anchor);
+    const V shift = IsFinite ? offset_from_finite(state[0], anchor) : offset_from(state[0], anchor);
     return {is_equal(state[0], anchor), shift, quick_exp(shift), state[leading] + state[others]};
   }
 
-  template <bool IsSeed, class V>
+  template <state_of Source, class V>
   static LOSSFOLD_HD void move(V* state, const anchor_move<V>* moves) {
     const anchor_move<V>& own = moves[Own];
+    constexpr bool is_uncounted = Source == state_of::uncounted_term;
+    if constexpr (is_uncounted) {  // One comparison, whose result is both summed and a factor.
+      const V is_other = own.stays ? 0 : 1;
+      state[leading] = -is_other;
+      state[others] = own.factor * is_other;
+    }
     LOSSFOLD_UNROLL
-    for (int i = 0; i < term_size; ++i) {
+    for (int i = int{is_uncounted}; i < term_size; ++i) {
       V all = (state[leading + i] + state[others + i]) * own.factor;
       if (i > 0) all = lossfold::select(is_zero(own.factor), 0, all);
       state[others + i] = lossfold::select(own.stays, state[others + i], all);
@@ -149,6 +163,11 @@ struct softmax_reduction : basic_reduction<1 + 2 * (1 + Captures)> {
   template <bool InOrder, class V>
   static LOSSFOLD_HD void merge(V* state, const V* other) {
     basic_reduction<2 * term_size>::template merge<InOrder>(state + leading, other + leading);
+  }
+
+  template <class V>
+  static LOSSFOLD_HD void count(V* state, int terms) {
+    state[leading] += static_cast<V>(terms);
   }
 
   template <class V, class Number>
@@ -168,11 +187,10 @@ struct softmax_reduction : basic_reduction<1 + 2 * (1 + Captures)> {
   //! A row of masked classes gets probabilities of zero, and one with a NaN gets NaNs.
   template <class V>
   static LOSSFOLD_HD softmax_pulls<V> pulls_at(const tape_entry<V>& entry, V logit) {
-    const V excess = lossfold::select(is_masked(entry.saved[0]), 0, entry.saved[0]);
     const V offset = below(logit, entry.saved[1]);
     // Member by member, since GCC may not vectorize a loop that copies a whole structure.
-    return {offset - excess,
-            quick_exp_of_difference(offset, excess),
+    return {offset - finite_excess(entry.saved[0]),
+            probability_of(offset, entry.saved[0]),
             {entry.adjoint.active, entry.adjoint.first},
             {}};
   }
@@ -205,7 +223,7 @@ struct sum_reduction
     }
   }
 
-  template <bool IsSeed, class V>
+  template <state_of Source, class V>
   static LOSSFOLD_HD void move(V* state, [[maybe_unused]] const anchor_move<V>* moves) {
     if constexpr (Weight >= 0 || has_log) {
       const anchor_move<V> by = Weight >= 0 ? moves[Weight] : anchor_move<V>{true, 0, 1, 1};
@@ -218,7 +236,9 @@ struct sum_reduction
         if constexpr (has_log) {
           const V shift =
               logarithm(moves[Plus].shift, moves[Minus >= 0 ? Minus : Plus].shift, masked | is_zero(before));
-          const V kept = IsSeed && i == 0 ? -V(0) : lossfold::select(masked, 0, state[i] * by.factor);
+          const V kept = Source != state_of::any_terms && i == 0
+                             ? -V(0)
+                             : lossfold::select(masked, 0, state[i] * by.factor);
           state[i] = kept + shift * after;
         }
       }
@@ -273,6 +293,10 @@ struct sum_reduction
       log = logarithm(plus, softmaxes[Minus >= 0 ? Minus : Plus].log_p,
                       masked | (is_masked(plus) & has_no_factor));
     }
+    if constexpr (IsUnit && Plus == Weight && Minus < 0 && has_log) {
+      softmaxes[Weight].times_p = softmaxes[Weight].times_p + entry.adjoint * log;
+      return {};
+    }
     // The adjoint multiplies last, since its product with a huge logarithm could overflow.
     const auto add = [&](int softmax, V slope) {
       if (softmax >= 0) softmaxes[softmax].direct = softmaxes[softmax].direct + entry.adjoint * slope;
@@ -296,7 +320,7 @@ struct sum_reduction
     if constexpr (Minus >= 0) {
       return lossfold::select(dropped, 0, plus - minus);
     } else if constexpr (Plus == Weight) {
-      return raised(stl::numeric_limits<V>::lowest(), plus);
+      return raised(V(2 * stl::numeric_limits<V>::min_exponent), plus);  // Below that, `p` is zero.
     } else {
       return lossfold::select(dropped, 0, plus);
     }

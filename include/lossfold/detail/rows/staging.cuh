@@ -63,16 +63,18 @@ LOSSFOLD_DEVICE bool is_aligned(const void* address) {
 }
 
 //! A thread's packets of a row, of `Slots` elements each. Packet `step` starts at element
-//! `first + step * stride` of the row. Offsets count from `first`, and those in `[begin, end)` exist.
+//! `first + step * stride()` of the row. Offsets count from `first`, and those in `[begin, end)` exist.
 template <int Slots>
 struct row_share {
   index_t first;
-  int stride;
-  int begin;
+  int lane_bits;
+  int begin;  //!< Less than the stride.
   int end;
 
+  [[nodiscard]] LOSSFOLD_DEVICE int stride() const { return Slots << lane_bits; }
+  [[nodiscard]] LOSSFOLD_DEVICE int packets() const { return packets_before(end); }
   [[nodiscard]] LOSSFOLD_DEVICE bool is_full(int offset) const {
-    return static_cast<unsigned>(offset - begin) < static_cast<unsigned>(::max(end - begin - Slots + 1, 0));
+    return offset >= begin && offset <= end - Slots;
   }
   [[nodiscard]] LOSSFOLD_DEVICE bool has(int offset) const { return offset >= begin && offset < end; }
 
@@ -82,32 +84,28 @@ struct row_share {
     return along == 1 && is_aligned<packet<in_memory_t<T>, Slots>>(from);
   }
 
-  //! Starts to copy the packets before offset `stop`. Full packets go first, since partial ones are copied
+  //! Starts to copy the first `held` packets. Full packets go first, since partial ones are copied
   //! synchronously.
   template <class T>
-  LOSSFOLD_DEVICE void load(const T* from, index_t along, int stop, packet<T, Slots>* staged) const {
-    using packet_type = packet<T, Slots>;
-    const bool in_packets = is_in_packets(from, along);
-    if (in_packets) {
-      int offset = begin > 0 ? stride : 0;
-      packet_type* to = begin > 0 ? staged + tuning::block_threads : staged;
-      if constexpr (copies_asynchronously) {
+  LOSSFOLD_DEVICE void load(const T* from, index_t along, int held, packet<T, Slots>* staged) const {
+    const int first_full = begin > 0 ? 1 : 0;
+    const int end_full = is_in_packets(from, along) ? ::min(packets_before(end - Slots + 1), held) : 0;
+    const auto shared = [&](int step) { return staged + step * tuning::block_threads; };
+    const auto global = [&](int step) {
+      return reinterpret_cast<const packet<T, Slots>*>(from) + (step << lane_bits);
+    };
+    if constexpr (copies_asynchronously) {
 #pragma unroll 4
-        for (; offset + Slots <= stop; offset += stride, to += tuning::block_threads)
-          start_copy(to, reinterpret_cast<const packet_type*>(from + offset));
-      } else {
-        const int count = ::max(stop - Slots - offset + stride, 0) / stride;
-        copy_in_batches(
-            count, [&](int i) { return to + i * tuning::block_threads; },
-            [&](int i) { return reinterpret_cast<const packet_type*>(from + (offset + i * stride)); });
-        offset += count * stride;
-      }
-      if (begin <= 0 && offset >= stop) return;
+      for (int step = first_full; step < end_full; ++step) start_copy(shared(step), global(step));
+    } else {
+      copy_in_batches(
+          end_full - first_full, [&](int i) { return shared(first_full + i); },
+          [&](int i) { return global(first_full + i); });
     }
 #pragma unroll 1
-    for (int offset = 0; offset < stop; offset += stride, staged += tuning::block_threads) {
-      if (!in_packets || !is_full(offset)) load_elements(from, along, offset, staged);
-    }
+    for (int step = first_full > 0 ? 0 : end_full; step < ::min(packets(), held);
+         step = ::max(step + 1, end_full))
+      load_elements(from, along, step * stride(), shared(step));
   }
 
   //! Starts to copy the packet at `offset`.
@@ -121,6 +119,11 @@ struct row_share {
   }
 
  private:
+  //! How many packets start before `offset`, which is above `-Slots`.
+  [[nodiscard]] LOSSFOLD_DEVICE int packets_before(int offset) const {
+    return static_cast<int>(static_cast<unsigned>(offset + stride() - 1) / Slots >> lane_bits);
+  }
+
   //! Copies a packet element by element. Its missing elements become zero.
   template <class T>
   LOSSFOLD_DEVICE void load_elements(const T* from, index_t along, int offset,

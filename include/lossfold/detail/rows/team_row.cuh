@@ -27,7 +27,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
       : place_(place), team_(team) {
     if (geometry().alignment > 1) (find_head<Is>(), ...);
     share_ = find_share();
-    offset_ = -share_.stride;
+    offset_ = -share_.stride();
     if (kept) (load<Is>(), ...);
     if (geometry().ahead > 0 && team_.lane() == 0) prefetch_row(place_.task + geometry().ahead);
   }
@@ -43,28 +43,28 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   LOSSFOLD_DEVICE auto reduce(const Formula& formula, const Term& term) {
     using term_type = typename Reducer::template term<T>;
     auto total = Reducer::template identity<T>();
-    const int count = turn_around();
+    auto run = total;
+    const auto add_packet = [&] {
+      unpack<Formula::operands>();
+      term_type terms[slots];
+      LOSSFOLD_UNROLL
+      for (int slot = 0; slot < slots; ++slot) terms[slot] = term(unmarked(part_[slot]));
+      const bool is_plain = share_.is_full(offset_) && !formula.marks({share_.first, offset_}, slots);
+      if (stays_finite<Reducer>(run, terms) & is_plain) {
+        run = absorb<Reducer, true>(run, terms, {share_.first, offset_});
+        return;
+      }
+#pragma unroll 1
+      for (int slot = ::max(share_.begin - offset_, 0); slot < ::min(share_.end - offset_, slots); ++slot) {
+        const term_type one[] = {term(element_at<Formula::operands>(slot))};
+        run = absorb<Reducer>(run, one, {share_.first, offset_ + slot});
+      }
+    };
     // Summing in runs bounds the rounding error of a long row.
-#pragma unroll 1
-    for (int done = 0; done < count; done += tuning::row_run) {
-      auto run = Reducer::template identity<T>();
-      for_next_packets<all_rows>(::min(count - done, tuning::row_run), [&] {
-        if (share_.is_full(offset_) && !formula.marks({share_.first, offset_}, slots)) {
-          unpack<Formula::operands>();
-          term_type terms[slots];
-          LOSSFOLD_UNROLL
-          for (int slot = 0; slot < slots; ++slot) terms[slot] = term(unmarked(part_[slot]));
-          run = absorb<Reducer>(run, terms, {share_.first, offset_});
-          return;
-        }
-#pragma unroll 1
-        for (int slot = ::max(share_.begin - offset_, 0); slot < ::min(share_.end - offset_, slots); ++slot) {
-          const term_type terms[] = {term(element_at<Formula::operands>(slot))};
-          run = absorb<Reducer>(run, terms, {share_.first, offset_ + slot});
-        }
-      });
-      total = done == 0 ? run : Reducer::combine(total, run);
-    }
+    for_each_packet<all_rows>(add_packet, [&](bool is_first) {
+      total = is_first ? run : Reducer::combine(total, run);
+      run = Reducer::template identity<T>();
+    });
     return team_.template all_reduce<Reducer>(total);
   }
 
@@ -104,7 +104,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   //! Whether a thread of this block stores the gradients at a valid `index`.
   [[nodiscard]] LOSSFOLD_DEVICE bool is_in_block(index_t index) const {
     const index_t offset = index - (share_.first - team_.lane() * slots);
-    return offset >= 0 && offset < geometry().steps * share_.stride;
+    return offset >= 0 && offset < geometry().steps * share_.stride();
   }
 
  private:
@@ -150,7 +150,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     const int span = geometry().steps * stride;
     const index_t first = index_t{team_.rank()} * span + (team_.lane() * slots - head_);
     const index_t left = size() - first;
-    return {first, stride, first < 0 ? static_cast<int>(-first) : 0,
+    return {first, geometry().lane_bits, first < 0 ? static_cast<int>(-first) : 0,
             left < 0 ? 0 : static_cast<int>(least(left, span))};
   }
 
@@ -176,8 +176,8 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   LOSSFOLD_DEVICE void load() const {
     if constexpr (Pass::template is_row<I>) {
       constexpr int array = Pass::source_port(I);
-      share_.load(share_of<const item_of<I>>(array), place_.strides[array].along,
-                  ::min(share_.end, geometry().held * share_.stride), staged<I>(thread_index()));
+      share_.load(share_of<const item_of<I>>(array), place_.strides[array].along, geometry().held,
+                  staged<I>(thread_index()));
     }
   }
 
@@ -192,44 +192,35 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   }
 
   LOSSFOLD_DEVICE void advance() {
-    offset_ += direction_ * share_.stride;
+    offset_ += direction_ * share_.stride();
     index_ += direction_ * tuning::block_threads;
   }
 
-  LOSSFOLD_DEVICE void wrap_around() {
-    const int ring = geometry().held * tuning::block_threads;
-    if (static_cast<unsigned>(index_) >= static_cast<unsigned>(ring)) index_ -= direction_ * ring;
-  }
-
-  //! Starts a sweep at the packet where the last one ended. Returns the number of this thread's packets.
-  LOSSFOLD_DEVICE int turn_around() {
+  //! A sweep, from the packet where the last one ended. Calls `visit()` with each packet as the current one,
+  //! and `end_run(is_first)` after each run of packets, which ends where the ring does.
+  template <operand_mask Operands, class Visit, class EndRun>
+  LOSSFOLD_DEVICE void for_each_packet(const Visit& visit, const EndRun& end_run) {
+    const int held = geometry().held;
+    const int count = share_.packets();
     direction_ = -direction_;
     advance();
-    wrap_around();
     wait_for_copies();
-    return (share_.end + share_.stride - 1) / slots >> geometry().lane_bits;
-  }
-
-  //! Calls `visit()` with each of the next `count` packets as the current one.
-  template <operand_mask Operands, class Visit>
-  LOSSFOLD_DEVICE void for_next_packets(int count, const Visit& visit) {
 #pragma unroll 1
-    for (; count > 0; --count) {
-      visit();
-      if (geometry().held == geometry().steps) {
-        advance();
-        continue;
-      }
-      const int later = offset_ + geometry().held * direction_ * share_.stride;
-      if (static_cast<unsigned>(later) < static_cast<unsigned>(share_.end))
-        (replace<Is, Operands>(later), ...);
-      if (geometry().held > tuning::pending_packets) {
+    for (int left = count; left > 0;) {
+      const bool is_first = left == count;
+      if (!is_first) index_ -= direction_ * held * tuning::block_threads;
+      const int step = static_cast<int>(static_cast<unsigned>(index_) / tuning::block_threads);
+#pragma unroll 1
+      for (const int rest = ::max(left - (direction_ > 0 ? held - step : step + 1), 0); left != rest;
+           --left, advance()) {
+        visit();
+        if (left > held) {
+          (replace<Is, Operands>(offset_ + held * direction_ * share_.stride()), ...);
+          if (held <= tuning::pending_packets) wait_for_copies();
+        }
         commit_copies<tuning::pending_packets>();
-      } else {
-        wait_for_copies();
       }
-      advance();
-      wrap_around();
+      end_run(is_first);
     }
   }
 
@@ -270,14 +261,15 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     if (geometry().overwrites_rows) team_.synchronize();
     const auto targets = tuple_of(share_of<gradient_of<Gradients>>(Pass::gradient_port(Gradients))...);
     const bool in_packets[] = {stores_packets<Gradients>(detail::at<Gradients>(targets))...};
-    for_next_packets<Operands>(turn_around(), [&] {
+    const auto write_packet = [&] {
       unpack<Operands>();
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot) gradients_[slot] = {{repeat<T, Gradients>(zero)...}};
       run(*this);
       (store<Gradients>(detail::at<Gradients>(targets), in_packets[Gradients] && share_.is_full(offset_)),
        ...);
-    });
+    };
+    for_each_packet<Operands>(write_packet, [](bool /*is_first*/) {});
   }
 
   template <int Gradient>

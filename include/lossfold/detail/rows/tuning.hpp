@@ -32,9 +32,7 @@ inline constexpr int most_strided_lanes = 32;
 //! With fewer elements for each lane, combining the lanes costs more than it gains.
 inline constexpr int strided_lane_elements = 32;
 
-//! A thread sums a run of this many packets, and then the runs. To bound the rounding error it gets at most
-//! `most_row_steps` packets, if the GPU has threads to spare.
-inline constexpr int row_run = 32;
+//! To bound the rounding error, a thread gets at most this many packets if the GPU has threads to spare.
 inline constexpr int most_row_steps = 512;
 
 //! A thread that cannot hold all its packets has this many on their way from global memory.
@@ -42,7 +40,7 @@ inline constexpr int pending_packets = 3;
 
 //! How many times what it holds a block may take of a row, before the row gets one more block. The excess is
 //! read twice, and that of all resident blocks has to fit in L2.
-inline constexpr double most_row_overflow = 1.25;
+inline constexpr double most_row_overflow = 1.8;
 
 //! Without full-size clusters, up to this many blocks of a cooperative launch hold a row, to read it once.
 inline constexpr int most_holding_blocks = 16;
