@@ -1,7 +1,11 @@
 # The benchmark's kernels, as a library that its Python driver loads to time them beside PyTorch's.
 if(CUDAToolkit_FOUND)
   file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/bench/*.cu")
+  if(NOT TARGET lossfold_cublas)
+    list(FILTER sources EXCLUDE REGEX "/heads\\.cu$")
+  endif()
   add_library(lossfold_bench SHARED EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(lossfold_bench PRIVATE $<TARGET_NAME_IF_EXISTS:lossfold_cublas>)
   lossfold_configure_target(lossfold_bench)
   target_include_directories(lossfold_bench PRIVATE tests examples)
 else()

@@ -1,11 +1,6 @@
 // Runs the library's kernel-matrix algorithms on a GPU. Their host code is compiled into this module, and
 // NVRTC compiles each GPU kernel on its first launch.
-#include <cxxabi.h>
-
 #include <array>
-#include <cstdlib>
-#include <map>
-#include <typeindex>
 
 #include <lossfold/detail/device/launch.hpp>
 #include <lossfold/detail/matrices/sweeps/launch.hpp>
@@ -18,39 +13,15 @@
 namespace lossfold::python {
 namespace {
 
-//! The GPU kernels compiled so far. A launcher names a kernel by a type, which is demangled for NVRTC.
-class kernel_catalogue {
- public:
-  kernel_catalogue(device_compiler compile, device_compiler compile_steps)
-      : compile_(std::move(compile)), compile_steps_(std::move(compile_steps)) {}
-
-  //! `name` is the `typeid` of a `kernel_name<...>`.
-  const detail::device_kernel& find(const std::type_info& name) {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = kernels_.find(name); found != kernels_.end()) return found->second.kernel;
-    const std::unique_ptr<char, decltype(&std::free)> text(
-        abi::__cxa_demangle(name.name(), nullptr, nullptr, nullptr), std::free);
-    const std::string spelled = text.get();
-    const bool has_formula = spelled.find("matrix_kernel") != std::string::npos;
-    return kernels_
-        .try_emplace(name, has_formula ? compile_ : compile_steps_,
-                     "lossfold::detail::named_kernel" + spelled.substr(spelled.find('<')))
-        .first->second.kernel;
-  }
-
- private:
-  struct entry {
-    late_kernel source;
-    detail::device_kernel kernel{&source};
-
-    entry(const device_compiler& compile, const std::string& expression) : source(compile, expression) {}
+//! A launcher names a kernel by a `kernel_name<...>`. Only some need the kernel function's formula.
+kernel_catalogue::recipe matrix_recipes(const device_compiler& compile,
+                                        const device_compiler& compile_steps) {
+  return [=](const std::string& name) {
+    const bool has_formula = name.find("matrix_kernel") != std::string::npos;
+    return std::pair(has_formula ? compile : compile_steps,
+                     "lossfold::detail::named_kernel" + name.substr(name.find('<')));
   };
-
-  device_compiler compile_;
-  device_compiler compile_steps_;
-  std::mutex mutex_;
-  std::map<std::type_index, entry> kernels_;
-};
+}
 
 //! An executor that takes its GPU kernels from a `kernel_catalogue`, and its memory and sort from Python.
 struct late_executor : detail::executor_base {
@@ -118,8 +89,8 @@ matrix_code load_device_matrix_code(int device, const device_compiler& compile,
   return {[run = in_double ? runner_of<double>(kind, slots, is_scaled)
                            : runner_of<float>(kind, slots, is_scaled),
            properties = detail::device_properties::of(device),
-           kernels = std::make_shared<kernel_catalogue>(compile, compile_steps)](const matrix_call& call,
-                                                                                 const placement& where) {
+           kernels = std::make_shared<kernel_catalogue>(matrix_recipes(compile, compile_steps))](
+              const matrix_call& call, const placement& where) {
     const detail::device_scope current(properties.id, as_stream(where.stream_or_threads));
     detail::workspace scratch([&](std::size_t bytes) { return allocate(properties.id, where, bytes); });
     return run({{}, as_stream(where.stream_or_threads), properties, scratch, *kernels, call, where}, call);

@@ -1,5 +1,8 @@
 #include "late_kernel.hpp"
 
+#include <cxxabi.h>
+
+#include <cstdlib>
 #include <map>
 
 #include "streams.hpp"
@@ -47,6 +50,15 @@ detail::device_block allocate(int device, const placement& where, std::size_t by
   void* data = nullptr;
   check(cudaMallocAsync(&data, bytes, stream), "allocating the workspace");
   return {data, [stream](void* block) { cudaFreeAsync(block, stream); }};
+}
+
+const detail::device_kernel& kernel_catalogue::find(const std::type_info& name) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = kernels_.find(name); found != kernels_.end()) return found->second.kernel;
+  const std::unique_ptr<char, decltype(&std::free)> spelled(
+      abi::__cxa_demangle(name.name(), nullptr, nullptr, nullptr), std::free);
+  const auto [compile, expression] = of_type_(spelled.get());
+  return kernels_.try_emplace(name, compile, expression).first->second.kernel;
 }
 
 }  // namespace lossfold::python

@@ -1,8 +1,10 @@
 //! Kernels that NVRTC compiles when they are first launched, and their scratch memory.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <string>
+#include <typeindex>
 #include <utility>
 
 #include <lossfold/detail/device/context.hpp>
@@ -38,6 +40,29 @@ class late_kernel final : public detail::lazy_kernel {
   std::string expression_;
   mutable std::mutex mutex_;
   mutable cudaKernel_t kernel_ = nullptr;
+};
+
+//! The GPU kernels compiled so far, for host code that names each by a type.
+class kernel_catalogue {
+ public:
+  //! From the type's spelling, it gives the kernel's compiler and its name expression.
+  using recipe = std::function<std::pair<device_compiler, std::string>(const std::string& type)>;
+
+  explicit kernel_catalogue(recipe of_type) : of_type_(std::move(of_type)) {}
+
+  const detail::device_kernel& find(const std::type_info& name);
+
+ private:
+  struct entry {
+    late_kernel source;
+    detail::device_kernel kernel{&source};
+
+    entry(const device_compiler& compile, const std::string& expression) : source(compile, expression) {}
+  };
+
+  recipe of_type_;
+  std::mutex mutex_;
+  std::map<std::type_index, entry> kernels_;
 };
 
 }  // namespace lossfold::python

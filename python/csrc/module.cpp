@@ -7,6 +7,7 @@
 #include <lossfold/detail/plan/all_pairs.hpp>
 
 #include "foreign.hpp"
+#include "heads.hpp"
 #include "matrix.hpp"
 #include "plan.hpp"
 #include "streams.hpp"
@@ -96,6 +97,7 @@ void bind(py::module_& module) {
       .def("run", &plan::run);
 
   bind_foreign(module);
+  bind_heads(module);
   bind_matrices(module);
 }
 

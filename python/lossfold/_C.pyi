@@ -20,6 +20,54 @@ class Rescaler:
     def __init__(self, device: int, compile: _Compiler, kernel: str, /) -> None: ...
     def run(self, data: int, size: int, factor: int, stream: int, /) -> None: ...
 
+_Matrix: TypeAlias = tuple[int, int, int, int, int, int]
+_Matrices: TypeAlias = list[_Matrix | None]
+_Allocate: TypeAlias = Callable[[int], Any] | None
+
+class HeadLayer:
+    def __init__(
+        self,
+        multiply: Callable[[_Matrix, _Matrix, _Matrix, bool], None],
+        operand: int,
+        alignment: int,
+        arrays: _Matrices,
+        position: int,
+        /,
+    ) -> None: ...
+
+class HeadCall:
+    def __init__(
+        self,
+        rows: int,
+        layers: list[HeadLayer],
+        inputs: _Matrices,
+        outputs: _Matrices,
+        keep: int,
+        chunk_rows: int,
+        /,
+    ) -> None: ...
+
+class HeadDriver:
+    def __init__(self, device: int = ..., compile: _Compiler = ..., /) -> None: ...
+    def run(
+        self,
+        call: HeadCall,
+        loss: Callable[[_Matrices, _Matrices, _Matrices], None],
+        stream_or_threads: int,
+        allocate: _Allocate,
+        /,
+    ) -> None: ...
+    def scale(
+        self,
+        to: _Matrix | None,
+        source: _Matrix | None,
+        row_factors: int,
+        factor: int,
+        stream_or_threads: int,
+        allocate: _Allocate,
+        /,
+    ) -> None: ...
+
 class Kind:
     any: ClassVar[Kind]
     mean_by_count: ClassVar[Kind]

@@ -36,8 +36,9 @@ if TYPE_CHECKING or HAS_TORCH:
 
     from ._matrices.kernel_matrix import KernelMatrix
     from ._matrices.process import Likelihood
-    from ._torch import fused, ops
-    from ._torch.linear_sweep import linear_sweep
+    from ._torch import fused, launch, ops
+    from ._torch.head_autograd import head_results
+    from ._torch.head_call import HeadCall
     from ._torch.module import LossModule, ModuleBase
 
 # Functors
@@ -371,6 +372,12 @@ def _loss_backward(upstream: "Tensor", wanted: list[bool], *old: Any) -> Any:
     return ops.gradients(upstream, positions, *ops.packed(*_from_0_1(*old)))
 
 
+_LAYER = (
+    "Tensor hidden, Tensor weight, Tensor? bias, Tensor? upstream, bool[] wanted, int chunk, "
+    "ScalarType product"
+)
+
+
 def _linear_sweep(
     hidden: "Tensor",
     weight: "Tensor",
@@ -379,17 +386,23 @@ def _linear_sweep(
     wanted: list[bool],
     chunk: int,
     product: "torch.dtype",
-    *old: Any,
+    position: int,
+    *packed: Any,
 ) -> list["Tensor"]:
-    """0.2 differentiated by the layer alone, and its logits were the loss's first row."""
-    packed = _from_0_2(*old)
-    recipe, others, _ = ops.unpacked(*packed)
-    wanted = [*wanted, *(False for each in others if isinstance(each, Tensor))]
-    position = recipe.functor.kinds.index(call.ROW)
-    losses, by_hidden, by_weight, by_bias, *_ = linear_sweep(
-        hidden, weight, bias, upstream, wanted, chunk, product, position, *packed
-    )
-    return [losses, by_hidden.to(hidden.dtype), by_weight, by_bias]
+    """Each row's loss, and a place for each gradient. An exported graph is a forward pass, and reads none."""
+    if upstream is not None:
+        raise NotImplementedError("lossfold: a stored graph of linear_loss must be a forward pass")
+    recipe, others, dtype = ops.unpacked(*packed)
+    arrays = (*others[:position], hidden, *others[position:], weight, 0.0 if bias is None else bias)
+    names = (launch.element_name(product),), (launch.element_name(dtype),)
+    (losses,) = head_results(*HeadCall(recipe, arrays, (position,), *names, chunk).packed())
+    return [losses, *(hidden.new_empty(0) for _ in wanted)]
+
+
+def _linear_sweep_of_0_2(*arguments: Any) -> list["Tensor"]:
+    """Its logits were the loss's first row."""
+    *layer, packed = *arguments[:7], _from_0_2(*arguments[7:])
+    return _linear_sweep(*layer, ops.unpacked(*packed)[0].functor.kinds.index(call.ROW), *packed)
 
 
 def _define(name: str, schema: str, translation: Callable[..., Any]) -> None:
@@ -412,9 +425,5 @@ if HAS_TORCH:
     _define(
         "partial", f"(int[] by, {_CALL_OF_0_2}) -> Tensor", lambda by, *old: ops.partial(by, *_from_0_2(*old))
     )
-    _define(
-        "linear_sweep",
-        "(Tensor hidden, Tensor weight, Tensor? bias, Tensor? upstream, bool[] wanted, int chunk, "
-        f"ScalarType product, {_CALL_OF_0_2}) -> Tensor[]",
-        _linear_sweep,
-    )
+    _define("linear_sweep", f"({_LAYER}, {_CALL_OF_0_2}) -> Tensor[]", _linear_sweep_of_0_2)
+    _define("linear_sweep.v1", f"({_LAYER}, int position, {ops.CALL}) -> Tensor[]", _linear_sweep)

@@ -5,6 +5,7 @@ import datetime
 import functools
 
 import lossfold
+import sharded_heads
 import split_classes
 import torch
 import torch.distributed as dist
@@ -58,7 +59,7 @@ def dtensors(rank):
 def run_rank(rank, rendezvous, device):
     dist.init_process_group("gloo", f"file://{rendezvous}", datetime.timedelta(seconds=300), 2, rank)
     checks = [functools.partial(check, device=device) for check in split_classes.CHECKS]
-    for check in [data_parallel, *checks, dtensors] if device == "cpu" else checks:
+    for check in [data_parallel, *checks, dtensors, *sharded_heads.CHECKS] if device == "cpu" else checks:
         torch.manual_seed(0)
         check(rank)
     dist.barrier()

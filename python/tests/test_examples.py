@@ -32,9 +32,7 @@ def test_co2_model_forecasts_years_that_it_has_not_seen():
 
 
 @pytest.mark.slow
-def test_fine_tuning_follows_the_models_own_loss():
+def test_language_model_steps_agree_with_plain_pytorch(capsys):
     pytest.importorskip("transformers")
-    fine_tune = runpy.run_path(str(EXAMPLES / "fine_tune.py"))["fine_tune"]
-    ours, theirs = (fine_tune(fused, steps=3, device="cpu") for fused in (True, False))
-    assert ours == pytest.approx(theirs, rel=1e-3)
-    assert ours[-1] < ours[0]
+    runpy.run_path(str(EXAMPLES / "language_model.py"))["main"](layers=2)  # It raises where they differ.
+    assert capsys.readouterr().out.count("plain PyTorch") == 6

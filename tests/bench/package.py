@@ -7,7 +7,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import host
@@ -61,13 +60,6 @@ def steps_of(
     return steps
 
 
-def peak_mib(step: Step) -> float:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    step()
-    return float(torch.cuda.max_memory_allocated() - before) / 2**20
-
-
 def row_losses(library: Library) -> None:
     inputs = rows.labelled((8192, 128256), torch.bfloat16)
     advantage = torch.randn(8192, device="cuda")
@@ -94,26 +86,6 @@ def row_losses(library: Library) -> None:
         report(
             f"{name}, bf16 (8192, 128256)", {peer: rows.milliseconds(step) for peer, step in steps.items()}
         )
-
-
-def linear() -> None:
-    weight = torch.randn(128256, 4096, device="cuda", dtype=torch.bfloat16) / 64
-    liger = import_module("liger_kernel.transformers").LigerFusedLinearCrossEntropyLoss()
-    losses: dict[str, Callable[..., Tensor]] = {
-        "lossfold": partial(lossfold.linear_loss, lossfold.cross_entropy),
-        "Liger": lambda hidden, weight, labels: liger(weight, hidden, labels),
-    }
-    for tokens in (16384, 32768):
-        hidden = torch.randn(tokens, 4096, device="cuda", dtype=torch.bfloat16)
-        steps = steps_of(losses, [0, 1], (hidden, weight, torch.randint(128256, (tokens,), device="cuda")))
-        memory = ", ".join(f"{name} {peak_mib(step):.0f} MiB" for name, step in steps.items())
-
-        def products(hidden: Tensor = hidden) -> object:
-            logits = hidden @ weight.T
-            return logits @ weight, logits.T @ hidden
-
-        times = {name: rows.milliseconds(step, 1) for name, step in {**steps, "products": products}.items()}
-        report(f"linear_loss, {tokens} x 4096 x 128256", times, memory)
 
 
 def mixed_types() -> None:
@@ -208,7 +180,6 @@ def main() -> None:
         return on_the_cpu()
     with torch.cuda.stream(timing.stream()):
         row_losses(Library(library))
-    linear()
     mixed_types()
     first_calls()
 

@@ -1,10 +1,11 @@
-"""The operand `matrix @ coefficients + offset` of a fit."""
+"""`linear`, and the operand `matrix @ coefficients + offset` of a fit."""
 
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from .._compile.call import Array
 from .array_like import as_array
+from .head import head, is_tensor
 from .labels import Axis, axis_of, check_paired
 
 
@@ -31,16 +32,37 @@ class Linear:
     __radd__ = __add__
 
 
-def linear(matrix: Array, coefficients: Array, offset: Array = None) -> Linear:
-    """`matrix @ coefficients + offset`, as an operand of `value_and_grad` or `value_grad_and_hessian`.
+def linear(
+    matrix: Array,
+    coefficients: Array,
+    offset: Array = None,
+    *,
+    bias: Array = None,
+    chunk_size: int | None = None,
+) -> Any:
+    """A product that is never stored, as an operand of a loss.
 
-    The product is never stored. Derivatives are by the coefficients, from the same read of the matrix.
+    `linear(hidden, weight, bias)`, for tensors with a matrix as the weight, stands for `F.linear`'s result in
+    any loss. Its logits are float32, or float64 for float64 tensors, and exist a chunk of rows at a time.
+
+    `linear(matrix, coefficients, offset)`, with a vector, is `matrix @ coefficients + offset` for
+    `value_and_grad` or `value_grad_and_hessian`. Derivatives are by the coefficients, from the same read of
+    the matrix.
 
     Args:
-        matrix: Of shape (observations, columns).
-        coefficients: One for each column.
-        offset: A number, or one for each observation, such as the logarithm of an exposure.
+        matrix: Of shape (observations, columns), or a hidden state of shape (..., features).
+        coefficients: One for each column, or a weight of shape (classes, features).
+        offset: A number or one for each observation, such as the logarithm of an exposure, or else a bias.
+        bias: Another name for `offset`. With a weight, it has shape (classes,).
+        chunk_size: With a weight, the most rows that are in memory at once. Fewer need more time.
     """
+    if bias is not None and offset is not None:
+        raise TypeError("linear takes a bias or an offset, not both")
+    offset = bias if offset is None else offset
+    # A module, such as a `torch.nn.Linear`, gets the error of a weight that is no tensor.
+    has_weight = is_tensor(coefficients) and coefficients.dim() > 1
+    if has_weight or chunk_size is not None or hasattr(coefficients, "named_parameters"):
+        return head(matrix, coefficients, offset, chunk_size)
     plain = as_array(matrix), as_array(coefficients), as_array(offset)
     if plain[0] is matrix and plain[2] is offset:
         return Linear(*plain)

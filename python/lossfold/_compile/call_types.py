@@ -67,6 +67,7 @@ class CallTypes(NamedTuple):
     means: tuple[int, ...] = ()
     others: tuple[OtherResult, ...] = ()
     shard: ShardTypes | None = None
+    written: tuple[str, ...] = ()  # The type of each of the variables' gradients, if not its operand's.
 
     def has_offset(self) -> bool:
         return self.linear is not None and self.linear.has_offset
@@ -187,6 +188,7 @@ def host_kernel(wanted: CallTypes) -> tuple[CallTypes, list[CallTypes]]:
         others=tuple(each._replace(element=ANY, is_sum=False) for each in wanted.others),
         takes_upstream=bool(wanted.variables) and not (wanted.functor.results or wanted.shard),
         linear=wanted.linear and wanted.linear._replace(coefficients=ANY),
+        written=(),
     )
     return kernel, [kernel]
 

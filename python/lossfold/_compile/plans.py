@@ -98,6 +98,12 @@ def rescaler(gradient: str, upstream: str, device: int) -> _C.Rescaler:
     return _C.Rescaler(device, device_compiler(text, None, _C.architecture(device)), kernel)
 
 
+def head_driver(device: int) -> _C.HeadDriver:
+    if device == HOST:
+        return _C.HeadDriver()
+    return _C.HeadDriver(device, device_compiler(source.head_steps_source(), None, _C.architecture(device)))
+
+
 def parameter_slots(kernel: Functor, device: int) -> int:
     """How many parameters a kernel function is compiled with. Any beyond its own are unused."""
     count = len(kernel.kinds) - 1
@@ -207,6 +213,7 @@ def make_plan(
     results: tuple[str, ...] = (),
     differentiated: int = 0,
     shard: ShardTypes | None = None,
+    written: tuple[str, ...] = (),
 ) -> _C.Plan:
     """The plan for a value and the `wanted` gradients. `CallTypes` explains the other keywords.
 
@@ -235,6 +242,10 @@ def make_plan(
     if hessian_rows is not None:
         gradients = (result,) * len(elements)
     _check_types(functor, gradients, wanted)
+    if written in ((), tuple(gradients[position] for position in wanted)):
+        written = ()
+    else:
+        gradients = tuple(written[wanted.index(i)] if i in wanted else own for i, own in enumerate(gradients))
     loss = _constructed(recipe)
     exact = types_of(
         recipe,
@@ -248,6 +259,7 @@ def make_plan(
         means=means,
         others=others,
         shard=shard,
+        written=written,
     )
     kernel, code = _code(exact, device)
     result_slots = [

@@ -75,6 +75,8 @@ def _template_arguments(types: CallTypes) -> str:
             spelled = f"detail::predictor<{spelled}, {gradient}>"
         if types.hessian_rows is not None:
             gradient = _SPELLING[types.result]
+        if types.written and position in types.variables:
+            gradient = _SPELLING[types.written[types.variables.index(position)]]
         order = (position in types.variables) * (1 + types.has_linear_hessian())
         return f"detail::operand_of<{', '.join([spelled] + [gradient] * order)}>"
 
@@ -123,6 +125,12 @@ __device__ python::call_facts facts = call::facts();
 def rescale_source(gradient: str, upstream: str) -> tuple[str, str]:
     """The source of the kernel that scales a gradient in place, and that kernel's name."""
     return _DEVICE_HEADERS + _DEVICE_NAMES, f"rescale_kernel<{REALS[gradient]}, {REALS[upstream]}>"
+
+
+def head_steps_source() -> str:
+    """For NVRTC, which compiles each step of the driver of heads from it."""
+    headers = "detail/device/item_kernel.cuh", "detail/heads/steps.hpp"
+    return "".join(f"#include <lossfold/{header}>\n" for header in headers) + "#pragma nv_hdrstop\n"
 
 
 def _kernel_expression(kernel: Functor, first: int, sources: list[str]) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
 
 from .._arrays import evaluate, hessian
+from .._arrays.head import Head
 from .._arrays.labels import LabelMismatch
 from .._arrays.linear import Linear
 from .._compile.call import CLASS_WEIGHTS, OPTION_KINDS, Array, Call
@@ -221,10 +222,13 @@ class Loss(Generic[_P]):
         describe_call: Callable[..., Call] = self._describe
         try:
             with enable_grad():  # A traced function must see where it switches gradients off itself.
-                return describe_call(*operands, **keywords)
+                call = describe_call(*operands, **keywords)
         except TypeError as error:
             self._blame_keyword(error, keywords, "wrt")
             raise
+        if any(isinstance(array, Head) for array in call.arrays):
+            raise TypeError(f"for linear of a matrix of weights, call {self.__name__} and then backward")
+        return call
 
     def module(self, **keywords: Any) -> Any:
         """The loss as a `torch.nn.Module` that holds these keywords. See `LossModule`."""

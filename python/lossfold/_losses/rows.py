@@ -10,6 +10,7 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from .._arrays.array_like import as_array
+from .._arrays.head import Head
 from .._arrays.labels import with_trailing_axes
 from .._arrays.views import shape_of
 from .._compile.call import CLASS_WEIGHTS, LABEL, LINKS, ROW, Array, Call, Keywords, Link, one_of
@@ -68,14 +69,15 @@ def cross_entropy(
         logit_scale: Multiplies the logits.
         soft_cap: A scaled logit `x` becomes `soft_cap * tanh(x / soft_cap)`.
         z_loss: Adds this times the square of the logsumexp of the scaled and capped logits.
-        axis: The axis of the classes. The default is PyTorch's, the second.
+        axis: The axis of the classes. The default is PyTorch's, the second, and for `linear` the last.
         sample_weight: One for each row. The other losses call this `weight`.
     """
     labelled_target = target
     if not hasattr(target, "reshape"):  # pandas' objects have no `reshape`, and other names for types.
         target = as_array(target)
     shape, target_shape = shape_of(input), shape_of(target)
-    along = min(len(shape) - 1, 1) if axis is None else operator.index(axis)
+    usual = len(shape) - 1 if isinstance(input, Head) else min(len(shape) - 1, 1)
+    along = usual if axis is None else operator.index(axis)
     if not -len(shape) <= along < len(shape):
         raise IndexError(f"the classes' axis is {along}, but the input has shape {list(shape)}")
     along %= len(shape)

@@ -8,12 +8,26 @@ from torch import Tensor
 from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
+from .._arrays.head import Head, is_dtensor
 from .._arrays.linear import Linear
 from .._compile import results
 from .._compile.call import LABEL, MEAN, NONE, OPTION, Call, Recipe
 from .._compile.call_types import needs_two_sums
 from .._compile.elements import FLOAT32, FLOAT64, REALS
-from . import foreign, fused, launch, means, ops, several, sharded, split_classes, transforms, usual
+from . import (
+    foreign,
+    fused,
+    heads,
+    launch,
+    means,
+    ops,
+    several,
+    sharded,
+    sharded_heads,
+    split_classes,
+    transforms,
+    usual,
+)
 from .launch import Arrays
 
 
@@ -141,12 +155,23 @@ def _fold_several(call: Call, is_sharded: bool) -> tuple[Tensor, ...]:
     return tuple(found)
 
 
+def _fold_heads(call: Call) -> Any:
+    if any(sharded_heads.has_dtensor(array) for array in call.arrays):
+        return sharded_heads.on_local_tensors(_fold_heads, call)
+    call, found = heads.with_stand_ins(call)
+    call = prepared(call)
+    if not call.recipe.reductions:
+        return heads.reduce(call, found, [result_type(call.recipe, call.arrays)])[0]
+    elements = result_elements(call.recipe, call.arrays)
+    return heads.reduce(call, found, [getattr(torch, each) for each in elements])
+
+
 def fold_any(call: Call) -> Any:
     """The call's result, as a tensor that PyTorch can differentiate, or its results as a tuple of them."""
     others = [array for array in call.arrays if type(array) is not Tensor]
     if others and any(isinstance(array, Linear) for array in others):
         raise TypeError(
-            "lossfold.linear is for value_and_grad and value_grad_and_hessian; "
+            "lossfold.linear of a vector is for value_and_grad and value_grad_and_hessian; "
             "under autograd write matrix @ coefficients"
         )
     if others and any(foreign.is_foreign(array) for array in others):
@@ -155,6 +180,8 @@ def fold_any(call: Call) -> Any:
 
             return outside_the_graph(foreign.call_with_tensors, fold_any, call)
         return foreign.call_with_tensors(fold_any, call)
+    if others and any(isinstance(array, Head) for array in others):
+        return _fold_heads(call)
     call = prepared(call)
     recipe, arrays, group, class_group = call
     has_group = group is not None or class_group is not None
@@ -162,7 +189,7 @@ def fold_any(call: Call) -> Any:
         raise NotImplementedError(
             "lossfold: a process group does not work under torch.func or in forward mode"
         )
-    is_sharded = len(others) > 0 and any(sharded.is_dtensor(array) for array in others)
+    is_sharded = len(others) > 0 and any(is_dtensor(array) for array in others)
     if is_sharded and has_group:
         raise ValueError("a DTensor knows its ranks, so it takes no process group")
     if recipe.reductions:

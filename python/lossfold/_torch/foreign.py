@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from .._arrays.head import Head
 from .._arrays.labels import check_call
 from .._arrays.views import View, in_stream_order, view_of, without_masked_arrays
 from .._compile.call import Call
@@ -19,7 +20,7 @@ _Result = TypeVar("_Result")
 
 
 def is_foreign(array: object) -> bool:
-    return not isinstance(array, Tensor | Real)
+    return not isinstance(array, Tensor | Real | Head)
 
 
 def _as_tensor(view: View) -> Tensor:
@@ -59,7 +60,7 @@ def call_with_tensors(function: Callable[[Call], _Result], call: Call) -> _Resul
     device = max((view.device for view in views.values()), default=HOST)
     # Autograd cannot see the other library change an array before the backward pass, so it gets copies.
     is_recorded = torch.is_grad_enabled() and any(
-        getattr(array, "requires_grad", False) for array in call.arrays
+        isinstance(array, Head) or getattr(array, "requires_grad", False) for array in call.arrays
     )
     with in_stream_order(
         list(views.values()), 0 if device == HOST else torch.cuda.current_stream(device).cuda_stream

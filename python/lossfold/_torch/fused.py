@@ -38,6 +38,10 @@ def is_ordinary(tensor: Any) -> bool:
     return type(tensor) in _ORDINARY and is_in_memory(tensor)
 
 
+def has_saved_tensor_hooks() -> bool:
+    return _saved_tensor_hooks(False) is not None
+
+
 def may_be_early(recipe: Recipe, arrays: Arrays, wanted: tuple[int, ...]) -> bool:
     """Whether the forward pass may compute the gradients too, from the same read.
 
@@ -47,7 +51,7 @@ def may_be_early(recipe: Recipe, arrays: Arrays, wanted: tuple[int, ...]) -> boo
     return (
         recipe.reduction != NONE
         and not recipe.dims
-        and _saved_tensor_hooks(False) is None
+        and not has_saved_tensor_hooks()
         and torch.float16 not in [arrays[i].dtype for i in wanted]
     )
 

@@ -24,6 +24,10 @@ def element_name(dtype: torch.dtype | None) -> str:
     return NUMBER if dtype is None else str(dtype).removeprefix("torch.")
 
 
+def elements_of(tensors: Sequence[Tensor] | None) -> tuple[str, ...]:
+    return tuple([element_name(tensor.dtype) for tensor in tensors]) if tensors else ()
+
+
 def number_of(device: torch.device) -> int:
     if device.type not in ("cpu", "cuda"):
         raise NotImplementedError(f"lossfold: tensors must be on the CPU or a CUDA device, not on {device}")
@@ -70,9 +74,12 @@ def launcher_for(
     wanted: tuple[int, ...] = (),
     takes_upstream: bool = False,
     by: tuple[int, ...] = (),
+    written: tuple[str, ...] = (),
 ) -> Launcher:
     elements, result, number = tuple(map(element_name, types)), element_name(dtype), number_of(device)
-    plan = plans.make_plan(recipe, elements, result, number, wanted, takes_upstream=takes_upstream, by=by)
+    plan = plans.make_plan(
+        recipe, elements, result, number, wanted, takes_upstream=takes_upstream, by=by, written=written
+    )
     return Launcher(plan, device, dtype)
 
 
@@ -128,11 +135,13 @@ def evaluate(
     """Returns the value and the `wanted` gradients. Given an `upstream` gradient, the value is None.
 
     With `by`, the value is the partial derivative by those one or two arrays. `gradients` are the tensors
-    to write to, which are otherwise allocated.
+    to write to, which may have other types than their operands. They are otherwise allocated.
     """
     types = tuple([None if type(array) is float else array.dtype for array in arrays])
     device = next(array for array in arrays if type(array) is not float).device
-    launcher = launcher_for(recipe, types, dtype, device, wanted, upstream is not None, by)
+    launcher = launcher_for(
+        recipe, types, dtype, device, wanted, upstream is not None, by, elements_of(gradients)
+    )
     if gradients is None:
         gradients = tuple([torch.empty_like(arrays[position]) for position in wanted])
     try:

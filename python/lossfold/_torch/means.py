@@ -16,18 +16,23 @@ def widened(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def divisor_call(recipe: Recipe, arrays: Arrays) -> tuple[Recipe, Arrays]:
-    """The call that sums the weights which a mean divides by."""
+def has_label_weights(recipe: Recipe) -> bool:
+    """Whether a mean divides by the class weights at the labels. Those are its last two operands."""
+    return recipe.functor.kinds[-2:] == (CLASS_WEIGHTS, LABEL)
+
+
+def divisor_call(recipe: Recipe, arrays: Arrays, of_labels: Tensor | None = None) -> tuple[Recipe, Arrays]:
+    """The call that sums the weights which a mean divides by. `of_labels` may give the labels' weights."""
     kinds = recipe.functor.kinds
     target = arrays[len(kinds) - 1]
     weight = arrays[len(kinds)] if recipe.weighted else None
     mask = arrays[-1] if recipe.masked else None
     if recipe.ignore_index is not None:
         mask = both(mask, target.long() != recipe.ignore_index)
-    if kinds[-2:] == (CLASS_WEIGHTS, LABEL):
-        # Where a label is out of range the loss is NaN anyway.
-        class_weights = arrays[len(kinds) - 2].reshape(-1)
-        of_labels = class_weights[target.long().clamp(0, class_weights.shape[0] - 1)]
+    if has_label_weights(recipe):
+        if of_labels is None:  # Where a label is out of range the loss is NaN anyway.
+            class_weights = arrays[len(kinds) - 2].reshape(-1)
+            of_labels = class_weights[target.long().clamp(0, class_weights.shape[0] - 1)]
         weight = of_labels if weight is None else of_labels * weight
 
     if not recipe.ignore_nan or not isinstance(target, Tensor):

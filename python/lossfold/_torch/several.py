@@ -31,11 +31,19 @@ def _launcher(
     device: torch.device,
     wanted: tuple[int, ...],
     differentiated: int,
+    written: Elements,
 ) -> launch.Launcher:
     of_means = results.element_of_means(recipe, elements)
     names, number = tuple(map(launch.element_name, types)), launch.number_of(device)
     plan = plans.make_plan(
-        recipe, names, of_means, number, wanted, results=elements, differentiated=differentiated
+        recipe,
+        names,
+        of_means,
+        number,
+        wanted,
+        results=elements,
+        differentiated=differentiated,
+        written=written,
     )
     return launch.Launcher(plan, device, getattr(torch, of_means))
 
@@ -53,7 +61,8 @@ def evaluate(
     The means may share a storage. `gradients` are the tensors to write to, which are otherwise allocated.
     """
     types = tuple([None if type(array) is float else array.dtype for array in arrays])
-    launcher = _launcher(recipe, types, elements, launch.tensors_of(arrays)[0].device, wanted, differentiated)
+    device, written = launch.tensors_of(arrays)[0].device, launch.elements_of(gradients)
+    launcher = _launcher(recipe, types, elements, device, wanted, differentiated, written)
     if gradients is None:
         gradients = tuple([torch.empty_like(arrays[position]) for position in wanted])
     reduced = launcher.result_shape(arrays)
@@ -103,19 +112,25 @@ def _factors(
     return [factor(upstream, recipe.reductions[result]) for result, upstream in upstreams.items()]
 
 
+def gradient_call(
+    recipe: Recipe, arrays: Arrays, wanted: tuple[int, ...], upstreams: dict[int, Tensor]
+) -> tuple[Recipe, Arrays, tuple[int, ...], Tensor]:
+    """The same four for a call of one result, whose gradients are those that the `upstreams` give."""
+    if len(upstreams) == 1:
+        ((result, upstream),) = upstreams.items()
+        return results.of_one(recipe, result), arrays, wanted, upstream
+    total = results.weighted_sum(recipe, tuple(upstreams))
+    upstream = launch.tensors_of(arrays)[0].new_ones((), dtype=getattr(torch, total.functor.result))
+    arrays = (*_factors(recipe, arrays, upstreams, upstream.dtype), *arrays)
+    return total, arrays, tuple([len(upstreams) + position for position in wanted]), upstream
+
+
 def gradients_of(
     recipe: Recipe, arrays: Arrays, wanted: tuple[int, ...], upstreams: dict[int, Tensor]
 ) -> list[Tensor]:
     """The `wanted` gradients from one pass, given the upstream gradients of some results, by position."""
-    if len(upstreams) == 1:
-        ((result, upstream),) = upstreams.items()
-        total, positions = results.of_one(recipe, result), list(wanted)
-    else:
-        total = results.weighted_sum(recipe, tuple(upstreams))
-        upstream = launch.tensors_of(arrays)[0].new_ones((), dtype=getattr(torch, total.functor.result))
-        arrays = (*_factors(recipe, arrays, upstreams, upstream.dtype), *arrays)
-        positions = [len(upstreams) + position for position in wanted]
-    found: list[Tensor] = ops.gradients(upstream, positions, *ops.packed(total, arrays, upstream.dtype))
+    total, arrays, wanted, upstream = gradient_call(recipe, arrays, wanted, upstreams)
+    found: list[Tensor] = ops.gradients(upstream, list(wanted), *ops.packed(total, arrays, upstream.dtype))
     return found
 
 

@@ -1,19 +1,15 @@
 """Calls whose operands are DTensors, sharded over ranks."""
 
 import math
-import sys
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._arrays.head import is_dtensor
 from .._compile.call import MEAN, Recipe
 from . import fused, means, transforms
 from .launch import Arrays
-
-
-def is_dtensor(array: object) -> bool:
-    return "torch.distributed.tensor" in sys.modules and isinstance(array, torch.distributed.tensor.DTensor)
 
 
 def on_shards(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:

@@ -35,13 +35,14 @@ def _launcher(
     device: torch.device,
     wanted: tuple[int, ...],
     used: tuple[int, ...],
+    written: tuple[str, ...],
 ) -> tuple[_C.Plan, torch.dtype]:
     """The plan of step 3 if any results are `used`, else of steps 1 and 2; and its compute type."""
     elements = (*map(launch.element_name, types), "int64")
     real = "float64" if types_of(recipe, elements, launch.element_name(dtype)).in_double else "float32"
     shard = ShardTypes(wanted, used)
     plan = plans.make_plan(
-        recipe, elements, real, launch.number_of(device), wanted if used else (), shard=shard
+        recipe, elements, real, launch.number_of(device), wanted if used else (), shard=shard, written=written
     )
     return plan, getattr(torch, real)
 
@@ -56,10 +57,13 @@ class _Step:
         dtype: torch.dtype,
         wanted: Sequence[int],
         used: Sequence[int] = (),
+        written: tuple[str, ...] = (),
     ) -> None:
         types = tuple([array.dtype if isinstance(array, Tensor) else None for array in arrays])
         self._device = launch.tensors_of(arrays)[0].device
-        self._plan, self.dtype = _launcher(recipe, types, dtype, self._device, tuple(wanted), tuple(used))
+        self._plan, self.dtype = _launcher(
+            recipe, types, dtype, self._device, tuple(wanted), tuple(used), written
+        )
         self.shape = ops.element_shape(recipe, arrays)
         self._recipe, self._wanted = recipe, wanted
 
@@ -145,7 +149,7 @@ def gradients_of_rows(
         gradients: The tensors to write to, which are otherwise allocated.
     """
     used = sorted(upstreams)
-    step = _Step(recipe, arrays, dtype, wanted, used)
+    step = _Step(recipe, arrays, dtype, wanted, used, launch.elements_of(gradients))
     planes = torch.stack([upstreams[each].expand(step.shape) for each in used]).to(step.dtype).contiguous()
     gradients = [torch.empty_like(arrays[each]) for each in wanted] if gradients is None else gradients
     step.run(arrays, bounds, records[None], None, planes, gradients)
@@ -308,6 +312,21 @@ def _class_count(recipe: Recipe, arrays: Arrays, wanted: Sequence[int]) -> int:
     return count
 
 
+def weighted(values: Sequence[Tensor], kept: Tensor, weight: Any) -> list[Tensor]:
+    """Each row's results and then its weight in a mean, times `weight`. A dropped row's are always zero."""
+    factor = torch.as_tensor(weight, device=kept.device, dtype=kept.dtype)
+    factor = factor.where((kept != 0) | factor.isfinite(), 0)
+    return [each.where((factor != 0) | each.isfinite(), 0) * factor for each in (*values, kept)]
+
+
+def weights_of_labels(class_weights: Tensor, labels: Tensor, classes: Group) -> Tensor:
+    """Each label's class weight, whichever rank has it. Only this rank's have a gradient."""
+    count = class_weights.numel()
+    local = labels.long() - bounds_of(count, labels, classes)[0]
+    own = torch.nn.functional.pad(class_weights.reshape(-1), (1, 1))[local.clamp(-1, count) + 1]
+    return means.sum_over_ranks(own.detach(), classes) + (own - own.detach())
+
+
 def reduce(call: Call, dtypes: Sequence[torch.dtype]) -> tuple[Tensor, ...]:
     """The call's results, with those types. Each rank gets them whole, and its own arrays' gradients."""
     recipe, arrays, group, classes = call
@@ -323,10 +342,7 @@ def reduce(call: Call, dtypes: Sequence[torch.dtype]) -> tuple[Tensor, ...]:
 
     *values, kept = [each.expand(shape) for each in each_row]
     if weight is not None:
-        # A dropped row adds nothing, whatever its loss or its weight is.
-        factor = torch.as_tensor(weight, device=kept.device, dtype=kept.dtype)
-        factor = factor.where((kept != 0) | factor.isfinite(), 0)
-        *values, kept = [each.where((factor != 0) | each.isfinite(), 0) * factor for each in (*values, kept)]
+        *values, kept = weighted(values, kept, weight)
 
     def total(each: Tensor) -> Tensor:
         return each.sum(recipe.dims or None, recipe.keepdim, dtype=torch.float64)

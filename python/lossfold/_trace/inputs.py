@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._arrays import array_like
+from .._arrays.head import Head
 from .._arrays.linear import Linear
 from .._arrays.views import shape_of as shape_of
 from .._arrays.views import view_of
@@ -62,7 +63,7 @@ def element_name(dtype: Any) -> str:
 
 
 def is_array(given: Any) -> bool:
-    return isinstance(given, (*_TENSORS, Linear)) or array_like.is_array(given)
+    return isinstance(given, (*_TENSORS, Linear, Head)) or array_like.is_array(given)
 
 
 _OF_TENSORS: dict[Any, tuple[Kind, Kind]] = {}
@@ -88,6 +89,8 @@ def kind_of(given: Any) -> Kind:
             if own is None
             else Kind(NUMPY_NUMBER, own)
         )
+    if isinstance(given, Head):
+        return _OF_TENSORS[given.dtype][1]
     if isinstance(given, Linear):
         offsets = [] if given.offset is None or isinstance(given.offset, Real) else [given.offset]
         parts = [kind_of(part) for part in (given.matrix, given.coefficients, *offsets)]
@@ -142,6 +145,7 @@ def is_in_forward_mode() -> bool:
 
 def _first_array(given: Sequence[Any]) -> Any:
     """The first array on a GPU, or else the first array: a 0-d CPU tensor may join tensors on a GPU."""
+    given = [each.hidden if isinstance(each, Head) else each for each in given]
     arrays = [each for each in given if not isinstance(each, Real) and is_array(each)]
     return next((each for each in arrays if getattr(each, "is_cuda", False)), arrays[0] if arrays else None)
 

@@ -7,7 +7,8 @@
 
 namespace lossfold::detail {
 
-//! `to = from`, element by element. The options below apply only to real types.
+//! `to = from`, element by element. The options below apply only to real types, and a factor of 0
+//! cancels NaN.
 struct matrix_copy {
   any_matrix to;
   any_matrix from = {};                //!< Where it is smaller than `to`, it is padded with `filler`.
@@ -32,7 +33,8 @@ struct copy_reals {
     if (copy.row_factors != nullptr) factor *= copy.row_factors[row];
     if (copy.from.data == copy.to.data && factor == 1) return;
 
-    values<T, run_length> items = load(copy.from, row, column) * factor;
+    values<T, run_length> items{};
+    if (!is_zero(factor)) items = load(copy.from, row, column) * factor;
     if (copy.adds) items = items + load(copy.to, row, column);
     store(items, row, column);
   }

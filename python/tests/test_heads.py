@@ -1,22 +1,23 @@
-"""linear_loss gives what the layer and then the loss give."""
+"""A loss of `linear` gives what the layer and then the loss give."""
 
 import lossfold
 import pytest
 import torch
 import torch.nn.functional as F
-from lossfold._torch import linear_sweep
-from reference import assert_close, assert_matches
+from lossfold._torch import head_driver
+from reference import assert_close, assert_matches, counts
+from torch.utils.checkpoint import checkpoint
 from traced import policy, policy_formula
 
 
-def layer(device, dtype=torch.float32, rows=(3, 7)):
-    shapes = [(*rows, 16), (40, 16), (40,)]
+def layer(device, dtype=torch.float32, rows=(3, 7), classes=43):
+    shapes = [(*rows, 16), (classes, 16), (classes,)]
     return [(torch.randn(shape) / 2).to(device, dtype).requires_grad_() for shape in shapes]
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 def test_cross_entropy(device, reduction):
-    labels, classes = torch.randint(40, (3, 7), device=device), torch.rand(40, device=device)
+    labels, classes = torch.randint(43, (3, 7), device=device), torch.rand(43, device=device)
     labels[1, 2:] = -100
     assert_matches(
         lambda h, w, b: lossfold.linear_loss(
@@ -28,7 +29,7 @@ def test_cross_entropy(device, reduction):
 
 
 def test_traced_loss_over_some_axes(device):
-    action, advantage = torch.randint(40, (3, 7), device=device), torch.randn(3, 1, device=device)
+    action, advantage = torch.randint(43, (3, 7), device=device), torch.randn(3, 1, device=device)
     hidden, weight, _ = layer(device)
     assert_matches(
         lambda h, w: lossfold.linear_loss(policy, h, w, action, advantage, dim=1, chunk_size=5),
@@ -56,7 +57,7 @@ def test_weights_gradient_is_summed_in_float32(device, autocast):
 
 def test_second_backward_pass_and_no_rows(device):
     hidden, weight, _ = layer(device)
-    labels = torch.randint(40, (3, 7), device=device)
+    labels = torch.randint(43, (3, 7), device=device)
     loss = 3 * lossfold.linear_loss(lossfold.cross_entropy, hidden, weight, labels)
     first, second = (torch.autograd.grad(loss, weight, retain_graph=True)[0] for _ in range(2))
     assert_close(second, first.double())
@@ -67,13 +68,22 @@ def test_second_backward_pass_and_no_rows(device):
 
 def test_what_is_unsupported_raises():
     hidden, weight, _ = layer("cpu")
-    labels, logits = torch.randint(40, (3, 7)), torch.zeros(3, 7, 40, requires_grad=True)
-    with pytest.raises(TypeError, match="row loss"):
-        lossfold.linear_loss(lossfold.poisson_nll_loss, hidden, weight, logits)
+    labels, logits = torch.randint(43, (3, 7)), torch.zeros(3, 7, 43, requires_grad=True)
+    head = lossfold.linear(hidden, weight)
+    with pytest.raises(ValueError, match="along its last axis"):
+        lossfold.entropy(head, axis=1)
+    with pytest.raises(TypeError, match="cannot be a weight, a mask, or a target"):
+        lossfold.mse_loss(logits, head, ignore_nan=True)
+    with pytest.raises(TypeError, match="never stored"):
+        head[:, :-1]
+    with pytest.raises(TypeError, match="backward"):
+        lossfold.entropy.value_and_grad(head)
+    with pytest.raises(TypeError, match="bias or an offset"):
+        lossfold.linear(hidden, weight, weight[:, 0], bias=weight[:, 0])
     with pytest.raises(ValueError, match="must have shapes"):
         lossfold.linear_loss(lossfold.cross_entropy, hidden, weight.T, labels)
     with pytest.raises(TypeError, match="weight must be a tensor of 16 to 64-bit floats, not Linear"):
-        lossfold.linear_loss(lossfold.cross_entropy, hidden, torch.nn.Linear(16, 40), labels)
+        lossfold.linear_loss(lossfold.cross_entropy, hidden, torch.nn.Linear(16, 43), labels)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         torch.autograd.grad(
             lossfold.linear_loss(lossfold.cross_entropy, hidden, weight, labels), weight, create_graph=True
@@ -84,16 +94,19 @@ def test_what_is_unsupported_raises():
 
 @pytest.fixture(params=["own", "16-bit"])
 def products(request, device, monkeypatch):
-    """The CPU can also round the products' operands as a GPU does."""
+    """The CPU can also round and pad the products' operands as a GPU does."""
     if request.param == "own":
         return
     if device == "cuda":
         pytest.skip("those are a GPU's own products")
-    multiply = linear_sweep._multiply
-    monkeypatch.setattr(linear_sweep, "_operand_type", lambda product, *_: product)
-    monkeypatch.setattr(
-        linear_sweep, "_multiply", lambda result, a, b, **how: multiply(result, a.float(), b.float(), **how)
-    )
+    multiply = head_driver._multiply
+    monkeypatch.setattr(head_driver, "_operand_type", lambda product, _: product)
+    monkeypatch.setattr(head_driver, "_alignment", lambda _: 8)
+
+    def in_float(result, a, b, adds):
+        multiply(result, a.float(), b.float(), adds)
+
+    monkeypatch.setattr(head_driver, "_multiply", in_float)
 
 
 def relative_error(actual, expected):
@@ -150,7 +163,7 @@ def test_small_float16_gradients(device, products, reduction, autocast, scale):
 def test_padding_reaches_no_gradient(device, products, dtype, how):
     hidden, weight, bias = inputs = layer(device, dtype, rows=(5,))
     keep = torch.tensor([1, 0, 0, 1, 0], dtype=torch.bool, device=device)
-    padding = -100 if how == "ignored" else 40
+    padding = -100 if how == "ignored" else 43
     labels = torch.tensor([3, padding, padding, 7, padding], device=device)
     with torch.no_grad():
         hidden[1], hidden[2, 0] = torch.nan, torch.inf
@@ -191,7 +204,7 @@ def test_every_tensor_gets_its_gradient(device, reduction):
         each = (target.exp() * (target - student)).sum(-1) * weights
         return each if reduction == "none" else each.sum() / weights.expand(3, 7).sum()
 
-    others = [torch.randn(3, 7, 40), torch.tensor(1.5), torch.rand(3, 1)]
+    others = [torch.randn(3, 7, 43), torch.tensor(1.5), torch.rand(3, 1)]
     assert_matches(
         lambda h, w, teacher, temperature, weights: lossfold.linear_loss(
             lossfold.forward_kl,
@@ -207,7 +220,7 @@ def test_every_tensor_gets_its_gradient(device, reduction):
         [*layer(device)[:2], *(each.to(device).requires_grad_() for each in others)],
     )
 
-    labels = torch.randint(40, (3, 7), device=device)
+    labels = torch.randint(43, (3, 7), device=device)
 
     def weighted(h, w, classes):
         each = F.cross_entropy((h @ w.T).mT, labels, reduction="none") * classes[labels]
@@ -218,12 +231,203 @@ def test_every_tensor_gets_its_gradient(device, reduction):
             lossfold.cross_entropy, h, w, labels, classes, reduction=reduction, chunk_size=4
         ),
         weighted,
-        [*(each.detach() for each in layer(device)[:2]), torch.rand(40, device=device).requires_grad_()],
+        [*(each.detach() for each in layer(device)[:2]), torch.rand(43, device=device).requires_grad_()],
     )
 
 
+@pytest.fixture
+def product_count(monkeypatch):
+    """Takes a step, and gives its multiplications as a number of products over all 21 rows of `layer`."""
+    multiply, sizes = head_driver._multiply, []
+
+    def counting(result, a, b, adds):
+        sizes.append(result.numel() * a.shape[1])
+        multiply(result, a, b, adds)
+
+    def count(step):
+        sizes.clear()
+        step()
+        return sum(sizes) / (21 * 16 * 48)
+
+    monkeypatch.setattr(head_driver, "_multiply", counting)
+    return count
+
+
+def test_no_product_is_wasted(device, product_count):
+    hidden, weight, _ = layer(device, classes=48)
+    labels, upstream = torch.randint(48, (3, 7), device=device), torch.rand(3, 7, device=device) + 1
+    padded = labels.where(torch.arange(3, device=device)[:, None] > 0, -100)
+
+    def step(weight, labels, reduce=lambda loss: loss, **keywords):
+        logits = lossfold.linear(hidden, weight)
+        return product_count(lambda: reduce(lossfold.log_probability(logits, labels, **keywords)).backward())
+
+    assert step(weight, labels) == 3
+    assert step(weight, padded) == 2
+    assert step(weight.detach(), labels) == 2
+    assert step(weight.detach(), labels, lambda each: (each * upstream).sum(), reduction="none") == 2
+    assert step(weight.detach(), labels, lambda each: each @ upstream[:, 0], dim=1) == 2
+    assert (
+        step(weight, labels, lambda each: each[0].sum(), reduction="none") == 2
+    )  # All rows, and 3 of a third.
+    with torch.no_grad():
+        assert product_count(lambda: lossfold.log_probability(lossfold.linear(hidden, weight), labels)) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_each_rows_upstream_with_a_frozen_weight(device, products, dtype):
+    hidden, weight, _ = layer(device, dtype, rows=(6,))
+    labels = torch.tensor([1, -100, 42, 0, 43, 7], device=device)
+    upstream = torch.tensor([2, 1, -1e-12, 0, 0, 3], device=device)
+    each = lossfold.log_probability(lossfold.linear(hidden, weight.detach()), labels, reduction="none")
+    exact = hidden.detach().double().requires_grad_()
+    expected = -F.cross_entropy(exact @ weight.double().T, labels.where(labels < 43, 0), reduction="none")
+    (ours,), (theirs,) = (
+        torch.autograd.grad(each, hidden, upstream),
+        torch.autograd.grad(expected, exact, upstream),
+    )
+    assert not ours[[1, 3, 4]].any()
+    for row in (0, 2, 5):
+        assert relative_error(ours[row], theirs[row]) < (1e-6 if dtype == torch.float32 else 2**-7)
+
+
+@pytest.mark.parametrize("learns", [False, True])
+def test_a_teachers_head(device, learns):
+    keep = torch.rand(3, 7, device=device) < 0.6
+
+    def kl(h, w, b, teacher_h, teacher_w):
+        log_q, log_p = F.linear(h, w, b).log_softmax(-1), F.linear(teacher_h, teacher_w).log_softmax(-1)
+        return (log_p.exp() * (log_p - log_q)).sum(-1)[keep].mean()
+
+    teacher = [torch.randn(shape, device=device, requires_grad=learns) for shape in [(3, 7, 5), (43, 5)]]
+    assert_matches(
+        lambda h, w, b, *own: lossfold.forward_kl(
+            lossfold.linear(h, w, b), lossfold.linear(*own, chunk_size=5), mask=keep
+        ),
+        kl,
+        [*layer(device), *teacher],
+    )
+
+
+@pytest.mark.parametrize(
+    ("reduction", "dim"),
+    [("mean", None), ("none", None), ("sum", -1), ("mean", (0, 2)), ("mean", (0, 1)), ("sum", 1)],
+)
+def test_elementwise_loss(device, reduction, dim):
+    """With a number for each class that has a gradient, a NumPy target, and a mask that drops whole rows."""
+    y, keep = counts(3, 7, 43, device=device), torch.rand(3, 7, 43, device=device) < 0.8
+    keep[1, 2] = False
+    target = y.numpy() if device == "cpu" else y
+
+    def theirs(h, w, b, weights):
+        z = F.linear(h, w, b)
+        each = (z.exp() - y * z) * keep * weights
+        if reduction == "none":
+            return each
+        total = each.sum(dim, keepdim=True)
+        return total if reduction == "sum" else total / (keep * weights).sum(dim, keepdim=True)
+
+    keywords = {"reduction": reduction, "dim": dim, "keepdim": reduction != "none", "mask": keep}
+    assert_matches(
+        lambda h, w, b, weights: lossfold.poisson_nll_loss(
+            lossfold.linear(h, w, b, chunk_size=8), target, weight=weights, **keywords
+        ),
+        theirs,
+        [*layer(device), (torch.rand(43, device=device) + 0.5).requires_grad_(dim != (0, 1))],
+    )
+
+
+def scored_formula(z, label):
+    log_p = z.log_softmax(-1)
+    chosen = log_p.gather(-1, label[..., None])[..., 0]
+    return -chosen, -(log_p.exp() * log_p).sum(-1), chosen > -3.5
+
+
+scored = lossfold.row_loss(scored_formula, per_row="label")
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_several_results(device, product_count, compiled):
+    hidden, weight, _ = inputs = layer(device, classes=48)
+    labels, keep = (
+        torch.randint(48, (3, 7), device=device),
+        torch.arange(21, device=device).view(3, 7) % 3 > 0,
+    )
+
+    def step(hidden, weight):
+        return scored(lossfold.linear(hidden, weight), labels, mask=keep, reduction=("mean", "none", "sum"))
+
+    step = torch.compile(step, fullgraph=True, backend="aot_eager") if compiled else step
+    exact = [each.detach().double().requires_grad_() for each in inputs[:2]]
+    each = scored_formula(F.linear(*exact), labels)
+    expected = each[0][keep].mean(), each[1] * keep, each[2][keep].sum()
+    found = step(hidden, weight)
+    assert_close(found[0], expected[0])
+    assert_close(found[1], expected[1])
+    assert found[2].dtype == torch.int64
+    assert found[2] == expected[2]
+
+    for total in (
+        lambda both: both[0],
+        lambda both: both[1][1].sum(),
+        lambda both: both[0] - both[1].sum() / 7,
+    ):
+        ours = torch.autograd.grad(total(step(hidden, weight)), (hidden, weight))
+        for actual, theirs in zip(
+            ours, torch.autograd.grad(total(expected), exact, retain_graph=True), strict=True
+        ):
+            assert_close(actual, theirs)
+    assert product_count(lambda: step(hidden, weight)[0].backward()) == 2  # Three, of two thirds of the rows.
+
+
+@pytest.mark.parametrize("how", ["plain", "reentrant", "checkpoint", "compiled", "dynamic"])
+def test_tied_weights(device, how):
+    tokens, labels = torch.randint(43, (2, 3, 7), device=device)
+    labels[0, :3] = -100
+
+    def ours(weight):
+        return lossfold.log_probability(lossfold.linear(weight[tokens].tanh()[:, :-1], weight), labels[:, 1:])
+
+    def theirs(weight):
+        return -F.cross_entropy(F.linear(weight[tokens].tanh()[:, :-1], weight).mT, labels[:, 1:])
+
+    steps = {
+        "plain": ours,
+        "reentrant": lambda weight: checkpoint(ours, weight, use_reentrant=True),
+        "checkpoint": lambda weight: checkpoint(ours, weight, use_reentrant=False),
+        "compiled": torch.compile(ours, fullgraph=True),
+        "dynamic": torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager"),
+    }
+    weight = layer(device)[1]
+    exact = weight.detach().double().requires_grad_()
+    for each in (steps[how](weight), theirs(exact)):
+        (3 * each).backward()
+    assert_close(weight.grad, exact.grad)
+
+
+def test_a_captured_step_sees_the_labels_of_each_replay(cuda):
+    hidden, weight, _ = layer(cuda, torch.bfloat16)
+    labels = torch.randint(43, (3, 7), device=cuda)
+
+    def step():
+        loss = lossfold.log_probability(lossfold.linear(hidden, weight, chunk_size=8), labels)
+        return loss, *torch.autograd.grad(loss, (hidden, weight))
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+        with torch.cuda.graph(graph, stream=stream):
+            captured = step()
+        labels[1] = -100
+        hidden.data[1] = torch.nan
+        graph.replay()
+        for actual, expected in zip(captured, step(), strict=True):
+            assert_close(actual, expected)
+
+
 def test_exported_graph_has_gradients(device):
-    labels = torch.randint(40, (3, 7), device=device)
+    labels = torch.randint(43, (3, 7), device=device)
 
     class Head(torch.nn.Module):
         def forward(self, hidden, weight):
