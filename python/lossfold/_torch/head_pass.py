@@ -62,7 +62,7 @@ def _evaluate_with_ranks(
 ) -> Sequence[Tensor]:
     """`_evaluate` for classes that are split among ranks. Those kernels take no weight."""
     recipe, arity = call.recipe, len(call.recipe.functor.kinds)
-    weight = arrays[arity] if recipe.weighted else None
+    weight: Any = arrays[arity] if recipe.weighted else None
     wanted = [each for each in gradients if each < arity]
     of_rows = recipe.unreduced().replace(weighted=False, reductions=())
     dtype = torch.float32 if recipe.reductions else getattr(torch, call.elements[0])
@@ -104,7 +104,7 @@ def _run(call: HeadCall, wanted: list[int], used: list[int], upstreams: list[Ten
 
     evaluate, chunk, group = _evaluate, call.chunk, None
     if call.class_group is not None:
-        group = torch.distributed.distributed_c10d._resolve_process_group(call.class_group)  # type: ignore[arg-type]
+        group = torch.distributed.distributed_c10d._resolve_process_group(call.class_group)  # type: ignore[arg-type, attr-defined]
         weight = call.arrays[arity]
         bounds = split_classes.bounds_of(weight.shape[0], weight, group)
         evaluate, chunk = (
