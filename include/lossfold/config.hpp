@@ -109,6 +109,13 @@ namespace stl = std;
 #define LOSSFOLD_INLINE_CALLS
 #endif
 
+// Marks a lambda that holds a row's sweeps. Unless it is inlined, its duals' flags are not constants.
+#if defined(__GNUC__) && !defined(__CUDACC__) && defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
+#define LOSSFOLD_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define LOSSFOLD_INLINE_LAMBDA
+#endif
+
 // For host code that checks and plans a call. Inlining it at each use would add seconds to each file's build.
 // `LOSSFOLD_SELDOM_RUN` also optimizes for size, which compiles faster. Call such a function only in a rare
 // branch, since the compiler takes all code that must reach it to be cold too, even the user's.

@@ -43,6 +43,8 @@ const block_converter<T>& converter_of() {
 }
 
 inline double any_pointer::operator[](index_t offset) const {
+  if (format == own_format<float>) return static_cast<const float*>(data)[offset];
+  if (format == own_format<double>) return static_cast<const double*>(data)[offset];
   double item = 0;
   converter_of<double>().load(*this, offset, 0, 1, &item);
   return item;

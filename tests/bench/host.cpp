@@ -135,11 +135,13 @@ float hessian(const double* x, const double* parameters, double* derivatives, in
   return static_cast<float>(lf::mean(lf::host_executor{threads}, peak_nll{}, lf::view(x, size), request));
 }
 
+//! With several `pixels`, the classes lie along a strided axis, as in segmentation.
 float cross_entropy(const float* logits, const std::int64_t* labels, float* gradient, index_t rows,
-                    int threads, index_t classes) {
-  return lf::mean(lf::host_executor{threads}, lf::rows(lf::cross_entropy{}),
-                  lf::with_grad(lf::view(logits, {rows, classes}), lf::view(gradient, {rows, classes})),
-                  lf::per_row(lf::view(labels, rows)));
+                    int threads, index_t classes, index_t pixels) {
+  return lf::mean(
+      lf::host_executor{threads}, lf::rows(lf::cross_entropy{}, 1),
+      lf::with_grad(lf::view(logits, {rows, classes, pixels}), lf::view(gradient, {rows, classes, pixels})),
+      lf::per_row(lf::view(labels, {rows, pixels})));
 }
 
 //! `exp(-distance^2)` between all pairs of 3-D points, times `v`.

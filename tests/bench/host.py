@@ -192,15 +192,30 @@ def regression(library: ctypes.CDLL) -> None:
 
 
 def cross_entropy(library: ctypes.CDLL) -> None:
-    for shape in (2048, 32000), (65536, 1000), (1 << 21, 10):
-        x, labels, dx = 2 * torch.randn(shape), torch.randint(shape[1], shape[:1]), torch.empty(shape)
-        ours = partial(native(library, "cross_entropy", x, labels, dx), ctypes.c_int64(shape[1]))
+    short = (1 << 21, 30), (1 << 21, 16), (1 << 21, 10), (1 << 21, 2), (128, 10, 1 << 14)
+    for shape in (2048, 32000), (65536, 1000), *short:
+        x, dx = 2 * torch.randn(shape), torch.empty(shape)
+        labels = torch.randint(shape[1], (shape[0], *shape[2:]))
+        extents = map(ctypes.c_int64, (shape[1], math.prod(shape[2:])))
+        ours = partial(native(library, "cross_entropy", x, labels, dx), *extents)
         calls: dict[str, Callable[[], object]] = {
             "lossfold": ours,
             "eager": partial(torch_step, F.cross_entropy, [0], (x, labels)),
         }
         error = abs(ours() / float(F.cross_entropy(x.double(), labels)) - 1)
         report(f"cross-entropy with gradient, {shape}", calls, error, {"eager": 2})
+
+
+def from_python(_: ctypes.CDLL) -> None:
+    """Needs the Python package."""
+    ours = import_module("lossfold").cross_entropy
+    x, labels = 2 * torch.randn(1 << 21, 10), torch.randint(10, (1 << 21,))
+    calls: dict[str, Callable[[], object]] = {
+        "lossfold": partial(torch_step, ours, [0], (x, labels)),
+        "eager": partial(torch_step, F.cross_entropy, [0], (x, labels)),
+    }
+    error = abs(float(ours(x, labels)) / float(F.cross_entropy(x.double(), labels)) - 1)
+    report(f"cross-entropy with gradient from Python, {tuple(x.shape)}", calls, error, {"eager": 2})
 
 
 def product(library: ctypes.CDLL) -> None:
@@ -227,7 +242,16 @@ def main() -> None:
     parser.add_argument("library", help="the path of liblossfold_host_bench.so")
     groups = {
         group.__name__: group
-        for group in (losses, awkward_inputs, counts, hessian, regression, cross_entropy, product)
+        for group in (
+            losses,
+            awkward_inputs,
+            counts,
+            hessian,
+            regression,
+            cross_entropy,
+            from_python,
+            product,
+        )
     }
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups), help="the groups to run")
     arguments = parser.parse_args()

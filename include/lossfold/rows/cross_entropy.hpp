@@ -123,9 +123,10 @@ class cross_entropy {
                              [[maybe_unused]] const Cap& cap, const ZLoss& z_loss, const Logits& logits,
                              const Weights& class_weights, const Target& target) {
     if constexpr (HasOptions) {
-      return detail::with_final_logits(logits, scale, cap, [&](const auto& final_logits) {
-        return of_final(smoothing, z_loss, final_logits, class_weights, target);
-      });
+      return detail::with_final_logits(
+          logits, scale, cap, [&](const auto& final_logits) LOSSFOLD_INLINE_LAMBDA {
+            return of_final(smoothing, z_loss, final_logits, class_weights, target);
+          });
     } else {
       return of_final(smoothing, z_loss, logits, class_weights, target);
     }

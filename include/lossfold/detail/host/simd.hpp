@@ -54,6 +54,15 @@
 #define LOSSFOLD_END_FUNCTOR_LOOPS
 #endif
 
+// Each precedes a loop over whole vectors, which is to take one in each step: a wider step would leave a
+// short row to scalar code. The second is for a loop of constant length.
+#if defined(__clang__)
+#define LOSSFOLD_PADDED_LOOP LOSSFOLD_FUNCTOR_LOOP _Pragma("clang loop interleave_count(1) unroll(disable)")
+#else
+#define LOSSFOLD_PADDED_LOOP LOSSFOLD_FUNCTOR_LOOP
+#endif
+#define LOSSFOLD_ONE_SPAN_LOOP LOSSFOLD_PADDED_LOOP LOSSFOLD_SPAN_LOOP
+
 namespace lossfold::detail {
 
 //! Prefetches a cache line. Any address is safe.

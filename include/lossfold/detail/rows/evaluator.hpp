@@ -133,7 +133,7 @@ struct row_run<F, Call, Job, Divides, indices<Is...>> {
       return number(0);
     } else {
       using results = rebind_t<returned<Context>, number>;
-      const auto result = user::call(of_row, argument<Is, constant<Context>>(run, sources)...);
+      auto result = user::call(of_row, argument<Is, constant<Context>>(run, sources)...);
       if constexpr (labels<Context>::may_cut) {
         return labels<Context>::nan_if_cut(static_cast<results>(result),
                                            argument<Is, constant<Context>>(run, sources)...);
@@ -236,11 +236,11 @@ struct row_evaluator {
     using context = typename run::template context<Access>;
     typename context::tape tape{};
     context first(row, tape, false);
-    const auto result = run::result(f, first, sources);
+    auto result = run::result(f, first, sources);
     if constexpr (!run::differentiates) {
       return {observed_by<observer>(result, 0)};
     } else {
-      const typename run::number share = share_of<Rule>(result, 0, sources);
+      typename run::number share = share_of<Rule>(result, 0, sources);
       const T factor = derivative_factor<T, (Call::scaled ? Call::arity : -1)>(reducer, sources);
       channels<value_type, T, number_variables> found{};
       found.value = primal(result);

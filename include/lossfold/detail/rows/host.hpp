@@ -1,227 +1,102 @@
-//! Runs a pass over rows on the CPU. A sweep cuts a row into blocks, and runs a few plain loops over each,
-//! which the compiler vectorizes. Threads take whole rows, or chunks of rows that are few and long.
+//! Runs a pass over rows on the CPU. Threads take whole rows, or chunks of rows that are few and long.
+//!
+//! The sweep of a short row is a chain of instructions that each wait for the last, which leaves a CPU mostly
+//! idle. So a row's first sweep waits for those of the next rows, and all are taken together. A functor
+//! cannot be suspended, so the next row runs inside the call that waits, and the rows then finish in reverse
+//! order.
 #pragma once
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
-#include <lossfold/detail/host/block.hpp>
 #include <lossfold/detail/host/context.hpp>
-#include <lossfold/detail/host/parallel.hpp>
 #include <lossfold/detail/rows/host_gather.hpp>
-#include <lossfold/detail/rows/pass.hpp>
-#include <lossfold/detail/rows/pass_data.hpp>
-#include <lossfold/detail/rows/reducers.hpp>
+#include <lossfold/detail/rows/host_row.hpp>
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
-inline constexpr int row_block = 1024;
+//! Runs the rows of a range of tasks on one thread.
+template <class Pass>
+class row_worker {
+  using evaluator = typename Pass::evaluator;
+  using state = typename Pass::sink_type::state;
+  using sweep = block_sweep<host_row<Pass>>;
 
-//! States are combined within each chunk and then across chunks, so the order does not depend on the threads.
-inline constexpr index_t host_row_chunk = 64 * index_t{row_block};
+  //! Whether the stack has room for several rows at once.
+  static constexpr bool has_small_frame =
+      evaluator::short_rows == 0 && evaluator::run::slots <= default_reductions;
 
-template <class T>
-using row_block_of = struct_of_arrays<T, row_block>;
-
-//! The state of the terms `term_at(0)` to `term_at(size - 1)`, of which the first is at index `first`.
-template <class Reducer, class TermAt>
-LOSSFOLD_IN_LOOP inline auto reduce_terms(const TermAt& term_at, index_t first, int size) {
-  using term = decltype(term_at(0));
-  using T = item_t<term>;
-  using state = typename Reducer::template state<T>;
-  if (size <= 0) return Reducer::template identity<T>();
-  row_block_of<state> states;
-  const auto lowest = Reducer::anchors_of(Reducer::template identity<T>());
-  if constexpr (Reducer::anchor_count > 0) {
-    using anchors = typename Reducer::template anchors<T>;
-    row_block_of<term> terms;
-    row_block_of<anchors> bounds;
-    LOSSFOLD_FUNCTOR_LOOP
-    for (int i = 0; i < size; ++i) {
-      term found = term_at(i);
-      terms.set(i, found);
-      bounds.set(i, Reducer::higher(lowest, Reducer::logits_of(found)));
-    }
-    fold_in_place([](const anchors& a, const anchors& b) { return Reducer::higher(a, b); }, bounds, size, 1);
-    const anchors highest = bounds[0];
-    LOSSFOLD_FUNCTOR_LOOP
-    for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(terms[i], highest, i));
-  } else {
-    LOSSFOLD_FUNCTOR_LOOP
-    for (int i = 0; i < size; ++i) states.set(i, Reducer::lift(term_at(i), lowest, i));
-  }
-  fold_in_place(row_merge<Reducer>{}, states, size, 1);
-  return Reducer::place(states[0], first);
-}
-
-//! The host's access to a row (context.hpp). Each part of a replay is one block.
-template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pass::gradient_count>>
-class host_row;
-
-template <class Pass, int... Is, int... Gradients>
-class host_row<Pass, indices<Is...>, indices<Gradients...>> {
  public:
-  struct place {
-    const Pass& pass;
-    const row_pass_data& data;
-    index_t task;
-    index_t row;
-    typename Pass::offsets offsets;
-    int thread_limit;  //!< For the chunks of this row.
-  };
-
-  explicit host_row(const place& where) : where_(where) {}  // NOLINT(*-member-init): the buffers are scratch
-
-  [[nodiscard]] index_t size() const { return where_.data.nest.length; }
-
-  template <operand_mask Operands>
-  [[nodiscard]] typename Pass::element at(index_t index) const {
-    return where_.pass.template read<Operands>(where_.offsets, where_.data.strides.data(), index,
-                                               indices<Is...>{});
+  // NOLINTNEXTLINE(*-member-init): the buffers are scratch
+  row_worker(const Pass& pass, const row_pass_data& data, int thread_limit, index_t begin, index_t end)
+      : pass_(pass),
+        data_(data),
+        thread_limit_(thread_limit),
+        task_(begin),
+        row_(begin),
+        end_(end),
+        pitch_(padded_size(static_cast<int>(std::clamp<index_t>(data.nest.length, 1, row_block)))),
+        total_(pass.sink.identity()) {
+    // Rows that share a task must finish in order.
+    if (has_small_frame && data.nest.tasks == data.nest.rows)
+      most_waiting_ = std::min(most_joint_rows, row_block / pitch_);
   }
 
-  template <class Reducer, class Formula, class Term>
-  auto reduce(const Formula& /*formula*/, const Term& term) {
-    using state = typename Reducer::template state<T>;
-    using wide = rebind_t<state, double>;
-    const wide nothing = static_cast<wide>(Reducer::template identity<T>());
-    wide total = nothing;
-    std::vector<wide> chunks(size() > host_row_chunk ? ceil_div(size(), host_row_chunk) : 0, nothing);
-    for_each_block([&](host_row& part, index_t first) {
-      wide found;
-      run_vectorized([&]() LOSSFOLD_IN_LOOP {
-        part.hold<Formula::operands>(first);
-        const auto element_at = part.elements<Formula::operands>();
-        found = static_cast<wide>(reduce_terms<Reducer>(
-            [&](int i) LOSSFOLD_IN_LOOP { LOSSFOLD_INLINE_CALLS return term(element_at(i)); }, first,
-            part.size_));
-      });
-      wide& sum = chunks.empty() ? total : chunks[first / host_row_chunk];
-      sum = first % host_row_chunk == 0 ? found : Reducer::combine(sum, found);
-    });
-    for (const wide& chunk : chunks) total = Reducer::combine(total, chunk);
-    return static_cast<state>(total);
+  //! Returns the total of the rows.
+  state run() {
+    while (task_ < end_) run_next_row();
+    return total_;
   }
 
-  template <class Run>
-  void replay(const Run& run) {
-    for_each_block([&](host_row& part, index_t first) {
-      part.hold<0>(first);
-      (std::fill_n(part.gradients_.parts[Gradients].items, part.size_, T(0)), ...);
-      run(part);
-      run_vectorized([&]() LOSSFOLD_IN_LOOP { (part.store<Gradients>(), ...); });
-    });
-  }
-
-  void clear_gradients() {
-    if constexpr (Pass::gradient_count > 0) replay([](const host_row& /*part*/) {});
-  }
-
-  [[nodiscard]] bool covers(index_t index) const { return row_position{first_, 0}.covers(index, size_); }
-
-  template <class Formula, class Slopes>
-  void add(const Formula& /*formula*/, const Slopes& slopes) {
-    run_vectorized([&]() LOSSFOLD_IN_LOOP {
-      hold<Formula::operands>(first_);
-      const auto element_at = elements<Formula::operands>();
-      const int size = size_;
-      LOSSFOLD_FUNCTOR_LOOP
-      for (int i = 0; i < size; ++i)
-        LOSSFOLD_INLINE_CALLS gradients_.set(i, gradients_[i] + slopes(element_at(i)));
-    });
+  //! Takes a row's first sweep, together with those of the next rows that have the same `take`.
+  LOSSFOLD_IN_LOOP void take_with_later_rows(typename sweep::taker take, const sweep& own) {
+    if (waiting_count_ > 0 && take != take_) return take(&own, 1);
+    take_ = take;
+    waiting_[waiting_count_++] = {own.row, own.term, own.state};
+    while (waiting_count_ > 0 && waiting_count_ < most_waiting_ && task_ < end_) run_next_row();
+    if (waiting_count_ > 0) take(waiting_, std::exchange(waiting_count_, 0));
   }
 
  private:
-  using T = typename Pass::compute_type;
+  LOSSFOLD_OUT_OF_LINE void run_next_row() {
+    const row_nest& nest = data_.nest;
+    const typename host_row<Pass>::place where{
+        pass_,        data_, task_, row_, nest.offsets_at<Pass::port_count>(row_, data_.strides.data()),
+        thread_limit_};
+    row_ += nest.tasks;
+    if (row_ >= nest.rows) row_ = ++task_;
 
-  template <class Visit>
-  void for_each_block(const Visit& visit) {
-    const auto run_chunk = [&](host_row& part, index_t begin) {
-      for (index_t first = begin; first < std::min(begin + host_row_chunk, size()); first += row_block)
-        visit(part, first);
-    };
-    if (size() <= host_row_chunk) return run_chunk(*this, 0);
-    parallel_for(where_.thread_limit, ceil_div(size(), host_row_chunk), size(), [&](index_t chunk) {
-      host_row part(where_);
-      run_chunk(part, chunk * host_row_chunk);
-    });
-  }
-
-  //! Makes the block at `first` current, and loads the `Operands` that are not loaded yet. So a row of one
-  //! block is converted only once, however many sweeps read it.
-  template <operand_mask Operands>
-  LOSSFOLD_IN_LOOP void hold(index_t first) {
-    if (first != first_) held_ = 0;
-    first_ = first;
-    size_ = static_cast<int>(std::min<index_t>(size() - first, row_block));
-    (load<Is, Operands>(), ...);
-    held_ |= Operands;
-  }
-
-  template <int I, operand_mask Operands>
-  LOSSFOLD_IN_LOOP void load() {
-    if constexpr (Pass::template is_row<I, Operands>) {
-      if ((held_ >> I & 1U) != 0) return;
-      const index_t stride = where_.data.strides[Pass::source_port(I)].along;
-      inputs_[I] =
-          load_block(where_.pass.template source<I>(), where_.offsets[Pass::source_port(I)] + first_ * stride,
-                     stride, size_, copies_[I]);
+    host_row<Pass> row(where, buffers_, waiting_count_ * pitch_, this);
+    const auto numbers = pass_.numbers(where.offsets, typename Pass::source_indices{});
+    typename Pass::sink_type::element found{};
+    const bool kept = evaluator::keeps(pass_.f, numbers);
+    auto&& access = with_short_rows<Pass>(where, row, kept);
+    if (kept) {
+      found = evaluator::evaluate(pass_.f, pass_.sink.reducer, numbers, access);
+    } else {
+      access.clear_gradients();
     }
+    pass_.write(where.offsets, found);
+    total_ = pass_.sink(total_, pass_.sink.widen(pass_.sink.lift(found)));
   }
 
-  template <operand_mask Operands>
-  [[nodiscard]] auto elements() const {
-    return [inputs = inputs_, first = first_](int i) LOSSFOLD_IN_LOOP {
-      return typename Pass::element{{{(Pass::template is_row<Is, Operands> ? inputs[Is][i] : T(0))...}},
-                                    {first, i}};
-    };
-  }
+  row_buffers<Pass> buffers_;
+  const Pass& pass_;
+  const row_pass_data& data_;
+  int thread_limit_;
+  index_t task_;  //!< Of the next row.
+  index_t row_;
+  index_t end_;
+  int pitch_;  //!< Between the copies of rows that wait.
+  state total_;
 
-  template <int Gradient>
-  LOSSFOLD_IN_LOOP void store() const {
-    constexpr int array = Pass::gradient_port(Gradient);
-    const port& target = where_.data.ports[array];
-    const T* const slopes = gradients_.parts[Gradient].items;
-    const int count = size_;
-    if (target.part == role::store) {
-      const index_t stride = where_.data.strides[array].along;
-      store_block(typed<typename Pass::gradient_types::template item<Gradient>>(target),
-                  where_.offsets[array] + first_ * stride, stride, count,
-                  [slopes](int i) LOSSFOLD_IN_LOOP { return slopes[i]; });
-    } else if (target.part == role::per_output) {
-      double* const sums = typed<double*>(target) + where_.task * size() + first_;
-      if (where_.row == where_.task) std::fill_n(sums, count, 0.0);
-      for (int i = 0; i < count; ++i) sums[i] += slopes[i];
-    }
-  }
-
-  place where_;
-  index_t first_ = 0;
-  int size_ = 0;
-  operand_mask held_ = 0;
-  values<const T*, Pass::arity> inputs_{};
-  T copies_[Pass::arity][row_block];
-  row_block_of<typename Pass::slopes> gradients_;
+  int most_waiting_ = 1;
+  int waiting_count_ = 0;
+  typename sweep::taker take_ = nullptr;
+  sweep waiting_[most_joint_rows];
 };
-
-template <class Pass>
-typename Pass::sink_type::element run_row(const typename host_row<Pass>::place& where) {
-  using evaluator = typename Pass::evaluator;
-  const Pass& pass = where.pass;
-  host_row<Pass> row(where);
-  const auto numbers = pass.numbers(where.offsets, typename Pass::source_indices{});
-  typename Pass::sink_type::element found{};
-  const bool kept = evaluator::keeps(pass.f, numbers);
-  auto&& access = with_short_rows<Pass>(where, row, kept);
-  if (kept) {
-    found = evaluator::evaluate(pass.f, pass.sink.reducer, numbers, access);
-  } else {
-    access.clear_gradients();
-  }
-  pass.write(where.offsets, found);
-  return found;
-}
 
 template <class Pass>
 void run_rows_on_host(const row_pass_data& data, int thread_limit) {
@@ -235,16 +110,10 @@ void run_rows_on_host(const row_pass_data& data, int thread_limit) {
 
   std::vector<state> totals(shares, pass.sink.identity());
   parallel_for(shares_chunks ? 1 : thread_limit, shares, work, [&](index_t share) {
-    state total = pass.sink.identity();
-    for (index_t task = share_begin(nest.tasks, shares, share);
-         task < share_begin(nest.tasks, shares, share + 1); ++task) {
-      for (index_t row = task; row < nest.rows; row += nest.tasks) {
-        const auto offsets = nest.offsets_at<Pass::port_count>(row, data.strides.data());
-        const auto found = run_row<Pass>({pass, data, task, row, offsets, shares_chunks ? thread_limit : 1});
-        total = pass.sink(total, pass.sink.widen(pass.sink.lift(found)));
-      }
-    }
-    totals[share] = total;
+    totals[share] =
+        row_worker<Pass>(pass, data, shares_chunks ? thread_limit : 1, share_begin(nest.tasks, shares, share),
+                         share_begin(nest.tasks, shares, share + 1))
+            .run();
   });
   finish_task_totals(pass.sink, totals);
 }

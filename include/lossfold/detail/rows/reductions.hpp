@@ -355,14 +355,16 @@ struct label_reduction : basic_reduction<0> {
   //! `is_label` is 1 at the class, and 0 elsewhere.
   template <class V>
   static LOSSFOLD_HD tangent<V> pull(const tape_entry<V>& entry, V is_label, softmax_pulls<V>* softmaxes) {
+    // No flag is combined with a test of numbers, which GCC would vectorize one bit at a time.
     tangent<V> adjoint{entry.adjoint.active, entry.adjoint.first};
-    adjoint.first =
-        lossfold::select(adjoint.active & lossfold::isnan(entry.saved[0]), entry.saved[0], adjoint.first);
+    adjoint.first = lossfold::select(
+        adjoint.active, lossfold::select(lossfold::isnan(entry.saved[0]), entry.saved[0], adjoint.first),
+        adjoint.first);
     softmax_pulls<V>& own = softmaxes[Softmax];
     const bool here = is_label != 0;
     own.times_p = own.times_p + tangent<V>{adjoint.active, lossfold::select(here, -V(0), -adjoint.first)};
-    own.direct = own.direct + tangent<V>{scalar::choose(adjoint.active, here, false),
-                                         lossfold::select(here, adjoint.first * entry.saved[1], -V(0))};
+    own.direct = own.direct +
+                 tangent<V>{adjoint.active, lossfold::select(here, adjoint.first * entry.saved[1], -V(0))};
     return {};
   }
 };

@@ -164,7 +164,7 @@ struct softmax_part<Context, Formula, Riders, indices<Is...>> : basic_part {
   template <int Own, int First, class Found>
   static LOSSFOLD_HD auto result(const Found& found) {
     using number = typename Context::number;
-    const split_sum<number> total{found[Own].saved[1], found[Own].number};
+    split_sum<number> total{found[Own].saved[1], found[Own].number};
     if constexpr (others > 0) {
       return softmax_result<number, others>{
           total, total.excess + total.largest, {{found[First + Is].number...}}};
@@ -213,9 +213,9 @@ LOSSFOLD_HD auto take_sweep(const indexed_tuple<indices<Is...>, Parts...>& parts
   auto* const context = first_context(at<Is>(parts).context()...);
   using number = typename stl::remove_pointer_t<stl::remove_const_t<decltype(context)>>::number;
   const auto softmaxes = joined(at<Is>(parts).template softmaxes<number, layout::template own<Is>>()...);
-  const auto found = context->sweep(
+  auto found = context->sweep(
       joined(softmaxes, at<Is>(parts).template items<number, layout::template own<Is>>(softmaxes)...));
-  const auto results =
+  auto results =
       tuple_of(Parts::template result<layout::template own<Is>, layout::template first<Is>>(found)...);
   return sweep_results<stl::remove_const_t<decltype(results)>>{results};
 }

@@ -23,7 +23,9 @@ struct tape_entry {
   tangent<T> adjoint;  //!< The derivative of the call's result by this reduction's.
 };
 
-//! Slots are found by unrolled comparisons. A run-time index would put the tape in local memory.
+//! Slots are found by unrolled comparisons. A run-time index would put the tape in local memory. Entries are
+//! copied number by number: GCC would copy a whole one as a vector, which stalls a CPU that has just stored
+//! its parts.
 template <class T, int Slots>
 struct row_tape {
   tape_entry<T> entries[Slots];
@@ -35,7 +37,7 @@ struct row_tape {
     LOSSFOLD_UNROLL
     for (int i = 0; i < Slots; ++i) {
       if (i != slot) continue;
-      entries[i].saved = saved;
+      entries[i].saved = {{saved[0], saved[1], saved[2]}};
       result.tangents[i] = {true, 1};
     }
   }
@@ -44,7 +46,8 @@ struct row_tape {
     tape_entry<T> found{};
     LOSSFOLD_UNROLL
     for (int i = 0; i < Slots; ++i) {
-      if (i == slot) found = entries[i];
+      const auto& [saved, adjoint] = entries[i];
+      if (i == slot) found = {{{saved[0], saved[1], saved[2]}}, {adjoint.active, adjoint.first}};
     }
     return found;
   }
