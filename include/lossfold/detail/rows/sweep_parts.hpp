@@ -12,7 +12,7 @@
 
 // Declares the traits of structured bindings. NVRTC has no <utility>, but libcu++ declares them there.
 #if defined(__CUDACC_RTC__)
-#include <cuda/std/__tuple_dir/structured_bindings.h>
+#include <cuda/std/utility>
 #else
 #include <utility>
 #endif
