@@ -73,6 +73,7 @@ LOSSFOLD_IN_LOOP inline auto fold_spans(const Combine& combine, States& states, 
   while (padded > row_span) {
     const int half = padded / 2 & -row_span;
     padded -= half;
+#if defined(__clang__)
     for (int span = begin; span < begin + half; span += row_span) {
       struct_of_arrays<decltype(states[0]), row_span> folded;  // Spares Clang its tests for overlap.
       LOSSFOLD_ONE_SPAN_LOOP
@@ -80,6 +81,10 @@ LOSSFOLD_IN_LOOP inline auto fold_spans(const Combine& combine, States& states, 
       LOSSFOLD_ONE_SPAN_LOOP
       for (int i = 0; i < row_span; ++i) states.set(span + i, folded[i]);
     }
+#else
+    LOSSFOLD_INDEPENDENT_ITERATIONS
+    for (int i = begin; i < begin + half; ++i) states.set(i, combine(states[i], states[padded + i]));
+#endif
   }
   return fold_halves<row_span / 2>(combine, states, begin);
 }
