@@ -142,7 +142,8 @@ class whole_row {
   template <int Size, class Combine>
   LOSSFOLD_HD values<T, Size> exchange(const values<T, Size>& own, [[maybe_unused]] const Combine& combine) {
     const index_t start = row_ * arrays_.width + used_;
-    if ((used_ += Size) > arrays_.width) detail::row_tape<T, 1>::overflow();
+    used_ += Size;
+    if (used_ > arrays_.width) detail::row_tape<T, 1>::overflow();
     const auto sent_by = [&](int sender) {
       const T* const record = static_cast<const T*>(arrays_.received) + sender * arrays_.rows * arrays_.width;
       values<T, Size> numbers{};

@@ -20,7 +20,8 @@ from .._compile.exchanges import exchanges_of
 from . import launch, means, ops
 from .launch import Arrays
 
-_MOST_STATE = 3  # The numbers in the largest state of one reduction, and what each captured number adds.
+# The numbers in the largest state of one reduction, and what each captured number adds: see reductions.hpp.
+_MOST_STATE = 3
 _MOST_STATE_PER_CAPTURE = 2
 _OTHER_GRADIENTS = (
     "lossfold: this graph has a class_group, and was recorded with other tensors requiring gradients"
@@ -71,6 +72,7 @@ class _Step:
         return torch.zeros(shape, dtype=self.dtype, device=self._device)
 
     def new_records(self) -> Tensor:
+        """A sweep differentiates by at most one captured number for each direction of its duals."""
         functor, slots = self._recipe.functor, self._plan.reductions
         numbers = sum(not functor.is_row(position) for position in self._wanted)
         has_captures = numbers > 0 or (self._wanted and exchanges_of(functor.description) > 1)
@@ -126,10 +128,8 @@ def _merged(
             for array, axis in zip(arrays, _class_axes(recipe, arrays), strict=True)
         ]
         step.run(tuple(empty), bounds, received, merged, planes)
-    return [
-        *[each.clone() for each in planes.unbind()],
-        merged,
-    ]  # An operator's outputs may not share a storage.
+    # An operator's outputs may not share a storage.
+    return [*[each.clone() for each in planes.unbind()], merged]
 
 
 def gradients_of_rows(
