@@ -69,10 +69,12 @@ void bind(py::module_& module) {
   module.def("refuse_all_pairs", detail::refuse_pairs_among);
   module.def("read_directly", read_directly);
   py::class_<slot>(module, "Slot")
-      .def(py::init([](int position, const std::string& element, bool per_row, int operand, bool is_reduced) {
-             return slot{position, format_named(element), per_row, operand, is_reduced};
+      .def(py::init([](int position, const std::string& element, bool per_row, int operand, bool is_reduced,
+                       bool is_short) {
+             return slot{position, format_named(element), per_row, operand, is_reduced, is_short};
            }),
-           "position"_a, "element"_a, "per_row"_a = false, "operand"_a = 0, "is_reduced"_a = false);
+           "position"_a, "element"_a, "per_row"_a = false, "operand"_a = 0, "is_reduced"_a = false,
+           "is_short"_a = false);
   py::class_<plan>(module, "Plan")
       .def(py::init(&make_plan), "code"_a, py::kw_only(), "loss"_a, "ignore_index"_a, "ignore_nan"_a, "by"_a,
            "operands"_a, "channels"_a, "result"_a, "takes_upstream"_a, "kind"_a, "dims"_a, "keepdim"_a,

@@ -95,7 +95,7 @@ struct result_space {
       // The shapes of the operands whose `per_row` matches, followed by the shape broadcast so far.
       const auto shape_to_join = [&](std::size_t i) {
         if (i == count) return whole;
-        if (call.operands[i].per_row != per_row) return dims{};
+        if (call.operands[i].per_row != per_row || call.operands[i].is_short) return dims{};
         const dims shape = shape_at(i);
         const bool is_linear =
             call.coefficients && static_cast<std::size_t>(call.coefficients->operand) == i + 1;
@@ -109,7 +109,14 @@ struct result_space {
     };
     join(false);
     if (call.axis) {
-      whole = detail::without_axis(whole, wrapped(*call.axis, whole.rank()));
+      const int rank = whole.rank();
+      const int axis = wrapped(*call.axis, rank);
+      whole = detail::without_axis(whole, axis);
+      for (std::size_t i = 0; i < count; ++i) {
+        if (!call.operands[i].is_short) continue;
+        const dims shape = shape_at(i);
+        whole = broadcast(whole, detail::without_axis(shape, axis - rank + shape.rank()));
+      }
       join(true);
     }
     detail::element_count(whole);
@@ -251,6 +258,7 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& outpu
                    : PyFloat_Check(given.ptr()) ? number(PyFloat_AsDouble(given.ptr()), name)
                                                 : layout_of(given, operand.format, name);
     found.per_row = operand.per_row && found.is_array();
+    found.is_short = operand.is_short;
     arrays.inputs.push_back(found);
   }
 

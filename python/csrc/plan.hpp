@@ -30,6 +30,7 @@ struct slot {
   bool per_row;
   int operand;  //!< The operand that a gradient or coefficients belong to, counted from 1. 0 for a result.
   bool is_reduced;  //!< Whether a result has the value's shape, and not that of the elements.
+  bool is_short;    //!< Whether an operand has short rows.
 };
 
 //! Makes plans read arrays of exactly this type through DLPack's C functions, which are ten times as fast as

@@ -75,7 +75,13 @@ class Kind:
 
 class Slot:
     def __init__(
-        self, position: int, element: str, per_row: bool = ..., operand: int = ..., is_reduced: bool = ...
+        self,
+        position: int,
+        element: str,
+        per_row: bool = ...,
+        operand: int = ...,
+        is_reduced: bool = ...,
+        is_short: bool = ...,
     ) -> None: ...
 
 class Plan:

@@ -38,6 +38,7 @@ from ._losses.rows import log_probability as log_probability
 from ._losses.rows import pearson_distance as pearson_distance
 from ._losses.rows import poisson_multinomial_loss as poisson_multinomial_loss
 from ._losses.rows import reverse_kl as reverse_kl
+from ._losses.rows import top_k_kl as top_k_kl
 from ._matrices.kernels import Kernel as Kernel
 from ._matrices.kernels import constant_kernel as constant_kernel
 from ._matrices.kernels import gaussian_kernel as gaussian_kernel

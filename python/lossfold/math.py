@@ -124,6 +124,11 @@ def size(input: Operand, dim: int | None = None) -> Value:
     return _call("size", input, dim)
 
 
+def gather(input: Operand, dim: int, index: Operand) -> Value:
+    """The element at a label, or the short row of the elements at a row of indices."""
+    return _call("gather", input, dim, index)
+
+
 def index(input: Operand) -> Value:
     """The row 0, 1, 2, ..."""
     return _call("index", input)

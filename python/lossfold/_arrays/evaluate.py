@@ -67,7 +67,7 @@ def _allocator(array: Array, view: View) -> Callable[[tuple[int, ...], str], Arr
 def _without_nan_rows(call: Call) -> Call:
     """Turns a row loss's `ignore_nan` into a mask."""
     recipe = call.recipe
-    last = len(recipe.functor.kinds) - 1
+    last = recipe.functor.target()
     of_rows = recipe.functor.is_row(last)
     finding = Recipe(
         IS_COMPLETE if of_rows else ONE,

@@ -23,10 +23,17 @@ LABEL = "label"  # One integer for each row.
 OPTION = "option"  # A loss's option, with a value for each element, or for each row of a row loss.
 INTEGER_OPTION = "integer_option"
 ROW_OPTION = "row_option"  # An option that is itself a row.
+SHORT_ROW = "short_row"  # A row of the length of the `INDICES`.
+INDICES = "indices"  # A short row of integers, by which rows are gathered.
+SHORT_OPTION = "short_option"
+INDICES_OPTION = "indices_option"
 
-OPTION_KINDS = (OPTION, INTEGER_OPTION, ROW_OPTION)  # Options come before a functor's other operands.
-INTEGER_KINDS = (INTEGER, INTEGER_OPTION, LABEL)
-ROW_KINDS = (ROW, CLASS_WEIGHTS, ROW_OPTION)
+# Options come before a functor's other operands.
+OPTION_KINDS = (OPTION, INTEGER_OPTION, ROW_OPTION, SHORT_OPTION, INDICES_OPTION)
+INDEX_KINDS = (INDICES, INDICES_OPTION)
+INTEGER_KINDS = (INTEGER, INTEGER_OPTION, LABEL, *INDEX_KINDS)
+SHORT_KINDS = (SHORT_ROW, SHORT_OPTION, *INDEX_KINDS)
+ROW_KINDS = (ROW, CLASS_WEIGHTS, ROW_OPTION, *SHORT_KINDS)
 KINDS = (ELEMENT, PER_ROW, OPTION, *INTEGER_KINDS, *ROW_KINDS)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -58,8 +65,19 @@ class Functor(NamedTuple):
         """Whether that array of a call is a row. A weight or a mask, which follows the operands, is not."""
         return position < len(self.kinds) and self.kinds[position] in ROW_KINDS
 
+    def is_short(self, position: int) -> bool:
+        """Whether that array of a call is a row with the length of a gather's indices."""
+        return position < len(self.kinds) and self.kinds[position] in SHORT_KINDS
+
+    def has_short_rows(self) -> bool:
+        return INDICES in self.kinds or INDICES_OPTION in self.kinds
+
+    def target(self) -> int:
+        """The position of the operand in which `ignore_nan` looks: the last that is not a row of indices."""
+        return max([position for position, kind in enumerate(self.kinds) if kind != INDICES])
+
     def predictions(self) -> tuple[int, ...]:
-        """The operands that are differentiated by default: the elements and rows, except for the target."""
+        """The operands that are differentiated by default: the elements and whole rows, but no target."""
         has_target = len(self.kinds) > 1 and self.kinds[-2] not in OPTION_KINDS
         kinds = self.kinds[:-1] if has_target else self.kinds
         return tuple([position for position, kind in enumerate(kinds) if kind in (ELEMENT, ROW)])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import graph, shortcuts
-from .call import INTEGER_KINDS, ROW, ROW_KINDS
+from .call import INTEGER_KINDS, ROW, ROW_KINDS, SHORT_KINDS
 from .elements import BITS, BOOL, CPP_TYPES, REALS, is_integer, is_real
 from .graph import FUNCTIONS, Node, Op, Role, Step, node
 from .riders import Summand
@@ -129,7 +129,7 @@ def _node_of(step: Step, arguments: list[Node], kinds: Sequence[str]) -> Node:
             role, detail = Role.NUMBER, float.fromhex(detail) if is_real(step.element) else detail
         case Op.NUMBER:
             role, detail = Role.NUMBER, _index(detail, _MAX_OPTIONS)
-        case Op.ARRAY:
+        case Op.ARRAY | Op.INDICES:
             role = Role.ROW if kinds[_index(detail, len(kinds))] in ROW_KINDS else Role.SCALAR
         case Op.SIZE:
             role = Role.NUMBER
@@ -209,6 +209,8 @@ class _Body:
             return _constant(value)
         if op == Op.NUMBER:
             return _option(value)
+        if op == Op.INDICES:
+            return f"a{value.detail}"
         if op == Op.ARRAY:
             operand = f"a{value.detail}"
             return f"python::as_real<R>({operand})" if is_real(value.element) else f"index_t({operand})"
@@ -241,6 +243,8 @@ class _Body:
                 return _own("divide", 2)
             case Op.FUNCTION:
                 return f"{_FUNCTIONS[value.detail]}({listed})"
+            case Op.GATHER:
+                return f"detail::gathered<{'true' if value.detail else 'false'}>({listed})"
             case Op.LOSS:
                 return _applied(f"detail::mapped<{self._type_of_loss(value.detail)}>", len(value.arguments))
             case Op.ROW_LOSS:
@@ -254,7 +258,8 @@ def emit(
     steps: Sequence[Step], kinds: Sequence[str], in_double: bool, type_of_loss: Callable[[Any], str]
 ) -> str:
     """The source of the functor. `type_of_loss` gives the C++ type of a library loss that a step calls."""
-    body = _Body(schedule(graph_of(steps, kinds)), type_of_loss)
+    short = [position for position, kind in enumerate(kinds) if kind in SHORT_KINDS]
+    body = _Body(schedule(graph_of(steps, kinds), short), type_of_loss)
     # A number that the result does not need is still one of the constructor's arguments.
     options = [step.detail + 1 + is_integer(step.element) for step in steps if step.op == "number"]
     members = f"  detail::option_value numbers[{max(options)}];\n" if options else ""

@@ -4,13 +4,11 @@ import functools
 import json
 
 from . import graph
-from .call import CLASS_WEIGHTS, LABEL, OPTION_KINDS, PER_ROW, ROW, constant_in_graphs
+from .call import constant_in_graphs
 from .definitions import TRACED, definition_of
 from .emitter import graph_of
 from .graph import Node, Op
 from .scheduler import schedule
-
-_KINDS = {ROW, CLASS_WEIGHTS, PER_ROW, LABEL, *OPTION_KINDS}
 
 
 def _own(value: Node) -> int:
@@ -37,7 +35,7 @@ def _longest_chain(result: Node) -> int:
 def _exchanges(description: str) -> int:
     definition = definition_of(description)
     functor = definition.functor
-    if not set(functor.kinds) <= _KINDS:
+    if functor.has_short_rows():
         raise NotImplementedError(
             f"lossfold: {functor.name} gathers by a row of indices, so it takes no class_group"
         )

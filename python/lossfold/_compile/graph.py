@@ -31,6 +31,7 @@ class Op(Enum):
     CONSTANT = auto()  # The Python number.
     NUMBER = auto()  # The `Slot` of a number that may change between calls.
     ARRAY = auto()  # The array's position among the call's inputs.
+    INDICES = auto()  # As for ARRAY. A row of integers that only a gather reads, so that it stays exact.
 
     CONVERT = auto()  # Truncates a real to an integer, but never rounds a real to a narrower one.
     ROUND = auto()  # The floating-point type to round to.
@@ -74,6 +75,7 @@ class Op(Enum):
     LOGSUMEXP = auto()
     LOG_SOFTMAX = auto()
     AT = auto()  # Reads the element at an index, or gives NaN if the index is out of range.
+    GATHER = auto()  # A flag that lets negative indices wrap. Reads a row at `INDICES`, into a short row.
 
     LOSS = auto()  # The description of one of the library's elementwise losses.
     ROW_LOSS = auto()  # The description of one of the library's row losses.
@@ -224,6 +226,13 @@ def rewritten(result: Node, rule: Callable[[Node], Node]) -> Node:
     return replaced[result]
 
 
+def indices_in(*rows: Node) -> set[Node]:
+    """The `Op.INDICES` by which these rows gather."""
+    return {
+        each for each in in_order(*rows, enters=lambda each: each.role == Role.ROW) if each.op == Op.INDICES
+    }
+
+
 def evaluator(value: Node) -> Callable[[Sequence[Any]], Any]:
     """A function of the call's inputs that computes a node which is `on_host`."""
     if value.op == Op.NUMBER:
@@ -294,7 +303,7 @@ def flattened(result: Node, operands: Sequence[int], numbers_are_operands: bool)
     next_number = 0
     for each in _in_kernel(result):
         op, arguments = each.op, []
-        if op == Op.ARRAY:
+        if op in (Op.ARRAY, Op.INDICES):
             detail = first_operand + operands.index(each.detail)
         elif each.on_host and op != Op.CONSTANT:
             op, detail = Op.ARRAY if numbers_are_operands else Op.NUMBER, next_number

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from .. import _C
 from . import source, toolchain
 from .cache import cached
-from .call import LABEL, MEAN, NONE, OPTION_KINDS, SUM, Functor, Recipe
+from .call import INDICES, LABEL, MEAN, NONE, OPTION_KINDS, SUM, Functor, Recipe
 from .call_types import NUMBER, CallTypes, LinearTypes, OtherResult, ShardTypes, host_kernel, types_of
 from .definitions import LIBRARY, definition_of
 from .elements import CPP_TYPES, INTEGERS, REALS
@@ -140,7 +140,7 @@ def _check_types(functor: Functor, elements: tuple[str, ...], wanted: tuple[int,
             raise NotImplementedError(
                 f"{where} must be real, with 16 bits or more if it is floating-point, not {element}"
             )
-        if functor.kinds[position : position + 1] == (LABEL,) and element not in INTEGERS:
+        if functor.kinds[position : position + 1] in ((LABEL,), (INDICES,)) and element not in INTEGERS:
             raise TypeError(f"{where} indexes a row, so it must be an array of integers, not {element}")
         if functor.is_row(position) and element == NUMBER:
             raise TypeError(f"{where} is a row, so it must be an array, not a number")
@@ -167,7 +167,10 @@ def _operand_slots(recipe: Recipe, elements: tuple[str, ...], kernel: CallTypes)
     if kernel.has_offset() or kernel.shard:
         positions.append(len(elements) - 1)
     formats = ["float64" if at == _ABSENT or elements[at] == NUMBER else elements[at] for at in positions]
-    return [_C.Slot(at, formats[i], per_row=kernel.is_per_row(i)) for i, at in enumerate(positions)]
+    return [
+        _C.Slot(at, formats[i], per_row=kernel.is_per_row(i), is_short=kernel.functor.is_short(i))
+        for i, at in enumerate(positions)
+    ]
 
 
 def _derivative_slots(kernel: CallTypes, wanted: tuple[int, ...], elements: tuple[str, ...]) -> list[_C.Slot]:

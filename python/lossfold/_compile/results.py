@@ -114,7 +114,10 @@ def of_one(recipe: Recipe, result: int) -> Recipe:
 @functools.lru_cache(maxsize=1024)
 def _weighted_sum(description: str, results: tuple[int, ...]) -> Functor:
     steps, roots = _steps_for(description, results)
-    steps = [step._replace(detail=step.detail + len(roots)) if step.op == "array" else step for step in steps]
+    steps = [
+        step._replace(detail=step.detail + len(roots)) if step.op in ("array", "indices") else step
+        for step in steps
+    ]
     real = steps[roots[0]].element
 
     def add(op: str, *arguments: int, element: str = real, detail: Any = None) -> int:

@@ -1,9 +1,10 @@
 """Orders a traced function's nodes, and groups its reductions into as few sweeps of the row as it can.
 
-Reductions of one depth (see `riders`) share a sweep. `row[label]` reads one element and needs none. A library
-loss takes its own sweeps, and so does sharing the derivative of `amax` among ties.
+Reductions of one depth (see `riders`) and one length share a sweep. `row[label]` reads one element and needs
+none. A library loss takes its own sweeps, and so does sharing the derivative of `amax` among ties.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from . import graph, shortcuts
@@ -51,17 +52,33 @@ def _state_of(part: Node) -> int:
     return sizes.get(part.op, 2 + width)
 
 
-def _by_depth(result: Node) -> list[Stage]:
+def _by_length(stage: Stage, short: Collection[int]) -> list[Stage]:
+    """The stage as a sweep for each row of indices, and then one for whole rows, which a GPU gets last."""
+    of_short = [part for part in stage.parts if shortcuts.source_of(part.arguments[0]).detail in short]
+    gathers = {
+        part: graph.indices_in(*(row for row in part.arguments if row.role == Role.ROW)) for part in of_short
+    }
+    first = next((indices for indices in gathers.values() if indices), set())
+    sweeps: dict[frozenset[Node] | None, dict[Node, None]] = {}
+    for part in sorted(stage.parts, key=lambda part: part not in gathers):
+        key = frozenset(gathers[part] or first) if part in gathers else None
+        sweeps.setdefault(key, {}).update(dict.fromkeys((*_softmaxes_of(part), part)))
+    return _in_turn([list(parts) for parts in sweeps.values()] or [[]], stage.nodes)
+
+
+def _in_turn(sweeps: list[list[Node]], nodes: list[Node]) -> list[Stage]:
+    return [Stage(parts, []) for parts in sweeps[:-1]] + [Stage(sweeps[-1], nodes)]
+
+
+def _by_depth(result: Node, short: Collection[int]) -> list[Stage]:
     depths = Depths()
     stages = [Stage([], []) for _ in range(depths[result] + 1)]
     for each in graph.in_order(result):
         parts, nodes = stages[depths[each]]
         nodes.append(each)
         if each.op in graph.SWEPT:
-            for part in (*_softmaxes_of(each), part_of(each)):
-                if part not in parts:
-                    parts.append(part)
-    return stages
+            parts.append(part_of(each))
+    return [piece for stage in stages for piece in _by_length(stage, short)]
 
 
 def _fits(parts: list[Node]) -> bool:
@@ -75,17 +92,17 @@ def _split(stage: Stage) -> list[Stage]:
         if sweeps[-1] and not _fits([*sweeps[-1], part]):
             sweeps.append([])
         sweeps[-1].append(part)
-    return [Stage(parts, []) for parts in sweeps[:-1]] + [Stage(sweeps[-1], stage.nodes)]
+    return _in_turn(sweeps, stage.nodes)
 
 
-def schedule(result: Node) -> list[Stage]:
-    """The last node of the last stage is equal to `result`."""
+def schedule(result: Node, short: Collection[int] = ()) -> list[Stage]:
+    """The last node of the last stage is equal to `result`. `short` has the operands with short rows."""
     if not any(each.op in graph.SWEPT for each in graph.in_order(result)):
-        return _by_depth(result)
+        return _by_depth(result, short)
     result = shortcuts.shortened(result)
-    stages = _by_depth(with_riders(result))
+    stages = _by_depth(with_riders(result), short)
     if sum(len(each.parts) for each in stages) <= _MOST_REDUCTIONS and all(
         _fits(each.parts) for each in stages
     ):
         return stages
-    return [piece for stage in _by_depth(result) for piece in _split(stage)]
+    return [piece for stage in _by_depth(result, short) for piece in _split(stage)]

@@ -39,8 +39,9 @@ def masking_logits(value: Node) -> Node | None:
 
 def source_of(row: Node) -> Node:
     """An operand that `row` is computed from, which has its length and waits for no sweep."""
-    while row.op != Op.ARRAY:
-        row = next(each for each in row.arguments if each.role == Role.ROW)
+    while row.arguments:
+        rows = [each for each in row.arguments if each.role == Role.ROW]
+        row = rows[-1 if row.op == Op.GATHER else 0]
     return row
 
 

@@ -70,6 +70,8 @@ def _template_arguments(types: CallTypes) -> str:
 
     def operand(position: int, element: str) -> str:
         spelled, gradient = stored(element, types.is_per_row(position)), _SPELLING[element]
+        if types.functor.is_short(position):
+            spelled = f"detail::in_short_rows<{spelled}>"
         if types.linear is not None and position == types.linear.position:
             gradient = _SPELLING[types.linear.coefficients]
             spelled = f"detail::predictor<{spelled}, {gradient}>"

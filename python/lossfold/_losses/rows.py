@@ -12,8 +12,21 @@ from typing import TYPE_CHECKING, Any
 from .._arrays.array_like import as_array
 from .._arrays.head import Head
 from .._arrays.labels import with_trailing_axes
+from .._arrays.short_rows import check_short_rows
 from .._arrays.views import shape_of
-from .._compile.call import CLASS_WEIGHTS, LABEL, LINKS, ROW, Array, Call, Keywords, Link, one_of
+from .._compile.call import (
+    CLASS_WEIGHTS,
+    INDICES,
+    LABEL,
+    LINKS,
+    ROW,
+    SHORT_ROW,
+    Array,
+    Call,
+    Keywords,
+    Link,
+    one_of,
+)
 from .._compile.definitions import library_functor
 from .._compile.describe import Option, are_numbers, describe
 from .elementwise import legacy_reduction
@@ -261,6 +274,33 @@ def jensen_shannon(
         functor = _FORWARD_KL if beta == 0 else _REVERSE_KL
         return describe(functor, (student, teacher), (temperature,), reduction, axis, **keywords)
     return describe(_JENSEN_SHANNON, (student, teacher), (temperature, beta), reduction, axis, **keywords)
+
+
+_TOP_K_KL = library_functor("top_k_kl", "top_k_kl", (ROW, SHORT_ROW, INDICES), ("temperature",))
+
+
+@Loss
+def top_k_kl(
+    student: Array,
+    values: Array,
+    indices: Array,
+    *,
+    temperature: Option = 1.0,
+    axis: int = -1,
+    reduction: str = "mean",
+    **keywords: Unpack[Keywords],
+) -> Call:
+    """KL(teacher || student), for a teacher that gives only k classes of each row, as `torch.topk` does.
+
+    The teacher is `softmax(values / temperature)`, over its k classes. The student is
+    `softmax(student / temperature)`, over all classes.
+
+    Args:
+        values: The teacher's logits or log-probabilities, at most 1024 a row. Pad a shorter row with -inf.
+        indices: Their classes. One that is out of range makes its row NaN, even if it is padding.
+    """
+    check_short_rows(_TOP_K_KL, (student, values, indices), axis)
+    return describe(_TOP_K_KL, (student, values, indices), (temperature,), reduction, axis, **keywords)
 
 
 _COSINE_DISTANCE = library_functor("cosine_distance", "cosine_distance", (ROW, ROW), ("eps",), sweeps=2)

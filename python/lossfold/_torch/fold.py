@@ -100,7 +100,7 @@ def prepared(call: Call) -> Call:
         call = call.with_mask(mask != 0, recipe.ignore_nan)
     if recipe.ignore_nan and recipe.functor.of_rows():
         ops.element_shape(recipe, call.arrays)  # Checks the shapes, which merging two masks could broadcast.
-        last = len(recipe.functor.kinds) - 1
+        last = recipe.functor.target()
         missing = torch.as_tensor(call.arrays[last]).isnan()
         if recipe.functor.is_row(last):
             rank = max(array.dim() for i, array in enumerate(call.arrays) if recipe.functor.is_row(i))

@@ -29,6 +29,8 @@ def _check(recipe: Recipe, heads: Heads, rank: int) -> None:
         raise TypeError(f"{functor.name}: linear cannot be a weight, a mask, or a target that is ignored")
     if functor.of_rows() and not all(functor.is_row(position) for position in heads):
         raise TypeError(f"{functor.name}: linear gives whole rows, so it cannot be a per-row operand")
+    if any(functor.is_short(position) for position in heads):
+        raise TypeError(f"{functor.name}: linear gives whole rows, so it cannot go with a gather's indices")
     if functor.of_rows() and recipe.axis not in (-1, rank - 1):
         raise ValueError(
             f"{functor.name}: the rows of linear lie along its last axis, not axis {recipe.axis}"

@@ -94,14 +94,15 @@ def _broadcast(shapes: list[list[int]], of_rows: bool = False) -> list[int]:
 def element_shape(recipe: Recipe, arrays: Arrays) -> list[int]:
     """The shape of the unreduced result: one item for each element, or for each row of a row loss."""
     functor = recipe.functor
-    shapes = [(functor.is_row(i), array.shape) for i, array in enumerate(arrays) if isinstance(array, Tensor)]
-    elements = [list(shape) for is_row, shape in shapes if not is_row]
+    shapes = [(i, list(array.shape)) for i, array in enumerate(arrays) if isinstance(array, Tensor)]
+    elements = [shape for i, shape in shapes if not functor.is_row(i)]
     if functor.of_rows():
-        rows = _broadcast([list(shape) for is_row, shape in shapes if is_row])
+        rows = _broadcast([shape for i, shape in shapes if functor.is_row(i) and not functor.is_short(i)])
         if not -len(rows) <= recipe.axis < len(rows):
             raise IndexError(f"lossfold: axis {recipe.axis} is out of range for {len(rows)} axes")
-        del rows[recipe.axis]
-        elements.append(rows)
+        axis = recipe.axis % len(rows) - len(rows)
+        for shape in [rows, *[shape for i, shape in shapes if functor.is_short(i)]]:
+            elements.append([extent for at, extent in enumerate(shape) if at != len(shape) + axis])
     return _broadcast(elements, functor.of_rows())
 
 

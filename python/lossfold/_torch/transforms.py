@@ -18,16 +18,18 @@ def with_full_shapes(recipe: Recipe, arrays: Arrays) -> tuple[Recipe, Arrays]:
     """The call with its tensors broadcast, and its axis counted from the last."""
     functor = recipe.functor
     shape = ops.element_shape(recipe, arrays)
-    of_rows = shape
+    shapes = [shape] * len(arrays)
     if functor.of_rows():
-        space = torch.broadcast_shapes(*(array.shape for i, array in enumerate(arrays) if functor.is_row(i)))
-        axis = recipe.axis % len(space) - len(space)
+        rows = [i for i in range(len(arrays)) if functor.is_row(i)]
+        rank = max([arrays[i].dim() for i in rows])
+        axis = recipe.axis % rank - rank
         position = len(shape) + 1 + axis
-        of_rows = [*shape[:position], space[axis], *shape[position:]]
+        for i in rows:
+            alike = [arrays[j].shape for j in rows if functor.is_short(j) == functor.is_short(i)]
+            shapes[i] = [*shape[:position], torch.broadcast_shapes(*alike)[axis], *shape[position:]]
         recipe = recipe.replace(axis=axis)
     return recipe, tuple(
-        array.expand(of_rows if functor.is_row(i) else shape) if isinstance(array, Tensor) else array
-        for i, array in enumerate(arrays)
+        array.expand(shapes[i]) if isinstance(array, Tensor) else array for i, array in enumerate(arrays)
     )
 
 

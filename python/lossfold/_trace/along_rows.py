@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from .._compile import graph
 from .._compile.elements import BOOL, INT64, is_integer, is_real
 from .._compile.graph import Node, Op, Role, known, node
-from . import elementwise
+from . import elementwise, short_rows
 from .dialect import Dialect, as_node, cast
 from .elementwise import Meaning, call, div, power, sub
 from .errors import require
 
 HOW_TO_INDEX = (
-    "only a row can be indexed, by an integer or a per_row operand, as in `row[label]`. "
+    "only a row can be indexed, by an integer or an operand of integers, as in `row[label]`. "
     "For a slice write `where(lossfold.math.index(row) < n, row, 0)`."
 )
 
@@ -178,9 +178,34 @@ def _at(row: Node, index: Any) -> Node:
     return node(Op.AT, row, graph.convert(position, INT64), element=row.element)
 
 
+def _gathered(row: Node, index: Node, wraps: bool) -> Node:
+    require(row.role == Role.ROW, HOW_TO_INDEX)
+    return node(Op.GATHER, row, short_rows.as_indices(index), element=row.element, detail=wraps)
+
+
 def gather(_: Dialect, input: Node, dim: Any, index: Any) -> Node:
     require(known(dim) == -1, f"gather runs along the row, not dim={known(dim)}. Write `row[label]`.")
-    return _at(input, index)
+    return _gathered(input, index, wraps=False) if _is_row(index) else _at(input, index)
+
+
+def _is_row(index: Any) -> bool:
+    return isinstance(index, Node) and index.role == Role.ROW
+
+
+def _taken(d: Dialect, row: Node, index: Any) -> Node:
+    """`row[index]`, where a negative index counts from the end."""
+    if _is_row(index):
+        return _gathered(row, index, wraps=True)
+    position = _at(row, index).arguments[1]
+    if position.op == Op.CONSTANT:
+        return _at(row, node(Op.ADD, position, size(d, row)) if position.detail < 0 else position)
+    # Adds the row's length to a negative index, without a branch.
+    if_negative = node(Op.AND, node(Op.SHIFT_RIGHT, position, graph.constant(63)), size(d, row))
+    return _at(row, node(Op.ADD, position, if_negative))
+
+
+def take_along_dim(d: Dialect, input: Any, indices: Any, dim: Any = None) -> Node:
+    return _taken(d, row_of(input, dim, "taking along an axis"), indices)
 
 
 def getitem(d: Dialect, input: Node, index: Any) -> Node:
@@ -196,12 +221,7 @@ def getitem(d: Dialect, input: Node, index: Any) -> Node:
         and known(parts[0]) in (0, -1)
     ):
         return input  # `[..., 0]` drops the axis of extent 1 that `gather` leaves.
-    position = _at(input, parts[0]).arguments[1]
-    if position.op == Op.CONSTANT:
-        return _at(input, node(Op.ADD, position, size(d, input)) if position.detail < 0 else position)
-    # Adds the row's length to a negative index, without a branch.
-    if_negative = node(Op.AND, node(Op.SHIFT_RIGHT, position, graph.constant(63)), size(d, input))
-    return _at(input, node(Op.ADD, position, if_negative))
+    return _taken(d, input, parts[0])
 
 
 MEANINGS: dict[str, Meaning] = {
@@ -209,6 +229,7 @@ MEANINGS: dict[str, Meaning] = {
     "index": lambda _, input: node(Op.INDEX, row_of(input, None, "index"), element=INT64),
     "getitem __getitem__": getitem,
     "gather": gather,
+    "take_along_dim take_along_axis": take_along_dim,
     "sum": total,
     "numpy.sum": _as_in_numpy(total),
     "mean": mean,

@@ -77,8 +77,8 @@ def prefer_reals(result: Node) -> Node:
             return real(parts[0])
         if value.op == Op.SELECT:
             return node(Op.SELECT, parts[0], real(parts[1]), real(parts[2]))
-        if value.op == Op.AT:
-            return node(Op.AT, real(parts[0]), parts[1], element=FLOAT32)
+        if value.op in (Op.AT, Op.GATHER):
+            return node(value.op, real(parts[0]), parts[1], element=FLOAT32, detail=value.detail)
         if value.op in _ORDERED or (value.op == Op.SUM and _is_short(parts[0]) and _is_unsigned(parts[0])):
             return node(value.op, *map(real, parts), detail=value.detail)
         if value.element == INT64 and (is_affine or value.op in (Op.NEGATE, Op.ABS)):
@@ -152,6 +152,7 @@ def lower(result: Node) -> Node:
         if (
             value.on_host
             or is_real(value.element)
+            or value.op == Op.INDICES
             or (value.op == Op.ARG_EXTREME and is_real(parts[0].element))
         ):
             return value

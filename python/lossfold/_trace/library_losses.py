@@ -4,13 +4,13 @@ import operator
 from typing import Any, NamedTuple
 
 from .._compile import graph
-from .._compile.call import CLASS_WEIGHTS, LABEL, MEAN, NONE, SUM, Call, Functor
+from .._compile.call import CLASS_WEIGHTS, INDICES, LABEL, MEAN, NONE, SUM, Call, Functor
 from .._compile.describe import describe, with_option_operands
 from .._compile.elements import FLOAT64, INT64, is_integer, is_real
 from .._compile.graph import Node, Op, Role, node
 from .._losses import elementwise as _elementwise
 from .._losses import rows as _rows
-from . import along_rows, elementwise, tape
+from . import along_rows, elementwise, short_rows, tape
 from .dialect import Dialect, as_node
 from .errors import require
 
@@ -57,7 +57,8 @@ def _described(name: str, given: list[Any], keywords: dict[str, Any]) -> Call:
 
 def _of_rows(d: Dialect, call: Call, arrays: list[Node], ignored: Any) -> Node:
     functor = call.recipe.functor
-    element = d.reals(*(array for i, array in enumerate(arrays) if functor.is_row(i)))[0].element
+    rows = [array for i, array in enumerate(arrays) if functor.is_row(i) and functor.kinds[i] != INDICES]
+    element = d.reals(*rows)[0].element
     arguments = []
     for position, (array, kind) in enumerate(zip(arrays, functor.kinds, strict=True)):
         require(
@@ -66,7 +67,10 @@ def _of_rows(d: Dialect, call: Call, arrays: list[Node], ignored: Any) -> Node:
             f"{functor.name} takes rows, with one integer for a label and one number for an option. "
             "Use `@lossfold.row_loss`, and name labels in its `per_row`.",
         )
-        arguments.append(graph.convert(array, INT64 if kind == LABEL else element))
+        if kind == INDICES:
+            arguments.append(short_rows.as_indices(array))
+        else:
+            arguments.append(graph.convert(array, INT64 if kind == LABEL else element))
     value = node(Op.ROW_LOSS, *arguments, element=element, detail=functor.description)
     if call.recipe.ignore_index is None:
         return value

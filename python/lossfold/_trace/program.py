@@ -21,7 +21,7 @@ from .._compile.call import (
 from .._compile.definitions import traced_functor
 from .._compile.elements import FLOAT32, FLOAT64, is_integer, is_real
 from .._compile.graph import Node, Op, Role, node
-from . import integers, rewrites
+from . import integers, rewrites, short_rows
 from .errors import Place, TraceError, require, too_large
 from .inlined_losses import inlined
 from .interpreter import Interpreter
@@ -121,19 +121,22 @@ def _as_returned(value: Node, default_real: str) -> tuple[Node, str | tuple[str,
 def _build(job: Job, fixed: Sequence[Any]) -> Program:
     interpreter = Interpreter(job.tape, job.places, fixed)
     value = interpreter.value_at(-1)
-    require(value.role != Role.ROW, f"{job.name} returns a row. Reduce it to one number, as with `.sum(-1)`.")
+    require(
+        value.role != Role.ROW,
+        f"{job.name} returns a row. Reduce it to one number, as with `.sum(-1)`; labels go in `per_row`.",
+    )
     value, returned = _as_returned(value, interpreter.dialect.default_real)
     result = rewrites.small_powers(value)
     _check_size(result)
 
     given = dict(job.operands)
-    arrays = {each.detail: each.role for each in graph.in_order(result) if each.op == Op.ARRAY}
+    arrays = {each.detail: each.role for each in graph.in_order(result) if each.op in (Op.ARRAY, Op.INDICES)}
     captured = {
         position: ROW_OPTION if role == Role.ROW else OPTION
         for position, role in sorted(arrays.items())
         if position not in given
     }
-    operands = captured | given
+    operands = short_rows.marked(result, captured | given)
     limit = most_operands(job.is_kernel)
     if len(operands) > limit:
         raise too_large(f"{limit} arrays, counting those that it reads")

@@ -114,11 +114,11 @@ def _logarithm(value: Node) -> Node | None:
         return function("log", value)
     if (other := _added_to_one(value)) is not None:
         return None if (exponent := argument_of(other, "exp")) is None else function("softplus", exponent)
-    if value.op not in (Op.AT, Op.SUM, Op.DETACH, Op.ADD, Op.MULTIPLY, Op.DIVIDE):
+    if value.op not in (Op.AT, Op.GATHER, Op.SUM, Op.DETACH, Op.ADD, Op.MULTIPLY, Op.DIVIDE):
         return None
     if (first := _logarithm(parts[0])) is None:
         return None
-    if value.op in (Op.AT, Op.DETACH):
+    if value.op in (Op.AT, Op.GATHER, Op.DETACH):
         return value.with_arguments((first, *parts[1:]))
     if value.op == Op.SUM:
         return node(Op.LOGSUMEXP, first)
@@ -148,7 +148,7 @@ def _stable_difference(a: Node, b: Node) -> Node | None:
         return function("expm1", exponent)
     if b.op == Op.LOGSUMEXP and a is b.arguments[0]:
         return node(Op.LOG_SOFTMAX, a)
-    if b.op == Op.LOGSUMEXP and a.op == Op.AT and a.arguments[0] is b.arguments[0]:
+    if b.op == Op.LOGSUMEXP and a.op in (Op.AT, Op.GATHER) and a.arguments[0] is b.arguments[0]:
         return a.with_arguments((node(Op.LOG_SOFTMAX, a.arguments[0]), a.arguments[1]))
     return None
 
@@ -218,6 +218,10 @@ def stable_forms(result: Node) -> Node:
     return graph.rewritten(result, _through_detach(_stable))
 
 
+def _is_log_probability(row: Node) -> bool:
+    return (row.arguments[0] if row.op == Op.GATHER else row).op == Op.LOG_SOFTMAX
+
+
 def without_masked_classes(result: Node) -> Node:
     """Makes `softmax(x) * term` zero for a masked class, whose logit is -inf, whatever `term` holds."""
     weights: dict[Node, Node] = {}  # Maps each multiple of a softmax to that softmax's logarithm.
@@ -225,8 +229,10 @@ def without_masked_classes(result: Node) -> Node:
     def rule(value: Node) -> Node:
         parts = value.arguments
         exponent = argument_of(value, "exp")
-        if exponent is not None and exponent.op == Op.LOG_SOFTMAX:
+        if exponent is not None and _is_log_probability(exponent):
             weights[value] = exponent
+        elif value.op == Op.GATHER and parts[0] in weights:
+            weights[value] = value.with_arguments((weights[parts[0]], parts[1]))
         elif value.op in (Op.NEGATE, Op.DETACH, Op.ROUND, Op.DIVIDE) and parts[0] in weights:
             weights[value] = weights[parts[0]]
         elif value.op == Op.MULTIPLY and (parts[0] in weights or parts[1] in weights):

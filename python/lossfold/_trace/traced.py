@@ -8,14 +8,17 @@ from typing import Any, overload
 
 from .._arrays.hessian import as_variable
 from .._arrays.labels import with_trailing_axes
+from .._arrays.short_rows import check_short_rows
 from .._arrays.views import shape_of
 from .._compile.call import (
     ELEMENT,
+    INDICES_OPTION,
     OPTION,
     PER_ROW,
     REDUCTIONS,
     ROW,
     ROW_OPTION,
+    SHORT_OPTION,
     Array,
     Call,
     Recipe,
@@ -105,8 +108,9 @@ class TracedLoss(Loss[...]):
         functor, arrays, numbers = self.tracer.trace(values, self.tracer.kinds_of(values))
         reduction = keywords.pop("reduction", "mean")
         axis = keywords.pop("axis", -1) if self._of_rows else -1
-        if ROW_OPTION in functor.kinds:
+        if ROW_OPTION in functor.kinds or functor.has_short_rows():
             arrays = self._along_axis(arrays, functor.kinds, axis)
+            check_short_rows(functor, arrays, axis)
         if not keywords and axis == -1 and reduction in REDUCTIONS and not functor.results:
             return Call(Recipe(functor, numbers, reduction), tuple(arrays))  # Twice as fast as `describe`.
         return describe(functor, tuple(arrays), numbers, reduction, axis, **keywords)
@@ -127,10 +131,10 @@ class TracedLoss(Loss[...]):
         after = rank - 1 - axis % rank
         length = max([shape[-1 - after] if len(shape) > after else 1 for shape in rows])
 
-        def laid_out(array: Array) -> Array:
+        def laid_out(array: Array, kind: str) -> Array:
             shape = shape_of(array)
             extent = shape[0] if len(shape) == 1 else shape[-1 - after] if len(shape) > after else 1
-            if extent not in (1, length):
+            if kind == ROW_OPTION and extent not in (1, length):
                 raise ValueError(
                     f"{self.__name__} has rows of {length}, and a keyword or an array that it reads has "
                     f"shape {list(shape)}. For one number a row, make it a parameter and name it in per_row."
@@ -138,7 +142,7 @@ class TracedLoss(Loss[...]):
             return with_trailing_axes(array, after) if len(shape) == 1 and after else array
 
         return [
-            laid_out(array) if kind == ROW_OPTION else array
+            laid_out(array, kind) if kind in (ROW_OPTION, SHORT_OPTION, INDICES_OPTION) else array
             for array, kind in zip(arrays, kinds, strict=True)
         ]
 
