@@ -3,12 +3,14 @@
 import copy
 
 import lossfold
+import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from reference import assert_close
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.nn.parallel import DistributedDataParallel
 
 
 class Model(torch.nn.Module):
@@ -19,13 +21,11 @@ class Model(torch.nn.Module):
         self.embedding, self.body = torch.nn.Embedding(11, 6), torch.nn.Linear(6, 6)
         self.bias = torch.nn.Parameter(torch.randn(11))
 
-    def forward(self, tokens, labels=None):
-        hidden = self.body(self.embedding(tokens)).tanh()
-        return hidden if labels is None else self.loss(hidden, labels)
+    def forward(self, tokens, then=lambda hidden: hidden):
+        return then(self.body(self.embedding(tokens)).tanh())
 
-    def loss(self, hidden, labels):
-        logits = lossfold.linear(hidden, self.embedding.weight, self.bias, chunk_size=2)
-        return lossfold.cross_entropy(logits, labels, group=dist.group.WORLD)
+    def logits(self, hidden):
+        return lossfold.linear(hidden, self.embedding.weight, self.bias, chunk_size=2)
 
 
 def whole(tensor):
@@ -42,17 +42,30 @@ def data_parallel(rank):
     def sharded(**options):
         return fully_shard(copy.deepcopy(model), mesh=init_device_mesh("cpu", (2,)), **options)
 
+    def loss_of(logits):
+        return lossfold.cross_entropy(logits, labels[rows], group=dist.group.WORLD)
+
     def inside(parallel):
-        return parallel(tokens[rows], labels[rows])
+        return parallel(
+            tokens[rows], lambda hidden: loss_of(getattr(parallel, "module", parallel).logits(hidden))
+        )
+
+    def returned(parallel):
+        return loss_of(parallel(tokens[rows], getattr(parallel, "module", parallel).logits))
 
     def outside(parallel):
         assert isinstance(parallel.bias, DTensor)
-        return parallel.loss(parallel(tokens[rows]), labels[rows])
+        return loss_of(parallel.logits(parallel(tokens[rows])))
 
+    with pytest.raises(RuntimeError, match="inside the model's forward"):
+        returned(sharded(reshard_after_forward=True))
     for parallel, step in [
-        (torch.nn.parallel.DistributedDataParallel(copy.deepcopy(model)), inside),
+        (DistributedDataParallel(copy.deepcopy(model)), inside),
+        (DistributedDataParallel(copy.deepcopy(model), find_unused_parameters=True), returned),
         (sharded(), inside),
+        (sharded(), returned),
         (sharded(), outside),
+        (sharded(reshard_after_forward=True), inside),
         (sharded(reshard_after_forward=True), outside),
     ]:
         loss = step(parallel)

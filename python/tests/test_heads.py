@@ -76,6 +76,8 @@ def test_what_is_unsupported_raises():
         lossfold.mse_loss(logits, head, ignore_nan=True)
     with pytest.raises(TypeError, match="never stored"):
         head[:, :-1]
+    with pytest.raises(TypeError, match="hidden must be a tensor"):
+        lossfold.linear(hidden.detach().numpy(), weight.detach().numpy())
     with pytest.raises(TypeError, match="backward"):
         lossfold.entropy.value_and_grad(head)
     with pytest.raises(TypeError, match="bias or an offset"):
@@ -403,6 +405,25 @@ def test_tied_weights(device, how):
     for each in (steps[how](weight), theirs(exact)):
         (3 * each).backward()
     assert_close(weight.grad, exact.grad)
+
+
+def test_a_head_is_the_product_as_it_was_when_linear_was_called():
+    hidden, weight, _ = layer("cpu")
+    labels, logits = torch.randint(43, (3, 7)), lossfold.linear(hidden, weight)
+    with torch.no_grad():
+        frozen = lossfold.linear(hidden, weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = lossfold.linear(hidden, weight)
+    assert not lossfold.log_probability(frozen, labels).requires_grad
+    assert not lossfold.log_probability(logits.detach(), labels).requires_grad
+    exact = F.linear(hidden.bfloat16().double(), weight.bfloat16().double())
+    assert_close(lossfold.log_probability(rounded, labels), -F.cross_entropy(exact.mT, labels))
+
+    with torch.no_grad():
+        weight += 1
+    for head in (logits, frozen):
+        with pytest.raises(RuntimeError, match="changed in place"):
+            lossfold.log_probability(head, labels)
 
 
 def test_a_captured_step_sees_the_labels_of_each_replay(cuda):

@@ -2,18 +2,51 @@
 
 import operator
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 _REALS = ("torch.float16", "torch.bfloat16", "torch.float32", "torch.float64")
 
 
+_NEVER_STORED = (
+    "the logits of lossfold.linear are never stored, so they can only be an operand of one of lossfold's "
+    "losses. Slice or reshape the hidden state first, and do any arithmetic in a function under row_loss."
+)
+
+
+@dataclass(eq=False, repr=False)
 class Head:
     """What `linear` returns for a matrix of weights. It has the product's `shape`, `dtype` and `device`."""
 
-    def __init__(self, hidden: Any, weight: Any, bias: Any, product: Any, chunk_size: int) -> None:
-        self.hidden, self.weight, self.bias = hidden, weight, bias
-        self.product = product  # The dtype to which the hidden state and the weight are rounded.
-        self.chunk_size = chunk_size  # 0 leaves it to the driver.
+    hidden: Any
+    weight: Any
+    bias: Any
+    product: Any  # The dtype to which the hidden state and the weight are rounded.
+    chunk_size: int  # 0 leaves it to the driver.
+
+    def __post_init__(self) -> None:
+        self._versions = self._versions_now()
+
+    def _versions_now(self) -> list[int] | None:
+        if sys.modules["torch"].compiler.is_compiling():
+            return None
+        tensors = (self.hidden, self.weight, self.bias)
+        return [each._version for each in tensors if is_tensor(each) and not each.is_inference()]
+
+    def check_unchanged(self) -> None:
+        """The product is computed late, so its tensors must still hold what `linear` saw."""
+        if (now := self._versions_now()) is not None and self._versions is not None and now != self._versions:
+            raise RuntimeError("a tensor of lossfold.linear has changed in place since; call linear again")
+
+    def with_parts(self, of_hidden: Callable[[Any], Any], of_classes: Callable[[Any], Any]) -> "Head":
+        """The head with the first function applied to its hidden state, and the second to the rest."""
+        self.check_unchanged()
+        bias = None if self.bias is None else of_classes(self.bias)
+        return Head(of_hidden(self.hidden), of_classes(self.weight), bias, self.product, self.chunk_size)
+
+    def detach(self) -> "Head":
+        return self.with_parts(lambda tensor: tensor.detach(), lambda tensor: tensor.detach())
 
     @property
     def shape(self) -> Any:
@@ -36,12 +69,10 @@ class Head:
         return f"<lossfold.linear of shape {list(self.shape)}>"
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise TypeError(
-            "the logits of lossfold.linear are never stored, so they can only be a loss's operand. Slice or "
-            "scale the hidden state first, or do the arithmetic in a function under @lossfold.row_loss."
-        )
+        raise TypeError(_NEVER_STORED)
 
     __getitem__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _refuse
+    view = reshape = flatten = transpose = float = log_softmax = softmax = argmax = _refuse
 
 
 def is_tensor(given: object) -> bool:
@@ -89,4 +120,8 @@ def head(hidden: Any, weight: Any, bias: Any, chunk_size: int | None) -> Head:
     if chunk_size is not None and operator.index(chunk_size) < 1:
         raise ValueError(f"chunk_size must be at least 1, not {chunk_size}")
     chunk = 0 if chunk_size is None else operator.index(chunk_size)
-    return Head(hidden, weight, bias, _product_type(hidden, weight), chunk)
+    made = Head(hidden, weight, bias, _product_type(hidden, weight), chunk)
+    if not sys.modules["torch"].is_grad_enabled():
+        return made.detach()
+    # DDP takes a parameter that a model returns, as it may in a head, for one that is unused.
+    return made.with_parts(lambda own: own, lambda own: own if is_dtensor(own) else own.view_as(own))

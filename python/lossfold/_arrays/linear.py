@@ -32,6 +32,14 @@ class Linear:
     __radd__ = __add__
 
 
+def _is_meant_as_weight(given: Any) -> bool:
+    """A module, or another library's matrix, then gets the error of a weight that is no tensor."""
+    shape = getattr(given, "shape", ())
+    if is_tensor(given):
+        return len(shape) > 1
+    return hasattr(given, "named_parameters") or (len(shape) > 1 and min(shape) > 1)
+
+
 def linear(
     matrix: Array,
     coefficients: Array,
@@ -59,9 +67,7 @@ def linear(
     if bias is not None and offset is not None:
         raise TypeError("linear takes a bias or an offset, not both")
     offset = bias if offset is None else offset
-    # A module, such as a `torch.nn.Linear`, gets the error of a weight that is no tensor.
-    has_weight = is_tensor(coefficients) and coefficients.dim() > 1
-    if has_weight or chunk_size is not None or hasattr(coefficients, "named_parameters"):
+    if chunk_size is not None or _is_meant_as_weight(coefficients):
         return head(matrix, coefficients, offset, chunk_size)
     plain = as_array(matrix), as_array(coefficients), as_array(offset)
     if plain[0] is matrix and plain[2] is offset:

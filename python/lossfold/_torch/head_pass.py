@@ -85,7 +85,17 @@ def _evaluate_with_ranks(
     return [each if how == NONE else each.sum() for each, how in zip(values, call.reductions(), strict=True)]
 
 
+def _check_memory(call: HeadCall) -> None:
+    for tensor in launch.tensors_of(call.arrays):
+        if tensor.numel() > 0 and not tensor._is_zerotensor() and tensor.untyped_storage().nbytes() == 0:
+            raise RuntimeError(
+                "lossfold: a tensor's memory has been freed, as FSDP does with a weight that it gathered. "
+                "Call both linear and the loss inside the model's forward, or both after it."
+            )
+
+
 def _run(call: HeadCall, wanted: list[int], used: list[int], upstreams: list[Tensor]) -> list[Tensor]:
+    _check_memory(call)
     call = call._replace(arrays=tuple(map(launch.readable, call.arrays)))
     arity = call.loss_arity()
     results = [] if upstreams else call.new_results()

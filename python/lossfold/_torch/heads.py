@@ -17,6 +17,13 @@ from .head_call import HeadCall
 
 Heads = dict[int, Head]  # By their positions among the call's arrays.
 
+# A model may return a head. DDP and FSDP2 must then find its tensors, to hook their gradients.
+torch.utils._pytree.register_pytree_node(
+    Head,
+    lambda head: ([head.hidden, head.weight, head.bias], (head.product, head.chunk_size)),
+    lambda tensors, rest: Head(*tensors, *rest),
+)
+
 
 def _check(recipe: Recipe, heads: Heads, rank: int) -> None:
     functor = recipe.functor
@@ -24,6 +31,8 @@ def _check(recipe: Recipe, heads: Heads, rank: int) -> None:
         raise NotImplementedError(
             "lossfold: a loss of linear does not work under torch.func or in forward mode"
         )
+    for head in heads.values():
+        head.check_unchanged()
     last = max(heads)
     if last >= len(functor.kinds) - (recipe.ignore_nan or recipe.ignore_index is not None):
         raise TypeError(f"{functor.name}: linear cannot be a weight, a mask, or a target that is ignored")

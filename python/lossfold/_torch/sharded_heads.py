@@ -20,11 +20,6 @@ def has_dtensor(array: Any) -> bool:
     return any(is_dtensor(each) for each in parts)
 
 
-def _with_parts(head: Head, of_hidden: Callable[[Any], Any], of_classes: Callable[[Any], Any]) -> Head:
-    bias = None if head.bias is None else of_classes(head.bias)
-    return Head(of_hidden(head.hidden), of_classes(head.weight), bias, head.product, head.chunk_size)
-
-
 def _for_own_batch(call: Call) -> Call:
     from torch.distributed.tensor import Partial
 
@@ -36,7 +31,7 @@ def _for_own_batch(call: Call) -> Call:
         return tensor.full_tensor(grad_placements=[Partial("avg")] * tensor.device_mesh.ndim)
 
     arrays = [
-        _with_parts(each, local, local) if isinstance(each, Head) else local(each) for each in call.arrays
+        each.with_parts(local, local) if isinstance(each, Head) else local(each) for each in call.arrays
     ]
     return Call(call.recipe, tuple(arrays), call.group, call.class_group)
 
@@ -72,7 +67,7 @@ def on_local_tensors(fold: Callable[[Call], Any], call: Call) -> Any:
         return tensor.redistribute(mesh, placements).to_local()
 
     arrays = [
-        _with_parts(array, local, lambda tensor: local(tensor, 0))
+        array.with_parts(local, lambda tensor: local(tensor, 0))
         if isinstance(array, Head)
         else local(array, -1 if functor.is_row(position) else None)
         for position, array in enumerate(call.arrays)
