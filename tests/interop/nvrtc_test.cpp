@@ -55,6 +55,7 @@ TEST_CASE("NVRTC compiles every kernel") {
     #include <lossfold/adaptors.hpp>
     #include <lossfold/cub_backend.cuh>
     #include <lossfold/detail/device/item_kernel.cuh>
+    #include <lossfold/detail/heads/steps.hpp>
     #include <lossfold/detail/kernels.cuh>
     #include <lossfold/detail/torch/kernels/rescale_kernel.cuh>
     #include <lossfold/losses.hpp>
@@ -103,6 +104,8 @@ TEST_CASE("NVRTC compiles every kernel") {
                   "pack_points<points>",
                   "sample_pairs<bound_matrix<bound_kernel<gaussian_kernel, float>, float>>",
                   "item_kernel<clear>",
+                  "item_kernel<copy_reals<float>>",
+                  "item_kernel<clear_idle_rows>",
                   "rescale_kernel<__nv_bfloat16, float>"};
   const auto add = [&](const char* list, auto count) {
     for (int id = 0; id < static_cast<int>(count); ++id)

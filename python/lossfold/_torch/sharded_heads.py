@@ -2,8 +2,8 @@
 
 - A plain hidden state is this rank's own batch, as under FSDP2. The weight is gathered, and its gradient is
   averaged over the ranks. That is right too if all ranks have the same batch.
-- A hidden state that is a DTensor is one batch for all ranks. A weight that is sharded by classes stays so,
-  and all else is gathered. The results are replicated DTensors.
+- A hidden state that is a DTensor is one batch for all ranks. A weight that is sharded by classes stays so
+  if the loss can take a `class_group`, and all else is gathered. The results are replicated DTensors.
 """
 
 from collections.abc import Callable
@@ -48,7 +48,7 @@ def on_local_tensors(fold: Callable[[Call], Any], call: Call) -> Any:
     mesh, functor, classes = first.hidden.device_mesh, call.recipe.functor, first.weight.shape[0]
     has_mesh = is_dtensor(first.weight) and first.weight.device_mesh == mesh
     sharded = [i for i in range(mesh.ndim) if has_mesh and first.weight.placements[i] == Shard(0)]
-    split = sharded[-1] if sharded and functor.of_rows() else None
+    split = sharded[-1] if sharded and functor.of_rows() and not functor.has_short_rows() else None
 
     def local(tensor: Any, axis: int | None = None) -> Any:
         """This rank's classes along that axis, if the tensor has them, and otherwise all of it."""

@@ -91,6 +91,11 @@ def head(hidden, weight, labels):
     ]
 
 
+def two_heads(hidden, weight, labels):
+    student, teacher = lf.linear(hidden, weight, weight[:, 0]), lf.linear(hidden.detach(), weight.flip(0))
+    return [lf.forward_kl(student, teacher, mask=labels > 0)]
+
+
 def derivatives(x, counts):
     """The operators that a graph of the backward pass holds."""
     from lossfold._torch import ops
@@ -166,6 +171,7 @@ if is_before_0_3:
 else:
     GRAPHS["array_options"] = Calls(array_options), (x, counts, share)
     GRAPHS["several_results"] = Calls(several_results), (x, counts)
+    GRAPHS["two_heads"] = Calls(two_heads), GRAPHS["head"][1]
     count_losses = (
         functools.partial(lf.NegativeBinomialNLLLoss(dim=-1), 0.5),
         functools.partial(lf.ZINBNLLLoss("sum"), 0.5, 0.1),
