@@ -230,8 +230,6 @@ def milliseconds(step: Step) -> float:
 
 def peak_gib(step: Step) -> float:
     """Beyond the inputs, and with the gradients. A C++ step returns the size of its workspace."""
-    if DEVICE != "cuda":
-        return float("nan")
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     found = step()

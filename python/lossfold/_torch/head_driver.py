@@ -63,8 +63,8 @@ def _spelled(tensor: Tensor | None) -> Matrix | None:
     if dtype not in _CODES and (dtype.is_floating_point or dtype.is_complex):
         raise NotImplementedError(f"lossfold: an operand must be real, with 16 bits or more, not {dtype}")
     code = _CODES[dtype] if dtype in _CODES else _INTEGER_CODES[dtype.itemsize]
-    (rows, columns, *_), (down, across, *_) = (*tensor.shape, 1, 1), (*tensor.stride(), 1, 1)
-    return tensor.data_ptr(), code, rows, columns, down, across
+    shape, strides = [*tensor.shape, 1, 1], [*tensor.stride(), 1, 1]
+    return tensor.data_ptr(), code, shape[0], shape[1], strides[0], strides[1]
 
 
 def _tensor_at(
@@ -137,7 +137,7 @@ def scaled(gradient: Tensor, factors: Tensor, dtype: torch.dtype) -> Tensor:
     """
     result = gradient if gradient.dtype == dtype else torch.empty_like(gradient, dtype=dtype)
     factors = factors.contiguous()
-    addresses = (0, factors.data_ptr()) if factors.numel() == 1 else (factors.data_ptr(), 0)
+    of_rows, of_all = (0, factors.data_ptr()) if factors.numel() == 1 else (factors.data_ptr(), 0)
     place, allocate = launch.placement(gradient.device)
-    _driver(gradient.device).scale(_spelled(result), _spelled(gradient), *addresses, place(), allocate)
+    _driver(gradient.device).scale(_spelled(result), _spelled(gradient), of_rows, of_all, place(), allocate)
     return result
