@@ -63,7 +63,7 @@ def fine_tune(model: Any, _other: Any, batch: Batch, fused: bool) -> Metrics:
         if fused:
             loss = lossfold.cross_entropy(logits, part.labels, reduction="sum") / count
         else:
-            loss = F.cross_entropy(logits.mT, part.labels, reduction="sum") / count
+            loss = F.cross_entropy(logits.flatten(0, 1), part.labels.flatten(), reduction="sum") / count
         loss.backward()
         total += loss.detach()
     return {"loss": total}
@@ -97,7 +97,7 @@ def grpo(model: Any, other: Any, batch: Batch, fused: bool) -> Metrics:
         old = lossfold.log_probability(before, batch.labels, reduction="none")
         loss, entropy, kl, clipped = grpo_loss(logits, tokens, old, old, advantage, mask=keep)
     else:
-        old = -F.cross_entropy(before.mT, batch.labels, reduction="none")
+        old = before.log_softmax(-1).gather(-1, tokens[..., None])[..., 0]
         loss, entropy, kl, clipped = (
             each[keep].mean() for each in grpo_terms(logits, tokens, old, old, advantage)
         )

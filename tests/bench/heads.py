@@ -266,9 +266,8 @@ def report(case: Case, options: argparse.Namespace) -> None:
     floor = statistics.median(times["the products alone"])
     for name, own in times.items():
         taken = statistics.median(own)
-        print(
-            f"  {name:44} {taken:8.2f} ms {taken / floor:6.2f} {peak_gib(steps[name]):6.2f} GiB", flush=True
-        )
+        memory = f" {peak_gib(steps[name]):6.2f} GiB" if DEVICE == "cuda" else ""
+        print(f"  {name:44} {taken:8.2f} ms {taken / floor:6.2f}{memory}", flush=True)
     if options.profile:
         print_kernels(case.ours["lossfold"])
 
