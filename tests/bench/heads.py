@@ -27,8 +27,8 @@ from torch import Tensor
 Step = Callable[[], object]
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-ROUNDS = 5
-PEER_ROUNDS = 2
+ROUNDS = 4
+PEER_ROUNDS = 1
 GIB = 2**30
 
 
@@ -218,14 +218,30 @@ def odd_classes(options: argparse.Namespace) -> Case:
     return Case(odd.name, "1.1 of 50304 classes", even.products, ours)
 
 
-def milliseconds(step: Step) -> float:
-    """Wall time, since a call waits for its count of kept rows."""
+def from_idle(step: Step) -> float:
+    """The milliseconds of one call, with all of the host's time."""
     wait = torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
     wait()
     start = time.perf_counter()
     step()
     wait()
     return (time.perf_counter() - start) * 1e3
+
+
+def milliseconds(step: Step) -> float:
+    """Of a call that follows others, as in training. The GPU is at its power limit, so the first call's clock
+    would depend on the contender before it.
+    """
+    if DEVICE != "cuda":
+        return from_idle(step)
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    step()
+    start.record()
+    step()
+    step()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 2
 
 
 def peak_gib(step: Step) -> float:
@@ -238,12 +254,13 @@ def peak_gib(step: Step) -> float:
 
 def print_kernels(step: Step) -> None:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        wall = milliseconds(step)
+        wall = from_idle(step)
     kernels = sorted(profile.key_averages(), key=lambda each: -each.device_time_total)
     for each in kernels[:10]:
         name = each.key.replace("lossfold::detail::", "")[:90]
         print(f"      {each.device_time_total / 1e3:8.3f} ms {each.count:4} x {name}")
-    print(f"      {wall - sum(each.device_time_total for each in kernels) / 1e3:8.3f} ms with the GPU idle")
+    idle = wall - sum(each.device_time_total for each in kernels) / 1e3
+    print(f"      {idle:8.3f} ms idle, from a standing start")
 
 
 def report(case: Case, options: argparse.Namespace) -> None:
@@ -258,11 +275,11 @@ def report(case: Case, options: argparse.Namespace) -> None:
             if name not in case.peers:
                 raise
             print(f"  {name:44} fails: {type(error).__name__} {str(error)[:100]!r}")
-    # In turn, so that all meet the same temperature and clock.
+    # In turn, forwards and backwards, so that all meet the same temperature.
     for turn in range(ROUNDS):
-        for name, own in times.items():
+        for name in list(times)[:: -1 if turn % 2 else 1]:
             if name not in case.peers or turn < PEER_ROUNDS:
-                own.append(milliseconds(steps[name]))
+                times[name].append(milliseconds(steps[name]))
     floor = statistics.median(times["the products alone"])
     for name, own in times.items():
         taken = statistics.median(own)

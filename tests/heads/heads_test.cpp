@@ -278,15 +278,17 @@ TEST_CASE("a call with a head refuses bad arrays before it writes anything") {
   CHECK(layer.by_hidden.read() == numbers(8, array<>::poison));
 }
 
-TEST_CASE("a language model's head takes about a gigabyte of logits and slopes, for any number of tokens") {
-  detail::head_layer layer{};
-  layer.products.operand = detail::item_type::bfloat16;
-  layer.weight = layer.by_weight.array = {nullptr, detail::item_type::bfloat16, 128256, 4096};
-  const index_t limit = detail::default_chunk_rows({0, {layer}, {}, {}}, detail::device_chunks);
-  for (const index_t tokens : {9824, 16384, 1 << 24}) {
-    const detail::chunk_sizes sizes(tokens, limit);
-    CHECK(sizes.chunk >= 2048);
-    CHECK((2 * sizes.chunk + 4 * sizes.piece) * 128256 < 1200000000);
+TEST_CASE("a language model's head takes long pieces, in about a gigabyte for any number of tokens") {
+  for (const auto& [classes, features] : {std::pair<index_t, index_t>{128256, 4096}, {151936, 2048}}) {
+    detail::head_layer layer{};
+    layer.products.operand = detail::item_type::bfloat16;
+    layer.weight = layer.by_weight.array = {nullptr, detail::item_type::bfloat16, classes, features};
+    for (const index_t tokens : {9824, 16384, 1 << 24}) {
+      const detail::chunk_sizes sizes(tokens, {tokens, {layer}, {}, {}}, detail::device_chunks);
+      CHECK(sizes.chunk >= 3072);
+      CHECK(sizes.pieces.size() <= 4);
+      CHECK(2 * sizes.room * classes < 1330000000);
+    }
   }
 }
 

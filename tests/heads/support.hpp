@@ -137,7 +137,7 @@ struct classification {
 template <class T, class Executor, class Products>
 void check_classifications(const Executor& executor, const Products& products) {
   for (const auto& [rows, features, classes, chunk] :
-       {std::tuple{20, 16, 24, 100}, {20, 16, 27, 5}, {9, 5, 3, 1}, {7, 1, 9, 2}, {1900, 8, 11, 1100}}) {
+       {std::tuple{20, 16, 24, 100}, {20, 16, 27, 5}, {9, 5, 3, 1}, {7, 1, 9, 2}, {1900, 8, 11, 1300}}) {
     CAPTURE(rows, features, classes, chunk);
     const classification<T> problem(rows, features, classes);
     problem.run(executor, products, chunk);

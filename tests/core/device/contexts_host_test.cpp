@@ -32,6 +32,22 @@ TEST_CASE("part of a GPU gets only the clusters and grids that it can run", "[co
   }
 }
 
+TEST_CASE("a workspace takes large arrays at their size, and frees those that it outgrows", "[contexts]") {
+  constexpr index_t mebibyte = 1 << 20;
+  static char nowhere[1];
+  detail::workspace scratch(
+      [](std::size_t /*bytes*/) { return std::shared_ptr<void>(nowhere, [](void*) {}); });
+  const auto bytes_after = [&](std::initializer_list<index_t> requests) {
+    detail::workspace::frame call(scratch, nullptr);
+    for (const index_t mebibytes : requests) call.allocate<char>(mebibytes * mebibyte);
+    return scratch.bytes() / mebibyte;
+  };
+  CHECK(bytes_after({1, 2000, 1000, 4}) == 3005);
+  CHECK(bytes_after({1, 2000, 1000, 4}) == 3005);
+  CHECK(bytes_after({1, 4000, 2000, 4}) == 6011);  // The small allocations stay, and grow by half.
+  CHECK(bytes_after({1, 2000, 1000, 4}) == 6011);
+}
+
 TEST_CASE("a long row is totalled in double where no grid can be cooperative", "[contexts]") {
   for (const bool says_so : {true, false}) {
     card model = h100;

@@ -168,11 +168,24 @@ class workspace {
     return size;
   }
 
+  //! Frees the large allocations from position `first` on, which are outgrown. A graph keeps those it uses.
+  void drop_large_blocks(std::size_t first) {
+    const auto is_large = [](const block& held) { return held.bytes >= tuning::large_workspace_bytes; };
+    const auto unused = blocks_.begin() + static_cast<std::ptrdiff_t>(std::min(first, blocks_.size()));
+    blocks_.erase(std::remove_if(unused, blocks_.end(), is_large), blocks_.end());
+  }
+
   LOSSFOLD_OUT_OF_LINE void* take(index_t bytes, cudaStream_t stream) {
     constexpr index_t alignment = 256;
     bytes = ceil_div(std::max<index_t>(bytes, 1), alignment) * alignment;
+    const std::size_t in_use = block_ + 1;
     for (; block_ < blocks_.size() && used_ + bytes > blocks_[block_].bytes; ++block_) used_ = 0;
-    if (block_ == blocks_.size()) grow(next_size(bytes));
+    if (block_ == blocks_.size()) {
+      const index_t size = next_size(bytes);
+      drop_large_blocks(in_use);
+      block_ = blocks_.size();
+      grow(size);
+    }
     const block& current = blocks_[block_];
     if (cudaGraph_t graph = allocator_ ? nullptr : capturing_graph(stream))
       graph_references::add(graph, current.memory);

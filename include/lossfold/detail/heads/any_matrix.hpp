@@ -75,6 +75,13 @@ struct any_matrix {
     return {data, type, columns, rows, column_stride, row_stride};
   }
 
+  [[nodiscard]] LOSSFOLD_HD bool is_contiguous() const {
+    return order == nullptr && column_stride == 1 && row_stride == columns;
+  }
+
+  //! For a contiguous matrix.
+  [[nodiscard]] LOSSFOLD_HD any_matrix as_one_row() const { return {data, type, 1, rows * columns, 0, 1}; }
+
   //! The first row, `count` times.
   [[nodiscard]] LOSSFOLD_HD any_matrix repeated(index_t count) const {
     return {data, type, count, columns, 0, column_stride};

@@ -97,10 +97,7 @@ LOSSFOLD_LOCAL void run_heads(const Workbench& bench, const head_call& call, con
 
   // Find the kept rows, and divide them into chunks.
   const kept_rows kept = bench.find_kept(call.keep, call.rows);
-  const chunk_sizes sizes(kept.count,
-                          call.chunk_rows > 0
-                              ? std::min(call.chunk_rows, most_product_extent)
-                              : default_chunk_rows(call, Workbench::on_device ? device_chunks : host_chunks));
+  const chunk_sizes sizes(kept.count, call, Workbench::on_device ? device_chunks : host_chunks);
 
   // Give every array its scratch.
   std::vector<running_layer<Workbench>> layers;
@@ -110,9 +107,10 @@ LOSSFOLD_LOCAL void run_heads(const Workbench& bench, const head_call& call, con
   inputs.reserve(call.inputs.size());
   outputs.reserve(call.outputs.size());
   for (const head_layer& layer : call.layers) layers.emplace_back(bench, layer, kept, sizes);
-  for (const any_matrix& input : call.inputs) inputs.emplace_back(bench, input, call.rows, kept, sizes.piece);
+  for (const any_matrix& input : call.inputs)
+    inputs.emplace_back(bench, input, call.rows, kept, sizes.longest_piece());
   for (const head_output& output : call.outputs)
-    outputs.emplace_back(bench, output, call.rows, kept, sizes.piece);
+    outputs.emplace_back(bench, output, call.rows, kept, sizes.longest_piece());
 
   using matrices = std::vector<any_matrix>;
   head_piece piece{matrices(inputs.size()), matrices(outputs.size()), matrices(inputs.size())};
@@ -120,8 +118,9 @@ LOSSFOLD_LOCAL void run_heads(const Workbench& bench, const head_call& call, con
     const index_t chunk_rows = least(sizes.chunk, kept.count - first);
     for (auto& layer : layers) layer.begin_chunk(first, chunk_rows);
 
-    for (index_t start = 0; start < chunk_rows; start += sizes.piece) {
-      const index_t count = least(sizes.piece, chunk_rows - start);
+    auto size = sizes.pieces.begin();
+    for (index_t start = 0; start < chunk_rows; start += *size++) {
+      const index_t count = least(*size, chunk_rows - start);
       for (std::size_t i = 0; i < inputs.size(); ++i) piece.inputs[i] = inputs[i].read(first + start, count);
       for (std::size_t i = 0; i < outputs.size(); ++i)
         piece.outputs[i] = outputs[i].place(first + start, count);

@@ -7,15 +7,11 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <vector>
 
 #include <lossfold/detail/heads/slope_units.hpp>
 
 namespace lossfold::detail {
-
-//! BLAS counts in `int`. The margin is for padding.
-inline constexpr index_t most_product_extent = std::numeric_limits<int>::max() - 4096;
 
 template <class Workbench>
 class LOSSFOLD_LOCAL running_layer {
@@ -35,15 +31,15 @@ class LOSSFOLD_LOCAL running_layer {
     add_block(0, aligned);
     add_block(aligned, classes_ - aligned);
 
-    // Padded rows also start cache lines.
-    const index_t width = rounded_up(classes_, alignment_);
-    const index_t pitch = alignment_ == 1 ? 1 : rounded_up(64, alignment_);
-    if (layer.learns()) slopes_ = bench.matrix(operand_, sizes.chunk, width, pitch);
-    if (!slopes_overwrite_logits()) logits_ = bench.matrix(sum_, sizes.piece, width, pitch);
+    allocate_slopes_and_logits(sizes);
     state_ = bench.matrix(operand_, sizes.chunk, features_);
     if (layer.by_hidden.array.exists()) {
       by_hidden_ = bench.prepared(layer.by_hidden, kept);
-      by_state_ = bench.matrix(sum_, sizes.chunk, features_);
+      // Logits are dead by the time that it is written, so it takes their place if it fits.
+      const index_t spare_bytes = (sizes.room - sizes.chunk) * slopes_.row_stride * bytes_of(operand_);
+      const bool fits = has_narrow_slopes() && sizes.chunk * features_ * bytes_of(sum_) <= spare_bytes;
+      by_state_ = fits ? after_slopes(sizes.chunk, sizes.chunk, features_, features_)
+                       : bench.matrix(sum_, sizes.chunk, features_);
     }
     if (layer.by_bias.array.exists()) ones_ = bench.matrix(operand_, sizes.chunk, alignment_);
   }
@@ -59,8 +55,7 @@ class LOSSFOLD_LOCAL running_layer {
 
   //! Computes the logits of the chunk's `count` rows from `start` on, and puts the head's arrays in `piece`.
   void begin_piece(index_t start, index_t count, head_piece& piece) const {
-    const any_matrix logits =
-        slopes_overwrite_logits() ? slopes_.some_rows(start, count) : logits_.some_rows(0, count);
+    const any_matrix logits = place_of_logits(start, count);
     const bool has_bias = layer_.bias.exists();
     if (has_bias) bench_.copy({logits, layer_.bias.transposed().repeated(count)});
     for (const class_block& block : blocks_)
@@ -113,7 +108,29 @@ class LOSSFOLD_LOCAL running_layer {
     [[nodiscard]] any_matrix of(const any_matrix& all) const { return all.some_columns(first, weight.rows); }
   };
 
-  [[nodiscard]] bool slopes_overwrite_logits() const { return layer_.learns() && operand_ == sum_; }
+  [[nodiscard]] bool has_narrow_slopes() const { return layer_.learns() && operand_ != sum_; }
+
+  void allocate_slopes_and_logits(const chunk_sizes& sizes) {
+    // Padded rows also start cache lines.
+    const index_t width = rounded_up(classes_, alignment_);
+    const index_t pitch = alignment_ == 1 && !has_narrow_slopes() ? 1 : rounded_up(64, alignment_);
+    if (layer_.learns()) {
+      slopes_ = bench_.matrix(operand_, has_narrow_slopes() ? sizes.room : sizes.chunk, width, pitch);
+    } else {
+      logits_ = bench_.matrix(sum_, sizes.longest_piece(), width, pitch);
+    }
+  }
+
+  //! A matrix of sums in the slopes' buffer, after that many rows of them.
+  [[nodiscard]] any_matrix after_slopes(index_t used, index_t rows, index_t columns, index_t pitch) const {
+    return {slopes_.some_rows(used, 0).data, sum_, rows, columns, pitch, 1};
+  }
+
+  //! Slopes as wide as the logits overwrite them. Narrow ones end where the logits begin.
+  [[nodiscard]] any_matrix place_of_logits(index_t start, index_t count) const {
+    if (has_narrow_slopes()) return after_slopes(start + count, count, slopes_.columns, slopes_.row_stride);
+    return layer_.learns() ? slopes_.some_rows(start, count) : logits_.some_rows(0, count);
+  }
 
   //! Whether the products can use `array` as it is.
   [[nodiscard]] bool is_usable(const any_matrix& array, item_type type) const {
@@ -207,7 +224,7 @@ class LOSSFOLD_LOCAL running_layer {
   any_matrix by_hidden_;
   slope_units<Workbench> units_;
   std::vector<class_block> blocks_;
-  any_matrix logits_;  //!< Of a piece. The next four are of a chunk.
+  any_matrix logits_;  //!< Of a piece, if there are no slopes. The next four are of a chunk.
   any_matrix slopes_;
   any_matrix state_;  //!< The hidden state, gathered and padded.
   any_matrix by_state_;

@@ -15,9 +15,9 @@ class LOSSFOLD_LOCAL slope_units {
     constexpr index_t least_part = 32;
     constexpr index_t most_parts = 256;
     const index_t parts = std::min(ceil_div(layer.weight.rows, least_part), most_parts);
-    largest_ = bench.matrix(item_type::float32, sizes.piece, parts);
+    largest_ = bench.matrix(item_type::float32, sizes.longest_piece(), parts);
     of_rows_ = bench.template allocate<float>(sizes.chunk);
-    inverses_ = bench.template allocate<float>(sizes.piece);
+    inverses_ = bench.template allocate<float>(sizes.longest_piece());
     common_ = bench.template allocate<common_unit>(1);
   }
 

@@ -45,7 +45,13 @@ class LOSSFOLD_LOCAL workbench {
     if (count > 0) for_each_item(executor_, count, std::max<index_t>(cost, 1), action);
   }
 
-  void copy(const matrix_copy& what) const {
+  void copy(matrix_copy what) const {
+    // As one long row, a copy needs no division for each item.
+    if (what.to.is_contiguous() && what.from.is_contiguous() && what.row_factors == nullptr &&
+        what.to.columns == what.from.columns && what.to.rows <= what.from.rows) {
+      what.from = what.from.some_rows(0, what.to.rows).as_one_row();
+      what.to = what.to.as_one_row();
+    }
     constexpr int length = copy_reals<float>::run_length;
     const index_t runs = ceil_div(what.to.columns, length);
     if (!is_real_type(what.to.type)) {
