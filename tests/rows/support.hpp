@@ -63,10 +63,12 @@ template <class Pass>
 const detail::row_kernels* code_for(const short_rows_context& /*context*/,
                                     detail::row_pass_tag<Pass> /*pass*/) {
   using namespace detail;
-  constexpr auto solo = row_loss_kernel<Pass, solo_row<Pass>>;
-  // The planner takes the GPU's limits from the kernel for teams.
+  // A pass that reads only the per-row operands has a kernel of its own.
+  constexpr auto only =
+      row_loss_kernel<Pass,
+                      std::conditional_t<Pass::evaluator::reads_rows, solo_row<Pass>, strided_row<Pass>>>;
   static const row_kernels code(launch_rows, row_traits_of<Pass>,
-                                {{nullptr, solo, solo, finalize_totals<typename Pass::sink_type>}});
+                                {{only, only, only, finalize_totals<typename Pass::sink_type>}});
   return &code;
 }
 #else

@@ -103,7 +103,7 @@ struct scored {
   }
 };
 
-//! On the small GPUs the longest rows pass through rings of several packets.
+//! On the small GPUs the longest rows pass through buffers of several packets.
 TEST_CASE("one sweep gives a loss and its metrics, and adds to a gradient") {
   for (const auto& executor : row_executors()) {
     for (const index_t width : {3, 500, 7001, 70001}) {

@@ -72,7 +72,8 @@ struct cross_entropy_options {
 template <bool HasOptions = false>
 class cross_entropy {
  public:
-  static constexpr int reductions = HasOptions ? 8 : 4;
+  //! The compiler counts those of all three forms of the soft cap.
+  static constexpr int reductions = HasOptions ? 10 : 4;
 
   cross_entropy() = default;
 

@@ -22,7 +22,7 @@ inline constexpr int shared_allocation_bytes = 256;
 inline constexpr int most_cluster_blocks = 8;
 
 //! Clusters up to this size may put several blocks on one SM, so that no SM stays idle.
-inline constexpr int most_packed_cluster_blocks = 4;
+inline constexpr int most_packed_cluster_blocks = 6;
 
 //! The size of every thread block.
 inline constexpr int block_threads = 256;

@@ -24,6 +24,24 @@ enum class team_kind : unsigned char {
   grid,     //!< Blocks of a cooperative launch, which exchange states through global memory.
 };
 
+//! How a thread takes its packets of a row. The first `kept` stay in shared memory, and are run 0. The others
+//! pass through `buffers` buffers of `run` packets each, which take the later runs in turn.
+struct row_runs {
+  int kept;
+  int run;
+  int buffers;  //!< 1 or 2.
+  int count;
+
+  [[nodiscard]] LOSSFOLD_HD int first_step(int number) const {
+    return number == 0 ? 0 : kept + (number - 1) * run;
+  }
+
+  //! Of the run's first packet, among those that a thread holds.
+  [[nodiscard]] LOSSFOLD_HD int place(int number) const {
+    return number == 0 ? 0 : kept + ((number - 1) & (buffers - 1)) * run;
+  }
+};
+
 //! A row is cut into packets that start at aligned addresses, so it may begin inside its first packet.
 //! Each thread gets `steps` packets, and holds `held` of them at a time. If those are all, the row is read
 //! once.
@@ -46,6 +64,7 @@ struct row_geometry {
   bool overwrites_rows;     //!< Whether a gradient is written in place over a row.
   bool overwrites_numbers;  //!< Whether an output is written over a per-row operand.
   int ahead;                //!< The prefetch distance in rows, or zero for no prefetch.
+  row_runs runs = {};
 
   [[nodiscard]] LOSSFOLD_HD int lanes() const { return 1 << lane_bits; }
   [[nodiscard]] LOSSFOLD_HD int teams() const { return tuning::block_threads >> lane_bits; }

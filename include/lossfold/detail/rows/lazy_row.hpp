@@ -79,6 +79,7 @@ inline constexpr bool is_row_loss = stl::is_base_of_v<row_loss_base, F>;
 
 //! Rows have no common type. That keeps the overloads of the math functions for numbers from matching them.
 template <class Context, class Formula>
+// NOLINTNEXTLINE(bugprone-std-namespace-modification)
 struct lossfold::detail::stl::common_type<lossfold::detail::lazy_row<Context, Formula>,
                                           lossfold::detail::lazy_row<Context, Formula>> {};
 

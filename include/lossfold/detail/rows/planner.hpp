@@ -72,7 +72,8 @@ class row_planner {
 
   //! The prefetch distance. Blocks start in order, so another block will soon begin the row this far ahead.
   [[nodiscard]] int rows_ahead(const row_geometry& plan) const {
-    if ((plan.kind != team_kind::block && plan.kind != team_kind::cluster) || plan.steps > 2 * plan.held)
+    if ((plan.kind != team_kind::block && plan.kind != team_kind::cluster) ||
+        exceeds(plan.steps, tuning::slight_row_overflow))
       return 0;
     const index_t turns = ceil_div(std::max<index_t>(plan.nest.rows, 1), grid(plan) / plan.blocks);
     return static_cast<int>(tuning::prefetched_row_share * limits_.resident_blocks /
@@ -105,6 +106,14 @@ class row_planner {
         ceil_div(pass_.nest.length + alignment_for(team_threads) - 1, traits_.slots * team_threads), 1);
   }
 
+  static row_runs runs_of(int steps, int held) {
+    if (held == steps || held == 0) return {steps, 0, 1, 1};
+    const int buffers = std::min(held, 2);
+    const int run = std::min(held / buffers, tuning::streamed_run);
+    const int kept = held - buffers * run;
+    return {kept, run, buffers, 1 + static_cast<int>(ceil_div(steps - kept, run))};
+  }
+
   [[nodiscard]] row_geometry team(team_kind kind, int lanes, int blocks) const {
     const index_t team_threads = index_t{lanes} * blocks;
     const index_t packets = share(team_threads);
@@ -117,6 +126,7 @@ class row_planner {
     plan.blocks = blocks;
     plan.steps = static_cast<int>(std::min(packets, most_block_elements));
     plan.held = std::min(plan.steps, most_steps_);
+    plan.runs = runs_of(plan.steps, plan.held);
     plan.aligned_port = main_;
     plan.alignment = alignment_for(team_threads);
     plan.staged = threads * plan.held * traits_.slots;
@@ -225,13 +235,27 @@ class row_planner {
     return team(team_kind::grid, threads, static_cast<int>(blocks));
   }
 
+  //! Whether a row should get `more` blocks than `blocks`. Each block pays for an exchange, and each packet
+  //! that it cannot hold is read twice.
+  [[nodiscard]] bool wants_more_blocks(int blocks, int more) const {
+    const index_t packets = share(index_t{blocks} * threads);
+    if (!fills_gpu(index_t{blocks} * threads)) return packets > usual_steps_;
+    const bool repays = share(index_t{more} * threads) >= tuning::least_block_steps;
+    return exceeds(packets, repays ? tuning::slight_row_overflow : tuning::most_row_overflow);
+  }
+
+  [[nodiscard]] bool exceeds(index_t packets, double overflow) const {
+    return static_cast<double>(packets) > most_steps_ * overflow;
+  }
+
   [[nodiscard]] row_geometry choose_blocks() const {
     int blocks = 1;
     const auto team_threads = [&] { return index_t{blocks} * threads; };
-    const auto tolerable_steps = static_cast<int>(most_steps_ * tuning::most_row_overflow);
-    while (blocks < limits_.cluster_blocks &&
-           share(team_threads()) > (fills_gpu(team_threads()) ? tolerable_steps : usual_steps_))
-      blocks += blocks < tuning::most_packed_cluster_blocks ? 1 : blocks;  // Other sizes leave SMs idle.
+    while (blocks < limits_.cluster_blocks) {
+      const int more = blocks + (blocks < 4 ? 1 : 2);  // Clusters of 5 or 7 would leave SMs idle.
+      if (!wants_more_blocks(blocks, more)) break;
+      blocks = more;
+    }
 
     // Rows that are too few or too long for a block or a cluster are spread over the whole GPU.
     constexpr index_t longest = tuning::most_row_steps;
@@ -247,7 +271,9 @@ class row_planner {
           static_cast<int>(std::min(limits_.resident_blocks / teams, ceil_div(share(threads), usual_steps_)));
       if (spread > blocks) return team(team_kind::grid, threads, spread);
     }
-    if (const auto plan = packets > tolerable_steps ? in_place_of_cluster() : std::nullopt) return *plan;
+    if (const auto plan =
+            exceeds(packets, tuning::slight_row_overflow) ? in_place_of_cluster() : std::nullopt)
+      return *plan;
     return team(blocks == 1 ? team_kind::block : team_kind::cluster, threads, blocks);
   }
 

@@ -234,8 +234,8 @@ struct sum_reduction
         V after = before * by.factor;
         if (i >= first_stored) state[plain + i] = after = lossfold::select(masked, 0, after);
         if constexpr (has_log) {
-          const V shift =
-              logarithm(moves[Plus].shift, moves[Minus >= 0 ? Minus : Plus].shift, masked | is_zero(before));
+          const V shift = logarithm<Source != state_of::any_terms>(
+              moves[Plus].shift, moves[Minus >= 0 ? Minus : Plus].shift, masked | is_zero(before));
           const V kept = Source != state_of::any_terms && i == 0
                              ? -V(0)
                              : lossfold::select(masked, 0, state[i] * by.factor);
@@ -290,8 +290,8 @@ struct sum_reduction
     if constexpr (has_log) {
       const V plus = softmaxes[Plus].log_p;
       const bool has_no_factor = is_zero(factor);
-      log = logarithm(plus, softmaxes[Minus >= 0 ? Minus : Plus].log_p,
-                      masked | (is_masked(plus) & has_no_factor));
+      log = logarithm<true>(plus, softmaxes[Minus >= 0 ? Minus : Plus].log_p,
+                            masked | (is_masked(plus) & has_no_factor));
     }
     if constexpr (IsUnit && Plus == Weight && Minus < 0 && has_log) {
       softmaxes[Weight].times_p = softmaxes[Weight].times_p + entry.adjoint * log;
@@ -314,15 +314,15 @@ struct sum_reduction
   static constexpr int first_stored = int{IsUnit && Weight >= 0 && has_log};
   static constexpr int plain = (has_log ? width : 0) - first_stored;
 
-  //! The logarithm of a term, but finite if the term is `dropped`.
-  template <class V>
-  static LOSSFOLD_HD V logarithm(V plus, [[maybe_unused]] V minus, [[maybe_unused]] bool dropped) {
-    if constexpr (Minus >= 0) {
-      return lossfold::select(dropped, 0, plus - minus);
-    } else if constexpr (Plus == Weight) {
-      return raised(V(2 * stl::numeric_limits<V>::min_exponent), plus);  // Below that, `p` is zero.
+  //! The logarithm of a term, but finite if the term is `dropped`. One class's own `log p` and `log(p / q)`
+  //! need only a lower bound, below which `p` is zero.
+  template <bool IsOfOneClass, class V>
+  static LOSSFOLD_HD V logarithm(V plus, V minus, [[maybe_unused]] bool dropped) {
+    const V found = Minus >= 0 ? plus - minus : plus;
+    if constexpr (Plus == Weight && (Minus < 0 || IsOfOneClass)) {
+      return raised(V(2 * stl::numeric_limits<V>::min_exponent), found);
     } else {
-      return lossfold::select(dropped, 0, plus);
+      return lossfold::select(dropped, 0, found);
     }
   }
 };

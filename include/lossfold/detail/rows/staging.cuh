@@ -84,38 +84,35 @@ struct row_share {
     return along == 1 && is_aligned<packet<in_memory_t<T>, Slots>>(from);
   }
 
-  //! Starts to copy the first `held` packets. Full packets go first, since partial ones are copied
-  //! synchronously.
+  //! Starts to copy the packets of the steps in `[low, high)`. Full packets go first, since partial ones are
+  //! copied synchronously.
   template <class T>
-  LOSSFOLD_DEVICE void load(const T* from, index_t along, int held, packet<T, Slots>* staged) const {
-    const int first_full = begin > 0 ? 1 : 0;
-    const int end_full = is_in_packets(from, along) ? ::min(packets_before(end - Slots + 1), held) : 0;
-    const auto shared = [&](int step) { return staged + step * tuning::block_threads; };
+  LOSSFOLD_DEVICE void load(const T* from, index_t along, int low, int high, packet<T, Slots>* staged) const {
+    const int first_full = begin > 0 && low == 0 ? 1 : low;
+    const int end_full = is_in_packets(from, along) ? ::min(packets_before(end - Slots + 1), high) : 0;
+    const auto shared = [&](int step) { return staged + (step - low) * tuning::block_threads; };
     const auto global = [&](int step) {
       return reinterpret_cast<const packet<T, Slots>*>(from) + (step << lane_bits);
     };
     if constexpr (copies_asynchronously) {
-#pragma unroll 4
-      for (int step = first_full; step < end_full; ++step) start_copy(shared(step), global(step));
+      int step = first_full;
+#pragma unroll 1
+      for (; step + tuning::streamed_run <= end_full; step += tuning::streamed_run) {
+        LOSSFOLD_UNROLL
+        for (int i = 0; i < tuning::streamed_run; ++i)
+          start_copy(shared(step) + i * tuning::block_threads, global(step + i));
+      }
+#pragma unroll 1
+      for (; step < end_full; ++step) start_copy(shared(step), global(step));
     } else {
       copy_in_batches(
           end_full - first_full, [&](int i) { return shared(first_full + i); },
           [&](int i) { return global(first_full + i); });
     }
 #pragma unroll 1
-    for (int step = first_full > 0 ? 0 : end_full; step < ::min(packets(), held);
+    for (int step = first_full > low ? low : ::max(low, end_full); step < ::min(packets(), high);
          step = ::max(step + 1, end_full))
       load_elements(from, along, step * stride(), shared(step));
-  }
-
-  //! Starts to copy the packet at `offset`.
-  template <class T>
-  LOSSFOLD_DEVICE void load_one(const T* from, index_t along, int offset, packet<T, Slots>* staged) const {
-    if (is_in_packets(from, along) && is_full(offset)) {
-      start_copy(staged, reinterpret_cast<const packet<T, Slots>*>(from + offset));
-    } else {
-      load_elements(from, along, offset, staged);
-    }
   }
 
  private:

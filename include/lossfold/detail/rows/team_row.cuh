@@ -1,9 +1,9 @@
 //! The `Row` (kernel.cuh) that a warp or blocks share, and hold in shared memory.
 //!
 //! Each thread copies and reads only its own packets, so a sweep needs no barrier. If a thread has more
-//! packets than it can hold, its shared memory is a ring: each packet that it has used makes room for a later
-//! one. A sweep therefore ends with the last packets held, and the next sweep runs in the other direction.
-//! Only the rest is read again, and it is likely to be in L2. A part, in the access concept, is one packet.
+//! packets than it can hold, the last ones pass through buffers (`row_runs`). A sweep ends with the buffers
+//! full, and the next one takes the runs in the opposite order. So it reads again only what was read last,
+//! which L2 is likeliest to have. A part, in the access concept, is one packet.
 #pragma once
 
 #include <lossfold/detail/rows/absorb.cuh>
@@ -27,8 +27,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
       : place_(place), team_(team) {
     if (geometry().alignment > 1) (find_head<Is>(), ...);
     share_ = find_share();
-    offset_ = -share_.stride();
-    if (kept) (load<Is>(), ...);
+    if (kept) (load<Is, all_rows>(0, geometry().held, 0), ...);
     if (geometry().ahead > 0 && team_.lane() == 0) prefetch_row(place_.task + geometry().ahead);
   }
 
@@ -60,7 +59,6 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
         run = absorb<Reducer>(run, one, {share_.first, offset_ + slot});
       }
     };
-    // Summing in runs bounds the rounding error of a long row.
     for_each_packet<all_rows>(add_packet, [&](bool is_first) {
       total = is_first ? run : Reducer::combine(total, run);
       run = Reducer::template identity<T>();
@@ -172,55 +170,44 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     }
   }
 
-  template <int I>
-  LOSSFOLD_DEVICE void load() const {
-    if constexpr (Pass::template is_row<I>) {
-      constexpr int array = Pass::source_port(I);
-      share_.load(share_of<const item_of<I>>(array), place_.strides[array].along, geometry().held,
-                  staged<I>(thread_index()));
-    }
-  }
-
-  //! Starts to replace the current packet by the one at `offset`.
+  //! Starts to copy the packets of the steps in `[low, high)` to this thread's places from `place` on.
   template <int I, operand_mask Operands>
-  LOSSFOLD_DEVICE void replace([[maybe_unused]] int offset) const {
+  LOSSFOLD_DEVICE void load([[maybe_unused]] int low, [[maybe_unused]] int high,
+                            [[maybe_unused]] int place) const {
     if constexpr (Pass::template is_row<I, Operands>) {
       constexpr int array = Pass::source_port(I);
-      share_.load_one(share_of<const item_of<I>>(array), place_.strides[array].along, offset,
-                      staged<I>(index_));
+      share_.load(share_of<const item_of<I>>(array), place_.strides[array].along, low, high,
+                  staged<I>(index_of(place)));
     }
   }
 
-  LOSSFOLD_DEVICE void advance() {
-    offset_ += direction_ * share_.stride();
-    index_ += direction_ * tuning::block_threads;
-  }
+  static LOSSFOLD_DEVICE int index_of(int place) { return place * tuning::block_threads + thread_index(); }
 
-  //! A sweep, from the packet where the last one ended. Calls `visit()` with each packet as the current one,
-  //! and `end_run(is_first)` after each run of packets, which ends where the ring does.
-  template <operand_mask Operands, class Visit, class EndRun>
-  LOSSFOLD_DEVICE void for_each_packet(const Visit& visit, const EndRun& end_run) {
-    const int held = geometry().held;
-    const int count = share_.packets();
-    direction_ = -direction_;
-    advance();
+  //! A sweep. Calls `visit()` with each packet as the current one, and `end_sum(is_first)` after every few
+  //! runs and after the last.
+  template <operand_mask Operands, class Visit, class EndSum>
+  LOSSFOLD_DEVICE void for_each_packet(const Visit& visit, const EndSum& end_sum) {
+    const row_runs& runs = geometry().runs;
+    is_forward_ = !is_forward_;
     wait_for_copies();
 #pragma unroll 1
-    for (int left = count; left > 0;) {
-      const bool is_first = left == count;
-      if (!is_first) index_ -= direction_ * held * tuning::block_threads;
-      const int step = static_cast<int>(static_cast<unsigned>(index_) / tuning::block_threads);
+    for (int done = 1;; ++done) {
+      const int left = runs.count - done;
+      const int run = is_forward_ ? done - 1 : left;
+      const int stop = ::min(share_.end, runs.first_step(run + 1) * share_.stride());
+      index_ = index_of(runs.place(run));
 #pragma unroll 1
-      for (const int rest = ::max(left - (direction_ > 0 ? held - step : step + 1), 0); left != rest;
-           --left, advance()) {
+      for (offset_ = runs.first_step(run) * share_.stride(); offset_ < stop;
+           offset_ += share_.stride(), index_ += tuning::block_threads)
         visit();
-        if (left > held) {
-          (replace<Is, Operands>(offset_ + held * direction_ * share_.stride()), ...);
-          if (held <= tuning::pending_packets) wait_for_copies();
-        }
-        commit_copies<tuning::pending_packets>();
-      }
-      end_run(is_first);
+      if (left == 0 || done % tuning::runs_per_sum == 0) end_sum(done <= tuning::runs_per_sum);
+      if (left == 0) return;
+
+      const int later = is_forward_ ? run + runs.buffers : run - runs.buffers;
+      if (run > 0 && later > 0 && later < runs.count)
+        (load<Is, Operands>(runs.first_step(later), runs.first_step(later + 1), runs.place(run)), ...);
+      commit_copies<1>();
+      if (runs.buffers == 1) wait_for_copies();
     }
   }
 
@@ -307,10 +294,10 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   team_type& team_;
   int head_ = 0;  //!< The elements between the start of the first packet and the start of the row.
   row_share<slots> share_{};
-  // The current packet, in the row and in shared memory. At first it is one before the start.
+  // The current packet, in the row and in shared memory.
   int offset_ = 0;
-  int index_ = thread_index() - tuning::block_threads;
-  int direction_ = -1;
+  int index_ = 0;
+  bool is_forward_ = false;  //!< Whether the latest sweep started with run 0.
   typename Pass::element part_[slots] = {};
   typename Pass::slopes gradients_[slots] = {};
 };

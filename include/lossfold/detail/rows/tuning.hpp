@@ -35,12 +35,17 @@ inline constexpr int strided_lane_elements = 32;
 //! To bound the rounding error, a thread gets at most this many packets if the GPU has threads to spare.
 inline constexpr int most_row_steps = 512;
 
-//! A thread that cannot hold all its packets has this many on their way from global memory.
-inline constexpr int pending_packets = 3;
+//! A thread that cannot hold all its packets loads the later ones in runs of this many. It sums so many runs
+//! before it adds them to its total, which bounds the rounding error.
+inline constexpr int streamed_run = 4;
+inline constexpr int runs_per_sum = 8;
 
-//! How many times what it holds a block may take of a row, before the row gets one more block. The excess is
-//! read twice, and that of all resident blocks has to fit in L2.
-inline constexpr double most_row_overflow = 1.8;
+//! A block's overflow is its share of a row over what it can hold. The excess is read twice, and under full
+//! load L2 keeps little of it. So past a slight overflow a row gets more blocks, unless their threads would
+//! have too few packets to repay an exchange.
+inline constexpr double slight_row_overflow = 1.1;
+inline constexpr double most_row_overflow = 2;
+inline constexpr int least_block_steps = 11;
 
 //! Without full-size clusters, up to this many blocks of a cooperative launch hold a row, to read it once.
 inline constexpr int most_holding_blocks = 16;
