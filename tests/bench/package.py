@@ -1,23 +1,19 @@
-"""Times the Python package beside its peers: on a GPU given the benchmark's library, else on the CPU."""
+"""Times the Python package beside its peers: on a GPU if there is one, else on the CPU."""
 
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import host
 import lossfold
 import rows
-import timing
 import torch
 import torch.nn.functional as F
 import workloads
 from bench import table_row, torch_step
-from native import Library
 from torch import Tensor
 
 Step = Callable[[], object]
@@ -33,12 +29,6 @@ lossfold.{call}.backward()
 torch.cuda.synchronize()
 print(time.perf_counter() - start)
 """
-
-
-@lossfold.row_loss(per_row=("action", "advantage"))
-def policy(logits: Any, action: Any, advantage: Any) -> Any:
-    lp = logits.log_softmax(-1)
-    return -advantage * lp[action] + 0.01 * (lp.exp() * lp).sum(-1)
 
 
 def report(name: str, times: dict[str, float], note: str = "") -> None:
@@ -58,34 +48,6 @@ def steps_of(
     for value in values:
         torch.testing.assert_close(value, values[-1], rtol=1e-2 if inputs[0].itemsize == 2 else 1e-4, atol=0)
     return steps
-
-
-def row_losses(library: Library) -> None:
-    inputs = rows.labelled((8192, 128256), torch.bfloat16)
-    advantage = torch.randn(8192, device="cuda")
-    cases: dict[str, tuple[tuple[Tensor, ...], str, dict[str, Callable[..., Tensor]]]] = {
-        "policy": (
-            (*inputs, advantage),
-            "policy",
-            {"lossfold": policy, "compile": torch.compile(rows.policy)},
-        ),
-        "cross_entropy": (
-            inputs,
-            "cross_entropy_bf16",
-            {
-                "lossfold": lossfold.cross_entropy,
-                "compile": torch.compile(rows.cross_entropy),
-                "Liger": partial(rows.liger, "liger_cross_entropy"),
-            },
-        ),
-    }
-    outputs = torch.empty(1, device="cuda"), torch.empty_like(inputs[0])
-    for name, (tensors, entry, losses) in cases.items():
-        steps = steps_of(losses, [0], tensors)
-        steps["C++"] = partial(library.run, entry, tensors + outputs)
-        report(
-            f"{name}, bf16 (8192, 128256)", {peer: rows.milliseconds(step) for peer, step in steps.items()}
-        )
 
 
 def mixed_types() -> None:
@@ -115,6 +77,11 @@ def first_calls() -> None:
         "poisson_nll_loss(x, x.detach())",
         "zinb_nll_loss(x, x[0], x, x.detach())",
         "cross_entropy(x, labels)",
+        "cross_entropy(x, labels, label_smoothing=0.1, soft_cap=30, z_loss=1e-4)",
+        "jensen_shannon(x, x.detach())",
+        "top_k_kl(x, x[:, :64].detach(), labels[:, None].expand(-1, 64))",
+        "pearson_distance(x, x.detach())",
+        "poisson_multinomial_loss(x, x.detach(), link='softplus')",
     ):
         with tempfile.TemporaryDirectory() as cache:
             run = partial(
@@ -167,19 +134,15 @@ def on_the_cpu() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", nargs="?", help="the path of liblossfold_bench.so")
-    library = parser.parse_args().library
+    has_gpu = torch.cuda.is_available()
     torch.manual_seed(0)
-    place = torch.cuda.get_device_name() if library else "One thread"
+    place = torch.cuda.get_device_name() if has_gpu else "One thread"
     print(f"{place}, PyTorch {torch.__version__}; ms with backward\n")
     print(
         f"{table_row(['work', 'lossfold', 'peer: its ratio to lossfold', 'notes'])}\n{table_row(['---'] * 4)}"
     )
-    if library is None:
+    if not has_gpu:
         return on_the_cpu()
-    with torch.cuda.stream(timing.stream()):
-        row_losses(Library(library))
     mixed_types()
     first_calls()
 
