@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from lossfold._compile.call import ELEMENT, OPTION
 from lossfold._compile.definitions import library_definitions
-from lossfold._compile.describe import with_option_operands
+from lossfold._compile.describe import valid_value_of, with_option_operands
 from torch.nn import Parameter
 
 INF = math.inf
@@ -192,6 +192,22 @@ def test_a_learned_temperature_with_a_masked_class(device, name):
 
 
 @pytest.mark.slow
+def test_a_learned_beta_of_jensen_shannon(device):
+    student, teacher = torch.randn(2, 3, 6, dtype=torch.float64, device=device)
+
+    def theirs(x, temperature, beta):
+        p, q = (x / temperature[:, None]).softmax(-1), (teacher / temperature[:, None]).softmax(-1)
+        middle = torch.lerp(p, q, beta[:, None])
+        return (1 - beta) * divergence(middle, p) + beta * divergence(middle, q)
+
+    assert_same_derivatives(
+        lambda x, t, beta: lossfold.jensen_shannon(x, teacher, temperature=t, beta=beta, reduction="sum"),
+        theirs,
+        [student, tensor([0.5, 1, 4], device), tensor([0.1, 0.5, 0.8], device)],
+    )
+
+
+@pytest.mark.slow
 def test_the_eps_of_a_pearson_distance(device):
     x, y = tensor([[[0.1, 0, 0.2], [5, 0, -3]], [[1, 4, 2], [1, 0, 7]]], device)
 
@@ -311,7 +327,7 @@ def test_an_option_may_be_a_numpy_array():
 
 def test_the_build_found_every_library_functor():
     for each in library_definitions():
-        state = lossfold._C.construct(each.cpp_type, [1.0] * len(each.options))
+        state = lossfold._C.construct(each.cpp_type, [valid_value_of(name) for name in each.options])
         assert len(state) >= 8 * len(each.options)
 
 

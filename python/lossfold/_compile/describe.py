@@ -33,7 +33,6 @@ from .definitions import LIBRARY, definition_of
 
 Option: TypeAlias = Any  # A number, a tensor or another library's array.
 
-_VALID_FOR_EVERY_OPTION = 1.0
 _NUMBERS = (float, int, Real)  # The first two are much faster to test for.
 
 
@@ -150,16 +149,25 @@ def _as_float(number: Real) -> float:
     return float(number)
 
 
+def valid_value_of(option: str) -> float:
+    """A number that every library loss takes for an option of that name."""
+    return 0.5 if option == "beta" else 1.0
+
+
 @functools.lru_cache(maxsize=1024)
-def _check_options(description: str, numbers: tuple[float, ...]) -> str:
-    """Raises what the functor's constructor raises. Returns the description of its stateless form."""
+def _check_options(description: str, numbers: tuple[float | None, ...]) -> str:
+    """Raises what the functor's constructor raises. None stands for an array. Returns the description of the
+    functor's stateless form."""
     definition = definition_of(description)
-    _C.construct(definition.cpp_type, numbers)
+    named = zip(definition.options, numbers, strict=True)
+    _C.construct(
+        definition.cpp_type, [valid_value_of(name) if each is None else each for name, each in named]
+    )
     return definition.stateless
 
 
 @constant_in_graphs
-def _checked_description(description: str, *numbers: float) -> str:
+def _checked_description(description: str, *numbers: float | None) -> str:
     return _check_options(description, numbers)
 
 
@@ -168,7 +176,7 @@ def _options_as_operands(
 ) -> tuple[Functor, tuple[Array, ...]]:
     """The numbers among the options are checked here. The kernel checks the arrays, and gives NaN."""
     given = [_as_float(option) if isinstance(option, Real) else option for option in options]
-    numbers = [each if isinstance(each, float) else _VALID_FOR_EVERY_OPTION for each in given]
+    numbers = [each if isinstance(each, float) else None for each in given]
     description = _checked_description(functor.description, *numbers)
     return Functor(functor.name, description, (OPTION,) * len(options) + functor.kinds), (*given, *operands)
 
