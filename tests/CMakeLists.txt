@@ -55,7 +55,7 @@ endfunction()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *_test.cpp *_test.cu)
 list(FILTER sources EXCLUDE REGEX "^(bench|build)/")
 if(NOT CUDAToolkit_FOUND)
-  list(FILTER sources EXCLUDE REGEX "^core/device/") # Even its host tests use the runtime's types.
+  list(FILTER sources EXCLUDE REGEX "^(core/device|scopes)/") # Even their host tests use the runtime's types.
 endif()
 
 foreach(source IN LISTS sources)

@@ -137,21 +137,21 @@ struct computing_in : adaptor {
 LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
 LOSSFOLD_HD detail::adapted<detail::weighting, F> weighted(const F& f) {
-  return {{}, f};
+  return {{}, detail::user::copy(f)};
 }
 
 //! Takes a mask after the operands of `f`, and drops the elements where it is zero, without calling `f`.
 LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
 LOSSFOLD_HD detail::adapted<detail::masking, F> masked(const F& f) {
-  return {{}, f};
+  return {{}, detail::user::copy(f)};
 }
 
 //! Drops the elements whose target, the loss's last operand, is NaN, without calling `f` on them.
 LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
 LOSSFOLD_HD detail::adapted<detail::ignoring_nan, F> ignore_nan(const F& f) {
-  return {{}, f};
+  return {{}, detail::user::copy(f)};
 }
 
 //! Drops the elements whose target, the loss's last operand, equals `ignored`, without calling `f` on them.
@@ -159,20 +159,20 @@ LOSSFOLD_HD detail::adapted<detail::ignoring_nan, F> ignore_nan(const F& f) {
 LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
 LOSSFOLD_HD detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, double ignored) {
-  return {detail::ignoring_target(ignored), f};
+  return {detail::ignoring_target(ignored), detail::user::copy(f)};
 }
 
 LOSSFOLD_CALLS_EITHER_SIDE
 template <class F, class Integer, detail::stl::enable_if_t<detail::stl::is_integral_v<Integer>, int> = 0>
 LOSSFOLD_HD detail::adapted<detail::ignoring_target, F> ignore_target(const F& f, Integer ignored) {
-  return {detail::ignoring_target(ignored), f};
+  return {detail::ignoring_target(ignored), detail::user::copy(f)};
 }
 
 //! Makes `f` compute in `T`, float or double, whatever the arrays hold. A returned result is a `T` too.
 LOSSFOLD_CALLS_EITHER_SIDE
 template <class T, class F>
 LOSSFOLD_HD detail::adapted<detail::computing_in<T>, F> compute(const F& f) {
-  return {{}, f};
+  return {{}, detail::user::copy(f)};
 }
 
 }  // namespace lossfold

@@ -1,5 +1,6 @@
-//! Losses on a GPU and on the CPU, for nvcc: `core.hpp` and `device_executor`. It compiles faster than
-//! `lossfold.cuh`, which adds kernel matrices and `backend::cub`. One program may use either in each file.
+//! Losses on a GPU and on the CPU, for nvcc: `core.hpp`, `device_executor` and the scopes. It compiles faster
+//! than `lossfold.cuh`, which adds kernel matrices and `backend::cub`. One program may use either in each
+//! file.
 #pragma once
 
 #if !defined(__CUDACC__)
@@ -12,5 +13,6 @@ LOSSFOLD_BEGIN_HEADER
 
 #include <lossfold/core.hpp>
 #include <lossfold/device_executor.cuh>
+#include <lossfold/scopes.cuh>
 
 LOSSFOLD_END_HEADER

@@ -11,32 +11,11 @@
 
 LOSSFOLD_BEGIN_HEADER
 
+#include <lossfold/backends.hpp>
 #include <lossfold/detail/call/executor.hpp>
 #include <lossfold/detail/device/context.hpp>
 
 namespace lossfold {
-
-//! The backend concept: how a thread block reduces its threads' states. Backends differ in nothing else.
-//!
-//! A backend is a type with one static member, in which `State` is trivially copyable:
-//!
-//!     template <int Threads, class State, class Combine>
-//!     static __device__ State reduce(State state, const Combine& combine);
-//!
-//! - All `Threads` threads of a one-dimensional block call it together. `Threads` is a power of two, and at
-//!   least a warp.
-//! - Thread 0 gets the combination of all the threads' states. The other threads' results are undefined.
-//! - `combine(a, b)` returns a `State`, and is associative and commutative but for rounding. The order of
-//!   the combinations is the same on every run.
-//! - It may use static shared memory, so the block must synchronize before it calls `reduce` again.
-//! - It calls `__syncthreads()` at least once.
-namespace backend {
-struct shared_memory;  //!< Warp shuffles and shared memory. It needs no CUB.
-struct cub;            //!< `cub::BlockReduce`, from cub_backend.cuh.
-}  // namespace backend
-
-//! The two backends are about equally fast; this one is slightly ahead on most small inputs.
-using default_backend = backend::shared_memory;
 
 //! Runs calls on one stream, in that stream's context. It does not own the stream. A default stream is that
 //! of the GPU that was current when the executor was made.
@@ -45,7 +24,7 @@ using default_backend = backend::shared_memory;
 //! each stream and keep it. Host threads may share one; their calls are serialized. Graphs captured through
 //! it keep its workspace alive, and must not run at the same time as each other or as its calls.
 //!
-//! @tparam Backend  A model of the backend concept above.
+//! @tparam Backend  A model of the backend concept (backends.hpp).
 template <class Backend = default_backend>
 class device_executor : public detail::executor_base {
  public:

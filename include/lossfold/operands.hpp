@@ -1,6 +1,7 @@
 //! Wrappers for a call's operands. They ask for derivatives, or change how an array maps to the elements.
 //!
 //! They copy no elements. The call checks their shapes, and throws `std::invalid_argument` if invalid.
+//! kernel_operands.hpp has the overloads that device code can call too.
 #pragma once
 
 #include <type_traits>
@@ -11,7 +12,7 @@ LOSSFOLD_BEGIN_HEADER
 
 #include <lossfold/detail/call/member.hpp>
 #include <lossfold/detail/call/request.hpp>
-#include <lossfold/reducers.hpp>
+#include <lossfold/kernel_operands.hpp>
 
 namespace lossfold {
 
@@ -20,7 +21,10 @@ namespace lossfold {
 //!
 //! Like every output, `gradient` is summed down to its own shape. It may be the same array as `x`, and must
 //! overlap nothing else.
-template <class Input, class Gradient, std::enable_if_t<!detail::is_head<std::decay_t<Input>>, int> = 0>
+template <class Input, class Gradient,
+          std::enable_if_t<!detail::is_head<std::decay_t<Input>> && !detail::are_held<Input, Gradient> &&
+                               !detail::has_pointer<Input, Gradient>,
+                           int> = 0>
 auto with_grad(Input&& x, Gradient&& gradient) {
   using output = decltype(detail::as_output(gradient));
   return detail::differentiated<decltype(detail::as_input(x)), output, output, 1>{
@@ -55,12 +59,10 @@ auto with_full_hessian(const Input& x, Gradient&& gradient, Hessian&& hessian) {
 //! Marks an output or a derivative that the call adds to, and does not overwrite. The addition is in at least
 //! the compute type, and its sum is rounded once to the array's type. It uses no atomics, so calls that add
 //! to one array must not run at the same time.
-template <class Output>
+template <class Output,
+          std::enable_if_t<!detail::is_held_array<Output> && !detail::is_variable<Output>, int> = 0>
 auto accumulate(Output&& output) {
-  using element = detail::in_memory_t<typename decltype(detail::as_output(output))::element_type>;
-  static_assert(
-      detail::is_element<detail::item_t<element>> || std::is_same_v<element, partial>,
-      "lossfold: accumulate takes an array of numbers, of lossfold::values or of lossfold::partial");
+  detail::check_accumulated<decltype(detail::as_output(output))>();
   return detail::as_accumulating(detail::as_output(output));
 }
 
@@ -69,8 +71,10 @@ auto accumulate(Output&& output) {
 //!
 //! `scale` is a number, or an array that broadcasts to the output's shape: one element for a loss scale, or
 //! the upstream gradient of each element of the output.
-template <class Scale>
+template <class Scale, std::enable_if_t<!detail::is_one_number<Scale>, int> = 0>
 auto grad_scale(Scale&& scale) {
+  static_assert(!detail::has_coefficients<std::decay_t<Scale>>,
+                "lossfold: grad_scale takes a number or an array");
   return detail::gradient_scale<decltype(detail::as_input(scale))>{detail::as_input(scale)};
 }
 

@@ -184,7 +184,8 @@ template <class FinalStep>
 struct sum_then : sum {
   FinalStep final_step;
 
-  explicit sum_then(const FinalStep& step) : final_step(step) {}
+  LOSSFOLD_CALLS_EITHER_SIDE
+  LOSSFOLD_HD explicit sum_then(const FinalStep& step) : final_step(detail::user::copy(step)) {}
 
   template <class Sums>
   LOSSFOLD_HD auto finish(const Sums& sums) const {

@@ -17,6 +17,7 @@
 LOSSFOLD_BEGIN_HEADER
 
 #include <lossfold/error.hpp>
+#include <lossfold/flat_view.hpp>
 
 namespace lossfold {
 namespace detail {
@@ -81,19 +82,6 @@ class dims {
  private:
   int rank_ = 0;
   index_t items_[max_rank] = {};
-};
-
-//! A contiguous array with one axis. A call whose arrays are all flat compiles the fewest kernels.
-template <class T>
-struct flat_view {
-  using element_type = T;
-  T* data;
-  index_t size;
-
-  //! Does not check `index`, as a span does not.
-  LOSSFOLD_HD T& operator[](index_t index) const { return data[index]; }
-  [[nodiscard]] LOSSFOLD_HD T* begin() const { return data; }
-  [[nodiscard]] LOSSFOLD_HD T* end() const { return data + size; }
 };
 
 //! An array whose elements are at `data + index[0] * strides[0] + index[1] * strides[1] + ...`.
@@ -184,12 +172,6 @@ template <class T>
 using if_printable = std::enable_if_t<std::is_constructible_v<float, T&>>;
 
 }  // namespace detail
-
-//! A view of `size` contiguous elements.
-template <class T>
-flat_view<T> view(T* data, index_t size) {
-  return {data, size};
-}
 
 //! A view of a contiguous row-major array. Throws `std::invalid_argument` if its size overflows 64 bits.
 template <class T>

@@ -184,6 +184,25 @@ TEST_CASE("NVRTC compiles every row loss") {
   check_compiles(source, {"every_row_loss"});
 }
 
+TEST_CASE("NVRTC compiles calls in a warp and in a block") {
+  const char* const source = R"(
+    #include <lossfold/cub_backend.cuh>
+    #include <lossfold/rows.hpp>
+    #include <lossfold/scopes.cuh>
+    using namespace lossfold;
+    template <class Scope>
+    __global__ void in_scope(float* data, int count, int label) {
+      __shared__ typename Scope::storage storage;
+      const auto scope = striped(Scope{storage}, count);
+      float own[2] = {data[threadIdx.x], data[threadIdx.x + Scope::threads]};
+      const float loss = sum(scope, rows(cross_entropy{}), with_grad(own, own), label, grad_scale(0.5));
+      const auto square = [](auto x) { return x * x; };
+      *data = loss + reduce(scope, reducer::max{}, square, with_grad(own, accumulate(view(data, count))));
+    }
+  )";
+  check_compiles(source, {"in_scope<warp_scope<8>>", "in_scope<block_scope<96, backend::cub>>"});
+}
+
 constexpr const char* cubic = R"(
   struct loss {
     template <class T>

@@ -43,16 +43,6 @@ LOSSFOLD_LOCAL auto compile_passes(const Context& context) {
   return code;
 }
 
-//! Whether `F` can be called on the operands of `Call`. If not, a static_assert says why.
-template <class F, class Call>
-constexpr bool is_sound() {
-  if constexpr (is_row_loss<innermost_t<F>>) {
-    return check_row_functor<F, Call>();
-  } else {
-    return check_functor<F, Call>();
-  }
-}
-
 //! Implements every public call on a loss. `output` is a view or `returned`, and `request` is a reducer,
 //! `as_mean` or `unreduced`. `HasSegmentMask` is true once a call with `segments` has been given its mask.
 template <bool HasSegmentMask, class Executor, class Output, class Request, class F, class... Operands>

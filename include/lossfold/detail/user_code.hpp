@@ -9,10 +9,14 @@
 
 #include <lossfold/config.hpp>
 
+#if !defined(__CUDACC_RTC__)
+#include <cstdio>
+#endif
+
 #if defined(__NVCC__) && !defined(__CUDACC_RTC__)
 // nvcc hides these errors in a system header, which this is under -isystem. The line marker undoes that.
 // clang-format off
-# 16 __FILE__
+# 20 __FILE__
 // clang-format on
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 20014, 20015
@@ -84,6 +88,22 @@ LOSSFOLD_HD auto combine(const Reducer& reducer, const State& a, const State& b)
 template <class Reducer, class State>
 LOSSFOLD_HD auto finish(const Reducer& reducer, const State& state) {
   return LOSSFOLD_CALL(reducer, .finish(state));
+}
+
+//! Copies a functor or a reducer. nvcc makes device code of this even if only the host calls it, and would
+//! fail at a member such as a `std::vector`. So there an object with a destructor traps instead.
+template <class T>
+LOSSFOLD_HD T copy([[maybe_unused]] const T& object) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (!stl::is_trivially_destructible_v<T>) {
+    printf("lossfold: in device code, a functor or a reducer must have no destructor\n");
+    __trap();
+    __builtin_unreachable();
+  } else
+#endif
+  {
+    return object;
+  }
 }
 
 }  // namespace mark_the_function_LOSSFOLD_HD

@@ -13,18 +13,20 @@ namespace lossfold {
 //!
 //! The rows are the call's elements: an output has extent 1 along `axis`, and a mean divides by the count of
 //! the kept rows. `f` runs several times for each row, in several threads, so it must have no side effects.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class F>
-detail::row_loss<F> rows(const F& f, int axis = -1) {
+LOSSFOLD_HD detail::row_loss<F> rows(const F& f, int axis = -1) {
   static_assert(!detail::is_adaptor<F>,
                 "lossfold: adaptors go around rows(f), and drop or weight whole rows");
   static_assert(!detail::is_row_loss<F>, "lossfold: this loss already has its axis; pass it without rows");
-  return {{}, f, axis};
+  return {{}, detail::user::copy(f), axis};
 }
 
 //! `compute<T>` may stand inside `rows` too, with the same meaning as around it.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class T, class F>
-auto rows(const detail::adapted<detail::computing_in<T>, F>& f, int axis = -1) {
-  return lossfold::compute<T>(lossfold::rows(f.inner, axis));
+LOSSFOLD_HD auto rows(const detail::adapted<detail::computing_in<T>, F>& f, int axis = -1) {
+  return detail::adapted<detail::computing_in<T>, detail::row_loss<F>>{{}, lossfold::rows(f.inner, axis)};
 }
 
 }  // namespace lossfold

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <functional>
 #include <lossfold/lossfold.cuh>
+#include <vector>
 
 namespace lf = lossfold;
 using floats = lf::flat_view<float>;
@@ -73,6 +74,12 @@ struct unmarked_dot {
   float operator()(lf::point<float> a, lf::point<float> b) const { return a[0] * b[0]; }
 };
 
+//! Only the host can copy it.
+template <class Base>
+struct with_table : Base {
+  std::vector<float> table;
+};
+
 struct device_only {
   template <class T>
   __device__ T operator()(T x) const {
@@ -110,11 +117,11 @@ void calls(floats x, [[maybe_unused]] lf::strided_view<float> matrix,
 #if !defined(MISUSE)
   const lf::host_executor cpu;
   lf::sum(cpu, [](auto v) { return lf::evaluate(unmarked_gradient{}, v); }, lf::with_grad(x, x));
-  lf::sum(cpu, lf::rows(unmarked_row_loss{}), matrix, 0);
+  lf::sum(cpu, lf::ignore_target(lf::rows(with_table<unmarked_row_loss>{}), -1), matrix, 0);
   lf::sum(cpu, lf::rows(maps_unmarked{}), matrix);
   lf::mean(cpu, lf::rows(unmarked_mean_weight{}), matrix, 1.0F);
-  lf::reduce(cpu, unmarked_product{}, std::negate<>{}, x);
-  lf::reduce(cpu, lf::reducer::sum_then{unmarked_ratio{}}, twice{}, x);
+  lf::reduce(cpu, with_table<unmarked_product>{}, std::negate<>{}, x);
+  lf::reduce(cpu, lf::reducer::sum_then{with_table<unmarked_ratio>{}}, twice{}, x);
   lf::sum(cpu, unmarked_line{}, lf::parameters<2>(x), lf::linear(matrix, x));
   lf::multiply_into(cpu, x, lf::kernel_matrix(unmarked_dot{}, x, x), x);
   lf::entries_into(cpu, matrix, lf::kernel_matrix(unmarked{}, x, x));

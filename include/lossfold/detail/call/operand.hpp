@@ -5,14 +5,11 @@
 #include <iterator>
 #include <type_traits>
 
-#include <lossfold/detail/core/accumulating.hpp>
+#include <lossfold/detail/core/held.hpp>
 #include <lossfold/dual.hpp>
 #include <lossfold/iterators.hpp>
 
 namespace lossfold::detail {
-
-template <class T>
-inline constexpr bool is_flat_view = is_instance_of<flat_view, T>;
 
 template <class T>
 inline constexpr bool is_strided_view = is_instance_of<strided_view, T>;
@@ -128,6 +125,10 @@ auto as_operand(T& x) {
     return x;
   } else if constexpr (is_element<plain>) {
     return convert<double>(x);
+  } else if constexpr (is_thread_items<plain>) {
+    return view(x.data, slots_of<plain>);
+  } else if constexpr (is_thread_number<plain>) {
+    return 0;  // It is only ever an output, and `as_output` refuses a number.
   } else if constexpr (is_mdspan<plain>) {
     return view_of_mdspan(x);
   } else if constexpr (is_contiguous_range<T>) {
@@ -144,15 +145,7 @@ auto as_operand(T& x) {
 template <class T>
 auto as_input(T& x) {
   using operand = decltype(as_operand(x));
-  if constexpr (is_view<operand> || is_iterator_view<operand>) {
-    using element = std::remove_const_t<typename operand::element_type>;
-    static_assert(
-        !accumulates<element>,
-        "lossfold: accumulate marks a loss's output or derivative, as in with_grad(x, accumulate(dx))");
-    static_assert(is_element<in_memory_t<element>>,
-                  "lossfold: an input's elements must be float, double, float16, bfloat16, __half, "
-                  "__nv_bfloat16, bool or integers; for a member of a struct, use lossfold::field");
-  }
+  if constexpr (is_view<operand> || is_iterator_view<operand>) check_input<typename operand::element_type>();
   return as_operand(x);
 }
 
@@ -173,8 +166,7 @@ auto as_output(T& x) {
                 "lossfold: an output must be in memory; this iterator can only be an operand");
   static_assert(is_view<operand>,
                 "lossfold: an output must be an array; for one value pass lossfold::view(pointer, 1)");
-  static_assert(!std::is_const_v<typename operand::element_type>,
-                "lossfold: an output must be writable, but its elements are const");
+  check_output<typename operand::element_type>();
   return as_operand(x);
 }
 
@@ -183,7 +175,7 @@ template <class View>
 auto as_accumulating(const View& output) {
   using element = accumulating<in_memory_t<typename View::element_type>>;
   if constexpr (is_flat_view<View>) {
-    return view(reinterpret_cast<element*>(output.data), output.size);
+    return held_accumulating(output);
   } else if constexpr (is_strided_view<View>) {
     return view(reinterpret_cast<element*>(output.data), output.shape, output.strides);
   } else if constexpr (is_segments<View>) {

@@ -1,4 +1,4 @@
-//! The types that `with_grad`, `with_hessian` and `grad_scale` return, and their traits.
+//! What the host does with a request for derivatives (core/request.hpp), and the traits that only it needs.
 #pragma once
 
 #include <type_traits>
@@ -7,54 +7,29 @@
 
 namespace lossfold::detail {
 
-//! An input with the arrays that receive its derivatives. `hessian` is used only if `Order` is 2.
+//! `request`, with views that the driver can describe.
 template <class Input, class Gradient, class Hessian, int Order>
-struct differentiated {
-  static_assert(is_real<in_memory_t<typename Gradient::element_type>> &&
-                    is_real<in_memory_t<typename Hessian::element_type>>,
-                "lossfold: a derivative's elements must be float, double, float16, bfloat16, __half or "
-                "__nv_bfloat16");
+auto with_views(const differentiated<Input, Gradient, Hessian, Order>& request) {
   static_assert(!has_coefficients<Input> || !(is_segments<Gradient> || is_segments<Hessian>),
                 "lossfold: the derivatives by parameters or by linear go to plain arrays");
-  Input input;
-  Gradient gradient;
-  Hessian hessian;
-};
-
-template <class Input>
-struct gradient_scale {
-  static_assert(!has_coefficients<Input>, "lossfold: grad_scale takes a number or an array");
-  Input input;
-};
-
-template <class T>
-inline constexpr int derivative_order = 0;
-template <class Input, class Gradient, class Hessian, int Order>
-inline constexpr int derivative_order<differentiated<Input, Gradient, Hessian, Order>> = Order;
-
-template <class T>
-inline constexpr bool is_gradient_scale = is_instance_of<gradient_scale, T>;
-
-template <class T>
-inline constexpr bool is_request = derivative_order<T> != 0 || is_gradient_scale<T>;
+  if constexpr (is_thread_items<Input> || is_thread_items<Gradient> || is_thread_number<Gradient>) {
+    using output = decltype(as_output(request.gradient));
+    return differentiated<decltype(as_input(request.input)), output, output, Order>{
+        as_input(request.input), as_output(request.gradient), {}};
+  } else {
+    return request;
+  }
+}
 
 //! Converts a call's argument to the library's own types: a view, a number, or a request around either.
 template <class T>
 auto as_argument(T& x) {
-  if constexpr (is_request<std::remove_cv_t<T>>) {
+  if constexpr (derivative_order<std::remove_cv_t<T>> != 0) {
+    return with_views(x);
+  } else if constexpr (is_gradient_scale<std::remove_cv_t<T>>) {
     return x;
   } else {
     return as_input(x);
-  }
-}
-
-//! The view or number that the functor reads.
-template <class Argument>
-const auto& input_of(const Argument& argument) {
-  if constexpr (is_request<Argument>) {
-    return argument.input;
-  } else {
-    return argument;
   }
 }
 
@@ -68,9 +43,6 @@ template <class Old, class Input>
 auto with_input(const gradient_scale<Old>& /*request*/, const Input& input) {
   return gradient_scale<Input>{input};
 }
-
-template <class Argument>
-using input_t = std::decay_t<decltype(input_of(std::declval<Argument>()))>;
 
 //! Whether an output, or a derivative that an argument asks for, is made of doubles.
 template <class T, class = void>

@@ -13,7 +13,7 @@ struct scaled_sum : reducer::sum {
   double divisor;
   option_value reciprocal;
 
-  constexpr explicit scaled_sum(double count = 1) : divisor(count), reciprocal(1 / count) {}
+  LOSSFOLD_HD constexpr explicit scaled_sum(double count = 1) : divisor(count), reciprocal(1 / count) {}
 
   LOSSFOLD_HD double finish(double total) const {
 #if defined(__CUDA_ARCH__)
@@ -81,7 +81,7 @@ using own_combine = decltype(stl::declval<const Reducer&>().combine(stl::declval
                                                                     stl::declval<const State&>()));
 
 template <class Reducer, class Value>
-constexpr bool is_reducer() {
+LOSSFOLD_HD constexpr bool is_reducer() {
   if constexpr (compiles<plain_identity, Reducer> || compiles<typed_identity, Reducer, unweighted_t<Value>>) {
     return compiles<own_combine, Reducer, state_t<Reducer, Value>>;
   } else {

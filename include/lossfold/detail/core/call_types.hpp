@@ -12,8 +12,9 @@ struct as_mean {};
 struct unreduced {};
 
 //! The reducer that `request` stands for, given that the functor returns a `Value`.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class Value, class Request>
-constexpr auto resolve([[maybe_unused]] const Request& request) {
+LOSSFOLD_HD constexpr auto resolve([[maybe_unused]] const Request& request) {
   if constexpr (stl::is_same_v<Request, as_mean> && is_weighted<Value>) {
     return weighted_mean{};
   } else if constexpr (stl::is_same_v<Request, as_mean> || stl::is_same_v<Request, unreduced>) {
@@ -24,7 +25,7 @@ constexpr auto resolve([[maybe_unused]] const Request& request) {
   } else {
     static_assert(is_reducer<Request, Value>(),
                   "lossfold: a reducer needs the const members identity() and combine(a, b)");
-    return request;
+    return user::copy(request);
   }
 }
 
@@ -50,7 +51,7 @@ struct call_types<F, Request, signature<Arguments...>, indices<Variables...>, in
   using reducer = decltype(resolve<value>(stl::declval<Request>()));
   using answer = answer_t<reducer, value>;
 
-  static constexpr auto make_rule([[maybe_unused]] const reducer& chosen) {
+  static LOSSFOLD_HD constexpr auto make_rule([[maybe_unused]] const reducer& chosen) {
     if constexpr (call::directions == 0) {
       return linear_rule{};
     } else {

@@ -49,7 +49,7 @@ inline constexpr bool is_each_result<each_result<Reducer, N>> = true;
 
 //! Whether the functor has several `Results`, and `Reducer` takes only one number at a time.
 template <class Reducer, class Results>
-constexpr bool needs_each_result() {
+LOSSFOLD_HD constexpr bool needs_each_result() {
   if constexpr (item_count<Results> > 0 && compiles<plain_identity, Reducer>) {
     return !compiles<own_lift, Reducer, Results> &&
            !stl::is_constructible_v<plain_identity<Reducer>, Results>;

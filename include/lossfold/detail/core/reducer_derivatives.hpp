@@ -266,8 +266,9 @@ inline constexpr bool is_sum_then = is_instance_of<reducer::sum_then, Reducer>;
 
 //! The rule for `reducer` over results of type `Value`, computed in `T`. An element's key has `Arity`
 //! numbers, and `FreeWeights` says whether the weights are differentiated.
+LOSSFOLD_CALLS_EITHER_SIDE
 template <class T, class Value, int Arity, bool FreeWeights, class Reducer>
-constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
+LOSSFOLD_HD constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
   using stl::is_same_v;
   constexpr int terms = item_count<unweighted_t<Value>>;
   static_assert(stl::is_arithmetic_v<item_t<unweighted_t<Value>>> && (terms > 0 || !is_sum_then<Reducer>),
@@ -284,7 +285,7 @@ constexpr auto chain_rule_for([[maybe_unused]] const Reducer& reducer) {
   } else if constexpr (is_same_v<Reducer, reducer::min> || is_same_v<Reducer, reducer::max>) {
     return extremum_rule<is_same_v<Reducer, reducer::max> ? 1 : -1, T, Arity>{};
   } else if constexpr (is_sum_then<Reducer>) {
-    return final_step_rule<decltype(reducer.final_step), terms>{{}, {}, reducer.final_step};
+    return final_step_rule<decltype(reducer.final_step), terms>{{}, {}, user::copy(reducer.final_step)};
   } else {
     static_assert(dependent_false<Reducer>,
                   "lossfold: derivatives pass only through the library's reducers; express yours with "

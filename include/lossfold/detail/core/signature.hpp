@@ -163,14 +163,14 @@ LOSSFOLD_HD constexpr bool check_call() {
 }
 
 template <class F, class Signature, class T, int... Is>
-constexpr bool check_own_operands(indices<Is...> /*own*/) {
+LOSSFOLD_HD constexpr bool check_own_operands(indices<Is...> /*own*/) {
   using loss = innermost_t<F>;
   return check_call<loss, argument_t<loss, T, Is, sizeof...(Is), operands_t<F, Signature, T>>...>();
 }
 
 //! Whether `F` can be called as `Signature` needs. If not, a static_assert says what to change.
 template <class F, class Signature>
-constexpr bool check_functor() {
+LOSSFOLD_HD constexpr bool check_functor() {
   using number = compute_t<F, Signature>;
   using own = loss_operands<F, Signature::arity>;
   constexpr bool of_rows = compiles<own_reductions, innermost_t<F>>;

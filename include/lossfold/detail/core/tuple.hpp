@@ -8,7 +8,7 @@ namespace lossfold::detail {
 
 //! The greatest index, or -1 if there are none.
 template <int... Is>
-constexpr int greatest(indices<Is...> /*all*/) {
+LOSSFOLD_HD constexpr int greatest(indices<Is...> /*all*/) {
   int most = -1;
   static_cast<void>(((most = Is > most ? Is : most), ...));
   return most;

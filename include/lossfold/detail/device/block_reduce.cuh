@@ -13,6 +13,8 @@ namespace detail {
 
 LOSSFOLD_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 
+LOSSFOLD_HD constexpr bool is_power_of_two(int n) { return n > 0 && (n & (n - 1)) == 0; }
+
 //! Splits `state` into words, replaces each by `move(word)`, and reassembles it.
 template <class Word = unsigned, class State, class Move>
 LOSSFOLD_DEVICE State move_words(State state, const Move& move) {
@@ -42,6 +44,11 @@ LOSSFOLD_DEVICE State shuffle_from(const State& state, int lane, unsigned member
   return move_words(state, [&](unsigned word) { return __shfl_sync(members, word, lane); });
 }
 
+//! The mask of the aligned group of `lanes` threads, a power of two up to a warp, that `thread` is in.
+LOSSFOLD_DEVICE unsigned member_mask(int lanes, int thread) {
+  return ~0U >> (tuning::warp_threads - lanes) << (thread & (tuning::warp_threads - lanes));
+}
+
 //! Reduces each aligned group of `lanes` threads, a power of two up to a warp, into the group's first thread.
 //! `members` is a mask of whole groups, all of whose threads must call it.
 template <class State, class Combine>
@@ -56,15 +63,20 @@ LOSSFOLD_DEVICE State reduce_in_warp(State state, int lanes, const Combine& comb
 template <class T>
 using size_is_known = decltype(sizeof(T));
 
-//! The backend's reduction: see the concept in device_executor.hpp.
+//! Whether the header that defines `Backend` was included. If not, a static_assert says so.
+template <class Backend>
+LOSSFOLD_HD constexpr bool check_backend() {
+  static_assert(compiles<size_is_known, Backend>,
+                "lossfold: for backend::cub, include <lossfold/cub_backend.cuh> or <lossfold/lossfold.cuh>");
+  return compiles<size_is_known, Backend>;
+}
+
+//! The backend's reduction: see the concept in backends.hpp.
 template <class Backend, class State, class Combine>
 LOSSFOLD_DEVICE State reduce_block(const State& state, [[maybe_unused]] const Combine& combine) {
-  if constexpr (compiles<size_is_known, Backend>) {
+  if constexpr (check_backend<Backend>()) {
     return Backend::template reduce<tuning::block_threads>(state, combine);
   } else {
-    static_assert(
-        dependent_false<Backend>,
-        "lossfold: for backend::cub, include <lossfold/cub_backend.cuh> or <lossfold/lossfold.cuh>");
     return state;
   }
 }
@@ -101,6 +113,21 @@ struct shared_memory {
     if (thread % lanes == 0) warp_states[thread / lanes] = state;
     __syncthreads();
     return thread < lanes ? detail::reduce_in_warp(warp_states[thread % warps], warps, combine) : state;
+  }
+
+  //! For a scope: see groups.cuh. Every warp takes the second step, which spares a barrier.
+  static constexpr int scratch_state_bytes = 0;
+
+  template <class Group, class State, class Combine>
+  static LOSSFOLD_DEVICE State all_reduce(Group& group, State state, const Combine& combine,
+                                          [[maybe_unused]] const State& identity) {
+    state = detail::reduce_in_warp(state, Group::lanes, combine, group.members());
+    if constexpr (Group::warps > 1) {
+      state = group.of_warps(state);
+      if (!detail::is_power_of_two(Group::warps) && group.lane() >= Group::warps) state = identity;
+      state = detail::reduce_in_warp(state, Group::warps, combine);
+    }
+    return group.from_lane(0, state);
   }
 };
 

@@ -7,6 +7,7 @@
 namespace lossfold::detail::tuning {
 
 inline constexpr int warp_threads = 32;
+inline constexpr int most_block_threads = 1024;
 inline constexpr int packet_bytes = 16;  //!< The widest vectorized load or store.
 inline constexpr int sector_bytes = 32;
 inline constexpr int dram_burst_bytes = 64;
@@ -24,8 +25,11 @@ inline constexpr int most_cluster_blocks = 8;
 //! Clusters up to this size may put several blocks on one SM, so that no SM stays idle.
 inline constexpr int most_packed_cluster_blocks = 6;
 
-//! The size of every thread block.
+//! The size of every thread block of the library's own.
 inline constexpr int block_threads = 256;
+
+//! The 32-bit words that the warps of a user's block exchange at one barrier. A larger state takes several.
+inline constexpr int exchanged_words = 8;
 
 //! Up to this size, two states for each thread fit in the 48 KiB of static shared memory.
 inline constexpr int most_shared_state_bytes = 88;

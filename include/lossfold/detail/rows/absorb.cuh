@@ -32,11 +32,14 @@ LOSSFOLD_DEVICE values<float, 3> absorb_by_knockout(const values<float, 3>& stat
            rises ? fmaf(state[1] + state[2], last, others) : state[2] + (last + others)}};
 }
 
+template <class Reducer, class State>
+inline constexpr bool is_lone_softmax = Reducer::anchor_count == 1 && item_count<State> == 3;
+
 //! The tournament needs a minimum that keeps a NaN on either side.
 template <class Reducer, class State>
 inline constexpr bool takes_knockout =
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    Reducer::anchor_count == 1 && stl::is_same_v<State, values<float, 3>>;
+    is_lone_softmax<Reducer, State> && scalar::is_float<item_t<State>>;
 #else
     false;
 #endif
@@ -62,16 +65,18 @@ LOSSFOLD_DEVICE bool stays_finite([[maybe_unused]] const State& state,
   return all;
 }
 
-//! `Reducer` is a `row_reducer`. `first` is the position of the first term in the row.
-template <class Reducer, bool AreFinite = false, class State, class Term, int Count>
+//! `Reducer` is a `row_reducer`. `first` is the position of the first term in the row. The terms come in
+//! runs of `Width` neighbours, whose starts are `Stride` apart.
+template <class Reducer, bool AreFinite = false, int Width = 1, int Stride = 1, class State, class Term,
+          int Count>
 LOSSFOLD_DEVICE State absorb(const State& state, const Term (&terms)[Count], row_position first) {
   if constexpr (takes_knockout<Reducer, State>) {
     return absorb_by_knockout(state, terms);
   } else {
     const auto anchors = anchors_after<Reducer>(state, terms);
-    return Reducer::merge(
-        Reducer::template rebase<AreFinite>(state, anchors),
-        Reducer::place(Reducer::template lift_all<AreFinite>(terms, anchors), first.first + first.offset));
+    return Reducer::merge(Reducer::template rebase<AreFinite>(state, anchors),
+                          Reducer::place(Reducer::template lift_all<AreFinite, Width, Stride>(terms, anchors),
+                                         first.first + first.offset));
   }
 }
 

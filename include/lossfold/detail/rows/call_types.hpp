@@ -48,10 +48,20 @@ struct row_signature<F, Signature, indices<Is...>> : Signature {
 
 //! Whether the row loss `F` can be called as `Signature` needs. If not, a static_assert says what to change.
 template <class F, class Signature, class Call = row_signature<F, Signature>>
-constexpr bool check_row_functor() {
+LOSSFOLD_HD constexpr bool check_row_functor() {
   using run = row_run<F, Call, row_job::value, false>;
   return run::template check<
       typename run::template context<no_access<typename Call::compute_type, Call::arity>>>();
+}
+
+//! The same for any functor, of rows or of elements.
+template <class F, class Signature>
+LOSSFOLD_HD constexpr bool is_sound() {
+  if constexpr (is_row_loss<innermost_t<F>>) {
+    return check_row_functor<F, Signature>();
+  } else {
+    return check_functor<F, Signature>();
+  }
 }
 
 //! The elementwise pass that reduces what a pass over rows left in scratch. Sums stay in double.

@@ -79,13 +79,14 @@ struct row_reducer<type_list<Reductions...>, indices<Is...>> {
   }
 
   //! The same for a whole run. It is a chain, not a tree, so that a term's last multiplication and its
-  //! addition fuse into an FMA.
-  template <bool AreFinite, class V, int Count>
+  //! addition fuse into an FMA. The slots skip from each `Width` terms to the next multiple of `Stride`.
+  template <bool AreFinite, int Width = 1, int Stride = 1, class V, int Count>
   static LOSSFOLD_HD state<V> lift_all(const term<V> (&terms)[Count], const anchors<V>& to) {
     constexpr state_of source = AreFinite ? state_of::uncounted_term : state_of::one_term;
     state<V> sums = lift<source>(terms[0], to, 0);
     LOSSFOLD_UNROLL
-    for (int i = 1; i < Count; ++i) sums = merge<true>(sums, lift<source>(terms[i], to, i));
+    for (int i = 1; i < Count; ++i)
+      sums = merge<true>(sums, lift<source>(terms[i], to, i / Width * Stride + i % Width));
     if constexpr (AreFinite) (Reductions::count(sums.items + state_start<Is>, Count), ...);
     return sums;
   }

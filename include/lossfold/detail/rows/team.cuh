@@ -6,12 +6,13 @@
 
 #include <lossfold/detail/device/barriers.cuh>
 #include <lossfold/detail/device/block_reduce.cuh>
+#include <lossfold/detail/rows/anchors.cuh>
 #include <lossfold/detail/rows/geometry.hpp>
 #include <lossfold/detail/rows/reducers.hpp>
 
 namespace lossfold::detail {
 
-//! `Backend` models the concept in device_executor.hpp. The kind of team is chosen at run time.
+//! `Backend` models the concept in backends.hpp. The kind of team is chosen at run time.
 template <class Backend>
 class row_team {
  public:
@@ -37,11 +38,11 @@ class row_team {
                   "lossfold: too many reductions in one sweep; split the call of sweep or sums");
     const bool in_warp = InWarp || is(team_kind::warp);
     const int lanes = is(team_kind::warp) ? geometry_.lanes() : tuning::warp_threads;
-    const unsigned members = members_of(lanes);
+    const unsigned members = member_mask(lanes, thread_index());
 
     // With common anchors, each step of a reduction is a plain sum.
     if constexpr (Reducer::anchor_count > 0) {
-      auto anchors = highest(Reducer::anchors_of(state), lanes, members);
+      auto anchors = highest_in_warp(Reducer::anchors_of(state), lanes, members);
       if (!in_warp) anchors = highest_in_block<Reducer>(anchors);
       state = Reducer::rebase(state, anchors);
     }
@@ -56,7 +57,8 @@ class row_team {
       if (thread_index() < tuning::warp_threads) {
         if (is(team_kind::cluster)) state = across_cluster<Reducer>(state);
         if constexpr (Reducer::anchor_count > 0)
-          state = Reducer::rebase(state, highest(Reducer::anchors_of(state), tuning::warp_threads, ~0U));
+          state =
+              Reducer::rebase(state, highest_in_warp(Reducer::anchors_of(state), tuning::warp_threads, ~0U));
         state = reduce_in_warp(
             state, is(team_kind::grid) ? tuning::warp_threads : tuning::most_cluster_blocks, merge);
       }
@@ -70,7 +72,7 @@ class row_team {
 
   LOSSFOLD_DEVICE void synchronize() {
     if (is(team_kind::warp)) {
-      __syncwarp(members_of(geometry_.lanes()));
+      __syncwarp(member_mask(geometry_.lanes(), thread_index()));
     } else if (is(team_kind::block)) {
       __syncthreads();
     } else if (is(team_kind::cluster)) {
@@ -86,34 +88,6 @@ class row_team {
   static LOSSFOLD_DEVICE phase_barrier& barrier(int which) {
     __shared__ phase_barrier barriers[2];
     return barriers[which];
-  }
-
-  static LOSSFOLD_DEVICE unsigned members_of(int lanes) {
-    return ~0U >> (tuning::warp_threads - lanes) << (thread_index() & (tuning::warp_threads - lanes));
-  }
-
-  template <class V, int Count>
-  static LOSSFOLD_DEVICE values<V, Count> highest(values<V, Count> anchors, int lanes, unsigned members) {
-    LOSSFOLD_UNROLL
-    for (V& anchor : anchors.items) anchor = highest(anchor, lanes, members);
-    return anchors;
-  }
-
-  template <class V>
-  static LOSSFOLD_DEVICE V highest(V anchor, int lanes, unsigned members) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    if constexpr (scalar::is_float<V>) {
-      // `redux` takes only integers. Floats sort like them once a negative one's other bits are flipped.
-      const auto flipped = [](int bits) { return bits < 0 ? bits ^ stl::numeric_limits<int>::max() : bits; };
-      if (members == ~0U)
-        return same_bits<V>(flipped(__reduce_max_sync(~0U, flipped(same_bits<int>(anchor)))));
-    }
-#endif
-    LOSSFOLD_UNROLL
-    for (int offset = tuning::warp_threads / 2; offset > 0; offset /= 2) {
-      if (offset < lanes) anchor = raised(anchor, __shfl_xor_sync(members, anchor, offset));
-    }
-    return anchor;
   }
 
   //! Takes each warp's anchors. The barrier in the block reduction that follows protects the next write.

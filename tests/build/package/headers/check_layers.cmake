@@ -8,7 +8,7 @@ cmake_minimum_required(VERSION 3.25)
 # A header is in the layer that matches the longest start of its path.
 set(layers
     # What the features share.
-    "(config|float16|values|error|view|iterators)\\.hpp"
+    "(config|backends|float16|values|error|flat_view|view|iterators)\\.hpp"
     "detail/user_code\\.hpp"
     "detail/autodiff/"
     "dual\\.hpp"
@@ -16,7 +16,7 @@ set(layers
     "math(/|\\.hpp)"
     "reducers\\.hpp"
     "detail/core/"
-    "(adaptors|thread_scope)\\.hpp"
+    "(adaptors|kernel_operands|thread_scope)\\.hpp"
     "detail/plan/"
     "detail/call/"
     "detail/(device|host)/"
@@ -27,12 +27,13 @@ set(layers
     "detail/segments/"
     "detail/parameters/"
     "detail/heads/"
+    "detail/scopes/"
     # The losses, which no feature knows.
     "rows/(elementwise|sweep|reductions)\\.hpp|losses/(constant|link)\\.hpp"
     "detail/losses/"
     "(losses|rows)(/|\\.hpp)"
     # The executors and the calls.
-    "(host|device)_executor\\.hpp|cub_backend\\.cuh"
+    "(host|device)_executor\\.hpp|(cub_backend|scopes)\\.cuh"
     "detail/[a-z_]+\\.(hpp|cuh)"
     "device_executor\\.cuh|(operands|reduce)\\.hpp"
     "(core|heads)\\."
