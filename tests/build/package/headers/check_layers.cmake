@@ -29,7 +29,7 @@ set(layers
     "detail/heads/"
     "detail/scopes/"
     # The losses, which no feature knows.
-    "rows/(elementwise|sweep|reductions)\\.hpp|losses/(constant|link)\\.hpp"
+    "rows/(elementwise|gather|sweep|reductions)\\.hpp|losses/(constant|link)\\.hpp"
     "detail/losses/"
     "(losses|rows)(/|\\.hpp)"
     # The executors and the calls.
