@@ -83,7 +83,8 @@ class row_context {
       (write_item(at<Is>(items), element, term.items + reducer::template term_start<Is>), ...);
       return term;
     });
-    values<reduced<Number>, sizeof...(Is)> results;
+    // Unoptimized, nvcc would construct an array of duals through a pointer, and could not size the stack.
+    values<reduced<Number>, sizeof...(Is)> results{{repeat<reduced<Number>, Is>({})...}};
     ((results[Is] =
           record(at<Is>(items).formula, first + Is,
                  Items::reduction::finish(
