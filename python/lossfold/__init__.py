@@ -57,6 +57,10 @@ from ._trace.traced import row_loss as row_loss
 __version__ = "0.3.0"
 
 if TYPE_CHECKING or _HAS_TORCH:
+    from ._fuse.entry import explain as explain
+    from ._fuse.entry import fuse as fuse
+    from ._fuse.language_models import FusedHead as FusedHead
+    from ._fuse.language_models import fuse_head as fuse_head
     from ._losses.linear_loss import linear_loss as linear_loss
     from ._losses.modules import CrossEntropyLoss as CrossEntropyLoss
     from ._losses.modules import NegativeBinomialNLLLoss as NegativeBinomialNLLLoss
@@ -74,7 +78,7 @@ else:
     _FOR_TORCH = (
         *("ByParameter", "ConvergenceWarning", "CrossEntropyLoss", "GaussianProcess", "KernelMatrix"),
         *("Likelihood", "LossModule", "NegativeBinomialNLLLoss", "PoissonMultinomialLoss", "PoissonNLLLoss"),
-        *("SolveError", "ZINBNLLLoss", "linear_loss"),
+        *("SolveError", "ZINBNLLLoss", "FusedHead", "explain", "fuse", "fuse_head", "linear_loss"),
     )
 
     def __getattr__(name: str) -> Any:

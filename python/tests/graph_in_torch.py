@@ -1,5 +1,6 @@
 """Computes a traced function's graph with PyTorch, so that many programs need no compiler."""
 
+import json
 import operator
 
 import torch
@@ -57,7 +58,9 @@ _OPERATIONS = {
     Op.LOG_SOFTMAX: lambda row: row.log_softmax(-1),
     Op.LOG_P_AT: lambda row, label: _at(row.log_softmax(-1), label),
     Op.AT: _at,
+    Op.INDEX: lambda row: torch.arange(row.shape[-1]).expand(row.shape),
 }
+_LOSSES = {"bce_loss": F.binary_cross_entropy, "soft_margin_loss": F.soft_margin_loss}
 
 
 def _compute(node, arguments):
@@ -79,6 +82,14 @@ def _compute(node, arguments):
             return getattr(arguments[0], f"a{node.detail}")(-1, keepdim=True)
         case Op.ARG_EXTREME:
             return getattr(arguments[0], f"arg{node.detail}")(-1, keepdim=True)
+        case Op.GATHER:
+            row, indices = arguments
+            return row.gather(-1, indices % row.shape[-1] if node.detail else indices)
+        case Op.LOSS:
+            name = (
+                json.loads(node.detail)["library"] if isinstance(node.detail, str) else node.detail["library"]
+            )
+            return _LOSSES[name](*torch.broadcast_tensors(*arguments), reduction="none")
         case Op.SOFTMAX_SUM:
             return _softmax_sum(**dict(zip(node.detail, arguments, strict=True)))
     return _OPERATIONS[node.op](*arguments)
@@ -90,7 +101,7 @@ def evaluate(result, inputs):
         dtype = getattr(torch, node.element)
         if node.on_host:
             found[node] = torch.tensor(graph.evaluator(node)(inputs), dtype=dtype)
-        elif node.op == Op.ARRAY:
+        elif node.op in (Op.ARRAY, Op.INDICES):
             found[node] = torch.as_tensor(inputs[node.detail]).to(dtype)
         else:
             found[node] = _compute(node, [found[argument] for argument in node.arguments]).to(dtype)

@@ -16,6 +16,7 @@ LAYERS = [
     "_losses",
     "_trace",
     "math",
+    "_fuse",
     "_matrices",
     "_stored",
     "__init__",

@@ -56,10 +56,10 @@ class Program(NamedTuple):
     functor: Functor
     positions: tuple[int, ...]  # Where its operands are among the inputs.
     numbers: tuple[Reader, ...]  # Its constructor's arguments, or a kernel function's first operands.
-    switches_gradients_off: bool
+    switches_gradients_off: bool = False
 
 
-class _TooManyNumbers(Exception):
+class TooManyNumbers(Exception):
     pass
 
 
@@ -118,18 +118,18 @@ def _as_returned(value: Node, default_real: str) -> tuple[Node, str | tuple[str,
     return root, tuple(each.element for each in results)
 
 
-def _build(job: Job, fixed: Sequence[Any]) -> Program:
-    interpreter = Interpreter(job.tape, job.places, fixed)
-    value = interpreter.value_at(-1)
+def program_for(
+    name: str, value: Node, given: dict[int, str], default_real: str, is_kernel: bool = False
+) -> Program:
+    """The program of a graph. `given` has the kind of each array that is an operand, by its position."""
     require(
         value.role != Role.ROW,
-        f"{job.name} returns a row. Reduce it to one number, as with `.sum(-1)`; labels go in `per_row`.",
+        f"{name} returns a row. Reduce it to one number, as with `.sum(-1)`; labels go in `per_row`.",
     )
-    value, returned = _as_returned(value, interpreter.dialect.default_real)
+    value, returned = _as_returned(value, default_real)
     result = rewrites.small_powers(value)
     _check_size(result)
 
-    given = dict(job.operands)
     arrays = {each.detail: each.role for each in graph.in_order(result) if each.op in (Op.ARRAY, Op.INDICES)}
     captured = {
         position: ROW_OPTION if role == Role.ROW else OPTION
@@ -137,7 +137,7 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
         if position not in given
     }
     operands = short_rows.marked(result, captured | given)
-    limit = most_operands(job.is_kernel)
+    limit = most_operands(is_kernel)
     if len(operands) > limit:
         raise too_large(f"{limit} arrays, counting those that it reads")
 
@@ -152,26 +152,33 @@ def _build(job: Job, fixed: Sequence[Any]) -> Program:
         for each in changing
         for reader in (_halves if is_integer(each.element) else lambda read: [read])(graph.evaluator(each))
     ]
-    room = limit - len(operands) if job.is_kernel else _MAX_NUMBERS
+    room = limit - len(operands) if is_kernel else _MAX_NUMBERS
     are_reals = all(is_real(each.element) for each in changing)
-    if numbers and (len(numbers) > room or (job.is_kernel and not are_reals)):
-        raise _TooManyNumbers
-    if job.is_kernel:
+    if numbers and (len(numbers) > room or (is_kernel and not are_reals)):
+        raise TooManyNumbers
+    if is_kernel:
         kinds = (OPTION,) * len(numbers) + kinds
     try:
-        steps = graph.flattened(result, tuple(operands), numbers_are_operands=job.is_kernel)
+        steps = graph.flattened(result, tuple(operands), numbers_are_operands=is_kernel)
     except OverflowError as error:
         raise TraceError(str(error)) from None
-    functor = traced_functor(job.name, kinds, returned, working == FLOAT64, steps)
+    functor = traced_functor(name, kinds, returned, working == FLOAT64, steps)
+    return Program(functor, tuple(operands), tuple(numbers))
+
+
+def _build(job: Job, fixed: Sequence[Any]) -> Program:
+    interpreter = Interpreter(job.tape, job.places, fixed)
+    value, default_real = interpreter.value_at(-1), interpreter.dialect.default_real
+    found = program_for(job.name, value, dict(job.operands), default_real, job.is_kernel)
     switches_gradients_off = not all(entry.has_gradients for entry in entries_of(job.tape))
-    return Program(functor, tuple(operands), tuple(numbers), switches_gradients_off)
+    return found._replace(switches_gradients_off=switches_gradients_off)
 
 
 @functools.lru_cache(maxsize=1024)
 def _cached(job: Job, fixed: tuple[Any, ...]) -> Program | None:
     try:
         return _build(job, fixed)
-    except _TooManyNumbers:
+    except TooManyNumbers:
         return None
     except TraceError as error:
         # An error about the whole formula has no line of its own, so blame its last operation.
