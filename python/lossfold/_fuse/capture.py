@@ -203,7 +203,7 @@ class _Capture:
         if node.op == "placeholder":
             found = _fresh(node.meta["example_value"], real)
         elif node.op == "call_function" and node.target in AUTOCAST_DEPTHS:
-            found, statement.ends_epoch = node.target(*args, **kwargs), True
+            found, statement.ends_epoch = node.target(*args, **kwargs), True  # type: ignore[operator]
             statement.arguments = (node.args, node.kwargs)
         elif _is_plain(node):
             found = self._run(statement, args, kwargs)
