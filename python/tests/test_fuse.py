@@ -207,6 +207,19 @@ def long_integers(x, y):
     return (x.log_softmax(-1) * (ids == 2**60 + y[:, None] % 3)).sum()
 
 
+def smoothed_by_filling(x, y):
+    log_p = x.log_softmax(-1)
+    with torch.no_grad():
+        target = torch.empty_like(log_p).fill_(0.01).scatter_(1, y.unsqueeze(1), 0.6)
+    return -(target * log_p).sum(-1).mean() + x.exp().clone().zero_().add(1).sum()
+
+
+def angular_margin(x, y):
+    cosines, rows = x.tanh() * 0.9, torch.arange(len(x))
+    cosines[rows, y] = (cosines[rows, y].acos() + 0.5).cos()
+    return F.cross_entropy(cosines * 4, y)
+
+
 ODD_CODE = {
     **{
         function.__name__: function
@@ -216,6 +229,11 @@ ODD_CODE = {
             *(masked_by_assignment, autocast_inside, grad_mode_left_off, negative_labels, long_integers),
         )
     },
+    "smoothed by filling": smoothed_by_filling,
+    "angular margin": angular_margin,
+    "einsum": lambda x, _: (
+        torch.einsum("nc,nc->n", F.gelu(x), F.gelu(x.tanh().mul(0.9).asin(), approximate="tanh")).exp().mean()
+    ),
     "own backward": lambda x, y: F.cross_entropy(Reversed.apply(x * 2) * 3, y),
     "intermediate returned": lambda x, y: (F.nll_loss(p := (x * 2).log_softmax(-1), y), p),
     "both axes": lambda x, y: F.cross_entropy(s := x[:, :22] * 2, y % 22) + F.cross_entropy(s.T, y % 22),
@@ -271,6 +289,7 @@ def test_odd_code_keeps_its_meaning(name, calls):
     assert_same(
         ODD_CODE[name], (inputs.table(), inputs.row_labels()), tolerance=1e-2 if "autocast" in name else 1e-4
     )
+    assert bool(calls) == (name not in ("empty", "one row", "expanded"))
 
 
 def test_a_mean_of_nothing_is_nan(calls):

@@ -151,7 +151,7 @@ class _Recorder(TorchDispatchMode):
         self, name: str, args: Any, kwargs: dict[str, Any], results: list[Tensor], is_in_place: bool
     ) -> list[Value]:
         """The values of the operator's results by its formula, or none."""
-        if is_in_place and not torch.is_grad_enabled() and self.value_of(args[0]).requires_grad:  # type: ignore[union-attr]
+        if is_in_place and not torch.is_grad_enabled() and args[0].requires_grad:
             return []
         with self.recording_formula():
             found = _tensors_in(composites.FORMULAS[name](self, *args, **kwargs))

@@ -143,13 +143,14 @@ def _same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
 
 def _scatter(_: Maker, x: Tensor, dim: int, index: Tensor, value: Any, **others: Any) -> Any:
     """One number into each row, as in a one-hot target."""
-    if others or isinstance(value, Tensor) or x.dim() == 0:
+    if others or x.dim() == 0 or (isinstance(value, Tensor) and not _same_shape(value.shape, index.shape)):
         return None
     dim %= x.dim()
     if not _same_shape(index.shape, [*x.shape[:dim], 1, *x.shape[dim + 1 :]]):
         return None
     positions = _positions(x.shape[dim], x).view(-1, *[1] * (x.dim() - 1 - dim))
-    return x.masked_fill(positions == _checked(index, x.shape[dim]), value)
+    is_chosen = positions == _checked(index, x.shape[dim])
+    return value.where(is_chosen, x) if isinstance(value, Tensor) else x.masked_fill(is_chosen, value)
 
 
 def one_hot(tensor: Tensor, num_classes: Any = -1) -> Any:
@@ -180,26 +181,63 @@ def is_count(arange: Operation) -> bool:
     )
 
 
-def _index(maker: Maker, x: Tensor, indices: list[Tensor | None]) -> Any:
-    """`x[arange(n), labels]`, with an `arange` for each axis but the last."""
+def _labels_of(maker: Maker, x: Tensor, indices: list[Any]) -> Tensor | None:
+    """For `x[arange(n), labels]`, with an `arange` for each axis but the last, the labels for a `gather`."""
     *leading, labels = indices
     if len(indices) != x.dim() or labels is None or labels.dtype != torch.int64 or not leading:
         return None
     if not _same_shape(labels.shape, x.shape[:-1]) or not all(
-        _counts_along(maker, index, x.shape[axis], len(leading) - 1 - axis) and index.dim() <= len(leading)  # type: ignore[union-attr]
+        _counts_along(maker, index, x.shape[axis], len(leading) - 1 - axis) and index.dim() <= len(leading)
         for axis, index in enumerate(leading)
     ):
         return None
-    wrapped = labels.where(labels >= 0, labels + x.shape[-1]).to(x.device)
-    return x.gather(-1, wrapped.unsqueeze(-1)).squeeze(-1)
+    wrapped: Tensor = labels.where(labels >= 0, labels + x.shape[-1])
+    return wrapped.to(x.device).unsqueeze(-1)
 
 
-def _index_put(_: Maker, x: Tensor, indices: list[Any], value: Tensor, accumulate: bool = False) -> Any:
-    """`x[mask] = number`."""
+def _index(maker: Maker, x: Tensor, indices: list[Any]) -> Any:
+    return None if (labels := _labels_of(maker, x, indices)) is None else x.gather(-1, labels).squeeze(-1)
+
+
+def _index_put(maker: Maker, x: Tensor, indices: list[Any], value: Tensor, accumulate: bool = False) -> Any:
+    """`x[mask] = number`, or `x[arange(n), labels] = values`."""
     mask = indices[0]
-    if accumulate or len(indices) > 1 or mask is None or mask.dtype != torch.bool or value.dim() > 0:
+    if accumulate or mask is None or value.dim() >= max(x.dim(), 1):
+        return None
+    if (labels := _labels_of(maker, x, indices)) is not None:
+        return _scatter(maker, x, -1, labels, value.to(x.device).expand(x.shape[:-1]).unsqueeze(-1))
+    if len(indices) > 1 or mask.dtype != torch.bool or value.dim() > 0:
         return None
     return x.masked_fill(mask[(..., *[None] * (x.dim() - mask.dim()))].to(x.device), value)
+
+
+def _fill(maker: Maker, x: Tensor, value: Any) -> Any:
+    """The old elements get a gradient of zero, which a constant would not give them."""
+    if isinstance(value, Tensor):
+        return None
+    return (
+        x.masked_fill(x.new_ones((), dtype=torch.bool), value) if x.requires_grad else _full(maker, x, value)
+    )
+
+
+def _dot_products(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b.mT).sum(-1, keepdim=True)
+
+
+def _bmm(maker: Maker, a: Tensor, b: Tensor) -> Any:
+    """A dot product for each row, as `einsum` computes it."""
+    are_vectors = _same_shape([a.shape[1], b.shape[2]], [1, 1])
+    return _in_float(_dot_products)(maker, a, b) if are_vectors else None
+
+
+def _cosine_to_sine(x: Tensor) -> Any:
+    return ((1 - x) * (1 + x)).sqrt()
+
+
+def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    if approximate == "none":
+        return x * (x * -math.sqrt(0.5)).erfc() / 2
+    return x * (math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)).sigmoid()
 
 
 def _over_stack(combine: Callable[[Tensor, Tensor], Tensor], is_mean: bool = False) -> Callable[..., Any]:
@@ -338,6 +376,14 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "unbind": lambda _, x, dim=0: [x.select(dim, i) for i in range(int(x.shape[dim]))],
     "addcmul": _in_float(lambda x, a, b, value=1: x + a.to(x.dtype) * b * value),
     "lerp": _in_float(lambda x, end, weight: x + (end - x) * weight),
+    "addcdiv": _in_float(lambda x, a, b, value=1: x + a.to(x.dtype) / b * value),
+    "acos": _in_float(lambda x: _cosine_to_sine(x).atan2(x)),
+    "asin": _in_float(lambda x: x.atan2(_cosine_to_sine(x))),
+    "gelu": _in_float(_gelu),
+    "bmm": _bmm,
+    "fill": _fill,
+    "zero": lambda maker, x: _fill(maker, x, 0),
+    "empty_like": lambda maker, like, **options: _full(maker, like, 0, **options),
     "silu": _in_float(lambda x: x * x.sigmoid()),
     "elu": _in_float(_elu),
     "leaky_relu": _in_float(lambda x, slope=0.01: x.where(x > 0, x * slope)),

@@ -15,6 +15,7 @@ _DEVICES = ("cpu", "cuda")
 
 STORED = "its result is needed whole by code that is not fused"
 COUNT = "it scales the terms of a fused sum, so it is counted first"
+EARLIER = "a fused loss needs its result before it starts"
 LATE = "it needs a result of the fused loss, such as a mean over all elements"
 
 

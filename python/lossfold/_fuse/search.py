@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from . import costs, operators, schedule
 from .axes import Axis, Refined, Space
 from .code import Code, Operation, Value, storage_of
-from .growth import Growth
+from .growth import EARLIER, LATE, Growth
 from .lowering import Lowering, Refusal
 from .region import Region, region_of
 
@@ -68,6 +68,10 @@ def _region(code: Code, growth: Growth, anchor: Value, row_dims: list[int]) -> R
     growth.exclude_stored()
     while True:
         members, sums, left = growth.grown()
+        if left.get(growth.seed) == LATE and growth.seed not in growth.excluded and members:
+            # It needs a total of the same tensors, so that is computed first, by itself.
+            growth.excluded |= dict.fromkeys(sums or members, EARLIER)
+            continue
         if growth.seed not in members:
             growth.excluded = left | growth.excluded
             return None
