@@ -1,5 +1,7 @@
 """Runs a described call with PyTorch's operators, so that many fused losses need no compiler."""
 
+import types
+
 import graph_in_torch
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,16 @@ from lossfold._arrays.head import Head
 from lossfold._compile import emitter, graph
 from lossfold._compile.definitions import definition_of
 from lossfold._compile.graph import Op
+from lossfold._fuse import rewrite
+
+
+def record(monkeypatch, in_kernels=False):
+    """The list of the calls that `fuse` makes from now on. Unless `in_kernels`, `run` computes them."""
+    calls, compute = [], rewrite.fold.fold if in_kernels else run
+    monkeypatch.setattr(
+        rewrite, "fold", types.SimpleNamespace(fold=lambda call: (calls.append(call), compute(call))[1])
+    )
+    return calls
 
 
 def run(call):

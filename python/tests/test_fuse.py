@@ -9,7 +9,7 @@ import lossfold
 import pytest
 import torch
 import torch.nn.functional as F
-from lossfold._fuse import backends, inductor, rewrite
+from lossfold._fuse import backends, inductor
 from restated_losses import LOSSES, Inputs, masked_mean, picked
 
 pytestmark = pytest.mark.filterwarnings("error:lossfold left a graph")
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error:lossfold left a graph")
 # Something large that they compute has no fused form.
 PARTLY_FUSED = {"monai_softmax_dice", "pycox_logistic_hazard"}
 COMPILED_ON_THE_CPU = [
-    *("trl_sft_with_accuracy", "trl_dpo", "trl_grpo", "verl_value", "top_k_distillation", "monai_tversky"),
+    *("trl_sft_with_accuracy", "trl_dpo", "trl_grpo", "verl_value", "top_k_distillation", "monai_dice"),
     *("torchvision_segmentation", "open_clip_sigmoid", "cox_risk_sets"),
 ]
 
@@ -28,24 +28,16 @@ def _fresh_compiler():
     torch._dynamo.reset_code_caches()
 
 
-def record_calls(monkeypatch, run):
-    found = []
-    monkeypatch.setattr(
-        rewrite, "fold", types.SimpleNamespace(fold=lambda call: (found.append(call), run(call))[1])
-    )
-    return found
-
-
 @pytest.fixture
 def calls(monkeypatch):
     """The fused calls that have run, none of which compiles a kernel."""
-    return record_calls(monkeypatch, call_in_torch.run)
+    return call_in_torch.record(monkeypatch)
 
 
 @pytest.fixture
 def kernels(monkeypatch):
     """The fused calls that have run, as real kernels."""
-    return record_calls(monkeypatch, rewrite.fold.fold)
+    return call_in_torch.record(monkeypatch, in_kernels=True)
 
 
 def outcome(function, arguments):
@@ -314,6 +306,15 @@ def test_a_teacher_that_is_detached_gets_no_gradient(calls):
     )().backward()
     assert teacher.grad is None
     assert len(calls) == 1
+
+
+def test_a_running_mean_may_change_before_the_backward_pass(calls):
+    inputs = Inputs()
+    x, center = inputs.table(), inputs.fixed(37)
+    lossfold.fuse(lambda: (x - center).logsumexp(-1).mean())()
+    (copy,) = (each for each in calls[0].arrays if each.numel() == len(center))
+    assert copy.flatten().equal(center)
+    assert copy.data_ptr() != center.data_ptr()
 
 
 def test_a_subclass_stays_with_pytorch(calls):

@@ -2,14 +2,12 @@
 
 import copy
 import pickle
-import types
 
 import call_in_torch
 import lossfold
 import pytest
 import torch
 from lossfold._arrays.head import Head
-from lossfold._fuse import rewrite
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.filterwarnings("error:lossfold left a graph")
@@ -43,17 +41,9 @@ def batch(rows, tokens, device="cpu"):
     return {"input_ids": ids, "labels": ids.masked_fill(torch.rand(ids.shape, device=device) < 0.4, -100)}
 
 
-def record_calls(monkeypatch, run):
-    found = []
-    monkeypatch.setattr(
-        rewrite, "fold", types.SimpleNamespace(fold=lambda call: (found.append(call), run(call))[1])
-    )
-    return found
-
-
 @pytest.fixture
 def calls(monkeypatch):
-    return record_calls(monkeypatch, call_in_torch.run)
+    return call_in_torch.record(monkeypatch)
 
 
 def assert_same_accumulated_step(name, device, calls):
@@ -81,7 +71,7 @@ def test_gradient_accumulation(name, calls):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama", "gemma2"])
 def test_gradient_accumulation_in_kernels(name, device, monkeypatch):
-    assert_same_accumulated_step(name, device, record_calls(monkeypatch, rewrite.fold.fold))
+    assert_same_accumulated_step(name, device, call_in_torch.record(monkeypatch, in_kernels=True))
 
 
 def test_other_calls_keep_their_logits(calls):

@@ -1,13 +1,11 @@
 """Random programs of views, reductions and changes in place mean under `fuse` what they mean in PyTorch."""
 
 import random
-import types
 
 import call_in_torch
 import lossfold
 import pytest
 import torch
-from lossfold._fuse import rewrite
 
 pytestmark = pytest.mark.filterwarnings("error:lossfold left a graph", "ignore:var")
 
@@ -95,9 +93,7 @@ def program(seed):
 
 @pytest.mark.parametrize("first", range(0, 60, 20))
 def test_random_programs(first, monkeypatch):
-    calls = []
-    run = types.SimpleNamespace(fold=lambda call: (calls.append(call), call_in_torch.run(call))[1])
-    monkeypatch.setattr(rewrite, "fold", run)
+    calls = call_in_torch.record(monkeypatch)
     for seed in range(first, first + 20):
         function, source = program(seed)
         try:

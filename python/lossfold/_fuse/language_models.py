@@ -161,7 +161,13 @@ class FusedHead(nn.Linear):
         if isinstance(output, tuple):
             return tuple(map(_without_logits, output))
         if isinstance(output, dict) and any(isinstance(each, DeferredLogits) for each in output.values()):
-            return type(output)(**{key: _without_logits(each) for key, each in output.items()})
+            found = _without_logits if "loss" in output else _computed
+            return type(output)(
+                **{
+                    key: found(each) if isinstance(each, DeferredLogits) else each
+                    for key, each in output.items()
+                }
+            )
         return output
 
 

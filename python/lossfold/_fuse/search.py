@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 
 from . import costs, operators, schedule
-from .axes import Axis, Refined, Space
+from .axes import Axis, Refined, Space, axes_in
 from .code import Code, Operation, Value, storage_of
 from .growth import EARLIER, LATE, Growth
 from .lowering import Lowering, Refusal
 from .region import Region, region_of
 
 _MOST_GATHERED = 1024
+_MOST_COPIED = 2**18  # Copying this many elements takes a GPU no longer than a launch.
 # With fewer rows than this, each longer than that, a GPU is busy only if many blocks share a row.
 _FEW_ROWS, _LONG_ROW = 64, 2**16
 
@@ -96,15 +97,29 @@ def _region(code: Code, growth: Growth, anchor: Value, row_dims: list[int]) -> R
 
 
 def overwritten(code: Code, region: Region) -> list[Value]:
-    """The operands that later code writes to. The backward pass may read them again, so it needs copies."""
+    """The operands that later code may write to. The backward pass can read them again, so it needs copies.
+
+    Besides those that this graph writes to, they are the small inputs that all rows share, such as a running
+    mean, which the caller may update before `backward`.
+    """
     if not any(result.value.requires_grad for result in region.results):
         return []
     now = region.members[-1].statement.position
-    return [each for each in region.reads() if code.written.get(storage_of(each.example), -1) > now]
+    written = [each for each in region.reads() if code.written.get(storage_of(each.example), -1) > now]
+    shared = [
+        each.value
+        for each in region.operands
+        if len(set(axes_in(*each.index)) - {*region.space.row}) < len(region.space.others)
+    ]
+    return written + [
+        each
+        for each in shared
+        if each.maker is None and each.is_real and not each.requires_grad and each.count <= _MOST_COPIED
+    ]
 
 
 def _objection(code: Code, plan: Plan, region: Region, growth: Growth, has_inductor: bool) -> str | None:
-    if any(map(growth.is_large, overwritten(code, region))):
+    if any(growth.is_large(each) and each.count > _MOST_COPIED for each in overwritten(code, region)):
         return "a large tensor that it reads may be changed in place later"
     if (reason := costs.objection(region, growth, code, has_inductor)) is not None:
         return reason
