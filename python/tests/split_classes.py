@@ -125,8 +125,9 @@ def cross_entropy_with_learned_options(rank, device):
     rows = [each.requires_grad_() for each in (x, torch.rand(7))]
     others = [labels, *(each.requires_grad_() for each in shared)]
     assert_as_if_whole(rank, device, ours, theirs, rows, others, cuts=(0, 1, 3))
-    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
-    assert_as_if_whole(rank, device, compiled, theirs, rows, others, cuts=(3, 4))
+    if device == "cpu":  # PyTorch compiles an all-gather to a call that crashes gloo on a GPU's tensors.
+        compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+        assert_as_if_whole(rank, device, compiled, theirs, rows, others, cuts=(3, 4))
 
 
 @lossfold.row_loss(per_row=("label", "advantage"))
