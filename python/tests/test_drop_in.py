@@ -145,7 +145,7 @@ def test_cross_entropy_of_one_row_and_of_none(device):
         ({"target": torch.zeros(1, dtype=torch.long)}, ValueError, r"labels of shape \[4\]"),
         ({"target": torch.zeros(4)}, TypeError, "array of integers"),
         ({"target": torch.zeros(4, 3, dtype=torch.long)}, TypeError, "probabilities"),
-        ({"target": torch.zeros(4, 3), "ignore_index": 1}, ValueError, "need labels"),
+        ({"target": torch.zeros(4, 3), "ignore_index": 1}, ValueError, "needs labels"),
         ({"weight": torch.ones(4)}, ValueError, "one for each class"),
         ({"label_smoothing": 2}, ValueError, "label_smoothing must be"),
         ({"axis": 2}, IndexError, "axis is 2"),
