@@ -174,7 +174,7 @@ def measure(library: Library, work: Work, drawn: dict[str, Tensor], columns: lis
     floor = rows.milliseconds(partial(copy, out=gradient))
     torch.compiler.reset()
     compiled = torch.compile(partial(eager, work.formula), dynamic=False)
-    calls = {
+    calls: dict[str, timing.Call] = {
         "C++": partial(library.run, work.entry, (*inputs, torch.empty(3, device="cuda"), gradient)),
         "Python": partial(torch_step, work.ours, [0], inputs),
         "compile": partial(torch_step, lambda *x: first(compiled(*x)), [0], inputs),
