@@ -75,7 +75,7 @@ class LOSSFOLD_LOCAL instantiation {
     using types = signature<operand_of<Elements>...>;
     if constexpr (check_functor<decltype(f), types>()) {
       using results = unweighted_t<typename call_types<decltype(f), scaled_sum, types>::value>;
-      static_assert(sizeof(decltype(only_result(results{}))) > 0);
+      static_assert(!std::is_void_v<decltype(only_result(results{}))>);  // It refuses several results.
     }
     [[maybe_unused]] const no_output<number> no_value{call.output.shape};
     if constexpr (Job == job::along) {
