@@ -41,9 +41,6 @@ template <class F>
 inline constexpr bool can_inspect = !is_device_lambda<F>;
 #endif
 
-template <class T, int>
-using repeat = T;
-
 //! Sees through a library's wrapper, such as `with_parameters`, to the functor that the user wrote.
 //! `argument` is the type that this functor takes for operand `I` of a call that computes in `T`.
 template <class Loss>

@@ -104,4 +104,8 @@ struct extended<type_list<Ts...>, T, 0> {
 template <class... Ts, class T, int Count>
 struct extended<type_list<Ts...>, T, Count> : extended<type_list<Ts..., T>, T, Count - 1> {};
 
+//! `T` once for each index of a pack.
+template <class T, int>
+using repeat = T;
+
 }  // namespace lossfold::detail
