@@ -1,6 +1,6 @@
 // The planners, with no GPU: each plan is walked as the kernels would walk it.
 #include <lossfold/detail/device/properties.hpp>
-#include <lossfold/detail/elementwise/axis_planner.hpp>
+#include <lossfold/detail/elementwise/axis_planner_cache.hpp>
 #include <lossfold/detail/elementwise/short_axis_planner.hpp>
 
 #include "support/tensor.hpp"
@@ -114,6 +114,38 @@ TEST_CASE("every candidate of the axis planner covers each element once") {
       REQUIRE(std::min({grid.x, grid.y, grid.z}) >= 1);
       REQUIRE(grid.x * grid.y * grid.z <= resident_blocks * detail::tuning::axis_waves);
     });
+  }
+}
+
+TEST_CASE("a kept axis plan is the one that the planner would make") {
+  const auto summary = [](const detail::axis_plan& plan) {
+    const detail::axis_geometry& g = plan.geometry;
+    return extents{plan.across_axis, plan.along_axis, g.across.extent, g.along.extent, g.across.span,
+                   g.along.span,     g.packet_slots,  g.tile_splits,   g.outer_splits, g.batches};
+  };
+  detail::axis_planner_cache cache;
+  const auto check = [&](const detail::loop_nest& nest, detail::tuning::tile shape, int blocks, int bytes) {
+    const detail::axis_planner planner(nest, shape, blocks, bytes);
+    const detail::axis_plan fresh = planner.best();
+    for (int call = 0; call < 2; ++call) {
+      const detail::axis_plan kept = cache.best(planner);
+      REQUIRE(summary(kept) == summary(fresh));
+      REQUIRE(kept.cycles == fresh.cycles);
+    }
+  };
+  // Each call differs from an earlier one in one respect, and together they are more than the cache holds.
+  for (const index_t rows : {4096, 4097}) {
+    for (const dims& output : {dims{rows, 1}, dims{1, 512}, dims{1}}) {
+      for (const index_t pitch : {516, 518}) {
+        for (const std::uintptr_t first : {0U, 1U, 2U, 4U}) {
+          const auto nest = nest_of(dense(1, output), {array_at(2, {rows, 512}, {pitch, 1}, first)});
+          check(nest, tile, resident_blocks, 8);
+          check(nest, {2, 4}, resident_blocks, 8);
+          check(nest, tile, 40, 8);
+          check(nest, tile, resident_blocks, 24);
+        }
+      }
+    }
   }
 }
 

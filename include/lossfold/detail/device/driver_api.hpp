@@ -134,6 +134,7 @@ class device_scope {
     } else if (!context_.is_alive) {
       check(cudaSetDevice(device), action);  // Binds the primary context, as any runtime call would.
     }
+    if (wanted == context_.handle && context_.is_alive) return;
     if (wanted != context_.handle) check(pushed_.push(wanted), action);
     context_ = current_context();
   }

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdlib>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include <lossfold/detail/elementwise/flat_planner.hpp>
 
@@ -45,6 +47,23 @@ class axis_planner {
       if (plan.cycles < fastest.cycles) fastest = plan;
     });
     return completed(fastest);
+  }
+
+  //! All that a plan depends on, as numbers. Of an address, that is only its place within a packet.
+  [[nodiscard]] std::vector<index_t> key() const {
+    // The bindings name every member of the nest, so a new one cannot be forgotten here.
+    const auto& [rank, extents, reduced, has_per_output, arrays] = nest_;
+    const auto axes = static_cast<std::size_t>(rank);
+    std::vector<index_t> numbers(6 + 2 * axes + arrays.size() * (5 + axes));
+    index_t* next = numbers.data();
+    const auto add = [&](auto... items) { ((*next++ = static_cast<index_t>(items)), ...); };
+    add(tile_.steps, tile_.slots, resident_blocks_, state_bytes_, rank, has_per_output);
+    for (int axis = 0; axis < rank; ++axis) add(extents[axis], reduced[axis]);
+    for (const auto& [address, element_size, strides, per_element, stored, is_iterator] : arrays) {
+      add(address % tuning::packet_bytes, element_size, per_element, stored, is_iterator);
+      for (int axis = 0; axis < rank; ++axis) add(strides[axis]);
+    }
+    return numbers;
   }
 
   //! Fills in the derived fields of a candidate, which the kernel needs but the cost model does not.

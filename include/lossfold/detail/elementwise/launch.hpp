@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <lossfold/detail/device/launch.hpp>
-#include <lossfold/detail/elementwise/axis_planner.hpp>
+#include <lossfold/detail/elementwise/axis_planner_cache.hpp>
 #include <lossfold/detail/elementwise/pass_data.hpp>
 #include <lossfold/detail/elementwise/short_axis_planner.hpp>
 
@@ -44,7 +44,8 @@ LOSSFOLD_LOCAL inline void launch_axis(device_context& context, const elementwis
   const workspace::frame reused = context.nested_frame();
   const axis_planner planner(pass.nest, code.traits.axis_tile, context.resident_blocks(code[id::axis]),
                              code.traits.state_bytes);
-  const axis_plan plan = planner.best();
+  static auto* const plans = new axis_planner_cache;  // Leaked: static destructors may call.
+  const axis_plan plan = plans->best(planner);
   const axis_geometry& geometry = plan.geometry;
   const dim3 grid = planner.grid(geometry);
   std::vector<axis_strides> strides;
