@@ -11,6 +11,7 @@
 #include "matrix.hpp"
 #include "plan.hpp"
 #include "streams.hpp"
+#include "tensors.hpp"
 
 namespace lossfold::python {
 namespace {
@@ -68,6 +69,7 @@ void bind(py::module_& module) {
       .value("none", detail::reduction::none);
   module.def("refuse_all_pairs", detail::refuse_pairs_among);
   module.def("read_directly", read_directly);
+  module.def("signature_of", signature_of);
   py::class_<slot>(module, "Slot")
       .def(py::init([](int position, const std::string& element, bool per_row, int operand, bool is_reduced,
                        bool is_short) {
@@ -96,7 +98,8 @@ void bind(py::module_& module) {
                                senders,
                                width});
            })
-      .def("run", &plan::run);
+      .def("run", &plan::run)
+      .def("totaller", &plan::totaller);
 
   bind_foreign(module);
   bind_heads(module);

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <string>
 
-#include "dlpack.hpp"
 #include "streams.hpp"
+#include "tensors.hpp"
 
 namespace lossfold::python {
 namespace {
@@ -14,20 +14,6 @@ using detail::extent_list;
 using detail::layout;
 
 constexpr std::size_t most_inputs = 32;
-
-//! Set by `read_directly`.
-struct {
-  py::handle type;
-  const dlpack_exchange* exchange = nullptr;
-} tensors;
-
-//! An attribute's name, which callers intern once and never free.
-PyObject* name_of(const char* text) { return PyUnicode_InternFromString(text); }
-
-py::object checked(PyObject* result) {
-  if (result == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
-}
 
 void* address_of(py::handle array) {
   static PyObject* const data_ptr = name_of("data_ptr");
@@ -41,10 +27,17 @@ void check_rank(std::size_t rank) {
 }
 
 dims dims_of(const index_t* items, int rank) {
+  // What `dims` needs of a container.
+  struct extents {
+    const index_t* first;
+    std::size_t count;
+
+    [[nodiscard]] const index_t* begin() const { return first; }
+    [[nodiscard]] const index_t* end() const { return first + count; }
+    [[nodiscard]] std::size_t size() const { return count; }
+  };
   check_rank(rank);
-  extent_list found{};
-  for (int axis = 0; axis < rank; ++axis) found.push_back(items[axis]);
-  return found;
+  return extents{items, static_cast<std::size_t>(rank)};
 }
 
 dims dims_of(const py::tuple& items) {
@@ -196,30 +189,21 @@ std::shared_ptr<void> allocate_by(py::handle allocate, std::size_t bytes) {
 
 layout layout_of(py::handle array, element_format format, detail::array_name name) {
   static PyObject* const stride = name_of("stride");
-  layout found{name, nullptr, format.bytes, format.bytes, {}, {}};
+  const auto tensor = describe_tensor(array);
+  layout found{name,
+               tensor ? as_pointer(tensor->address()) : address_of(array),
+               format.bytes,
+               format.bytes,
+               tensor ? dims_of(tensor->shape, tensor->rank) : shape_of(array),
+               tensor ? dims_of(tensor->strides, tensor->rank)
+                      : dims_of(checked(PyObject_CallMethodNoArgs(array.ptr(), stride)))};
   found.format = format.code;
-  if (py::type::handle_of(array).is(tensors.type)) {
-    dlpack_array described{};
-    if (tensors.exchange->describe(array.ptr(), &described) != 0) throw py::error_already_set();
-    found.data = as_pointer(described.address());
-    found.shape = dims_of(described.shape, described.rank);
-    found.strides = dims_of(described.strides, described.rank);
-  } else {
-    found.data = address_of(array);
-    found.shape = shape_of(array);
-    found.strides = dims_of(checked(PyObject_CallMethodNoArgs(array.ptr(), stride)));
-  }
   return found;
 }
 
 placement placement_of(std::uintptr_t stream_or_threads, py::handle allocate) {
   if (allocate.is_none()) return {stream_or_threads, nullptr};
   return {stream_or_threads, [allocate](std::size_t bytes) { return allocate_by(allocate, bytes); }};
-}
-
-void read_directly(const py::type& type) {
-  const auto* exchange = py::capsule(type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack_exchange>();
-  if (exchange->version[0] == 1 && exchange->describe != nullptr) tensors = {type, exchange};
 }
 
 py::tuple plan::result_shape(const py::tuple& inputs) const {
@@ -240,7 +224,7 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& outpu
                std::uintptr_t stream_or_threads, py::handle allocate) const {
   detail::call_arrays arrays;
   arrays.arity = operands.size();
-  arrays.inputs.reserve(operands.size() + 4);
+  arrays.inputs.reserve(operands.size() + (takes_upstream ? 1 : 0));
   arrays.outputs.reserve(1 + channels.size());
 
   // A GPU kernel takes a number by value. A CPU kernel takes it as an array with no axes, which is held here.
@@ -283,6 +267,17 @@ void plan::run(const py::tuple& inputs, py::handle value, const py::tuple& outpu
   static constexpr detail::scaled_sum plain_sum;
   const py::gil_scoped_release unlocked;
   compiled->run({std::move(arrays), kind, functor.data(), &plain_sum, &plain_sum}, axis, std::move(where));
+}
+
+py::cpp_function plan::totaller(py::object new_value, py::object place, py::object allocate) const {
+  return {[call = *this, new_value = std::move(new_value), place = std::move(place),
+           allocate = std::move(allocate)](const py::tuple& inputs, const py::tuple& outputs) {
+            py::object value = checked(PyObject_CallNoArgs(new_value.ptr()));
+            const auto where = checked(PyObject_CallNoArgs(place.ptr())).cast<std::uintptr_t>();
+            call.run(inputs, value, outputs, py::none(), where, allocate);
+            return value;
+          },
+          py::arg("inputs"), py::arg("outputs") = py::tuple()};
 }
 
 }  // namespace lossfold::python

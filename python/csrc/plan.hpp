@@ -33,10 +33,6 @@ struct slot {
   bool is_short;    //!< Whether an operand has short rows.
 };
 
-//! Makes plans read arrays of exactly this type through DLPack's C functions, which are ten times as fast as
-//! Python's attributes.
-void read_directly(const py::type& type);
-
 //! `array` is any object with a tensor's `data_ptr()`, `shape` and `stride()`.
 detail::layout layout_of(py::handle array, element_format format, detail::array_name name);
 
@@ -68,6 +64,10 @@ struct plan {
   //! None.
   void run(const py::tuple& inputs, py::handle value, const py::tuple& outputs, py::handle upstream,
            std::uintptr_t stream_or_threads, py::handle allocate) const;
+
+  //! For a result that is one number: `run` as a function of `inputs` and optional `outputs`, which returns
+  //! the value. It calls `new_value()` for that, and `place()` for the stream or the thread count.
+  [[nodiscard]] py::cpp_function totaller(py::object new_value, py::object place, py::object allocate) const;
 };
 
 }  // namespace lossfold::python

@@ -9,7 +9,7 @@ from typing import Any
 from .._compile.call import Array, Call
 from .._compile.definitions import expression_functor
 from .._compile.describe import describe
-from .loss import Loss
+from .loss import FixedLoss
 
 _MAX_ARGUMENTS = 8
 
@@ -57,7 +57,7 @@ def _check_for_traps(expression: str) -> None:
         )
 
 
-class CustomLoss(Loss[...]):
+class CustomLoss(FixedLoss[...]):
     """A differentiable elementwise loss, written as a C++ expression.
 
     >>> gamma_nll = CustomLoss("log_mean + y * exp(-log_mean)", ["log_mean", "y"])

@@ -11,18 +11,16 @@ from .._compile.call import (
     CONSTANTS,
     ELEMENT,
     LINKS,
-    REDUCTIONS,
     Array,
     Call,
     Constant,
     Keywords,
     Link,
-    Recipe,
     one_of,
 )
 from .._compile.definitions import library_functor
 from .._compile.describe import Option, describe
-from .loss import Loss
+from .loss import FixedLoss
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -52,11 +50,9 @@ _POISSON = {
     for link in LINKS
     for constant in CONSTANTS
 }
-# Describing the usual call anew would be a fifth of its time on a GPU.
-_USUAL_POISSON = {reduction: Recipe(_POISSON["log", "none"], (0.0,), reduction) for reduction in REDUCTIONS}
 
 
-@Loss
+@FixedLoss
 def poisson_nll_loss(
     input: Array,
     target: Array,
@@ -84,17 +80,7 @@ def poisson_nll_loss(
         constant: Replaces `full`. The term that depends only on the target is left out, is Stirling's, is the
             exact `log(target!)`, or makes the loss half the deviance.
     """
-    if size_average is not None or reduce is not None:
-        reduction = legacy_reduction(size_average, reduce, reduction)
-    if (
-        log_input
-        and not full
-        and link is None
-        and constant is None
-        and not keywords
-        and reduction in _USUAL_POISSON
-    ):
-        return Call(_USUAL_POISSON[reduction], (input, target))
+    reduction = legacy_reduction(size_average, reduce, reduction)
     if link is None:
         link = "log" if log_input else "identity"
     elif link == "log" and not log_input:
@@ -112,7 +98,7 @@ _NEGATIVE_BINOMIAL = library_functor(
 )
 
 
-@Loss
+@FixedLoss
 def negative_binomial_nll_loss(
     log_mean: Array, log_size: Array, target: Array, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -123,7 +109,7 @@ def negative_binomial_nll_loss(
 _OF_MEAN = library_functor("negative_binomial_mean_nll_loss", "python::negative_binomial_of_mean", _THREE)
 
 
-@Loss
+@FixedLoss
 def negative_binomial_mean_nll_loss(
     mean: Array, size: Array, target: Array, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -136,7 +122,7 @@ _ZINB = library_functor(
 )
 
 
-@Loss
+@FixedLoss
 def zinb_nll_loss(
     log_mean: Array,
     log_size: Array,
@@ -152,7 +138,7 @@ def zinb_nll_loss(
 _ZIP = library_functor("zip_nll_loss", "zero_inflated_poisson_nll", _THREE)
 
 
-@Loss
+@FixedLoss
 def zip_nll_loss(
     log_rate: Array, gate_logit: Array, target: Array, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -168,7 +154,7 @@ _GAMMA = {
 }
 
 
-@Loss
+@FixedLoss
 def gamma_deviance_loss(
     input: Array, target: Array, *, link: Link = "log", reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -184,7 +170,7 @@ _TWEEDIE = {
 }
 
 
-@Loss
+@FixedLoss
 def tweedie_deviance_loss(
     input: Array,
     target: Array,
@@ -206,7 +192,7 @@ def tweedie_deviance_loss(
 _NORMAL = library_functor("normal_nll_loss", "gaussian_nll", _THREE, ("eps", "full"), subtracts=True)
 
 
-@Loss
+@FixedLoss
 def normal_nll_loss(
     mean: Array,
     variance: Array,
@@ -229,7 +215,7 @@ def normal_nll_loss(
 _MSE = library_functor("mse_loss", "mse", _TWO, subtracts=True)
 
 
-@Loss
+@FixedLoss
 def mse_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]) -> Call:
     """The squared error, `(input - target)**2`."""
     return describe(_MSE, (input, target), (), reduction, **keywords)
@@ -238,7 +224,7 @@ def mse_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords
 _L1 = library_functor("l1_loss", "l1", _TWO, subtracts=True)
 
 
-@Loss
+@FixedLoss
 def l1_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]) -> Call:
     """The absolute error, `abs(input - target)`."""
     return describe(_L1, (input, target), (), reduction, **keywords)
@@ -247,7 +233,7 @@ def l1_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords:
 _SMOOTH_L1 = library_functor("smooth_l1_loss", "smooth_l1", _TWO, ("beta",), subtracts=True)
 
 
-@Loss
+@FixedLoss
 def smooth_l1_loss(
     input: Array, target: Array, *, beta: Option = 1.0, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -258,7 +244,7 @@ def smooth_l1_loss(
 _HUBER = library_functor("huber_loss", "huber", _TWO, ("delta",), subtracts=True)
 
 
-@Loss
+@FixedLoss
 def huber_loss(
     input: Array, target: Array, *, delta: Option = 1.0, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -269,7 +255,7 @@ def huber_loss(
 _QUANTILE = library_functor("quantile_loss", "quantile", _TWO, ("q",), subtracts=True)
 
 
-@Loss
+@FixedLoss
 def quantile_loss(
     input: Array, target: Array, *, q: Option, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -280,7 +266,7 @@ def quantile_loss(
 _LOG_COSH = library_functor("log_cosh_loss", "log_cosh", _TWO, subtracts=True)
 
 
-@Loss
+@FixedLoss
 def log_cosh_loss(
     input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -291,7 +277,7 @@ def log_cosh_loss(
 _BCE = library_functor("bce_loss", "bce", _TWO)
 
 
-@Loss
+@FixedLoss
 def bce_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]) -> Call:
     """The binary cross-entropy of a probability `input`, as PyTorch's `binary_cross_entropy`."""
     return describe(_BCE, (input, target), (), reduction, **keywords)
@@ -300,7 +286,7 @@ def bce_loss(input: Array, target: Array, *, reduction: str = "mean", **keywords
 _BCE_WITH_LOGITS = library_functor("bce_with_logits_loss", "bce_with_logits", _TWO, ("pos_weight",))
 
 
-@Loss
+@FixedLoss
 def bce_with_logits_loss(
     input: Array,
     target: Array,
@@ -316,7 +302,7 @@ def bce_with_logits_loss(
 _SOFT_MARGIN = library_functor("soft_margin_loss", "soft_margin", _TWO)
 
 
-@Loss
+@FixedLoss
 def soft_margin_loss(
     input: Array, target: Array, *, reduction: str = "mean", **keywords: Unpack[Keywords]
 ) -> Call:
@@ -330,7 +316,7 @@ _KL_DIVERGENCE = {
 }
 
 
-@Loss
+@FixedLoss
 def kl_divergence_loss(
     input: Array,
     target: Array,

@@ -21,7 +21,7 @@ if TYPE_CHECKING or HAS_TORCH:
     from torch.compiler import is_dynamo_compiling
     from torch.overrides import handle_torch_function, has_torch_function
 
-    from .._torch import fold
+    from .._torch import fold, usual
     from .._torch.module import LossModule
 else:
     from contextlib import nullcontext as enable_grad
@@ -29,6 +29,7 @@ else:
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
 _Wrt: TypeAlias = int | str | Sequence[int | str] | None
+_PLAIN = frozenset([str, bool, int, float, type(None)])  # The types of keywords that hold no array or state.
 
 
 def needs_torch(what: str) -> ImportError:
@@ -99,6 +100,7 @@ class Loss(Generic[_P]):
 
     __name__: str
     __qualname__: str
+    _has_fixed_recipe = False
 
     def __init__(self, describe_call: Callable[_P, Call]) -> None:
         functools.update_wrapper(self, describe_call)
@@ -129,6 +131,10 @@ class Loss(Generic[_P]):
                 in_graph: Tensor = fold.fold_any(self._describe(*operands, **keywords))
             return in_graph
         try:
+            if self._has_fixed_recipe and (not keywords or _PLAIN.issuperset(map(type, keywords.values()))):
+                repeated = usual.try_usual(self._describe, operands, (*keywords.items(),) if keywords else ())
+                if repeated is not None:
+                    return repeated
             call = self._describe(*operands, **keywords)
         except TypeError as error:
             self._blame_keyword(error, keywords)
@@ -235,3 +241,9 @@ class Loss(Generic[_P]):
         if not HAS_TORCH:
             raise needs_torch("a module")
         return LossModule(self, **keywords)
+
+
+class FixedLoss(Loss[_P]):
+    """A loss whose recipe depends on its options alone, so a repeated call need not be described."""
+
+    _has_fixed_recipe = True

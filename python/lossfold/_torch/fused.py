@@ -81,30 +81,35 @@ class Step(NamedTuple):
     dtype: torch.dtype
     is_direct: bool  # Whether to launch kernels without the dispatcher.
     wanted: tuple[int, ...]
-    numbers: tuple[float | None, ...]  # The arrays, with None for each tensor. Empty if `usual`.
-    usual: launch.Launcher | None = None  # Computes the value and the gradients of a call from `usual`.
+    has_numbers: bool  # Whether a float is among the arrays.
+    usual: launch.Evaluator | None = None  # The forward pass of a usual call.
+    is_early: bool = False  # Whether that computes the gradients too.
 
 
 def _step(recipe: Recipe, arrays: Arrays, dtype: torch.dtype, is_direct: bool) -> Step:
     wanted = tuple([i for i, array in enumerate(arrays) if type(array) is not float and array.requires_grad])
-    numbers = tuple([array if type(array) is float else None for array in arrays])
-    return Step(recipe, dtype, is_direct, wanted, numbers)
+    return Step(recipe, dtype, is_direct, wanted, float in [type(array) for array in arrays])
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: Step, *arrays: Any) -> Any:
-        recipe, dtype, is_direct, wanted, numbers, usual = ctx.step = step
-        ctx.save_for_backward(*([None if type(a) is float else a for a in arrays] if numbers else arrays))
+        recipe, dtype, is_direct, wanted, has_numbers, usual, is_early = ctx.step = step
+        if has_numbers:
+            launch.save_arrays(ctx, arrays)
+        else:
+            ctx.save_for_backward(*arrays)
         ctx.early = None
         if not is_direct:
             with torch._C._AutoDispatchBelowAutograd():
                 return ops.reduce(*ops.packed(recipe, arrays, dtype))
 
-        # A usual call passes the other tests of `may_be_early`.
+        if usual is not None and not is_early:
+            return usual(arrays)
+        # Of the tests in `may_be_early`, only the one for hooks can change between like calls.
         if usual is not None and _saved_tensor_hooks(False) is None:
             ctx.early = gradients = tuple([torch.empty_like(arrays[i]) for i in wanted])
-            return usual.total(arrays, gradients)
+            return usual(arrays, gradients)
         if may_be_early(recipe, arrays, wanted):
             value, ctx.early = launch.evaluate(recipe, arrays, dtype, wanted)
             return value
@@ -112,12 +117,8 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        recipe, dtype, is_direct, wanted, numbers, _ = ctx.step
-        arrays = ctx.saved_tensors
-        if numbers:
-            arrays = tuple(
-                [a if a is not None else number for a, number in zip(arrays, numbers, strict=True)]
-            )
+        recipe, dtype, is_direct, wanted, has_numbers, _, _ = ctx.step
+        arrays = launch.saved_arrays(ctx) if has_numbers else ctx.saved_tensors
         is_plain = is_plain_backward(upstream)
         is_direct = is_direct and is_unwatched() and is_plain and is_ordinary(upstream)
         if is_direct and ctx.early is not None:
@@ -139,6 +140,17 @@ class _Fused(torch.autograd.Function):
 
 # Skips the checks for torch.func in Function.apply, which its callers have already made.
 apply_directly: Callable[..., Tensor] = super(torch.autograd.Function, _Fused).apply
+
+
+def usual_call(recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Callable[[Arrays], Tensor]:
+    """`reduce` for every usual call that is like this one: see `usual`."""
+    step = _step(recipe, arrays, dtype, is_direct=True)
+    if not (step.wanted and torch.is_grad_enabled()):
+        return launch.evaluator_for(recipe, arrays, dtype, ())
+    is_early = may_be_early(recipe, arrays, step.wanted)
+    usual = launch.evaluator_for(recipe, arrays, dtype, step.wanted if is_early else ())
+    step = step._replace(usual=usual, is_early=is_early)
+    return lambda arrays: apply_directly(step, *arrays)
 
 
 def _through_autograd(*call: Any) -> Any:

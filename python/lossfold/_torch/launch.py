@@ -16,8 +16,10 @@ from .._compile.call_types import NUMBER
 from .._compile.plans import HOST
 
 Arrays: TypeAlias = tuple[Any, ...]  # Tensors on one device, and floats.
+# Takes the arrays, and then any tensors for their gradients in a tuple. Returns the value.
+Evaluator: TypeAlias = Callable[..., Tensor]
 
-_C.read_directly(Tensor)
+_C.read_directly(Tensor, torch.nn.Parameter)
 
 
 def element_name(dtype: torch.dtype | None) -> str:
@@ -49,20 +51,15 @@ class Launcher:
     """A plan, bound to PyTorch's allocator and current stream on one device."""
 
     def __init__(self, plan: _C.Plan, device: torch.device, dtype: torch.dtype) -> None:
-        self.run = plan.run
+        self.run, self.totaller = plan.run, plan.totaller
         self.result_shape, self.element_shape = plan.result_shape, plan.element_shape
         self.new = functools.partial(torch.empty, dtype=dtype, device=device)
-        # torch.compile's allocator takes a third of the dispatcher's time, on the current device only.
-        empty = _empty_strided_cuda if device.type == "cuda" else _empty_strided_cpu
-        self.new_number: Callable[[], Tensor] = functools.partial(empty, (), (), dtype)
         self.place, self.allocate = placement(device)
-        self.device = number_of(device)
 
-    def total(self, arrays: Arrays, gradients: tuple[Tensor, ...] = ()) -> Tensor:
-        """Runs a plan whose result is one number, on the CPU or the current GPU."""
-        value = self.new_number()
-        self.run(arrays, value, gradients, None, self.place(), self.allocate)
-        return value
+    def new_result(self, recipe: Recipe, arrays: Arrays, dtype: torch.dtype) -> Tensor:
+        if recipe.reduction == NONE:
+            return new_elements(arrays, self.result_shape(arrays), dtype)
+        return self.new(self.result_shape(arrays) if recipe.dims or recipe.keepdim else ())
 
 
 @functools.lru_cache(maxsize=1024)
@@ -89,9 +86,10 @@ def tensors_of(arrays: Arrays) -> list[Tensor]:
 
 def new_elements(arrays: Arrays, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """An uninitialized tensor of that shape, in the memory format of an operand that has the shape."""
-    tensors = tensors_of(arrays)
-    model = next((tensor for tensor in tensors if tensor.shape == shape), None)
-    return tensors[0].new_empty(shape, dtype=dtype) if model is None else torch.empty_like(model, dtype=dtype)
+    for array in arrays:
+        if isinstance(array, Tensor) and array.shape == shape:
+            return torch.empty_like(array, dtype=dtype)
+    return tensors_of(arrays)[0].new_empty(shape, dtype=dtype)
 
 
 def refuse_all_pairs(shapes: list[list[Any]], of_rows: bool) -> None:
@@ -123,6 +121,28 @@ def readable(array: Any) -> Any:
     return array
 
 
+def _types_and_device(arrays: Arrays) -> tuple[tuple[torch.dtype | None, ...], torch.device]:
+    types = tuple([None if type(array) is float else array.dtype for array in arrays])
+    return types, next(array for array in arrays if type(array) is not float).device
+
+
+def evaluator_for(recipe: Recipe, arrays: Arrays, dtype: torch.dtype, wanted: tuple[int, ...]) -> Evaluator:
+    """`evaluate` for any arrays of these types, on this device while it is current, with at most 8 axes."""
+    types, device = _types_and_device(arrays)
+    launcher = launcher_for(recipe, types, dtype, device, wanted, False, (), ())
+    if not (recipe.reduction == NONE or recipe.dims or recipe.keepdim):
+        # torch.compile's allocator takes a third of the dispatcher's time.
+        empty = _empty_strided_cuda if device.type == "cuda" else _empty_strided_cpu
+        return launcher.totaller(functools.partial(empty, (), (), dtype), launcher.place, launcher.allocate)
+
+    def evaluator(arrays: Arrays, gradients: tuple[Tensor, ...] = ()) -> Tensor:
+        value = launcher.new_result(recipe, arrays, dtype)
+        launcher.run(arrays, value, gradients, None, launcher.place(), launcher.allocate)
+        return value
+
+    return evaluator
+
+
 def evaluate(
     recipe: Recipe,
     arrays: Arrays,
@@ -137,20 +157,14 @@ def evaluate(
     With `by`, the value is the partial derivative by those one or two arrays. `gradients` are the tensors
     to write to, which may have other types than their operands. They are otherwise allocated.
     """
-    types = tuple([None if type(array) is float else array.dtype for array in arrays])
-    device = next(array for array in arrays if type(array) is not float).device
+    types, device = _types_and_device(arrays)
     launcher = launcher_for(
         recipe, types, dtype, device, wanted, upstream is not None, by, elements_of(gradients)
     )
     if gradients is None:
         gradients = tuple([torch.empty_like(arrays[position]) for position in wanted])
     try:
-        if upstream is not None:
-            value = None
-        elif recipe.reduction == NONE:
-            value = new_elements(arrays, launcher.result_shape(arrays), dtype)
-        else:
-            value = launcher.new(launcher.result_shape(arrays) if recipe.dims or recipe.keepdim else ())
+        value = launcher.new_result(recipe, arrays, dtype) if upstream is None else None
         launcher.run(arrays, value, gradients, upstream, launcher.place(), launcher.allocate)
     except _C.TooManyAxes:
         if recipe.dims or recipe.keepdim or recipe.functor.of_rows():

@@ -1,84 +1,78 @@
-"""The fast path for the usual call. A small call on a GPU is bound by the host, so this runs little Python.
+"""The fast path for a repeated call. A small call on a GPU is bound by the host, so this runs little Python.
 
-The usual call reduces an elementwise loss to one number, on ordinary tensors that are all float32 or all
-float64, on the CPU or the current GPU.
+A usual call has one result, and only floats and ordinary tensors, which are on the CPU or the current GPU.
+Nothing transforms or watches it. Its route and its kernels are chosen once, and then looked up by everything
+that the choice depends on. Shapes and addresses are not among that: the plan checks those at every call.
 """
 
-import functools
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_default_dtype, is_grad_enabled
 from torch._C import (
-    _any_requires_grad,
     _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
     _is_tracing,
     _len_torch_dispatch_stack,
 )
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
-from .._arrays.views import is_in_memory
-from .._compile.call import NONE, Call, Recipe
+from .._C import signature_of
+from .._compile.call import Call, Recipe
 from .._compile.plans import HOST
-from . import fused, launch
+from . import fused, launch, prepare
+from .launch import Arrays
 
-MAX_RANK = 8
+# A call's recipe, or a function of its arrays and keywords that describes it, if the keywords decide all.
+_Source: TypeAlias = Recipe | Callable[..., Call]
+_Keywords: TypeAlias = tuple[tuple[str, Any], ...]
+# The device's number, and the function that runs the call, or None if the call needs the general path.
+_Route: TypeAlias = tuple[int, Callable[[Arrays], Tensor] | None]
 
-
-@functools.lru_cache(maxsize=1024)
-def _step(
-    recipe: Recipe, dtype: torch.dtype, device: torch.device, wanted: tuple[int, ...]
-) -> fused.Step | None:
-    if (
-        recipe.reduction == NONE
-        or recipe.reductions
-        or recipe.dims
-        or recipe.keepdim
-        or recipe.filters()
-        or recipe.functor.of_rows()
-        or dtype not in (torch.float32, torch.float64)
-        or recipe.functor.result not in ("", launch.element_name(dtype))
-        or device.type not in ("cpu", "cuda")
-    ):
-        return None
-    launcher = launch.launcher_for(recipe, (dtype,) * len(recipe.functor.kinds), dtype, device, wanted)
-    return fused.Step(recipe, dtype, True, wanted, (), launcher)
+_MOST_ROUTES = 1024  # An option that changes at each step would otherwise fill the memory.
+_routes: dict[tuple[Any, ...], _Route] = {}
 
 
-def try_usual(call: Call) -> Tensor | None:
+def _choose_route(source: _Source, given: Arrays, keywords: _Keywords) -> _Route:
+    """A call is usual if `fold_any` would hand the `given` arrays to `fused.reduce` as they are."""
+    if isinstance(source, Recipe):
+        call = Call(source, given)
+    else:
+        call = source(*given, **dict(keywords))
+        if len(given) != len(call.recipe.functor.kinds):
+            return HOST, None  # An operand is among the keywords, or an option among the arrays.
+    recipe, arrays, _, _ = prepare.prepared(call)
+    if recipe.reductions or len(arrays) != len(given) or any(map(operator.is_not, arrays, given)):
+        return HOST, None
+    dtype = prepare.result_type(recipe, arrays)
+    if prepare.lacks_mean_kernel(recipe, arrays, dtype):
+        return HOST, None
+    return launch.number_of(launch.tensors_of(arrays)[0].device), fused.usual_call(recipe, arrays, dtype)
+
+
+def try_usual(source: _Source, arrays: Arrays, keywords: _Keywords = ()) -> Tensor | None:
     """The result, or None if the call is not usual."""
-    recipe, arrays, group, _ = call
-    first = arrays[0]
     if (
-        type(first) is not Tensor
-        or group is not None
+        profiler._is_profiler_enabled
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or _len_torch_dispatch_stack()
         or _is_tracing()
+        or (signature := signature_of(arrays)) is None
     ):
         return None
-    dtype, device = first.dtype, first.device
-    for array in arrays:
-        if (
-            type(array) is not Tensor
-            or array.is_neg()
-            # A tensor with no memory and no offset has a null pointer, which the plan refuses below.
-            or (array.storage_offset() and not is_in_memory(array))
-            or (array is not first and (array.dtype is not dtype or array.device != device))
-        ):
-            return None
-    wanted: tuple[int, ...] = ()
-    if _any_requires_grad(*arrays) and torch.is_grad_enabled():
-        wanted = tuple([position for position, array in enumerate(arrays) if array.requires_grad])
-    step = _step(recipe, dtype, device, wanted)
-    if step is None or (usual := step.usual) is None:
+    is_autocast = _is_any_autocast_enabled() and prepare.is_autocast(arrays)
+    key = (signature, source, keywords, is_grad_enabled(), is_autocast, get_default_dtype())
+    route = _routes.get(key)
+    if route is None:
+        if fused.has_saved_tensor_hooks():
+            return None  # Such a call needs other kernels than the usual ones.
+        if len(_routes) >= _MOST_ROUTES:
+            _routes.clear()
+        route = _routes[key] = _choose_route(source, arrays, keywords)
+    device, run = route
+    if run is None or (device != HOST and device != torch._C._cuda_getDevice()):
         return None
-    if usual.device != HOST and usual.device != torch._C._cuda_getDevice():
-        return None
-    try:
-        return fused.apply_directly(step, *arrays) if wanted else usual.total(arrays)
-    except (RuntimeError, ValueError):
-        # Checking for these rare tensors beforehand would slow every call. The general path handles them.
-        if all(not array.is_nested and is_in_memory(array) and array.dim() <= MAX_RANK for array in arrays):
-            raise
-        return None
+    return run(arrays)
