@@ -425,6 +425,26 @@ TEST_CASE("a scope computes in float or double, whatever its threads hold") {
   check_close(results.read(), {32 * 65537, 512, 32 + 0x1p-35, nan}, 0);
 }
 
+struct reduce_both_ways {
+  double* results;
+
+  LOSSFOLD_DEVICE void operator()(const warp_scope<>& /*warp*/, seat me) const {
+    // Each state is a digit, and the result lists the digits in the order in which they were combined.
+    const auto append = [](double a, double b) { return a * (b < 10 ? 10 : (b < 100 ? 100 : 10000)) + b; };
+    const double states[] = {1, 2, 3, 4, 5, 6, 7, 8};
+    const double shuffled = detail::reduce_in_warp(1.0 + me.rank % 8, 8, append);
+    if (me.rank != 0) return;
+    results[0] = shuffled;
+    results[1] = detail::reduce_as_warp<8>(states, append);
+  }
+};
+
+TEST_CASE("one thread combines states in the order of a warp's shuffles") {
+  const auto results = array<double>::poisoned(2);
+  run_block<warp_scope<>>(32, reduce_both_ways{results.data()});
+  check_close(results.read(), {15372648, 15372648}, 0);
+}
+
 #if !defined(__CUDACC__)
 // On a GPU, a trap would end the context, and every later test with it.
 TEST_CASE("a scope traps on a wrong count, size, storage or launch") {

@@ -60,6 +60,17 @@ LOSSFOLD_DEVICE State reduce_in_warp(State state, int lanes, const Combine& comb
   return state;
 }
 
+//! What `reduce_in_warp` gives for `Lanes` threads with these states, bit for bit, computed by one thread.
+template <int Lanes, int Offset = 1, class State, class Combine>
+LOSSFOLD_DEVICE State reduce_as_warp(const State* states, const Combine& combine) {
+  if constexpr (Offset == Lanes) {
+    return *states;
+  } else {
+    return combine(reduce_as_warp<Lanes, 2 * Offset>(states, combine),
+                   reduce_as_warp<Lanes, 2 * Offset>(states + Offset, combine));
+  }
+}
+
 template <class T>
 using size_is_known = decltype(sizeof(T));
 
@@ -100,19 +111,25 @@ LOSSFOLD_DEVICE void* staging_memory() {
 
 namespace backend {
 
-//! Each warp reduces by shuffles and stores its result in shared memory. The first warp then reduces those.
+//! Each warp reduces by shuffles and stores its result in shared memory. The first warp then reduces those,
+//! or if they are small its first thread does, which takes less time than more shuffles.
 struct shared_memory {
   template <int Threads, class State, class Combine>
   static LOSSFOLD_DEVICE State reduce(State state, const Combine& combine) {
     constexpr int lanes = detail::tuning::warp_threads;
     constexpr int warps = Threads / lanes;
     __shared__ detail::shared_states<State, warps> warp_states;
-    const int thread = detail::thread_index();
+    const unsigned thread = threadIdx.x;
 
     state = detail::reduce_in_warp(state, lanes, combine);
-    if (thread % lanes == 0) warp_states[thread / lanes] = state;
+    if (thread % lanes == 0) warp_states[static_cast<int>(thread / lanes)] = state;
     __syncthreads();
-    return thread < lanes ? detail::reduce_in_warp(warp_states[thread % warps], warps, combine) : state;
+    if constexpr (sizeof(State) <= detail::tuning::most_unshuffled_bytes) {
+      return thread == 0 ? detail::reduce_as_warp<warps>(&warp_states[0], combine) : state;
+    } else {
+      if (thread >= lanes) return state;
+      return detail::reduce_in_warp(warp_states[static_cast<int>(thread % warps)], warps, combine);
+    }
   }
 
   //! For a scope: see groups.cuh. Every warp takes the second step, which spares a barrier.

@@ -31,6 +31,9 @@ inline constexpr int block_threads = 256;
 //! The 32-bit words that the warps of a user's block exchange at one barrier. A larger state takes several.
 inline constexpr int exchanged_words = 8;
 
+//! Up to this size, one thread combines the states of a block's warps.
+inline constexpr int most_unshuffled_bytes = 8;
+
 //! Up to this size, two states for each thread fit in the 48 KiB of static shared memory.
 inline constexpr int most_shared_state_bytes = 88;
 

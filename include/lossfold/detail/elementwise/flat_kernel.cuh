@@ -34,8 +34,9 @@ struct flat_place {
 
   //! The offset of this thread's first element within the block's tile.
   static LOSSFOLD_DEVICE int own_offset() {
-    const int thread = thread_index();
-    return Packets ? thread * slots : (thread - thread % lanes) * steps * slots + thread % lanes;
+    const unsigned thread = threadIdx.x;
+    return static_cast<int>(Packets ? thread * slots
+                                    : (thread - thread % lanes) * steps * slots + thread % lanes);
   }
 
   LOSSFOLD_DEVICE index_t step_stride(int /*array*/) const { return slots * lanes; }
