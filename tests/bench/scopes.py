@@ -12,6 +12,9 @@ import native
 import timing
 import torch
 
+GRAPH_BYTES = 400_000_000
+MOST_REPEATS = 200
+
 
 class Case(NamedTuple):
     title: str
@@ -62,8 +65,11 @@ def cases() -> Iterator[Case]:
 
 def microseconds(library: native.Library, name: str, case: Case) -> float:
     """The time of one workload, whose results must be right."""
-    outputs = [torch.empty_like(expected, dtype=torch.float32) for expected in case.expected]
-    time = timing.microseconds([partial(library.run, name, [*case.inputs, *outputs, *case.scratch])])
+    outputs = [torch.full_like(expected, torch.nan, dtype=torch.float32) for expected in case.expected]
+    # Small calls are repeated within the graph, or its launch would be most of their time.
+    repeats = max(1, min(MOST_REPEATS, GRAPH_BYTES // case.inputs[0].nbytes))
+    call = partial(library.run, name, [*case.inputs, *outputs, *case.scratch])
+    time = timing.microseconds([call] * repeats)
     for output, expected in zip(outputs, case.expected, strict=True):
         error = float((output - expected).norm() / expected.norm())
         if not error < 1e-4:
@@ -79,7 +85,7 @@ def main() -> None:
     print("| Call | lossfold, µs | Peer | Peer, µs | Ratio |\n|---|---|---|---|---|")
     for case in cases():
         ours, theirs = (microseconds(library, case.workload + suffix, case) for suffix in ("", "_peer"))
-        print(f"| {case.title} | {ours:.1f} | {case.peer} | {theirs:.1f} | {ours / theirs:.3f} |")
+        print(f"| {case.title} | {ours:.2f} | {case.peer} | {theirs:.2f} | {ours / theirs:.3f} |")
 
 
 if __name__ == "__main__":
