@@ -9,14 +9,14 @@ from lossfold._arrays.head import Head
 from lossfold._compile import emitter, graph
 from lossfold._compile.definitions import definition_of
 from lossfold._compile.graph import Op
-from lossfold._fuse import rewrite
+from lossfold._fuse import calls as fused_calls
 
 
 def record(monkeypatch, in_kernels=False):
     """The list of the calls that `fuse` makes from now on. Unless `in_kernels`, `run` computes them."""
-    calls, compute = [], rewrite.fold.fold if in_kernels else run
+    calls, compute = [], fused_calls.fold.fold if in_kernels else run
     monkeypatch.setattr(
-        rewrite, "fold", types.SimpleNamespace(fold=lambda call: (calls.append(call), compute(call))[1])
+        fused_calls, "fold", types.SimpleNamespace(fold=lambda call: (calls.append(call), compute(call))[1])
     )
     return calls
 

@@ -177,6 +177,16 @@ def trl_orpo(logits, ids, mask, beta=0.1):
     return -good.mean() - beta * F.logsigmoid(odds).mean()
 
 
+@takes(lambda i: (i.logits(), i.ids(), i.mask(), i.fixed(i.batch).float()))
+def trl_ipo(logits, ids, mask, reference, beta=0.1):
+    pairs = zip(logits[:, :-1], ids[:, 1:], strict=True)
+    log_p = torch.stack([picked(own, labels) for own, labels in pairs])  # One at a time, to save memory.
+    kept = mask[:, 1:].bool()
+    log_p[~kept] = 0
+    chosen, rejected = (log_p.sum(-1) / kept.sum(-1) - reference).chunk(2)
+    return ((chosen - rejected - 1 / (2 * beta)) ** 2).mean()
+
+
 # verl and OpenRLHF
 
 
@@ -432,7 +442,7 @@ def gluonts_student_t(freedom, location, scale, target, seen):
     return weighted.sum() / torch.clamp(seen.sum(), min=1.0)
 
 
-# The losses below were first run when the others already worked, as a check that the rules are general.
+# Others
 
 
 @takes(lambda i: (i.logits(), i.ids(), i.per_token(), i.mask()))
@@ -538,6 +548,3 @@ def cox_risk_sets(log_hazard, time, event):
     at_risk = time[None, :] >= time[:, None]
     log_total = torch.logsumexp(log_hazard[None, :].masked_fill(~at_risk, -math.inf), dim=1)
     return -((log_hazard - log_total) * event).sum() / event.sum()
-
-
-HELD_BACK = list(LOSSES)[list(LOSSES).index("categorical_policy") :]

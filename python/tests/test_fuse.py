@@ -5,17 +5,18 @@ import math
 import types
 
 import call_in_torch
+import graph_in_torch
 import lossfold
 import pytest
 import torch
 import torch.nn.functional as F
 from lossfold._fuse import backends, inductor
-from restated_losses import LOSSES, Inputs, masked_mean, picked
+from restated_losses import LOSSES, Inputs, entropy_of, masked_mean, picked
 
 pytestmark = pytest.mark.filterwarnings("error:lossfold left a graph")
 
 # Something large that they compute has no fused form.
-PARTLY_FUSED = {"monai_softmax_dice", "pycox_logistic_hazard"}
+PARTLY_FUSED = {"monai_softmax_dice"}
 COMPILED_ON_THE_CPU = [
     *("trl_sft_with_accuracy", "trl_dpo", "trl_grpo", "verl_value", "top_k_distillation", "monai_dice"),
     *("torchvision_segmentation", "open_clip_sigmoid", "cox_risk_sets"),
@@ -271,6 +272,25 @@ ODD_CODE = {
     "activations": lambda x, _: (
         F.elu(x) + F.silu(x) + F.leaky_relu(x) + F.hardtanh(x) + x.lerp(x * x, 0.3)
     ).mean(),
+    "NaN left out": lambda x, _: (x * 2).square().masked_fill(x > 1, math.nan).nanmean(),
+    "whole norms": lambda x, _: (x - 1).norm() / x.detach().exp().norm() + (x - x.detach()).norm(),
+    "by a range": lambda x, y: x.softmax(1)[range(len(x)), y].log().mean(),
+    "diagonal": lambda x, y: F.cross_entropy((x * 2).fill_diagonal_(-9.0), y),
+    "zeros like a slice": lambda x, _: (
+        x[:, ::2].exp().where(x[:, ::2] > 0, torch.zeros_like(x[:, ::2])).sum()
+    ),
+    "inverses": lambda x, _: ((x.tanh() / 2).atanh() + (x / 2 + 0.5).logit(0.1) + F.mish(x)).mean(),
+    "a loop over pieces": lambda x, _: (
+        torch.cat([entropy_of(each * 2) for each in x.split(8)]).square().mean()
+    ),
+    "a loop out of order": lambda x, y: (torch.cat([entropy_of(x[11:]), entropy_of(x[:11])]) * y).mean(),
+    "a loop that varies": lambda x, _: (
+        torch.cat([entropy_of(x[:11] * 2), entropy_of(x[11:] * 3)]).square().mean()
+    ),
+    "a loop across rows": lambda x, _: torch.cat(
+        [(each * 2).exp().softmax(0).mul(3).tanh().sum(1) for each in x.split(11)]
+    ).sum(),
+    "some rows empty": lambda x, y: x.exp().where(kept := x > y[:, None] / 9, 0).sum(-1) / kept.sum(-1),
     "random": lambda x, y: F.cross_entropy(x + 0 * torch.rand_like(x), y),
 }
 
@@ -281,7 +301,7 @@ def test_odd_code_keeps_its_meaning(name, calls):
     assert_same(
         ODD_CODE[name], (inputs.table(), inputs.row_labels()), tolerance=1e-2 if "autocast" in name else 1e-4
     )
-    assert bool(calls) == (name not in ("empty", "one row", "expanded"))
+    assert bool(calls) == (name not in ("empty", "one row", "one class", "expanded", "intermediate returned"))
 
 
 def test_a_mean_of_nothing_is_nan(calls):
@@ -291,11 +311,87 @@ def test_a_mean_of_nothing_is_nan(calls):
     assert calls[0].recipe.masked
 
 
-def test_a_label_out_of_range_is_never_a_number(calls):
-    x, labels = Inputs().table(), torch.full((22,), 37)
-    assert lossfold.fuse(lambda: F.cross_entropy(x, labels))().isnan()
-    with pytest.raises((IndexError, RuntimeError), match="out of"):
-        lossfold.fuse(lambda: (F.one_hot(labels, 37) * x.log_softmax(-1)).sum())()
+OVER_ZERO = {
+    "terms of both signs": lambda x, y, zero: (x * 2 * (y > 9)[:, None]).sum() / zero,
+    "a negative total": lambda x, y, zero: masked_mean(picked(x, y), y > 9) * (y > 9).sum() / zero,
+    "beside another term": lambda x, _, zero: (x * 2).sum() / zero - 9 * x.exp().sum(),
+    "a total of zero": lambda x, y, zero: (x * (y < 0)[:, None]).sum() / zero + x.exp().mean(),
+    "a reciprocal": lambda x, _, zero: (x * 2).sum() * (1 / zero),
+    "a Python number": lambda x, _, __: (x * 2).tanh().sum() / 0,
+    "an empty row": lambda x, y, _: (x.exp().where(kept := x > y[:, None], 0).sum(-1) / kept.sum(-1)).mean(),
+}
+
+
+@pytest.mark.parametrize("name", OVER_ZERO)
+def test_a_sum_over_zero(name, calls):
+    inputs = Inputs()
+    arguments = inputs.table(), inputs.row_labels(), torch.tensor(0)
+    expected = OVER_ZERO[name](*arguments)
+    assert not expected.isfinite()
+    torch.testing.assert_close(lossfold.fuse(OVER_ZERO[name])(*arguments), expected, equal_nan=True)
+    assert calls
+
+
+def test_a_number_that_becomes_zero(calls):
+    def loss(x, count, scale):
+        return (x * 2).tanh().sum() / count + x.sum() / scale
+
+    x, fused = Inputs().table(), lossfold.fuse(loss)
+    for numbers in [(5, 0.5), (7, 0.25), (0, 0.25), (7, 0.0)]:
+        torch.testing.assert_close(fused(x, *numbers), loss(x, *numbers))
+    assert len(calls) == 4
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, y: F.cross_entropy(x, y),
+        lambda x, y: (picked(x, y.where(y != 5, 0)) * (y == 0)).sum(),
+        lambda x, y: x.log_softmax(-1).gather(-1, y[:, None].repeat(1, 3)).sum(),
+        lambda x, y: x.gather(-1, (x.argmax(-1) * 0 + y)[:, None]).sum() + x.logsumexp(-1).sum(),
+        lambda x, y: (F.one_hot(y, 37) * x.log_softmax(-1)).sum(),
+    ],
+)
+def test_a_label_out_of_range_raises(loss, calls):
+    inputs, fused = Inputs(), lossfold.fuse(loss)
+    x, y = inputs.table(), inputs.row_labels()
+    assert_same(loss, (x, y), fused)
+    assert calls
+    for label in (37, -1):
+        with pytest.raises((IndexError, RuntimeError), match="out of"):
+            fused(x, y.index_fill(0, torch.tensor(3), label))
+
+
+@pytest.mark.parametrize("then", [torch.mean, lambda each: each.sum(0), lambda each: each.amax(-1)])
+def test_a_probability_out_of_range_raises(then, calls, monkeypatch):
+    def loss(p, y):
+        return then(F.binary_cross_entropy(p / 2, y, reduction="none"))
+
+    p, y, fused = (torch.rand(22, 37) * 2).requires_grad_(), Inputs().bits(), lossfold.fuse(loss)
+    assert_same(loss, (p, y), fused)
+    monkeypatch.setitem(graph_in_torch._LOSSES, "bce_loss", lambda p, *_, **__: p)  # A kernel cannot raise.
+    for arguments in ((p + 1, y), (p * math.nan, y), (p, y - 0.5)):
+        with pytest.raises(RuntimeError, match="between 0 and 1"):
+            fused(*arguments)
+    assert len(calls) == 4
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: ((each := picked(x, y)).exp().mean(), each),
+        lambda x, y: (2 * (part := F.cross_entropy(x, y)) + x.square().mean(), part),
+        lambda x, y: (F.cross_entropy(most := x[:-1], y[1:]), most),
+        lambda x, _: ((both := torch.stack([x.exp(), x * 2])).logsumexp(0).tanh().square().mean(), both),
+    ],
+)
+def test_one_result_is_differentiable_by_another(function, calls):
+    inputs = Inputs()
+    x, y = inputs.table(), inputs.row_labels()
+    torch.testing.assert_close(
+        *[torch.autograd.grad(*each(x, y)) for each in (lossfold.fuse(function), function)]
+    )
+    assert calls
 
 
 def test_a_teacher_that_is_detached_gets_no_gradient(calls):
@@ -403,22 +499,70 @@ def test_a_norm_layer_is_no_loss(calls):
     assert not calls
 
 
-@pytest.mark.slow
-def test_a_second_backward_pass_and_second_derivatives(kernels):
-    inputs = Inputs()
-    x, y = inputs.table(), inputs.observed()
+def gradients(value, variables, **options):
+    return torch.autograd.grad(value[0] if isinstance(value, tuple) else value, variables, **options)
 
-    def loss(x):
-        return (x - y).cosh().mean()
+
+# These use the kernels of `test_a_restated_loss_in_kernels`: of rows, of a head, and with several results.
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["trl_dpo", "trl_grpo", "verl_value"])
+def test_a_second_backward_pass_and_second_derivatives(name, kernels):
+    loss, make = LOSSES[name]
+    arguments = make(Inputs())
+    variables = [each for each in arguments if each.requires_grad]
 
     def derivatives(function):
-        value = function(x)
-        once, twice = (torch.autograd.grad(value, x, retain_graph=True)[0] for _ in range(2))
-        (gradient,) = torch.autograd.grad(value, x, create_graph=True)
-        return once, twice, torch.autograd.grad(gradient.square().sum(), x)
+        value = function(*arguments)
+        once, twice = (gradients(value, variables, retain_graph=True) for _ in range(2))
+        firsts = gradients(value, variables, create_graph=True)
+        return once, twice, firsts, gradients(sum(each.square().sum() for each in firsts), variables)
 
-    torch.testing.assert_close(derivatives(lossfold.fuse(loss)), derivatives(loss))
+    torch.testing.assert_close(derivatives(lossfold.fuse(loss)), derivatives(loss), rtol=1e-4, atol=2e-5)
     assert kernels
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "changed"), [("top_k_distillation", 0), ("verl_value", 0), ("trl_grpo", 3)])
+def test_an_operand_may_change_before_the_backward_pass(name, changed, kernels):
+    loss, make = LOSSES[name]
+    arguments = make(Inputs())
+    variables = [each for each in arguments if each.requires_grad]
+    values = lossfold.fuse(loss)(*arguments), loss(*[each.clone() for each in arguments])
+    arguments[changed].detach().zero_()
+    torch.testing.assert_close(*[gradients(each, variables) for each in values], rtol=1e-4, atol=2e-5)
+    assert kernels
+
+
+def test_a_second_pass_has_copies_of_what_each_row_has_one_of(calls):
+    inputs = Inputs()
+    x, y, old = inputs.table(), inputs.row_labels(), inputs.fixed(22)
+    lossfold.fuse(lambda: (picked(x, y) - old).exp())()
+    (copy,) = (each for each in calls[0].arrays if each.equal(old))
+    assert copy.data_ptr() != old.data_ptr()
+
+
+@pytest.mark.slow
+def test_ignored_labels_leave_other_terms_their_gradient(device, kernels):
+    def loss(x, y):
+        return F.cross_entropy(x, y) + x.logsumexp(-1).square().mean()
+
+    inputs, fused = Inputs(device=device), lossfold.fuse(loss)
+    for labels in (inputs.row_labels(), torch.full((22,), -100, device=device)):
+        assert_same(loss, (inputs.table(), labels), fused)
+    assert len(kernels) == 2
+
+
+def test_the_backend_leaves_inductor_what_it_does_as_well():
+    def fused_under_the_backend(loss, arguments):
+        explanation = backends.Explanation()
+        torch.compile(loss, backend=backends.explaining(explanation, has_inductor=True))(*arguments)
+        return explanation.fused
+
+    for name in ("torchvision_giou", "torchvision_segmentation", "dino"):
+        assert not fused_under_the_backend(LOSSES[name][0], LOSSES[name][1](Inputs()))
+    inputs = Inputs(classes=1500)
+    (region,) = fused_under_the_backend(lambda h, w, y: picked(h @ w.T, y), (*inputs.head(), inputs.ids()))
+    assert not region.has_product
 
 
 def test_the_backend_has_an_entry_point():

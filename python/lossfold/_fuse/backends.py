@@ -22,7 +22,10 @@ def _fused(
     try:
         code = capture(module, inputs)
         plan = plan_for(code, has_inductor)
-        return (rewritten(module, code, plan.regions), plan.threshold) if plan.regions else None
+        if not plan.regions:
+            return None
+        # Inductor's graphs have no second derivatives.
+        return rewritten(module, code, plan.regions, has_second_derivatives=not has_inductor), plan.threshold
     except NotCaptured:
         return None
     except Exception as error:  # The user's code is valid, so a fault of the analysis must not stop it.

@@ -18,13 +18,24 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._torch import fused
 from . import composites, operators
-from .code import SYMBOLIC, Code, Operation, Statement, Value, expression_of, storage_of
+from .code import (
+    SYMBOLIC,
+    Code,
+    Operation,
+    Statement,
+    Value,
+    by_name,
+    expression_of,
+    storage_of,
+    with_order_of,
+)
 
 SET_GRAD_MODE = torch._C._set_grad_enabled
 AUTOCAST_DEPTHS: dict[Any, int] = {
     torch.amp.autocast_mode._enter_autocast: 1,
     torch.amp.autocast_mode._exit_autocast: -1,
 }
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 # Where the functions are from that do nothing but call ATen's operators.
 _PLAIN_MODULES = (
@@ -57,7 +68,8 @@ def _restrided(found: Tensor, model: Tensor) -> Tensor | None:
     """A formula's result with the strides of its operator's, on which a later `view` may rely."""
     if _strides(found) == _strides(model):
         return found
-    return found.contiguous() if model.is_contiguous() else None
+    found = with_order_of(found, model)
+    return found if _strides(found) == _strides(model) else None
 
 
 class _Recorder(TorchDispatchMode):
@@ -83,11 +95,16 @@ class _Recorder(TorchDispatchMode):
         maker = None if (value := self.value_of(tensor)) is None else value.maker
         return maker if maker is not None and maker.statement.epoch == self.statement.epoch else None
 
-    def parts_of(self, stack: Operation) -> list[Tensor]:
-        parts = [value.example.detach() for value in stack.inputs]
-        for part, value in zip(parts, stack.inputs, strict=True):
-            self.bind(part, value)
-        return parts
+    def hidden_maker_of(self, value: Value | None) -> Operation | None:
+        if value is None or (maker := value.maker) is None or maker.statement.epoch != self.statement.epoch:
+            return None
+        is_returned = any(user.op == "output" for user in maker.statement.node.users)
+        return maker if maker.has_gradients == torch.is_grad_enabled() and not is_returned else None
+
+    def tensor_of(self, value: Value) -> Tensor:
+        tensor = value.example.detach()
+        self.bind(tensor, value)
+        return tensor
 
     @contextlib.contextmanager
     def recording_formula(self) -> Iterator[None]:
@@ -107,7 +124,7 @@ class _Recorder(TorchDispatchMode):
             if is_composite and (found := target.decompose(*args, **kwargs)) is not NotImplemented:
                 return found
         found = target(*args, **kwargs)
-        given = dict(zip((each.name for each in target._schema.arguments), args, strict=False)) | kwargs
+        given = by_name(target, args, kwargs)
         written = [
             each.name for each in target._schema.arguments if each.alias_info and each.alias_info.is_write
         ]
@@ -160,9 +177,6 @@ class _Recorder(TorchDispatchMode):
             laid_out = list(map(_restrided, found, results))
         values = [None if each is None else self.value_of(each) for each in laid_out]
         return [] if None in values or not self.is_understood else values  # type: ignore[return-value]
-
-
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class _Capture:
@@ -242,12 +256,12 @@ class _Capture:
     def _run(self, statement: Statement, args: Any, kwargs: dict[str, Any]) -> Any:
         node, recorder = statement.node, _Recorder(self, statement)
         name = node.target if isinstance(node.target, str) else node.target.__name__
-        if node.op == "call_method":
+        if name in composites.CALLS:
+            with recorder.recording_formula():
+                found = composites.CALLS[name](*args, **kwargs)
+        elif node.op == "call_method":
             with recorder:
                 found = getattr(args[0], name)(*args[1:], **kwargs)
-        elif name == "one_hot":
-            with recorder.recording_formula():
-                found = composites.one_hot(*args, **kwargs)
         else:
             with recorder:
                 found = node.target(*args, **kwargs)  # type: ignore[operator]

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import sympy
 import torch
@@ -28,6 +28,19 @@ def product(extents: Any) -> Extent:
     return sympy.expand(sympy.Mul(*extents))
 
 
+def with_order_of(tensor: Any, model: Tensor) -> Any:
+    """The tensor, dense, with its axes in the same order in memory as the model's."""
+    order = sorted(range(model.dim()), key=lambda dim: -example_of(model.stride(dim)))
+    if order == sorted(order):
+        return tensor.contiguous()
+    return tensor.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
+
+
+def by_name(target: Any, arguments: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """An operator's arguments, by their names in its schema."""
+    return dict(zip((each.name for each in target._schema.arguments), arguments, strict=False)) | keywords
+
+
 def values_in(structure: Any) -> list["Value"]:
     return [each for each in tree_leaves(structure) if isinstance(each, Value)]
 
@@ -48,6 +61,13 @@ class Value:
         self.element = str(self.example.dtype).removeprefix("torch.")
         self.is_real = self.example.dtype.is_floating_point
 
+    @property
+    def is_exposed(self) -> bool:
+        """Whether the user can ask for its gradient, or hook it, as when it is returned."""
+        return self.requires_grad and any(
+            isinstance(each, Statement) and each.ends_epoch for each in self.users
+        )
+
 
 @dataclass(eq=False, repr=False)
 class Operation:
@@ -66,11 +86,13 @@ class Operation:
         self.inputs = values_in((self.arguments, self.keywords))
 
     @functools.cached_property
+    def given(self) -> dict[str, Any]:
+        return by_name(self.target, self.arguments, self.keywords)
+
+    @functools.cached_property
     def named(self) -> dict[str, Any]:
-        """Every argument, by its name in the operator's schema."""
-        parameters = self.target._schema.arguments
-        given = {each.name: argument for each, argument in zip(parameters, self.arguments, strict=False)}
-        return {each.name: each.default_value for each in parameters} | given | self.keywords
+        """As `given`, with the defaults."""
+        return {each.name: each.default_value for each in self.target._schema.arguments} | self.given
 
     @functools.cached_property
     def waits_for_a_number(self) -> bool:
@@ -130,6 +152,17 @@ class Code:
 
     def example(self, extent: Extent) -> int:
         return int(sympy.sympify(extent).xreplace(self.examples))
+
+
+class Maker(Protocol):
+    """Tells a formula where its fake tensors came from."""
+
+    def value_of(self, tensor: Tensor) -> Value | None: ...
+    def tensor_of(self, value: Value) -> Tensor: ...
+    def operation_of(self, tensor: Tensor) -> Operation | None: ...
+
+    def hidden_maker_of(self, value: Value | None) -> Operation | None:
+        """The value's operation, if a formula may read its inputs instead and no gradient would change."""
 
 
 def storage_of(tensor: Tensor) -> int:

@@ -7,24 +7,18 @@ tensors while `capture` records it, and returns None if it has no formula for th
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .code import Operation, expression_of
+from . import loops
+from .code import Maker, Operation, expression_of
 from .operators import RESHAPES
 
 aten: Any = torch.ops.aten
 _NONE, _MEAN = 0, 1  # ATen's numbers for a loss's reduction.
 _MOST_PARTS = 8
-
-
-class Maker(Protocol):
-    """Tells where a tensor came from."""
-
-    def operation_of(self, tensor: Tensor) -> Operation | None: ...
-    def parts_of(self, stack: Operation) -> list[Tensor]: ...
 
 
 def _reduced(losses: Tensor, reduction: int, weight: Tensor | None = None) -> Tensor:
@@ -103,8 +97,6 @@ def _soft_margin_loss(_: Maker, x: Tensor, y: Tensor, reduction: int = _MEAN) ->
 
 def _full(_: Maker, like: Tensor, value: Any, size: Any = None, **options: Any) -> Any:
     """A constant that does not depend on the tensor which it takes its shape from."""
-    if size is None and not like.is_contiguous():
-        return None
     dtype, device = options.get("dtype") or like.dtype, options.get("device") or like.device
     return aten.full.default(like.shape if size is None else size, value, dtype=dtype, device=device)
 
@@ -114,12 +106,15 @@ def _constant(_: Maker, size: Any, value: Any, dtype: Any = None, device: Any = 
 
 
 def _literal(_: Maker, tensor: Tensor) -> Any:
-    """`torch.tensor(number)`, whose argument is not fake."""
-    if type(tensor) is not Tensor or tensor.dim() > 0 or not tensor.is_cpu or tensor.is_complex():
+    """`torch.tensor` of a number or of `range(n)`, whose argument is not fake."""
+    if type(tensor) is not Tensor or tensor.dim() > 1 or not tensor.is_cpu or tensor.is_complex():
         return None
     with torch.utils._python_dispatch._disable_current_modes():
-        number = tensor.item()
-    return aten.full.default((), number, dtype=tensor.dtype, device=tensor.device)
+        found: Any = tensor.tolist()
+    if tensor.dim() == 0:
+        return aten.full.default((), found, dtype=tensor.dtype, device=tensor.device)
+    is_range = tensor.dtype == torch.int64 and found == list(range(len(found)))
+    return torch.arange(len(found), device=tensor.device) if is_range else None
 
 
 def _eye(_: Maker, rows: Any, columns: Any = None, dtype: Any = None, device: Any = None, **__: Any) -> Any:
@@ -131,8 +126,7 @@ def _eye(_: Maker, rows: Any, columns: Any = None, dtype: Any = None, device: An
 
 def _triangle(test: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
     def formula(_: Maker, x: Tensor, diagonal: int = 0) -> Any:
-        first = _positions(x.shape[-2], x)[:, None] + diagonal
-        return x.masked_fill(test(_positions(x.shape[-1], x), first), 0)
+        return x.masked_fill(test(_along(x, -1), _along(x, -2) + diagonal), 0)
 
     return formula
 
@@ -141,22 +135,49 @@ def _same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
     return list(map(expression_of, a)) == list(map(expression_of, b))
 
 
+def _is_one_each(x: Tensor, dim: int, index: Tensor) -> bool:
+    """Whether there is one index for each row along that axis."""
+    return _same_shape(
+        index.shape, [1 if axis == dim % x.dim() else each for axis, each in enumerate(x.shape)]
+    )
+
+
+def _along(x: Tensor, dim: int) -> Tensor:
+    """The positions along that axis, to broadcast with the tensor."""
+    return _positions(x.shape[dim], x).view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
+
+
 def _scatter(_: Maker, x: Tensor, dim: int, index: Tensor, value: Any, **others: Any) -> Any:
     """One number into each row, as in a one-hot target."""
     if others or x.dim() == 0 or (isinstance(value, Tensor) and not _same_shape(value.shape, index.shape)):
         return None
-    dim %= x.dim()
-    if not _same_shape(index.shape, [*x.shape[:dim], 1, *x.shape[dim + 1 :]]):
+    if not _is_one_each(x, dim, index):
         return None
-    positions = _positions(x.shape[dim], x).view(-1, *[1] * (x.dim() - 1 - dim))
-    is_chosen = positions == _checked(index, x.shape[dim])
+    is_chosen = _along(x, dim) == _checked(index, x.shape[dim])
     return value.where(is_chosen, x) if isinstance(value, Tensor) else x.masked_fill(is_chosen, value)
 
 
-def one_hot(tensor: Tensor, num_classes: Any = -1) -> Any:
+def _one_hot(tensor: Tensor, num_classes: Any = -1) -> Any:
     if (isinstance(num_classes, int) and num_classes < 1) or tensor.dtype != torch.int64:
         return torch.nn.functional.one_hot(tensor, num_classes)
     return (_checked(tensor, num_classes).unsqueeze(-1) == _positions(num_classes, tensor)).long()
+
+
+def _fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    if x.dim() != 2 or wrap or isinstance(fill_value, Tensor):
+        return x.fill_diagonal_(fill_value, wrap)
+    return x.masked_fill_(_along(x, 0) == _along(x, 1), fill_value)
+
+
+def _gather(maker: Maker, x: Tensor, dim: int, index: Tensor, **_: Any) -> Any:
+    """One of each row's running sums."""
+    running = maker.hidden_maker_of(maker.value_of(x))
+    if running is None or running.name != "cumsum" or running.is_in_place or x.dim() == 0:
+        return None
+    terms = maker.tensor_of(running.inputs[0])
+    if (running.named["dim"] - dim) % x.dim() or terms.dtype != x.dtype or not _is_one_each(x, dim, index):
+        return None
+    return terms.masked_fill(_along(x, dim) > _checked(index, x.shape[dim]), 0).sum(dim, keepdim=True)
 
 
 def _counts_along(maker: Maker, index: Tensor | None, extent: Any, later_axes: int) -> bool:
@@ -230,6 +251,11 @@ def _bmm(maker: Maker, a: Tensor, b: Tensor) -> Any:
     return _in_float(_dot_products)(maker, a, b) if are_vectors else None
 
 
+def _logit(p: Tensor, eps: float | None = None) -> Tensor:
+    p = p if eps is None else p.clamp(eps, 1 - eps)
+    return (p / (1 - p)).log()
+
+
 def _cosine_to_sine(x: Tensor) -> Any:
     return ((1 - x) * (1 + x)).sqrt()
 
@@ -244,17 +270,13 @@ def _over_stack(combine: Callable[[Tensor, Tensor], Tensor], is_mean: bool = Fal
     """A reduction along the axis that `stack` has just made."""
 
     def formula(maker: Maker, x: Tensor, dims: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-        stack = maker.operation_of(x)
+        stack = maker.hidden_maker_of(maker.value_of(x))
         if stack is None or stack.name != "stack" or keepdim or dtype or not x.is_floating_point():
             return None
         if [dim % x.dim() for dim in dims or range(x.dim())] != [stack.named["dim"] % x.dim()]:
             return None
-        parts = maker.parts_of(stack)
-        if (
-            not 2 <= len(parts) <= _MOST_PARTS
-            or not stack.has_gradients
-            or any(part.dtype != x.dtype for part in parts)
-        ):
+        parts = list(map(maker.tensor_of, stack.inputs))
+        if not 2 <= len(parts) <= _MOST_PARTS or any(part.dtype != x.dtype for part in parts):
             return None
         if x.dtype.itemsize < 4 and combine is torch.add:
             return None  # PyTorch adds them in float32.
@@ -269,11 +291,11 @@ def _total(is_mean: bool) -> Callable[..., Any]:
     over_stack = _over_stack(torch.add, is_mean)
 
     def formula(maker: Maker, x: Tensor, dims: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-        joined = maker.operation_of(x)
+        joined = maker.hidden_maker_of(maker.value_of(x))
         if joined is None or joined.name not in ("cat", "stack") or dims or keepdim or dtype:
             return over_stack(maker, x, dims, keepdim, dtype)
-        parts = maker.parts_of(joined)
-        if not (x.is_floating_point() and joined.has_gradients and len(parts) <= _MOST_PARTS and x.dim() > 1):
+        parts = list(map(maker.tensor_of, joined.inputs))
+        if not (x.is_floating_point() and len(parts) <= _MOST_PARTS and x.dim() > 1):
             return None
         wide = torch.promote_types(x.dtype, torch.float32)
         total = functools.reduce(torch.add, [part.to(x.dtype).sum(dtype=wide) for part in parts])
@@ -289,7 +311,19 @@ def _norm(_: Maker, x: Tensor, order: Any = 2, dim: Any = None, keepdim: bool = 
 def _vector_norm(
     _: Maker, x: Tensor, order: Any = 2, dim: Any = None, keepdim: bool = False, **own: Any
 ) -> Any:
-    return x.abs().sum(dim, keepdim, **own) if order == 1 and x.is_floating_point() else None
+    if not x.is_floating_point():
+        return None
+    if order == 1:
+        return x.abs().sum(dim, keepdim, **own)
+    if order != 2 or (dim and len(dim) < x.dim()):
+        return None
+    dtype = own.get("dtype") or x.dtype
+    total = x.to(torch.promote_types(dtype, torch.float32)).square().sum(dim, keepdim)
+    return total.masked_fill(total == 0, 0).sqrt().to(dtype)  # At zero the gradient is zero.
+
+
+def _nansum(_: Maker, x: Tensor, dim: Any = None, keepdim: bool = False, **own: Any) -> Any:
+    return x.masked_fill(x.isnan(), 0).sum(dim, keepdim, **own) if x.is_floating_point() else None
 
 
 def _nan_to_num(_: Maker, x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Any:
@@ -361,6 +395,10 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "triu": _triangle(torch.lt),
     "tril": _triangle(torch.gt),
     "scatter": _scatter,
+    "gather": _gather,
+    "stack": functools.partial(loops.joined, is_stacked=True),
+    "cat": functools.partial(loops.joined, is_stacked=False),
+    "nansum": _nansum,
     "index": _index,
     "index_put": _index_put,
     "logsumexp": _over_stack(torch.logaddexp),
@@ -379,6 +417,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "addcdiv": _in_float(lambda x, a, b, value=1: x + a.to(x.dtype) / b * value),
     "acos": _in_float(lambda x: _cosine_to_sine(x).atan2(x)),
     "asin": _in_float(lambda x: x.atan2(_cosine_to_sine(x))),
+    "atanh": _in_float(lambda x: (x.log1p() - (-x).log1p()) / 2),
+    "logit": _in_float(_logit),
+    "mish": _in_float(lambda x: x * aten.softplus(x).tanh()),
     "gelu": _in_float(_gelu),
     "bmm": _bmm,
     "fill": _fill,
@@ -390,3 +431,6 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "hardtanh": lambda _, x, low=-1, high=1: x.masked_fill(x <= low, low).masked_fill(x >= high, high),
     "threshold": lambda _, x, bound, value: x.masked_fill(x <= bound, value),
 }
+
+# These come apart into operators that cannot be fused, so their formulas replace the user's whole call.
+CALLS: dict[str, Callable[..., Any]] = {"one_hot": _one_hot, "fill_diagonal_": _fill_diagonal}

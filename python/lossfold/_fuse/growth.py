@@ -17,6 +17,7 @@ STORED = "its result is needed whole by code that is not fused"
 COUNT = "it scales the terms of a fused sum, so it is counted first"
 EARLIER = "a fused loss needs its result before it starts"
 LATE = "it needs a result of the fused loss, such as a mean over all elements"
+EXPOSED = "it reads a returned tensor, by which its result can be differentiated"
 
 
 class Growth:
@@ -117,7 +118,7 @@ class Growth:
             pending += [each for each in near if getattr(each, "name", "") not in operators.PRODUCTS]
         return found
 
-    def _choices_of_labels(self, connected: set[Operation]) -> set[Operation]:
+    def _choices_of_operands(self, connected: set[Operation]) -> set[Operation]:
         """What only picks or converts a per-row operand. For short rows, storing that would take long."""
         makers = {source_of(value, self.epoch).maker for each in connected for value in each.inputs}
         return {
@@ -139,6 +140,17 @@ class Growth:
         rows = self._anchor.count // self._code.example(self._length)
         return not (source.count > rows and reduced in (self._length, short))
 
+    def _needs_the_loss(self, count: Operation, connected: set[Operation]) -> bool:
+        """Whether it counts the loss's own terms, as `nanmean` does. Those would have to be stored."""
+        pending, seen = [count], set()
+        while pending:
+            if (each := pending.pop()) in connected and each not in seen:
+                if each.results[0].requires_grad:
+                    return True
+                seen.add(each)
+                pending += filter(None, [source_of(value, self.epoch).maker for value in each.inputs])
+        return False
+
     def short_length(self, members: Collection[Operation]) -> Any:
         """How many elements the members' gathers take from a row, if that is more than one."""
         gathers = sorted((each for each in members if each.name == "gather"), key=_order)
@@ -149,15 +161,17 @@ class Growth:
         """The members in order, those of them that are linear in sums over rows, and why others are left."""
         connected = self._connected()
         short = self.short_length(connected)
-        has_gradients = any(value.requires_grad for each in connected for value in each.inputs)
+        inputs = [value for each in connected for value in each.inputs]
+        has_gradients = any(value.requires_grad and self.is_large(value) for value in inputs)
         # A count of a mask must be known beforehand if it is to divide the terms of a sum.
         counts = {
             each
             for each in connected
             if has_gradients and self._is_sum_over_rows(each, short) and _is_count(each, self.epoch)
+            if not self._needs_the_loss(each, connected)
         }
         members, sums, left = self._ordered(connected - counts, short)
-        members = sorted({*members, *self._choices_of_labels(set(members))}, key=_order)
+        members = sorted({*members, *self._choices_of_operands(set(members))}, key=_order)
         return members, sums, dict.fromkeys(counts, COUNT) | left
 
     def _ordered(
@@ -182,6 +196,12 @@ class Growth:
                 is_late = not late.isdisjoint(operation.inputs)
                 if operators.is_view(operation):
                     late.update(operation.results if is_late else ())
+                elif operation.results[0].requires_grad and any(
+                    maker in members and operators.is_exposed_on_the_way(value, self.epoch)
+                    for value, maker in zip(operation.inputs, makers, strict=True)
+                ):
+                    late.update(operation.results)
+                    left[operation] = EXPOSED
                 elif (
                     operation in connected
                     and not is_late
@@ -240,5 +260,9 @@ def _is_linear(operation: Operation, of_sums: list[bool]) -> bool:
         case "mul":
             return sum(of_sums) == 1
         case "div":
-            return of_sums[0] and sum(of_sums) == 1 and operation.named.get("rounding_mode") is None
+            is_exact = of_sums[0] and sum(of_sums) == 1 and operation.named.get("rounding_mode") is None
+            # If the number may change, Dynamo guards on this test.
+            return is_exact and (
+                isinstance(operation.arguments[1], Value) or bool(operation.arguments[1] != 0)
+            )
     return operation.name in ("neg", "clone", "to_copy", "sum", "mean")

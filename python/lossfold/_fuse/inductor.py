@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import fx
 
+from .calls import FusedCall
 from .capture import AUTOCAST_DEPTHS, SET_GRAD_MODE
 from .frames import with_own_code
 from .operators import VIEWS
-from .rewrite import FusedCall
 
 # Entering a compiled graph takes about as long as launching this many of PyTorch's kernels.
 _FEWEST_KERNELS = 8

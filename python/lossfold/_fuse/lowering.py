@@ -1,9 +1,11 @@
 """Makes the typed graph of a region's operations, and finds the operands that it reads."""
 
+import functools
 import math
+import operator
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,9 +15,9 @@ from .._compile.graph import Node, Op, Role, Slot, node
 from .._trace import along_rows, elementwise
 from .._trace.dialect import Dialect, cast
 from .._trace.errors import TraceError
-from . import composites, operators
+from . import composites, operators, quotients
 from .axes import Axis, Index, Misfit, Space, Window, axes_in, broadcast
-from .code import SYMBOLIC, Code, Operation, Value, expression_of, product
+from .code import SYMBOLIC, Code, Extent, Operation, Value, expression_of, product
 from .operators import reduced_dims
 
 # Stands for any of the region's rows, where only their length matters.
@@ -45,18 +47,30 @@ class Operand:
     is_differentiated: bool = False
 
 
+class Factor(NamedTuple):
+    """A tensor that scales a sum in the user's code, and each of its terms in the kernel."""
+
+    value: Value
+    divides: bool
+    node: Node  # What the terms are multiplied by.
+
+
 class Lowering:
     """Lowers the values of one region.
 
     Attributes:
         inputs: By position, an `Operand` for each array and a number for each `Op.NUMBER`.
-        divisors: The tensors that divide a sum in the user's code, and each of its terms in the kernel.
+        factors: Those of each value that is linear in sums.
+        labels: The operands that gathers read, with the length of their rows.
+        faults: For each `binary_cross_entropy`, whether PyTorch would refuse an element or a row.
     """
 
     def __init__(self, code: Code, space: Space, members: Collection[Operation], epoch: int) -> None:
         self.space, self.members, self.epoch = space, members, epoch
         self.inputs: list[Any] = []
-        self.divisors: dict[Value, list[Value]] = {}
+        self.factors: dict[Value, list[Factor]] = {}
+        self.labels: dict[tuple[Operand, Extent], None] = {}
+        self.faults: list[Node] = []
         self._code = code
         self._dialect = Dialect(is_numpy=False, default_real=code.default_real)
         self._operands: dict[tuple[Value, Index], Operand] = {}
@@ -85,10 +99,12 @@ class Lowering:
         if operation is None or operation.statement.epoch != self.epoch or operation.waits_for_a_number:
             return self._operand(value, index, is_differentiated)
         if operators.is_view(operation):
+            maker = operators.source_of(value, self.epoch).maker
+            if value.is_exposed and maker not in self.members:
+                return self._operand(value, index, is_differentiated)
             try:
                 inner = self.space.through(operation, index)
             except Misfit:
-                maker = operators.source_of(value, self.epoch).maker
                 if maker in self.members:
                     raise Refusal(OTHER_AXES, None if maker in self._lowered else maker) from None
                 return self._operand(value, index, is_differentiated)
@@ -206,7 +222,18 @@ class Lowering:
         )
         if not is_real(found.element) and not is_bounded:
             self._refuse_long_integers(operation, *given.values())
+        if operation.name == "binary_cross_entropy":
+            self.faults.append(self._is_no_probability(*arguments[:2]))
         return found
+
+    def _is_no_probability(self, *values: Node) -> Node:
+        at_most = functools.partial(operators.meaning_of("le"), self._dialect)
+        tests = [test for each in values for test in (at_most(0, each), at_most(each, 1))]
+        fault = node(Op.INVERT, functools.reduce(functools.partial(node, Op.AND), tests))
+        if fault.role != Role.ROW:
+            return fault
+        count = along_rows.total(self._dialect, graph.convert(fault, elements.FLOAT32))
+        return graph.compare(operator.gt, count, graph.constant(0, count.element))
 
     @staticmethod
     def _refuse_long_integers(operation: Operation, *rows: Node) -> None:
@@ -271,16 +298,7 @@ class Lowering:
                 raise Refusal("it counts along a row that is too long", operation)
         match operation.name:
             case "gather":
-                labels = named["index"]
-                if any(
-                    a != b
-                    for dim, (a, b) in enumerate(zip(source.shape, labels.shape, strict=True))
-                    if dim not in dims
-                ):
-                    raise Misfit
-                if index[dims[0]] not in ((), tuple(self.space.short)):
-                    raise Misfit
-                return along_rows.gather(d, row, -1, self.at(labels, index, False))
+                return along_rows.gather(d, row, -1, self._labels(operation, index))
             case "max" | "min":
                 name = operation.name if value is operation.results[0] else f"arg{operation.name}"
                 found = operators.meaning_of(name)(d, row, dim=-1)
@@ -291,6 +309,26 @@ class Lowering:
                 correction = 1 if named["correction"] is None else named["correction"]
                 return operators.meaning_of(operation.name)(d, row, correction=self.number(correction, True))  # type: ignore[no-any-return]
         return operators.meaning_of(operation.name)(d, row)  # type: ignore[no-any-return]
+
+    def _labels(self, gather: Operation, index: Index) -> Node:
+        """An operand, whose range is checked before the call, or else the position of a row's extreme."""
+        source, labels = gather.inputs
+        (dim,) = reduced_dims(gather)
+        pairs = enumerate(zip(source.shape, labels.shape, strict=True))
+        if any(a != b for axis, (a, b) in pairs if axis != dim) or index[dim] not in (
+            (),
+            tuple(self.space.short),
+        ):
+            raise Misfit
+        found, maker = self.at(labels, index, False), operators.source_of(labels, self.epoch).maker
+        if maker is not None and maker in self.members:
+            is_extreme = maker.name in ("argmax", "argmin", "max", "min") and maker.inputs[0].is_real
+            if not is_extreme or maker.inputs[0].count != source.count:
+                raise Refusal("its result is a gather's indices, whose range is checked beforehand", maker)
+            return found
+        found = found if found.op == Op.ARRAY else self._operand(labels, index, False)
+        self.labels[self.inputs[found.detail], source.shape[dim]] = None
+        return found
 
     def _product(self, operation: Operation, index: Index, is_differentiated: bool) -> Node:
         """Its columns must be the last axes, and its rows all the others."""
@@ -306,7 +344,6 @@ class Lowering:
         if key not in self._terms:
             operation = value.maker
             assert operation is not None
-            self.divisors[value] = []
             try:
                 index, found = self._term(operation, sums, key[1])
             except (Misfit, TraceError, TypeError):
@@ -324,7 +361,7 @@ class Lowering:
             for each in operation.inputs
             if operators.source_of(each, self.epoch).maker in sums
         }
-        self.divisors[value] = [divisor for each in summed for divisor in self.divisors[each]]
+        self.factors[value] = [factor for each in summed for factor in self.factors[each]]
         if operation.name in operators.SUMS:
             return self._summed(operation, summed.get(operation.inputs[0]), is_differentiated)
         index, first = next(iter(summed.values()))
@@ -347,11 +384,15 @@ class Lowering:
             )
 
         arguments = [argument(each) for each in operation.arguments]
-        if operation.name == "div" and isinstance(divisor := operation.arguments[1], Value):
-            self.divisors[value].append(divisor)
-        elif operation.name == "div":
+        scale = next((each for each in operation.inputs if each not in summed), None)
+        divides = operation.name == "div"
+        if scale is not None and (divides or scale.count == 1):
+            factor = elementwise.div(d, 1, argument(scale)) if divides else argument(scale)
+            self.factors[value].append(Factor(scale, divides, factor))
+            return index, quotients.scaled(graph.convert(first, value.element), factor)
+        if divides:
             return index, elementwise.mul(d, first, elementwise.div(d, 1, arguments[1]))
-        elif operation.name in ("add", "sub", "rsub") and len(operation.inputs) == 1:
+        if operation.name in ("add", "sub", "rsub") and len(operation.inputs) == 1:
             if graph.known(arguments[1]) == 0 and operation.name != "rsub":
                 return index, first
             # Each term gets an equal share of the number that is added to their sum.

@@ -21,6 +21,7 @@ SOFTMAXES = _names("softmax log_softmax")
 REDUCTIONS = SUMS | _names("amax amin max min argmax argmin logsumexp linalg_vector_norm var std gather")
 PRODUCTS = _names("mm addmm")
 GENERATORS = _names("full arange")
+_LOOKED_THROUGH = _names("stack cat cumsum")  # No region holds these, but a formula may do without them.
 
 # The tracer's vocabulary has these under the same names, with their arguments in the same order.
 _SHARED = _names(
@@ -58,7 +59,7 @@ _OWN: dict[str, Callable[..., Any]] = {
 }
 
 ELEMENTWISE = _SHARED | set(_OWN)
-KNOWN = ELEMENTWISE | VIEWS | REDUCTIONS | SOFTMAXES | PRODUCTS | GENERATORS | {"stack", "cat"}
+KNOWN = ELEMENTWISE | VIEWS | REDUCTIONS | SOFTMAXES | PRODUCTS | GENERATORS | _LOOKED_THROUGH
 
 
 def meaning_of(name: str) -> Callable[..., Any]:
@@ -86,6 +87,13 @@ def source_of(value: Value, epoch: int) -> Value:
     while value.maker is not None and is_view(value.maker) and value.maker.statement.epoch == epoch:
         value = value.maker.inputs[0]
     return value
+
+
+def is_exposed_on_the_way(value: Value, epoch: int) -> bool:
+    """Whether the value is exposed, or any from it to its `source_of`."""
+    if value.is_exposed or value is source_of(value, epoch):
+        return value.is_exposed
+    return value.maker is not None and is_exposed_on_the_way(value.maker.inputs[0], epoch)
 
 
 def readers_of(value: Value, epoch: int) -> list[Any]:

@@ -1,5 +1,6 @@
 """A region: operations that run as one call, with the call's functor, its operands and its results."""
 
+import functools
 import operator
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ from .._compile import graph
 from .._compile.call import ELEMENT, NONE, OPTION, PER_ROW, ROW, SUM
 from .._compile.definitions import MAX_RESULTS
 from .._compile.graph import Node, Op, Role, node
+from .._torch import fused
 from .._trace import program
 from .._trace.errors import TraceError
+from . import quotients
 from .axes import Axis, Index, Misfit, Space, axes_in, laid_out
 from .code import Code, Extent, Operation, Value
-from .lowering import ANY_ROW, OTHER_AXES, Lowering, Operand, Refusal
+from .lowering import ANY_ROW, OTHER_AXES, Factor, Lowering, Operand, Refusal
 from .operators import PRODUCTS, is_view, readers_of
 from .windows import Widening, widening_for
 
@@ -26,7 +29,7 @@ class Result:
     value: Value
     node: Node
     kept: list[Axis] | None  # The axes that its sum keeps. None if it is not summed.
-    divisors: list[Value]  # Where one is zero, PyTorch divides 0 by 0, though the kernel drops every row.
+    factors: list[Factor]
 
 
 @dataclass(eq=False)
@@ -38,6 +41,8 @@ class Region:
     results: list[Result]
     mask: Operand | None  # Every result is zero for the rows where it is, so the kernel skips them.
     is_one_pass: bool  # Whether the forward pass computes the gradients too.
+    labels: list[tuple[Operand, Extent]]  # As `Lowering.labels`.
+    checks_probabilities: bool  # Whether the kernel has one more result, which counts `Lowering.faults`.
     widening: Widening | None = None
 
     @property
@@ -46,7 +51,8 @@ class Region:
 
     @property
     def reductions(self) -> tuple[str, ...]:
-        return tuple(NONE if result.kept is None else SUM for result in self.results)
+        own = tuple(NONE if result.kept is None else SUM for result in self.results)
+        return (*own, SUM) if self.checks_probabilities else own
 
     @property
     def dims(self) -> tuple[int, ...] | None:
@@ -58,8 +64,8 @@ class Region:
 
     def reads(self) -> list[Value]:
         """The tensors that must exist before it runs."""
-        found = [divisor for result in self.results for divisor in result.divisors]
-        for operand in (*self.operands, *filter(None, [self.mask])):
+        found = [factor.value for result in self.results for factor in result.factors]
+        for operand in [each for each in self.inputs if isinstance(each, Operand)]:
             maker = operand.value.maker
             found += maker.inputs if operand.is_product and maker else [operand.value]
         return found
@@ -180,7 +186,10 @@ def _results(
                 others = [each.kept for each in found if each.kept is not None]
                 if is_result and ((space.row and kept) or any(each != kept for each in others)):
                     raise Refusal("it sums along other axes than the fused loss")
-                found += [Result(value, term, kept, lowering.divisors[value])] if is_result else []
+                factors = list(dict.fromkeys(lowering.factors[value]))
+                if is_result and kept and factors:
+                    raise Refusal("it scales only the sums of a fused loss, which are small")
+                found += [Result(value, term, kept, factors)] if is_result else []
             elif is_result or not is_large(value):
                 each = lowering.at(value, index := lowering.index_of(value), is_result)
                 if is_result and set(axes_in(*index)) != set(space.others):
@@ -248,6 +257,14 @@ def _kinds(root: Node, lowering: Lowering) -> dict[int, str]:
     return dict(sorted(kinds.items(), key=lambda item: item[1] != OPTION))
 
 
+def _returned(result: Result) -> Node:
+    found = quotients.with_numerator(
+        result.node, [each.node for each in result.factors if each.value.count == 1]
+    )
+    # A result has its tensor's type, and axes or none, even where it is a constant.
+    return node(Op.CONVERT, found, role=Role.SCALAR) if found.role == Role.NUMBER else found
+
+
 def region_of(
     code: Code,
     lowering: Lowering,
@@ -258,17 +275,13 @@ def region_of(
     """Raises a `Refusal` that names an operation to leave out, or `Refined`."""
     results = _results(lowering, members, sums, is_large)
     last = max(results, key=lambda each: each.value.maker.order).value.maker  # type: ignore[union-attr]
-    if len(results) > MAX_RESULTS or len(lowering.space.axes) > _MOST_AXES:
+    if len(results) + bool(lowering.faults) > MAX_RESULTS or len(lowering.space.axes) > _MOST_AXES:
         raise Refusal(TOO_LARGE, last)
     results, is_one_pass = _in_order_of_use(results, lowering.members, lowering.epoch)
 
-    # A result has its tensor's type, and axes or none, even where it is a constant.
-    nodes = [
-        node(Op.CONVERT, each.node, element=each.node.element, role=Role.SCALAR)
-        if each.node.role == Role.NUMBER
-        else each.node
-        for each in results
-    ]
+    nodes = [_returned(each) for each in results]
+    if lowering.faults:
+        nodes.append(functools.reduce(functools.partial(node, Op.OR), lowering.faults))
     root = nodes[0] if len(nodes) == 1 and results[0].value.is_real else node(Op.RESULTS, *nodes)
     whole = [
         each
@@ -280,15 +293,13 @@ def region_of(
     try:
         if ANY_ROW in graph.in_order(root):
             raise Refusal("it reads no tensor along the row")
-        found = program.program_for("fused", root, _kinds(root, lowering), code.default_real)
+        found = program.program_for(fused.PASTED, root, _kinds(root, lowering), code.default_real)
     except (TraceError, program.TooManyNumbers):
         raise Refusal(TOO_LARGE, last) from None
     except Refusal as refusal:
         raise Refusal(refusal.reason, last) from None
-    mask = _mask_of(root, lowering)
-    for result in results:
-        drops = mask is not None or any(each.op == Op.SELECT for each in graph.in_order(result.node))
-        result.divisors = list(dict.fromkeys(result.divisors)) if drops and _gates(result.node, {}) else []
-    region = Region(members, lowering.space, found, lowering.inputs, results, mask, is_one_pass)
+    mask = _mask_of(node(Op.RESULTS, *[each.node for each in results]), lowering)
+    checks = [*lowering.labels], bool(lowering.faults)
+    region = Region(members, lowering.space, found, lowering.inputs, results, mask, is_one_pass, *checks)
     region.widening = widening_for(code, region.operands, lowering.space.others, is_large)
     return region

@@ -1,45 +1,24 @@
 """Writes the graph that runs: the user's own calls, with a `FusedCall` in place of each region."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import sympy
 import torch
-from torch import Tensor, fx
-from torch.utils._pytree import tree_flatten_with_path, tree_map
+from torch import fx
+from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from .._arrays.linear import linear
-from .._compile.describe import describe
 from .._compile.graph import Role
-from .._torch import fold
 from . import operators, schedule, search
 from .axes import axes_in
+from .calls import FusedCall, WithSecondDerivatives
 from .capture import SET_GRAD_MODE
-from .code import SYMBOLIC, Code, Operation, Statement, Value, example_of
-from .lowering import Operand
+from .code import SYMBOLIC, Code, Operation, Statement, Value, with_order_of
+from .lowering import Factor, Operand
 from .region import Region, Result
-
-
-class FusedCall:
-    """Runs a region, given its `inputs`, with a list of tensors for each operand, and its mask."""
-
-    __name__ = "lossfold_fused"
-
-    def __init__(self, region: Region) -> None:
-        self._program, self._dims = region.program, region.dims
-        self._reduction = region.reductions if region.program.functor.results else region.reductions[0]
-
-    def __call__(self, inputs: Sequence[Any], mask: Tensor | None) -> tuple[Tensor, ...]:
-        functor, positions, readers, _ = self._program
-        parts = [inputs[position] for position in positions]
-        arrays = tuple([each[0] if len(each) == 1 else linear(*each) for each in parts])
-        numbers = tuple([float(read(inputs)) for read in readers])
-        found = fold.fold(describe(functor, arrays, numbers, self._reduction, mask=mask, dim=self._dims))
-        return found if functor.results else (found,)
 
 
 def _like(tensor: Any, value: Value, size: Any) -> Any:
@@ -47,27 +26,43 @@ def _like(tensor: Any, value: Value, size: Any) -> Any:
     tensor = tensor.to(value.example.dtype)
     if not value.shape:
         return tensor
-    tensor = tensor.reshape([size(extent) for extent in value.shape])
-    strides = [example_of(stride) for stride in value.example.stride()]
-    order = sorted(range(len(strides)), key=lambda dim: -strides[dim])
-    if order == sorted(order):
-        return tensor.contiguous()
-    return tensor.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
+    return with_order_of(tensor.reshape([size(extent) for extent in value.shape]), value.example)
+
+
+def _behind(region: Region) -> tuple[list[Operation], dict[Value, bool]]:
+    """The operations that lead to its results, and whether each tensor that they read gets a gradient."""
+    reads, found = set(region.reads()), set[Operation]()
+    seen: dict[Value, bool] = {}
+    pending = [(result.value, True) for result in region.results if result.value.requires_grad]
+    while pending:
+        value, is_differentiated = pending.pop()
+        is_differentiated &= value.requires_grad
+        if value not in seen or is_differentiated > seen[value]:
+            seen[value] = is_differentiated
+            if value not in reads and value.maker is not None:
+                found.add(value.maker)
+                pending += [(each, is_differentiated) for each in value.maker.inputs]
+    return sorted(found, key=lambda each: each.order), {each: seen[each] for each in seen if each in reads}
 
 
 class _Writer:
-    def __init__(self, code: Code, regions: Sequence[Region]) -> None:
+    """Writes one graph. No operation in it may change one of the `shared` values in place."""
+
+    def __init__(self, code: Code, shared: Collection[Value], has_gradients: bool) -> None:
         self.graph = fx.Graph()
         self._code = code
         self._tracer = fx.proxy.GraphAppendingTracer(self.graph)
         self._nodes: dict[Value | fx.Node, fx.Node] = {}
+        self._copies: dict[Value, Any] = {}  # Of the current region's operands.
         self._symbols: dict[Any, Any] = {}
         self._sizes: dict[Any, tuple[fx.Node, int]] = {}  # A tensor and an axis that have the symbol.
-        self._has_gradients = code.statements[0].has_gradients
-        self._fused = {result.value for region in regions for result in region.results}
+        self._shared, self._has_gradients = shared, has_gradients
 
     def _proxy(self, value: Value) -> Any:
         return fx.Proxy(self._nodes[value], self._tracer)
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._tracer.create_proxy("call_function", function, arguments, {})
 
     def _number(self, expression: Any) -> Any:
         expression = sympy.sympify(expression)
@@ -132,7 +127,7 @@ class _Writer:
         if operation.is_in_place:
             before = operation.inputs[0]
             # The old value may now be read later than it was, by code that waited for a region.
-            if len(before.users) > 1 or before in self._fused or operators.is_view(before.maker):
+            if len(before.users) > 1 or before in self._shared or operators.is_view(before.maker):
                 self._set_grad_mode(before.requires_grad or self._has_gradients)
                 args = (self._proxy(before).clone().node, *args[1:])
         elif operation.name in ("view", "unsafe_view", "reshape_alias"):
@@ -141,11 +136,13 @@ class _Writer:
         node = self.graph.call_function(target, tuple(args), dict(kwargs))
         self._bind(node, operation.results if len(target._schema.returns) > 1 else operation.results[0])
 
-    def _operand(self, region: Region, operand: Operand, copied: list[Value]) -> list[Any]:
+    def _read(self, value: Value, is_differentiated: bool) -> Any:
+        tensor = self._copies.get(value, self._proxy(value))
+        return tensor.detach() if value.requires_grad and not is_differentiated else tensor
+
+    def _operand(self, region: Region, operand: Operand) -> list[Any]:
         def tensor_of(value: Value) -> Any:
-            tensor = self._proxy(value)
-            tensor = tensor.detach() if value.is_real and not operand.is_differentiated else tensor
-            return tensor.clone() if value in copied else tensor
+            return self._read(value, operand.is_differentiated)
 
         views, widening = region.views(operand, tensor_of, self._number), region.widening
         if widening and widening.axis in axes_in(*operand.index) and not widening.applies_to(operand.index):
@@ -157,7 +154,7 @@ class _Writer:
         others = region.space.others
         later = len(others) - 1 - others.index(region.widening.axis) + is_row
         margins = [0, 0] * later + [self._number(each) for each in region.widening.margins]
-        return self._tracer.create_proxy("call_function", torch.constant_pad_nd, (tensor, margins), {})
+        return self._call(torch.constant_pad_nd, tensor, margins)
 
     def _mask(self, region: Region, views: Callable[[Operand], list[Any]]) -> Any:
         mask, widening = None if region.mask is None else views(region.mask)[0], region.widening
@@ -178,44 +175,79 @@ class _Writer:
         )
         return inside if mask is None else inside.logical_and(mask)
 
-    def _result(self, region: Region, found: Any, result: Result) -> None:
+    def _result(self, region: Region, found: Any, result: Result) -> Any:
         axes, widening = region.space.others if result.kept is None else result.kept, region.widening
         if widening and widening.axis in axes:
             found = found.narrow(
                 axes.index(widening.axis), *map(self._number, (widening.window.start, widening.axis.extent))
             )
-        tensor = _like(found, result.value, self._number)
-        for divisor in result.divisors:
-            divides = self._proxy(divisor) != 0
-            tensor = tensor.where(divides.all() if divisor.shape else divides, math.nan)
-        self._nodes[result.value] = tensor.node
+        return _like(found, result.value, self._number)
+
+    def _divisor(self, factor: Factor) -> Any:
+        divisor = self._read(factor.value, is_differentiated=False)
+        divisor = divisor if factor.divides else divisor.reciprocal()
+        return divisor.reshape(()) if factor.value.shape and factor.value.count == 1 else divisor
+
+    def _input(self, given: Any) -> Any:
+        return given if isinstance(given, int | float) else self._number(given)
 
     def region(self, region: Region) -> None:
         self._set_grad_mode(
             any(result.value.requires_grad for result in region.results) or self._has_gradients
         )
-        copied = search.overwritten(self._code, region)
-        views = functools.cache(lambda operand: self._operand(region, operand, copied))
-        operands = region.operands
+        self._copies = {each: self._proxy(each).clone() for each in search.overwritten(self._code, region)}
+        views = functools.cache(lambda operand: self._operand(region, operand))
+        read = {operand: views(operand) for operand in region.operands}
         inputs = [
-            (views(each) if each in operands else None)
-            if isinstance(each, Operand)
-            else each
-            if isinstance(each, int | float)
-            else self._number(each)
-            for each in region.inputs
+            read.get(each) if isinstance(each, Operand) else self._input(each) for each in region.inputs
         ]
-        mask = self._mask(region, views)
-        found = self._tracer.create_proxy("call_function", FusedCall(region), (inputs, mask), {})
+        labels = [(views(operand)[0], self._number(length)) for operand, length in region.labels]
+        divisors = [
+            (i, self._divisor(each)) for i, result in enumerate(region.results) for each in result.factors
+        ]
+        found = self._call(FusedCall(region), inputs, self._mask(region, views), labels, divisors)
         for position, result in enumerate(region.results):
-            self._result(region, found[position], result)
+            self._nodes[result.value] = self._result(region, found[position], result).node
+
+    def second_derivatives(self, region: Region) -> None:
+        """Follows `region`."""
+        if not (values := [result.value for result in region.results if result.value.requires_grad]):
+            return
+        operations, reads = _behind(region)
+        arguments = tree_leaves([each.given for each in operations])
+        symbols = {
+            symbol
+            for each in arguments
+            if isinstance(each, SYMBOLIC)
+            for symbol in each.node.expr.free_symbols
+        }
+        inner = _Writer(self._code, reads, has_gradients=True)
+        for position, symbol in enumerate(symbols):
+            inner._symbols[symbol] = fx.Proxy(inner.graph.placeholder(f"number{position}"), inner._tracer)
+        for position, value in enumerate(reads):
+            inner._nodes[value] = inner.graph.placeholder(f"tensor{position}")
+        for operation in operations:
+            inner.operation(operation)
+        inner.graph.output([inner._nodes[value] for value in values])
+        found = self._call(
+            WithSecondDerivatives(fx.GraphModule({}, inner.graph).forward),
+            [self._proxy(value) for value in values],
+            [self._number(symbol) for symbol in symbols],
+            [self._read(*each) for each in reads.items()],
+        )
+        self._nodes.update({value: found[position].node for position, value in enumerate(values)})
 
 
-def rewritten(module: fx.GraphModule, code: Code, regions: Sequence[Region]) -> fx.GraphModule:
-    writer = _Writer(code, regions)
+def rewritten(
+    module: fx.GraphModule, code: Code, regions: Sequence[Region], has_second_derivatives: bool
+) -> fx.GraphModule:
+    results = {result.value for region in regions for result in region.results}
+    writer = _Writer(code, results, code.statements[0].has_gradients)
     for unit in schedule.in_order(code, regions) or ():
         if isinstance(unit, Region):
             writer.region(unit)
+            if has_second_derivatives:
+                writer.second_derivatives(unit)
         elif isinstance(unit, Operation):
             writer.operation(unit)
         else:

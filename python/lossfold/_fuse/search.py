@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from . import costs, operators, schedule
 from .axes import Axis, Refined, Space, axes_in
-from .code import Code, Operation, Value, storage_of
+from .code import Code, Operation, Statement, Value, storage_of
 from .growth import EARLIER, LATE, Growth
 from .lowering import Lowering, Refusal
 from .region import Region, region_of
@@ -99,23 +99,28 @@ def _region(code: Code, growth: Growth, anchor: Value, row_dims: list[int]) -> R
 def overwritten(code: Code, region: Region) -> list[Value]:
     """The operands that later code may write to. The backward pass can read them again, so it needs copies.
 
-    Besides those that this graph writes to, they are the small inputs that all rows share, such as a running
-    mean, which the caller may update before `backward`.
+    Besides those that this graph writes to, they are the small ones that the caller could change before
+    `backward`: what all rows share, such as a running mean, and for a second pass what each row has one of.
+    Labels are left out, since PyTorch too needs them unchanged.
     """
     if not any(result.value.requires_grad for result in region.results):
         return []
-    now = region.members[-1].statement.position
-    written = [each for each in region.reads() if code.written.get(storage_of(each.example), -1) > now]
-    shared = [
-        each.value
-        for each in region.operands
-        if len(set(axes_in(*each.index)) - {*region.space.row}) < len(region.space.others)
+    last, space = region.members[-1].statement, region.space
+    found = [
+        each for each in region.reads() if code.written.get(storage_of(each.example), -1) > last.position
     ]
-    return written + [
-        each
-        for each in shared
-        if each.maker is None and each.is_real and not each.requires_grad and each.count <= _MOST_COPIED
-    ]
+    labels = [operand for operand, _ in region.labels]
+    for operand in region.operands:
+        value, axes = operand.value, set(axes_in(*operand.index))
+        source = operators.source_of(value, last.epoch)
+        is_seen = source.maker is None or any(
+            isinstance(each, Statement) for each in operators.readers_of(source, last.epoch)
+        )
+        is_shared = not axes.issuperset(space.others) and value.count <= _MOST_COPIED
+        is_per_row = bool(space.row) and axes.isdisjoint(space.row)
+        if is_seen and operand not in labels and (is_shared or (is_per_row and not region.is_one_pass)):
+            found.append(value)
+    return list(dict.fromkeys(found))
 
 
 def _objection(code: Code, plan: Plan, region: Region, growth: Growth, has_inductor: bool) -> str | None:
@@ -138,6 +143,11 @@ def plan_for(code: Code, has_inductor: bool) -> Plan:
         for row_dims in _choices_of_row(code, seed):
             growth = Growth(code, seed, anchor, row_dims, taken)
             region = _region(code, growth, anchor, row_dims)
+            if has_inductor and region is not None and costs.repeats_a_product(region):
+                growth = Growth(code, seed, anchor, row_dims, taken)
+                products = [each for each in region.members if each.name in operators.PRODUCTS]
+                growth.excluded = dict.fromkeys(products, "the backward pass would compute it again")
+                region = _region(code, growth, anchor, row_dims)
             plan.reasons = growth.excluded | plan.reasons
             if region is None:
                 continue

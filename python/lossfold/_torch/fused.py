@@ -13,6 +13,8 @@ from .._compile.call import NONE, Recipe
 from . import functionalize, launch, ops, transforms
 from .launch import Arrays
 
+PASTED = "fused"  # The name of every functor that `fuse` makes.
+
 _ORDINARY = (Tensor, torch.nn.Parameter)
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -54,6 +56,14 @@ def may_be_early(recipe: Recipe, arrays: Arrays, wanted: tuple[int, ...]) -> boo
         and not has_saved_tensor_hooks()
         and torch.float16 not in [arrays[i].dtype for i in wanted]
     )
+
+
+def needs_operands(recipe: Recipe, uses_early_gradients: bool) -> bool:
+    """Whether a backward pass unpacks its saved tensors, which raises if one was changed in place.
+
+    A loss always does, as PyTorch's own do. But code under `fuse` may change what PyTorch would not save.
+    """
+    return not (uses_early_gradients and recipe.functor.name == PASTED)
 
 
 def is_plain_backward(upstream: Tensor) -> bool:
@@ -99,7 +109,8 @@ class _Fused(torch.autograd.Function):
             launch.save_arrays(ctx, arrays)
         else:
             ctx.save_for_backward(*arrays)
-        ctx.early = None
+        ctx.set_materialize_grads(False)
+        ctx.early, ctx.count = None, len(arrays)
         if not is_direct:
             with torch._C._AutoDispatchBelowAutograd():
                 return ops.reduce(*ops.packed(recipe, arrays, dtype))
@@ -116,11 +127,16 @@ class _Fused(torch.autograd.Function):
         return launch.evaluate(recipe, arrays, dtype)[0]
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         recipe, dtype, is_direct, wanted, has_numbers, _, _ = ctx.step
-        arrays = launch.saved_arrays(ctx) if has_numbers else ctx.saved_tensors
+        results: list[Tensor | None] = [None] * (1 + ctx.count)
+        if upstream is None:
+            return tuple(results)
         is_plain = is_plain_backward(upstream)
         is_direct = is_direct and is_unwatched() and is_plain and is_ordinary(upstream)
+        arrays: Arrays = ()
+        if needs_operands(recipe, is_direct and bool(ctx.early)):
+            arrays = launch.saved_arrays(ctx) if has_numbers else ctx.saved_tensors
         if is_direct and ctx.early is not None:
             # Autograd takes ownership of them, so a second backward pass recomputes the same bits.
             gradients, ctx.early = ctx.early or launch.evaluate(recipe, arrays, dtype, wanted)[1], ()
@@ -132,7 +148,6 @@ class _Fused(torch.autograd.Function):
             gradients = ops.gradients(upstream, list(wanted), *ops.packed(recipe, arrays, dtype))
         else:
             gradients = differentiable_gradients([(recipe, upstream)], arrays, wanted)
-        results: list[Tensor | None] = [None] * (1 + len(arrays))
         for i, position in enumerate(wanted):
             results[1 + position] = gradients[i]
         return tuple(results)

@@ -44,6 +44,7 @@ class _Heads(torch.autograd.Function):
         count = len(call.elements)
         ctx.variables = variables = [call.variables_of(result, wanted) for result in range(count)]
         ctx.call, ctx.loss = call._replace(arrays=()), _early_result(call, variables)
+        ctx.dtypes = {position: arrays[position].dtype for position in wanted}
         launch.save_arrays(ctx, arrays)
         ctx.set_materialize_grads(False)
         early = ([], []) if ctx.loss is None else (list(variables[ctx.loss]), [ctx.loss])
@@ -59,7 +60,9 @@ class _Heads(torch.autograd.Function):
             raise NotImplementedError(
                 "lossfold: a loss of linear has no second derivatives, nor batched ones"
             )
-        call = ctx.call._replace(arrays=launch.saved_arrays(ctx))
+        call = ctx.call
+        if fused.needs_operands(call.recipe, list(upstreams) == [ctx.loss] and bool(ctx.early)):
+            call = call._replace(arrays=launch.saved_arrays(ctx))
         is_direct = fused.is_unwatched() and all(map(fused.is_ordinary, upstreams.values()))
         found: dict[int, Tensor] = {}
 
@@ -70,14 +73,14 @@ class _Heads(torch.autograd.Function):
             scale = head_driver.scaled if is_direct and upstream.dtype == torch.float32 else _scaled
             ctx.early = ()  # Autograd takes ownership of them, so a second backward pass recomputes them.
             for position in own:
-                found[position] = scale(early.pop(0), upstream, call.arrays[position].dtype)
+                found[position] = scale(early.pop(0), upstream, ctx.dtypes[position])
         ctx.early = ()
         if upstreams:
             wanted = sorted({position for result in upstreams for position in ctx.variables[result]})
             gradients = head_pass(wanted, list(upstreams), list(upstreams.values()), *call.packed())
             for position, gradient in zip(wanted, gradients, strict=True):
                 found[position] = found[position] + gradient if position in found else gradient
-        return None, None, *[found.get(position) for position in range(len(call.arrays))]
+        return None, None, *[found.get(position) for position in range(len(ctx.numbers))]
 
 
 def _through_autograd(*packed: Any) -> list[Tensor]:

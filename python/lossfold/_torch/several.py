@@ -166,16 +166,20 @@ class _Several(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        recipe, loss, arrays = ctx.recipe, ctx.loss, launch.saved_arrays(ctx)
+        recipe, loss = ctx.recipe, ctx.loss
         upstreams = {i: each for i, each in enumerate(given) if each is not None and ctx.variables[i]}
         wanted = tuple(sorted({position for result in upstreams for position in ctx.variables[result]}))
         # Autograd takes ownership of the early gradients, so a second backward pass recomputes the same bits.
         early, ctx.early = getattr(ctx, "early", ()), ()
         gradients: Sequence[Tensor] = ()
-        if not all(map(fused.is_plain_backward, upstreams.values())):
+        is_plain = all(map(fused.is_plain_backward, upstreams.values()))
+        is_of_loss = list(upstreams) == [loss] and fused.is_unwatched() and fused.is_ordinary(upstreams[loss])
+        uses_early = is_plain and is_of_loss and bool(early)
+        arrays = launch.saved_arrays(ctx) if fused.needs_operands(recipe, uses_early) else ()
+        if not is_plain:
             terms = [(results.of_one(recipe, result), upstream) for result, upstream in upstreams.items()]
             gradients = fused.differentiable_gradients(terms, arrays, wanted)
-        elif list(upstreams) == [loss] and fused.is_unwatched() and fused.is_ordinary(upstreams[loss]):
+        elif is_of_loss:
             gradients = early or evaluate(recipe, arrays, ctx.elements, wanted, loss)[1]
             for gradient in gradients:
                 launch.rescale(gradient, upstreams[loss])
@@ -183,7 +187,7 @@ class _Several(torch.autograd.Function):
             del early  # Its memory can serve the new gradients.
             gradients = gradients_of(recipe, arrays, wanted, upstreams)
         found = dict(zip(wanted, gradients, strict=True))
-        return None, None, None, *[found.get(position) for position in range(len(arrays))]
+        return None, None, None, *[found.get(position) for position in range(len(ctx.numbers))]
 
 
 def _packed(recipe: Recipe, arrays: Arrays, elements: Elements) -> tuple[Any, ...]:
