@@ -1,5 +1,6 @@
 """`fuse` and the backend on ordinary PyTorch code. Most tests compute the fused calls with PyTorch."""
 
+import functools
 import importlib.metadata
 import math
 import types
@@ -441,6 +442,20 @@ def test_transforms_and_inference_mode(calls):
     with torch.inference_mode():
         torch.testing.assert_close(lossfold.fuse(loss)(x), loss(x))
     assert len(calls) == 1
+
+
+def test_the_first_call_may_be_under_a_checkpoint(calls):
+    loss, make = LOSSES["timm_smoothed"]
+    checkpointed = functools.partial(
+        torch.utils.checkpoint.checkpoint, lossfold.fuse(loss), use_reentrant=False
+    )
+    assert_same(loss, make(Inputs()), checkpointed)
+    assert calls
+
+
+def test_what_dynamo_cannot_trace_stays_with_pytorch():
+    inputs = Inputs()
+    assert_same(lambda x, y: F.cross_entropy(x * 2, y), (inputs.table(), inputs.row_labels().byte()))
 
 
 def test_autocast_around_a_head(calls):

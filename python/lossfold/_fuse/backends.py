@@ -40,6 +40,14 @@ def with_eager(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., A
     return module.forward if found is None else found[0].forward
 
 
+def _falling_back() -> Any:
+    """Dynamo raises for some code that PyTorch runs, such as a cross-entropy with labels of one byte."""
+    return torch._dynamo.config.patch(suppress_errors=True)
+
+
+with_eager.backend_ctx_ctor = _falling_back  # type: ignore[attr-defined]
+
+
 def with_inductor(module: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
     """The backend "lossfold". `options` are torch.compile's `mode` or `options`, which go to Inductor."""
     if (found := _fused(module, inputs, has_inductor=True)) is not None:

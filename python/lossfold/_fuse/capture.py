@@ -347,8 +347,9 @@ def _used_operations(statements: list[Statement]) -> list[Operation]:
 
 @contextlib.contextmanager
 def _modes_restored() -> Iterator[None]:
-    """The graph may switch modes for good. And autocast's cache would hide conversions, and keep fakes."""
+    """The graph may switch modes for good. And neither autocast's cache nor a checkpoint may keep fakes."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach))
         stack.enter_context(torch.set_grad_enabled(torch.is_grad_enabled()))
         for side in ("cpu", "cuda"):
             stack.callback(torch.set_autocast_enabled, side, torch.is_autocast_enabled(side))
@@ -393,7 +394,7 @@ def _run(nodes: list[fx.Node], inputs: Sequence[Any], fake_mode: Any) -> Code:
     new_symbols = fake_mode.shape_env.ignore_fresh_unbacked_symbols()
     with _modes_restored(), fake_mode, enable_python_dispatcher(), new_symbols:
         for node in nodes:
-            torch.set_autocast_cache_enabled(False)
+            torch.set_autocast_cache_enabled(False)  # It would hide conversions.
             try:
                 found.add(node, real.get(node))
             except NotCaptured:

@@ -29,7 +29,7 @@ def fuse(function: _Function) -> _Function:
     """
     from .backends import with_eager
 
-    return cast("_Function", torch.compile(function, backend=with_eager))
+    return cast("_Function", torch._dynamo.optimize(with_eager)(function))
 
 
 def explain(function: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> "Explanation":
