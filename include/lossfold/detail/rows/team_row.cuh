@@ -117,10 +117,24 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
 
   [[nodiscard]] LOSSFOLD_DEVICE const row_geometry& geometry() const { return place_.geometry; }
 
-  //! Packet `index` of the block's shared memory for operand `I`.
   template <int I>
-  [[nodiscard]] LOSSFOLD_DEVICE packet<item_of<I>, slots>* staged(int index) const {
-    return staging_at<Pass, I, packet<item_of<I>, slots>>(geometry()) + index;
+  using packet_of = packet<item_of<I>, slots>;
+
+  //! This thread's packet number `place` in the shared memory of operand `I`.
+  template <int I>
+  [[nodiscard]] LOSSFOLD_DEVICE packet_of<I>* staged(int place) const {
+    return staging_at<Pass, I, packet_of<I>>(geometry()) + (place * tuning::block_threads + thread_index());
+  }
+
+  template <int I, operand_mask Operands>
+  LOSSFOLD_DEVICE void seek([[maybe_unused]] int place) {
+    if constexpr (Pass::template is_row<I, Operands>) current_[I] = staged<I>(place);
+  }
+
+  template <int I, operand_mask Operands>
+  LOSSFOLD_DEVICE void advance() {
+    if constexpr (Pass::template is_row<I, Operands>)
+      current_[I] = static_cast<const packet_of<I>*>(current_[I]) + tuning::block_threads;
   }
 
   template <class Item>
@@ -177,11 +191,9 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
     if constexpr (Pass::template is_row<I, Operands>) {
       constexpr int array = Pass::source_port(I);
       share_.load(share_of<const item_of<I>>(array), place_.strides[array].along, low, high,
-                  staged<I>(index_of(place)));
+                  staged<I>(place));
     }
   }
-
-  static LOSSFOLD_DEVICE int index_of(int place) { return place * tuning::block_threads + thread_index(); }
 
   //! A sweep. Calls `visit()` with each packet as the current one, and `end_sum(is_first)` after every few
   //! runs and after the last.
@@ -195,10 +207,10 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
       const int left = runs.count - done;
       const int run = is_forward_ ? done - 1 : left;
       const int stop = ::min(share_.end, runs.first_step(run + 1) * share_.stride());
-      index_ = index_of(runs.place(run));
+      (seek<Is, Operands>(runs.place(run)), ...);
 #pragma unroll 1
       for (offset_ = runs.first_step(run) * share_.stride(); offset_ < stop;
-           offset_ += share_.stride(), index_ += tuning::block_threads)
+           offset_ += share_.stride(), (advance<Is, Operands>(), ...))
         visit();
       if (left == 0 || done % tuning::runs_per_sum == 0) end_sum(done <= tuning::runs_per_sum);
       if (left == 0) return;
@@ -214,7 +226,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   template <int I, operand_mask Operands>
   [[nodiscard]] LOSSFOLD_DEVICE T item_at([[maybe_unused]] int slot) const {
     if constexpr (Pass::template is_row<I, Operands>) {
-      return convert<T>(reinterpret_cast<const item_of<I>*>(staged<I>(index_))[slot]);
+      return convert<T>(static_cast<const item_of<I>*>(current_[I])[slot]);
     } else {
       return 0;
     }
@@ -236,7 +248,7 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   template <int I, operand_mask Operands>
   LOSSFOLD_DEVICE void unpack_operand() {
     if constexpr (Pass::template is_row<I, Operands>) {
-      const auto items = *staged<I>(index_);
+      const auto items = *static_cast<const packet_of<I>*>(current_[I]);
       LOSSFOLD_UNROLL
       for (int slot = 0; slot < slots; ++slot) part_[slot].items[I] = convert<T>(items[slot]);
     }
@@ -294,9 +306,10 @@ class team_row<Pass, indices<Is...>, indices<Gradients...>> {
   team_type& team_;
   int head_ = 0;  //!< The elements between the start of the first packet and the start of the row.
   row_share<slots> share_{};
-  // The current packet, in the row and in shared memory.
+  // The current packet, in the row and in each operand's shared memory. With an index in place of the
+  // pointers, the compiler would rebuild the addresses for each packet, and spill.
   int offset_ = 0;
-  int index_ = 0;
+  const void* current_[Pass::arity] = {};
   bool is_forward_ = false;  //!< Whether the latest sweep started with run 0.
   typename Pass::element part_[slots] = {};
   typename Pass::slopes gradients_[slots] = {};
