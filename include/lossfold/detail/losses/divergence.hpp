@@ -50,10 +50,14 @@ struct top_k_kl_formula {
   }
 };
 
-//! `(1 - beta) p log(p / m) + beta q log(q / m)`, for `m = (1 - beta) p + beta q`, where `log p` is `s -
-//! s_excess` and `log q` is `t - t_excess`. Its derivative by `log p` is its first half, and that by `log q`
+//! `(1 - beta) p log(p / m) + beta q log(q / m)`, for `m = (1 - beta) p + beta q`, where `p` and `q` are the
+//! probabilities of the logits `s` and `t`. Its derivative by `log p` is its first half, and that by `log q`
 //! its second. That by `beta` leaves out `p - q`, which sums to zero.
+template <class V>
 struct jensen_shannon_term {
+  V s_largest;
+  V t_largest;
+
   template <class T>
   LOSSFOLD_HD T operator()(T s, T t, T s_excess, T t_excess, T beta) const {
     const values<T, 5> slopes = gradient(s, t, s_excess, t_excess, beta);
@@ -63,8 +67,8 @@ struct jensen_shannon_term {
   template <class T>
   LOSSFOLD_HD values<T, 5> gradient(T s, T t, T s_excess, T t_excess, T beta) const {
     constexpr T tiny = stl::numeric_limits<T>::min();  // Avoids the logarithm of zero.
-    const T p = probability_of(s, s_excess);
-    const T q = probability_of(t, t_excess);
+    const T p = class_of<T>(s, s_largest, s_excess).p;
+    const T q = class_of<T>(t, t_largest, t_excess).p;
     const T inverse = scalar::fast_reciprocal((1 - beta) * p + (beta * q + tiny));
     const T of_p = p * scalar::fast_log2_of_normal(p * inverse + tiny);
     const T of_q = q * scalar::fast_log2_of_normal(q * inverse + tiny);
@@ -82,9 +86,8 @@ LOSSFOLD_HD auto jensen_shannon_of(const Factor& inverse, const Beta& beta, cons
   const auto s = scale_logits(student, inverse);
   const auto t = scale_logits(teacher, inverse);
   const auto [p, q] = lossfold::sweep(lossfold::softmax_of(s), lossfold::softmax_of(t));
-  const auto total =
-      lossfold::sum(lossfold::map(jensen_shannon_term{}, lossfold::map(row_below<T>{p.largest}, s),
-                                  lossfold::map(row_below<T>{q.largest}, t), p.excess, q.excess, beta));
+  const auto total = lossfold::sum(
+      lossfold::map(jensen_shannon_term<T>{p.largest, q.largest}, s, t, p.excess, q.excess, beta));
 
   // The bound is the entropy of beta, so it is at least `4 log(2) beta (1 - beta)`. Rows below that skip it.
   const T b = value_of(beta);

@@ -20,6 +20,7 @@ namespace lossfold::detail {
 // NOLINTBEGIN(modernize-use-std-numbers): C++17 lacks them
 inline constexpr double pi = 3.14159265358979324;
 inline constexpr double ln_2 = 0.69314718055994531;
+inline constexpr float log2_e = 1.44269504088896341F;
 inline constexpr double half_log_two_pi = 0.91893853320467274;
 // NOLINTEND(modernize-use-std-numbers)
 

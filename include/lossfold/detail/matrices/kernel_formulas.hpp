@@ -12,7 +12,6 @@ template <class V>
 LOSSFOLD_HD V decay(V x, V rate) {
 #if defined(__CUDA_ARCH__)
   if constexpr (scalar::is_float<V>) {
-    constexpr float log2_e = 1.44269504F;
     return scalar::fast_exp2(x * (rate * -log2_e));
   } else
 #endif

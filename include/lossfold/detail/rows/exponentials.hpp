@@ -5,14 +5,12 @@
 
 namespace lossfold::detail {
 
-inline constexpr float log2_of_e = 1.44269504088896341F;
-
 //! `exp(x)`, where a subnormal result may be flushed to zero. In float on a GPU it is two instructions, with
 //! the error of one more rounding of `x`.
 template <class V>
 LOSSFOLD_HD V quick_exp(V x) {
 #if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) return scalar::fast_exp2(x * log2_of_e);
+  if constexpr (scalar::is_float<V>) return scalar::fast_exp2(x * log2_e);
 #endif
   return scalar::exp_or_zero(x);
 }
@@ -21,7 +19,7 @@ LOSSFOLD_HD V quick_exp(V x) {
 template <class V>
 LOSSFOLD_HD V quick_exp_of_difference(V x, V y) {
 #if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) return scalar::fast_exp2(fmaf(x, log2_of_e, y * -log2_of_e));
+  if constexpr (scalar::is_float<V>) return scalar::fast_exp2(fmaf(x, log2_e, y * -log2_e));
 #endif
   return scalar::exp_or_zero(x - y);
 }
@@ -30,7 +28,7 @@ LOSSFOLD_HD V quick_exp_of_difference(V x, V y) {
 template <class V>
 LOSSFOLD_HD V quick_exp_of_product(V x, V y) {
 #if defined(__CUDA_ARCH__)
-  if constexpr (scalar::is_float<V>) return scalar::fast_exp2(x * (y * log2_of_e));
+  if constexpr (scalar::is_float<V>) return scalar::fast_exp2(x * (y * log2_e));
 #endif
   return scalar::exp_or_zero(x * y);
 }
@@ -46,18 +44,14 @@ LOSSFOLD_HD V offset_from_finite(V x, V y) {
     return __dsub_rn(x, y);
   }
 #else
-  return lossfold::select(is_equal(x, y), 0, x - y);
+  return x - y;
 #endif
 }
 
 //! The same, but zero where they are equal and infinite.
 template <class V>
 LOSSFOLD_HD V offset_from(V x, V y) {
-#if defined(__CUDA_ARCH__)
-  return x == y ? 0 : offset_from_finite(x, y);
-#else
-  return offset_from_finite(x, y);
-#endif
+  return lossfold::select(is_equal(x, y), 0, offset_from_finite(x, y));
 }
 
 //! `offset_from(x, bound)` for `x <= bound`, in one instruction less. It may turn NaN into zero.
@@ -95,10 +89,37 @@ LOSSFOLD_HD V finite_excess(V excess) {
   return lossfold::select(is_masked(excess), 0, excess);
 }
 
-//! The probability of a logit that is `offset` from the largest. Whoever calls this shares the replay's own.
+//! One class under a softmax.
 template <class V>
-LOSSFOLD_HD V probability_of(V offset, V excess) {
-  return quick_exp_of_difference(offset, finite_excess(excess));
+struct softmax_class {
+  V p;
+  V finite_log_p;  //!< `log p`, but raised to a finite bound where `p` is zero.
+};
+
+//! The class of a logit that is `offset` from the largest.
+template <class V>
+LOSSFOLD_HD softmax_class<V> class_at(V offset, V excess) {
+  return {quick_exp_of_difference(offset, finite_excess(excess)),
+          raised(V(2 * stl::numeric_limits<V>::min_exponent), offset - finite_excess(excess))};
+}
+
+//! `class_at(below(logit, largest), excess)`, in fewer instructions. Whoever calls this shares the replay's
+//! own exponential.
+template <class V>
+LOSSFOLD_HD softmax_class<V> class_of(V logit, V largest, V excess) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (scalar::is_float<V>) {
+    // One saturating FMA subtracts, bounds the offset on both sides, and turns NaN into zero. The unit is a
+    // power of two, so no digit changes, and `exp(-unit)` is zero.
+    constexpr float unit = 256;
+    const float depth = __saturatef(fmaf(logit, -1 / unit, largest * (1 / unit)));
+    const float rest = finite_excess(excess);
+    return {scalar::fast_exp2(fmaf(depth, -unit * log2_e, rest * -log2_e)), fmaf(depth, -unit, -rest)};
+  } else
+#endif
+  {
+    return class_at(below(logit, largest), excess);
+  }
 }
 
 }  // namespace lossfold::detail

@@ -14,8 +14,9 @@
 //! - `place(state, first)`: turns the slots that `seed` was given into indices, given that of slot 0.
 //! - `finish(state, results, picked)`: the `finished` result. `results` has those of the sweep's softmaxes.
 //! - `pull(entry, factor, softmaxes)`: in a replay, adds its adjoint's share to one element's
-//! `softmax_pulls`,
-//!   and returns the share of the element's `factor`.
+//!   `softmax_pulls`, and returns the share of the element's `factor`.
+//! - `needs_log_p(is_varied, own)`: a hint of whether `pull` reads a softmax's `log_p`. `is_varied` says for
+//!   each reduction of the sweep whether its factor is differentiated.
 #pragma once
 
 #include <lossfold/detail/rows/exponentials.hpp>
@@ -43,6 +44,7 @@ struct anchor_move {
 template <class V>
 struct softmax_pulls {
   V log_p;
+  V finite_log_p;
   V p;
   tangent<V> times_p;
   tangent<V> direct;
@@ -105,6 +107,8 @@ struct basic_reduction {
                                      softmax_pulls<V>* /*softmaxes*/) {
     return {};
   }
+
+  static LOSSFOLD_HD constexpr bool needs_log_p(const bool* /*is_varied*/, int /*own*/) { return false; }
 };
 
 //! Softmax number `Own` of the sweep. Its result is `logsumexp - largest`, and it also saves `largest` and
@@ -184,13 +188,17 @@ struct softmax_reduction : basic_reduction<1 + 2 * (1 + Captures)> {
     return done;
   }
 
-  //! A row of masked classes gets probabilities of zero, and one with a NaN gets NaNs.
-  template <class V>
+  //! A row of masked classes gets probabilities of zero, and one with a NaN gets NaNs. If `log_p` is needed,
+  //! it is cheaper for `p` to share its offset.
+  template <bool NeedsLog, class V>
   static LOSSFOLD_HD softmax_pulls<V> pulls_at(const tape_entry<V>& entry, V logit) {
     const V offset = below(logit, entry.saved[1]);
+    auto found =
+        NeedsLog ? class_at(offset, entry.saved[0]) : class_of(logit, entry.saved[1], entry.saved[0]);
     // Member by member, since GCC may not vectorize a loop that copies a whole structure.
     return {offset - finite_excess(entry.saved[0]),
-            probability_of(offset, entry.saved[0]),
+            found.finite_log_p,
+            found.p,
             {entry.adjoint.active, entry.adjoint.first},
             {}};
   }
@@ -293,8 +301,8 @@ struct sum_reduction
       log = logarithm<true>(plus, softmaxes[Minus >= 0 ? Minus : Plus].log_p,
                             masked | (is_masked(plus) & has_no_factor));
     }
-    if constexpr (IsUnit && Plus == Weight && Minus < 0 && has_log) {
-      softmaxes[Weight].times_p = softmaxes[Weight].times_p + entry.adjoint * log;
+    if constexpr (is_entropy) {
+      softmaxes[Weight].times_p = softmaxes[Weight].times_p + entry.adjoint * softmaxes[Weight].finite_log_p;
       return {};
     }
     // The adjoint multiplies last, since its product with a huge logarithm could overflow.
@@ -309,7 +317,17 @@ struct sum_reduction
     return by_factor;
   }
 
+  static LOSSFOLD_HD constexpr bool needs_log_p(const bool* is_varied, [[maybe_unused]] int own) {
+    if constexpr (Weight >= 0) {
+      return !IsUnit || (!is_entropy && is_varied[Weight]);
+    } else {
+      return has_log && is_varied[own];
+    }
+  }
+
  private:
+  static constexpr bool is_entropy = IsUnit && has_log && Plus == Weight && Minus < 0;
+
   //! The sum of `p` alone is its softmax's total, and is not stored again.
   static constexpr int first_stored = int{IsUnit && Weight >= 0 && has_log};
   static constexpr int plain = (has_log ? width : 0) - first_stored;

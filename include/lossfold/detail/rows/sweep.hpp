@@ -93,12 +93,12 @@ LOSSFOLD_HD auto greatest_item(const Formula& formula) {
 }
 
 //! Adds one item's share of an element's derivatives to `total`, or leaves it with the `softmaxes`.
-template <class Reduction, class Factor, class T, int Count>
+template <class Reduction, bool NeedsLogs, class Factor, class T, int Count>
 LOSSFOLD_HD void pull_item(int item, Factor& factor, const tape_entry<T>& entry, softmax_pulls<T>* softmaxes,
                            [[maybe_unused]] values<T, Count>& total) {
   const auto value = static_cast<T>(value_of(factor));
   if constexpr (Reduction::is_softmax) {
-    softmaxes[item] = Reduction::pulls_at(entry, value);
+    softmaxes[item] = Reduction::template pulls_at<NeedsLogs>(entry, value);
   } else {
     total = total + slopes_of<Count>(factor, Reduction::pull(entry, value, softmaxes));
   }
@@ -119,10 +119,12 @@ LOSSFOLD_HD void pass_to_logit([[maybe_unused]] int item, [[maybe_unused]] Logit
 template <class Variables, class T, class Element, int... Is, class... Items>
 LOSSFOLD_HD auto sweep_slopes(const indexed_tuple<indices<Is...>, Items...>& items,
                               const tape_entry<T>* entries, const Element& element) {
+  constexpr bool is_varied[] = {(decltype(Items::factor)::operands & mask_of<Variables>) != 0 ...};
+  constexpr bool needs_logs = (Items::reduction::needs_log_p(is_varied, Is) || ...);
   auto factors = tuple_of(varied_at<T, Variables>(at<Is>(items).factor, element)...);
   softmax_pulls<T> softmaxes[1 + (int{Items::reduction::is_softmax} + ...)];
   auto total = slopes_of<static_cast<int>(Variables::size())>(0, tangent<T>{});
-  (pull_item<typename Items::reduction>(Is, at<Is>(factors), entries[Is], softmaxes, total), ...);
+  (pull_item<typename Items::reduction, needs_logs>(Is, at<Is>(factors), entries[Is], softmaxes, total), ...);
   (pass_to_logit<typename Items::reduction>(Is, at<Is>(factors), softmaxes, total), ...);
   return total;
 }
