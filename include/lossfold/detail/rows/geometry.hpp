@@ -24,6 +24,11 @@ enum class team_kind : unsigned char {
   grid,     //!< Blocks of a cooperative launch, which exchange states through global memory.
 };
 
+constexpr row_kernel_id kernel_for(team_kind kind) {
+  if (kind == team_kind::solo) return row_kernel_id::solo;
+  return kind == team_kind::interleaved ? row_kernel_id::strided : row_kernel_id::team;
+}
+
 //! How a thread takes its packets of a row. The first `kept` stay in shared memory, and are run 0. The others
 //! pass through `buffers` buffers of `run` packets each, which take the later runs in turn.
 struct row_runs {

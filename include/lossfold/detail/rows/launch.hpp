@@ -19,17 +19,29 @@ inline row_limits limits_for(const device_properties& device, const kernel_prope
           device.has_clusters ? code.cluster_blocks : 1, device.has_cooperative_launch};
 }
 
+//! The limits of the kernel that will likely run. To learn those of another, NVRTC would have to compile it.
+LOSSFOLD_LOCAL inline row_limits limits_for(const device_context& context, const row_kernels& code,
+                                            const row_pass_data& pass) {
+  const auto limits_of = [&](row_kernel_id kernel) {
+    return limits_for(context.device(), context.properties_of(code[kernel]), code.traits);
+  };
+  const auto kernel_within = [&](const row_limits& limits) {
+    return row_planner(pass, code.traits, limits).likely_kernel();
+  };
+  const row_kernel_id likely =
+      kernel_within(limits_for(context.device(), {tuning::row_min_blocks}, code.traits));
+  const row_limits limits = limits_of(likely);
+  if (likely == row_kernel_id::team || kernel_within(limits) == likely) return limits;
+  return limits_of(row_kernel_id::team);
+}
+
 LOSSFOLD_LOCAL inline void launch_rows_within(const row_limits& limits, device_context& context,
                                               const row_kernels& code, const row_pass_data& pass) {
-  using id = row_kernel_id;
   const workspace::frame reused = context.nested_frame();
   const row_planner planner(pass, code.traits, limits);
   const row_geometry geometry = planner.best();
   const index_t blocks = planner.grid(geometry);
 
-  const id kernel = geometry.kind == team_kind::solo
-                        ? id::solo
-                        : (geometry.kind == team_kind::interleaved ? id::strided : id::team);
   launch_shape shape(blocks);
   shape.shared_bytes = planner.shared_bytes(geometry);
   grid_scratch scratch{};
@@ -42,15 +54,14 @@ LOSSFOLD_LOCAL inline void launch_rows_within(const row_limits& limits, device_c
   }
   const partials<void> totals = allocate_totals(context, pass, blocks, code.traits.state_bytes);
   context.launch(
-      code[kernel], shape,
+      code[kernel_for(geometry.kind)], shape,
       {pass.functor, pass.reducer, pass.ports.data(), &geometry, pass.strides.data(), &totals, &scratch});
-  launch_totals(context, code[id::finalize_totals], pass, totals);
+  launch_totals(context, code[row_kernel_id::finalize_totals], pass, totals);
 }
 
 LOSSFOLD_LOCAL inline void launch_rows(device_context& context, const row_kernels& code,
                                        const row_pass_data& pass) {
-  const device_kernel& typical = code[code.traits.reads_rows ? row_kernel_id::team : row_kernel_id::strided];
-  row_limits limits = limits_for(context.device(), context.properties_of(typical), code.traits);
+  row_limits limits = limits_for(context, code, pass);
   try {
     launch_rows_within(limits, context, code, pass);
   } catch (const cuda_error& error) {

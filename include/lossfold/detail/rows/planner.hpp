@@ -46,6 +46,12 @@ class row_planner {
     return plan;
   }
 
+  //! The kernel of the `best` plan, unless that is a fallback. It depends little on the limits.
+  [[nodiscard]] row_kernel_id likely_kernel() const {
+    const auto plan = across_rows();
+    return plan ? kernel_for(for_short_rows(*plan).kind) : row_kernel_id::team;
+  }
+
   //! Groups of `plan.blocks` blocks stride over the tasks. The blocks of `grid` teams must all be resident.
   [[nodiscard]] index_t grid(const row_geometry& plan) const {
     const index_t tiles = std::max<index_t>(ceil_div(plan.nest.tasks, plan.teams()), 1);
@@ -198,14 +204,18 @@ class row_planner {
     return interleaved(lanes);
   }
 
-  [[nodiscard]] row_geometry choose() const {
+  //! The plan for short or strided rows, where neighbouring threads take different rows. Otherwise nothing.
+  [[nodiscard]] std::optional<row_geometry> across_rows() const {
     if (!traits_.reads_rows) return interleaved(1);
+    if (pass_.has_row_gradient(role::per_output)) return std::nullopt;
     const row_strides& strides = pass_.strides[main_];
     const bool is_strided = strides.across[0] != 0 && std::abs(strides.across[0]) < std::abs(strides.along);
-    if (!pass_.has_row_gradient(role::per_output)) {
-      if (const auto plan = solo(is_strided)) return *plan;
-      if (const auto plan = is_strided ? along_strided_axis() : std::nullopt) return *plan;
-    }
+    if (const auto plan = solo(is_strided)) return plan;
+    return is_strided ? along_strided_axis() : std::nullopt;
+  }
+
+  [[nodiscard]] row_geometry choose() const {
+    if (const auto plan = across_rows()) return *plan;
     if (most_steps_ == 0) return unheld();
     int lanes = share(1) <= 2 ? 1 : tuning::least_row_lanes;
     while (lanes < tuning::warp_threads && wants_more(lanes)) lanes *= 2;
