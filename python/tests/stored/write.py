@@ -133,6 +133,10 @@ def several_results(x, counts):
     return loss(x, counts, reduction=("mean", "sum", "none"))
 
 
+def short_rows(x, values, indices):
+    return [lf.top_k_kl(x, values, indices, temperature=2.0)]
+
+
 @lf.kernel
 def cauchy(d, *, width=1.0, height=1.0):
     return height / (1 + d / width**2)
@@ -172,6 +176,7 @@ else:
     GRAPHS["array_options"] = Calls(array_options), (x, counts, share)
     GRAPHS["several_results"] = Calls(several_results), (x, counts)
     GRAPHS["two_heads"] = Calls(two_heads), GRAPHS["head"][1]
+    GRAPHS["short_rows"] = Calls(short_rows), (x, *y.topk(3))
     count_losses = (
         functools.partial(lf.NegativeBinomialNLLLoss(dim=-1), 0.5),
         functools.partial(lf.ZINBNLLLoss("sum"), 0.5, 0.1),
