@@ -50,6 +50,15 @@ struct partial_derivative : detail::bulky_functor {
   }
 };
 
+//! A library loss whose options are known to be the defaults, so that the compiler can fold them.
+template <class Loss>
+struct with_defaults : Loss {
+  template <class... Operands>
+  LOSSFOLD_HD auto operator()(Operands... operands) const -> decltype(Loss{}(operands...)) {
+    return Loss{}(operands...);
+  }
+};
+
 //! The negative binomial loss of a mean and a size, not of their logarithms.
 struct negative_binomial_of_mean {
   template <class T>

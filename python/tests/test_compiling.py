@@ -124,6 +124,54 @@ def test_nvrtc_compiles_a_traced_loss(cache, capfd, loss, elements, wanted, kern
         assert capfd.readouterr().err.count("compiling it for the GPU") == announcements
 
 
+def types_on_a_gpu(monkeypatch, call, elements):
+    """What `make_plan` would compile for a value and a gradient."""
+
+    def stop(types, _device):
+        raise LookupError(types)
+
+    monkeypatch.setattr(plans, "_code", stop)
+    with pytest.raises(LookupError) as stopped:
+        plans.make_plan(call.recipe, elements, "float32", 0, (0,))
+    return stopped.value.args[0]
+
+
+@pytest.mark.parametrize(
+    ("loss", "options", "spelled"),
+    [
+        (lossfold.cross_entropy, {"z_loss": 0.1}, "cross_entropy<true, detail::cap_form::none>"),
+        (lossfold.cross_entropy, {"soft_cap": 1e-60}, "cross_entropy<true>"),
+        (lossfold.cross_entropy, {"soft_cap": 64}, "cross_entropy<true, detail::cap_form::quick>"),
+        (lossfold.cross_entropy, {"soft_cap": 65}, "cross_entropy<true, detail::cap_form::exact>"),
+        (lossfold.log_probability, {}, "with_defaults<log_probability>"),
+        (lossfold.log_probability, {"temperature": 2}, "log_probability"),
+    ],
+)
+def test_a_gpu_kernel_has_only_the_code_for_its_options(monkeypatch, loss, options, spelled):
+    call = loss._describe(torch.ones(2, 3), torch.ones(2, dtype=torch.long), **options)
+    assert f"row_loss<{spelled}>" in source.device_source(
+        types_on_a_gpu(monkeypatch, call, ("float32", "int64"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"), [(lossfold.cross_entropy, {"soft_cap": 30}), (lossfold.log_probability, {})]
+)
+def test_a_row_loss_compiles_its_small_kernels_together(cache, monkeypatch, loss, options):
+    call = loss._describe(torch.ones(2, 3), torch.ones(2, dtype=torch.long), **options)
+    types = types_on_a_gpu(monkeypatch, call, ("float32", "int64"))
+    small = source.small_kernels(types)
+    cubins, symbols = zip(
+        *map(plans.device_compiler(source.device_source(types), None, 90, small), small), strict=True
+    )
+    for symbol, name in zip(
+        symbols, ["facts", "finalize_totals", "strided_row", "finalize_totals"], strict=True
+    ):
+        assert name in symbol
+    assert len(set(symbols)) == 4
+    assert len(set(cubins)) == len(list(cache.glob("*.cubin"))) == 1
+
+
 @pytest.mark.parametrize(("variables", "hessian_rows"), [((0,), None), ((0,), 0), ((0, 1), 1)])
 def test_nvrtc_compiles_a_linear_operand(variables, hessian_rows):
     recipe = lossfold.normal_nll_loss._describe(0, 1, 2, mask=1).recipe

@@ -289,6 +289,6 @@ def test_nvrtc_compiles_every_part():
     recipe = traced(formula)._describe(*operands(torch.bfloat16), reduction="sum").recipe
     types = call_types.types_of(recipe, ("bfloat16", "bfloat16", "int64"), "float32", (0,))
     kernel = "row_loss_kernel<call::pass<0>, team_row<call::pass<0>>>"
-    assert toolchain.compile_for_device(source.device_source(types), kernel, 90, "f")[0].startswith(
+    assert toolchain.compile_for_device(source.device_source(types), [kernel], 90, "f")[0].startswith(
         b"\x7fELF"
     )

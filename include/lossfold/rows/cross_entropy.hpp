@@ -68,12 +68,12 @@ struct cross_entropy_options {
 
 //! Softmax cross-entropy, as in PyTorch. It takes `(logits, target)` or `(logits, class_weights, target)`,
 //! where the target is a `per_row` integer label or a row of probabilities. A label that is out of range
-//! gives NaN. `cross_entropy{}` compiles no code for the options.
-template <bool HasOptions = false>
+//! gives NaN. `cross_entropy{}` compiles no code for the options. The second template parameter is internal.
+template <bool HasOptions = false, detail::cap_form CapForm = detail::cap_form::unknown>
 class cross_entropy {
  public:
   //! The compiler counts those of all three forms of the soft cap.
-  static constexpr int reductions = HasOptions ? 10 : 4;
+  static constexpr int reductions = !HasOptions ? 4 : (CapForm == detail::cap_form::unknown ? 10 : 5);
 
   cross_entropy() = default;
 
@@ -82,6 +82,7 @@ class cross_entropy {
             detail::checked_option<domains, 0>("cross_entropy's label_smoothing", options.label_smoothing)),
         scale_(detail::checked_option<domains, 1>("cross_entropy's logit_scale", options.logit_scale)),
         cap_(detail::checked_option<domains, 2>("cross_entropy's soft_cap", options.soft_cap)),
+        inverse_cap_(options.soft_cap == 0 ? 0 : 1 / options.soft_cap),
         z_loss_(detail::checked_option<domains, 3>("cross_entropy's z_loss", options.z_loss)) {
     static_assert(HasOptions,
                   "lossfold: write lossfold::cross_entropy{options}, which deduces cross_entropy<true>");
@@ -99,8 +100,8 @@ class cross_entropy {
     static_assert(!detail::is_integer_array<Target>,
                   "lossfold: cross_entropy's labels must be lossfold::per_row(labels)");
     using T = typename Logits::context_type::compute_type;
-    return of(smoothing_.as<T>(), scale_.as<T>(), cap_.as<T>(), z_loss_.as<T>(), logits, class_weights,
-              target);
+    return of_raw(smoothing_.as<T>(), scale_.as<T>(), cap_.as<T>(), inverse_cap_.as<T>(), z_loss_.as<T>(),
+                  logits, class_weights, target);
   }
 
   //! With class weights and labels, a mean divides by the sum of the labels' weights, as in PyTorch.
@@ -120,12 +121,21 @@ class cross_entropy {
   }
 
   template <class Smoothing, class Scale, class Cap, class ZLoss, class Logits, class Weights, class Target>
-  static LOSSFOLD_HD auto of(const Smoothing& smoothing, [[maybe_unused]] const Scale& scale,
-                             [[maybe_unused]] const Cap& cap, const ZLoss& z_loss, const Logits& logits,
-                             const Weights& class_weights, const Target& target) {
+  static LOSSFOLD_HD auto of(const Smoothing& smoothing, const Scale& scale, const Cap& cap,
+                             const ZLoss& z_loss, const Logits& logits, const Weights& class_weights,
+                             const Target& target) {
+    return of_raw(smoothing, scale, cap, 1 / cap, z_loss, logits, class_weights, target);
+  }
+
+  //! The loss of logits that are not yet scaled and capped.
+  template <class Smoothing, class Scale, class Cap, class ZLoss, class Logits, class Weights, class Target>
+  static LOSSFOLD_HD auto of_raw(const Smoothing& smoothing, [[maybe_unused]] const Scale& scale,
+                                 [[maybe_unused]] const Cap& cap, [[maybe_unused]] const Cap& inverse_cap,
+                                 const ZLoss& z_loss, const Logits& logits, const Weights& class_weights,
+                                 const Target& target) {
     if constexpr (HasOptions) {
-      return detail::with_final_logits(
-          logits, scale, cap, [&](const auto& final_logits) LOSSFOLD_INLINE_LAMBDA {
+      return detail::with_final_logits<CapForm>(
+          logits, scale, cap, inverse_cap, [&](const auto& final_logits) LOSSFOLD_INLINE_LAMBDA {
             return of_final(smoothing, z_loss, final_logits, class_weights, target);
           });
     } else {
@@ -187,6 +197,7 @@ class cross_entropy {
   detail::option_value smoothing_{0};
   detail::option_value scale_{1};
   detail::option_value cap_{0};
+  detail::option_value inverse_cap_{0};
   detail::option_value z_loss_{0};
 };
 

@@ -68,6 +68,7 @@ class CallTypes(NamedTuple):
     others: tuple[OtherResult, ...] = ()
     shard: ShardTypes | None = None
     written: tuple[str, ...] = ()  # The type of each of the variables' gradients, if not its operand's.
+    specialized: str = ""  # The C++ type that stands for the functor's own: see `library_functor`.
 
     def has_offset(self) -> bool:
         return self.linear is not None and self.linear.has_offset

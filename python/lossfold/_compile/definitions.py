@@ -18,7 +18,7 @@ else is looked up in a table or parsed as a number.
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import emitter
@@ -43,10 +43,11 @@ class Definition(NamedTuple):
     options: tuple[str, ...] = ()  # The names of a library functor's constructor arguments.
     stateless: str = ""  # The description of its form that takes those options as its first operands.
     in_double: bool = False  # Whether a traced function computes in double, whatever its result's type.
-    subtracts: bool = False  # This field and the next three are the keywords of `library_functor`.
+    subtracts: bool = False  # This field and the next four are the keywords of `library_functor`.
     precompiled: str = ""
     precompiles_mean: bool = False
     sweeps: int = 0
+    specialize: Callable[..., str] | None = None
     parts: tuple[Functor, ...] = ()  # Of a combination.
     steps: Sequence[Step] = ()  # Of a traced function.
 
@@ -69,6 +70,7 @@ def library_functor(
     precompiled: str = "",
     precompiles_mean: bool = False,
     sweeps: int = 0,
+    specialize: Callable[..., str] | None = None,
 ) -> Functor:
     """Declares a functor that a C++ header defines.
 
@@ -86,13 +88,19 @@ def library_functor(
         precompiled: The wheel holds its CPU kernels, in one shared library with the others of this group.
         precompiles_mean: Those kernels include a mean that drops elements, in float.
         sweeps: The most that a row loss ever takes, one after another. Without it there is no `class_group`.
+        specialize: Takes the options, and returns a type with the same members that has only the code for
+            such options, or "". GPU kernels use that type.
     """
     variant = variant or {}
     functor = Functor(name, _described(library=name, variant=variant, options=options), kinds)
     stateless = _described(library=name, variant=variant, option_operands=options)
     shared = Definition(functor, LIBRARY, cpp_type, variant=variant, subtracts=subtracts, sweeps=sweeps)
     _LIBRARY[functor.description] = shared._replace(
-        options=options, stateless=stateless, precompiled=precompiled, precompiles_mean=precompiles_mean
+        options=options,
+        stateless=stateless,
+        precompiled=precompiled,
+        precompiles_mean=precompiles_mean,
+        specialize=specialize,
     )
     if options:
         _LIBRARY[stateless] = shared._replace(

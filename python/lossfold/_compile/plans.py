@@ -61,23 +61,34 @@ def _host_library(text: str, name: str) -> str:
     return _loaded_from_memory(cached(f"{toolchain.digest(text, toolchain.host_identity())}.so", build))
 
 
-def device_compiler(text: str, name: str | None, architecture: int) -> Callable[[str], tuple[bytes, str]]:
-    """A function from a kernel's C++ name to its cubin and symbol. With `name`, its first compile says so."""
+def device_compiler(
+    text: str, name: str | None, architecture: int, together: tuple[str, ...] = ()
+) -> Callable[[str], tuple[bytes, str]]:
+    """A function from a kernel's C++ name to its cubin and symbol. With `name`, its first compile says so.
+
+    The names in `together` share one cubin, since starting a compile takes longer than a small kernel does.
+    """
     announce = functools.cache(say)
 
-    def load(expression: str) -> tuple[bytes, str]:
+    @functools.lru_cache(maxsize=2)
+    def entry(expressions: tuple[str, ...]) -> bytes:
         def build() -> bytes:
             if name is not None:
                 announce(f"compiling {name} for the GPU")
+            what = name or expressions[0]
             with _explaining_a_long_compile(name or "a kernel"):
-                cubin, symbol = interruptibly(
-                    lambda: toolchain.compile_for_device(text, expression, architecture, name or expression)
+                cubin, symbols = interruptibly(
+                    lambda: toolchain.compile_for_device(text, expressions, architecture, what)
                 )
-            return symbol.encode() + b"\n" + cubin
+            return " ".join(symbols).encode() + b"\n" + cubin
 
-        key = toolchain.digest(text, expression, architecture, toolchain.device_identity())
-        symbol, cubin = cached(f"{key}.cubin", build).split(b"\n", 1)
-        return cubin, symbol.decode()
+        key = toolchain.digest(text, expressions, architecture, toolchain.device_identity())
+        return cached(f"{key}.cubin", build)
+
+    def load(expression: str) -> tuple[bytes, str]:
+        expressions = together if expression in together else (expression,)
+        symbols, cubin = entry(expressions).split(b"\n", 1)
+        return cubin, symbols.decode().split()[expressions.index(expression)]
 
     return load
 
@@ -87,7 +98,8 @@ def _code(types: CallTypes, device: int) -> tuple[CallTypes, _C.Code]:
     """The compiled code that serves these types, and the types that it has, which may be more general."""
     name = types.functor.name
     if device != HOST:
-        compiler = device_compiler(source.device_source(types), name, _C.architecture(device))
+        text, small = source.device_source(types), source.small_kernels(types)
+        compiler = device_compiler(text, name, _C.architecture(device), small)
         return types, _C.load_device_code(device, compiler)
     kernel, library = host_kernel(types)
     return kernel, _C.load_host_code(_host_library(source.host_source(library), name), library.index(kernel))
@@ -250,6 +262,7 @@ def make_plan(
     else:
         gradients = tuple(written[wanted.index(i)] if i in wanted else own for i, own in enumerate(gradients))
     loss = _constructed(recipe)
+    specialize = definition_of(recipe.functor.description).specialize if device != HOST else None
     exact = types_of(
         recipe,
         elements,
@@ -263,6 +276,7 @@ def make_plan(
         others=others,
         shard=shard,
         written=written,
+        specialized=specialize(*recipe.options) if specialize else "",
     )
     kernel, code = _code(exact, device)
     result_slots = [

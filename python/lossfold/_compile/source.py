@@ -12,7 +12,7 @@ _SPELLING = {**CPP_TYPES, NUMBER: "detail::plain_number<double>", ANY: "any_elem
 
 def _functor_type(types: CallTypes) -> str:
     """The loss inside its adaptors, which are listed from the inside out."""
-    spelled = definition_of(types.functor.description).cpp_type
+    spelled = types.specialized or definition_of(types.functor.description).cpp_type
     if types.functor.of_rows():
         spelled = f"detail::row_loss<{spelled}>"
     if types.value_is_derivative():
@@ -122,6 +122,23 @@ using call = device_call<{_template_arguments(types)}>;
 {_DEVICE_NAMES}using lossfold::python::call;
 __device__ python::call_facts facts = call::facts();
 """
+
+
+def small_kernels(types: CallTypes) -> tuple[str, ...]:
+    """The names of a call's facts, and of the small kernels that csrc/device_code.cpp will likely want."""
+    if not types.functor.of_rows():
+        return ()
+    main, summary = 0, 1  # As in python/include/device_facts.hpp.
+    strided, finalize_totals = 0, 3  # As in `row_kernel_id`.
+    kernels = [(main, finalize_totals)]
+    if (
+        types.divides_by_weight
+        and types.variables
+        and set(types.variables) <= set(types.functor.predictions())
+    ):
+        kernels += [(summary, strided), (summary, finalize_totals)]  # They only sum the rows' weights.
+    name = "lossfold::detail::kernel_in<row_kernel_list<call::pass<{}>>, {}>"
+    return "&facts", *(name.format(*kernel) for kernel in kernels)
 
 
 def rescale_source(gradient: str, upstream: str) -> tuple[str, str]:

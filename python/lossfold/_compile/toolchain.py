@@ -189,8 +189,10 @@ def _start_nvrtc() -> None:
         signal.siginterrupt(each, True)  # NVRTC restores Python's handlers, but with SA_RESTART.
 
 
-def compile_for_device(source: str, expression: str, architecture: int, what: str) -> tuple[bytes, str]:
-    """A cubin with the kernel or variable that `expression` names, and its symbol."""
+def compile_for_device(
+    source: str, expressions: Sequence[str], architecture: int, what: str
+) -> tuple[bytes, list[str]]:
+    """A cubin with the kernels or variables that the `expressions` name, and their symbols."""
     folders = _find_nvrtc()[1]
     from cuda.bindings import nvrtc
 
@@ -201,9 +203,11 @@ def compile_for_device(source: str, expression: str, architecture: int, what: st
 
     flags = _device_flags(architecture, nvrtc.nvrtcVersion()[1:], checked(nvrtc.nvrtcGetSupportedArchs()))
     options = [os.fsencode(flag) for flag in (*flags, *(f"-I{folder}" for folder in folders))]
+    names = [expression.encode() for expression in expressions]
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"loss.cu", 0, [], []))
     try:
-        checked(nvrtc.nvrtcAddNameExpression(program, expression.encode()))
+        for name in names:
+            checked(nvrtc.nvrtcAddNameExpression(program, name))
         with _ONE_AT_A_TIME:
             _start_nvrtc()
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -213,6 +217,6 @@ def compile_for_device(source: str, expression: str, architecture: int, what: st
             raise CompileError(f"compiling {what} failed:\n{log[:-1].decode(errors='replace')}")
         cubin = bytes(checked(nvrtc.nvrtcGetCUBINSize(program)))
         checked(nvrtc.nvrtcGetCUBIN(program, cubin))
-        return cubin, checked(nvrtc.nvrtcGetLoweredName(program, expression.encode())).decode()
+        return cubin, [checked(nvrtc.nvrtcGetLoweredName(program, name)).decode() for name in names]
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -23,6 +23,7 @@ from .._compile.call import (
     SHORT_ROW,
     Array,
     Call,
+    Functor,
     Keywords,
     Link,
     one_of,
@@ -36,6 +37,25 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _CROSS_ENTROPY_DEFAULTS = (0.0, 1.0, 0.0, 0.0)  # Of label_smoothing, logit_scale, soft_cap and z_loss.
+_LARGEST_QUICK_CAP = 64  # As in `quick_soft_cap`.
+
+
+def _with_cap_form(_smoothing: float, _scale: float, cap: float, _z_loss: float) -> str:
+    """The type with one formula for the cap. A cap that a float may round to zero is left to the kernel."""
+    if 0 < cap < 1e-30:
+        return ""
+    form = "none" if cap == 0 else "quick" if cap <= _LARGEST_QUICK_CAP else "exact"
+    return f"cross_entropy<true, detail::cap_form::{form}>"
+
+
+def _tempered(name: str, kinds: tuple[str, ...], sweeps: int = 0) -> Functor:
+    """A loss whose one option is a temperature. If that is 1, its GPU kernels multiply by nothing."""
+
+    def specialize(temperature: float) -> str:
+        return f"with_defaults<{name}>" if temperature == 1 else ""
+
+    return library_functor(name, name, kinds, ("temperature",), sweeps=sweeps, specialize=specialize)
+
 
 # With the default options it is `cross_entropy<false>`, whose kernels have none of the options' code.
 _CROSS_ENTROPY = {
@@ -46,6 +66,7 @@ _CROSS_ENTROPY = {
         ("label_smoothing", "logit_scale", "soft_cap", "z_loss") if has_options else (),
         variant={"has_options": has_options, "has_weights": has_weights, "target": target},
         sweeps=1,
+        specialize=_with_cap_form if has_options else None,
     )
     for has_options in (False, True)
     for has_weights in (False, True)
@@ -178,9 +199,7 @@ def poisson_multinomial_loss(
     )
 
 
-_LOG_PROBABILITY = library_functor(
-    "log_probability", "log_probability", (ROW, LABEL), ("temperature",), sweeps=1
-)
+_LOG_PROBABILITY = _tempered("log_probability", (ROW, LABEL), sweeps=1)
 
 
 @Loss
@@ -199,7 +218,7 @@ def log_probability(
     return describe(_LOG_PROBABILITY, (logits, label), (temperature,), reduction, axis, ignored, **keywords)
 
 
-_ENTROPY = library_functor("entropy", "entropy", (ROW,), ("temperature",), sweeps=1)
+_ENTROPY = _tempered("entropy", (ROW,), sweeps=1)
 
 
 @Loss
@@ -215,7 +234,7 @@ def entropy(
     return describe(_ENTROPY, (logits,), (temperature,), reduction, axis, **keywords)
 
 
-_FORWARD_KL = library_functor("forward_kl", "forward_kl", (ROW, ROW), ("temperature",), sweeps=1)
+_FORWARD_KL = _tempered("forward_kl", (ROW, ROW), sweeps=1)
 
 
 @Loss
@@ -232,7 +251,7 @@ def forward_kl(
     return describe(_FORWARD_KL, (student, teacher), (temperature,), reduction, axis, **keywords)
 
 
-_REVERSE_KL = library_functor("reverse_kl", "reverse_kl", (ROW, ROW), ("temperature",), sweeps=1)
+_REVERSE_KL = _tempered("reverse_kl", (ROW, ROW), sweeps=1)
 
 
 @Loss
@@ -276,7 +295,7 @@ def jensen_shannon(
     return describe(_JENSEN_SHANNON, (student, teacher), (temperature, beta), reduction, axis, **keywords)
 
 
-_TOP_K_KL = library_functor("top_k_kl", "top_k_kl", (ROW, SHORT_ROW, INDICES), ("temperature",))
+_TOP_K_KL = _tempered("top_k_kl", (ROW, SHORT_ROW, INDICES))
 
 
 @Loss
