@@ -73,6 +73,7 @@ THREAD_CASE(with_a_metric, value_and_grad<0>([](auto a) { return values{a * a, a
 THREAD_CASE(of_a_lambda, value_and_grad<0>([](auto a) { return a * a; }, x));
 
 TEST_CASE("a thread gets the derivatives that it names, in their order") {
+  require_processor();
   CHECK(items_of<in_given_order>(2) == numbers{72, 48, 108});
   CHECK(items_of<with_curvatures>(2) == numbers{72, 48, 108, 16, 108});
   CHECK(items_of<own_slope>(5) == numbers{5, 10, 2});
@@ -92,6 +93,7 @@ THREAD_CASE(by_its_weight, value_and_grad<0, 1>(weighted(square{}), x, 4));
 THREAD_CASE(dropped_nan, value_and_grad<0>(masked(square{}), x, false));
 
 TEST_CASE("a thread's arguments mean what a call's operands do") {
+  require_processor();
   CHECK(items_of<of_16_bits>(16) == numbers{0x1p20, 3 * 0x1p16, 0x1p17});  // Past the range of a half.
   CHECK(items_of<of_a_double, double>(1) == numbers{0x1p-80, -0x1p-39});
   CHECK(items_of<kept_in_float>(1) == numbers{0, 0});

@@ -231,6 +231,7 @@ TEST_CASE("an index out of range makes its row NaN, even if its value is padding
 }
 
 TEST_CASE("short rows must have one length, within the limit, and the other operands' rows") {
+  require_processor();
   CHECK_REJECTED("operand 3 has shape", top_k_of({0, 1}, {0, 1}, {0, 1, 1}));
   CHECK_REJECTED("the limit is 1024", top_k_of({0, 1}, numbers(1025), numbers(1025)));
   const array<> x(numbers(12));
