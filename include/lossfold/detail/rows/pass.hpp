@@ -100,7 +100,9 @@ struct row_pass : pass<Evaluator, Sources, Sink> {
   template <int I, operand_mask Wanted>
   LOSSFOLD_HD T read_one([[maybe_unused]] index_t offset) const {
     if constexpr (is_row<I, Wanted>) {
-      return convert<T>(this->template source<I>()[offset]);
+      // Without this copy, a GPU would load a bfloat16 as two bytes.
+      const auto stored = this->template source<I>()[offset];
+      return convert<T>(stored);
     } else {
       return 0;
     }
