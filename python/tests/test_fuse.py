@@ -63,20 +63,23 @@ def assert_same(function, arguments, fused=None, tolerance=1e-4):
     assert [each.is_contiguous() for each in actual[0]] == [each.is_contiguous() for each in expected[0]]
 
 
-def explained(function):
-    """The function under `fuse`, and the explanation that its calls fill in."""
-    explanation = backends.Explanation()
-    explain = backends.explaining(explanation, has_inductor=False)
-    return torch.compile(
-        function, backend=lambda *graph: (explain(*graph), backends.with_eager(*graph))[1]
-    ), explanation
+def explained(monkeypatch):
+    """An explanation of the plans that `fuse` makes from now on."""
+    explanation, plan_for = backends.Explanation(), backends.plan_for
+
+    def planned(code, has_inductor):
+        explanation.add(code, plan := plan_for(code, has_inductor))
+        return plan
+
+    monkeypatch.setattr(backends, "plan_for", planned)
+    return explanation
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_a_restated_loss(name, calls):
+def test_a_restated_loss(name, calls, monkeypatch):
     loss, make = LOSSES[name]
-    fused, explanation = explained(loss)
-    assert_same(loss, make(Inputs()), fused)
+    explanation = explained(monkeypatch)
+    assert_same(loss, make(Inputs()))
     assert explanation.is_whole == (name not in PARTLY_FUSED), str(explanation)
     assert len(calls) == len(explanation.fused)
 
@@ -453,9 +456,23 @@ def test_the_first_call_may_be_under_a_checkpoint(calls):
     assert calls
 
 
+def test_more_than_eight_of_pytorchs_modules(calls):
+    inputs = Inputs()
+    for ignored in range(9):
+        lossfold.fuse(torch.nn.CrossEntropyLoss(ignore_index=ignored))(inputs.observed(), inputs.row_labels())
+    assert len(calls) == 9
+
+
 def test_what_dynamo_cannot_trace_stays_with_pytorch():
     inputs = Inputs()
     assert_same(lambda x, y: F.cross_entropy(x * 2, y), (inputs.table(), inputs.row_labels().byte()))
+
+
+def test_einsum_may_be_a_head(calls):
+    inputs = Inputs()
+    arguments = *inputs.head(), inputs.ids()
+    assert_same(lambda h, w, y: picked(torch.einsum("btd,vd->btv", h, w), y).mean(), arguments)
+    assert any(hasattr(each, "product") for each in calls[0].arrays)
 
 
 def test_autocast_around_a_head(calls):
@@ -504,6 +521,12 @@ def test_explain_names_lines_and_reasons(capsys):
     assert "Left sort to PyTorch, since lossfold has no kernel for it" in printed
     assert "ordered = logits.sort(-1).values" in printed
     assert not explanation.is_whole
+
+
+def test_many_short_rows_on_the_cpu_stay_with_pytorch(calls):
+    inputs = Inputs(side=30)
+    assert_same(lambda x, y: F.cross_entropy(x, y), (inputs.image(), inputs.pixels()))
+    assert not calls
 
 
 def test_a_norm_layer_is_no_loss(calls):

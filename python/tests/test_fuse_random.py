@@ -100,7 +100,7 @@ def test_random_programs(first, monkeypatch):
             expected = outcome(function)
         except RuntimeError:
             continue  # It changes a tensor that its own backward pass needs.
-        torch._dynamo.reset()
+        torch._dynamo.reset_code_caches()
         try:
             torch.testing.assert_close(
                 outcome(lossfold.fuse(function)), expected, rtol=1e-5, atol=1e-5, equal_nan=True

@@ -14,6 +14,8 @@ from .report import Explanation, Left
 from .rewrite import rewritten
 from .search import plan_for
 
+_MOST_GRAPHS = 64
+
 
 def _fused(
     module: fx.GraphModule, inputs: Sequence[Any], has_inductor: bool
@@ -40,12 +42,16 @@ def with_eager(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., A
     return module.forward if found is None else found[0].forward
 
 
-def _falling_back() -> Any:
-    """Dynamo raises for some code that PyTorch runs, such as a cross-entropy with labels of one byte."""
-    return torch._dynamo.config.patch(suppress_errors=True)
+def _dynamo_settings() -> Any:
+    """Dynamo raises for some code that PyTorch runs, such as a cross-entropy with labels of one byte.
+
+    And by default it gives up after eight graphs, which all of `torch.nn`'s modules share.
+    """
+    most_graphs = max(torch._dynamo.config.recompile_limit, _MOST_GRAPHS)
+    return torch._dynamo.config.patch(suppress_errors=True, recompile_limit=most_graphs)
 
 
-with_eager.backend_ctx_ctor = _falling_back  # type: ignore[attr-defined]
+with_eager.backend_ctx_ctor = _dynamo_settings  # type: ignore[attr-defined]
 
 
 def with_inductor(module: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:

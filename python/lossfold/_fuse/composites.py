@@ -246,7 +246,9 @@ def _dot_products(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _bmm(maker: Maker, a: Tensor, b: Tensor) -> Any:
-    """A dot product for each row, as `einsum` computes it."""
+    """How `einsum` computes one matrix product, or a dot product for each row."""
+    if _same_shape(a.shape[:1], [1]):
+        return aten.mm(a.squeeze(0), b.squeeze(0)).unsqueeze(0)
     are_vectors = _same_shape([a.shape[1], b.shape[2]], [1, 1])
     return _in_float(_dot_products)(maker, a, b) if are_vectors else None
 

@@ -1,6 +1,6 @@
 """Whether a region is worth fusing, by the bytes that it moves.
 
-Only ratios count, since one graph serves every batch size, and so every size of tensor.
+Ratios decide, since one graph may serve every batch size.
 """
 
 import torch
@@ -19,6 +19,8 @@ _COPIES = ("clone", "to_copy")
 _LOGSUMEXP_PASSES = 4  # PyTorch composes it of a maximum, a difference, exponentials and a sum.
 _LONGEST_HELD_ROW = 1024  # Inductor keeps such a row in registers, and reads a longer one twice.
 _MARGIN = 1.1  # A fused call also cuts Inductor's graph in two.
+# A CPU takes as long to start a row as to move this many bytes. For a few rows that is lost in the call's time.
+_CPU_ROW, _FEW_CPU_ROWS = 4096, 1024
 
 
 def _moved(operation: Operation) -> int:
@@ -96,6 +98,9 @@ def _own(region: Region, code: Code) -> int:
         if operand.node.role == Role.ROW and not set(space.others) <= set(axes_in(*operand.index)):
             # A row that others share gets a gradient from each, which a second kernel adds up.
             moved += 2 * torch.float32.itemsize * code.example(product(each.extent for each in space.axes))
+    rows = code.example(product(axis.extent for axis in space.others))
+    if space.row and rows > _FEW_CPU_ROWS and region.results[0].value.example.is_cpu:
+        moved += reads * rows * _CPU_ROW
     for operand in _sliced(region):
         readers = operators.readers_of(operand.value, region.members[0].statement.epoch)
         is_alone = set(readers) <= set(region.members)

@@ -31,8 +31,14 @@ def with_numerator(term: Node, factors: Collection[Node]) -> Node:
     """The term, but if one of its factors is infinite, its value is just what that factor multiplies."""
 
     def with_infinity_as(number: float) -> Node:
-        def rule(each: Node) -> Node:
-            return _or_else(_is_infinite(each), number, each) if each in factors else each
+        def rule(each: Node) -> Node:  # Replaces the choice that `scaled` makes.
+            factor = each.arguments[2] if each.op == Op.SELECT else None
+            is_factor = (
+                factor is not None
+                and factor in factors
+                and _is_infinite(factor) in each.arguments[0].arguments
+            )
+            return _or_else(_is_infinite(factor), number, factor) if is_factor else each
 
         return graph.rewritten(term, rule)
 
