@@ -279,6 +279,7 @@ ODD_CODE = {
     "NaN left out": lambda x, _: (x * 2).square().masked_fill(x > 1, math.nan).nanmean(),
     "whole norms": lambda x, _: (x - 1).norm() / x.detach().exp().norm() + (x - x.detach()).norm(),
     "by a range": lambda x, y: x.softmax(1)[range(len(x)), y].log().mean(),
+    "its own labels": lambda x, _: F.cross_entropy(x * 2, x.argmax(-1)),
     "diagonal": lambda x, y: F.cross_entropy((x * 2).fill_diagonal_(-9.0), y),
     "zeros like a slice": lambda x, _: (
         x[:, ::2].exp().where(x[:, ::2] > 0, torch.zeros_like(x[:, ::2])).sum()

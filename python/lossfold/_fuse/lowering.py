@@ -55,6 +55,13 @@ class Factor(NamedTuple):
     node: Node  # What the terms are multiplied by.
 
 
+def _is_position(label: Node) -> bool:
+    """Whether it lies in the row, whatever the row holds."""
+    if label.op in (Op.CONVERT, Op.SELECT) and label.element == INT64:
+        return all(map(_is_position, label.arguments[label.op == Op.SELECT :]))
+    return label.op == Op.ARG_EXTREME or (label.op == Op.CONSTANT and label.detail == 0)
+
+
 class Lowering:
     """Lowers the values of one region.
 
@@ -322,8 +329,7 @@ class Lowering:
             raise Misfit
         found, maker = self.at(labels, index, False), operators.source_of(labels, self.epoch).maker
         if maker is not None and maker in self.members:
-            is_extreme = maker.name in ("argmax", "argmin", "max", "min") and maker.inputs[0].is_real
-            if not is_extreme or maker.inputs[0].count != source.count:
+            if self.space.short or not _is_position(found):
                 raise Refusal("its result is a gather's indices, whose range is checked beforehand", maker)
             return found
         found = found if found.op == Op.ARRAY else self._operand(labels, index, False)

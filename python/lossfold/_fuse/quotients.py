@@ -32,13 +32,10 @@ def with_numerator(term: Node, factors: Collection[Node]) -> Node:
 
     def with_infinity_as(number: float) -> Node:
         def rule(each: Node) -> Node:  # Replaces the choice that `scaled` makes.
-            factor = each.arguments[2] if each.op == Op.SELECT else None
-            is_factor = (
-                factor is not None
-                and factor in factors
-                and _is_infinite(factor) in each.arguments[0].arguments
-            )
-            return _or_else(_is_infinite(factor), number, factor) if is_factor else each
+            if each.op != Op.SELECT or (factor := each.arguments[2]) not in factors:
+                return each
+            test = _is_infinite(factor)
+            return _or_else(test, number, factor) if test in each.arguments[0].arguments else each
 
         return graph.rewritten(term, rule)
 

@@ -15,7 +15,7 @@ from .region import Region
 from .search import Plan
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-_TORCH = str(Path(torch.__file__).parent) + "/"
+_LIBRARIES = f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent}/"
 
 
 class Line(NamedTuple):
@@ -98,7 +98,7 @@ def _computes(unit: Operation | Statement) -> bool:
 
 def _line_of(statement: Statement) -> Line | None:
     frames = _FRAME.findall(statement.node.meta.get("stack_trace") or "")
-    own = [Line(file, int(number)) for file, number in frames if not file.startswith(_TORCH)]
+    own = [Line(file, int(number)) for file, number in frames if not file.startswith(_LIBRARIES)]
     return own[-1] if own else None
 
 
