@@ -19,7 +19,7 @@ _COPIES = ("clone", "to_copy")
 _LOGSUMEXP_PASSES = 4  # PyTorch composes it of a maximum, a difference, exponentials and a sum.
 _LONGEST_HELD_ROW = 1024  # Inductor keeps such a row in registers, and reads a longer one twice.
 _MARGIN = 1.1  # A fused call also cuts Inductor's graph in two.
-# A CPU takes as long to start a row as to move this many bytes. For a few rows that is lost in the call's time.
+# A CPU takes as long to start a row as to move this many bytes. A few rows take less than the call itself.
 _CPU_ROW, _FEW_CPU_ROWS = 4096, 1024
 
 
