@@ -66,7 +66,7 @@ template <class ItemAt>
 LOSSFOLD_IN_LOOP inline void store_block(any_pointer destination, index_t offset, index_t stride, int size,
                                          const ItemAt& item_at) {
   using T = decltype(item_at(0));
-  T copy[std::max(detail::host_block, detail::row_block)];
+  T copy[std::max(detail::host_block, detail::most_in_tile)];
   const bool is_direct = destination.format == own_format<T> && stride == 1;
   T* const items = is_direct ? static_cast<T*>(destination.data) + offset : copy;
   for (int i = 0; i < size; ++i) items[i] = item_at(i);

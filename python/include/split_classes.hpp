@@ -267,6 +267,7 @@ struct shard_pass<
 
   struct evaluator : Evaluator {
     using value_type = T;
+    static constexpr bool in_lanes = false;
 
     template <class F, class Numbers, class Access>
     static LOSSFOLD_HD typename sink::element evaluate(const F& f, const Reducer& reducer,

@@ -17,6 +17,7 @@ struct equal_weights {
 
 struct log_probability_formula {
   static constexpr int reductions = 2;
+  using one_plain_sweep = log_probability_formula;
 
   template <class Factor, class Logits, class Label>
   static LOSSFOLD_HD auto of(const Factor& inverse, const Logits& logits, Label label) {
@@ -27,6 +28,7 @@ struct log_probability_formula {
 
 struct entropy_formula {
   static constexpr int reductions = 2;
+  using one_plain_sweep = entropy_formula;
 
   template <class Factor, class Logits>
   static LOSSFOLD_HD auto of(const Factor& inverse, const Logits& logits) {
@@ -35,7 +37,7 @@ struct entropy_formula {
     const auto total = 0 - p.mean[0];
     // No term is negative, so only the upper bound needs a clamp. Rows far below it skip the logarithm.
     const auto classes = static_cast<T>(logits.size());
-    if (quick_exp(value_of(total)) <= classes * T(0.999)) return total;
+    if (!scalar::worth_computing(quick_exp(value_of(total)) > classes * T(0.999))) return total;
     return within_range(total, rounded_down(lossfold::log(lossfold::max(classes, 1))));
   }
 };
@@ -74,6 +76,8 @@ class cross_entropy {
  public:
   //! The compiler counts those of all three forms of the soft cap.
   static constexpr int reductions = !HasOptions ? 4 : (CapForm == detail::cap_form::unknown ? 10 : 5);
+  using one_plain_sweep =
+      detail::stl::conditional_t<!HasOptions || CapForm == detail::cap_form::none, cross_entropy, void>;
 
   cross_entropy() = default;
 

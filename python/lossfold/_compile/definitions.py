@@ -88,8 +88,8 @@ def library_functor(
         precompiled: The wheel holds its CPU kernels, in one shared library with the others of this group.
         precompiles_mean: Those kernels include a mean that drops elements, in float.
         sweeps: The most that a row loss ever takes, one after another. Without it there is no `class_group`.
-        specialize: Takes the options, and returns a type with the same members that has only the code for
-            such options, or "". GPU kernels use that type.
+        specialize: Takes whether the call is on the CPU, and then the options. It returns a type with the
+            same members that has only the code for such options, or "". The kernels use that type.
     """
     variant = variant or {}
     functor = Functor(name, _described(library=name, variant=variant, options=options), kinds)

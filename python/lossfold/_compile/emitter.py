@@ -254,17 +254,38 @@ class _Body:
         return _OF_ANY.get(value.op) or (_OF_REALS if is_real(value.element) else _OF_INTEGERS)[value.op]
 
 
+def _is_plain(value: Node) -> bool:
+    """Whether a node is an operand or a Python number, or a real operand that one such number changes."""
+    if value.op in (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE) and value.role == Role.ROW:
+        row, number = sorted(value.arguments, key=lambda each: each.role != Role.ROW)
+        return is_real(value.element) and row.op == Op.ARRAY and number.role == Role.NUMBER
+    return value.op in (Op.ARRAY, Op.CONSTANT)
+
+
+def _has_one_plain_sweep(stages: Sequence[Stage]) -> bool:
+    """The functor's member `one_plain_sweep`, as lossfold/detail/rows/tape.hpp defines it."""
+    sweeps = [stage.parts for stage in stages if stage.parts]
+    nodes = [each for stage in stages for each in stage.nodes]
+    if len(sweeps) != 1 or any(each.op in (Op.ROW_LOSS, Op.SHARED_EXTREME) for each in nodes):
+        return False
+    readers = [*sweeps[0], *(each for each in nodes if each.op == Op.AT)]
+    return all(_is_plain(argument) for reader in readers for argument in reader.arguments)
+
+
 def emit(
     steps: Sequence[Step], kinds: Sequence[str], in_double: bool, type_of_loss: Callable[[Any], str]
 ) -> str:
     """The source of the functor. `type_of_loss` gives the C++ type of a library loss that a step calls."""
     short = [position for position, kind in enumerate(kinds) if kind in SHORT_KINDS]
-    body = _Body(schedule(graph_of(steps, kinds), short), type_of_loss)
+    stages = schedule(graph_of(steps, kinds), short)
+    body = _Body(stages, type_of_loss)
     # A number that the result does not need is still one of the constructor's arguments.
     options = [step.detail + 1 + is_integer(step.element) for step in steps if step.op == "number"]
     members = f"  detail::option_value numbers[{max(options)}];\n" if options else ""
     if ROW in kinds:
         members += f"  static constexpr int reductions = {' + '.join(body.reductions.values()) or 1};\n"
+        if _has_one_plain_sweep(stages):
+            members += f"  using one_plain_sweep = {STRUCT};\n"
         templates = ", ".join(f"class A{i}" for i in range(len(kinds)))
         parameters = [f"A{i} a{i}" for i in range(len(kinds))]
         real, returns = f"typename A{kinds.index(ROW)}::context_type::compute_type", "auto"

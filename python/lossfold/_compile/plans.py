@@ -262,7 +262,7 @@ def make_plan(
     else:
         gradients = tuple(written[wanted.index(i)] if i in wanted else own for i, own in enumerate(gradients))
     loss = _constructed(recipe)
-    specialize = definition_of(recipe.functor.description).specialize if device != HOST else None
+    specialize = definition_of(recipe.functor.description).specialize
     exact = types_of(
         recipe,
         elements,
@@ -276,7 +276,7 @@ def make_plan(
         others=others,
         shard=shard,
         written=written,
-        specialized=specialize(*recipe.options) if specialize else "",
+        specialized=specialize(device == HOST, *recipe.options) if specialize else "",
     )
     kernel, code = _code(exact, device)
     result_slots = [

@@ -40,19 +40,19 @@ _CROSS_ENTROPY_DEFAULTS = (0.0, 1.0, 0.0, 0.0)  # Of label_smoothing, logit_scal
 _LARGEST_QUICK_CAP = 64  # As in `quick_soft_cap`.
 
 
-def _with_cap_form(_smoothing: float, _scale: float, cap: float, _z_loss: float) -> str:
+def _with_cap_form(on_cpu: bool, _smoothing: float, _scale: float, cap: float, _z_loss: float) -> str:
     """The type with one formula for the cap. A cap that a float may round to zero is left to the kernel."""
     if 0 < cap < 1e-30:
         return ""
-    form = "none" if cap == 0 else "quick" if cap <= _LARGEST_QUICK_CAP else "exact"
+    form = "none" if cap == 0 else "quick" if cap <= _LARGEST_QUICK_CAP and not on_cpu else "exact"
     return f"cross_entropy<true, detail::cap_form::{form}>"
 
 
 def _tempered(name: str, kinds: tuple[str, ...], sweeps: int = 0) -> Functor:
     """A loss whose one option is a temperature. If that is 1, its GPU kernels multiply by nothing."""
 
-    def specialize(temperature: float) -> str:
-        return f"with_defaults<{name}>" if temperature == 1 else ""
+    def specialize(on_cpu: bool, temperature: float) -> str:
+        return f"with_defaults<{name}>" if temperature == 1 and not on_cpu else ""
 
     return library_functor(name, name, kinds, ("temperature",), sweeps=sweeps, specialize=specialize)
 

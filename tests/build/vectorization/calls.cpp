@@ -44,6 +44,11 @@ float vector_cross_entropy_gradient(lf::strided_view<float> x, lf::strided_view<
   return lf::sum(cpu, lf::rows(lf::cross_entropy{}), lf::with_grad(x, dx), lf::per_row(labels));
 }
 
+float vector_divergence_gradient(lf::strided_view<float> x, lf::strided_view<float> dx,
+                                 lf::strided_view<float> y) {
+  return lf::sum(cpu, lf::rows(lf::forward_kl{}), lf::with_grad(x, dx), y);
+}
+
 float vector_kernel_product(lf::strided_view<float> points, floats v, floats out) {
   lf::multiply_into(cpu, out, lf::kernel_matrix(lf::gaussian_kernel{1}, points, points), v);
   return out.data[0];

@@ -28,7 +28,9 @@ LIBRARY_MATH = re.compile(
     r"(?:exp2?|expm1|log(?:2|10|1p)?|pow|[lt]gamma|erfc?|a?(?:sin|cos|tan)h?|sincos|fma|ldexp|frexp)f?(?:_r)?"
 )
 SCALAR_FMA = r"\t(?:vfn?m(?:add|sub)\d+s[sd]|fn?m(?:add|sub))\t"
-ROW_LOOPS = re.compile(r"_ZN8lossfold6detail\d+(?:run_vectorized|run_with_avx2).*(?:host_row|reduce_terms).*")
+ROW_LOOPS = re.compile(
+    r"_ZN8lossfold6detail\d+(?:run_vectorized|run_with_avx2).*(?:host_row|for_each_element|tile_sweep).*"
+)
 
 # Fewer than in an exponential's polynomial, and more than in the loops that add up a functor's results.
 LEAST_PACKED_FMAS = 5

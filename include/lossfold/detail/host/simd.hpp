@@ -5,13 +5,21 @@
 
 #include <lossfold/config.hpp>
 
+// Keeps a function with loops out of line, and hides its body from its callers. GCC 12 may address a loop's
+// arrays from a null base, take that for a crash, and then drop the call as having no effect.
+#if defined(__GNUC__) && !defined(__clang__)
+#define LOSSFOLD_OPAQUE __attribute__((noipa))
+#else
+#define LOSSFOLD_OPAQUE LOSSFOLD_OUT_OF_LINE
+#endif
+
 // GCC vectorizes a loop only if it has no branch. These options keep GCC from sinking work into branches, and
 // let it evaluate both sides of a `?:`. None of them changes a result.
 #if defined(__SANITIZE_ADDRESS__)
 #define LOSSFOLD_VECTORIZE  // ASan's loops cannot be vectorized, and trying takes minutes.
 #elif defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
 #define LOSSFOLD_VECTORIZE \
-  __attribute__((flatten, noinline, optimize("O3", "no-trapping-math", "no-tree-sink")))
+  LOSSFOLD_OPAQUE __attribute__((flatten, optimize("O3", "no-trapping-math", "no-tree-sink")))
 #elif defined(__GNUC__)
 #define LOSSFOLD_VECTORIZE __attribute__((flatten))
 #else
@@ -24,6 +32,13 @@
 #define LOSSFOLD_IN_LOOP __attribute__((always_inline))
 #else
 #define LOSSFOLD_IN_LOOP
+#endif
+
+// Marks a host function that must be inlined for its loop to be vectorized, however long it is.
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
+#define LOSSFOLD_IN_LANE __attribute__((always_inline))
+#else
+#define LOSSFOLD_IN_LANE
 #endif
 
 #if defined(__GNUC__) && !defined(__clang__)
@@ -45,23 +60,28 @@
 // So such loops stand between the BEGIN and END macros, which silence that warning.
 #if defined(__clang__) && defined(__AVX512F__)
 #define LOSSFOLD_FUNCTOR_LOOP _Pragma("clang loop vectorize_width(16)")
+#else
+#define LOSSFOLD_FUNCTOR_LOOP LOSSFOLD_INDEPENDENT_ITERATIONS
+#endif
+#if defined(__clang__)
 #define LOSSFOLD_BEGIN_FUNCTOR_LOOPS \
   _Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \"-Wpass-failed\"")
 #define LOSSFOLD_END_FUNCTOR_LOOPS _Pragma("clang diagnostic pop")
 #else
-#define LOSSFOLD_FUNCTOR_LOOP LOSSFOLD_INDEPENDENT_ITERATIONS
 #define LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 #define LOSSFOLD_END_FUNCTOR_LOOPS
 #endif
 
-// Each precedes a loop over whole vectors, which is to take one in each step: a wider step would leave a
-// short row to scalar code. The second is for a loop of constant length.
+// Each precedes a loop over whole vectors. The first takes one vector in each step: a wider step would leave
+// a short row to scalar code. The second is for a loop of 16 items, and unrolls it after it is vectorized, so
+// that what is the same for each pass of the loop around it is computed once.
 #if defined(__clang__)
 #define LOSSFOLD_PADDED_LOOP LOSSFOLD_FUNCTOR_LOOP _Pragma("clang loop interleave_count(1) unroll(disable)")
+#define LOSSFOLD_ONE_SPAN_LOOP _Pragma("clang loop vectorize_width(16) interleave_count(1) unroll(disable)")
 #else
 #define LOSSFOLD_PADDED_LOOP LOSSFOLD_FUNCTOR_LOOP
+#define LOSSFOLD_ONE_SPAN_LOOP LOSSFOLD_FUNCTOR_LOOP LOSSFOLD_SPAN_LOOP
 #endif
-#define LOSSFOLD_ONE_SPAN_LOOP LOSSFOLD_PADDED_LOOP LOSSFOLD_SPAN_LOOP
 
 namespace lossfold::detail {
 

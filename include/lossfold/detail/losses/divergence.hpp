@@ -10,6 +10,7 @@ namespace lossfold::detail {
 template <bool Reversed>
 struct kl_formula {
   static constexpr int reductions = 3;
+  using one_plain_sweep = kl_formula;
 
   template <class Factor, class Student, class Teacher>
   static LOSSFOLD_HD auto of(const Factor& inverse, const Student& student, const Teacher& teacher) {

@@ -10,6 +10,7 @@ template <class Formula>
 class tempered {
  public:
   static constexpr int reductions = Formula::reductions;
+  using one_plain_sweep = stl::conditional_t<has_one_plain_sweep<Formula>, tempered, void>;
 
   tempered() = default;
   LOSSFOLD_HD explicit tempered(double temperature)

@@ -18,12 +18,19 @@
 //!
 //! `formula` only tells the access which operands to load, and which indices are marked (formula.hpp). A call
 //! with short rows wraps its access in a `gathering_row` (gather.hpp), which also takes short formulas.
+//!
+//! No local structure here is const, since GCC would keep it in memory and not vectorize a loop over rows.
 #pragma once
 
 #include <lossfold/detail/rows/sweep.hpp>
 #include <lossfold/detail/rows/tape.hpp>
 
 namespace lossfold::detail {
+
+//! Whether an access is for a loop over rows (host_lanes.hpp), in which nothing may branch. Its `at` takes
+//! any index. In place of `replay` and `clear_gradients` it has `replay_later(tape, has_gradients)`.
+template <class Access>
+inline constexpr bool runs_in_lanes = false;
 
 //! One run of a row's functor, the first or a replay. `Variables` are the row operands to differentiate by.
 //! `Number` is what the reductions return. With derivatives it is a dual, whose first `Slots` directions
@@ -65,10 +72,9 @@ class row_context {
     const int first = take_slots(sizeof...(Is));
     if constexpr (replays) {
       if (replaying_) {
-        const tape_entry<T> entries[] = {tape_[first + Is]...};
-        if (((!is_greatest<typename Items::reduction> && entries[Is].adjoint.active) || ...)) {
-          add(detail::all_of(at<Is>(items).factor...),
-              [&](const auto& element) { return sweep_slopes<Variables>(items, entries, element); });
+        tape_entry<T> entries[] = {tape_[first + Is]...};
+        if (((!is_greatest<typename Items::reduction> && (in_lanes || entries[Is].adjoint.active)) || ...)) {
+          add(detail::all_of(at<Is>(items).factor...), slopes_of_sweep<tuple<Items...>>{items, entries});
         }
         (add_at_greatest(at<Is>(items), entries[Is]), ...);
         return {{{entries[Is].saved[0], entries[Is].saved}...}};
@@ -77,12 +83,9 @@ class row_context {
 
     // The labels' loads start first, so that the sweep hides their latency.
     using reducer = row_reducer<type_list<typename Items::reduction...>>;
-    const auto picked = tuple_of(pick_label(at<Is>(items))...);
-    const auto state = reduce<reducer>(detail::all_of(at<Is>(items).formula...), [&](const auto& element) {
-      typename reducer::template term<T> term;
-      (write_item(at<Is>(items), element, term.items + reducer::template term_start<Is>), ...);
-      return term;
-    });
+    auto picked = tuple_of(pick_label(at<Is>(items))...);
+    auto state = reduce<reducer>(detail::all_of(at<Is>(items).formula...),
+                                 term_of_sweep<reducer, tuple<Items...>, Is...>{items});
     // Unoptimized, nvcc would construct an array of duals through a pointer, and could not size the stack.
     values<reduced<Number>, sizeof...(Is)> results{{repeat<reduced<Number>, Is>({})...}};
     ((results[Is] =
@@ -102,25 +105,50 @@ class row_context {
     const int slot = take_slots(1);
     if constexpr (replays) {
       if (replaying_) {
-        const tape_entry<T> entry = tape_[slot];
+        tape_entry<T> entry = tape_[slot];
         add_at(formula, entry.adjoint, index, !exists<Formula>(index));
         return entry.saved[0];
       }
     }
-    const auto term = pick(formula, index);
+    auto term = pick(formula, index);
     finished<Number, directions<Formula>> done{{term[0], {{term[0]}}}, {}};
     LOSSFOLD_UNROLL
     for (int i = 0; i < directions<Formula>; ++i) done.partials[i] = term[1 + i];
-    return record(formula, slot, done).number;
+    return record(formula, slot, static_cast<decltype(done)&&>(done)).number;
   }
 
  private:
   using T = compute_type;
   static constexpr int variables = static_cast<int>(Variables::size());
   static constexpr bool replays = variables > 0;
+  static constexpr bool in_lanes = runs_in_lanes<Access>;
 
   template <class Formula>
   static constexpr int directions = capture_directions<Number, Formula::captures>;
+
+  // Functions of an element. They are not lambdas, since nvcc cannot force the host to inline one.
+  template <class Reducer, class Items, int... Is>
+  struct term_of_sweep {
+    const Items& items;
+
+    template <class Element>
+    LOSSFOLD_HD auto operator()(const Element& element) const {
+      typename Reducer::template term<T> term;
+      (write_item(at<Is>(items), element, term.items + Reducer::template term_start<Is>), ...);
+      return term;
+    }
+  };
+
+  template <class Items>
+  struct slopes_of_sweep {
+    const Items& items;
+    const tape_entry<T>* entries;
+
+    template <class Element>
+    LOSSFOLD_HD auto operator()(const Element& element) const {
+      return sweep_slopes<Variables>(items, entries, element);
+    }
+  };
 
   //! Counts one reduction at compile time: see tape.hpp.
   template <class... Key>
@@ -132,7 +160,11 @@ class row_context {
 
   template <class Formula>
   [[nodiscard]] LOSSFOLD_HD bool exists(index_t index) const {
-    return index >= 0 && index < size<Formula>();
+    if constexpr (in_lanes) {
+      return static_cast<stl::uint64_t>(index) < static_cast<stl::uint64_t>(size<Formula>());
+    } else {
+      return index >= 0 && index < size<Formula>();
+    }
   }
 
   //! The formula's term at `index`, or NaNs if that is out of range.
@@ -140,13 +172,19 @@ class row_context {
   template <class Formula>
   LOSSFOLD_HD auto pick(const Formula& formula, index_t index) {
     values<T, 1 + directions<Formula>> term;
-    LOSSFOLD_UNROLL
-    for (T& item : term.items) item = scalar::nan<T>();
-    if (!exists<Formula>(index)) return term;
-    if constexpr (is_short_formula<Formula>) {
-      write_term<Number>(formula, row_.template short_at<Formula>(static_cast<int>(index)), term.items);
-    } else {
+    if constexpr (in_lanes) {
       write_term<Number>(formula, row_.template at<Formula::operands>(index), term.items);
+      LOSSFOLD_UNROLL
+      for (T& item : term.items) item = scalar::choose(exists<Formula>(index), item, scalar::nan<T>());
+    } else {
+      LOSSFOLD_UNROLL
+      for (T& item : term.items) item = scalar::nan<T>();
+      if (!exists<Formula>(index)) return term;
+      if constexpr (is_short_formula<Formula>) {
+        write_term<Number>(formula, row_.template short_at<Formula>(static_cast<int>(index)), term.items);
+      } else {
+        write_term<Number>(formula, row_.template at<Formula::operands>(index), term.items);
+      }
     }
     return term;
   }
@@ -175,7 +213,7 @@ class row_context {
   //! Completes a result's derivatives, and saves it on the tape.
   template <class Formula, int Captures>
   LOSSFOLD_HD reduced<Number> record([[maybe_unused]] const Formula& formula, [[maybe_unused]] int slot,
-                                     finished<Number, Captures> done) {
+                                     finished<Number, Captures>&& done) {
     if constexpr (is_dual<Number>) {
       if constexpr (Captures > 0) chain_captures(done.result.number, formula, done.partials.items);
       tape_.record(slot, done.result.saved, done.result.number);
@@ -201,13 +239,20 @@ class row_context {
   LOSSFOLD_CALLS_EITHER_SIDE
   template <class Formula>
   LOSSFOLD_HD void add_at(const Formula& formula, const tangent<T>& adjoint, index_t index, bool undefined) {
-    if (!adjoint.active || !(undefined || is_short_formula<Formula> || row_.covers(index))) return;
-    const T elsewhere = undefined ? scalar::nan<T>() : -T(0);
+    if constexpr (!in_lanes) {
+      if (!adjoint.active || !(undefined || is_short_formula<Formula> || row_.covers(index))) return;
+    }
+    const T elsewhere = scalar::choose(undefined, scalar::nan<T>(), -T(0));
     const T weight = adjoint.first + elsewhere;
-    add(formula, [&](const auto& element) {
+    add(formula, [&](const auto& element) LOSSFOLD_INLINE_LAMBDA {
       row_position position{element.position.first, element.position.offset};
-      return slopes_of<variables>(varied_at<T, Variables>(formula, element),
-                                  tangent<T>{position.covers(index), weight}, elsewhere);
+      auto slopes = slopes_of<variables>(varied_at<T, Variables>(formula, element),
+                                         tangent<T>{position.covers(index), weight}, elsewhere);
+      if constexpr (in_lanes) {
+        LOSSFOLD_UNROLL
+        for (T& slope : slopes.items) slope = scalar::choose(adjoint.active, slope, -T(0));
+      }
+      return slopes;
     });
   }
 

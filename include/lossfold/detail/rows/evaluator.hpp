@@ -8,12 +8,6 @@
 
 namespace lossfold::detail {
 
-//! The tape's slots: the functor's member `reductions`, or else the default.
-template <class F, class = void>
-inline constexpr int reductions_of = default_reductions;
-template <class F>
-inline constexpr int reductions_of<F, stl::void_t<decltype(F::reductions)>> = F::reductions;
-
 template <class Loss, class First, class... Rest>
 using own_mean_weight = decltype(stl::declval<const Loss&>().mean_weight(stl::declval<Rest>()...));
 
@@ -222,6 +216,10 @@ struct row_evaluator {
   static constexpr int number_variables =
       run::differentiates ? static_cast<int>(Call::number_variables::size()) : 0;
 
+  //! Whether the host runs it in lanes (host_lanes.hpp). A host compiler unrolls loops over 15 directions.
+  static constexpr bool in_lanes = has_one_plain_sweep<typename run::loss> && short_rows == 0 &&
+                                   reductions_of<typename run::loss> + number_variables <= 15;
+
   template <class Sources>
   static LOSSFOLD_HD bool keeps(const F& f, const Sources& sources) {
     return run::keeps(f, sources);
@@ -244,8 +242,10 @@ struct row_evaluator {
       const T factor = derivative_factor<T, (Call::scaled ? Call::arity : -1)>(reducer, sources);
       channels<value_type, T, number_variables> found{};
       found.value = primal(result);
-      if constexpr (Call::scaled) {
-        if (is_zero(factor)) {  // Multiplying by zero would keep a NaN.
+      // Multiplying by zero would keep a NaN.
+      [[maybe_unused]] const bool has_gradients = !Call::scaled || !is_zero(factor);
+      if constexpr (Call::scaled && !runs_in_lanes<Access>) {
+        if (!has_gradients) {
           row.clear_gradients();
           return found;
         }
@@ -253,15 +253,20 @@ struct row_evaluator {
       if constexpr (Call::array_variables::size() > 0) {
         LOSSFOLD_UNROLL
         for (int i = 0; i < run::slots; ++i) tape.entries[i].adjoint = share.tangents[i] * factor;
-        row.replay([&](Access& part) {
-          context again(part, tape, true);
-          run::result(f, again, sources);
-        });
+        if constexpr (runs_in_lanes<Access>) {
+          row.replay_later(tape, has_gradients);
+        } else {
+          row.replay([&](Access& part) {
+            context again(part, tape, true);
+            run::result(f, again, sources);
+          });
+        }
       }
       if constexpr (number_variables > 0) {
         LOSSFOLD_UNROLL
         for (int i = 0; i < number_variables; ++i)
-          found.derivatives[i] = (share.tangents[run::slots + i] * factor).first;
+          found.derivatives[i] =
+              scalar::choose(has_gradients, (share.tangents[run::slots + i] * factor).first, T(0));
       }
       return found;
     }

@@ -1,119 +1,116 @@
-//! Runs a pass over rows on the CPU. Threads take whole rows, or chunks of rows that are few and long.
-//!
-//! The sweep of a short row is a chain of instructions that each wait for the last, which leaves a CPU mostly
-//! idle. So a row's first sweep waits for those of the next rows, and all are taken together. A functor
-//! cannot be suspended, so the next row runs inside the call that waits, and the rows then finish in reverse
-//! order.
+//! Runs a pass over rows on the CPU. Threads take whole batches of rows, or chunks of rows that are few and
+//! long.
 #pragma once
 
 #include <algorithm>
-#include <utility>
+#include <memory>
+#include <type_traits>
 #include <vector>
 
 #include <lossfold/detail/host/context.hpp>
-#include <lossfold/detail/rows/host_gather.hpp>
+#include <lossfold/detail/rows/host_lanes.hpp>
 #include <lossfold/detail/rows/host_row.hpp>
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
 
-//! Runs the rows of a range of tasks on one thread.
-template <class Pass>
-class row_worker {
-  using evaluator = typename Pass::evaluator;
-  using state = typename Pass::sink_type::state;
-  using sweep = block_sweep<host_row<Pass>>;
+template <class Pass, class = make_indices<Pass::arity>, class = make_indices<Pass::gradient_count>>
+struct movers_of;
 
-  //! Whether the stack has room for several rows at once.
-  static constexpr bool has_small_frame =
-      evaluator::short_rows == 0 && evaluator::run::slots <= default_reductions;
+template <class Pass, int... Is, int... Gradients>
+struct movers_of<Pass, indices<Is...>, indices<Gradients...>> {
+  using T = typename Pass::compute_type;
 
- public:
-  // NOLINTNEXTLINE(*-member-init): the buffers are scratch
-  row_worker(const Pass& pass, const row_pass_data& data, int thread_limit, index_t begin, index_t end)
-      : pass_(pass),
-        data_(data),
-        thread_limit_(thread_limit),
-        task_(begin),
-        row_(begin),
-        end_(end),
-        pitch_(padded_size(static_cast<int>(std::clamp<index_t>(data.nest.length, 1, row_block)))),
-        total_(pass.sink.identity()) {
-    // Rows that share a task must finish in order.
-    if (has_small_frame && data.nest.tasks == data.nest.rows)
-      most_waiting_ = std::min(most_joint_rows, row_block / pitch_);
-  }
-
-  //! Returns the total of the rows.
-  state run() {
-    while (task_ < end_) run_next_row();
-    return total_;
-  }
-
-  //! Takes a row's first sweep, together with those of the next rows that have the same `take`.
-  LOSSFOLD_IN_LOOP void take_with_later_rows(typename sweep::taker take, const sweep& own) {
-    if (waiting_count_ > 0 && take != take_) return take(&own, 1);
-    take_ = take;
-    waiting_[waiting_count_++] = {own.row, own.term, own.state};
-    while (waiting_count_ > 0 && waiting_count_ < most_waiting_ && task_ < end_) run_next_row();
-    if (waiting_count_ > 0) take(waiting_, std::exchange(waiting_count_, 0));
-  }
-
- private:
-  LOSSFOLD_OUT_OF_LINE void run_next_row() {
-    const row_nest& nest = data_.nest;
-    const typename host_row<Pass>::place where{
-        pass_,        data_, task_, row_, nest.offsets_at<Pass::port_count>(row_, data_.strides.data()),
-        thread_limit_};
-    row_ += nest.tasks;
-    if (row_ >= nest.rows) row_ = ++task_;
-
-    host_row<Pass> row(where, buffers_, waiting_count_ * pitch_, this);
-    const auto numbers = pass_.numbers(where.offsets, typename Pass::source_indices{});
-    typename Pass::sink_type::element found{};
-    const bool kept = evaluator::keeps(pass_.f, numbers);
-    auto&& access = with_short_rows<Pass>(where, row, kept);
-    if (kept) {
-      found = evaluator::evaluate(pass_.f, pass_.sink.reducer, numbers, access);
+  template <int I>
+  static constexpr typename row_movers<T>::loader loader() {
+    if constexpr (Pass::template is_row<I>) {
+      return load_run<T, typename Pass::source_types::template item<I>>;
     } else {
-      access.clear_gradients();
+      return nullptr;
     }
-    pass_.write(where.offsets, found);
-    total_ = pass_.sink(total_, pass_.sink.widen(pass_.sink.lift(found)));
   }
 
-  row_buffers<Pass> buffers_;
-  const Pass& pass_;
-  const row_pass_data& data_;
-  int thread_limit_;
-  index_t task_;  //!< Of the next row.
-  index_t row_;
-  index_t end_;
-  int pitch_;  //!< Between the copies of rows that wait.
-  state total_;
-
-  int most_waiting_ = 1;
-  int waiting_count_ = 0;
-  typename sweep::taker take_ = nullptr;
-  sweep waiting_[most_joint_rows];
+  static constexpr typename row_movers<T>::loader loaders[] = {loader<Is>()...};
+  static constexpr typename row_movers<T>::storer storers[] = {
+      store_run<T, typename Pass::gradient_types::template item<Gradients>>..., nullptr};
+  static constexpr row_movers<T> value{loaders, Pass::arity,          Pass::source_port(0),
+                                       storers, Pass::gradient_count, Pass::gradient_port(0)};
 };
+
+//! One thread's share of a pass.
+struct host_share {
+  index_t begin;  //!< Its first task.
+  index_t end;
+  int rows_across;   //!< As the function of that name returns it.
+  int thread_limit;  //!< For the chunks of a row.
+};
+
+//! Calls `visit(task, row, rows)` for each `row_batch` of a share. A task's rows come in order.
+LOSSFOLD_OPAQUE inline void for_each_batch(const row_nest& nest, const host_share& share,
+                                           callback<index_t, index_t, int> visit) {
+  const index_t width = std::max(share.rows_across, 1);
+  const index_t line = nest.extents[0];
+  index_t end = 0;
+  for (index_t begin = share.begin; begin < share.end; begin = end) {
+    end = std::min(begin + width, share.end);
+    if (width > 1 && line < nest.tasks) end = std::min(end, begin - begin % line + line);
+    for (index_t round = 0; round + begin < nest.rows; round += nest.tasks) {
+      for (index_t row = round + begin, last = std::min(round + end, nest.rows); row < last;) {
+        const index_t rows = width == 1 ? 1 : std::min(last - row, line - row % line);
+        visit(row - round, row, static_cast<int>(rows));
+        row += rows;
+      }
+    }
+  }
+}
+
+//! Returns the total of a share's rows.
+template <class Pass>
+typename Pass::sink_type::state run_share(const Pass& pass, const row_pass_data& data,
+                                          const host_share& share) {
+  using worker = std::conditional_t<Pass::evaluator::in_lanes, lane_rows<Pass>, single_rows<Pass>>;
+  const auto rows = std::make_unique<worker>(pass, data);
+  row_tiles<typename Pass::compute_type> tiles(data, movers_of<Pass>::value, share.rows_across > 0,
+                                               share.thread_limit);
+  const auto& sink = pass.sink;
+  const bool writes = sink.has(role::store) || sink.has(role::per_output);
+  auto total = sink.identity();
+  for_each_batch(data.nest, share, [&](index_t task, index_t row, int count) {
+    auto offsets = data.nest.offsets_at<Pass::port_count>(row, data.strides.data());
+    const row_batch batch{task, row, count, offsets.items};
+    tiles.start(batch);
+    rows->evaluate(batch, offsets, tiles);
+    auto sum = total;
+    for (int lane = 0; lane < count; ++lane) sum = sink(sum, sink.widen(sink.lift(rows->found(lane))));
+    total = sum;
+    for (int lane = 0; writes && lane < count; ++lane) {
+      pass.write(offsets, rows->found(lane));
+      for (int channel = 0; channel < Pass::sink_type::channel_count; ++channel)
+        offsets[channel] += data.strides[channel].across[0];
+    }
+  });
+  return total;
+}
 
 template <class Pass>
 void run_rows_on_host(const row_pass_data& data, int thread_limit) {
-  using state = typename Pass::sink_type::state;
+  using evaluator = typename Pass::evaluator;
   const Pass pass{{*static_cast<const typename Pass::functor_type*>(data.functor),
                    {*static_cast<const typename Pass::reducer_type*>(data.reducer), data.ports.data()}}};
   const row_nest& nest = data.nest;
-  const index_t work = nest.rows * (Pass::evaluator::reads_rows ? std::max<index_t>(nest.length, 1) : 1);
-  const index_t shares = std::min(wanted_tasks(work), nest.tasks);
+  const int across = !evaluator::in_lanes ? 0 : (evaluator::reads_rows ? rows_across(data) : most_lanes);
+  const index_t width = std::max(across, 1);
+  const index_t groups = ceil_div(nest.tasks, width);
+  const index_t work = nest.rows * (evaluator::reads_rows ? std::max<index_t>(nest.length, 1) : 1);
+  const index_t shares = std::min(wanted_tasks(work / 2), groups);
   const bool shares_chunks = nest.length / host_row_chunk > shares;
 
-  std::vector<state> totals(shares, pass.sink.identity());
+  std::vector<typename Pass::sink_type::state> totals(shares, pass.sink.identity());
   parallel_for(shares_chunks ? 1 : thread_limit, shares, work, [&](index_t share) {
-    totals[share] =
-        row_worker<Pass>(pass, data, shares_chunks ? thread_limit : 1, share_begin(nest.tasks, shares, share),
-                         share_begin(nest.tasks, shares, share + 1))
-            .run();
+    totals[share] = run_share(pass, data,
+                              {share_begin(groups, shares, share) * width,
+                               std::min(share_begin(groups, shares, share + 1) * width, nest.tasks), across,
+                               shares_chunks ? thread_limit : 1});
   });
   finish_task_totals(pass.sink, totals);
 }

@@ -272,7 +272,8 @@ struct sum_reduction
     if constexpr (first_stored > 0) {
       // Valid logits give NaN only as zero times infinity: a masked class whose weight underflowed.
       const V infinite = Minus >= 0 ? scalar::infinity<V>() : -scalar::infinity<V>();
-      sums[0] = lossfold::select(lossfold::isnan(sums[0]) && is_finite(excess + inverse), infinite, sums[0]);
+      const bool is_valid = is_finite(excess + inverse);
+      sums[0] = lossfold::select(lossfold::isnan(sums[0]) && is_valid, infinite, sums[0]);
     }
 
     finished<Number, Captures> done{{sums[0], {{sums[0]}}}, {}};
@@ -445,7 +446,8 @@ struct greatest_reduction : basic_reduction<3 + Captures> {
   template <class V>
   static LOSSFOLD_HD index_t index(const values<V, 3>& saved) {
     const index_t high = static_cast<int>(saved[1]);
-    return high == nowhere ? -1 : high * low_range + static_cast<int>(saved[2]);
+    const index_t whole = high * low_range + static_cast<int>(saved[2]);
+    return high == nowhere ? -1 : whole;
   }
 
  private:

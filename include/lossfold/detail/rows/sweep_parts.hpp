@@ -5,6 +5,9 @@
 //! - `context()`: its row's context, or `nullptr` if it has no row.
 //! - `softmaxes<Number, Own>()`, `items<Number, Own>(softmaxes)`: its items of each sort, as tuples.
 //! - `result<Own, First>(found)`: what the user gets, given the results of all the items.
+//!
+//! Each result has a `mutable` member. GCC would keep a const one in memory, and not vectorize a loop over
+//! rows.
 #pragma once
 
 #include <lossfold/detail/rows/operators.hpp>
@@ -22,7 +25,7 @@ namespace lossfold::detail {
 //! `logsumexp` as `largest + excess`. Only `excess` has derivatives, and they are those of the whole.
 template <class Number>
 struct split_sum {
-  value_t<Number> largest;
+  mutable value_t<Number> largest;
   Number excess;
 };
 
@@ -38,18 +41,8 @@ struct softmax_result<Number, 0> : split_sum<Number> {
 
 template <class Number>
 struct extreme_result {
-  Number value;
+  mutable Number value;
   index_t index;
-};
-
-template <class Results>
-struct sweep_results {
-  Results all;
-
-  template <int I>
-  LOSSFOLD_HD item_at_t<I, Results> get() const {
-    return at<I>(all);
-  }
 };
 
 //! The defaults, for a part with no softmax and one number.
@@ -207,31 +200,42 @@ struct sweep_layout<Parts, indices<Is...>> {
   static constexpr int first = own<Parts::size> + ((Is < I ? item_at_t<Is, Parts>::others : 0) + ...);
 };
 
+//! `Found` has the results of a sweep's items.
+template <class Parts, class Found>
+struct sweep_results {
+  mutable Found found;
+
+  template <int I>
+  LOSSFOLD_HD auto get() const {
+    using layout = sweep_layout<Parts>;
+    return item_at_t<I, Parts>::template result<layout::template own<I>, layout::template first<I>>(found);
+  }
+};
+
 template <int... Is, class... Parts>
 LOSSFOLD_HD auto take_sweep(const indexed_tuple<indices<Is...>, Parts...>& parts) {
   using layout = sweep_layout<tuple<Parts...>>;
   auto* const context = first_context(at<Is>(parts).context()...);
   using number = typename stl::remove_pointer_t<stl::remove_const_t<decltype(context)>>::number;
-  const auto softmaxes = joined(at<Is>(parts).template softmaxes<number, layout::template own<Is>>()...);
+  auto softmaxes = joined(at<Is>(parts).template softmaxes<number, layout::template own<Is>>()...);
   auto found = context->sweep(
       joined(softmaxes, at<Is>(parts).template items<number, layout::template own<Is>>(softmaxes)...));
-  auto results =
-      tuple_of(Parts::template result<layout::template own<Is>, layout::template first<Is>>(found)...);
-  return sweep_results<stl::remove_const_t<decltype(results)>>{results};
+  return sweep_results<tuple<Parts...>, decltype(found)>{found};
 }
 
 }  // namespace lossfold::detail
 
 // The forms with `const` come with <utility>, but not with NVRTC.
 // NOLINTBEGIN(bugprone-macro-parentheses, bugprone-std-namespace-modification)
-#define LOSSFOLD_BINDS(qualifier)                                                    \
-  template <class Results>                                                           \
-  struct std::tuple_size<qualifier lossfold::detail::sweep_results<Results>> {       \
-    static constexpr lossfold::detail::stl::size_t value = Results::size;            \
-  };                                                                                 \
-  template <lossfold::detail::stl::size_t I, class Results>                          \
-  struct std::tuple_element<I, qualifier lossfold::detail::sweep_results<Results>> { \
-    using type = qualifier lossfold::detail::item_at_t<int{I}, Results>;             \
+#define LOSSFOLD_BINDS(qualifier)                                                                      \
+  template <class Parts, class Found>                                                                  \
+  struct std::tuple_size<qualifier lossfold::detail::sweep_results<Parts, Found>> {                    \
+    static constexpr lossfold::detail::stl::size_t value = Parts::size;                                \
+  };                                                                                                   \
+  template <lossfold::detail::stl::size_t I, class Parts, class Found>                                 \
+  struct std::tuple_element<I, qualifier lossfold::detail::sweep_results<Parts, Found>> {              \
+    using results = lossfold::detail::sweep_results<Parts, Found>;                                     \
+    using type = qualifier decltype(lossfold::detail::stl::declval<results>().template get<int{I}>()); \
   };
 // NOLINTEND(bugprone-macro-parentheses, bugprone-std-namespace-modification)
 LOSSFOLD_BINDS()

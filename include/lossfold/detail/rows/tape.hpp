@@ -15,7 +15,24 @@
 
 namespace lossfold::detail {
 
-inline constexpr int default_reductions = 16;
+//! The tape's slots: the functor's member `reductions`, or else the default.
+template <class F, class = void>
+inline constexpr int reductions_of = 16;
+template <class F>
+inline constexpr int reductions_of<F, stl::void_t<decltype(F::reductions)>> = F::reductions;
+
+//! Whether a functor's member type `one_plain_sweep` names the functor itself, and so is not just inherited.
+//! That lets the CPU vectorize it across rows. It promises that the functor takes exactly one sweep, and does
+//! not branch around it or around a `row[i]`. Its rows must be operands, at most scaled or shifted by a plain
+//! number, and its indices must be operands or constants.
+//!
+//! The member is the library's own. A compiler may give up on anything larger, and the loop is then very
+//! slow.
+template <class F, class = void>
+inline constexpr bool has_one_plain_sweep = false;
+template <class F>
+inline constexpr bool has_one_plain_sweep<F, stl::void_t<typename F::one_plain_sweep>> =
+    stl::is_same_v<typename F::one_plain_sweep, F>;
 
 template <class T>
 struct tape_entry {
