@@ -136,7 +136,8 @@ void check_lanes(layout_source& random, const extents& space, const placement& x
   const index_t length = space[1];
   const extents row_shape{space[0], 1, space[2]};
   const placement per_row_place = dense_at(row_shape);
-  numbers chosen = random.input_at<double>(per_row_place, 0, std::min<double>(length, 255)).before;
+  numbers chosen =
+      random.input_at<double>(per_row_place, 0, std::min(static_cast<double>(length), 255.0)).before;
   numbers items = random.input_at<float>(x_place, -4, 4).before;
   for (double& label : chosen) label = random.one_in(5) ? 255 : std::floor(label);
   visit_indices(space, [&](const extents& i) {

@@ -166,7 +166,7 @@ class lane_rows<Pass, indices<Is...>> {
     if constexpr (!Pass::template is_row<I>) {
       constexpr int array = Pass::source_port(I);
       held<I>* const numbers = at<I>(numbers_).items;
-      const held<I>* const items = load_run<held<I>, typename Pass::source_types::template item<I>>(
+      const auto* const items = load_run<held<I>, typename Pass::source_types::template item<I>>(
           data_.ports[array], offsets[array], data_.strides[array].across[0], rows, numbers);
       copy_padded(items, rows, numbers);
     }

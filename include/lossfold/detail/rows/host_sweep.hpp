@@ -81,7 +81,7 @@ class tile_sweep {
     tiles.for_each([&](row_tiles<T>& tile) {
       wide& sum = chunks.empty() ? total : chunks[tile.first() / host_row_chunk];
       const auto before = Reducer::anchors_of(sum);
-      state narrow = static_cast<state>(sum);
+      auto narrow = static_cast<state>(sum);
       reduce_tile(tile, write_terms, narrow.items, 1);
       const auto found = static_cast<wide>(narrow);
       bool stays = true;  // As most do, since a tile starts from the anchors before it.
