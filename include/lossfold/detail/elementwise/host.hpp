@@ -68,16 +68,28 @@ template <class... Destinations>
 inline constexpr values<bool, sizeof...(Destinations)> which_accumulate<type_list<Destinations...>>{
     {accumulates<Destinations>...}};
 
-template <class Pass>
-class elementwise_loop {
+//! All of a pass that does not depend on its functor.
+template <class Sink, int Arrays>
+class elementwise_tasks {
  public:
-  elementwise_loop(const Pass& pass, const elementwise_pass_data& data)
-      : evaluate_(pass),
-        sink_(pass.sink),
-        nest_(data.nest),
+  static void run(any_block_evaluator<Sink, Arrays> evaluate, const Sink& sink, const loop_nest& nest,
+                  int thread_limit) {
+    elementwise_tasks tasks(evaluate, sink, nest);
+    parallel_for(thread_limit, tasks.plan_.tasks, nest.size(), [&](index_t task) { tasks.run_task(task); });
+    if (!tasks.partials_.empty()) tasks.finish_splits();
+    finish_task_totals(sink, tasks.totals_);
+  }
+
+ private:
+  using state = typename Sink::state;
+
+  elementwise_tasks(any_block_evaluator<Sink, Arrays> evaluate, const Sink& sink, const loop_nest& nest)
+      : evaluate_(evaluate),
+        sink_(sink),
+        nest_(nest),
         plan_(plan_host(nest_)),
         totals_(plan_.tasks, sink_.identity()) {
-    for (int array = 0; array < arrays; ++array) {
+    for (int array = 0; array < Arrays; ++array) {
       const index_t* const strides = nest_.arrays[array].strides;
       strides_[array] = strides[plan_.vector_axis];
       ahead_[array] = plan_.cross_axis < 0 ? host_block : strides[plan_.cross_axis];
@@ -86,33 +98,22 @@ class elementwise_loop {
       partials_.resize(plan_.jobs() * plan_.width, sink_.identity());
   }
 
-  void operator()(int thread_limit) {
-    parallel_for(thread_limit, plan_.tasks, nest_.size(), [&](index_t task) { run_task(task); });
-    if (!partials_.empty()) finish_splits();
-    finish_task_totals(sink_, totals_);
-  }
-
- private:
-  static constexpr int arrays = Pass::array_count;
-  using sink_type = typename Pass::sink_type;
-  using state = typename sink_type::state;
-
   [[nodiscard]] int block_size(index_t vector_index) const {
     return static_cast<int>(std::min<index_t>(nest_.extents[plan_.vector_axis] - vector_index, host_block));
   }
 
   //! How many outputs the job at the index `kept` has.
-  [[nodiscard]] int outputs_at(const odometer<arrays>& kept) const {
+  [[nodiscard]] int outputs_at(const odometer<Arrays>& kept) const {
     return nest_.reduced[plan_.vector_axis] ? 1 : block_size(kept.vector_index());
   }
 
   void run_task(index_t task) {
     const index_t first = share_begin(plan_.jobs(), plan_.tasks, task);
     const index_t last = share_begin(plan_.jobs(), plan_.tasks, task + 1);
-    odometer<arrays> kept(nest_, plan_, plan_.kept);
-    odometer<arrays> reduced(nest_, plan_, plan_.reduced);
+    odometer<Arrays> kept(nest_, plan_, plan_.kept);
+    odometer<Arrays> reduced(nest_, plan_, plan_.reduced);
     panel_set panels(nest_, plan_, sink_.ports, sink_.template stores<0>(),
-                     which_accumulate<typename sink_type::destination_types>.items);
+                     which_accumulate<typename Sink::destination_types>.items);
     kept.seek(first % plan_.kept.size);
     state total = sink_.identity();
     for (index_t job = first; job < last; ++job, kept.next()) {
@@ -141,20 +142,20 @@ class elementwise_loop {
   }
 
   //! Runs `count` blocks, and leaves one state for each output at the start of `accumulators`.
-  void run_job(const odometer<arrays>& kept, odometer<arrays>& reduced, index_t count, panel_set& panels,
+  void run_job(const odometer<Arrays>& kept, odometer<Arrays>& reduced, index_t count, panel_set& panels,
                block_of<state>& accumulators) const {
     const int outputs = outputs_at(kept);
     const int lanes = nest_.reduced[plan_.vector_axis] ? lanes_of_one_output : outputs;
     run_vectorized([&]() LOSSFOLD_IN_LOOP {
       for (int i = 0; i < lanes; ++i) accumulators.set(i, sink_.identity());
       for (index_t block = 0; block < count; ++block, reduced.next()) {
-        block_place<arrays> place{panels.ports(), kept.offsets() + reduced.offsets(), strides_, ahead_,
+        block_place<Arrays> place{panels.ports(), kept.offsets() + reduced.offsets(), strides_, ahead_,
                                   block_size(kept.vector_index() + reduced.vector_index())};
         if (!panels.empty()) {
           panels.enter(place.offsets.items, place.strides.items, place.size,
                        std::min(reduced.left_in_first(), count - block));
         }
-        block_of<typename sink_type::element> results;
+        block_of<typename Sink::element> results;
         evaluate_(place, results);
         store_channels(sink_, place, results);
         if (!panels.empty()) panels.leave();
@@ -165,7 +166,7 @@ class elementwise_loop {
   }
 
   template <class StateOf>
-  void finish_outputs(const odometer<arrays>& kept, const StateOf& state_of) const {
+  void finish_outputs(const odometer<Arrays>& kept, const StateOf& state_of) const {
     const int outputs = outputs_at(kept);
     for (int i = 0; i < outputs; ++i)
       sink_.finish(role::per_output, state_of(i), kept.offsets() + strides_ * i);
@@ -174,19 +175,32 @@ class elementwise_loop {
   //! Combines the splits of each output, and writes the answers.
   void finish_splits() {
     const partials<state> shares{partials_.data(), plan_.kept.size * plan_.width, plan_.splits};
-    odometer<arrays> kept(nest_, plan_, plan_.kept);
+    odometer<Arrays> kept(nest_, plan_, plan_.kept);
     for (index_t job = 0; job < plan_.kept.size; ++job, kept.next())
       finish_outputs(kept, [&](int i) { return shares.combined(sink_, job * plan_.width + i); });
   }
 
-  block_evaluator<Pass> evaluate_;
-  const sink_type& sink_;
+  any_block_evaluator<Sink, Arrays> evaluate_;
+  const Sink& sink_;
   const loop_nest& nest_;
   host_plan plan_;
-  values<index_t, arrays> strides_{};
-  values<index_t, arrays> ahead_{};
+  values<index_t, Arrays> strides_{};
+  values<index_t, Arrays> ahead_{};
   std::vector<state> totals_;
   std::vector<state> partials_;
+};
+
+template <class Pass>
+struct elementwise_loop {
+  const Pass& pass;
+  const elementwise_pass_data& data;
+
+  void operator()(int thread_limit) const {
+    using sink_type = typename Pass::sink_type;
+    const block_evaluator<Pass> evaluator(pass);
+    elementwise_tasks<sink_type, Pass::array_count>::run(
+        any_block_evaluator<sink_type, Pass::array_count>(evaluator), pass.sink, data.nest, thread_limit);
+  }
 };
 
 template <class Pass, loops Loops>

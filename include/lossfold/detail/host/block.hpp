@@ -108,7 +108,12 @@ class block_evaluator<Pass, indices<Sources...>> {
  public:
   explicit block_evaluator(const Pass& pass) : pass_(pass), f_(functor_of(pass)) {}
 
-  LOSSFOLD_IN_LOOP void operator()(const place_type& place, block_of<element>& results) const {
+  void operator()(const place_type& place, block_of<element>& results) const {
+    run_vectorized([&](block_of<element>& written) LOSSFOLD_IN_LOOP { run(place, written); }, results);
+  }
+
+ private:
+  LOSSFOLD_IN_LOOP void run(const place_type& place, block_of<element>& results) const {
     copies_type copies;
     inputs_type inputs{
         {load_block(source<Sources>(place), place.offsets[first_source + Sources],
@@ -126,7 +131,6 @@ class block_evaluator<Pass, indices<Sources...>> {
     }
   }
 
- private:
   static decltype(auto) functor_of(const Pass& pass) {
     if constexpr (only_weighs<evaluator>) {
       return without_tests(with_innermost(pass.f, unit_loss{}));
@@ -212,6 +216,32 @@ class block_evaluator<Pass, indices<Sources...>> {
 
   const Pass& pass_;
   decltype(functor_of(std::declval<Pass>())) f_;
+};
+
+//! Refers to a `block_evaluator`, without the functor's type. The loops around it are then compiled once for
+//! all the losses that have the same sink.
+template <class Sink, int Arrays>
+class any_block_evaluator {
+ public:
+  using place_type = block_place<Arrays>;
+  using results_type = block_of<typename Sink::element>;
+
+  template <class Pass>
+  explicit any_block_evaluator(const block_evaluator<Pass>& evaluator)
+      : evaluator_(&evaluator), run_(run<block_evaluator<Pass>>) {}
+
+  LOSSFOLD_IN_LOOP void operator()(const place_type& place, results_type& results) const {
+    run_(evaluator_, place, results);
+  }
+
+ private:
+  template <class Evaluator>
+  static void run(const void* evaluator, const place_type& place, results_type& results) {
+    (*static_cast<const Evaluator*>(evaluator))(place, results);
+  }
+
+  const void* evaluator_;
+  void (*run_)(const void*, const place_type&, results_type&);
 };
 
 //! Writes the channels of a block that are not reduced.

@@ -7,6 +7,16 @@
 
 namespace lossfold::detail {
 
+//! Stores a block's results, and adds them to the totals. Losses that have the same sink share this code.
+template <class Sink, int Arrays>
+void finish_block(const Sink& sink, const block_place<Arrays>& place,
+                  const block_of<typename Sink::element>& results, block_of<typename Sink::state>& totals) {
+  run_vectorized([&]() LOSSFOLD_IN_LOOP {
+    store_channels(sink, place, results);
+    if (sink.has(role::total)) accumulate_block(sink, results, place.size, totals, lanes_of_one_output);
+  });
+}
+
 //! Runs the blocks of one task, and accumulates their totals. Sources that are not plain arrays, such as a
 //! `linear` operand, are read from buffers that the task fills before each block.
 template <class Pass>
@@ -38,11 +48,8 @@ class one_axis_blocks {
   //! Evaluates `size` elements from `first` on, stores them, and adds them to the totals.
   void run(index_t first, int size, results_type& results) {
     const block_place<arrays> place{ports_.items, steps_ * first, strides_, steps_ * host_block, size};
-    run_vectorized([&]() LOSSFOLD_IN_LOOP {
-      evaluate_(place, results);
-      store_channels(sink_, place, results);
-      if (sink_.has(role::total)) accumulate_block(sink_, results, size, totals_, lanes);
-    });
+    evaluate_(place, results);
+    finish_block(sink_, place, results, totals_);
   }
 
   //! The state of all the task's elements. It consumes the accumulators, so call it only once.

@@ -94,29 +94,33 @@ inline void prefetch([[maybe_unused]] std::uintptr_t address) {
 
 #if defined(__x86_64__) && defined(__GNUC__) && !(defined(__AVX2__) && defined(__FMA__))
 
-template <class Loops>
-__attribute__((target("avx2,fma"))) LOSSFOLD_VECTORIZE void run_with_avx2(const Loops& loops) {
-  loops();
+template <class Loops, class... Outputs>
+__attribute__((target("avx2,fma"))) LOSSFOLD_VECTORIZE void run_with_avx2(const Loops& loops,
+                                                                          Outputs& __restrict... outputs) {
+  loops(outputs...);
 }
 
-//! Calls `loops()`, with everything that it calls inlined and compiled for this CPU.
-template <class Loops>
-void run_vectorized(const Loops& loops) {
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return run_with_avx2(loops);
-  loops();
+//! Calls `loops(outputs...)`, with everything that it calls inlined and compiled for this CPU. The loops must
+//! not reach the `outputs` in any other way, so the compiler need not read anything again after a write to
+//! them.
+template <class Loops, class... Outputs>
+void run_vectorized(const Loops& loops, Outputs& __restrict... outputs) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    return run_with_avx2(loops, outputs...);
+  loops(outputs...);
 }
 
 #else
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
-template <class Loops>
+template <class Loops, class... Outputs>
 #if defined(__AVX512F__) && defined(__clang__)
 __attribute__((min_vector_width(512), noinline))
 #elif defined(__AVX512F__)
 __attribute__((target("prefer-vector-width=512")))
 #endif
-LOSSFOLD_VECTORIZE void run_vectorized(const Loops& loops) {
-  loops();
+LOSSFOLD_VECTORIZE void run_vectorized(const Loops& loops, Outputs& __restrict... outputs) {
+  loops(outputs...);
 }
 LOSSFOLD_END_FUNCTOR_LOOPS
 
