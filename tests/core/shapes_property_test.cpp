@@ -38,7 +38,7 @@ placement matrix_at(index_t rows, index_t length, index_t first) {
 template <class X, class Y, class Number>
 void check_adjacent_rows(const default_executor& executor) {
   layout_source random(4000);
-  for (index_t length = 7; length < 900; length += 1 + length / 12) {
+  for (index_t length = 2; length < 900; length += 1 + length / 12) {
     for (const index_t rows : {4096 / length, 4096 / length + 1, 13000 / length}) {
       INFO(rows << " rows of " << length);
       const placement counts = random.one_in(4) ? matrix_at(1, 1, 0) : matrix_at(rows, length, length % 5);
@@ -54,6 +54,30 @@ TEST_CASE("short rows that lie end to end match a naive loop") {
   check_adjacent_rows<float, float, float>(executor);
   check_adjacent_rows<bf16, std::uint8_t, float>(executor);
   check_adjacent_rows<double, std::int64_t, double>(executor);
+}
+
+TEST_CASE("short rows beside a broadcast or sliced operand match a naive loop, over any axes") {
+  const auto executor = make_executor();
+  layout_source random(5000);
+  for (const index_t length : {2, 3, 8, 37, 128, 129}) {
+    const index_t rows = 1 + 9000 / length;
+    const extents space{2, rows, length};
+    const index_t size = 2 * rows * length;
+    const placement others[] = {{{1, 1, length}, {0, 0, 1}, 0, length},
+                                {{2, 1, length}, {length, 0, 1}, 0, 2 * length},
+                                {{1, rows, 1}, {0, 1, 0}, 0, rows},
+                                {space, {rows * 2 * length, 2 * length, 1}, 0, 2 * size}};
+    const auto x = random.input_at<float>({space, {rows * length, length, 1}, 0, size}, -2, 2);
+    for (const placement& other : others) {
+      const auto y = random.input_at<float>(other, 0, 10);
+      for (unsigned kept = 0; kept < 8; ++kept) {
+        extents shape = space;
+        for (unsigned axis = 0; axis < 3; ++axis) shape[axis] = (kept >> axis & 1U) != 0 ? space[axis] : 1;
+        INFO(dims(space) << " with " << dims(other.shape) << " into " << dims(shape));
+        check_sum(executor, tensor<float>(random.place(shape)), x, y);
+      }
+    }
+  }
 }
 
 TEMPLATE_LIST_TEST_CASE("sums over any axes of any layout match a naive loop", "", executors) {

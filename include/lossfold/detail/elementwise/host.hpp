@@ -19,11 +19,10 @@ class odometer {
  public:
   odometer(const loop_nest& nest, const host_plan& plan, const axis_list& axes) : axes_(axes) {
     for (int i = 0; i < axes.count; ++i) {
-      const bool in_blocks = axes.axes[i] == plan.vector_axis;
-      if (in_blocks) vector_digit_ = i;
-      for (int array = 0; array < Arrays; ++array) {
-        strides_[i][array] = nest.arrays[array].strides[axes.axes[i]] * (in_blocks ? host_block : 1);
-      }
+      const int axis = axes.axes[i];
+      digit_of_axis_[axis] = i + 1;
+      for (int array = 0; array < Arrays; ++array)
+        strides_[i][array] = nest.arrays[array].strides[axis] * plan.span(axis);
     }
   }
 
@@ -51,15 +50,17 @@ class odometer {
   //! The indices that are left along the first axis, this one included.
   [[nodiscard]] index_t left_in_first() const { return axes_.extents[0] - digits_[0]; }
 
-  //! The block's first index along the vector axis, or 0 if the vector axis is not among these axes.
-  [[nodiscard]] index_t vector_index() const { return digits_[vector_digit_] * host_block; }
+  //! The number of blocks before this one along `axis`, or 0 if that is not among these axes.
+  [[nodiscard]] index_t blocks_before(int axis) const {
+    return digit_of_axis_[axis] == 0 ? 0 : digits_[digit_of_axis_[axis] - 1];
+  }
 
  private:
   const axis_list& axes_;
   values<index_t, Arrays> strides_[max_rank] = {};
   values<index_t, Arrays> offsets_{};
-  index_t digits_[max_rank + 1] = {};
-  int vector_digit_ = max_rank;
+  index_t digits_[max_rank] = {};
+  int digit_of_axis_[max_rank] = {};  //!< Counted from 1.
 };
 
 template <class Destinations>
@@ -92,19 +93,29 @@ class elementwise_tasks {
     for (int array = 0; array < Arrays; ++array) {
       const index_t* const strides = nest_.arrays[array].strides;
       strides_[array] = strides[plan_.vector_axis];
+      output_strides_[array] = plan_.output_axis < 0 ? 0 : strides[plan_.output_axis];
       ahead_[array] = plan_.cross_axis < 0 ? host_block : strides[plan_.cross_axis];
     }
     if (nest_.has_per_output && plan_.splits > 1)
       partials_.resize(plan_.jobs() * plan_.width, sink_.identity());
   }
 
-  [[nodiscard]] int block_size(index_t vector_index) const {
-    return static_cast<int>(std::min<index_t>(nest_.extents[plan_.vector_axis] - vector_index, host_block));
+  //! The indices of `axis` that the block after so many others covers.
+  [[nodiscard]] int covered(int axis, index_t blocks_before) const {
+    const int span = plan_.span(axis);
+    return static_cast<int>(std::min<index_t>(nest_.extents[axis] - blocks_before * span, span));
   }
 
   //! How many outputs the job at the index `kept` has.
   [[nodiscard]] int outputs_at(const odometer<Arrays>& kept) const {
-    return nest_.reduced[plan_.vector_axis] ? 1 : block_size(kept.vector_index());
+    return plan_.output_axis < 0 ? 1 : covered(plan_.output_axis, kept.blocks_before(plan_.output_axis));
+  }
+
+  //! For a block of `lines` lines of `length` elements.
+  [[nodiscard]] block_folding folding_of(int lines, int length) const {
+    if (plan_.output_axis < 0) return {lines * length, lanes_of_one_output};
+    if (plan_.output_axis == plan_.vector_axis) return {lines, 1, length};
+    return {length, 1, lines, true};
   }
 
   void run_task(index_t task) {
@@ -145,21 +156,28 @@ class elementwise_tasks {
   void run_job(const odometer<Arrays>& kept, odometer<Arrays>& reduced, index_t count, panel_set& panels,
                block_of<state>& accumulators) const {
     const int outputs = outputs_at(kept);
-    const int lanes = nest_.reduced[plan_.vector_axis] ? lanes_of_one_output : outputs;
+    const int lanes = plan_.output_axis < 0 ? lanes_of_one_output : outputs;
+    const auto extent_of_block = [&](int axis) LOSSFOLD_IN_LOOP {
+      return covered(axis, kept.blocks_before(axis) + reduced.blocks_before(axis));
+    };
     run_vectorized([&]() LOSSFOLD_IN_LOOP {
       for (int i = 0; i < lanes; ++i) accumulators.set(i, sink_.identity());
       for (index_t block = 0; block < count; ++block, reduced.next()) {
+        const int length = extent_of_block(plan_.vector_axis);
+        const int lines = plan_.lines > 1 ? extent_of_block(1) : 1;
         block_place<Arrays> place{panels.ports(), kept.offsets() + reduced.offsets(), strides_, ahead_,
-                                  block_size(kept.vector_index() + reduced.vector_index())};
-        if (!panels.empty()) {
+                                  lines * length};
+        if (plan_.cross_axis >= 0) {
           panels.enter(place.offsets.items, place.strides.items, place.size,
                        std::min(reduced.left_in_first(), count - block));
+        } else if (!panels.empty()) {
+          panels.join(place.offsets.items, place.strides.items, lines, length);
         }
         block_of<typename Sink::element> results;
         evaluate_(place, results);
         store_channels(sink_, place, results);
-        if (!panels.empty()) panels.leave();
-        accumulate_block(sink_, results, place.size, accumulators, lanes);
+        if (plan_.cross_axis >= 0) panels.leave();
+        accumulate_block(sink_, results, folding_of(lines, length), accumulators);
       }
       fold_in_place(sink_, accumulators, lanes, outputs);
     });
@@ -169,7 +187,7 @@ class elementwise_tasks {
   void finish_outputs(const odometer<Arrays>& kept, const StateOf& state_of) const {
     const int outputs = outputs_at(kept);
     for (int i = 0; i < outputs; ++i)
-      sink_.finish(role::per_output, state_of(i), kept.offsets() + strides_ * i);
+      sink_.finish(role::per_output, state_of(i), kept.offsets() + output_strides_ * i);
   }
 
   //! Combines the splits of each output, and writes the answers.
@@ -185,6 +203,7 @@ class elementwise_tasks {
   const loop_nest& nest_;
   host_plan plan_;
   values<index_t, Arrays> strides_{};
+  values<index_t, Arrays> output_strides_{};
   values<index_t, Arrays> ahead_{};
   std::vector<state> totals_;
   std::vector<state> partials_;

@@ -11,7 +11,7 @@
 
 namespace lossfold::detail {
 
-//! Some of a nest's axes, with the first moving fastest. The vector axis's extent counts blocks.
+//! Some of a nest's axes, with the first moving fastest. Their extents count blocks.
 struct axis_list {
   int count = 0;
   int axes[max_rank] = {};
@@ -31,21 +31,56 @@ struct host_plan {
   int vector_axis = 0;  //!< The axis along which blocks lie.
   //! If an array is transposed, the axis along which it is nearly contiguous. It is the first of `reduced`.
   int cross_axis = -1;
+  //! If above 1, the vector axis is a short axis 0, and a block holds this many whole lines of it, end to
+  //! end. They are neighbours along axis 1.
+  int lines = 1;
+  int output_axis = -1;  //!< The kept axis along which a block has several outputs, if there is one.
   axis_list kept;
   axis_list reduced;
   index_t splits = 1;
   index_t tasks = 1;
-  int width = 1;  //!< The most outputs that one job has: more than 1 only if the vector axis is kept.
+  int width = 1;  //!< The most outputs that one job has.
 
   [[nodiscard]] index_t jobs() const { return kept.size * splits; }
+
+  //! The most indices of `axis` that one block covers.
+  [[nodiscard]] int span(int axis) const {
+    return axis == vector_axis ? host_block : (axis == 1 ? lines : 1);
+  }
 };
+
+//! Whether an array can be copied through a panel (host_panels.hpp).
+inline bool fits_panel(const loop_nest::array& array) {
+  const bool is_number = array.element_size <= 8 && (array.element_size & (array.element_size - 1)) == 0;
+  return array.per_element && !array.is_iterator && is_number;
+}
 
 //! Whether each step `along` one axis reaches a new cache line, while steps `across` another stay within one.
 inline bool is_transposed(const loop_nest::array& array, int along, int across) {
   const auto bytes = [&](int axis) { return std::abs(array.strides[axis]) * array.element_size; };
-  const bool is_number = array.element_size <= 8 && (array.element_size & (array.element_size - 1)) == 0;
-  return array.per_element && !array.is_iterator && is_number && bytes(along) >= host_cache_line &&
-         bytes(across) > 0 && bytes(across) < host_cache_line;
+  return fits_panel(array) && bytes(along) >= host_cache_line && bytes(across) > 0 &&
+         bytes(across) < host_cache_line;
+}
+
+//! Whether one stride does not lead from the end of each line along axis 0 to the start of the next.
+inline bool has_broken_lines(const loop_nest& nest, const loop_nest::array& array) {
+  return array.per_element && array.strides[1] != array.strides[0] * nest.extents[0];
+}
+
+//! The plan's `lines`. A block costs as much as about a hundred elements, so short lines should share one.
+inline int lines_of_block(const loop_nest& nest) {
+  constexpr index_t least_block = 32;
+  constexpr index_t longest_line = host_block / 4;
+  if (nest.rank < 2 || nest.size() == 0 || nest.extents[0] > longest_line) return 1;
+  if (!nest.reduced[0] && !nest.reduced[1]) return 1;  // A block's outputs must lie along one axis.
+  const index_t lines = std::min(host_block / nest.extents[0], nest.extents[1]);
+  const auto can_join_lines = [&](const loop_nest::array& array) {
+    return !has_broken_lines(nest, array) ||
+           (!array.stored && fits_panel(array) && !is_transposed(array, 0, 1));
+  };
+  const bool pays = lines * nest.extents[0] >= least_block;
+  return pays && std::all_of(nest.arrays.begin(), nest.arrays.end(), can_join_lines) ? static_cast<int>(lines)
+                                                                                     : 1;
 }
 
 //! Chooses the vector axis, which should be long, and a cross axis if one helps.
@@ -76,15 +111,17 @@ inline host_plan plan_host(const loop_nest& nest) {
   constexpr index_t enough_jobs = 256;
 
   host_plan plan;
-  choose_axes(plan, nest);
+  plan.lines = lines_of_block(nest);
+  if (plan.lines == 1) choose_axes(plan, nest);
   if (plan.cross_axis >= 0) plan.reduced.add(plan.cross_axis, nest.extents[plan.cross_axis]);
   for (int axis = 0; axis < nest.rank; ++axis) {
-    const index_t extent =
-        axis == plan.vector_axis ? ceil_div(nest.extents[axis], host_block) : nest.extents[axis];
-    if (axis != plan.cross_axis) (nest.reduced[axis] ? plan.reduced : plan.kept).add(axis, extent);
-  }
-  if (!nest.reduced[plan.vector_axis]) {
-    plan.width = static_cast<int>(std::min<index_t>(nest.extents[plan.vector_axis], host_block));
+    if (axis == plan.cross_axis) continue;
+    const int span = plan.span(axis);
+    (nest.reduced[axis] ? plan.reduced : plan.kept).add(axis, ceil_div(nest.extents[axis], span));
+    if (span > 1 && !nest.reduced[axis]) {
+      plan.output_axis = axis;
+      plan.width = static_cast<int>(std::min<index_t>(nest.extents[axis], span));
+    }
   }
 
   if (plan.kept.size < enough_jobs) {

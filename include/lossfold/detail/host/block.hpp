@@ -10,6 +10,7 @@
 #include <lossfold/detail/host/dropping.hpp>
 #include <lossfold/detail/host/packing.hpp>
 #include <lossfold/detail/host/struct_of_arrays.hpp>
+#include <lossfold/detail/host/transpose.hpp>
 
 LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 namespace lossfold::detail {
@@ -261,14 +262,16 @@ LOSSFOLD_IN_LOOP inline void store_channels(const Sink& sink, const block_place<
   if constexpr (Channel + 1 < Sink::channel_count) store_channels<Channel + 1>(sink, place, results);
 }
 
-//! Combines `count` states pairwise, in place, until at most `most` are left. Returns how many are left.
+//! Combines `count` groups of `width` states pairwise, in place, until at most `most` groups are left.
+//! Returns how many are left.
 template <class States, class Combine>
-LOSSFOLD_IN_LOOP inline int fold_in_place(const Combine& combine, States& states, int count, int most) {
+LOSSFOLD_IN_LOOP inline int fold_in_place(const Combine& combine, States& states, int count, int most,
+                                          int width = 1) {
   while (count > most) {
     const int half = count / 2;
     count -= half;
     LOSSFOLD_INDEPENDENT_ITERATIONS
-    for (int i = 0; i < half; ++i) states.set(i, combine(states[i], states[count + i]));
+    for (int i = 0; i < half * width; ++i) states.set(i, combine(states[i], states[count * width + i]));
   }
   return count;
 }
@@ -311,23 +314,40 @@ LOSSFOLD_IN_LOOP inline bool changes_nothing(const block_of<extremum_candidate<T
   return leader.copies != 0 && beaten == size;
 }
 
-//! Adds one channel of a block to `lanes` independent accumulators. If the block has more elements than that,
-//! they are combined pairwise first.
+//! How a block's elements go to the accumulators. The block is `groups` groups of `width` elements, which are
+//! combined pairwise until at most `most_groups` are left. Each element that is left has an accumulator.
+struct block_folding {
+  int groups;
+  int most_groups;
+  int width = 1;
+  bool is_transposed = false;  //!< Whether the elements of a group are `groups` apart, and not adjacent.
+};
+
+//! Adds one channel of a block to the accumulators.
 template <class Channel, class Item, class Wide>
-LOSSFOLD_IN_LOOP inline void accumulate_channel(const Channel& channel, const block_of<Item>& items, int size,
-                                                block_of<Wide>& accumulators, int lanes) {
-  using narrow = decltype(channel.lift(items[0]));
-  if (changes_nothing(items, size, accumulators, lanes)) return;
+LOSSFOLD_IN_LOOP inline void accumulate_channel(const Channel& channel, const block_of<Item>& given,
+                                                const block_folding& folding, block_of<Wide>& accumulators) {
+  using narrow = decltype(channel.lift(given[0]));
+  const int width = folding.width;
+  int groups = folding.groups;
+  if (width == 1 && changes_nothing(given, groups, accumulators, folding.most_groups)) return;
+  block_of<Item> transposed;
+  if (folding.is_transposed) {
+    transposed.zip(given, [&](auto* to, const auto* from)
+                              LOSSFOLD_IN_LOOP { transpose(from, groups, to, width, width, groups); });
+  }
+  const block_of<Item>& items = folding.is_transposed ? transposed : given;
+
   block_of<narrow> states;
   // Larger states gain nothing from staying in registers, and would be slow to compile.
   constexpr int parts = sizeof(narrow) <= 8 ? 8 : 1;
-  if (parts > 1 && size == host_block && lanes <= host_block / parts) {
-    size = lift_in_parts(channel, items, states, make_indices<parts>{});
+  if (parts > 1 && groups == host_block && folding.most_groups <= host_block / parts) {
+    groups = lift_in_parts(channel, items, states, make_indices<parts>{});
   } else {
-    for (int i = 0; i < size; ++i) states.set(i, channel.lift(items[i]));
+    for (int i = 0; i < groups * width; ++i) states.set(i, channel.lift(items[i]));
   }
-  size = fold_in_place(channel, states, size, lanes);
-  for (int i = 0; i < size; ++i) accumulators.set(i, channel(accumulators[i], static_cast<Wide>(states[i])));
+  const int left = fold_in_place(channel, states, groups, folding.most_groups, width) * width;
+  for (int i = 0; i < left; ++i) accumulators.set(i, channel(accumulators[i], static_cast<Wide>(states[i])));
 }
 
 //! One channel's reducer, as a function that combines two states.
@@ -350,20 +370,21 @@ inline bool is_reduced(const port& channel) {
   return channel.part == role::total || channel.part == role::per_output;
 }
 
-//! Adds the channels of a block that this pass reduces to `lanes` independent accumulators.
+//! Adds the channels of a block that this pass reduces to the accumulators.
 template <class Sink>
 LOSSFOLD_IN_LOOP inline void accumulate_block(const Sink& sink,
-                                              const block_of<typename Sink::element>& results, int size,
-                                              block_of<typename Sink::state>& accumulators, int lanes) {
+                                              const block_of<typename Sink::element>& results,
+                                              const block_folding& folding,
+                                              block_of<typename Sink::state>& accumulators) {
   if (is_reduced(sink.ports[0])) {
-    accumulate_channel(channel_reducer<typename Sink::reducer_type>{sink.reducer}, results.value, size,
-                       accumulators.value, lanes);
+    accumulate_channel(channel_reducer<typename Sink::reducer_type>{sink.reducer}, results.value, folding,
+                       accumulators.value);
   }
   if constexpr (Sink::derivative_count > 0) {
     for (int d = 0; d < Sink::derivative_count; ++d) {
       if (!is_reduced(sink.ports[1 + d])) continue;
-      accumulate_channel(channel_reducer<reducer::sum>{{}}, results.derivatives.parts[d], size,
-                         accumulators.derivatives.parts[d], lanes);
+      accumulate_channel(channel_reducer<reducer::sum>{{}}, results.derivatives.parts[d], folding,
+                         accumulators.derivatives.parts[d]);
     }
   }
 }

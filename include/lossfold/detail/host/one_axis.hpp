@@ -13,7 +13,7 @@ void finish_block(const Sink& sink, const block_place<Arrays>& place,
                   const block_of<typename Sink::element>& results, block_of<typename Sink::state>& totals) {
   run_vectorized([&]() LOSSFOLD_IN_LOOP {
     store_channels(sink, place, results);
-    if (sink.has(role::total)) accumulate_block(sink, results, place.size, totals, lanes_of_one_output);
+    if (sink.has(role::total)) accumulate_block(sink, results, {place.size, lanes_of_one_output}, totals);
   });
 }
 

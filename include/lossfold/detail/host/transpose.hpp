@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
 #include <lossfold/detail/host/simd.hpp>
 
@@ -23,10 +24,9 @@ LOSSFOLD_OUT_OF_LINE void transpose_by_items(const T* from, index_t from_pitch, 
   }
 }
 
-//! `from` has `rows` rows of `columns` items. The matrices must not overlap.
 template <class T>
-LOSSFOLD_OUT_OF_LINE void transpose(const T* from, index_t from_pitch, T* to, index_t to_pitch, int rows,
-                                    int columns) {
+LOSSFOLD_OUT_OF_LINE void transpose_by_squares(const T* from, index_t from_pitch, T* to, index_t to_pitch,
+                                               int rows, int columns) {
 #if defined(__GNUC__) && (__GNUC__ >= 12 || defined(__clang__)) && !defined(__CUDACC__)
   constexpr int side = 4;
   using line __attribute__((vector_size(side * sizeof(T)))) = T;
@@ -62,6 +62,17 @@ LOSSFOLD_OUT_OF_LINE void transpose(const T* from, index_t from_pitch, T* to, in
   }
 #endif
   transpose_by_items(from, from_pitch, to, to_pitch, rows, columns);
+}
+
+//! `from` has `rows` rows of `columns` items. The matrices must not overlap.
+template <class T>
+LOSSFOLD_IN_LOOP inline void transpose(const T* from, index_t from_pitch, T* to, index_t to_pitch, int rows,
+                                       int columns) {
+  if constexpr (std::is_same_v<T, float> || std::is_same_v<T, double>) {
+    transpose_by_squares(from, from_pitch, to, to_pitch, rows, columns);
+  } else {
+    transpose_by_items(from, from_pitch, to, to_pitch, rows, columns);
+  }
 }
 
 }  // namespace lossfold::detail
