@@ -1,8 +1,10 @@
 """`fuse` and the backend on ordinary PyTorch code. Most tests compute the fused calls with PyTorch."""
 
+import copy
 import functools
 import importlib.metadata
 import math
+import pickle
 import types
 
 import call_in_torch
@@ -462,6 +464,19 @@ def test_more_than_eight_of_pytorchs_modules(calls):
     for ignored in range(9):
         lossfold.fuse(torch.nn.CrossEntropyLoss(ignore_index=ignored))(inputs.observed(), inputs.row_labels())
     assert len(calls) == 9
+
+
+def test_a_fused_module_is_copied_and_pickled_by_public_names(calls):
+    inputs = Inputs()
+    x, y = inputs.observed(), inputs.row_labels()
+    plain = torch.nn.CrossEntropyLoss(ignore_index=1)
+    fused = lossfold.fuse(plain)
+    stored = pickle.dumps(fused)
+    assert b"lossfold._" not in stored
+    assert b"_dynamo" not in stored
+    for each in (fused, copy.deepcopy(fused), pickle.loads(stored)):
+        torch.testing.assert_close(each(x, y), plain(x, y))
+    assert len(calls) == 3
 
 
 def test_what_dynamo_cannot_trace_stays_with_pytorch():

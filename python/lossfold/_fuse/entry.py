@@ -1,5 +1,6 @@
 """`fuse` and `explain`. They import the compiler, which takes seconds, only when they are called."""
 
+import functools
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -12,6 +13,16 @@ if TYPE_CHECKING:
     from .report import Explanation
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@functools.cache
+def _fused_module_type() -> type:
+    class FusedModule(torch._dynamo.OptimizedModule):
+        def __reduce__(self) -> Any:
+            """A pickle holds the plain module, and so no private name of lossfold's or of Dynamo's."""
+            return fuse, (self._orig_mod,)
+
+    return FusedModule
 
 
 def fuse(function: _Function) -> _Function:
@@ -29,7 +40,10 @@ def fuse(function: _Function) -> _Function:
     """
     from .backends import with_eager
 
-    return cast("_Function", torch._dynamo.optimize(with_eager)(function))
+    fused = torch._dynamo.optimize(with_eager)(function)
+    if isinstance(function, torch.nn.Module):
+        fused.__class__ = _fused_module_type()
+    return cast("_Function", fused)
 
 
 def explain(function: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> "Explanation":
