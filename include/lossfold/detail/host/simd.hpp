@@ -16,12 +16,13 @@
 // GCC vectorizes a loop only if it has no branch. These options keep GCC from sinking work into branches, and
 // let it evaluate both sides of a `?:`. None of them changes a result.
 #if defined(__SANITIZE_ADDRESS__)
-#define LOSSFOLD_VECTORIZE  // ASan's loops cannot be vectorized, and trying takes minutes.
+// ASan's loops cannot be vectorized, and trying takes minutes.
+#define LOSSFOLD_VECTORIZE LOSSFOLD_OUT_OF_LINE
 #elif defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
 #define LOSSFOLD_VECTORIZE \
   LOSSFOLD_OPAQUE __attribute__((flatten, optimize("O3", "no-trapping-math", "no-tree-sink")))
 #elif defined(__GNUC__)
-#define LOSSFOLD_VECTORIZE __attribute__((flatten))
+#define LOSSFOLD_VECTORIZE LOSSFOLD_OUT_OF_LINE __attribute__((flatten))
 #else
 #define LOSSFOLD_VECTORIZE
 #endif
@@ -92,11 +93,18 @@ inline void prefetch([[maybe_unused]] std::uintptr_t address) {
 #endif
 }
 
+// Clang reports a loop at the function that it ends up in. So these are never inlined into a caller.
+LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 #if defined(__x86_64__) && defined(__GNUC__) && !(defined(__AVX2__) && defined(__FMA__))
 
 template <class Loops, class... Outputs>
 __attribute__((target("avx2,fma"))) LOSSFOLD_VECTORIZE void run_with_avx2(const Loops& loops,
                                                                           Outputs& __restrict... outputs) {
+  loops(outputs...);
+}
+
+template <class Loops, class... Outputs>
+LOSSFOLD_OPAQUE void run_without_avx2(const Loops& loops, Outputs& __restrict... outputs) {
   loops(outputs...);
 }
 
@@ -107,24 +115,23 @@ template <class Loops, class... Outputs>
 void run_vectorized(const Loops& loops, Outputs& __restrict... outputs) {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     return run_with_avx2(loops, outputs...);
-  loops(outputs...);
+  run_without_avx2(loops, outputs...);
 }
 
 #else
 
-LOSSFOLD_BEGIN_FUNCTOR_LOOPS
 template <class Loops, class... Outputs>
 #if defined(__AVX512F__) && defined(__clang__)
-__attribute__((min_vector_width(512), noinline))
+__attribute__((min_vector_width(512)))
 #elif defined(__AVX512F__)
 __attribute__((target("prefer-vector-width=512")))
 #endif
 LOSSFOLD_VECTORIZE void run_vectorized(const Loops& loops, Outputs& __restrict... outputs) {
   loops(outputs...);
 }
-LOSSFOLD_END_FUNCTOR_LOOPS
 
 #endif
+LOSSFOLD_END_FUNCTOR_LOOPS
 
 }  // namespace lossfold::detail
 
